@@ -1,0 +1,25 @@
+use std::io::ErrorKind;
+use std::path::Path;
+
+use harness_proto::{Code, Result};
+use serde::de::DeserializeOwned;
+
+/// Reads a TOML file, or gives `None` if there is none. An error names the file and the line.
+pub(crate) fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    let text = match std::fs::read_to_string(path) {
+        Ok(text) => text,
+        Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
+        Err(cause) => {
+            return Err(Code::InvalidConfig
+                .error(format!("can't read {}: {cause}", path.display()), "It must be a readable file in UTF-8."));
+        }
+    };
+    toml::from_str(&text).map(Some).map_err(|cause| {
+        let line =
+            cause.span().map_or(1, |span| text.bytes().take(span.start).filter(|byte| *byte == b'\n').count() + 1);
+        Code::InvalidConfig
+            .error(cause.message(), "docs/configuration.md lists the keys.")
+            .at_line(line)
+            .context(path.display())
+    })
+}

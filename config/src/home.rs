@@ -1,0 +1,94 @@
+use std::fs::DirBuilder;
+use std::io::ErrorKind;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use directories::ProjectDirs;
+use harness_proto::{Code, Digest, Error, Result};
+use nix::unistd::geteuid;
+
+/// `sun_path` holds 104 bytes on macOS and 108 on Linux.
+const MAX_SOCKET_PATH_BYTES: usize = 100;
+
+/// Where one node keeps its files.
+#[derive(Clone, Debug)]
+pub struct Home {
+    state: PathBuf,
+    config: PathBuf,
+    chosen: bool,
+}
+
+impl Home {
+    /// Everything goes in `chosen` if there is one, and otherwise in the platform's directories.
+    pub fn locate(chosen: Option<&Path>) -> Result<Self> {
+        if let Some(dir) = chosen {
+            let dir = std::path::absolute(dir).map_err(|cause| unusable(dir, cause))?;
+            return Ok(Self { state: dir.clone(), config: dir, chosen: true });
+        }
+        let dirs = ProjectDirs::from("", "", "harnessd").ok_or_else(|| {
+            Code::InvalidConfig.error("this user has no home directory", "Give --home DIR, or set HARNESS_HOME.")
+        })?;
+        Ok(Self {
+            state: dirs.state_dir().unwrap_or(dirs.data_local_dir()).into(),
+            config: dirs.config_dir().into(),
+            chosen: false,
+        })
+    }
+
+    pub fn create(&self) -> Result<()> {
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.state).map_err(|cause| unusable(&self.state, cause))
+    }
+
+    pub fn dir(&self) -> &Path {
+        &self.state
+    }
+
+    /// What a child process must be told to find the same node.
+    pub fn chosen(&self) -> Option<&Path> {
+        self.chosen.then_some(&self.state)
+    }
+
+    pub fn config_file(&self) -> PathBuf {
+        self.config.join("config.toml")
+    }
+
+    /// Locked for as long as the daemon runs. The pid in it is for people, and is never trusted.
+    pub fn pid_file(&self) -> PathBuf {
+        self.state.join("harnessd.pid")
+    }
+
+    pub fn log_file(&self) -> PathBuf {
+        self.state.join("harnessd.log")
+    }
+
+    /// In the home if the path fits a socket address, and otherwise in a private folder of `/tmp`.
+    pub fn socket(&self) -> Result<PathBuf> {
+        // Every spelling of one home must give one answer.
+        let home = self.state.canonicalize().unwrap_or_else(|_| self.state.clone());
+        let inside = home.join("harnessd.sock");
+        if inside.as_os_str().len() <= MAX_SOCKET_PATH_BYTES {
+            return Ok(inside);
+        }
+        let dir = PathBuf::from(format!("/tmp/harnessd-{}", geteuid()));
+        match DirBuilder::new().mode(0o700).create(&dir) {
+            Err(cause) if cause.kind() != ErrorKind::AlreadyExists => return Err(unusable(&dir, cause)),
+            _ => {}
+        }
+        let found = dir.symlink_metadata().map_err(|cause| unusable(&dir, cause))?;
+        if !found.is_dir() || found.uid() != geteuid().as_raw() || found.mode() & 0o077 != 0 {
+            return Err(Code::Denied.error(
+                format!("{} is not private to this user", dir.display()),
+                "Remove it, or use a shorter --home.",
+            ));
+        }
+        Ok(dir.join(&Digest::of(home.as_os_str().as_bytes()).hex()[..32]).with_extension("sock"))
+    }
+}
+
+fn unusable(dir: &Path, cause: std::io::Error) -> Error {
+    Code::InvalidConfig.error(
+        format!("can't use the directory {}: {cause}", dir.display()),
+        "Give a --home that this user can write to.",
+    )
+}

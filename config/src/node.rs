@@ -1,0 +1,124 @@
+use std::ffi::OsString;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::num::NonZeroU32;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+
+use harness_proto::member::Presence;
+use harness_proto::{Address, Code, Error, Name, Result, Span};
+use serde::Deserialize;
+
+use crate::Home;
+
+const DEFAULT_PORT: u16 = 7420;
+
+/// The flags that `harnessd` and `harnessctl up` share. Each overrides the file.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct NodeFlags {
+    /// This node's name [default: the name it had before, or the host's]
+    #[arg(long)]
+    pub name: Option<Name>,
+    /// The UDP address to listen on [default: 0.0.0.0:7420]
+    #[arg(long, value_name = "ADDR")]
+    pub listen: Option<SocketAddr>,
+    /// A HOST:PORT that other nodes reach this one at; repeat for several [default: where it listens]
+    #[arg(long, value_name = "ADDR")]
+    pub advertise: Vec<Address>,
+    /// This machine sleeps or moves, so it must not vote; remembered until --roaming=false
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, value_name = "BOOL")]
+    pub roaming: Option<bool>,
+    /// A TOML file of settings [default: config.toml in the home, if it is there]
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub name: Option<Name>,
+    pub listen: SocketAddr,
+    pub advertise: Vec<Address>,
+    pub roaming: Option<bool>,
+    /// Raft's heartbeat. Election timeouts are multiples of it.
+    pub heartbeat: Span,
+    /// How many applied entries the Raft log keeps, and how many more it grows by between purges.
+    pub log_entries: NonZeroU32,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct File {
+    name: Option<Name>,
+    listen: Option<SocketAddr>,
+    advertise: Option<Addresses>,
+    roaming: Option<bool>,
+    raft: RaftSection,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "a HOST:PORT that other nodes can dial, or a list of them")]
+enum Addresses {
+    One(Address),
+    Several(Vec<Address>),
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct RaftSection {
+    heartbeat: Option<Heartbeat>,
+    log_entries: Option<NonZeroU32>,
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+struct Heartbeat(Span);
+
+impl TryFrom<String> for Heartbeat {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        const RANGE: RangeInclusive<Span> = Span(20)..=Span::seconds(2);
+        let span = text.parse()?;
+        let refuse =
+            || Error::invalid(format!("the heartbeat must be from {} to {}", RANGE.start(), RANGE.end()), "Change it.");
+        RANGE.contains(&span).then_some(Self(span)).ok_or_else(refuse)
+    }
+}
+
+impl Settings {
+    pub fn load(home: &Home, flags: NodeFlags) -> Result<Self> {
+        let file: File = match &flags.config {
+            Some(path) => crate::file::read(path)?.ok_or_else(|| {
+                Code::InvalidConfig
+                    .error(format!("there is no file {}", path.display()), "Check the path given to --config.")
+            })?,
+            None => crate::file::read(&home.config_file())?.unwrap_or_default(),
+        };
+        let advertise = match file.advertise.filter(|_| flags.advertise.is_empty()) {
+            Some(Addresses::One(address)) => vec![address],
+            Some(Addresses::Several(addresses)) => addresses,
+            None => flags.advertise,
+        };
+        Error::at_most(Presence::MAX_ADDRESSES, advertise.len(), "addresses to advertise")?;
+        Ok(Self {
+            name: flags.name.or(file.name),
+            listen: flags.listen.or(file.listen).unwrap_or((Ipv4Addr::UNSPECIFIED, DEFAULT_PORT).into()),
+            advertise,
+            roaming: flags.roaming.or(file.roaming),
+            heartbeat: file.raft.heartbeat.map_or(Span(100), |Heartbeat(span)| span),
+            log_entries: file.raft.log_entries.unwrap_or(const { NonZeroU32::new(5000).unwrap() }),
+        })
+    }
+}
+
+impl NodeFlags {
+    /// These flags as arguments for `harnessd`.
+    pub fn to_args(&self) -> Vec<OsString> {
+        let mut args: Vec<OsString> = Vec::new();
+        args.extend(self.name.iter().map(|name| format!("--name={name}").into()));
+        args.extend(self.listen.iter().map(|address| format!("--listen={address}").into()));
+        args.extend(self.advertise.iter().map(|address| format!("--advertise={address}").into()));
+        args.extend(self.roaming.iter().map(|roaming| format!("--roaming={roaming}").into()));
+        args.extend(self.config.iter().flat_map(|path| ["--config".into(), path.into()]));
+        args
+    }
+}

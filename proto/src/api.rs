@@ -1,0 +1,417 @@
+//! The local API: `POST` a call's JSON to its path, and get its reply or `{"error": ...}`.
+//!
+//! What is common to all calls travels in [`header`]s.
+
+use std::net::SocketAddr;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::checkpoint::{Checkpoint, LogId};
+use crate::command::Noted;
+use crate::event::Event;
+use crate::lease::{Acquire, Acquired, Extend, Finish, Finished, Handoff, Hold, Lease, Renew, TakeOver, Withdraw};
+use crate::member::{MemberState, Role};
+use crate::receipt::{Run, SignedReceipt};
+use crate::work::{
+    AddItem, AddNote, CancelItem, EditItem, Imported, Item, ItemDetail, ItemState, PortableItem, ReopenItem,
+};
+use crate::{
+    Address, Digest, Error, Fence, ItemId, Label, Name, NodeId, Signature, SpaceId, Span, Timestamp, WaiterId,
+};
+
+pub mod header {
+    pub const AGENT: &str = "harness-agent";
+    /// A space's name, or a unique prefix of its id.
+    pub const SPACE: &str = "harness-space";
+    pub const REQUEST_ID: &str = "harness-request-id";
+    pub const TIMEOUT_MS: &str = "harness-timeout-ms";
+}
+
+pub const DEFAULT_TIMEOUT: Span = Span::seconds(10);
+/// Well within the time for which a request id is remembered.
+pub const MAX_TIMEOUT: Span = Span::seconds(300);
+/// The most rows in one reply.
+pub const MAX_PAGE: usize = 1000;
+/// Answers with the bytes of a backup, not JSON.
+pub const BACKUP_PATH: &str = "/v1/node/backup";
+
+pub trait Call: Serialize + DeserializeOwned {
+    const PATH: &str;
+    type Reply: Serialize + DeserializeOwned;
+}
+
+macro_rules! calls {
+    ($($path:literal $call:ty => $reply:ty,)+) => {
+        $(impl Call for $call {
+            const PATH: &str = concat!("/v1/", $path);
+            type Reply = $reply;
+        })+
+    };
+}
+
+calls! {
+    "node/status" GetStatus => Status,
+    "node/stop" Stop => Noted,
+    "peers/invite" Invite => Invitation,
+    "peers/join" Join => Joined,
+    "peers/list" ListPeers => Peers,
+    "spaces/list" ListSpaces => Spaces,
+    "spaces/create" CreateSpace => SpaceSummary,
+    "spaces/use" UseSpace => SpaceSummary,
+    "spaces/leave" LeaveSpace => SpaceSummary,
+    "spaces/recover" RecoverSpace => Recovered,
+    "work/add" AddItem => Box<Item>,
+    "work/edit" EditItem => Box<Item>,
+    "work/note" AddNote => Box<Item>,
+    "work/cancel" CancelItem => Box<Item>,
+    "work/reopen" ReopenItem => Box<Item>,
+    "work/list" ListItems => Items,
+    "work/show" ShowItem => ShownItem,
+    "work/import" Import => Imported,
+    "work/export" Export => Exported,
+    "leases/acquire" Acquire => Acquired,
+    "leases/await" AwaitTurn => Turn,
+    "leases/withdraw" Withdraw => Noted,
+    "leases/renew" Renew => Box<Lease>,
+    "leases/keep" Keep => Kept,
+    "leases/extend" Extend => Box<Lease>,
+    "leases/handoff" Handoff => Box<Lease>,
+    "leases/take-over" TakeOver => Box<Lease>,
+    "leases/finish" Finish => Finished,
+    "leases/check" Check => Box<Lease>,
+    "leases/list" ListLeases => Leases,
+    "events/list" ListEvents => Events,
+    "receipts/record" RecordRun => SignedReceipt,
+    "receipts/list" ListReceipts => Receipts,
+    "receipts/show" ShowReceipt => ShownReceipt,
+    "receipts/verify" VerifyLedger => Verified,
+}
+
+/// Declares types in the API's spelling. Calls also refuse fields that they don't know.
+macro_rules! shapes {
+    (calls { $($call:item)+ } replies { $($reply:item)+ }) => {
+        $(#[derive(Clone, Debug, Serialize, Deserialize)]
+        #[serde(rename_all = "camelCase", deny_unknown_fields)]
+        $call)+
+
+        $(#[derive(Clone, Debug, Serialize, Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        $reply)+
+    };
+}
+
+shapes! {
+    calls {
+        pub struct GetStatus {}
+
+        pub struct Stop {}
+
+        pub struct Invite {
+            pub role: Role,
+            pub ttl_ms: Span,
+            pub uses: u32,
+        }
+
+        pub struct Join {
+            pub ticket: String,
+        }
+
+        pub struct ListPeers {}
+
+        pub struct ListSpaces {}
+
+        pub struct CreateSpace {
+            pub name: Name,
+        }
+
+        /// Makes the call's space the node's current one.
+        pub struct UseSpace {}
+
+        pub struct LeaveSpace {
+            /// Delete this node's copy without the space's consent, as its last member must.
+            #[serde(default)]
+            pub force: bool,
+        }
+
+        /// Unconfirmed, this answers `confirmation-needed` with what it would do.
+        pub struct RecoverSpace {
+            /// Unreachable voters that stay members all the same.
+            #[serde(default)]
+            pub keep: Vec<Name>,
+            #[serde(default)]
+            pub confirmed: bool,
+        }
+
+        #[derive(Default)]
+        #[serde(default)]
+        pub struct ListItems {
+            pub state: Option<ItemState>,
+            pub label: Option<Label>,
+            pub mine: bool,
+            pub limit: Option<usize>,
+            pub cursor: Option<String>,
+        }
+
+        pub struct ShowItem {
+            pub id: ItemId,
+        }
+
+        pub struct Import {
+            /// Each with the number of the line it came from.
+            pub items: Vec<(usize, PortableItem)>,
+        }
+
+        pub struct Export {
+            pub cursor: Option<u64>,
+        }
+
+        /// Keeps a place in the queue, and answers within about a second.
+        pub struct AwaitTurn {
+            pub waiter: WaiterId,
+        }
+
+        /// Answers when the node has next renewed the lease, or as soon as it is lost.
+        pub struct Keep {
+            pub fence: Fence,
+        }
+
+        pub struct Check {
+            pub fence: Fence,
+            pub item: Option<ItemId>,
+            #[serde(default)]
+            pub hold: Hold,
+        }
+
+        #[derive(Default)]
+        #[serde(default)]
+        pub struct ListLeases {
+            pub mine: bool,
+            pub cursor: Option<Fence>,
+        }
+
+        /// Waits, up to the call's timeout, for events after `cursor`. With none, gives the latest cursor.
+        pub struct ListEvents {
+            pub cursor: Option<u64>,
+        }
+
+        pub struct RecordRun {
+            pub item: Option<ItemId>,
+            pub fence: Option<Fence>,
+            pub run: Run,
+        }
+
+        #[derive(Default)]
+        #[serde(default)]
+        pub struct ListReceipts {
+            pub kind: Option<Name>,
+            /// A node's name, or a unique prefix of its id.
+            pub node: Option<String>,
+            pub item: Option<ItemId>,
+            pub limit: Option<usize>,
+            pub cursor: Option<String>,
+        }
+
+        pub struct ShowReceipt {
+            /// An id or a unique prefix of one.
+            pub id: String,
+        }
+
+        pub struct VerifyLedger {}
+    }
+
+    replies {
+        pub struct Failure {
+            pub error: Error,
+        }
+
+        pub struct Status {
+            pub node: NodeStatus,
+            pub agent: Name,
+            pub space: Option<SpaceStatus>,
+        }
+
+        pub struct NodeStatus {
+            pub id: NodeId,
+            pub name: Name,
+            pub listen: SocketAddr,
+            pub advertise: Vec<Address>,
+            pub roaming: bool,
+            pub pid: u32,
+            pub version: String,
+        }
+
+        pub struct SpaceStatus {
+            pub id: SpaceId,
+            pub name: Name,
+            pub leader: Option<Name>,
+            pub voters: Vec<Name>,
+            /// A leader confirmed just now that it has a majority.
+            pub quorum: bool,
+            /// How many more voters can fail, of those that this node reaches.
+            pub tolerates: usize,
+            pub members: usize,
+            pub incarnation: u64,
+            /// The Raft entries applied here, and those dropped from the log by compaction.
+            pub applied: Option<u64>,
+            pub compacted: Option<u64>,
+            /// Why this replica is not taking part, if it isn't.
+            pub problem: Option<Error>,
+        }
+
+        pub struct Invitation {
+            pub ticket: String,
+            pub space: Name,
+            pub role: Role,
+            pub uses: u32,
+            pub expires_at: Timestamp,
+        }
+
+        pub struct Joined {
+            pub space: Name,
+            pub space_id: SpaceId,
+            pub state: MemberState,
+            /// This node's name and role there.
+            pub name: Name,
+            pub role: Role,
+        }
+
+        pub struct Peers {
+            pub peers: Vec<Peer>,
+        }
+
+        pub struct Peer {
+            pub id: NodeId,
+            pub name: Name,
+            pub role: Role,
+            pub voter: bool,
+            pub state: MemberState,
+            pub connected: bool,
+            pub roaming: bool,
+            pub addresses: Vec<Address>,
+        }
+
+        pub struct Spaces {
+            pub spaces: Vec<SpaceSummary>,
+        }
+
+        pub struct SpaceSummary {
+            pub id: SpaceId,
+            pub name: Name,
+            pub current: bool,
+            pub members: usize,
+        }
+
+        pub struct Recovered {
+            pub space: Name,
+            pub incarnation: u64,
+            pub members: Vec<Name>,
+            pub removed: Vec<Name>,
+        }
+
+        /// What `restore` put back.
+        pub struct Restored {
+            pub node: Name,
+            /// Spaces that start a new incarnation, and spaces that the node will ask to rejoin.
+            pub recovered: Vec<Name>,
+            pub rejoining: Vec<Name>,
+        }
+
+        /// A page may be short, or empty, and still have a `next`.
+        #[derive(Default)]
+        pub struct Items {
+            pub items: Vec<Item>,
+            pub stale: bool,
+            pub next: Option<String>,
+        }
+
+        pub struct ShownItem {
+            #[serde(flatten)]
+            pub detail: ItemDetail,
+            pub stale: bool,
+        }
+
+        #[derive(Default)]
+        pub struct Exported {
+            pub items: Vec<PortableItem>,
+            pub stale: bool,
+            pub next: Option<u64>,
+        }
+
+        pub enum Turn {
+            Waiting,
+            /// Renew this fence to confirm it. Until then it confers nothing.
+            Offered(Fence),
+            /// The place in the queue was lost.
+            Lapsed,
+        }
+
+        pub struct Kept {
+            /// The lease lasts `ttl_ms` from `waited_ms` after the call was made.
+            pub waited_ms: Span,
+            pub ttl_ms: Span,
+        }
+
+        #[derive(Default)]
+        pub struct Leases {
+            pub leases: Vec<Lease>,
+            pub stale: bool,
+            pub next: Option<Fence>,
+        }
+
+        pub struct Events {
+            pub events: Vec<Event>,
+            pub cursor: u64,
+        }
+
+        #[derive(Default)]
+        pub struct Receipts {
+            pub receipts: Vec<ReceiptSummary>,
+            pub next: Option<String>,
+            /// Members that this node can't reach now, whose latest receipts may be missing.
+            pub unreachable: Vec<Name>,
+        }
+
+        pub struct ReceiptSummary {
+            pub id: Digest,
+            pub kind: Name,
+            pub node: Name,
+            pub at: Timestamp,
+            pub agent: String,
+            pub item: Option<ItemId>,
+            pub exit_code: Option<u8>,
+        }
+
+        pub struct ShownReceipt {
+            pub id: Digest,
+            pub receipt: Box<RawValue>,
+            pub signature: Signature,
+            /// Null while only the board has brought it here.
+            pub position: Option<Position>,
+            /// The newest checkpoint that covers it.
+            pub checkpoint: Option<Checkpoint>,
+        }
+
+        #[derive(Copy)]
+        pub struct Position {
+            pub log: LogId,
+            pub index: u64,
+        }
+
+        #[derive(Default)]
+        pub struct Verified {
+            pub receipts: u64,
+            /// How many of them have a good signature but no checkpoint here yet.
+            pub unanchored: u64,
+            pub logs: Vec<VerifiedLog>,
+        }
+
+        pub struct VerifiedLog {
+            pub log: LogId,
+            pub node: String,
+            pub size: u64,
+            pub root: Digest,
+        }
+    }
+}

@@ -1,0 +1,61 @@
+use std::fmt;
+use std::str::FromStr;
+
+use data_encoding::HEXLOWER;
+use sha2::{Digest as _, Sha256};
+
+use crate::{Error, Result};
+
+/// A SHA-256 hash, written `sha256:` and 64 hex digits.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Digest(pub [u8; 32]);
+
+impl Digest {
+    pub const PREFIX: &str = "sha256:";
+
+    pub fn of(bytes: impl AsRef<[u8]>) -> Self {
+        Self(Sha256::digest(bytes).into())
+    }
+
+    pub fn of_parts<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> Self {
+        Self(parts.into_iter().fold(Sha256::new(), Sha256::chain_update).finalize().into())
+    }
+
+    /// Hashes all that is left in a reader.
+    pub fn of_reader(mut reader: impl std::io::BufRead) -> std::io::Result<Self> {
+        let mut hasher = Sha256::new();
+        loop {
+            let chunk = reader.fill_buf()?;
+            if chunk.is_empty() {
+                return Ok(Self(hasher.finalize().into()));
+            }
+            hasher.update(chunk);
+            let length = chunk.len();
+            reader.consume(length);
+        }
+    }
+
+    pub fn hex(&self) -> String {
+        HEXLOWER.encode(&self.0)
+    }
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", Self::PREFIX, self.hex())
+    }
+}
+
+impl FromStr for Digest {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let bytes =
+            text.strip_prefix(Self::PREFIX).and_then(|hex| HEXLOWER.decode(hex.as_bytes()).ok()?.try_into().ok());
+        bytes
+            .map(Self)
+            .ok_or_else(|| Error::invalid(format!("{text:?} is not a digest"), "Write sha256: and 64 hex digits."))
+    }
+}
+
+serde_as_text!(Digest);

@@ -1,0 +1,214 @@
+//! The one error that the board, the wire, the API and the command line all speak.
+
+use std::fmt;
+use std::ops::Deref;
+
+use serde::{Deserialize, Serialize};
+
+use crate::event::EventKind;
+use crate::{Digest, Fence, ItemId, RequestId, Timestamp};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A stable code for programs, and a message and a next step for people.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Error(Box<Problem>);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Problem {
+    pub code: Code,
+    pub message: String,
+    pub hint: String,
+    #[serde(flatten)]
+    pub details: Details,
+}
+
+/// Facts that a program may want without parsing the message.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Details {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub holder: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fence: Option<Fence>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub item: Option<ItemId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expires_at: Option<Timestamp>,
+    /// How a stale fence's lease ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ended: Option<EventKind>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub blocked_by: Vec<ItemId>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub cycle: Vec<ItemId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub line: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request_id: Option<RequestId>,
+    /// The receipt of a run that took place all the same.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub receipt: Option<Digest>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Code {
+    VerificationFailed,
+    NotCovered,
+
+    InvalidRequest,
+    InvalidConfig,
+    NotFound,
+    TooLarge,
+    RequestIdReused,
+    DependencyCycle,
+    CursorExpired,
+    ConfirmationNeeded,
+    UnsupportedFormat,
+    MalformedEnvelope,
+    IncompatiblePeer,
+    AddressInUse,
+    CommandNotFound,
+    CommandNotExecutable,
+
+    Held,
+    Blocked,
+    NothingReady,
+    AlreadyExists,
+    WaitTimeout,
+    WorktreeInUse,
+    Closed,
+    AlreadyRunning,
+    Interrupted,
+
+    StaleFence,
+
+    NoDaemon,
+    NoQuorum,
+    OutcomeUnknown,
+    StorageFailed,
+    Unreachable,
+    Overloaded,
+
+    Denied,
+    NotHolder,
+    InvalidTicket,
+    UnknownPeer,
+    BadSignature,
+    WrongAudience,
+    Replayed,
+
+    /// A fault of ours, or a code from a newer release.
+    #[serde(other)]
+    Internal,
+}
+
+/// What kind of answer an error is. The number is the exit status.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    CheckFailed = 1,
+    BadInput = 2,
+    Unavailable = 3,
+    StaleFence = 4,
+    CannotTell = 5,
+    NotAllowed = 6,
+}
+
+impl Code {
+    pub fn error(self, message: impl Into<String>, hint: impl Into<String>) -> Error {
+        Error(Box::new(Problem { code: self, message: message.into(), hint: hint.into(), details: Details::default() }))
+    }
+
+    pub fn class(self) -> Class {
+        use Code::*;
+        match self {
+            VerificationFailed | NotCovered => Class::CheckFailed,
+            InvalidRequest | InvalidConfig | NotFound | TooLarge | RequestIdReused | DependencyCycle
+            | CursorExpired | ConfirmationNeeded | UnsupportedFormat | MalformedEnvelope | IncompatiblePeer
+            | AddressInUse | CommandNotFound | CommandNotExecutable => Class::BadInput,
+            Held | Blocked | NothingReady | AlreadyExists | WaitTimeout | WorktreeInUse | Closed | AlreadyRunning
+            | Interrupted => Class::Unavailable,
+            StaleFence => Class::StaleFence,
+            NoDaemon | NoQuorum | OutcomeUnknown | StorageFailed | Unreachable | Overloaded | Internal => {
+                Class::CannotTell
+            }
+            Denied | NotHolder | InvalidTicket | UnknownPeer | BadSignature | WrongAudience | Replayed => {
+                Class::NotAllowed
+            }
+        }
+    }
+}
+
+impl Error {
+    pub fn invalid(message: impl Into<String>, hint: impl Into<String>) -> Self {
+        Code::InvalidRequest.error(message, hint)
+    }
+
+    pub fn storage(cause: impl fmt::Display) -> Self {
+        Code::StorageFailed.error(
+            format!("the node's storage failed: {cause}"),
+            "Check the disk's space and health, then restart harnessd.",
+        )
+    }
+
+    pub fn internal(cause: impl fmt::Display) -> Self {
+        Code::Internal.error(cause.to_string(), "This is a fault in harnessd. Please report it, with the daemon's log.")
+    }
+
+    pub fn stale(fence: Fence) -> Self {
+        Code::StaleFence
+            .error(format!("fence {fence} is not current"), "Stop this work, and claim it again if it is still wanted.")
+            .with(|details| details.fence = Some(fence))
+    }
+
+    pub fn outcome_unknown(request: &RequestId) -> Self {
+        let hint =
+            format!("Repeat the command with --request-id {request}. It takes effect once, however often it is sent.");
+        Code::OutcomeUnknown
+            .error("no decision came in time, so the request may or may not have taken effect", hint)
+            .with(|details| details.request_id = Some(request.clone()))
+    }
+
+    /// Refuses a collection of `count` things when the limit is lower.
+    pub fn at_most(limit: usize, count: usize, things: &str) -> Result<()> {
+        if count > limit {
+            return Err(
+                Code::TooLarge.error(format!("that makes {count} {things}, and the limit is {limit}"), "Use fewer.")
+            );
+        }
+        Ok(())
+    }
+
+    pub fn with(mut self, fill: impl FnOnce(&mut Details)) -> Self {
+        fill(&mut self.0.details);
+        self
+    }
+
+    /// Says where the error arose.
+    pub fn context(mut self, place: impl fmt::Display) -> Self {
+        self.0.message = format!("{place}: {}", self.message);
+        self
+    }
+
+    pub fn at_line(self, line: usize) -> Self {
+        self.context(format_args!("line {line}")).with(|details| details.line = Some(line))
+    }
+}
+
+impl Deref for Error {
+    type Target = Problem;
+
+    fn deref(&self) -> &Problem {
+        &self.0
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,51 @@
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::canonical::MAX_SAFE_INTEGER;
+use crate::{Error, Name, NodeId, Result};
+
+/// A member's number in its Raft group: small, allocated by the board, and never given twice.
+pub type RaftId = u64;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct SpaceId(pub Uuid);
+
+/// The number of a lease. It rises with every grant in a space and never repeats.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Fence(pub u64);
+
+/// A place in a space's queue. Lower numbers came first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct WaiterId(pub u64);
+
+/// A named worker on a node.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Agent {
+    pub node: NodeId,
+    pub name: Name,
+}
+
+impl fmt::Display for SpaceId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl fmt::Display for Fence {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl FromStr for Fence {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        text.parse().ok().filter(|number| *number <= MAX_SAFE_INTEGER).map(Self).ok_or_else(|| {
+            Error::invalid(format!("{text:?} is not a fence"), "A fence is the number that `claim` or `lock` printed.")
+        })
+    }
+}

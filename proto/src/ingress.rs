@@ -1,0 +1,238 @@
+//! The one order in which an envelope is let in.
+//!
+//! Size, syntax, signature, audience and freshness, membership, authorization, then the replay mark.
+//! Each step takes the type that the one before returns, and only the last hands over the message,
+//! so a handler can't skip one and a refused envelope marks nothing.
+
+use std::ops::RangeInclusive;
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+use uuid::Uuid;
+
+use crate::envelope::{BEFORE_SIGNATURE, Freshness, Header, OPENING};
+use crate::manifest::Terms;
+use crate::{Code, Digest, Domain, Error, NodeId, ReplayWindow, Result, Signature, SpaceId, SpaceTime, canonical};
+
+/// An envelope on its way in, holding a message `M`, that has come as far as `Step`.
+pub struct Inbound<M, Step> {
+    header: Header,
+    message: M,
+    step: Step,
+}
+
+pub struct Parsed<'a> {
+    payload: &'a str,
+    signature: Signature,
+}
+pub struct Signed(Terms);
+pub struct Fresh<Kind>(Kind);
+pub struct Admitted<Kind, Standing>(Kind, Standing);
+pub struct Authorized<Kind, Standing>(Kind, Standing);
+
+/// Bound to a connection, with this counter.
+pub struct Live(u64);
+/// Bound to a space's log.
+pub struct Stored;
+
+/// A message that passed every step, with what the membership step learned of its sender.
+pub struct Accepted<M, Standing> {
+    pub standing: Standing,
+    pub message: M,
+}
+
+/// One end of an authenticated connection.
+#[derive(Clone, Copy, Debug)]
+pub struct Channel {
+    pub local: NodeId,
+    pub remote: NodeId,
+    /// From the TLS exporter: the same at both ends, and on no other connection.
+    pub binding: Digest,
+    pub terms: Terms,
+}
+
+pub fn check_size(bytes: usize, limit_bytes: usize) -> Result<()> {
+    if bytes > limit_bytes {
+        let message = format!("the frame is {bytes} bytes, and the limit is {limit_bytes}");
+        return Err(Code::TooLarge.error(message, "Send less in one message."));
+    }
+    Ok(())
+}
+
+impl<'a, M: DeserializeOwned> Inbound<M, Parsed<'a>> {
+    pub fn parse(bytes: &'a [u8], limit_bytes: usize) -> Result<Self> {
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct Seal {
+            signature: Signature,
+        }
+
+        check_size(bytes.len(), limit_bytes)?;
+        let text = str::from_utf8(bytes).map_err(malformed)?;
+        let mut envelope = canonical::parse(text)?;
+        let Some(Value::Object(mut fields)) = envelope.as_object_mut().and_then(|envelope| envelope.remove("payload"))
+        else {
+            return Err(malformed("it has no payload"));
+        };
+        let Seal { signature } = serde_json::from_value(envelope).map_err(malformed)?;
+        let (Some(Value::String(kind)), Some(body)) = (fields.remove("type"), fields.remove("body")) else {
+            return Err(malformed("it has no type or no body"));
+        };
+        let header = serde_json::from_value(fields.into()).map_err(malformed)?;
+        let message = serde_json::from_value(Map::from_iter([(kind, body)]).into()).map_err(malformed)?;
+
+        // The text is canonical and has two members, so the signed bytes can be cut out of it.
+        let payload = text.strip_prefix(OPENING).and_then(|rest| rest.rsplit_once(BEFORE_SIGNATURE));
+        let (payload, _) = payload.ok_or_else(|| malformed("it has no signature"))?;
+        Ok(Self { header, message, step: Parsed { payload, signature } })
+    }
+
+    pub fn verify(self) -> Result<Inbound<M, Signed>> {
+        let terms = Terms::best_of(&[self.header.version], std::slice::from_ref(&self.header.suite))?;
+        self.header.sender.verify(Domain::Envelope, self.step.payload.as_bytes(), &self.step.signature)?;
+        Ok(self.advance(|_| Signed(terms)))
+    }
+}
+
+impl<M> Inbound<M, Signed> {
+    /// Requires the envelope to have been made by the far end of `channel`, for this end.
+    pub fn live_on(self, channel: &Channel) -> Result<Inbound<M, Fresh<Live>>> {
+        if self.step.0 != channel.terms {
+            return Err(Code::IncompatiblePeer
+                .error("the envelope is not on the agreed terms", "Keep to the negotiated terms."));
+        }
+        if self.header.audience != Some(channel.local) || self.header.sender != channel.remote {
+            return Err(misaddressed("is not from this connection's peer to this node"));
+        }
+        match self.header.freshness {
+            Freshness::Live { channel: binding, counter } if binding == channel.binding => {
+                Ok(self.advance(|_| Fresh(Live(counter))))
+            }
+            _ => {
+                Err(Code::Replayed.error("the envelope was signed for another connection", "Sign each message afresh."))
+            }
+        }
+    }
+
+    /// Requires the envelope to be for all of `space`, and signed within the `remembered` time.
+    pub fn stored_in(self, space: SpaceId, remembered: RangeInclusive<SpaceTime>) -> Result<Inbound<M, Fresh<Stored>>> {
+        if self.header.audience.is_some() || self.header.space != Some(space) {
+            return Err(misaddressed("is not addressed to this space"));
+        }
+        match self.header.freshness {
+            Freshness::Stored { seen } if remembered.contains(&seen) => Ok(self.advance(|_| Fresh(Stored))),
+            _ => {
+                Err(Code::Replayed
+                    .error("the envelope is older than the space's memory of requests", "Sign it afresh."))
+            }
+        }
+    }
+}
+
+impl<M, Kind> Inbound<M, Fresh<Kind>> {
+    /// `look_up` says what the sender is in the envelope's space, or refuses it.
+    pub fn admit<Standing>(
+        self,
+        look_up: impl FnOnce(NodeId, Option<SpaceId>) -> Result<Standing>,
+    ) -> Result<Inbound<M, Admitted<Kind, Standing>>> {
+        let standing = look_up(self.header.sender, self.header.space)?;
+        Ok(self.advance(|Fresh(kind)| Admitted(kind, standing)))
+    }
+}
+
+impl<M, Kind, Standing> Inbound<M, Admitted<Kind, Standing>> {
+    pub fn authorize(
+        self,
+        decide: impl FnOnce(&Standing, &M) -> Result<()>,
+    ) -> Result<Inbound<M, Authorized<Kind, Standing>>> {
+        decide(&self.step.1, &self.message)?;
+        Ok(self.advance(|Admitted(kind, standing)| Authorized(kind, standing)))
+    }
+}
+
+impl<M, Standing> Inbound<M, Authorized<Live, Standing>> {
+    pub fn mark(self, window: &mut ReplayWindow) -> Result<Accepted<M, Standing>> {
+        let Authorized(Live(counter), standing) = self.step;
+        window.mark(counter)?;
+        Ok(Accepted { standing, message: self.message })
+    }
+}
+
+impl<M, Standing> Inbound<M, Authorized<Stored, Standing>> {
+    /// The mark of a stored envelope is its request ids, which go in one commit with their effects.
+    pub fn into_commit(self) -> Accepted<M, Standing> {
+        Accepted { standing: self.step.1, message: self.message }
+    }
+}
+
+impl<M, Step> Inbound<M, Step> {
+    /// The id that a reply repeats.
+    pub fn id(&self) -> Uuid {
+        self.header.id
+    }
+
+    fn advance<Next>(self, next: impl FnOnce(Step) -> Next) -> Inbound<M, Next> {
+        Inbound { header: self.header, message: self.message, step: next(self.step) }
+    }
+}
+
+fn malformed(cause: impl std::fmt::Display) -> Error {
+    Code::MalformedEnvelope.error(format!("malformed envelope: {cause}"), "docs/protocol.md gives the format.")
+}
+
+fn misaddressed(fault: &str) -> Error {
+    Code::WrongAudience.error(format!("the envelope {fault}"), "An envelope can't be passed on to another audience.")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::SecretKey;
+    use crate::envelope::{Postmark, seal};
+
+    fn sealed() -> (String, Channel) {
+        let key = SecretKey::from_seed([1; 32]);
+        let channel =
+            Channel { local: NodeId([2; 32]), remote: key.id(), binding: Digest::of("tls"), terms: Terms::BASE };
+        let postmark = Postmark {
+            terms: Terms::BASE,
+            id: Uuid::from_u128(7),
+            audience: Some(channel.local),
+            space: Some(SpaceId::default()),
+            freshness: Freshness::Live { channel: channel.binding, counter: 1 },
+        };
+        (seal(&key, postmark, &json!({"note": {"deep": [1, {"a": 0, "signature": "x"}]}})).unwrap(), channel)
+    }
+
+    fn receive(bytes: &[u8], channel: &Channel, allow: bool, window: &mut ReplayWindow) -> Result<Value> {
+        let admitted = Inbound::parse(bytes, 4096)?.verify()?.live_on(channel)?.admit(|_, _| Ok(()))?;
+        let authorized = admitted.authorize(|_, _| if allow { Ok(()) } else { Err(Code::Denied.error("", "")) })?;
+        Ok(authorized.mark(window)?.message)
+    }
+
+    #[test]
+    fn no_changed_byte_gets_in_and_no_refusal_marks() {
+        let (text, channel) = sealed();
+        let mut window = ReplayWindow::default();
+        for index in 0..text.len() {
+            let mut changed = text.clone().into_bytes();
+            changed[index] ^= 1;
+            assert!(receive(&changed, &channel, true, &mut window).is_err(), "byte {index}");
+        }
+        assert_eq!(receive(text.as_bytes(), &channel, false, &mut window).unwrap_err().code, Code::Denied);
+        assert_eq!(receive(text.as_bytes(), &channel, true, &mut window).unwrap()["note"]["deep"][0], 1);
+        assert_eq!(receive(text.as_bytes(), &channel, true, &mut window).unwrap_err().code, Code::Replayed);
+    }
+
+    #[test]
+    fn an_envelope_is_good_on_one_connection() {
+        let (text, channel) = sealed();
+        let code = |channel| receive(text.as_bytes(), &channel, true, &mut ReplayWindow::default()).unwrap_err().code;
+        assert_eq!(code(Channel { binding: Digest::of("other"), ..channel }), Code::Replayed);
+        assert_eq!(code(Channel { local: NodeId([3; 32]), ..channel }), Code::WrongAudience);
+        assert_eq!(code(Channel { remote: NodeId([3; 32]), ..channel }), Code::WrongAudience);
+    }
+}

@@ -1,0 +1,246 @@
+//! Leases, and the commands that take, keep, pass on and end them.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::receipt::SignedReceipt;
+use crate::work::ItemState;
+use crate::{
+    Digest, Error, Fence, ItemId, Label, Name, RepoId, RepoPath, Resource, Result, Scope, Span, Text, Timestamp, Title,
+    WaiterId,
+};
+
+pub const DEFAULT_TTL: Span = Span::seconds(15 * 60);
+
+/// A waiter that isn't kept for this long loses its place, and any grant that it hasn't confirmed.
+pub const WAITER_TTL: Span = Span::seconds(3);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Lease {
+    pub fence: Fence,
+    /// `agent@node`.
+    pub holder: String,
+    pub item: Option<ItemId>,
+    pub title: Option<Title>,
+    /// Which attempt at the item this is.
+    pub attempt: Option<u32>,
+    /// The item has a body, notes or earlier attempts that its holder should read.
+    pub has_briefing: bool,
+    pub repo: Option<RepoId>,
+    pub paths: Vec<RepoPath>,
+    pub resources: BTreeSet<Resource>,
+    pub shared: bool,
+    pub ttl_ms: Span,
+    /// An estimate: space time decides.
+    pub expires_at: Timestamp,
+    /// How long since the holder itself did anything with this lease.
+    pub quiet_ms: Span,
+    pub pid: Option<u32>,
+    pub offered_to: Option<Recipient>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+}
+
+/// Paths and resources, held together or not at all.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Hold {
+    /// The caller's repository, which `paths` are in.
+    pub repo: Option<RepoId>,
+    pub paths: BTreeSet<Scope>,
+    pub resources: BTreeSet<Resource>,
+}
+
+/// Where on its node a holder works.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Worktree {
+    /// The digest of its path.
+    pub id: Digest,
+    pub branch: Option<Label>,
+    /// Refuse a second writer here, where otherwise we warn.
+    #[serde(default)]
+    pub sole: bool,
+}
+
+/// A process on the holder's node, which a lease lives as long as.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Process {
+    pub pid: u32,
+    /// Filled in by the daemon, to tell the process from a later one with the same pid.
+    #[serde(default)]
+    pub started: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase", deny_unknown_fields)]
+pub enum Target {
+    Item {
+        id: ItemId,
+        /// Add it first if the id is new.
+        #[serde(default)]
+        create: bool,
+    },
+    /// The best ready item of the caller's repository, or of none.
+    Next {
+        label: Option<Label>,
+        /// Take other repositories' items too.
+        #[serde(default)]
+        any_repo: bool,
+    },
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
+pub struct Acquire {
+    /// `None` for a lock.
+    pub target: Option<Target>,
+    pub hold: Hold,
+    pub shared: bool,
+    pub ttl_ms: Option<Span>,
+    /// Join the queue rather than be refused.
+    pub wait: bool,
+    pub worktree: Option<Worktree>,
+    pub process: Option<Process>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Acquired {
+    Granted(Box<Lease>),
+    /// `behind` is the refusal that a caller who didn't wait would have had.
+    Queued {
+        waiter: WaiterId,
+        behind: Error,
+    },
+}
+
+/// A lease by its fence, or whichever lease is on an item.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(untagged, expecting = "a fence or an item id")]
+pub enum LeaseRef {
+    Fence(Fence),
+    Item(ItemId),
+}
+
+/// Restarts a lease's time, and confirms one that was waited for.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Renew {
+    pub lease: LeaseRef,
+    pub ttl_ms: Option<Span>,
+}
+
+/// Adds to a lease, keeping its fence.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Extend {
+    pub fence: Fence,
+    pub hold: Hold,
+    pub worktree: Option<Worktree>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Verdict {
+    Release,
+    Done,
+    Fail,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Finish {
+    pub lease: LeaseRef,
+    pub verdict: Verdict,
+    pub note: Option<Text>,
+    pub branch: Option<Label>,
+    /// Travels in the Raft log, so that it survives whatever the verdict survives.
+    pub receipt: Option<SignedReceipt>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Finished {
+    pub fence: Fence,
+    pub item: Option<ItemId>,
+    /// What the item is now.
+    pub state: Option<ItemState>,
+}
+
+/// Offers a lease. It stays with its holder until the recipient accepts.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Handoff {
+    pub fence: Fence,
+    pub to: Recipient,
+    pub note: Option<Text>,
+}
+
+/// Moves a lease to the caller under a new fence.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct TakeOver {
+    pub fence: Fence,
+    /// With a reason this is a steal. Without one it accepts a handoff.
+    pub reason: Option<Text>,
+    pub ttl_ms: Option<Span>,
+    pub worktree: Option<Worktree>,
+    pub process: Option<Process>,
+}
+
+/// Leaves the queue, giving back any grant that was not confirmed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Withdraw {
+    pub waiter: WaiterId,
+}
+
+/// A node's one command for all the holders and waiters that it watches over.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Upkeep {
+    pub renew: BTreeSet<Fence>,
+    pub waiters: BTreeSet<WaiterId>,
+    /// Leases whose process has ended.
+    pub abandon: BTreeSet<Fence>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Upkept {
+    /// Those of `renew` that are no longer current.
+    pub lost: BTreeSet<Fence>,
+}
+
+/// `agent@node`, or an agent of that name on any node.
+#[derive(Clone, PartialEq)]
+pub struct Recipient {
+    pub agent: Name,
+    pub node: Option<Name>,
+}
+
+impl FromStr for Recipient {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Ok(match text.split_once('@') {
+            Some((agent, node)) => Self { agent: agent.parse()?, node: Some(node.parse()?) },
+            None => Self { agent: text.parse()?, node: None },
+        })
+    }
+}
+
+impl fmt::Display for Recipient {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.node {
+            Some(node) => write!(f, "{}@{node}", self.agent),
+            None => self.agent.fmt(f),
+        }
+    }
+}
+
+serde_as_text!(Recipient);

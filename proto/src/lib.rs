@@ -1,0 +1,48 @@
+//! Everything that crosses a harnessd boundary, and nothing that does I/O.
+//!
+//! Values are checked as they are parsed, so holding one of these types means it is well formed.
+//!
+//! ```
+//! use harness_proto::{Digest, canonical};
+//!
+//! let text = canonical::to_string(&serde_json::json!({"b": 1, "a": [true]}))?;
+//! assert_eq!(text, r#"{"a":[true],"b":1}"#);
+//! assert!(Digest::of(text).to_string().starts_with("sha256:"));
+//! # Ok::<(), harness_proto::Error>(())
+//! ```
+
+#[macro_use]
+mod macros;
+
+pub mod api;
+pub mod canonical;
+pub mod checkpoint;
+pub mod command;
+pub mod envelope;
+pub mod event;
+pub mod ingress;
+pub mod lease;
+pub mod manifest;
+pub mod member;
+pub mod merkle;
+pub mod receipt;
+pub mod ticket;
+pub mod work;
+
+mod digest;
+mod error;
+mod ids;
+mod key;
+mod replay;
+mod scope;
+mod text;
+mod time;
+
+pub use digest::Digest;
+pub use error::{Class, Code, Details, Error, Result};
+pub use ids::{Agent, Fence, RaftId, SpaceId, WaiterId};
+pub use key::{Domain, NodeId, SecretKey, Signature};
+pub use replay::ReplayWindow;
+pub use scope::{RepoPath, Scope};
+pub use text::{Address, ItemId, Label, Name, RepoId, RequestId, Resource, Text, Title};
+pub use time::{SpaceTime, Span, Timestamp};

@@ -1,0 +1,99 @@
+/// Serializes a type through its `Display` and `FromStr`, and debugs it the same way.
+macro_rules! serde_as_text {
+    ($type:ty) => {
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> std::result::Result<Self, D::Error> {
+                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+
+        impl std::fmt::Debug for $type {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                std::fmt::Display::fmt(self, f)
+            }
+        }
+    };
+}
+
+/// Declares a string that `$check` has accepted. The check returns the rule that was broken.
+macro_rules! checked_text {
+    ($(#[$doc:meta])* $type:ident, $what:literal, $max_bytes:expr, $check:expr) => {
+        $(#[$doc])*
+        #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $type(std::sync::Arc<str>);
+
+        impl $type {
+            pub const MAX_BYTES: usize = $max_bytes;
+
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl std::str::FromStr for $type {
+            type Err = $crate::Error;
+
+            fn from_str(text: &str) -> $crate::Result<Self> {
+                if text.len() > Self::MAX_BYTES {
+                    let message = format!("the {} is {} bytes, and the limit is {}", $what, text.len(), Self::MAX_BYTES);
+                    return Err($crate::Code::TooLarge.error(message, "Shorten it."));
+                }
+                let check: fn(&str) -> std::result::Result<(), &'static str> = $check;
+                match check(text) {
+                    Ok(()) => Ok(Self(text.into())),
+                    Err(rule) => Err($crate::Error::invalid(
+                        format!("{text:?} is not a valid {}: {rule}", $what),
+                        concat!("Correct the ", $what, " and try again."),
+                    )),
+                }
+            }
+        }
+
+        impl std::fmt::Display for $type {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(&self.0)
+            }
+        }
+
+        serde_as_text!($type);
+    };
+}
+
+/// Declares an enum whose variants are spelt the same in JSON, on the command line and in output.
+macro_rules! keywords {
+    ($(#[$doc:meta])* $type:ident, $what:literal { $($(#[$variant_doc:meta])* $variant:ident = $word:literal,)+ }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+        pub enum $type {
+            $($(#[$variant_doc])* $variant,)+
+        }
+
+        impl std::str::FromStr for $type {
+            type Err = $crate::Error;
+
+            fn from_str(text: &str) -> $crate::Result<Self> {
+                $(if text.eq_ignore_ascii_case($word) {
+                    return Ok(Self::$variant);
+                })+
+                let words = [$($word),+].join(", ");
+                Err($crate::Error::invalid(format!("{text:?} is not a known {}: expected one of {words}", $what), "Use one of those."))
+            }
+        }
+
+        impl std::fmt::Display for $type {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(match self {
+                    $(Self::$variant => $word,)+
+                })
+            }
+        }
+
+        serde_as_text!($type);
+    };
+}

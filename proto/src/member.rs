@@ -1,0 +1,150 @@
+//! Who belongs to a space, and the commands that change it.
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::{Address, Digest, Name, NodeId, RaftId, Span, Timestamp};
+
+keywords! {
+    Role, "role" {
+        /// Does everything, and may vote.
+        Peer = "peer",
+        /// Works, but doesn't invite, steal or vote.
+        Guest = "guest",
+        /// Only reads.
+        Observer = "observer",
+    }
+}
+
+keywords! {
+    MemberState, "member state" {
+        Member = "member",
+        /// Waiting to be taken out of the voters.
+        Leaving = "leaving",
+        /// Kept so that its receipts still have a signer.
+        Left = "left",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Member {
+    pub id: NodeId,
+    pub name: Name,
+    pub role: Role,
+    pub state: MemberState,
+    pub raft_id: RaftId,
+    pub presence: Presence,
+}
+
+/// What a node says about itself, and keeps up to date.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Presence {
+    pub addresses: Vec<Address>,
+    pub roaming: bool,
+}
+
+/// One life of a space. Recovery starts the next, and no Raft traffic passes between two.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Incarnation {
+    pub number: u64,
+    pub id: Uuid,
+}
+
+/// The members of a space at one moment. Any peer can hand it to a node that is behind.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Roster {
+    pub incarnation: Incarnation,
+    /// Rises with every change.
+    pub version: u64,
+    pub members: Vec<Member>,
+}
+
+impl Member {
+    pub fn is_present(&self) -> bool {
+        self.state != MemberState::Left
+    }
+
+    pub fn may_vote(&self) -> bool {
+        self.role == Role::Peer && self.state == MemberState::Member && !self.presence.roaming
+    }
+}
+
+impl Presence {
+    pub const MAX_ADDRESSES: usize = 8;
+}
+
+impl Roster {
+    pub fn present(&self) -> impl Iterator<Item = &Member> {
+        self.members.iter().filter(|member| member.is_present())
+    }
+
+    pub fn member(&self, id: NodeId) -> Option<&Member> {
+        self.present().find(|member| member.id == id)
+    }
+
+    pub fn seated(&self, raft_id: RaftId) -> Option<&Member> {
+        self.present().find(|member| member.raft_id == raft_id)
+    }
+
+    /// The name of a present or former member.
+    pub fn name_of(&self, id: NodeId) -> String {
+        self.members.iter().find(|member| member.id == id).map_or_else(|| id.short(), |member| member.name.to_string())
+    }
+
+    /// Two recoveries of one incarnation are rivals, and neither supersedes the other.
+    pub fn supersedes(&self, other: &Roster) -> bool {
+        self.incarnation.number > other.incarnation.number
+            || (self.incarnation == other.incarnation && self.version > other.version)
+    }
+}
+
+/// Registers a ticket.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Issue {
+    pub ticket: Digest,
+    pub role: Role,
+    pub ttl_ms: Span,
+    pub uses: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Issued {
+    pub expires_at: Timestamp,
+}
+
+/// What a node says of itself when it asks to join.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Applicant {
+    pub name: Name,
+    /// A name that nobody chose gets a number if it is taken. A chosen one is refused.
+    pub name_is_chosen: bool,
+    pub presence: Presence,
+}
+
+/// A peer vouches that `node` showed it the secret of `ticket`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Admit {
+    pub ticket: Digest,
+    pub node: NodeId,
+    pub applicant: Applicant,
+}
+
+/// Gives a member that has lost its Raft log a new Raft id, so that it starts again as a learner.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Reseat {
+    pub node: NodeId,
+}
+
+/// A member's own steps out of a space, or back from `leaving`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Become {
+    pub state: MemberState,
+}

@@ -1,0 +1,229 @@
+//! Items of work, and the commands that shape them.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::num::NonZeroU32;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::event::EventKind;
+use crate::{Digest, Error, Fence, ItemId, Label, RepoId, RepoPath, Result, Scope, Text, Timestamp, Title};
+
+keywords! {
+    ItemState, "item state" {
+        Ready = "ready",
+        Blocked = "blocked",
+        Claimed = "claimed",
+        Done = "done",
+        Parked = "parked",
+        Cancelled = "cancelled",
+    }
+}
+
+/// From 0, the most urgent, to 4.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "i64")]
+pub struct Priority(u8);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Item {
+    pub id: ItemId,
+    pub title: Title,
+    pub state: ItemState,
+    pub priority: Priority,
+    pub labels: BTreeSet<Label>,
+    /// How many times it has been claimed.
+    pub attempts: u32,
+    /// How many attempts failed or expired since it was added or reopened.
+    pub failures: u32,
+    pub max_attempts: NonZeroU32,
+    pub holder: Option<String>,
+    pub fence: Option<Fence>,
+    pub after: BTreeSet<ItemId>,
+    pub blocked_by: BTreeSet<ItemId>,
+    pub repo: Option<RepoId>,
+    pub paths: Vec<RepoPath>,
+    pub created_at: Timestamp,
+}
+
+/// An item with all that the next holder should know.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ItemDetail {
+    #[serde(flatten)]
+    pub item: Item,
+    pub body: Option<Text>,
+    pub notes: Vec<Note>,
+    /// Attempts that have ended, oldest first.
+    pub history: Vec<Attempt>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Note {
+    pub by: Label,
+    pub at: Timestamp,
+    pub text: Text,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Attempt {
+    pub holder: String,
+    pub fence: Fence,
+    pub started_at: Timestamp,
+    pub ended_at: Timestamp,
+    pub outcome: EventKind,
+    pub note: Option<Text>,
+    pub branch: Option<Label>,
+    pub receipt: Option<Digest>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct AddItem {
+    /// The board numbers an item that has none.
+    pub id: Option<ItemId>,
+    pub title: Title,
+    pub body: Option<Text>,
+    #[serde(default)]
+    pub priority: Priority,
+    #[serde(default)]
+    pub labels: BTreeSet<Label>,
+    #[serde(default)]
+    pub after: BTreeSet<ItemId>,
+    pub repo: Option<RepoId>,
+    #[serde(default)]
+    pub paths: BTreeSet<Scope>,
+    pub max_attempts: Option<NonZeroU32>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct EditItem {
+    pub id: ItemId,
+    pub title: Option<Title>,
+    pub body: Option<Text>,
+    pub priority: Option<Priority>,
+    pub max_attempts: Option<NonZeroU32>,
+    #[serde(default)]
+    pub labels: SetEdit<Label>,
+    #[serde(default)]
+    pub after: SetEdit<ItemId>,
+    #[serde(default)]
+    pub paths: SetEdit<Scope>,
+    /// The repository that `paths` are in.
+    pub repo: Option<RepoId>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SetEdit<T> {
+    pub add: Vec<T>,
+    pub remove: Vec<T>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AddNote {
+    pub id: ItemId,
+    pub text: Text,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CancelItem {
+    pub id: ItemId,
+    pub reason: Option<Text>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ReopenItem {
+    pub id: ItemId,
+}
+
+/// An item as it moves between boards: one line of `work export`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct PortableItem {
+    pub id: ItemId,
+    pub title: Title,
+    pub body: Option<Text>,
+    /// `ready`, `blocked` and `claimed` all mean open: dependencies and leases decide the rest.
+    pub state: Option<ItemState>,
+    #[serde(default)]
+    pub priority: Priority,
+    #[serde(default)]
+    pub labels: BTreeSet<Label>,
+    #[serde(default)]
+    pub after: BTreeSet<ItemId>,
+    pub repo: Option<RepoId>,
+    #[serde(default)]
+    pub paths: BTreeSet<Scope>,
+    pub max_attempts: Option<NonZeroU32>,
+    #[serde(default)]
+    pub notes: Vec<Note>,
+}
+
+/// Adds the items whose ids are new. Each must follow those it depends on.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ImportItems {
+    pub items: Vec<PortableItem>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Imported {
+    pub added: usize,
+    /// Already on the board, and left as they were.
+    pub skipped: usize,
+}
+
+impl<T> Default for SetEdit<T> {
+    fn default() -> Self {
+        Self { add: Vec::new(), remove: Vec::new() }
+    }
+}
+
+impl Default for Priority {
+    fn default() -> Self {
+        Self(2)
+    }
+}
+
+impl TryFrom<i64> for Priority {
+    type Error = Error;
+
+    fn try_from(number: i64) -> Result<Self> {
+        number.to_string().parse()
+    }
+}
+
+impl FromStr for Priority {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let priority = text.parse().ok().filter(|number| *number <= 4).map(Self);
+        priority.ok_or_else(|| {
+            Error::invalid(format!("{text} is not a priority from 0 to 4"), "0 is the most urgent, and 2 the default.")
+        })
+    }
+}
+
+impl fmt::Display for Priority {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// `cycle` starts and ends with the same item, and each comes after the next.
+pub fn cycle_error(cycle: Vec<ItemId>) -> Error {
+    let chain = cycle.iter().map(ItemId::as_str).collect::<Vec<_>>().join(" -> ");
+    crate::Code::DependencyCycle
+        .error(
+            format!("the dependencies form a cycle: {chain}"),
+            "Each of these would wait for the next. Remove one link.",
+        )
+        .with(|details| details.cycle = cycle)
+}
