@@ -1,0 +1,213 @@
+//! Deciding whether a claim or a lock can be granted, and what it then holds.
+
+use std::collections::BTreeSet;
+
+use harness_proto::lease::{Acquire, Acquired, DEFAULT_TTL, Hold, Target};
+use harness_proto::work::{PortableItem, Priority};
+use harness_proto::{Agent, Code, Error, Fence, ItemId, Result, Span};
+
+use crate::Board;
+use crate::holds::{Want, check_hold};
+use crate::items::{ItemRecord, Status};
+use crate::leases::LeaseRecord;
+use crate::ready::Filter;
+use crate::requests::RequestKey;
+use crate::table::Tables;
+use crate::work::closed;
+
+const MAX_LEASES: usize = 100_000;
+const MIN_TTL: Span = Span(100);
+const MAX_TTL: Span = Span::days(30);
+
+pub(crate) fn check_ttl(ttl: Span) -> Result<Span> {
+    if !(MIN_TTL..=MAX_TTL).contains(&ttl) {
+        return Err(Error::invalid(
+            format!("a lease can't last {ttl}"),
+            format!("Give a --ttl from {MIN_TTL} to {MAX_TTL}."),
+        ));
+    }
+    Ok(ttl)
+}
+
+/// One lease's paths are all in one repository.
+pub(crate) fn merge(mut hold: Hold, more: &Hold) -> Result<Hold> {
+    if hold.repo.is_some() && hold.repo != more.repo && !more.paths.is_empty() {
+        return Err(Error::invalid(
+            "those paths are in another repository than this work",
+            "Take them with a `lock` of their own.",
+        ));
+    }
+    hold.repo = hold.repo.or_else(|| more.repo.clone());
+    hold.paths.extend(more.paths.iter().cloned());
+    hold.resources.extend(more.resources.iter().cloned());
+    check_hold(&hold)?;
+    Ok(hold)
+}
+
+/// Whether waiting could turn this refusal into a grant.
+pub(crate) fn may_pass(refusal: &Error) -> bool {
+    matches!(refusal.code, Code::Held | Code::Blocked | Code::NothingReady | Code::WorktreeInUse)
+}
+
+impl<T: Tables> Board<T> {
+    pub(crate) fn acquire(&mut self, agent: &Agent, key: &RequestKey, ask: Acquire) -> Result<Acquired> {
+        check_hold(&ask.hold)?;
+        if ask.target.is_none() && ask.hold.paths.is_empty() && ask.hold.resources.is_empty() {
+            return Err(Error::invalid("a lock needs something to hold", "Give --path or --resource."));
+        }
+        if ask.target.is_some() && ask.shared {
+            return Err(Error::invalid("an item can't be shared", "Use `lock --shared` for paths and resources."));
+        }
+        match self.offer(agent, &ask) {
+            Ok(lease) => {
+                let fence = self.grant(lease)?;
+                Ok(Acquired::Granted(self.report_lease(fence)?))
+            }
+            Err(behind) if ask.wait && may_pass(&behind) => {
+                Ok(Acquired::Queued { waiter: self.enqueue(agent, key, ask)?, behind })
+            }
+            Err(refusal) => Err(refusal),
+        }
+    }
+
+    /// The lease that `ask` would get now. Nothing is changed but indexes.
+    pub(crate) fn offer(&mut self, agent: &Agent, ask: &Acquire) -> Result<LeaseRecord> {
+        let ttl = check_ttl(ask.ttl_ms.unwrap_or(DEFAULT_TTL))?;
+        Error::at_most(MAX_LEASES, self.leases.count() + 1, "live leases")?;
+        let (item, hold) = match &ask.target {
+            Some(Target::Next { label, any_repo }) => {
+                self.refuse_taken(&Want::new(None, &ask.hold, false))?;
+                let any_repo = *any_repo && ask.hold.paths.is_empty();
+                let item = self.next_item(&Filter { label: label.clone(), repo: ask.hold.repo.clone(), any_repo })?;
+                (Some(item.id.clone()), merge(item.hold(), &ask.hold)?)
+            }
+            _ => self.named_by(ask)?,
+        };
+        let lease = LeaseRecord {
+            worktree: ask.worktree.clone(),
+            process: ask.process,
+            ..self.draft(agent, item, hold, ask.shared, ttl)
+        };
+        self.refuse_taken(&lease.want())?;
+        self.refuse_crowded(&lease, None)?;
+        Ok(lease)
+    }
+
+    /// The item and the hold that `ask` names outright, unless the item can't be claimed by anyone.
+    pub(crate) fn named_by(&self, ask: &Acquire) -> Result<(Option<ItemId>, Hold)> {
+        let Some(Target::Item { id, create }) = &ask.target else { return Ok((None, ask.hold.clone())) };
+        if *create && !self.has_item(id)? {
+            self.check_new(&placeholder(id, &ask.hold)?, &BTreeSet::new())?;
+            return Ok((Some(id.clone()), ask.hold.clone()));
+        }
+        let item = self.item(id)?;
+        match item.status {
+            Status::Parked | Status::Done | Status::Cancelled => Err(closed(&item)),
+            Status::Open if !item.blocked_by.is_empty() => {
+                let unmet = item.blocked_by.iter().map(ItemId::as_str).collect::<Vec<_>>().join(", ");
+                let blocked =
+                    Code::Blocked.error(format!("{id} comes after {unmet}"), "Finish those first, or add --wait.");
+                Err(blocked.with(|details| {
+                    (details.item, details.blocked_by) = (Some(item.id), item.blocked_by.into_iter().collect())
+                }))
+            }
+            Status::Open | Status::Claimed(_) => Ok((Some(id.clone()), merge(item.hold(), &ask.hold)?)),
+        }
+    }
+
+    fn next_item(&mut self, filter: &Filter) -> Result<ItemRecord> {
+        let mut after = None;
+        while let Some(item) = self.items.best_ready(filter, after) {
+            after = Some(item.rank());
+            let want = Want::new(Some(&item.id), &item.hold(), false);
+            if let Some(conflict) = self.leases.holds.conflict(&want, None) {
+                self.items.set_aside(item.id.clone(), conflict.with);
+            } else if self.queue.reserved.conflict(&want, None).is_none() {
+                return Ok(item.clone());
+            }
+        }
+        let labelled = filter.label.as_ref().map(|label| format!(" with the label {label}")).unwrap_or_default();
+        Err(Code::NothingReady.error(
+            format!("no item{labelled} is ready here"),
+            "Add --wait, or see `harnessctl work list` for what is blocked or held.",
+        ))
+    }
+
+    pub(crate) fn draft(
+        &self,
+        agent: &Agent,
+        item: Option<ItemId>,
+        hold: Hold,
+        shared: bool,
+        ttl: Span,
+    ) -> LeaseRecord {
+        LeaseRecord {
+            fence: Fence::default(),
+            holder: agent.clone(),
+            item,
+            hold,
+            shared,
+            ttl,
+            deadline: self.meta.now + ttl,
+            heard: self.meta.now,
+            granted_at: self.meta.wall,
+            confirmed: true,
+            offer: None,
+            worktree: None,
+            process: None,
+        }
+    }
+
+    pub(crate) fn grant(&mut self, lease: LeaseRecord) -> Result<Fence> {
+        if let Some(id) = &lease.item
+            && !self.has_item(id)?
+        {
+            self.insert_item(&lease.holder, placeholder(id, &lease.hold)?)?;
+        }
+        self.begin_lease(lease)
+    }
+
+    /// Refuses what a lease holds, and what an earlier waiter is queued for.
+    fn refuse_taken(&self, want: &Want) -> Result<()> {
+        self.refuse_held(want, None)?;
+        let Some(conflict) = self.queue.reserved.conflict(want, None) else { return Ok(()) };
+        let holder = self.queue.agent_of(conflict.with).map(|agent| self.address_of(agent)).unwrap_or_default();
+        let queued = Code::Held
+            .error(format!("{holder} is first in line for {}", conflict.thing), "Add --wait to take your turn.");
+        Err(queued.with(|details| details.holder = Some(holder)))
+    }
+
+    pub(crate) fn refuse_held(&self, want: &Want, except: Option<Fence>) -> Result<()> {
+        let Some(conflict) = self.leases.holds.conflict(want, except) else { return Ok(()) };
+        let lease = self.lease(conflict.with)?;
+        let message =
+            format!("{} is held by {} under fence {}", conflict.thing, self.address_of(&lease.holder), lease.fence);
+        Err(self.naming_holder(lease, Code::Held.error(message, "Take other work, or wait for this with --wait.")))
+    }
+
+    pub(crate) fn refuse_crowded(&self, lease: &LeaseRecord, except: Option<Fence>) -> Result<()> {
+        let sole = lease.worktree.as_ref().is_some_and(|worktree| worktree.sole);
+        let other = self.leases.neighbours_of(lease).find(|other| Some(other.fence) != except);
+        let Some(other) = other.filter(|_| sole) else { return Ok(()) };
+        let message = format!("{} is already writing in this worktree", self.address_of(&other.holder));
+        let hint = "This project gives each writer its own worktree. Make one with `git worktree add`.";
+        Err(self.naming_holder(other, Code::WorktreeInUse.error(message, hint)))
+    }
+}
+
+/// The item that `claim --create` adds, for an id from another tracker.
+fn placeholder(id: &ItemId, hold: &Hold) -> Result<PortableItem> {
+    Ok(PortableItem {
+        id: id.clone(),
+        title: id.as_str().parse()?,
+        body: None,
+        state: None,
+        priority: Priority::default(),
+        labels: BTreeSet::new(),
+        after: BTreeSet::new(),
+        repo: hold.repo.clone(),
+        paths: BTreeSet::new(),
+        max_attempts: None,
+        notes: Vec::new(),
+    })
+}

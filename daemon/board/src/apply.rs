@@ -1,0 +1,126 @@
+//! One entry of the log: let time pass, let the batch in, then run its requests in order.
+
+use harness_proto::command::{
+    Command, Entry, MAX_BATCH_BYTES, MAX_BATCH_REQUESTS, Noted, Outcome, REQUEST_MEMORY, Reply, Request, Signed,
+};
+use harness_proto::ingress::{Accepted, Inbound};
+use harness_proto::lease::TakeOver;
+use harness_proto::member::{Member, Role};
+use harness_proto::{Agent, Code, Digest, Error, NodeId, Result, SpaceTime, canonical};
+
+use crate::requests::RequestKey;
+use crate::table::Tables;
+use crate::{Board, RULES};
+
+/// An outcome for each request of a batch, or why the batch applied as nothing.
+pub type Verdicts = Result<Vec<Outcome>>;
+
+impl<T: Tables> Board<T> {
+    /// An error means that this replica can't apply the entry. It must stop, and never skip it.
+    pub fn apply(&mut self, entry: &Entry) -> Result<Verdicts> {
+        if entry.rules > RULES {
+            return Err(Code::UnsupportedFormat.error(
+                format!("the space uses version {} of the board's rules, and this release knows {RULES}", entry.rules),
+                "Upgrade harnessd on this node.",
+            ));
+        }
+        let before = self.meta.now;
+        self.meta.rules = self.meta.rules.max(entry.rules);
+        self.meta.now = before.max(entry.time);
+        self.meta.wall = entry.wall;
+        self.expire_waiters();
+        self.expire_leases()?;
+        self.serve_waiters()?;
+
+        let verdicts = match entry.batch.as_deref().map(|envelope| self.let_in(envelope, before)) {
+            None => Ok(Vec::new()),
+            Some(Err(refusal)) => Err(refusal),
+            Some(Ok(Accepted { standing: (node, role), message: Signed::Batch { requests, .. } })) => Ok(requests
+                .into_iter()
+                .map(|request| self.decide(node, role, request, before))
+                .collect::<Result<_>>()?),
+        };
+        self.forget_old_requests()?;
+        self.save_meta()?;
+        Ok(verdicts)
+    }
+
+    /// Every replica checks the signature itself, so a leader can't act in another node's name.
+    fn let_in(&self, envelope: &str, before: SpaceTime) -> Result<Accepted<Signed, (NodeId, Role)>> {
+        let stranger = || {
+            Code::Denied.error("this node is not a member of the space", "Ask a peer for a new ticket, and join again.")
+        };
+        let inbound = Inbound::parse(envelope.as_bytes(), MAX_BATCH_BYTES)?
+            .verify()?
+            .stored_in(self.space, before - REQUEST_MEMORY..=before)?
+            .admit(|sender, _| {
+                self.roster.member(sender).map(|Member { id, role, .. }| (*id, *role)).ok_or_else(stranger)
+            })?
+            .authorize(|_, Signed::Batch { incarnation, requests }| {
+                if *incarnation != self.roster.incarnation {
+                    return Err(
+                        Code::WrongAudience.error("the batch is for another incarnation of the space", "Try again.")
+                    );
+                }
+                Error::at_most(MAX_BATCH_REQUESTS, requests.len(), "requests in a batch")
+            })?;
+        Ok(inbound.into_commit())
+    }
+
+    fn decide(&mut self, node: NodeId, role: Role, request: Request, before: SpaceTime) -> Result<Outcome> {
+        let agent = Agent { node, name: request.agent };
+        let key = RequestKey { id: request.id, content: Digest::of(canonical::to_string(&request.command)?) };
+        if let Some(outcome) = self.recall(&agent, &key, before)? {
+            return Ok(outcome);
+        }
+        let result = permit(role, &request.command).and_then(|()| self.run(&agent, role, &key, request.command));
+        if let Err(failure) = &result
+            && failure.code == Code::StorageFailed
+        {
+            return Err(failure.clone());
+        }
+        self.remember(&agent, &key, &result)?;
+        self.serve_waiters()?;
+        Ok(Outcome { result, replayed: false })
+    }
+
+    /// Each command checks all that it needs before it changes anything.
+    fn run(&mut self, agent: &Agent, role: Role, key: &RequestKey, command: Command) -> Result<Reply> {
+        let noted = |()| Reply::Noted(Noted {});
+        match command {
+            Command::AddItem(add) => self.add_item(agent, add).map(Reply::Item),
+            Command::EditItem(edit) => self.edit_item(agent, edit).map(Reply::Item),
+            Command::AddNote(note) => self.add_note(agent, note).map(Reply::Item),
+            Command::CancelItem(cancel) => self.cancel_item(agent, role, cancel).map(Reply::Item),
+            Command::ReopenItem(reopen) => self.reopen_item(agent, reopen).map(Reply::Item),
+            Command::ImportItems(import) => self.import_items(agent, import).map(Reply::Imported),
+            Command::Acquire(ask) => self.acquire(agent, key, ask).map(Reply::Acquired),
+            Command::Renew(renew) => self.renew(agent, renew).map(Reply::Lease),
+            Command::Extend(extend) => self.extend(agent, extend).map(Reply::Lease),
+            Command::Handoff(handoff) => self.handoff(agent, handoff).map(Reply::Lease),
+            Command::TakeOver(take) => self.take_over(agent, take).map(Reply::Lease),
+            Command::Finish(finish) => self.finish(agent, finish).map(Reply::Finished),
+            Command::Withdraw(withdraw) => self.withdraw(agent, withdraw.waiter).map(noted),
+            Command::Upkeep(upkeep) => self.upkeep(agent.node, upkeep).map(Reply::Upkept),
+            Command::Issue(issue) => self.issue(issue).map(Reply::Issued),
+            Command::Admit(admit) => self.admit(admit).map(Reply::Roster),
+            Command::Reseat(reseat) => self.reseat(reseat.node).map(Reply::Roster),
+            Command::Presence(presence) => self.set_presence(agent.node, presence).map(noted),
+            Command::Become(next) => self.set_member_state(agent.node, next.state).map(noted),
+        }
+    }
+}
+
+fn permit(role: Role, command: &Command) -> Result<()> {
+    let (allowed, action) = match command {
+        Command::Presence(_) | Command::Become(_) => return Ok(()),
+        Command::Issue(_) | Command::Admit(_) | Command::Reseat(_) => (role == Role::Peer, "let nodes in"),
+        Command::TakeOver(TakeOver { reason: Some(_), .. }) => (role == Role::Peer, "steal a lease"),
+        _ => (role != Role::Observer, "change the board"),
+    };
+    if allowed { Ok(()) } else { Err(denied(role, action)) }
+}
+
+pub(crate) fn denied(role: Role, action: &str) -> Error {
+    Code::Denied.error(format!("a node with the role {role} can't {action}"), "Do it from a node whose role is peer.")
+}

@@ -1,0 +1,243 @@
+//! Where items are kept: open ones in memory and indexed, closed ones only in the tables.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroU32;
+use std::ops::Bound;
+
+use harness_proto::lease::Hold;
+use harness_proto::work::{Attempt, Item, ItemState, Note, Priority};
+use harness_proto::{Code, Fence, ItemId, Label, RepoId, Result, Scope, Text, Timestamp, Title};
+use serde::{Deserialize, Serialize};
+
+use crate::Board;
+use crate::ready::{Filter, Ready};
+use crate::table::{Key, Lookup, Tables};
+
+/// Urgency first, then the order of adding.
+pub(crate) type Rank = (Priority, u64);
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct ItemRecord {
+    pub id: ItemId,
+    pub serial: u64,
+    pub title: Title,
+    pub status: Status,
+    pub priority: Priority,
+    pub labels: BTreeSet<Label>,
+    pub after: BTreeSet<ItemId>,
+    /// Those of `after` that are not done. Kept up to date while the item is open.
+    pub blocked_by: BTreeSet<ItemId>,
+    pub repo: Option<RepoId>,
+    pub paths: BTreeSet<Scope>,
+    pub attempts: u32,
+    pub failures: u32,
+    pub max_attempts: NonZeroU32,
+    pub has_body: bool,
+    pub notes: u64,
+    pub created_at: Timestamp,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Status {
+    Open,
+    Claimed(Fence),
+    Parked,
+    Done,
+    Cancelled,
+}
+
+#[derive(Default)]
+pub(crate) struct Items {
+    open: BTreeMap<ItemId, Box<ItemRecord>>,
+    ranked: BTreeMap<Rank, ItemId>,
+    ready: Ready,
+    /// For any item, the open items that come after it.
+    dependents: BTreeMap<ItemId, BTreeSet<ItemId>>,
+    /// Ready items kept out of `ready` until the lease on their paths ends, so that each is passed
+    /// over once and not by every claim. This changes speed and never an outcome.
+    set_aside: BTreeMap<Fence, Vec<ItemId>>,
+}
+
+fn open_items() -> Key<ItemRecord> {
+    Key::table("open")
+}
+
+fn closed_items() -> Key<ItemRecord> {
+    Key::table("closed")
+}
+
+/// Every item's serial and id, in the order of adding.
+pub(crate) fn serials() -> Key<(u64, ItemId)> {
+    Key::table("serial")
+}
+
+pub(crate) fn body_of(id: &ItemId) -> Key<Text> {
+    Key::table("body").text(id.as_str())
+}
+
+pub(crate) fn notes_of(id: &ItemId) -> Key<Note> {
+    Key::table("note").text(id.as_str())
+}
+
+pub(crate) fn attempts_at(id: &ItemId) -> Key<Attempt> {
+    Key::table("attempt").text(id.as_str())
+}
+
+impl ItemRecord {
+    pub fn rank(&self) -> Rank {
+        (self.priority, self.serial)
+    }
+
+    pub fn state(&self) -> ItemState {
+        match self.status {
+            Status::Open if self.blocked_by.is_empty() => ItemState::Ready,
+            Status::Open => ItemState::Blocked,
+            Status::Claimed(_) => ItemState::Claimed,
+            Status::Parked => ItemState::Parked,
+            Status::Done => ItemState::Done,
+            Status::Cancelled => ItemState::Cancelled,
+        }
+    }
+
+    pub fn is_closed(&self) -> bool {
+        matches!(self.status, Status::Done | Status::Cancelled)
+    }
+
+    pub fn fence(&self) -> Option<Fence> {
+        if let Status::Claimed(fence) = self.status { Some(fence) } else { None }
+    }
+
+    pub fn hold(&self) -> Hold {
+        Hold { repo: self.repo.clone(), paths: self.paths.clone(), resources: BTreeSet::new() }
+    }
+}
+
+impl Items {
+    pub fn load(tables: &impl Lookup) -> Result<Self> {
+        let mut items = Self::default();
+        tables.for_each(open_items().all(), |item| {
+            items.insert(item);
+            Ok(())
+        })?;
+        Ok(items)
+    }
+
+    pub fn open_count(&self) -> usize {
+        self.open.len()
+    }
+
+    pub fn open(&self, id: &ItemId) -> Option<&ItemRecord> {
+        self.open.get(id).map(Box::as_ref)
+    }
+
+    pub fn ranked_after(&self, rank: Option<Rank>) -> impl Iterator<Item = &ItemRecord> {
+        self.ranked
+            .range((rank.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded))
+            .filter_map(|(_, id)| self.open(id))
+    }
+
+    pub fn best_ready(&self, filter: &Filter, after: Option<Rank>) -> Option<&ItemRecord> {
+        self.open(self.ranked.get(&self.ready.best(filter, after)?)?)
+    }
+
+    pub fn dependents_of(&self, id: &ItemId) -> Vec<ItemRecord> {
+        self.dependents.get(id).into_iter().flatten().filter_map(|id| self.open(id)).cloned().collect()
+    }
+
+    pub fn set_aside(&mut self, id: ItemId, until: Fence) {
+        if let Some(item) = self.open.get(&id) {
+            self.ready.remove(item);
+            self.set_aside.entry(until).or_default().push(id);
+        }
+    }
+
+    pub fn bring_back(&mut self, ended: Fence) {
+        for id in self.set_aside.remove(&ended).unwrap_or_default() {
+            if let Some(item) = self.open.get(&id).filter(|item| item.state() == ItemState::Ready) {
+                self.ready.insert(item);
+            }
+        }
+    }
+
+    fn insert(&mut self, item: ItemRecord) {
+        if item.state() == ItemState::Ready {
+            self.ready.insert(&item);
+        }
+        for earlier in &item.after {
+            self.dependents.entry(earlier.clone()).or_default().insert(item.id.clone());
+        }
+        self.ranked.insert(item.rank(), item.id.clone());
+        self.open.insert(item.id.clone(), Box::new(item));
+    }
+
+    fn remove(&mut self, id: &ItemId) -> bool {
+        let Some(item) = self.open.remove(id) else { return false };
+        self.ready.remove(&item);
+        self.ranked.remove(&item.rank());
+        for earlier in &item.after {
+            if self.dependents.get_mut(earlier).is_some_and(|later| later.remove(id) && later.is_empty()) {
+                self.dependents.remove(earlier);
+            }
+        }
+        true
+    }
+}
+
+impl<T: Tables> Board<T> {
+    pub fn has_item(&self, id: &ItemId) -> Result<bool> {
+        Ok(self.find_item(id)?.is_some())
+    }
+
+    pub(crate) fn find_item(&self, id: &ItemId) -> Result<Option<ItemRecord>> {
+        match self.items.open(id) {
+            Some(item) => Ok(Some(item.clone())),
+            None => self.tables.get(&closed_items().text(id.as_str())),
+        }
+    }
+
+    pub(crate) fn item(&self, id: &ItemId) -> Result<ItemRecord> {
+        self.find_item(id)?.ok_or_else(|| {
+            Code::NotFound
+                .error(format!("there is no item {id}"), "`harnessctl work list` shows the ids.")
+                .with(|details| details.item = Some(id.clone()))
+        })
+    }
+
+    pub(crate) fn save_item(&mut self, item: &ItemRecord) -> Result<()> {
+        let (open_key, closed_key) = (open_items().text(item.id.as_str()), closed_items().text(item.id.as_str()));
+        let was_open = self.items.remove(&item.id);
+        self.queue.stir();
+        if item.is_closed() {
+            self.tables.delete(open_key);
+            return self.tables.put(closed_key, item);
+        }
+        if !was_open && item.serial <= self.meta.item_serial {
+            self.tables.delete(closed_key);
+        }
+        self.items.insert(item.clone());
+        self.tables.put(open_key, item)
+    }
+
+    pub(crate) fn view_item(&self, item: &ItemRecord) -> Item {
+        let lease = item.fence().and_then(|fence| self.leases.get(fence));
+        Item {
+            id: item.id.clone(),
+            title: item.title.clone(),
+            state: item.state(),
+            priority: item.priority,
+            labels: item.labels.clone(),
+            attempts: item.attempts,
+            failures: item.failures,
+            max_attempts: item.max_attempts,
+            holder: lease.map(|lease| self.address_of(&lease.holder)),
+            fence: item.fence(),
+            after: item.after.clone(),
+            blocked_by: if item.is_closed() { BTreeSet::new() } else { item.blocked_by.clone() },
+            repo: item.repo.clone(),
+            paths: item.paths.iter().map(|scope| scope.path().clone()).collect(),
+            created_at: item.created_at,
+        }
+    }
+}

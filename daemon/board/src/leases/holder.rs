@@ -1,0 +1,171 @@
+//! What can be done with a lease that is held: renew, extend, pass on and finish it.
+
+use std::collections::BTreeSet;
+
+use harness_proto::event::{EventKind, Subject};
+use harness_proto::lease::{
+    Extend, Finish, Finished, Handoff, Lease, LeaseRef, Recipient, Renew, TakeOver, Upkeep, Upkept, Verdict,
+};
+use harness_proto::receipt::SignedReceipt;
+use harness_proto::{Agent, Code, Error, Fence, NodeId, Result};
+
+use super::{Ending, LeaseRecord};
+use crate::Board;
+use crate::acquire::{check_ttl, merge};
+use crate::holds::check_hold;
+use crate::table::Tables;
+
+impl<T: Tables> Board<T> {
+    /// The lease, if it is current and `agent` holds it.
+    pub(crate) fn own_lease(&self, agent: &Agent, which: &LeaseRef) -> Result<LeaseRecord> {
+        let fence = match which {
+            LeaseRef::Fence(fence) => *fence,
+            LeaseRef::Item(id) => self.item(id)?.fence().ok_or_else(|| {
+                Code::StaleFence
+                    .error(format!("nobody holds {id}"), "Claim it first.")
+                    .with(|details| details.item = Some(id.clone()))
+            })?,
+        };
+        let lease = self.lease(fence)?;
+        if lease.holder != *agent {
+            let message = format!(
+                "fence {fence} is held by {}, not by {}",
+                self.address_of(&lease.holder),
+                self.address_of(agent)
+            );
+            return Err(self.naming_holder(
+                lease,
+                Code::NotHolder.error(message, "Check --agent, or ask the holder to hand it off."),
+            ));
+        }
+        Ok(LeaseRecord { heard: self.meta.now, ..lease.clone() })
+    }
+
+    pub(crate) fn heard_from(&mut self, agent: &Agent, fence: Fence) -> Result<()> {
+        self.own_lease(agent, &LeaseRef::Fence(fence)).map_or(Ok(()), |lease| self.save_lease(lease))
+    }
+
+    pub(crate) fn renew(&mut self, agent: &Agent, renew: Renew) -> Result<Box<Lease>> {
+        let mut lease = self.own_lease(agent, &renew.lease)?;
+        lease.ttl = check_ttl(renew.ttl_ms.unwrap_or(lease.ttl))?;
+        (lease.deadline, lease.confirmed) = (self.meta.now + lease.ttl, true);
+        let fence = lease.fence;
+        self.save_lease(lease)?;
+        self.report_lease(fence)
+    }
+
+    pub(crate) fn upkeep(&mut self, node: NodeId, upkeep: Upkeep) -> Result<Upkept> {
+        let on_node = |board: &Self, fence| {
+            board.leases.get(fence).filter(|lease| lease.holder.node == node && lease.confirmed).cloned()
+        };
+        let mut lost = BTreeSet::new();
+        for fence in upkeep.abandon {
+            if on_node(self, fence).is_some() {
+                self.end_lease(fence, Ending::new(EventKind::Abandoned))?;
+            }
+        }
+        for fence in upkeep.renew {
+            match on_node(self, fence) {
+                Some(lease) => self.save_lease(LeaseRecord { deadline: self.meta.now + lease.ttl, ..lease })?,
+                None => drop(lost.insert(fence)),
+            }
+        }
+        for waiter in upkeep.waiters {
+            self.keep_waiter(node, waiter)?;
+        }
+        Ok(Upkept { lost })
+    }
+
+    /// Doesn't queue behind waiters, who may be waiting for this very lease.
+    pub(crate) fn extend(&mut self, agent: &Agent, extend: Extend) -> Result<Box<Lease>> {
+        let mut lease = self.own_lease(agent, &LeaseRef::Fence(extend.fence))?;
+        if extend.hold.paths.is_empty() && extend.hold.resources.is_empty() {
+            return Err(Error::invalid("there is nothing to add to the lease", "Give --path or --resource."));
+        }
+        check_hold(&extend.hold)?;
+        if lease.item.is_none() && lease.hold.paths.is_empty() {
+            lease.hold.repo = None;
+        }
+        lease.hold = merge(lease.hold, &extend.hold)?;
+        lease.worktree = extend.worktree.or(lease.worktree);
+        self.refuse_held(&lease.want(), Some(lease.fence))?;
+        self.refuse_crowded(&lease, None)?;
+        self.emit(EventKind::Extended, self.subject_of(&lease))?;
+        self.save_lease(lease)?;
+        self.report_lease(extend.fence)
+    }
+
+    pub(crate) fn handoff(&mut self, agent: &Agent, Handoff { fence, to, note }: Handoff) -> Result<Box<Lease>> {
+        let mut lease = self.own_lease(agent, &LeaseRef::Fence(fence))?;
+        if let Some(node) = to.node.as_ref().filter(|node| !self.roster.present().any(|member| member.name == **node)) {
+            return Err(Code::NotFound
+                .error(format!("there is no node {node} in this space"), "`harnessctl peer list` shows the nodes."));
+        }
+        self.emit(
+            EventKind::Offered,
+            Subject { reason: Some(format!("to {to}").parse()?), ..self.subject_of(&lease) },
+        )?;
+        lease.offer = Some((to, note));
+        self.save_lease(lease)?;
+        self.report_lease(fence)
+    }
+
+    pub(crate) fn take_over(&mut self, agent: &Agent, take: TakeOver) -> Result<Box<Lease>> {
+        let old = self.lease(take.fence)?.clone();
+        let (kind, note) = match (take.reason, &old.offer) {
+            (Some(reason), _) if reason.as_str().trim_ascii().is_empty() => {
+                return Err(Error::invalid(
+                    "a steal needs a reason",
+                    "Say why with --reason; it is kept in the history.",
+                ));
+            }
+            (Some(reason), _) => (EventKind::Stolen, Some(reason)),
+            (None, Some((to, note))) if self.is_recipient(agent, to) => (EventKind::HandedOff, note.clone()),
+            (None, _) => {
+                let message = format!("fence {} has not been offered to {}", old.fence, self.address_of(agent));
+                return Err(self
+                    .naming_holder(&old, Code::Denied.error(message, "Ask its holder to run `harnessctl handoff`.")));
+            }
+        };
+        let ttl = check_ttl(take.ttl_ms.unwrap_or(old.ttl))?;
+        let new = LeaseRecord {
+            worktree: take.worktree,
+            process: take.process,
+            ..self.draft(agent, old.item, old.hold, old.shared, ttl)
+        };
+        self.refuse_crowded(&new, Some(old.fence))?;
+        self.end_lease(old.fence, Ending { by: Some(agent.clone()), note, ..Ending::new(kind) })?;
+        let fence = self.begin_lease(new)?;
+        self.report_lease(fence)
+    }
+
+    fn is_recipient(&self, agent: &Agent, to: &Recipient) -> bool {
+        to.agent == agent.name && to.node.as_ref().is_none_or(|node| node.as_str() == self.roster.name_of(agent.node))
+    }
+
+    pub(crate) fn finish(&mut self, agent: &Agent, finish: Finish) -> Result<Finished> {
+        let lease = self.own_lease(agent, &finish.lease)?;
+        if let Some(receipt) = &finish.receipt {
+            self.check_carried(receipt, &lease)?;
+            self.carry(receipt)?;
+        }
+        let kind = match finish.verdict {
+            Verdict::Done if lease.item.is_some() => EventKind::Done,
+            Verdict::Fail if lease.item.is_some() => EventKind::Failed,
+            _ => EventKind::Released,
+        };
+        let receipt = finish.receipt.as_ref().map(SignedReceipt::id);
+        let state =
+            self.end_lease(lease.fence, Ending { kind, by: None, note: finish.note, branch: finish.branch, receipt })?;
+        Ok(Finished { fence: lease.fence, item: lease.item, state })
+    }
+
+    fn check_carried(&self, signed: &SignedReceipt, lease: &LeaseRecord) -> Result<()> {
+        let receipt = signed.verify(self.space)?;
+        if receipt.node_id != lease.holder.node || receipt.fence != Some(lease.fence) {
+            let message = format!("receipt {} was not made under fence {}", signed.id(), lease.fence);
+            return Err(Code::VerificationFailed.error(message, "Attach the receipt of a run under this lease."));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,315 @@
+//! Live leases: where they are kept, and how each begins and ends.
+
+mod holder;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
+
+use harness_proto::event::{EventKind, Subject};
+use harness_proto::lease::{Hold, Lease, Process, Recipient, Worktree};
+use harness_proto::work::{Attempt, ItemState};
+use harness_proto::{
+    Agent, Digest, Error, Fence, ItemId, Label, Name, NodeId, Result, SpaceTime, Span, Text, Timestamp,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::Board;
+use crate::holds::{Holds, Want};
+use crate::items::{Status, attempts_at};
+use crate::table::{Key, Lookup, Tables};
+
+pub(crate) const ATTEMPTS_KEPT: u32 = 50;
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct LeaseRecord {
+    pub fence: Fence,
+    pub holder: Agent,
+    pub item: Option<ItemId>,
+    pub hold: Hold,
+    pub shared: bool,
+    pub ttl: Span,
+    pub deadline: SpaceTime,
+    /// When the holder itself last acted. A daemon's renewals don't count.
+    pub heard: SpaceTime,
+    pub granted_at: Timestamp,
+    /// False from a grant to a waiter until that waiter renews it.
+    pub confirmed: bool,
+    pub offer: Option<(Recipient, Option<Text>)>,
+    pub worktree: Option<Worktree>,
+    pub process: Option<Process>,
+}
+
+/// A lease that its node renews for as long as `process` runs.
+pub struct Tended {
+    pub fence: Fence,
+    pub ttl: Span,
+    pub process: Process,
+}
+
+/// How a lease ends.
+pub(crate) struct Ending {
+    pub kind: EventKind,
+    /// Who ended it, if that wasn't the holder or the passing of time.
+    pub by: Option<Agent>,
+    pub note: Option<Text>,
+    pub branch: Option<Label>,
+    pub receipt: Option<Digest>,
+}
+
+#[derive(Default)]
+pub(crate) struct Leases {
+    live: BTreeMap<Fence, LeaseRecord>,
+    deadlines: BTreeSet<(SpaceTime, Fence)>,
+    writers: BTreeMap<(NodeId, Digest), BTreeSet<(Name, Fence)>>,
+    tied: BTreeSet<Fence>,
+    pub holds: Holds<Fence>,
+}
+
+fn leases() -> Key<LeaseRecord> {
+    Key::table("lease")
+}
+
+impl Ending {
+    pub fn new(kind: EventKind) -> Self {
+        Self { kind, by: None, note: None, branch: None, receipt: None }
+    }
+}
+
+impl LeaseRecord {
+    pub fn want(&self) -> Want {
+        Want::new(self.item.as_ref(), &self.hold, self.shared)
+    }
+
+    /// The worktree that its holder may be changing.
+    pub fn writes_in(&self) -> Option<(NodeId, Digest)> {
+        let writes = !self.shared && (self.item.is_some() || !self.hold.paths.is_empty());
+        self.worktree.as_ref().filter(|_| writes).map(|worktree| (self.holder.node, worktree.id))
+    }
+}
+
+impl Leases {
+    pub fn load(tables: &impl Lookup) -> Result<Self> {
+        let mut loaded = Self::default();
+        tables.for_each(leases().all(), |lease| {
+            loaded.insert(lease);
+            Ok(())
+        })?;
+        Ok(loaded)
+    }
+
+    pub fn get(&self, fence: Fence) -> Option<&LeaseRecord> {
+        self.live.get(&fence)
+    }
+
+    pub fn count(&self) -> usize {
+        self.live.len()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &LeaseRecord> {
+        self.live.values()
+    }
+
+    pub fn after(&self, fence: Fence) -> impl Iterator<Item = &LeaseRecord> {
+        self.live.range((Bound::Excluded(fence), Bound::Unbounded)).map(|(_, lease)| lease)
+    }
+
+    pub fn next_deadline(&self) -> Option<SpaceTime> {
+        self.deadlines.first().map(|(deadline, _)| *deadline)
+    }
+
+    /// Other agents' leases that write in the same worktree as `lease`.
+    pub fn neighbours_of(&self, lease: &LeaseRecord) -> impl Iterator<Item = &LeaseRecord> {
+        let name = lease.holder.name.clone();
+        let writers = lease.writes_in().and_then(|place| self.writers.get(&place)).into_iter();
+        let others = writers.flat_map(move |all| {
+            all.range(..(name.clone(), Fence(0))).chain(all.range((name.clone(), Fence(u64::MAX))..))
+        });
+        others.filter_map(|(_, fence)| self.get(*fence))
+    }
+
+    fn insert(&mut self, lease: LeaseRecord) {
+        self.holds.insert(lease.fence, lease.want());
+        self.deadlines.insert((lease.deadline, lease.fence));
+        if let Some(place) = lease.writes_in() {
+            self.writers.entry(place).or_default().insert((lease.holder.name.clone(), lease.fence));
+        }
+        if lease.process.is_some() {
+            self.tied.insert(lease.fence);
+        }
+        self.live.insert(lease.fence, lease);
+    }
+
+    fn remove(&mut self, fence: Fence) -> Option<LeaseRecord> {
+        let lease = self.live.remove(&fence)?;
+        self.holds.remove(fence, lease.want());
+        self.deadlines.remove(&(lease.deadline, fence));
+        self.tied.remove(&fence);
+        if let Some(place) = lease.writes_in()
+            && self
+                .writers
+                .get_mut(&place)
+                .is_some_and(|all| all.remove(&(lease.holder.name.clone(), fence)) && all.is_empty())
+        {
+            self.writers.remove(&place);
+        }
+        Some(lease)
+    }
+}
+
+impl<T: Tables> Board<T> {
+    /// The confirmed leases that `node` has tied to processes.
+    pub fn tended_by(&self, node: NodeId) -> Vec<Tended> {
+        let own = self
+            .leases
+            .tied
+            .iter()
+            .filter_map(|fence| self.leases.get(*fence))
+            .filter(|lease| lease.holder.node == node && lease.confirmed);
+        own.filter_map(|lease| Some(Tended { fence: lease.fence, ttl: lease.ttl, process: lease.process? })).collect()
+    }
+
+    pub(crate) fn lease(&self, fence: Fence) -> Result<&LeaseRecord> {
+        self.leases.get(fence).ok_or_else(|| Error::stale(fence))
+    }
+
+    /// Makes `lease` live under the next fence.
+    pub(crate) fn begin_lease(&mut self, mut lease: LeaseRecord) -> Result<Fence> {
+        self.meta.fence.0 += 1;
+        lease.fence = self.meta.fence;
+        if let Some(id) = &lease.item {
+            let mut item = self.item(id)?;
+            (item.status, item.attempts) = (Status::Claimed(lease.fence), item.attempts.saturating_add(1));
+            self.save_item(&item)?;
+        }
+        self.emit(if lease.item.is_some() { EventKind::Claimed } else { EventKind::Locked }, self.subject_of(&lease))?;
+        self.save_lease(lease)?;
+        Ok(self.meta.fence)
+    }
+
+    pub(crate) fn save_lease(&mut self, lease: LeaseRecord) -> Result<()> {
+        self.tables.put(leases().number(lease.fence.0), &lease)?;
+        self.leases.remove(lease.fence);
+        self.leases.insert(lease);
+        Ok(())
+    }
+
+    /// Returns the state that the lease's item is left in.
+    pub(crate) fn end_lease(&mut self, fence: Fence, ending: Ending) -> Result<Option<ItemState>> {
+        let lease = self.leases.remove(fence).ok_or_else(|| Error::stale(fence))?;
+        self.tables.delete(leases().number(fence.0));
+        self.items.bring_back(fence);
+        self.queue.stir();
+        let by = ending.by.as_ref().map(|agent| self.address_of(agent));
+        self.emit(ending.kind, Subject { by, reason: ending.note.clone(), ..self.subject_of(&lease) })?;
+        lease.item.as_ref().map(|id| self.end_attempt(id, &lease, ending)).transpose()
+    }
+
+    fn end_attempt(&mut self, id: &ItemId, lease: &LeaseRecord, ending: Ending) -> Result<ItemState> {
+        let mut item = self.item(id)?;
+        let failed = matches!(ending.kind, EventKind::Failed | EventKind::Expired | EventKind::Abandoned);
+        item.failures = item.failures.saturating_add(failed.into());
+        item.status = match ending.kind {
+            EventKind::Done => Status::Done,
+            EventKind::Cancelled => Status::Cancelled,
+            _ if failed && item.failures >= item.max_attempts.get() => Status::Parked,
+            _ => Status::Open,
+        };
+        if ending.kind == EventKind::Lapsed {
+            item.attempts -= 1;
+        } else {
+            let attempt = Attempt {
+                holder: self.address_of(&lease.holder),
+                fence: lease.fence,
+                started_at: lease.granted_at,
+                ended_at: self.meta.wall,
+                outcome: ending.kind,
+                note: ending.note,
+                branch: ending.branch.or_else(|| lease.worktree.as_ref()?.branch.clone()),
+                receipt: ending.receipt,
+            };
+            self.tables.put(attempts_at(id).number(item.attempts.into()), &attempt)?;
+            if let Some(oldest) = item.attempts.checked_sub(ATTEMPTS_KEPT) {
+                self.tables.delete(attempts_at(id).number(oldest.into()));
+            }
+        }
+        self.save_item(&item)?;
+        match item.status {
+            Status::Done => self.unblock_dependents(id)?,
+            Status::Parked => self.emit(EventKind::Parked, Subject { item: Some(id.clone()), ..Subject::default() })?,
+            _ => {}
+        }
+        Ok(item.state())
+    }
+
+    pub(crate) fn expire_leases(&mut self) -> Result<()> {
+        while let Some(&(deadline, fence)) = self.leases.deadlines.first()
+            && deadline <= self.meta.now
+        {
+            let kind = if self.lease(fence)?.confirmed { EventKind::Expired } else { EventKind::Lapsed };
+            self.end_lease(fence, Ending::new(kind))?;
+        }
+        Ok(())
+    }
+
+    fn subject_of(&self, lease: &LeaseRecord) -> Subject {
+        Subject {
+            item: lease.item.clone(),
+            fence: Some(lease.fence),
+            holder: Some(self.address_of(&lease.holder)),
+            repo: lease.hold.repo.clone(),
+            paths: lease.hold.paths.iter().map(|scope| scope.path().clone()).collect(),
+            resources: lease.hold.resources.iter().cloned().collect(),
+            ..Subject::default()
+        }
+    }
+
+    /// `now` may be later than the last entry, when the reader knows better.
+    pub(crate) fn view_lease(&self, lease: &LeaseRecord, now: SpaceTime) -> Lease {
+        let item = lease.item.as_ref().and_then(|id| self.items.open(id));
+        Lease {
+            fence: lease.fence,
+            holder: self.address_of(&lease.holder),
+            item: lease.item.clone(),
+            title: item.map(|item| item.title.clone()),
+            attempt: item.map(|item| item.attempts),
+            has_briefing: item.is_some_and(|item| item.has_body || item.notes > 0 || item.attempts > 1),
+            repo: lease.hold.repo.clone(),
+            paths: lease.hold.paths.iter().map(|scope| scope.path().clone()).collect(),
+            resources: lease.hold.resources.clone(),
+            shared: lease.shared,
+            ttl_ms: lease.ttl,
+            expires_at: self.expiry_of(lease),
+            quiet_ms: now.max(self.meta.now).since(lease.heard),
+            pid: lease.process.map(|process| process.pid),
+            offered_to: lease.offer.as_ref().map(|(to, _)| to.clone()),
+            warnings: Vec::new(),
+        }
+    }
+
+    /// A lease as its holder is told of it.
+    pub(crate) fn report_lease(&self, fence: Fence) -> Result<Box<Lease>> {
+        let lease = self.lease(fence)?;
+        let crowded = self.leases.neighbours_of(lease).next().map(|other| {
+            format!(
+                "{} is also writing in this worktree; `git worktree add` gives each agent its own",
+                self.address_of(&other.holder)
+            )
+        });
+        Ok(Box::new(Lease { warnings: crowded.into_iter().collect(), ..self.view_lease(lease, self.meta.now) }))
+    }
+
+    fn expiry_of(&self, lease: &LeaseRecord) -> Timestamp {
+        self.meta.wall + lease.deadline.since(self.meta.now)
+    }
+
+    /// Adds who holds `lease`, and until when, to a refusal.
+    pub(crate) fn naming_holder(&self, lease: &LeaseRecord, error: Error) -> Error {
+        error.with(|details| {
+            details.holder = Some(self.address_of(&lease.holder));
+            details.fence = Some(lease.fence);
+            details.item = lease.item.clone();
+            details.expires_at = Some(self.expiry_of(lease));
+        })
+    }
+}

@@ -1,0 +1,141 @@
+//! The replicated state machine for a space's members, items and leases.
+//!
+//! It does no I/O, reads no clock and draws no random number: the same entries give the same
+//! outcomes and the same [`table::Tables`] on every replica. Memory holds the open items, the live
+//! leases and indexes over them, all of which [`Board::load`] rebuilds from the tables.
+
+pub mod table;
+
+mod acquire;
+mod apply;
+mod events;
+mod holds;
+mod items;
+mod leases;
+mod members;
+mod pattern;
+mod query;
+mod queue;
+mod ready;
+mod recover;
+mod requests;
+mod work;
+
+use std::collections::BTreeSet;
+
+use harness_proto::member::{Incarnation, Member, Roster};
+use harness_proto::{Agent, Fence, RaftId, Result, SpaceId, SpaceTime, Timestamp, WaiterId};
+use serde::{Deserialize, Serialize};
+
+pub use apply::Verdicts;
+pub use leases::Tended;
+pub use work::check_portable;
+
+use crate::items::Items;
+use crate::leases::Leases;
+use crate::queue::Queue;
+use crate::requests::Sweep;
+use crate::table::{Key, Tables};
+
+/// The newest version of the rules, which cover every limit, scope overlap and Unicode folding.
+/// Anything that changes an outcome needs a new version.
+pub const RULES: u32 = 1;
+
+pub struct Board<T> {
+    tables: T,
+    space: SpaceId,
+    meta: Meta,
+    roster: Roster,
+    items: Items,
+    leases: Leases,
+    queue: Queue,
+    sweep: Sweep,
+}
+
+/// The clocks, and the last number of each kind that was handed out.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Meta {
+    rules: u32,
+    now: SpaceTime,
+    wall: Timestamp,
+    voters: BTreeSet<RaftId>,
+    fence: Fence,
+    waiter: WaiterId,
+    raft_id: RaftId,
+    item_serial: u64,
+    item_number: u64,
+    event: u64,
+    carried: u64,
+}
+
+fn meta_key() -> Key<Meta> {
+    Key::table("meta")
+}
+
+impl<T: Tables> Board<T> {
+    /// Reads a board back. Empty tables give a board with no members, waiting for a snapshot.
+    pub fn load(space: SpaceId, tables: T) -> Result<Self> {
+        let mut board = Self {
+            space,
+            meta: tables.get(&meta_key())?.unwrap_or_default(),
+            roster: tables.get(&members::roster_key())?.unwrap_or_default(),
+            items: Items::load(&tables)?,
+            leases: Leases::load(&tables)?,
+            queue: Queue::load(&tables)?,
+            sweep: Sweep::default(),
+            tables,
+        };
+        board.reserve_for_waiters();
+        Ok(board)
+    }
+
+    /// Gives an empty board its first member, and returns that member's Raft id.
+    pub fn found(&mut self, incarnation: Incarnation, founder: Member, wall: Timestamp) -> Result<RaftId> {
+        self.meta = Meta { rules: RULES, wall, ..Meta::default() };
+        self.roster.incarnation = incarnation;
+        let raft_id = self.welcome(founder)?;
+        self.set_voters([raft_id].into())?;
+        Ok(raft_id)
+    }
+
+    /// Follows the Raft membership, so that a voter can be stopped from leaving.
+    pub fn set_voters(&mut self, voters: BTreeSet<RaftId>) -> Result<()> {
+        self.meta.voters = voters;
+        self.save_meta()
+    }
+
+    pub fn tables(&self) -> &T {
+        &self.tables
+    }
+
+    pub fn tables_mut(&mut self) -> &mut T {
+        &mut self.tables
+    }
+
+    pub fn rules(&self) -> u32 {
+        self.meta.rules
+    }
+
+    pub fn now(&self) -> SpaceTime {
+        self.meta.now
+    }
+
+    pub fn roster(&self) -> &Roster {
+        &self.roster
+    }
+
+    /// When the next lease or waiter runs out.
+    pub fn next_deadline(&self) -> Option<SpaceTime> {
+        self.leases.next_deadline().into_iter().chain(self.queue.next_deadline()).min()
+    }
+
+    /// `agent@node`.
+    fn address_of(&self, agent: &Agent) -> String {
+        format!("{}@{}", agent.name, self.roster.name_of(agent.node))
+    }
+
+    fn save_meta(&mut self) -> Result<()> {
+        self.tables.put(meta_key(), &self.meta)
+    }
+}

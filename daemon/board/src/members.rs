@@ -1,0 +1,174 @@
+//! Tickets, and the members that they let in.
+
+use std::collections::BTreeSet;
+
+use harness_proto::event::{EventKind, Subject};
+use harness_proto::member::{Admit, Applicant, Issue, Issued, Member, MemberState, Presence, Role, Roster};
+use harness_proto::ticket::Ticket;
+use harness_proto::{Code, Digest, Error, Name, NodeId, RaftId, Result, Span, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::Board;
+use crate::table::{Key, Tables};
+
+const MAX_MEMBERS: usize = 256;
+const MAX_TICKETS: usize = 1024;
+/// An expired ticket is kept this long, so that its bearer is told why it is refused.
+const EXPIRED_TICKETS_KEPT: Span = Span::days(1);
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct TicketRecord {
+    digest: Digest,
+    role: Role,
+    expires_at: Timestamp,
+    uses: u32,
+    redeemed_by: BTreeSet<NodeId>,
+}
+
+pub(crate) fn roster_key() -> Key<Roster> {
+    Key::table("roster")
+}
+
+pub(crate) fn tickets() -> Key<TicketRecord> {
+    Key::table("ticket")
+}
+
+impl<T: Tables> Board<T> {
+    /// Whether `node` may redeem this ticket at `wall`. The inviter asks before it proposes.
+    pub fn check_ticket(&self, digest: Digest, node: NodeId, wall: Timestamp) -> Result<()> {
+        let ticket = self.redeemable(digest, node)?;
+        if wall >= ticket.expires_at {
+            return Err(Ticket::refuse(format!("the ticket expired at {}", ticket.expires_at)));
+        }
+        Ok(())
+    }
+
+    fn redeemable(&self, digest: Digest, node: NodeId) -> Result<TicketRecord> {
+        let ticket = self.tables.get(&tickets().raw(&digest.0))?.ok_or_else(Ticket::unknown)?;
+        let usable = match ticket.redeemed_by.contains(&node) {
+            true => self.roster.member(node).is_some(),
+            false => ticket.redeemed_by.len() < ticket.uses as usize,
+        };
+        if usable { Ok(ticket) } else { Err(Ticket::refuse("the ticket has already been used")) }
+    }
+
+    pub(crate) fn issue(&mut self, issue: Issue) -> Result<Issued> {
+        if issue.uses == 0 || issue.ttl_ms == Span(0) {
+            return Err(Error::invalid(
+                "a ticket needs at least one use and some time to live",
+                "Raise --uses or --ttl.",
+            ));
+        }
+        let (stale, kept): (Vec<_>, Vec<_>) = (self.tables.list(tickets().all(), MAX_TICKETS)?.into_iter())
+            .partition(|ticket| ticket.expires_at + EXPIRED_TICKETS_KEPT < self.meta.wall);
+        Error::at_most(MAX_TICKETS, kept.len() + 1, "recent tickets")?;
+        if kept.iter().any(|ticket| ticket.digest == issue.ticket) {
+            return Err(
+                Code::AlreadyExists.error("that request id has already made a ticket", "Give a new --request-id.")
+            );
+        }
+        for ticket in stale {
+            self.tables.delete(tickets().raw(&ticket.digest.0));
+        }
+        let expires_at = self.meta.wall + issue.ttl_ms;
+        let ticket = TicketRecord {
+            digest: issue.ticket,
+            role: issue.role,
+            expires_at,
+            uses: issue.uses,
+            redeemed_by: BTreeSet::new(),
+        };
+        self.tables.put(tickets().raw(&ticket.digest.0), &ticket)?;
+        Ok(Issued { expires_at })
+    }
+
+    pub(crate) fn admit(&mut self, Admit { ticket, node, applicant }: Admit) -> Result<Roster> {
+        let mut ticket = self.redeemable(ticket, node)?;
+        // A member asks again only when it has no Raft log, so it must not get its old id back.
+        if self.roster.member(node).is_some() {
+            return self.reseat(node);
+        }
+        Error::at_most(MAX_MEMBERS, self.roster.present().count() + 1, "members")?;
+        Error::at_most(Presence::MAX_ADDRESSES, applicant.presence.addresses.len(), "addresses")?;
+        let name = self.free_name(&applicant)?;
+        ticket.redeemed_by.insert(node);
+        self.tables.put(tickets().raw(&ticket.digest.0), &ticket)?;
+        self.welcome(Member {
+            id: node,
+            name,
+            role: ticket.role,
+            state: MemberState::Member,
+            raft_id: 0,
+            presence: applicant.presence,
+        })?;
+        Ok(self.roster.clone())
+    }
+
+    fn free_name(&self, Applicant { name, name_is_chosen, .. }: &Applicant) -> Result<Name> {
+        let is_free =
+            |name: &Name| !self.roster.present().any(|member| member.name.as_str().eq_ignore_ascii_case(name.as_str()));
+        let numbered = (2..=MAX_MEMBERS + 1)
+            .filter(|_| !name_is_chosen)
+            .filter_map(|number| format!("{name}-{number}").parse().ok());
+        std::iter::once(name.clone()).chain(numbered).find(is_free).ok_or_else(|| {
+            Code::AlreadyExists.error(
+                format!("the space already has a node named {name}"),
+                "Restart this node with another --name, then use the same ticket.",
+            )
+        })
+    }
+
+    /// Adds a member, under a Raft id that this returns.
+    pub(crate) fn welcome(&mut self, member: Member) -> Result<RaftId> {
+        let (node, name) = (member.id, member.name.clone());
+        self.roster.members.retain(|former| former.id != node);
+        self.roster.members.push(member);
+        self.reseat(node)?;
+        self.emit(EventKind::Joined, Subject { node: Some(name), ..Subject::default() })?;
+        Ok(self.meta.raft_id)
+    }
+
+    pub(crate) fn reseat(&mut self, node: NodeId) -> Result<Roster> {
+        let raft_id = self.meta.raft_id + 1;
+        self.change_member(node, |member| member.raft_id = raft_id)?;
+        self.meta.raft_id = raft_id;
+        Ok(self.roster.clone())
+    }
+
+    pub(crate) fn set_presence(&mut self, node: NodeId, presence: Presence) -> Result<()> {
+        Error::at_most(Presence::MAX_ADDRESSES, presence.addresses.len(), "addresses")?;
+        self.change_member(node, |member| member.presence = presence)
+    }
+
+    pub(crate) fn set_member_state(&mut self, node: NodeId, state: MemberState) -> Result<()> {
+        if state != MemberState::Member
+            && let Some(lease) = self.leases.iter().find(|lease| lease.holder.node == node)
+        {
+            let message = format!("{} still holds fence {}", self.address_of(&lease.holder), lease.fence);
+            return Err(Code::Blocked.error(message, "Finish or release this node's leases first."));
+        }
+        if state != MemberState::Left {
+            return self.change_member(node, |member| member.state = state);
+        }
+        if self.roster.member(node).is_some_and(|member| self.meta.voters.contains(&member.raft_id)) {
+            return Err(Code::Blocked.error("this node still votes", "Wait for another peer to take its place."));
+        }
+        self.dismiss(node)
+    }
+
+    pub(crate) fn dismiss(&mut self, node: NodeId) -> Result<()> {
+        let name = self.roster.member(node).map(|member| member.name.clone());
+        self.change_member(node, |member| (member.state, member.presence) = (MemberState::Left, Presence::default()))?;
+        self.emit(EventKind::Left, Subject { node: name, ..Subject::default() })
+    }
+
+    fn change_member(&mut self, node: NodeId, change: impl FnOnce(&mut Member)) -> Result<()> {
+        let member = self.roster.members.iter_mut().find(|member| member.id == node && member.is_present());
+        change(member.ok_or_else(|| {
+            Code::Denied.error(format!("node {} is not a member", node.short()), "Join with a new ticket.")
+        })?);
+        self.roster.version += 1;
+        self.tables.put(roster_key(), &self.roster)
+    }
+}

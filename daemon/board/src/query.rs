@@ -1,0 +1,156 @@
+//! Reading the board. Every read does a bounded amount of work, since entries wait while it runs.
+
+use std::ops::ControlFlow;
+
+use harness_proto::api::{Check, Exported, Items, Leases, ListItems, ListLeases, MAX_PAGE};
+use harness_proto::lease::{Lease, LeaseRef};
+use harness_proto::work::{ItemDetail, ItemState, PortableItem};
+use harness_proto::{Agent, Code, Error, Fence, ItemId, Result, SpaceTime, Span};
+
+use crate::Board;
+use crate::holds::{Want, check_hold};
+use crate::items::{ItemRecord, Rank, attempts_at, body_of, notes_of, serials};
+use crate::leases::ATTEMPTS_KEPT;
+use crate::table::Tables;
+use crate::work::MAX_NOTES;
+
+/// How many items one page may look at.
+const MAX_EXAMINED: usize = 5_000;
+
+/// Open items come first, by rank. Closed ones follow, newest first.
+#[derive(Clone, Copy)]
+enum Cursor {
+    Open(Option<Rank>),
+    Closed(u64),
+}
+
+impl Cursor {
+    fn parse(text: &str) -> Option<Self> {
+        Some(match text.split_once('.')? {
+            ("closed", serial) => Self::Closed(serial.parse().ok()?),
+            (priority, serial) => Self::Open(Some((priority.parse().ok()?, serial.parse().ok()?))),
+        })
+    }
+
+    fn after(item: &ItemRecord) -> String {
+        if item.is_closed() { format!("closed.{}", item.serial) } else { format!("{}.{}", item.priority, item.serial) }
+    }
+}
+
+impl<T: Tables> Board<T> {
+    pub fn list_items(&self, agent: &Agent, query: &ListItems) -> Result<Items> {
+        let cursor = query.cursor.as_deref().map_or(Some(Cursor::Open(None)), Cursor::parse);
+        let cursor = cursor.ok_or_else(|| {
+            Error::invalid("that is not a cursor of `work list`", "Pass the `next` of the page before.")
+        })?;
+        let limit = query.limit.unwrap_or(MAX_PAGE).clamp(1, MAX_PAGE);
+        let wants_closed = matches!(query.state, Some(ItemState::Done | ItemState::Cancelled));
+        let matches = |item: &ItemRecord| {
+            query.state.is_none_or(|state| state == item.state())
+                && query.label.as_ref().is_none_or(|label| item.labels.contains(label))
+                && (!query.mine
+                    || item
+                        .fence()
+                        .and_then(|fence| self.leases.get(fence))
+                        .is_some_and(|lease| lease.holder == *agent))
+        };
+
+        let (mut page, mut examined, mut last) = (Items::default(), 0, None);
+        let mut visit = |item: Option<&ItemRecord>, position: String| {
+            let hit = item.filter(|item| matches(item));
+            examined += 1;
+            if examined > MAX_EXAMINED || (hit.is_some() && page.items.len() == limit) {
+                page.next = last.take();
+                return ControlFlow::Break(());
+            }
+            page.items.extend(hit.map(|item| self.view_item(item)));
+            last = Some(position);
+            ControlFlow::Continue(())
+        };
+        let before = match cursor {
+            Cursor::Open(rank) if !wants_closed => {
+                let full = self
+                    .items
+                    .ranked_after(rank)
+                    .try_for_each(|item| visit(Some(item), Cursor::after(item)))
+                    .is_break();
+                (!full && query.state.is_none() && !query.mine).then_some(u64::MAX)
+            }
+            Cursor::Open(_) => Some(u64::MAX),
+            Cursor::Closed(serial) => Some(serial),
+        };
+        if let Some(before) = before {
+            self.tables.walk(serials().all().descending().after(serials().number(before)), |(serial, id)| {
+                let closed = self.items.open(&id).is_none().then(|| self.item(&id)).transpose()?;
+                Ok(visit(closed.as_ref(), format!("closed.{serial}")))
+            })?;
+        }
+        Ok(page)
+    }
+
+    pub fn show_item(&self, id: &ItemId) -> Result<ItemDetail> {
+        Ok(ItemDetail {
+            item: self.view_item(&self.item(id)?),
+            body: self.tables.get(&body_of(id))?,
+            notes: self.tables.list(notes_of(id).all(), MAX_NOTES)?,
+            history: self.tables.list(attempts_at(id).all(), ATTEMPTS_KEPT as usize)?,
+        })
+    }
+
+    /// Items in the order of adding, from after the serial `cursor`.
+    pub fn export_items(&self, cursor: Option<u64>) -> Result<Exported> {
+        const PAGE: usize = 250;
+        let ids = self.tables.list(serials().all().after(serials().number(cursor.unwrap_or(0))), PAGE)?;
+        let next = ids.last().filter(|_| ids.len() == PAGE).map(|(serial, _)| *serial);
+        let items = ids.iter().map(|(_, id)| self.portable(self.item(id)?)).collect::<Result<_>>()?;
+        Ok(Exported { items, stale: false, next })
+    }
+
+    fn portable(&self, item: ItemRecord) -> Result<PortableItem> {
+        Ok(PortableItem {
+            body: self.tables.get(&body_of(&item.id))?,
+            notes: self.tables.list(notes_of(&item.id).all(), item.notes as usize)?,
+            state: Some(item.state()),
+            id: item.id,
+            title: item.title,
+            priority: item.priority,
+            labels: item.labels,
+            after: item.after,
+            repo: item.repo,
+            paths: item.paths,
+            max_attempts: Some(item.max_attempts),
+        })
+    }
+
+    pub fn list_leases(&self, agent: &Agent, query: &ListLeases, now: SpaceTime) -> Leases {
+        let mut found =
+            self.leases.after(query.cursor.unwrap_or_default()).filter(|lease| !query.mine || lease.holder == *agent);
+        let leases: Vec<_> = found.by_ref().take(MAX_PAGE).map(|lease| self.view_lease(lease, now)).collect();
+        let next = found.next().and(leases.last()).map(|lease| lease.fence);
+        Leases { leases, stale: false, next }
+    }
+
+    /// The lease, if it is current and covers all that `check` names.
+    pub fn check(&self, check: &Check, now: SpaceTime) -> Result<Lease> {
+        check_hold(&check.hold)?;
+        let lease =
+            self.leases.get(check.fence).filter(|lease| lease.confirmed).ok_or_else(|| Error::stale(check.fence))?;
+        if let Some(thing) = lease.want().lacks(&Want::new(check.item.as_ref(), &check.hold, false)) {
+            let message = format!("fence {} does not cover {thing}", lease.fence);
+            return Err(self.naming_holder(
+                lease,
+                Code::NotCovered.error(message, "Its holder can add paths with `harnessctl extend`."),
+            ));
+        }
+        Ok(self.view_lease(lease, now))
+    }
+
+    /// The TTL of a lease that `agent` holds. `None` if this replica hasn't seen it granted yet.
+    pub fn ttl_of(&self, agent: &Agent, fence: Fence) -> Result<Option<Span>> {
+        if fence > self.meta.fence {
+            Ok(None)
+        } else {
+            self.own_lease(agent, &LeaseRef::Fence(fence)).map(|lease| Some(lease.ttl))
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! Starting a space again after its quorum is lost for good.
+
+use std::collections::BTreeSet;
+
+use harness_proto::event::{EventKind, Subject};
+use harness_proto::member::{Incarnation, MemberState};
+use harness_proto::{NodeId, RaftId, Result, Timestamp};
+
+use crate::leases::Ending;
+use crate::table::Tables;
+use crate::{Board, events, members};
+
+impl<T: Tables> Board<T> {
+    /// Begins `incarnation` with `survivor` as its only voter, and returns the survivor's new Raft id.
+    pub fn recover(
+        &mut self,
+        incarnation: Incarnation,
+        survivor: NodeId,
+        removed: &BTreeSet<NodeId>,
+        wall: Timestamp,
+    ) -> Result<RaftId> {
+        self.meta.wall = wall;
+        // The lost voters may have gone on from this state, so jump past any number they reached.
+        // The margin covers a slow clock, and the clock covers one backup restored twice.
+        let lift = |last: u64| (last + (1 << 32)).max(wall.millis() * 1000);
+        self.meta.fence.0 = lift(self.meta.fence.0);
+        self.meta.waiter.0 = lift(self.meta.waiter.0);
+        self.meta.event = lift(self.meta.event);
+        self.tables.delete_all(events::events().all())?;
+        self.tables.delete_all(members::tickets().all())?;
+
+        self.roster.incarnation = incarnation;
+        self.emit(
+            EventKind::Recovered,
+            Subject { node: self.roster.name_of(survivor).parse().ok(), ..Subject::default() },
+        )?;
+        self.drop_waiters();
+        for fence in self.leases.iter().map(|lease| lease.fence).collect::<Vec<_>>() {
+            self.end_lease(fence, Ending::new(EventKind::Voided))?;
+        }
+        for node in removed {
+            if self.roster.member(*node).is_some() {
+                self.dismiss(*node)?;
+            }
+        }
+        self.set_member_state(survivor, MemberState::Member)?;
+        self.reseat(survivor)?;
+        self.set_voters([self.meta.raft_id].into())?;
+        Ok(self.meta.raft_id)
+    }
+}

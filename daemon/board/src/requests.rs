@@ -1,0 +1,90 @@
+//! The memory of request ids, which makes a retry harmless and a replay useless.
+//!
+//! Outcomes are filed by period of space time. Lookups read only the last two periods, so when the
+//! older ones are swept makes no difference to any outcome.
+
+use std::ops::Bound;
+
+use harness_proto::command::{MAX_BATCH_REQUESTS, Outcome, REQUEST_MEMORY, Reply};
+use harness_proto::{Agent, Code, Digest, RequestId, Result, SpaceTime};
+use serde::{Deserialize, Serialize};
+
+use crate::Board;
+use crate::table::{Bytes, Direction, Key, Tables};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct RequestKey {
+    pub id: RequestId,
+    pub content: Digest,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Remembered {
+    content: Digest,
+    result: Result<Reply>,
+}
+
+/// How far the sweep has come, so that it doesn't walk over its own deletions.
+#[derive(Default)]
+pub(crate) struct Sweep {
+    clean_below: u64,
+    last_deleted: Option<Bytes>,
+}
+
+fn period_of(time: SpaceTime) -> u64 {
+    time.0 / REQUEST_MEMORY.0
+}
+
+fn period_key(period: u64) -> Key<Remembered> {
+    Key::table("request").number(period)
+}
+
+fn request_key(period: u64, agent: &Agent, id: &RequestId) -> Key<Remembered> {
+    // The id leads because generated ids rise, which keeps the writes together.
+    period_key(period).text(id.as_str()).text(agent.name.as_str()).raw(&agent.node.0)
+}
+
+impl<T: Tables> Board<T> {
+    /// `before` is the time of the previous entry, which the batch's freshness was judged by.
+    pub(crate) fn recall(&self, agent: &Agent, key: &RequestKey, before: SpaceTime) -> Result<Option<Outcome>> {
+        let mut periods = vec![period_of(self.meta.now), period_of(before), period_of(before - REQUEST_MEMORY)];
+        periods.dedup();
+        for period in periods {
+            let Some(first) = self.tables.get(&request_key(period, agent, &key.id))? else { continue };
+            if first.content == key.content {
+                return Ok(Some(Outcome { result: first.result, replayed: true }));
+            }
+            let reused = Code::RequestIdReused.error(
+                format!("request id {} was already used for a different request", key.id),
+                "Repeat a request exactly, or give a new --request-id.",
+            );
+            return Ok(Some(Outcome { result: Err(reused), replayed: false }));
+        }
+        Ok(None)
+    }
+
+    pub(crate) fn remember(&mut self, agent: &Agent, key: &RequestKey, result: &Result<Reply>) -> Result<()> {
+        let remembered = Remembered { content: key.content, result: result.clone() };
+        self.tables.put(request_key(period_of(self.meta.now), agent, &key.id), &remembered)
+    }
+
+    /// Deletes more than an entry can add, and little enough not to hold the entry up.
+    pub(crate) fn forget_old_requests(&mut self) -> Result<()> {
+        const STEP: usize = 2 * MAX_BATCH_REQUESTS;
+        let oldest_needed = period_of(self.meta.now - REQUEST_MEMORY);
+        if self.sweep.clean_below >= oldest_needed {
+            return Ok(());
+        }
+        let start = self.sweep.last_deleted.take().unwrap_or_else(|| period_key(self.sweep.clean_below).into_bytes());
+        let range = (Bound::Excluded(start), Bound::Excluded(period_key(oldest_needed).into_bytes()));
+        let old = self.tables.scan_bytes(range, Direction::Ascending, STEP)?;
+        match old.last() {
+            Some((last, _)) if old.len() == STEP => self.sweep.last_deleted = Some(last.clone()),
+            _ => self.sweep.clean_below = oldest_needed,
+        }
+        for (key, _) in old {
+            self.tables.set_bytes(key, None);
+        }
+        Ok(())
+    }
+}

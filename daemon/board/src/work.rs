@@ -1,0 +1,285 @@
+//! The commands that add and change items.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque, btree_map};
+use std::num::NonZeroU32;
+
+use harness_proto::event::{EventKind, Subject};
+use harness_proto::member::Role;
+use harness_proto::work::{
+    AddItem, AddNote, CancelItem, EditItem, ImportItems, Imported, Item, ItemState, Note, PortableItem, ReopenItem,
+    SetEdit, cycle_error,
+};
+use harness_proto::{Agent, Code, Error, ItemId, Label, Result, Text};
+
+use crate::Board;
+use crate::apply::denied;
+use crate::holds::check_paths;
+use crate::items::{ItemRecord, Status, body_of, notes_of, serials};
+use crate::leases::Ending;
+use crate::table::Tables;
+
+const MAX_OPEN_ITEMS: usize = 2_000_000;
+const MAX_LABELS: usize = 32;
+const MAX_DEPENDENCIES: usize = 256;
+pub(crate) const MAX_NOTES: usize = 500;
+const DEFAULT_MAX_ATTEMPTS: NonZeroU32 = NonZeroU32::new(3).unwrap();
+
+/// Refuses an item that breaks a limit, whatever board it is for.
+pub fn check_portable(item: &PortableItem) -> Result<()> {
+    Error::at_most(MAX_NOTES, item.notes.len(), "notes")?;
+    check_counts(&item.labels, &item.after)?;
+    check_paths(item.repo.as_ref(), item.paths.iter())?;
+    if item.after.contains(&item.id) { Err(cycle_error(vec![item.id.clone(), item.id.clone()])) } else { Ok(()) }
+}
+
+fn check_counts(labels: &BTreeSet<Label>, after: &BTreeSet<ItemId>) -> Result<()> {
+    Error::at_most(MAX_LABELS, labels.len(), "labels")?;
+    Error::at_most(MAX_DEPENDENCIES, after.len(), "dependencies")
+}
+
+fn edit_set<V: Ord>(set: &mut BTreeSet<V>, edit: SetEdit<V>, same: impl Fn(&V, &V) -> bool) {
+    set.retain(|value| !edit.remove.iter().chain(&edit.add).any(|other| same(value, other)));
+    set.extend(edit.add);
+}
+
+impl<T: Tables> Board<T> {
+    pub(crate) fn add_item(&mut self, agent: &Agent, add: AddItem) -> Result<Box<Item>> {
+        let AddItem { id, title, body, priority, labels, after, repo, paths, max_attempts } = add;
+        let (number, id) = match id {
+            Some(id) => (self.meta.item_number, id),
+            None => self.next_free_id()?,
+        };
+        if self.has_item(&id)? {
+            let taken = Code::AlreadyExists
+                .error(format!("there is already an item {id}"), "Choose another id, or leave --id out.");
+            return Err(taken.with(|details| details.item = Some(id)));
+        }
+        let item = PortableItem {
+            id,
+            title,
+            body,
+            state: None,
+            priority,
+            labels,
+            after,
+            repo,
+            paths,
+            max_attempts,
+            notes: Vec::new(),
+        };
+        self.check_new(&item, &BTreeSet::new())?;
+        self.meta.item_number = number;
+        let item = self.insert_item(agent, item)?;
+        Ok(Box::new(self.view_item(&item)))
+    }
+
+    fn next_free_id(&self) -> Result<(u64, ItemId)> {
+        let mut number = self.meta.item_number;
+        loop {
+            number += 1;
+            let id = format!("w-{number}").parse()?;
+            if !self.has_item(&id)? {
+                return Ok((number, id));
+            }
+        }
+    }
+
+    pub(crate) fn import_items(&mut self, agent: &Agent, ImportItems { items }: ImportItems) -> Result<Imported> {
+        let (total, mut ids, mut fresh) = (items.len(), BTreeSet::new(), Vec::new());
+        for item in items {
+            if !ids.contains(&item.id) && !self.has_item(&item.id)? {
+                self.check_new(&item, &ids)?;
+                ids.insert(item.id.clone());
+                fresh.push(item);
+            }
+        }
+        for item in fresh {
+            self.insert_item(agent, item)?;
+        }
+        Ok(Imported { added: ids.len(), skipped: total - ids.len() })
+    }
+
+    /// `coming` are the items that will be added just before this one.
+    pub(crate) fn check_new(&self, item: &PortableItem, coming: &BTreeSet<ItemId>) -> Result<()> {
+        check_portable(item)?;
+        Error::at_most(MAX_OPEN_ITEMS, self.items.open_count() + coming.len() + 1, "open items")?;
+        item.after.difference(coming).try_for_each(|earlier| self.item(earlier).map(drop))
+    }
+
+    pub(crate) fn insert_item(&mut self, agent: &Agent, new: PortableItem) -> Result<ItemRecord> {
+        let mut item = ItemRecord {
+            serial: self.meta.item_serial + 1,
+            status: match new.state {
+                Some(ItemState::Done) => Status::Done,
+                Some(ItemState::Cancelled) => Status::Cancelled,
+                Some(ItemState::Parked) => Status::Parked,
+                Some(ItemState::Ready | ItemState::Blocked | ItemState::Claimed) | None => Status::Open,
+            },
+            blocked_by: self.not_done(&new.after)?,
+            id: new.id,
+            title: new.title,
+            priority: new.priority,
+            labels: new.labels,
+            after: new.after,
+            repo: new.repo,
+            paths: new.paths,
+            attempts: 0,
+            failures: 0,
+            max_attempts: new.max_attempts.unwrap_or(DEFAULT_MAX_ATTEMPTS),
+            has_body: false,
+            notes: 0,
+            created_at: self.meta.wall,
+        };
+        for note in &new.notes {
+            self.append_note(&mut item, note)?;
+        }
+        self.set_body(&mut item, new.body)?;
+        self.tables.put(serials().number(item.serial), &(item.serial, item.id.clone()))?;
+        self.publish(&item, EventKind::Added, agent, None)?;
+        self.meta.item_serial = item.serial;
+        Ok(item)
+    }
+
+    pub(crate) fn edit_item(&mut self, agent: &Agent, edit: EditItem) -> Result<Box<Item>> {
+        let mut item = self.item(&edit.id)?;
+        if !edit.paths.add.is_empty() {
+            if item.repo.is_some() && item.repo != edit.repo {
+                return Err(Error::invalid(
+                    format!("{} belongs to another repository", item.id),
+                    "Add its paths from inside that repository.",
+                ));
+            }
+            item.repo = edit.repo;
+        }
+        let added = edit.after.add.clone();
+        edit_set(&mut item.labels, edit.labels, PartialEq::eq);
+        edit_set(&mut item.after, edit.after, PartialEq::eq);
+        edit_set(&mut item.paths, edit.paths, |a, b| a.path() == b.path());
+        check_counts(&item.labels, &item.after)?;
+        check_paths(item.repo.as_ref(), item.paths.iter())?;
+        self.refuse_cycle(&item.id, added)?;
+        item.blocked_by = self.not_done(&item.after)?;
+        item.title = edit.title.unwrap_or(item.title);
+        item.priority = edit.priority.unwrap_or(item.priority);
+        item.max_attempts = edit.max_attempts.unwrap_or(item.max_attempts);
+        self.set_body(&mut item, edit.body)?;
+        self.publish(&item, EventKind::Edited, agent, None)
+    }
+
+    /// Closed items count too, since any of them can be reopened.
+    fn refuse_cycle(&self, id: &ItemId, added: Vec<ItemId>) -> Result<()> {
+        let mut reached_from = BTreeMap::new();
+        let mut frontier: VecDeque<_> = added.into_iter().map(|earlier| (earlier, id.clone())).collect();
+        while let Some((current, from)) = frontier.pop_front() {
+            if current == *id {
+                let mut cycle: Vec<_> =
+                    std::iter::successors(Some(from), |step| reached_from.get(step).cloned()).collect();
+                cycle.reverse();
+                cycle.push(current);
+                return Err(cycle_error(cycle));
+            }
+            if let btree_map::Entry::Vacant(unseen) = reached_from.entry(current.clone()) {
+                unseen.insert(from);
+                frontier.extend(self.item(&current)?.after.into_iter().map(|earlier| (earlier, current.clone())));
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn add_note(&mut self, agent: &Agent, AddNote { id, text }: AddNote) -> Result<Box<Item>> {
+        let mut item = self.item(&id)?;
+        Error::at_most(MAX_NOTES, item.notes as usize + 1, "notes")?;
+        let note = Note { by: self.address_of(agent).parse()?, at: self.meta.wall, text };
+        self.append_note(&mut item, &note)?;
+        if let Some(fence) = item.fence() {
+            self.heard_from(agent, fence)?;
+        }
+        self.publish(&item, EventKind::Noted, agent, None)
+    }
+
+    pub(crate) fn cancel_item(
+        &mut self,
+        agent: &Agent,
+        role: Role,
+        CancelItem { id, reason }: CancelItem,
+    ) -> Result<Box<Item>> {
+        let mut item = self.item(&id)?;
+        if item.is_closed() {
+            return Err(closed(&item));
+        }
+        let lease = item.fence().and_then(|fence| self.leases.get(fence));
+        let Some((fence, own)) = lease.map(|lease| (lease.fence, lease.holder == *agent)) else {
+            item.status = Status::Cancelled;
+            return self.publish(&item, EventKind::Cancelled, agent, reason);
+        };
+        if !own && role != Role::Peer {
+            return Err(denied(role, "cancel an item that another agent holds"));
+        }
+        self.end_lease(fence, Ending { by: Some(agent.clone()), note: reason, ..Ending::new(EventKind::Cancelled) })?;
+        Ok(Box::new(self.view_item(&self.item(&id)?)))
+    }
+
+    pub(crate) fn reopen_item(&mut self, agent: &Agent, ReopenItem { id }: ReopenItem) -> Result<Box<Item>> {
+        let mut item = self.item(&id)?;
+        if matches!(item.status, Status::Open | Status::Claimed(_)) {
+            let message = format!("{id} is {}, so there is nothing to reopen", item.state());
+            return Err(Error::invalid(message, "Only a done, cancelled or parked item can be reopened."));
+        }
+        (item.status, item.failures, item.blocked_by) = (Status::Open, 0, self.not_done(&item.after)?);
+        for mut later in self.items.dependents_of(&id) {
+            later.blocked_by.insert(id.clone());
+            self.save_item(&later)?;
+        }
+        self.publish(&item, EventKind::Reopened, agent, None)
+    }
+
+    pub(crate) fn unblock_dependents(&mut self, done: &ItemId) -> Result<()> {
+        for mut later in self.items.dependents_of(done) {
+            later.blocked_by.remove(done);
+            self.save_item(&later)?;
+            if later.state() == ItemState::Ready {
+                self.emit(EventKind::Unblocked, Subject { item: Some(later.id), ..Subject::default() })?;
+            }
+        }
+        Ok(())
+    }
+
+    fn not_done(&self, ids: &BTreeSet<ItemId>) -> Result<BTreeSet<ItemId>> {
+        let unmet = |id: &ItemId| Ok((self.item(id)?.status != Status::Done).then(|| id.clone()));
+        ids.iter().map(unmet).filter_map(Result::transpose).collect()
+    }
+
+    fn append_note(&mut self, item: &mut ItemRecord, note: &Note) -> Result<()> {
+        item.notes += 1;
+        self.tables.put(notes_of(&item.id).number(item.notes), note)
+    }
+
+    fn set_body(&mut self, item: &mut ItemRecord, body: Option<Text>) -> Result<()> {
+        item.has_body |= body.is_some();
+        body.map_or(Ok(()), |body| self.tables.put(body_of(&item.id), &body))
+    }
+
+    fn publish(
+        &mut self,
+        item: &ItemRecord,
+        kind: EventKind,
+        agent: &Agent,
+        reason: Option<Text>,
+    ) -> Result<Box<Item>> {
+        self.save_item(item)?;
+        self.emit(
+            kind,
+            Subject { item: Some(item.id.clone()), by: Some(self.address_of(agent)), reason, ..Subject::default() },
+        )?;
+        Ok(Box::new(self.view_item(item)))
+    }
+}
+
+pub(crate) fn closed(item: &ItemRecord) -> Error {
+    Code::Closed
+        .error(
+            format!("{} is {}", item.id, item.state()),
+            format!("`harnessctl work reopen {}` puts it back on the board.", item.id),
+        )
+        .with(|details| details.item = Some(item.id.clone()))
+}
