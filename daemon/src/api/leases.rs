@@ -1,0 +1,130 @@
+use std::sync::Arc;
+
+use harness_proto::api::{AwaitTurn, Call, Check, Keep, Kept, Leases, ListLeases, Turn};
+use harness_proto::command::Order;
+use harness_proto::lease::{Acquire, Acquired, Lease, LeaseRef, Renew, TakeOver, Target};
+use harness_proto::{Code, Error, Result};
+use tokio::time::{Instant, timeout_at};
+
+use super::Context;
+use crate::space::group::no_quorum;
+use crate::space::{Space, keeper};
+
+pub async fn acquire(context: Context, mut ask: Acquire) -> Result<Acquired> {
+    ask.process = ask.process.map(|process| keeper::identify(process.pid)).transpose()?;
+    let space = match &ask.target {
+        Some(Target::Item { create: false, .. }) => context.space()?,
+        Some(Target::Next { .. }) if !ask.wait => context.space_if_any()?.ok_or_else(|| {
+            Code::NothingReady.error(
+                "no item is ready, as this node is in no space yet",
+                "Add work with `harnessctl work add`, or join a space.",
+            )
+        })?,
+        _ => context.space_or_first().await?,
+    };
+    match space.order_once(&context.caller, ask).await? {
+        (Acquired::Granted(lease), true) => Ok(Acquired::Granted(refresh(&context, &space, lease).await?)),
+        (acquired, _) => Ok(acquired),
+    }
+}
+
+pub async fn take_over(context: Context, mut take: TakeOver) -> Result<Box<Lease>> {
+    take.process = take.process.map(|process| keeper::identify(process.pid)).transpose()?;
+    let space = space_of_lease(&context)?;
+    match space.order_once(&context.caller, take).await.map_err(|error| explain(&space, error))? {
+        (lease, true) => refresh(&context, &space, lease).await,
+        (lease, false) => Ok(lease),
+    }
+}
+
+/// A remembered grant may have run out since, so it is reported only once it has been renewed.
+async fn refresh(context: &Context, space: &Space, lease: Box<Lease>) -> Result<Box<Lease>> {
+    let renewed =
+        space.order(&context.caller.again(), Renew { lease: LeaseRef::Fence(lease.fence), ttl_ms: None }).await;
+    renewed.map_err(|error| match error.code {
+        Code::NoQuorum | Code::OutcomeUnknown => Error::outcome_unknown(&context.caller.request_id),
+        _ => explain(space, error),
+    })
+}
+
+pub async fn as_holder<C: Call + Order<Answer = C::Reply>>(context: Context, order: C) -> Result<C::Reply> {
+    let space = space_of_lease(&context)?;
+    space.order(&context.caller, order).await.map_err(|error| explain(&space, error))
+}
+
+pub async fn await_turn(context: Context, AwaitTurn { waiter }: AwaitTurn) -> Result<Turn> {
+    let (space, agent) = (context.space()?, context.agent());
+    let turn = first_seen(&space, |board| {
+        Some(board.turn_of(&agent, waiter)).filter(|turn| !matches!(turn, Ok(Turn::Waiting)))
+    });
+    tokio::select! {
+        biased;
+        turn = turn => turn,
+        kept = space.keeper.keep_waiter(waiter) => kept.map(|()| Turn::Waiting),
+    }
+}
+
+pub async fn keep(context: Context, Keep { fence }: Keep) -> Result<Kept> {
+    let (called, space, agent) = (Instant::now(), space_of_lease(&context)?, context.agent());
+    let kept = async {
+        let known = first_seen(&space, |board| board.ttl_of(&agent, fence).transpose());
+        let ttl = timeout_at(context.caller.deadline, known).await.map_err(|_| no_quorum())??;
+        tokio::select! {
+            lost = first_seen(&space, |board| board.ttl_of(&agent, fence).err()) => Err(lost),
+            renewed = space.keeper.keep_lease(fence, ttl) => match renewed? {
+                renewed if renewed.lost.contains(&fence) => {
+                    space.try_catch_up(context.caller.deadline).await;
+                    Err(Error::stale(fence))
+                }
+                renewed => Ok(Kept { waited_ms: renewed.sent.saturating_duration_since(called).into(), ttl_ms: ttl }),
+            },
+        }
+    };
+    kept.await.map_err(|error| explain(&space, error))
+}
+
+pub async fn check(context: Context, check: Check) -> Result<Box<Lease>> {
+    let space = space_of_lease(&context)?;
+    let now = space.catch_up(context.caller.deadline).await?;
+    space.replica.read(|board| board.check(&check, now)).map(Box::new).map_err(|error| explain(&space, error))
+}
+
+pub async fn list(context: Context, query: ListLeases) -> Result<Leases> {
+    let Some(space) = context.space_if_any()? else { return Ok(Leases::default()) };
+    let reading = space.try_catch_up(context.caller.deadline).await;
+    Ok(Leases {
+        stale: reading.stale,
+        ..space.replica.read(|board| board.list_leases(&context.agent(), &query, reading.time))
+    })
+}
+
+fn space_of_lease(context: &Context) -> Result<Arc<Space>> {
+    context.space_if_any()?.ok_or_else(|| {
+        Code::StaleFence.error("no fence is current, as this node is in no space", "Check --home, or claim first.")
+    })
+}
+
+/// Waits for the replica to show something, looking again after each entry.
+async fn first_seen<R>(space: &Space, look: impl Fn(&harness_board::Board<crate::store::Staged>) -> Option<R>) -> R {
+    let mut applied = space.replica.watch_applied();
+    loop {
+        if let Some(seen) = space.replica.read(&look) {
+            return seen;
+        }
+        // The sender lives as long as the space that is borrowed here.
+        let _ = applied.changed().await;
+    }
+}
+
+/// Adds to a stale fence how its lease ended, when this replica still knows.
+fn explain(space: &Space, error: Error) -> Error {
+    let fence = error.details.fence.filter(|_| error.code == Code::StaleFence);
+    let Some(event) = fence.and_then(|fence| space.replica.read(|board| board.ending_of(fence)).ok()?) else {
+        return error;
+    };
+    let by = event.subject.by.map(|agent| format!(" by {agent}")).unwrap_or_default();
+    let reason = event.subject.reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
+    let explained = Code::StaleFence.error(format!("{error}: {}{by}{reason}", event.kind), &error.hint);
+    explained
+        .with(|details| (details.fence, details.item, details.ended) = (fence, event.subject.item, Some(event.kind)))
+}

@@ -1,0 +1,95 @@
+use harness_proto::api::{
+    CreateSpace, Invitation, Invite, Join, Joined, LeaveSpace, ListPeers, ListSpaces, Peer, Peers, RecoverSpace,
+    Recovered, SpaceSummary, Spaces, UseSpace,
+};
+use harness_proto::member::{Issue, Member, MemberState, Role};
+use harness_proto::ticket::Ticket;
+use harness_proto::{Digest, Domain, Result};
+use uuid::Uuid;
+
+use super::Context;
+use crate::space::Space;
+use crate::tasks::to_the_end;
+
+pub async fn invite(context: Context, Invite { role, ttl_ms, uses }: Invite) -> Result<Invitation> {
+    let space = context.space_or_first().await?;
+    let (host, caller) = (&space.host, &context.caller);
+    // Only this node's key can make the secret, and a retry of the request makes the same one.
+    let seed = host.key.sign(Domain::Ticket, format!("{} {} {}", space.id, caller.agent, caller.request_id).as_bytes());
+    let secret = Uuid::from_slice(&Digest::of(seed.0).0[..16]).map_err(harness_proto::Error::internal)?;
+    let issued = space.order(caller, Issue { ticket: Ticket::digest(secret), role, ttl_ms, uses }).await?;
+    let ticket = Ticket { inviter: host.id, space: space.id, secret, addresses: host.presence().addresses };
+    Ok(Invitation { ticket: ticket.to_string(), space: space.name.clone(), role, uses, expires_at: issued.expires_at })
+}
+
+pub async fn join(context: Context, join: Join) -> Result<Joined> {
+    let (ticket, deadline) = (join.ticket.parse()?, context.caller.deadline);
+    let space = to_the_end(async move { context.api.spaces.join(ticket, deadline).await }).await?;
+    // The node is a member either way. A large board goes on arriving after the call has ended.
+    let _ = space.catch_up(deadline).await;
+    let me = space.me()?;
+    Ok(Joined { space: space.name.clone(), space_id: space.id, state: me.state, name: me.name, role: me.role })
+}
+
+pub async fn peers(context: Context, _: ListPeers) -> Result<Peers> {
+    let host = &context.api.spaces.host;
+    let describe = |member: &Member, voters: &[u64]| Peer {
+        id: member.id,
+        name: member.name.clone(),
+        role: member.role,
+        voter: voters.contains(&member.raft_id),
+        state: member.state,
+        connected: host.net.reaches(member.id),
+        roaming: member.presence.roaming,
+        addresses: member.presence.addresses.clone(),
+    };
+    let Some(space) = context.space_if_any()? else {
+        let name = host.identity.name.clone();
+        let alone = Member {
+            id: host.id,
+            name,
+            role: Role::Peer,
+            state: MemberState::Member,
+            raft_id: 0,
+            presence: host.presence(),
+        };
+        return Ok(Peers { peers: vec![describe(&alone, &[])] });
+    };
+    space.try_catch_up(context.caller.deadline).await;
+    space.learn(space.replica.read(|board| board.roster().clone())).await?;
+    let voters = space.group().map(|group| group.voters()).unwrap_or_default();
+    Ok(Peers { peers: space.roster().present().map(|member| describe(member, &voters)).collect() })
+}
+
+pub async fn list(context: Context, _: ListSpaces) -> Result<Spaces> {
+    let mut spaces: Vec<_> = context.api.spaces.all().iter().map(|space| summary(&context, space)).collect();
+    spaces.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(Spaces { spaces })
+}
+
+pub async fn create(context: Context, create: CreateSpace) -> Result<SpaceSummary> {
+    to_the_end(async move { Ok(summary(&context, &*context.api.spaces.create(create.name).await?)) }).await
+}
+
+pub async fn choose(context: Context, _: UseSpace) -> Result<SpaceSummary> {
+    let space = context.space()?;
+    to_the_end(async move { context.api.spaces.choose(space.id).await.map(|()| summary(&context, &space)) }).await
+}
+
+pub async fn leave(context: Context, leave: LeaveSpace) -> Result<SpaceSummary> {
+    let space = context.space()?;
+    to_the_end(async move {
+        context.api.spaces.leave(&space, leave.force, &context.caller).await.map(|()| summary(&context, &space))
+    })
+    .await
+}
+
+pub async fn recover(context: Context, ask: RecoverSpace) -> Result<Recovered> {
+    let space = context.space()?;
+    to_the_end(async move { space.recover(ask, context.caller.deadline).await }).await
+}
+
+fn summary(context: &Context, space: &Space) -> SpaceSummary {
+    let current = context.api.spaces.current().is_some_and(|current| current.id == space.id);
+    SpaceSummary { id: space.id, name: space.name.clone(), current, members: space.roster().present().count() }
+}

@@ -1,0 +1,90 @@
+use harness_proto::api::{
+    Call, Events, Export, Exported, Import, Items, ListEvents, ListItems, MAX_PAGE, ShowItem, ShownItem,
+};
+use harness_proto::command::Order;
+use harness_proto::work::{AddItem, Imported, Item};
+use harness_proto::{Error, Result};
+use tokio::time::{Instant, timeout_at};
+
+use super::Context;
+use crate::import;
+use crate::space::Caller;
+use crate::tasks::blocking;
+
+pub async fn add(context: Context, add: AddItem) -> Result<Box<Item>> {
+    context.space_or_first().await?.order(&context.caller, add).await
+}
+
+pub async fn change<C: Call + Order<Answer = C::Reply>>(context: Context, change: C) -> Result<C::Reply> {
+    context.space()?.order(&context.caller, change).await
+}
+
+pub async fn list(context: Context, query: ListItems) -> Result<Items> {
+    let Some(space) = context.space_if_any()? else { return Ok(Items::default()) };
+    let stale = space.try_catch_up(context.caller.deadline).await.stale;
+    Ok(Items { stale, ..space.replica.read(|board| board.list_items(&context.agent(), &query))? })
+}
+
+pub async fn show(context: Context, ShowItem { id }: ShowItem) -> Result<ShownItem> {
+    let space = context.space()?;
+    let stale = space.try_catch_up(context.caller.deadline).await.stale;
+    let detail = space.replica.read(|board| board.show_item(&id));
+    Ok(ShownItem {
+        detail: detail
+            .map_err(|error| if stale { error.context("in this node's copy, which may be stale") } else { error })?,
+        stale,
+    })
+}
+
+pub async fn export(context: Context, Export { cursor }: Export) -> Result<Exported> {
+    let Some(space) = context.space_if_any()? else { return Ok(Exported::default()) };
+    let stale = space.try_catch_up(context.caller.deadline).await.stale;
+    Ok(Exported { stale, ..space.replica.read(|board| board.export_items(cursor))? })
+}
+
+/// Checks everything, then adds it a step at a time. The timeout is for each step.
+pub async fn import(context: Context, Import { items }: Import) -> Result<Imported> {
+    let patience = context.caller.deadline.saturating_duration_since(Instant::now());
+    let known = context.space_if_any()?;
+    if let Some(space) = &known {
+        space.catch_up(context.caller.deadline).await?;
+    }
+    let on_board =
+        move |id: &_| known.as_ref().map_or(Ok(false), |space| space.replica.read(|board| board.has_item(id)));
+    let plan = blocking(move || import::plan(items, on_board)).await?;
+
+    let mut total = Imported { added: 0, skipped: plan.skipped };
+    for step in plan.steps {
+        let caller = Caller { deadline: Instant::now() + patience, ..context.caller.again() };
+        let done = context.space_or_first().await?.order(&caller, step).await.map_err(|error| {
+            let message = format!("the import stopped after {} items: {error}", total.added);
+            error.code.error(message, "Import the file again. Items that are already there are skipped.")
+        })?;
+        total = Imported { added: total.added + done.added, skipped: total.skipped + done.skipped };
+    }
+    Ok(total)
+}
+
+pub async fn events(context: Context, ListEvents { cursor }: ListEvents) -> Result<Events> {
+    let Some(space) = context.space_if_any()? else {
+        // Nothing can have happened, and watching must not make a space.
+        tokio::time::sleep(std::time::Duration::from_millis(if cursor.is_some() { 200 } else { 0 })).await;
+        return Ok(Events { events: Vec::new(), cursor: cursor.unwrap_or(0) });
+    };
+    let last = || space.replica.read(|board| board.last_event());
+    if cursor.is_none_or(|cursor| cursor > last()) {
+        let reading = space.try_catch_up(context.caller.deadline).await;
+        if cursor.is_some_and(|cursor| cursor > last() && !reading.stale) {
+            return Err(Error::invalid(
+                format!("this space's events end at cursor {}", last()),
+                "Give the cursor of an event of this space.",
+            ));
+        }
+    }
+    let Some(cursor) = cursor else { return Ok(Events { events: Vec::new(), cursor: last() }) };
+    let mut applied = space.replica.watch_applied();
+    let _ = timeout_at(context.caller.deadline, async { while last() <= cursor && applied.changed().await.is_ok() {} })
+        .await;
+    let events = space.replica.read(|board| board.events_after(cursor, MAX_PAGE))?;
+    Ok(Events { cursor: events.last().map_or(cursor, |event| event.cursor), events })
+}

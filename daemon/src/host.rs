@@ -1,0 +1,113 @@
+//! What all of a node's spaces share: its key, its disk and its network.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use harness_board::table::{Key, Lookup, Tables};
+use harness_config::Settings;
+use harness_proto::member::{Applicant, Presence};
+use harness_proto::{Code, Error, Name, NodeId, Result, SecretKey};
+use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc;
+
+use crate::files::DataDir;
+use crate::net::{Link, Net};
+use crate::space::seat::Seat;
+use crate::store::Store;
+
+pub struct Host {
+    pub id: NodeId,
+    pub key: Arc<SecretKey>,
+    pub identity: Identity,
+    pub settings: Settings,
+    pub dir: DataDir,
+    pub store: Store,
+    pub net: Arc<Net>,
+}
+
+/// What a node remembers of how it was last started.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Identity {
+    pub id: NodeId,
+    pub name: Name,
+    name_is_chosen: bool,
+    pub roaming: bool,
+    port: u16,
+}
+
+impl Identity {
+    pub fn key() -> Key<Self> {
+        Key::table("identity")
+    }
+}
+
+impl Host {
+    pub async fn open(dir: DataDir, settings: Settings) -> Result<(Arc<Self>, mpsc::Receiver<Arc<Link>>)> {
+        let store = Store::open(&dir.store())?;
+        let before = store.get(&Identity::key())?;
+        let key = Arc::new(match (dir.read_key()?, &before) {
+            (Some(key), before) if before.as_ref().is_none_or(|before| before.id == key.id()) => key,
+            (None, None) => {
+                let mut seed = [0; 32];
+                getrandom::fill(&mut seed).map_err(Error::internal)?;
+                let key = SecretKey::from_seed(seed);
+                dir.write_key(&key)?;
+                key
+            }
+            _ => {
+                let hint = "Put this node's key back, or use `harnessctl restore`.";
+                return Err(
+                    Code::InvalidConfig.error("node.key is missing, or is not the key that this data belongs to", hint)
+                );
+            }
+        });
+
+        let (name, name_is_chosen) = match (&settings.name, &before) {
+            (Some(name), Some(before)) if *name != before.name && !Seat::load_all(&store)?.is_empty() => {
+                let message = format!("this node is known to its spaces as {}, and can't become {name}", before.name);
+                return Err(
+                    Code::InvalidConfig.error(message, "Start it under its old name, or leave its spaces first.")
+                );
+            }
+            (Some(name), _) => (name.clone(), true),
+            (None, Some(before)) => (before.name.clone(), before.name_is_chosen),
+            (None, None) => (host_name()?, false),
+        };
+        // Port 0 means any, and the one that peers already know is the best of those.
+        let known = before
+            .as_ref()
+            .filter(|_| settings.listen.port() == 0)
+            .map(|before| SocketAddr::new(settings.listen.ip(), before.port));
+        let (net, arrivals) = match known.map(|address| Net::bind(address, key.clone())) {
+            Some(Ok(bound)) => bound,
+            _ => Net::bind(settings.listen, key.clone())?,
+        };
+
+        let roaming = settings.roaming.unwrap_or(before.is_some_and(|before| before.roaming));
+        let identity = Identity { id: key.id(), name, name_is_chosen, roaming, port: net.address().port() };
+        let mut changes = store.stage();
+        changes.put(Identity::key(), &identity)?;
+        changes.commit().await?;
+        Ok((Arc::new(Self { id: key.id(), key, identity, settings, dir, store, net }), arrivals))
+    }
+
+    pub fn presence(&self) -> Presence {
+        let addresses =
+            if self.settings.advertise.is_empty() { self.net.own_addresses() } else { self.settings.advertise.clone() };
+        Presence { addresses, roaming: self.identity.roaming }
+    }
+
+    pub fn applicant(&self) -> Applicant {
+        Applicant {
+            name: self.identity.name.clone(),
+            name_is_chosen: self.identity.name_is_chosen,
+            presence: self.presence(),
+        }
+    }
+}
+
+fn host_name() -> Result<Name> {
+    let host = gethostname::gethostname();
+    host.to_string_lossy().split('.').next().and_then(Name::approximate).map_or_else(|| "node".parse(), Ok)
+}

@@ -1,0 +1,94 @@
+//! Checks a whole import before any of it is proposed, and puts it in an order that the board accepts.
+
+use std::collections::{BTreeMap, HashMap};
+
+use harness_board::check_portable;
+use harness_proto::command::MAX_COMMAND_BYTES;
+use harness_proto::work::{ImportItems, PortableItem, cycle_error};
+use harness_proto::{Code, Error, ItemId, Result, canonical};
+
+const STEP_ITEMS: usize = 500;
+/// Leaves room for the rest of the request.
+const STEP_BYTES: usize = MAX_COMMAND_BYTES - 4096;
+
+pub struct Plan {
+    pub steps: Vec<ImportItems>,
+    pub skipped: usize,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Mark {
+    Unseen,
+    OnPath,
+    Placed,
+}
+
+/// `items` come with their line numbers, which errors name.
+pub fn plan(items: Vec<(usize, PortableItem)>, on_board: impl Fn(&ItemId) -> Result<bool>) -> Result<Plan> {
+    let (total, mut first_lines, mut fresh) = (items.len(), HashMap::new(), Vec::new());
+    for (line, item) in items {
+        check_portable(&item).map_err(|error| error.at_line(line))?;
+        if let Some(first) = first_lines.insert(item.id.clone(), line) {
+            return Err(Error::invalid(format!("item {} is also on line {first}", item.id), "Keep one of the two.")
+                .at_line(line));
+        }
+        if !on_board(&item.id)? {
+            fresh.push((line, item));
+        }
+    }
+    for (line, item) in &fresh {
+        for earlier in &item.after {
+            if !first_lines.contains_key(earlier) && !on_board(earlier)? {
+                let message =
+                    format!("{} comes after {earlier}, which is neither in the file nor on the board", item.id);
+                return Err(Code::NotFound.error(message, "Add that item, or remove the dependency.").at_line(*line));
+            }
+        }
+    }
+
+    let order = dependency_order(&fresh)?;
+    let mut plan = Plan { steps: Vec::new(), skipped: total - fresh.len() };
+    let mut fresh: BTreeMap<_, _> = fresh.into_iter().enumerate().collect();
+    let mut step_bytes = 0;
+    for (line, item) in order.into_iter().filter_map(|index| fresh.remove(&index)) {
+        let bytes = canonical::to_string(&item)?.len() + 1;
+        Error::at_most(STEP_BYTES, bytes, "bytes in one item").map_err(|error| error.at_line(line))?;
+        match plan.steps.last_mut().filter(|step| step.items.len() < STEP_ITEMS && step_bytes + bytes <= STEP_BYTES) {
+            Some(step) => step.items.push(item),
+            None => {
+                plan.steps.push(ImportItems { items: vec![item] });
+                step_bytes = 0;
+            }
+        }
+        step_bytes += bytes;
+    }
+    Ok(plan)
+}
+
+/// The file's own order, except that each item follows those it depends on. A chain can be as long
+/// as the file, so the search keeps its own stack.
+fn dependency_order(items: &[(usize, PortableItem)]) -> Result<Vec<usize>> {
+    let index_of: HashMap<_, _> = items.iter().enumerate().map(|(index, (_, item))| (&item.id, index)).collect();
+    let (mut marks, mut order) = (vec![Mark::Unseen; items.len()], Vec::with_capacity(items.len()));
+    for root in 0..items.len() {
+        let mut path = Vec::from_iter((marks[root] == Mark::Unseen).then(|| (root, items[root].1.after.iter())));
+        while let Some((current, earlier)) = path.last_mut() {
+            marks[*current] = Mark::OnPath;
+            match earlier.filter_map(|id| index_of.get(id).copied()).find(|index| marks[*index] != Mark::Placed) {
+                None => {
+                    marks[*current] = Mark::Placed;
+                    order.push(*current);
+                    path.pop();
+                }
+                Some(next) if marks[next] == Mark::Unseen => path.push((next, items[next].1.after.iter())),
+                Some(again) => {
+                    let cycle = path.iter().map(|(index, _)| *index).skip_while(|index| *index != again).chain([again]);
+                    return Err(
+                        cycle_error(cycle.map(|index| items[index].1.id.clone()).collect()).at_line(items[again].0)
+                    );
+                }
+            }
+        }
+    }
+    Ok(order)
+}

@@ -1,0 +1,157 @@
+//! `harnessd`. This file is the one place where its parts are wired together.
+//!
+//! Dependencies point one way: `api` and `peers` use `spaces`, which uses `space` and `ledger`,
+//! which use `host`, `net` and `store`.
+
+mod api;
+mod backup;
+mod dial;
+mod files;
+mod host;
+mod import;
+mod ledger;
+mod message;
+mod net;
+mod peers;
+mod space;
+mod spaces;
+mod store;
+mod tasks;
+
+use std::io::{IsTerminal, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::Parser;
+use futures_util::future::join_all;
+use harness_config::{Home, NodeFlags, Settings};
+use harness_proto::api::Failure;
+use harness_proto::{Error, Result};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tracing::info;
+use tracing_subscriber::EnvFilter;
+
+pub use net::tls::Credentials;
+
+use crate::api::{Api, Socket};
+use crate::backup::SoleVoter;
+use crate::files::DataDir;
+use crate::host::Host;
+use crate::spaces::Spaces;
+use crate::tasks::Tasks;
+
+/// openraft reports each missed heartbeat as an error, and a sleeping laptop is not one.
+const DEFAULT_LOG: &str = "warn,harness_daemon=info,openraft=off";
+/// How long open API calls get to finish at a stop.
+const DRAIN: Duration = Duration::from_millis(250);
+
+/// The harnessd node: coordinates agents' work with its peers, and keeps their receipts.
+///
+/// It runs in the foreground until SIGTERM. `harnessctl up` starts it in the background.
+/// Set HARNESS_LOG (for example to `debug`) to change what it logs.
+#[derive(Parser)]
+#[command(
+    name = "harnessd",
+    version,
+    after_help = "Examples:\n  harnessd\n  harnessd --name laptop --roaming\n  harnessd --home /srv/harnessd --listen 10.0.0.5:7420"
+)]
+struct Cli {
+    /// Keep everything in this directory [default: the platform's state directory]
+    #[arg(long, env = "HARNESS_HOME", value_name = "DIR")]
+    home: Option<PathBuf>,
+    #[command(flatten)]
+    node: NodeFlags,
+    /// For `harnessctl`: leave the terminal, and report the start as one line of JSON on standard output
+    #[arg(long, hide = true)]
+    detach: bool,
+    /// For `harnessctl restore`
+    #[arg(long, hide = true, requires = "sole_voter")]
+    restore: Option<PathBuf>,
+    #[arg(long, hide = true)]
+    sole_voter: Option<SoleVoter>,
+    #[arg(long, hide = true)]
+    replace: bool,
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let filter = EnvFilter::try_from_env("HARNESS_LOG").unwrap_or_else(|_| DEFAULT_LOG.into());
+    let logs = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(std::io::stderr)
+        .with_ansi(std::io::stderr().is_terminal());
+    logs.with_target(false).log_internal_errors(false).init();
+
+    let reports = cli.detach || cli.restore.is_some();
+    let result = tokio::runtime::Runtime::new().map_err(Error::internal).and_then(|runtime| {
+        let result = runtime.block_on(run(cli));
+        runtime.shutdown_background();
+        result
+    });
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    let status = error.code.class() as u8;
+    if reports {
+        report(&Failure { error });
+    } else {
+        let _ = writeln!(std::io::stderr(), "error: {error}\nhint: {}", error.hint);
+    }
+    status.into()
+}
+
+async fn run(cli: Cli) -> Result<()> {
+    let home = Home::locate(cli.home.as_deref())?;
+    if let Some((file, sole_voter)) = cli.restore.zip(cli.sole_voter) {
+        report(&backup::restore(&DataDir::open(&home)?, &file, sole_voter, cli.replace).await?);
+        return Ok(());
+    }
+    let settings = Settings::load(&home, cli.node)?;
+    if cli.detach {
+        nix::unistd::setsid().map_err(Error::internal)?;
+        std::env::set_current_dir("/").map_err(Error::internal)?;
+    }
+    let mut terminate = signal(SignalKind::terminate()).map_err(Error::internal)?;
+    let mut interrupt = signal(SignalKind::interrupt()).map_err(Error::internal)?;
+
+    let (host, arrivals) = Host::open(DataDir::open(&home)?, settings).await?;
+    let spaces = Spaces::open(host.clone()).await?;
+    let (tasks, stop, drain) = (Tasks::default(), CancellationToken::new(), CancellationToken::new());
+    tasks.spawn(peers::serve(spaces.clone(), arrivals, tasks.clone()));
+    tasks.spawn(dial::stay_connected(spaces.clone()));
+
+    let socket = home.socket()?;
+    let router = Api { spaces: spaces.clone(), stop: stop.clone() }.router();
+    let api = tokio::spawn(
+        axum::serve(Socket::bind(&socket)?, router)
+            .with_graceful_shutdown(drain.clone().cancelled_owned())
+            .into_future(),
+    );
+    info!(name = %host.identity.name, id = %host.id.short(), listen = %host.net.address(), home = %home.dir().display(), "ready");
+    if cli.detach {
+        report(&harness_proto::command::Noted {});
+    }
+
+    tokio::select! {
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+        () = stop.cancelled() => {}
+    }
+    info!("stopping");
+    let _ = std::fs::remove_file(&socket);
+    drain.cancel();
+    let all = spaces.all();
+    let _ = tokio::join!(tokio::time::timeout(DRAIN, api), join_all(all.iter().map(|space| space.hand_over())));
+    join_all(all.iter().map(|space| space.stop())).await;
+    tasks.stop().await;
+    host.net.close().await;
+    info!("stopped");
+    // The lock must outlast the store's own, so it is left for the end of the process to release.
+    std::mem::forget(host);
+    Ok(())
+}
+
+/// Tells the `harnessctl` that started this process, if it is still listening.
+fn report(outcome: &impl serde::Serialize) {
+    let _ = writeln!(std::io::stdout(), "{}", serde_json::to_string(outcome).unwrap_or_default());
+}

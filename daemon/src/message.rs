@@ -1,0 +1,65 @@
+//! The questions that nodes ask each other about a space. docs/protocol.md lists their answers.
+
+use harness_proto::member::{Applicant, Incarnation, Roster};
+use harness_proto::{Name, RaftId};
+use openraft::raft::{AppendEntriesRequest, TransferLeaderRequest, VoteRequest};
+use openraft::type_config::alias::{SnapshotMetaOf, VoteOf};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::ledger::Page;
+use crate::space::raft::Types;
+use crate::store::dump::Summary;
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub enum Message {
+    /// The one question that a stranger may ask.
+    #[serde(rename = "space.join")]
+    Join { secret: Uuid, applicant: Applicant },
+    /// From a member that has no Raft log any more.
+    #[serde(rename = "space.rejoin")]
+    Rejoin {},
+    #[serde(rename = "space.roster")]
+    Roster {},
+    /// Which members are you connected to?
+    #[serde(rename = "space.reach")]
+    Reach {},
+
+    #[serde(rename = "board.propose")]
+    Propose { to: Addressee, batch: String },
+    #[serde(rename = "board.barrier")]
+    Barrier { to: Addressee },
+
+    #[serde(rename = "raft.append")]
+    Append { to: Addressee, request: AppendEntriesRequest<Types> },
+    #[serde(rename = "raft.prevote")]
+    PreVote { to: Addressee, request: VoteRequest<Types> },
+    #[serde(rename = "raft.vote")]
+    Vote { to: Addressee, request: VoteRequest<Types> },
+    #[serde(rename = "raft.transfer")]
+    Transfer { to: Addressee, request: TransferLeaderRequest<Types> },
+    /// The bytes that `dump` describes follow on the stream.
+    #[serde(rename = "raft.snapshot")]
+    Snapshot { to: Addressee, vote: VoteOf<Types>, meta: SnapshotMetaOf<Types>, dump: Summary },
+
+    #[serde(rename = "ledger.sizes")]
+    Sizes {},
+    #[serde(rename = "ledger.page")]
+    Page(Page),
+}
+
+/// One replica in one life of a space. A node that has since been reseated doesn't answer for it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Addressee {
+    pub incarnation: Incarnation,
+    pub raft_id: RaftId,
+}
+
+/// The answer to `space.join`.
+#[derive(Serialize, Deserialize)]
+pub struct Welcome {
+    pub name: Name,
+    pub roster: Roster,
+}

@@ -1,0 +1,217 @@
+//! One authenticated connection. Either end asks; each question and its answer take one stream.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use harness_proto::envelope::{Freshness, Postmark, seal};
+use harness_proto::ingress::{Accepted, Channel, Inbound, check_size};
+use harness_proto::manifest::{Manifest, Terms};
+use harness_proto::{Code, Digest, Error, NodeId, ReplayWindow, Result, SecretKey, SpaceId};
+use parking_lot::Mutex;
+use quinn::{Connection, RecvStream, SendStream};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::time::timeout;
+use uuid::Uuid;
+
+use super::tls;
+
+pub const MAX_FRAME_BYTES: usize = 8 << 20;
+/// For a key that belongs to none of this node's spaces.
+pub const MAX_STRANGER_FRAME_BYTES: usize = 16 << 10;
+const FRAME_TIMEOUT: Duration = Duration::from_secs(30);
+const EXPORTER_LABEL: &[u8] = b"EXPORTER-harnessd-channel";
+
+pub struct Link {
+    connection: Connection,
+    key: Arc<SecretKey>,
+    channel: Channel,
+    sent: AtomicU64,
+    window: Mutex<ReplayWindow>,
+    /// Which run of the peer's process this is.
+    pub(super) boot: Uuid,
+}
+
+/// Bulk data waits for everything else on the connection.
+#[derive(Clone, Copy)]
+pub enum Urgency {
+    Prompt = 1,
+    Bulk = 0,
+}
+
+/// A stream that the peer opened, with its question still to be read.
+pub struct Question {
+    answer: SendStream,
+    /// After the question, any bytes that it announces.
+    pub body: RecvStream,
+    id: Uuid,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum Opening {
+    Hello(Manifest),
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum Answer<T> {
+    Reply(T),
+    Error(Error),
+}
+
+pub fn unreachable(cause: impl std::fmt::Display) -> Error {
+    Code::Unreachable.error(cause.to_string(), "Check that the other node is up, and that UDP reaches its port.")
+}
+
+impl Link {
+    /// Exchanges manifests on a new connection, and agrees on terms.
+    pub(super) async fn open(connection: Connection, key: Arc<SecretKey>, ours: Manifest) -> Result<Self> {
+        let remote = tls::peer_of(&connection).ok_or_else(|| unreachable("the peer showed no key"))?;
+        let mut binding = Digest([0; 32]);
+        connection
+            .export_keying_material(&mut binding.0, EXPORTER_LABEL, b"")
+            .map_err(|_| unreachable("the handshake is not complete"))?;
+        let channel = Channel { local: key.id(), remote, binding, terms: Terms::BASE };
+        let link =
+            Self { connection, key, channel, sent: AtomicU64::new(0), window: Mutex::default(), boot: Uuid::nil() };
+
+        let theirs = if link.dialled() {
+            link.exchange(None, &Opening::Hello(ours), Urgency::Prompt, &[][..]).await?
+        } else {
+            link.greet(ours).await?
+        };
+        Ok(Self { channel: Channel { terms: theirs.negotiate()?, ..channel }, boot: theirs.boot, ..link })
+    }
+
+    async fn greet(&self, ours: Manifest) -> Result<Manifest> {
+        let mut question = self.next_question().await?;
+        let hello = self
+            .read(
+                &mut question,
+                MAX_STRANGER_FRAME_BYTES,
+                |_, _| Ok(()),
+                |(), Opening::Hello(theirs)| theirs.negotiate().map(drop),
+            )
+            .await;
+        let mut stream = self.answer(question, hello.as_ref().map(|_| ours).map_err(Error::clone)).await;
+        if hello.is_err() {
+            // The connection is about to close, and the peer should first learn why.
+            let _ = stream.finish();
+            let _ = stream.stopped().await;
+        }
+        hello.map(|Accepted { message: Opening::Hello(theirs), .. }| theirs)
+    }
+
+    pub fn peer(&self) -> NodeId {
+        self.channel.remote
+    }
+
+    pub(super) fn dialled(&self) -> bool {
+        self.connection.side().is_client()
+    }
+
+    pub fn close(&self, reason: &str) {
+        self.connection.close(0_u8.into(), reason.as_bytes());
+    }
+
+    pub async fn closed(&self) {
+        self.connection.closed().await;
+    }
+
+    /// An error is the peer's refusal, or `unreachable`, which leaves open whether it acted.
+    pub async fn ask<T: DeserializeOwned>(
+        &self,
+        space: SpaceId,
+        message: &impl Serialize,
+        urgency: Urgency,
+        limit: Duration,
+    ) -> Result<T> {
+        let answer = timeout(limit, self.exchange(Some(space), message, urgency, &[][..])).await;
+        answer.unwrap_or_else(|_| Err(unreachable(format!("node {} did not answer in time", self.peer().short()))))
+    }
+
+    /// Sends a question and then `body`. The caller bounds the time.
+    pub async fn exchange<T: DeserializeOwned>(
+        &self,
+        space: Option<SpaceId>,
+        message: &impl Serialize,
+        urgency: Urgency,
+        mut body: impl AsyncRead + Unpin,
+    ) -> Result<T> {
+        let (mut send, mut receive) = self.connection.open_bi().await.map_err(unreachable)?;
+        let _ = send.set_priority(urgency as i32);
+        let id = Uuid::now_v7();
+        let frame = self.frame(id, space, message)?;
+        // A peer that refuses stops reading, so a failed write is explained by its answer.
+        if send.write_all(&frame).await.is_ok() && tokio::io::copy(&mut body, &mut send).await.is_ok() {
+            let _ = send.finish();
+        }
+        drop(send);
+
+        let frame =
+            read_frame(&mut receive, if space.is_some() { MAX_FRAME_BYTES } else { MAX_STRANGER_FRAME_BYTES }).await?;
+        let answer = Inbound::<Answer<T>, _>::parse(&frame, MAX_FRAME_BYTES)?.verify()?.live_on(&self.channel)?;
+        let is_ours = answer.id() == id;
+        let answer = answer.admit(|_, _| Ok(()))?.authorize(|(), answer| match answer {
+            Answer::Reply(_) if !is_ours => Err(unreachable("the peer answered another question")),
+            _ => Ok(()),
+        })?;
+        match answer.mark(&mut self.window.lock())?.message {
+            Answer::Reply(reply) => Ok(reply),
+            Answer::Error(refusal) => Err(refusal),
+        }
+    }
+
+    pub async fn next_question(&self) -> Result<Question> {
+        let (answer, body) = self.connection.accept_bi().await.map_err(unreachable)?;
+        Ok(Question { answer, body, id: Uuid::nil() })
+    }
+
+    /// Takes a question through every step of ingress.
+    pub async fn read<M: DeserializeOwned, Standing>(
+        &self,
+        question: &mut Question,
+        limit_bytes: usize,
+        admit: impl FnOnce(NodeId, Option<SpaceId>) -> Result<Standing>,
+        authorize: impl FnOnce(&Standing, &M) -> Result<()>,
+    ) -> Result<Accepted<M, Standing>> {
+        let frame =
+            timeout(FRAME_TIMEOUT, read_frame(&mut question.body, limit_bytes)).await.map_err(unreachable)??;
+        let parsed = Inbound::parse(&frame, limit_bytes)?;
+        question.id = parsed.id();
+        parsed.verify()?.live_on(&self.channel)?.admit(admit)?.authorize(authorize)?.mark(&mut self.window.lock())
+    }
+
+    pub async fn answer(&self, question: Question, result: Result<impl Serialize>) -> SendStream {
+        let Question { mut answer, id, body } = question;
+        drop(body);
+        let framed = result.and_then(|reply| self.frame(id, None, &Answer::Reply(reply)));
+        if let Ok(frame) = framed.or_else(|error| self.frame(id, None, &Answer::<()>::Error(error))) {
+            let _ = answer.set_priority(Urgency::Prompt as i32);
+            // If the asker has gone there is nobody to tell.
+            let _ = timeout(FRAME_TIMEOUT, answer.write_all(&frame)).await;
+        }
+        answer
+    }
+
+    fn frame(&self, id: Uuid, space: Option<SpaceId>, message: &impl Serialize) -> Result<Vec<u8>> {
+        let freshness =
+            Freshness::Live { channel: self.channel.binding, counter: self.sent.fetch_add(1, Ordering::Relaxed) };
+        let postmark =
+            Postmark { terms: self.channel.terms, id, audience: Some(self.channel.remote), space, freshness };
+        let envelope = seal(&self.key, postmark, message)?;
+        check_size(envelope.len(), MAX_FRAME_BYTES)?;
+        Ok([&(envelope.len() as u32).to_be_bytes(), envelope.as_bytes()].concat())
+    }
+}
+
+async fn read_frame(stream: &mut RecvStream, limit_bytes: usize) -> Result<Vec<u8>> {
+    let length = stream.read_u32().await.map_err(unreachable)? as usize;
+    check_size(length, limit_bytes)?;
+    let mut frame = vec![0; length];
+    stream.read_exact(&mut frame).await.map_err(unreachable)?;
+    Ok(frame)
+}

@@ -1,0 +1,191 @@
+//! The QUIC endpoint, and the links that are up. It knows keys and addresses, and nothing of spaces.
+
+mod link;
+pub mod tls;
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::select_ok;
+use harness_proto::manifest::Manifest;
+use harness_proto::member::Presence;
+use harness_proto::{Address, Code, Error, NodeId, Result, SecretKey};
+use quinn::{Endpoint, TransportConfig, VarInt};
+use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::time::timeout;
+use tracing::debug;
+use uuid::Uuid;
+
+pub use link::{Link, MAX_FRAME_BYTES, MAX_STRANGER_FRAME_BYTES, Question, Urgency, unreachable};
+
+use crate::tasks::Tasks;
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(4);
+const IDLE_TIMEOUT_MS: u32 = 4000;
+const KEEP_ALIVE: Duration = Duration::from_secs(1);
+const MAX_HANDSHAKES: usize = 64;
+const MAX_STREAMS: u32 = 256;
+const RECEIVE_WINDOW_BYTES: u32 = 16 << 20;
+
+/// For each peer, the link that it dialled and the one that we did, newest last.
+pub type Links = BTreeMap<NodeId, Vec<Arc<Link>>>;
+
+pub struct Net {
+    endpoint: Endpoint,
+    address: SocketAddr,
+    key: Arc<SecretKey>,
+    credentials: tls::Credentials,
+    transport: Arc<TransportConfig>,
+    manifest: Manifest,
+    links: watch::Sender<Links>,
+    arrivals: mpsc::Sender<Arc<Link>>,
+    tasks: Tasks,
+}
+
+impl Net {
+    /// Each link that comes up, from either side, is also sent to the receiver, to be served.
+    pub fn bind(address: SocketAddr, key: Arc<SecretKey>) -> Result<(Arc<Self>, mpsc::Receiver<Arc<Link>>)> {
+        let mut transport = TransportConfig::default();
+        transport
+            .max_idle_timeout(Some(VarInt::from_u32(IDLE_TIMEOUT_MS).into()))
+            .keep_alive_interval(Some(KEEP_ALIVE))
+            .initial_rtt(Duration::from_millis(50))
+            .receive_window(RECEIVE_WINDOW_BYTES.into())
+            .max_concurrent_bidi_streams(MAX_STREAMS.into())
+            .max_concurrent_uni_streams(0_u8.into())
+            .datagram_receive_buffer_size(None);
+        let transport = Arc::new(transport);
+        let credentials = tls::Credentials::new(&key)?;
+        let mut server = credentials.server()?;
+        server.transport_config(transport.clone());
+
+        let endpoint = Endpoint::server(server, address).map_err(|cause| match cause.kind() {
+            ErrorKind::AddrInUse => Code::AddressInUse.error(
+                format!("UDP {address} is already in use"),
+                "Stop what is using it, or choose another port with --listen.",
+            ),
+            _ => Code::InvalidConfig
+                .error(format!("can't listen on UDP {address}: {cause}"), "Give --listen an address of this machine."),
+        })?;
+        let (arrivals, arrived) = mpsc::channel(MAX_HANDSHAKES);
+        let net = Arc::new(Self {
+            address: endpoint.local_addr().map_err(Error::internal)?,
+            endpoint,
+            key,
+            credentials,
+            transport,
+            manifest: Manifest::new(Uuid::now_v7()),
+            links: watch::Sender::default(),
+            arrivals,
+            tasks: Tasks::default(),
+        });
+        net.tasks.spawn(net.clone().accept_all());
+        Ok((net, arrived))
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// The address it is bound to, or if that is all of them, those of this machine's interfaces now.
+    pub fn own_addresses(&self) -> Vec<Address> {
+        let mut ips = vec![self.address.ip()];
+        if self.address.ip().is_unspecified() {
+            let interfaces = if_addrs::get_if_addrs().unwrap_or_default().into_iter();
+            let usable = interfaces.filter(|interface| !interface.is_loopback() && !interface.is_link_local());
+            ips = usable.map(|interface| interface.ip()).filter(|ip| ip.is_ipv4() || self.address.is_ipv6()).collect();
+        }
+        if ips.is_empty() {
+            ips.push(IpAddr::V4(Ipv4Addr::LOCALHOST));
+        }
+        let addresses =
+            ips.into_iter().filter_map(|ip| SocketAddr::new(ip, self.address.port()).to_string().parse().ok());
+        addresses.take(Presence::MAX_ADDRESSES).collect()
+    }
+
+    pub fn link(&self, node: NodeId) -> Option<Arc<Link>> {
+        self.links.borrow().get(&node)?.last().cloned()
+    }
+
+    pub fn reaches(&self, node: NodeId) -> bool {
+        node == self.key.id() || self.links.borrow().contains_key(&node)
+    }
+
+    pub fn watch_links(&self) -> watch::Receiver<Links> {
+        self.links.subscribe()
+    }
+
+    /// Tries all of `addresses` at once, and keeps the first at which `node`'s key answers.
+    pub async fn dial(&self, node: NodeId, addresses: &[Address]) -> Result<Arc<Link>> {
+        if addresses.is_empty() {
+            return Err(unreachable("it has no address"));
+        }
+        let connect = async {
+            let (connection, _) =
+                select_ok(addresses.iter().map(|address| Box::pin(self.connect(node, address)))).await?;
+            self.establish(connection).await
+        };
+        timeout(HANDSHAKE_TIMEOUT, connect).await.unwrap_or_else(|_| Err(unreachable("no answer")))
+    }
+
+    pub async fn close(&self) {
+        self.tasks.stop().await;
+        self.endpoint.close(0_u8.into(), b"stopping");
+        // Long enough to tell the peers, who would otherwise wait out the idle timeout.
+        let _ = timeout(Duration::from_millis(100), self.endpoint.wait_idle()).await;
+    }
+
+    async fn connect(&self, node: NodeId, address: &Address) -> Result<quinn::Connection> {
+        let mut resolved = tokio::net::lookup_host(address.as_str()).await.map_err(unreachable)?;
+        let target = resolved.find(|target| target.is_ipv4() || self.address.is_ipv6());
+        let target = target.ok_or_else(|| unreachable("it has only an IPv6 address, and this node listens on IPv4"))?;
+        let mut client = self.credentials.client(node)?;
+        client.transport_config(self.transport.clone());
+        self.endpoint.connect_with(client, target, "harnessd").map_err(unreachable)?.await.map_err(unreachable)
+    }
+
+    async fn accept_all(self: Arc<Self>) {
+        let handshakes = Arc::new(Semaphore::new(MAX_HANDSHAKES));
+        while let Some(incoming) = self.endpoint.accept().await {
+            let Ok(permit) = handshakes.clone().try_acquire_owned() else {
+                incoming.refuse();
+                continue;
+            };
+            let (net, from) = (self.clone(), incoming.remote_address());
+            self.tasks.spawn(async move {
+                let accepted =
+                    timeout(HANDSHAKE_TIMEOUT, async { net.establish(incoming.await.map_err(unreachable)?).await })
+                        .await;
+                if let Ok(Err(error)) = accepted {
+                    debug!(%from, %error, "refused a connection");
+                }
+                drop(permit);
+            });
+        }
+    }
+
+    async fn establish(&self, connection: quinn::Connection) -> Result<Arc<Link>> {
+        let link = Arc::new(Link::open(connection, self.key.clone(), self.manifest.clone()).await?);
+        let slot = self.arrivals.reserve().await.map_err(unreachable)?;
+        self.links.send_modify(|links| {
+            let current = links.entry(link.peer()).or_default();
+            for old in current.extract_if(.., |old| old.boot != link.boot || old.dialled() == link.dialled()) {
+                old.close("replaced");
+            }
+            current.push(link.clone());
+        });
+        let (links, watched) = (self.links.clone(), link.clone());
+        self.tasks.spawn(async move {
+            watched.closed().await;
+            links.send_modify(|links| {
+                links.entry(watched.peer()).or_default().retain(|other| !Arc::ptr_eq(other, &watched));
+                links.retain(|_, current| !current.is_empty());
+            });
+        });
+        slot.send(link.clone());
+        Ok(link)
+    }
+}

@@ -1,0 +1,122 @@
+//! What only the leader does: keep space time, stamp entries with it, and log its passing.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use harness_proto::command::Entry;
+use harness_proto::{Result, SpaceTime, Span};
+use openraft::async_runtime::WatchReceiver;
+use openraft::impls::ProgressResponder;
+use openraft::type_config::alias::CommittedLeaderIdOf;
+use openraft::vote::RaftLeaderId;
+use openraft::{ReadPolicy, ServerState};
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep, timeout};
+use tracing::info;
+
+use super::{Group, RETRY, no_quorum};
+use crate::space::raft::{Applied, Payload, Types};
+use crate::tasks::wall_clock;
+
+/// While leases are live, an election loses at most this much space time besides the outage.
+const TICK: Span = Span::seconds(2);
+
+/// Space time in one term: the applied time at its start, plus the leader's monotonic time since.
+#[derive(Clone, Copy)]
+pub struct Clock {
+    term: CommittedLeaderIdOf<Types>,
+    base: SpaceTime,
+    origin: Instant,
+}
+
+/// What became of a batch that was handed to a leader.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Proposed {
+    Applied(Applied),
+    /// It certainly didn't enter the log.
+    Declined,
+    /// It may yet be applied.
+    Unknown,
+}
+
+/// A replica that has applied `index` is up to date as of `time`.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Barrier {
+    pub index: u64,
+    pub time: SpaceTime,
+}
+
+impl Clock {
+    fn now(&self) -> SpaceTime {
+        self.base + self.origin.elapsed().into()
+    }
+}
+
+impl Group {
+    /// Appends a batch, or with none a tick, and waits for it to be applied here.
+    pub async fn propose(&self, batch: Option<String>) -> Proposed {
+        let Some(clock) = (*self.clock.borrow()).filter(|_| self.leads_a_majority()) else { return Proposed::Declined };
+        let entry =
+            Entry { rules: self.replica.read(|board| board.rules()), time: clock.now(), wall: wall_clock(), batch };
+        let (responder, response) = ProgressResponder::complete_only();
+        // A stamp means nothing in another term, whose clock may have started lower.
+        if self.raft.write(Payload(Arc::new(entry))).with_leader(clock.term).responder(responder).await.is_err() {
+            return Proposed::Unknown;
+        }
+        response.await.ok().and_then(|written| written.ok()?.data).map_or(Proposed::Unknown, Proposed::Applied)
+    }
+
+    /// Confirms leadership with a majority, and logs any expiry that is due before anyone is told of it.
+    pub async fn barrier(&self) -> Result<Barrier> {
+        let read = self.raft.ensure_linearizable(ReadPolicy::ReadIndex).await.map_err(|_| no_quorum())?;
+        let time =
+            self.clock.borrow().filter(|clock| clock.term == *read.committed_leader_id()).ok_or_else(no_quorum)?.now();
+        if self.replica.read(|board| board.next_deadline()).is_some_and(|deadline| deadline <= time)
+            && !matches!(self.propose(None).await, Proposed::Applied(_))
+        {
+            return Err(no_quorum());
+        }
+        Ok(Barrier { index: self.replica.position().index(), time })
+    }
+
+    pub(super) async fn lead_when_elected(self: Arc<Self>) {
+        let mut server = self.raft.server_metrics();
+        while let Ok(elected) = server.wait_until(|server| server.state == ServerState::Leader).await {
+            info!(space = %self.route.space, term = elected.vote.leader_id.term, "leading");
+            tokio::select! {
+                () = self.lead(elected.vote.leader_id.to_committed()) => {}
+                _ = server.wait_until(|server| server.state != ServerState::Leader || server.vote != elected.vote) => {}
+            }
+            self.clock.send_replace(None);
+        }
+    }
+
+    async fn lead(&self, term: CommittedLeaderIdOf<Types>) {
+        while self.raft.ensure_linearizable(ReadPolicy::ReadIndex).await.is_err() {
+            sleep(RETRY).await;
+        }
+        let clock = Clock { term, base: self.replica.read(|board| board.now()), origin: Instant::now() };
+        self.clock.send_replace(Some(clock));
+        tokio::join!(self.tick(clock), self.tend_voters());
+    }
+
+    /// A space with no lease and no waiter writes nothing.
+    async fn tick(&self, clock: Clock) {
+        // The shortest TTL, so that a lease granted during a nap is seen before it is due.
+        const NAP: Duration = Duration::from_millis(100);
+        let mut applied = self.replica.watch_applied();
+        loop {
+            applied.mark_unchanged();
+            match self.replica.read(|board| board.next_deadline().map(|deadline| deadline.min(board.now() + TICK))) {
+                None => drop(applied.changed().await),
+                Some(due) if due > clock.now() => sleep(due.since(clock.now()).duration().min(NAP)).await,
+                Some(_) => {
+                    if !matches!(timeout(TICK.duration(), self.propose(None)).await, Ok(Proposed::Applied(_))) {
+                        sleep(NAP).await;
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! This node's running part in one incarnation of a space's Raft group.
+
+mod leader;
+mod propose;
+mod voters;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use harness_proto::{Code, Error, RaftId, Result};
+use openraft::async_runtime::WatchReceiver;
+use openraft::{Instant as _, RaftMetrics};
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, sleep, timeout_at};
+
+pub use leader::Barrier;
+
+use super::raft::{self, Machine, Raft, Route, Types, Wal};
+use super::replica::Replica;
+use crate::host::Host;
+use crate::message::Message;
+use crate::tasks::Tasks;
+
+/// How soon to look again for a leader.
+const RETRY: Duration = Duration::from_millis(15);
+
+pub struct Group {
+    pub raft: Raft,
+    pub raft_id: RaftId,
+    pub route: Route,
+    pub wal: Wal,
+    host: Arc<Host>,
+    replica: Arc<Replica>,
+    /// Set while this node leads, once its term's first entry is applied.
+    clock: watch::Sender<Option<leader::Clock>>,
+    proposals: mpsc::Sender<propose::Proposal>,
+    leader_heard: Mutex<Option<Instant>>,
+    tasks: Tasks,
+}
+
+pub fn no_quorum() -> Error {
+    Code::NoQuorum.error(
+        "this node can't reach a majority of the space's voters; nothing was changed",
+        "See `harnessctl status`, and bring the missing voters back. If they are gone for good, use `harnessctl space recover`.",
+    )
+}
+
+impl Group {
+    pub async fn start(
+        host: Arc<Host>,
+        replica: Arc<Replica>,
+        route: Route,
+        raft_id: RaftId,
+        wal: Wal,
+    ) -> Result<Arc<Self>> {
+        let config = Arc::new(raft::config(&host.settings)?);
+        let raft = Raft::new(raft_id, config, route.clone(), wal.clone(), Machine(replica.clone()))
+            .await
+            .map_err(Error::storage)?;
+        let (proposals, queue) = mpsc::channel(propose::MAX_QUEUED);
+        let group = Arc::new(Self {
+            raft,
+            raft_id,
+            route,
+            wal,
+            host,
+            replica,
+            clock: watch::Sender::new(None),
+            proposals,
+            leader_heard: Mutex::default(),
+            tasks: Tasks::default(),
+        });
+        group.tasks.spawn(group.clone().lead_when_elected());
+        group.tasks.spawn(group.clone().send_batches(queue));
+        Ok(group)
+    }
+
+    pub async fn stop(&self) {
+        self.tasks.stop().await;
+        let _ = self.raft.shutdown().await;
+    }
+
+    pub fn metrics(&self) -> RaftMetrics<Types> {
+        self.raft.metrics().borrow_watched().clone()
+    }
+
+    pub fn leader(&self) -> Option<RaftId> {
+        self.raft.server_metrics().borrow_watched().current_leader
+    }
+
+    pub fn voters(&self) -> Vec<RaftId> {
+        self.raft.voter_ids().collect()
+    }
+
+    pub fn health(&self) -> Result<()> {
+        self.replica.health()?;
+        match &self.raft.metrics().borrow_watched().running_state {
+            Ok(()) => Ok(()),
+            Err(openraft::errors::Fatal::Stopped) => Err(no_quorum()),
+            Err(fatal) => Err(Error::storage(fatal)),
+        }
+    }
+
+    pub fn heard_from_leader(&self) {
+        *self.leader_heard.lock() = Some(Instant::now());
+    }
+
+    /// Whether a leader has lately been in touch, or this node leads a live majority.
+    pub fn is_led(&self) -> bool {
+        self.leads_a_majority()
+            || self.leader_heard.lock().is_some_and(|heard| heard.elapsed() < 2 * self.election_timeout())
+    }
+
+    /// Waits until this replica holds every write and expiry that was decided before the call.
+    pub async fn catch_up(&self, deadline: Instant) -> Result<Barrier> {
+        let caught_up = async {
+            let barrier = loop {
+                self.health()?;
+                let asked = match self.leader() {
+                    Some(leader) if leader == self.raft_id => self.barrier().await.ok(),
+                    Some(leader) => self
+                        .while_led_by(leader, self.route.ask(leader, |to| Message::Barrier { to }))
+                        .await
+                        .and_then(Result::ok),
+                    None => None,
+                };
+                match asked {
+                    Some(barrier) => break barrier,
+                    None => sleep(RETRY).await,
+                }
+            };
+            self.replica
+                .watch_applied()
+                .wait_for(|applied| *applied >= barrier.index)
+                .await
+                .map_err(Error::internal)?;
+            Ok(barrier)
+        };
+        timeout_at(deadline, caught_up).await.unwrap_or_else(|_| Err(no_quorum()))
+    }
+
+    /// Gives up on `work` when the leader changes, rather than wait for a dead one to time out.
+    async fn while_led_by<R>(&self, leader: RaftId, work: impl Future<Output = R>) -> Option<R> {
+        let mut server = self.raft.server_metrics();
+        tokio::select! {
+            result = work => Some(result),
+            _ = server.wait_until(|server| server.current_leader != Some(leader)) => None,
+        }
+    }
+
+    fn leads_a_majority(&self) -> bool {
+        self.raft.as_leader().is_ok_and(|leader| {
+            leader.last_quorum_acked().is_some_and(|acked| acked.elapsed() < self.election_timeout())
+                || self.raft.voter_ids().eq([self.raft_id])
+        })
+    }
+
+    fn election_timeout(&self) -> Duration {
+        Duration::from_millis(self.raft.config().election_timeout_max)
+    }
+}

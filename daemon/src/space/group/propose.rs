@@ -1,0 +1,156 @@
+//! From one agent's request to its outcome: batch, sign, find the leader, and retry safely.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use harness_proto::command::{MAX_BATCH_REQUESTS, MAX_COMMAND_BYTES, Outcome, REQUEST_MEMORY, Request, Signed};
+use harness_proto::envelope::{Freshness, Postmark, seal};
+use harness_proto::manifest::Terms;
+use harness_proto::{Code, Error, Result, SpaceTime, Span, canonical};
+use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::time::{Instant, sleep, timeout_at};
+use uuid::Uuid;
+
+use super::leader::Proposed;
+use super::{Group, RETRY, no_quorum};
+use crate::message::Message;
+use crate::space::raft::Applied;
+use crate::tasks::wall_clock;
+
+pub const MAX_QUEUED: usize = 4096;
+/// While these are out, requests gather into the next batch.
+const MAX_BATCHES_IN_FLIGHT: usize = 2;
+
+pub struct Proposal {
+    request: Request,
+    bytes: usize,
+    fate: oneshot::Sender<Fate>,
+}
+
+#[derive(Clone)]
+enum Fate {
+    Decided(Outcome),
+    Refused(Error),
+    Declined,
+    Unknown,
+}
+
+impl Group {
+    /// An error is `no-quorum` only if the request is certain never to take effect.
+    pub async fn submit(&self, request: Request, deadline: Instant) -> Result<Outcome> {
+        let text = canonical::to_string(&request)
+            .map_err(|cause| Error::invalid(cause.to_string(), "Use a smaller number."))?;
+        Error::at_most(MAX_COMMAND_BYTES, text.len(), "bytes in one request")?;
+        let (started, mut in_doubt) = (wall_clock(), false);
+        let tries = async {
+            // After a long suspend the space may have forgotten the first try, and would run a second.
+            while !in_doubt || wall_clock().since(started) < Span(REQUEST_MEMORY.0 / 2) {
+                self.health()?;
+                if self.leader().is_some_and(|leader| leader == self.raft_id || self.route.link(leader).is_ok()) {
+                    let (fate, told) = oneshot::channel();
+                    let proposal = Proposal { request: request.clone(), bytes: text.len(), fate };
+                    let busy = |_| {
+                        Code::Overloaded.error(
+                            format!("{MAX_QUEUED} requests are already queued on this node"),
+                            "Try again shortly.",
+                        )
+                    };
+                    self.proposals.try_send(proposal).map_err(busy)?;
+                    let was_in_doubt = std::mem::replace(&mut in_doubt, true);
+                    match told.await.unwrap_or(Fate::Unknown) {
+                        Fate::Decided(outcome) => return Ok(outcome),
+                        Fate::Refused(refusal) => {
+                            in_doubt = was_in_doubt;
+                            return Err(refusal);
+                        }
+                        Fate::Declined => in_doubt = was_in_doubt,
+                        Fate::Unknown => {}
+                    }
+                }
+                sleep(RETRY).await;
+            }
+            Err(no_quorum())
+        };
+        match timeout_at(deadline, tries).await.unwrap_or_else(|_| Err(no_quorum())) {
+            Err(error) if in_doubt && error.code != Code::StorageFailed => Err(Error::outcome_unknown(&request.id)),
+            result => result,
+        }
+    }
+
+    pub(super) async fn send_batches(self: Arc<Self>, mut queue: mpsc::Receiver<Proposal>) {
+        let slots = Arc::new(Semaphore::new(MAX_BATCHES_IN_FLIGHT));
+        // The leader's answers may run ahead of this replica.
+        let told_time = Arc::new(AtomicU64::new(0));
+        while let (Ok(slot), Some(first)) = (slots.clone().acquire_owned().await, queue.recv().await) {
+            let (mut bytes, mut batch) = (first.bytes, vec![first]);
+            while batch.len() < MAX_BATCH_REQUESTS && bytes < MAX_COMMAND_BYTES {
+                let Ok(next) = queue.try_recv() else { break };
+                bytes += next.bytes;
+                batch.push(next);
+            }
+            // Nobody waits for these any more, and the later they land the more they surprise.
+            batch.retain(|proposal| !proposal.fate.is_closed());
+            if batch.is_empty() {
+                continue;
+            }
+            let (group, told_time) = (self.clone(), told_time.clone());
+            self.tasks.spawn(async move {
+                let (requests, waiters): (Vec<_>, Vec<_>) =
+                    batch.into_iter().map(|proposal| (proposal.request, proposal.fate)).unzip();
+                let fates = group.send_batch(requests, &told_time).await;
+                drop(slot);
+                for (waiter, fate) in waiters.into_iter().zip(fates) {
+                    let _ = waiter.send(fate);
+                }
+            });
+        }
+    }
+
+    async fn send_batch(&self, requests: Vec<Request>, told_time: &AtomicU64) -> Vec<Fate> {
+        let count = requests.len();
+        let seen = self.replica.read(|board| {
+            if board.roster().incarnation == self.route.incarnation { board.now() } else { SpaceTime(0) }
+        });
+        let freshness = Freshness::Stored { seen: seen.max(SpaceTime(told_time.load(Ordering::Relaxed))) };
+        let postmark = Postmark {
+            terms: Terms::BASE,
+            id: Uuid::now_v7(),
+            audience: None,
+            space: Some(self.route.space),
+            freshness,
+        };
+        let proposed =
+            match seal(&self.host.key, postmark, &Signed::Batch { incarnation: self.route.incarnation, requests }) {
+                Ok(batch) => self.hand_to_leader(batch).await,
+                Err(error) => return vec![Fate::Refused(error); count],
+            };
+        let fate = match proposed {
+            Proposed::Applied(Applied { time, verdicts }) => {
+                told_time.store(time.0, Ordering::Relaxed);
+                match verdicts {
+                    Ok(outcomes) => return outcomes.into_iter().map(Fate::Decided).collect(),
+                    // Signed with a time from before a long quiet spell. The next try has the new one.
+                    Err(refusal) if refusal.code == Code::Replayed => Fate::Declined,
+                    Err(refusal) => Fate::Refused(refusal),
+                }
+            }
+            Proposed::Declined => Fate::Declined,
+            Proposed::Unknown => Fate::Unknown,
+        };
+        vec![fate; count]
+    }
+
+    async fn hand_to_leader(&self, batch: String) -> Proposed {
+        let Some(leader) = self.leader() else { return Proposed::Declined };
+        if leader != self.raft_id && self.route.link(leader).is_err() {
+            return Proposed::Declined;
+        }
+        let proposed = async {
+            if leader == self.raft_id {
+                return self.propose(Some(batch)).await;
+            }
+            self.route.ask(leader, |to| Message::Propose { to, batch }).await.unwrap_or(Proposed::Unknown)
+        };
+        self.while_led_by(leader, proposed).await.unwrap_or(Proposed::Unknown)
+    }
+}

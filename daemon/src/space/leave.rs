@@ -1,0 +1,80 @@
+//! `space leave`: out of the voters first, then out of the members, then off the disk.
+
+use std::time::Duration;
+
+use harness_board::table::Tables;
+use harness_proto::member::{Become, MemberState};
+use harness_proto::{Code, Result};
+use tokio::time::{Instant, sleep};
+
+use super::replica::Replica;
+use super::seat::Seat;
+use super::{Caller, Space};
+use crate::files;
+use crate::host::Host;
+use crate::ledger::Ledger;
+
+impl Space {
+    /// Has the space agree that this node is no longer a member.
+    pub async fn resign(&self, caller: &Caller) -> Result<()> {
+        self.catch_up(caller.deadline).await?;
+        let roster = self.replica.read(|board| board.roster().clone());
+        let others: Vec<_> = roster.present().filter(|member| member.id != self.host.id).collect();
+        if others.is_empty() {
+            let message =
+                format!("this node is the last member of {}, so its items and receipts would go with it", self.name);
+            return Err(Code::ConfirmationNeeded.error(message, "Repeat with --force to delete them."));
+        }
+        let group = self.group()?;
+        if group.voters().contains(&group.raft_id)
+            && !others.iter().any(|member| member.may_vote() && self.host.net.reaches(member.id))
+        {
+            let message = format!("no connected peer of {} could vote in this node's place", self.name);
+            return Err(Code::Blocked.error(message, "Bring up or invite a peer that is not roaming, then leave."));
+        }
+        self.ledger.spread_own(self.roster(), caller.deadline).await;
+
+        self.order(&caller.again(), Become { state: MemberState::Leaving }).await?;
+        let left = loop {
+            let still_in_charge = group.voters().contains(&group.raft_id) || group.raft.is_leader();
+            if Instant::now() >= caller.deadline {
+                break Err(Code::Blocked.error(
+                    "the other peers did not take over this node's vote in time",
+                    "Check that they are up, and try again.",
+                ));
+            }
+            if !still_in_charge {
+                match self.order(&caller.again(), Become { state: MemberState::Left }).await {
+                    Err(refusal) if refusal.code == Code::Blocked => {}
+                    // A retry of a departure that did take effect comes from a stranger.
+                    Err(refusal) if refusal.code == Code::Denied => break Ok(()),
+                    result => break result.map(drop),
+                }
+            }
+            sleep(Duration::from_millis(20)).await;
+        };
+        if left.is_err() {
+            let _ = self.order(&Caller::daemon(Duration::from_secs(1))?, Become { state: MemberState::Member }).await;
+        }
+        left
+    }
+
+    /// Stops the space and deletes this node's copy.
+    pub async fn forget(&self) -> Result<()> {
+        self.stop().await;
+        let mut seat = self.seat.lock().await;
+        seat.left = true;
+        self.host.store.commit(seat.saving(&self.host.store)?).await?;
+        Self::erase(&self.host, &seat).await
+    }
+
+    /// The seat goes last, so that a crash leaves a record of what is still to be deleted.
+    pub async fn erase(host: &Host, seat: &Seat) -> Result<()> {
+        files::remove_dir(&seat.raft_root(&host.dir))?;
+        Replica::erase(seat.space, &host.store).await?;
+        Ledger::erase(seat.space, &host.store).await?;
+        let mut changes = host.store.stage();
+        changes.delete(Seat::key(seat.space));
+        changes.commit().await
+    }
+}

@@ -1,0 +1,276 @@
+//! This node's copy of a space's board. It is applied in memory, and follows into the store in batches.
+
+use std::fs::File;
+use std::ops::Bound;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use harness_board::Board;
+use harness_board::table::{Key, Lookup, Tables, prefixed};
+use harness_proto::{Error, RaftId, Result, SpaceId};
+use openraft::type_config::alias::{EntryOf, LogIdOf, StoredMembershipOf};
+use openraft::{EntryPayload, LogId, Membership, StoredMembership};
+use parking_lot::RwLock;
+use serde::{Deserialize, Serialize};
+use tokio::sync::{Notify, OwnedRwLockReadGuard, watch};
+use tokio::time::{sleep, timeout};
+use uuid::Uuid;
+
+use super::raft::{Applied, Types};
+use crate::store::dump::{self, Summary};
+use crate::store::{Changes, Staged, Store, View};
+use crate::tasks::blocking;
+
+/// The Raft log is what makes a change durable. These only bound memory and the replay at a restart.
+const FLUSH_AFTER: Duration = Duration::from_millis(500);
+const FLUSH_BYTES: usize = 1 << 20;
+const MAX_PENDING_BYTES: usize = 32 << 20;
+
+pub struct Replica {
+    space: SpaceId,
+    store: Store,
+    scratch: PathBuf,
+    state: RwLock<State>,
+    /// The position that the store holds. Reading it keeps the stored tables from changing.
+    stored: Arc<tokio::sync::RwLock<Position>>,
+    applied: watch::Sender<u64>,
+    full: Notify,
+    halted: OnceLock<Error>,
+}
+
+struct State {
+    board: Board<Staged>,
+    position: Position,
+}
+
+/// Which tables are the board, and how much of the log they hold.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Position {
+    /// A snapshot is loaded under a new generation, so that a crash leaves the old one whole.
+    generation: Uuid,
+    pub applied: Option<LogIdOf<Types>>,
+    pub membership: StoredMembershipOf<Types>,
+}
+
+/// The stored tables, held still.
+pub struct Pinned {
+    tables: View,
+    scratch: PathBuf,
+    _guard: OwnedRwLockReadGuard<Position>,
+}
+
+impl Pinned {
+    pub async fn dump(self) -> Result<(File, Summary)> {
+        blocking(move || {
+            let pinned = self;
+            dump::write(&pinned.tables, &pinned.scratch)
+        })
+        .await
+    }
+}
+
+fn position_key(space: SpaceId) -> Key<Position> {
+    Key::table("position").raw(space.0.as_bytes())
+}
+
+fn generations(space: SpaceId) -> Key<()> {
+    Key::table("board").raw(space.0.as_bytes())
+}
+
+fn tables(store: &Store, space: SpaceId, generation: Uuid) -> View {
+    store.view(generations(space).raw(generation.as_bytes()).into_bytes())
+}
+
+impl Replica {
+    pub async fn open(space: SpaceId, store: Store, scratch: PathBuf) -> Result<Arc<Self>> {
+        let position = store.get(&position_key(space))?.unwrap_or_default();
+        let view = tables(&store, space, position.generation);
+        let board = blocking(move || Board::load(space, view.stage())).await?;
+        let replica = Arc::new(Self {
+            space,
+            store,
+            scratch,
+            applied: watch::Sender::new(position.index()),
+            stored: Arc::new(position.clone().into()),
+            state: RwLock::new(State { board, position }),
+            full: Notify::new(),
+            halted: OnceLock::new(),
+        });
+        replica.drop_other_generations().await?;
+        Ok(replica)
+    }
+
+    /// Deletes all that the store holds of a space's board.
+    pub async fn erase(space: SpaceId, store: &Store) -> Result<()> {
+        store.view(position_key(space).into_bytes()).clear(prefixed(Vec::new())).await?;
+        store.view(generations(space).into_bytes()).clear(prefixed(Vec::new())).await
+    }
+
+    pub fn read<R>(&self, read: impl FnOnce(&Board<Staged>) -> R) -> R {
+        read(&self.state.read().board)
+    }
+
+    pub fn position(&self) -> Position {
+        self.state.read().position.clone()
+    }
+
+    /// The index of the last applied entry, or 0.
+    pub fn watch_applied(&self) -> watch::Receiver<u64> {
+        self.applied.subscribe()
+    }
+
+    pub fn health(&self) -> Result<()> {
+        self.halted.get().cloned().map_or_else(|| self.store.health(), Err)
+    }
+
+    pub fn apply(&self, entry: &EntryOf<Types>) -> Result<Option<Applied>> {
+        self.health()?;
+        let mut state = self.state.write();
+        let applied = state.apply(entry).inspect_err(|error| {
+            tracing::error!(space = %self.space, %error, "this replica can't apply an entry, and has halted");
+            self.halted.get_or_init(|| error.clone());
+        });
+        drop(state);
+        applied.inspect(|_| self.applied.send_modify(|applied| *applied = entry.log_id.index))
+    }
+
+    /// Holds entries back when the store has fallen far behind them.
+    pub async fn keep_pace(&self) -> Result<()> {
+        match self.read(|board| board.tables().pending_bytes()) {
+            MAX_PENDING_BYTES.. => self.flush().await?,
+            FLUSH_BYTES.. => self.full.notify_one(),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub async fn flush_as_needed(self: Arc<Self>) {
+        let mut applied = self.watch_applied();
+        while applied.changed().await.is_ok() {
+            let _ = timeout(FLUSH_AFTER, self.full.notified()).await;
+            applied.mark_unchanged();
+            if self.flush().await.is_err() {
+                return;
+            }
+        }
+    }
+
+    /// Makes all that has been applied durable in the store.
+    pub async fn flush(&self) -> Result<()> {
+        self.commit(|_| Ok(Changes::new())).await
+    }
+
+    pub async fn pin(&self) -> (Position, Pinned) {
+        let guard = self.stored.clone().read_owned().await;
+        let tables = tables(&self.store, self.space, guard.generation);
+        (guard.clone(), Pinned { tables, scratch: self.scratch.clone(), _guard: guard })
+    }
+
+    /// Replaces the board with a snapshot.
+    pub async fn install(
+        &self,
+        applied: Option<LogIdOf<Types>>,
+        membership: StoredMembershipOf<Types>,
+        file: File,
+    ) -> Result<()> {
+        let (space, generation) = (self.space, Uuid::now_v7());
+        let view = tables(&self.store, space, generation);
+        dump::load(file, &view).await?;
+        let board = blocking(move || Board::load(space, view.stage())).await?;
+        self.commit(|state| {
+            *state = State { board, position: Position { generation, applied, membership } };
+            Ok(Changes::new())
+        })
+        .await?;
+        self.drop_other_generations().await
+    }
+
+    /// Starts a log whose first entry is the board as `prepare` leaves it, with the voter it returns.
+    /// No log holds that entry, so every other member begins from a snapshot.
+    pub async fn begin_log(&self, prepare: impl FnOnce(&mut Board<Staged>) -> Result<(RaftId, Changes)>) -> Result<()> {
+        self.commit(|state| {
+            let (voter, with) = prepare(&mut state.board)?;
+            let first = Some(LogId::new(openraft::impls::leader_id_adv::LeaderId { term: 0, node_id: voter }, 1));
+            state.position.applied = first;
+            state.position.membership =
+                StoredMembership::new(first, Membership::new_with_defaults(vec![[voter].into()], []));
+            Ok(with)
+        })
+        .await
+    }
+
+    /// Belongs to no log any more. The board stays readable until a snapshot replaces it.
+    pub async fn leave_log(&self, with: Changes) -> Result<()> {
+        self.commit(|state| {
+            state.position = Position { generation: state.position.generation, ..Position::default() };
+            Ok(with)
+        })
+        .await
+    }
+
+    /// Runs `change`, then commits the state and whatever else it returns, as one.
+    async fn commit(&self, change: impl FnOnce(&mut State) -> Result<Changes>) -> Result<()> {
+        // Never queue for the lock: a waiting writer would make `pin` wait too, and entries behind it.
+        let mut stored = loop {
+            match self.stored.try_write() {
+                Ok(stored) => break stored,
+                Err(_) => sleep(Duration::from_millis(5)).await,
+            }
+        };
+        let (mut changes, staged, view, position) = {
+            let mut state = self.state.write();
+            // A halted board may hold half an entry.
+            self.health()?;
+            let with = change(&mut state)?;
+            (with, state.board.tables_mut().begin_commit(), state.board.tables().base().clone(), state.position.clone())
+        };
+        if changes.is_empty() && staged.is_empty() && position == *stored {
+            return Ok(());
+        }
+        let mut pointer = self.store.stage();
+        pointer.put(position_key(self.space), &position)?;
+        changes.extend(view.qualify(&staged).into_iter().chain(pointer.into_changes()));
+        self.store.commit(changes).await?;
+
+        let mut state = self.state.write();
+        state.board.tables_mut().committed();
+        self.applied.send_if_modified(|applied| std::mem::replace(applied, state.position.index()) != *applied);
+        *stored = position;
+        Ok(())
+    }
+
+    async fn drop_other_generations(&self) -> Result<()> {
+        let (all, current) =
+            (self.store.view(generations(self.space).into_bytes()), self.position().generation.as_bytes().to_vec());
+        all.clear((Bound::Unbounded, Bound::Excluded(current.clone()))).await?;
+        match prefixed(current).1 {
+            Bound::Excluded(next) => all.clear((Bound::Included(next), Bound::Unbounded)).await,
+            _ => Ok(()),
+        }
+    }
+}
+
+impl State {
+    fn apply(&mut self, entry: &EntryOf<Types>) -> Result<Option<Applied>> {
+        let mut applied = None;
+        match &entry.payload {
+            EntryPayload::Blank => {}
+            EntryPayload::Normal(payload) => {
+                applied = Some(Applied { verdicts: self.board.apply(&payload.0)?, time: self.board.now() })
+            }
+            EntryPayload::Membership(membership) => {
+                self.board.set_voters(membership.voter_ids().collect())?;
+                self.position.membership = StoredMembership::new(Some(entry.log_id), membership.clone());
+            }
+        }
+        self.position.applied = Some(entry.log_id);
+        Ok(applied)
+    }
+}
+
+impl Position {
+    pub fn index(&self) -> u64 {
+        self.applied.map_or(0, |id| id.index)
+    }
+}

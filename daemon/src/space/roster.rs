@@ -1,0 +1,163 @@
+//! Keeping this node's place in a space: who the members are, where they are, and its own seat.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use harness_board::Board;
+use harness_proto::member::{Role, Roster};
+use harness_proto::{Code, RaftId, Result};
+use tokio::time::{sleep, timeout};
+use tracing::{debug, info};
+
+use super::seat::Seat;
+use super::{Caller, Space};
+use crate::files;
+use crate::message::Message;
+use crate::net::{Link, Urgency};
+use crate::store::{Changes, Staged};
+
+const ROUND: Duration = Duration::from_secs(1);
+const ASK_TIMEOUT: Duration = Duration::from_secs(2);
+const REJOIN_TIMEOUT: Duration = Duration::from_secs(8);
+
+impl Space {
+    /// Takes the Raft id that a peer has just allocated to this node in `roster`.
+    pub async fn sit_down(&self, roster: Roster) -> Result<()> {
+        let mut seat = self.seat.lock().await;
+        let raft_id = roster.member(self.host.id).map(|me| me.raft_id);
+        let raft_id = raft_id.ok_or_else(|| {
+            Code::Denied.error("the peer's roster leaves this node out", "Join again with a new ticket.")
+        })?;
+        self.take_seat(&mut seat, roster, Some(raft_id)).await?;
+        self.start_group(&seat).await
+    }
+
+    /// Gives up the Raft log that this node had, for an empty one or for none.
+    pub(super) async fn take_seat(&self, seat: &mut Seat, roster: Roster, raft_id: Option<RaftId>) -> Result<()> {
+        self.stop_group().await;
+        let next = Seat { roster, raft_id, ..seat.clone() };
+        self.replica.leave_log(self.prepare_seat(&next)?).await?;
+        self.roster.send_replace(Arc::new(next.roster.clone()));
+        *seat = next;
+        Ok(())
+    }
+
+    /// Commits the board as `change` leaves it, and a seat as its only voter, as one.
+    pub(super) async fn begin_incarnation(
+        &self,
+        seat: &mut Seat,
+        change: impl FnOnce(&mut Board<Staged>) -> Result<RaftId>,
+    ) -> Result<()> {
+        let mut next = seat.clone();
+        let begun = self.replica.begin_log(|board| {
+            let raft_id = change(board)?;
+            (next.roster, next.raft_id) = (board.roster().clone(), Some(raft_id));
+            Ok((raft_id, self.prepare_seat(&next)?))
+        });
+        begun.await?;
+        self.roster.send_replace(Arc::new(next.roster.clone()));
+        *seat = next;
+        Ok(())
+    }
+
+    /// The log's directory comes first, so that a stored seat without one always means a lost log.
+    fn prepare_seat(&self, seat: &Seat) -> Result<Changes> {
+        for dir in [Some(seat.raft_root(&self.host.dir)), seat.raft_dir(&self.host.dir)].into_iter().flatten() {
+            files::create_dir(&dir)?;
+        }
+        seat.saving(&self.host.store)
+    }
+
+    pub(super) async fn publish_roster(self: Arc<Self>) {
+        let mut applied = self.replica.watch_applied();
+        loop {
+            let known = self.roster();
+            if let Some(newer) =
+                self.replica.read(|board| board.roster().supersedes(&known).then(|| board.roster().clone()))
+            {
+                // A failure is the store's, which reports it itself.
+                let _ = self.learn(newer).await;
+            }
+            if applied.changed().await.is_err() {
+                return;
+            }
+        }
+    }
+
+    /// Takes in a roster, if it is news.
+    pub async fn learn(&self, roster: Roster) -> Result<()> {
+        let mut seat = self.seat.lock().await;
+        if seat.left || !roster.supersedes(&seat.roster) {
+            return Ok(());
+        }
+        if roster.incarnation != seat.roster.incarnation {
+            info!(space = %self.name, incarnation = roster.incarnation.number, "the space was recovered elsewhere; rejoining it");
+            return self.take_seat(&mut seat, roster, None).await;
+        }
+        seat.roster = roster;
+        self.roster.send_replace(Arc::new(seat.roster.clone()));
+        self.host.store.commit(seat.saving(&self.host.store)?).await
+    }
+
+    pub(super) async fn stay_in_touch(self: Arc<Self>) {
+        let mut links = self.host.net.watch_links();
+        loop {
+            let result = match self.group() {
+                Ok(group) if group.is_led() => self.update_presence().await,
+                Ok(_) => self.ask_for_rosters().await,
+                Err(_) => self.rejoin().await,
+            };
+            if let Err(error) = result {
+                debug!(space = %self.name, %error, "not in touch with the space");
+            }
+            sleep(ROUND / 10).await;
+            let _ = timeout(ROUND, links.changed()).await;
+        }
+    }
+
+    async fn update_presence(&self) -> Result<()> {
+        let presence = self.host.presence();
+        if self.me()?.presence != presence {
+            self.order(&Caller::daemon(ASK_TIMEOUT)?, presence).await?;
+        }
+        Ok(())
+    }
+
+    /// After a long sleep the leader may be a node that this one has never heard of.
+    async fn ask_for_rosters(&self) -> Result<()> {
+        let peers = self.connected_peers();
+        let answers =
+            join_all(peers.iter().map(|link| link.ask(self.id, &Message::Roster {}, Urgency::Prompt, ASK_TIMEOUT)))
+                .await;
+        for roster in answers.into_iter().flatten() {
+            self.learn(roster).await?;
+        }
+        Ok(())
+    }
+
+    async fn rejoin(&self) -> Result<()> {
+        self.ask_for_rosters().await?;
+        for link in self.connected_peers() {
+            let Ok(roster) = link.ask::<Roster>(self.id, &Message::Rejoin {}, Urgency::Prompt, REJOIN_TIMEOUT).await
+            else {
+                continue;
+            };
+            // Meanwhile this node may have been recovered or joined by hand.
+            if self.group().is_err() && !self.roster().supersedes(&roster) {
+                info!(space = %self.name, "rejoining as a learner");
+                return self.sit_down(roster).await;
+            }
+        }
+        Ok(())
+    }
+
+    /// Only a peer's word is taken on who the members are.
+    fn connected_peers(&self) -> Vec<Arc<Link>> {
+        self.roster()
+            .present()
+            .filter(|member| member.role == Role::Peer)
+            .filter_map(|member| self.host.net.link(member.id))
+            .collect()
+    }
+}

@@ -1,0 +1,207 @@
+//! The spaces that this node is in: opening, choosing, creating, joining and leaving them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use harness_board::table::{Key, Lookup, Tables};
+use harness_proto::ticket::Ticket;
+use harness_proto::{Code, Error, Name, NodeId, Result, SpaceId};
+use parking_lot::RwLock;
+use tokio::sync::Mutex;
+use tokio::time::{Instant, timeout_at};
+use tracing::info;
+use uuid::Uuid;
+
+use crate::host::Host;
+use crate::message::{Message, Welcome};
+use crate::net::{Urgency, unreachable};
+use crate::space::seat::Seat;
+use crate::space::{Caller, Space};
+
+const MAX_SPACES: usize = 64;
+
+pub struct Spaces {
+    pub host: Arc<Host>,
+    open: RwLock<BTreeMap<SpaceId, Arc<Space>>>,
+    /// `None` until the node has had a space.
+    chosen: RwLock<Option<SpaceId>>,
+    /// Held across each change to the set.
+    changing: Mutex<()>,
+}
+
+fn chosen_key() -> Key<SpaceId> {
+    Key::table("current")
+}
+
+impl Spaces {
+    pub async fn open(host: Arc<Host>) -> Result<Arc<Self>> {
+        let mut open = BTreeMap::new();
+        for seat in Seat::load_all(&host.store)? {
+            if seat.left {
+                Space::erase(&host, &seat).await?;
+                continue;
+            }
+            let space = Space::open(host.clone(), seat).await?;
+            space.start().await.map_err(|error| error.context(format_args!("space {}", space.name)))?;
+            open.insert(space.id, space);
+        }
+        let chosen = host.store.get(&chosen_key())?.or(open.keys().next().copied());
+        Ok(Arc::new(Self { host, open: RwLock::new(open), chosen: RwLock::new(chosen), changing: Mutex::default() }))
+    }
+
+    pub fn all(&self) -> Vec<Arc<Space>> {
+        self.open.read().values().cloned().collect()
+    }
+
+    pub fn get(&self, id: SpaceId) -> Option<Arc<Space>> {
+        self.open.read().get(&id).cloned()
+    }
+
+    /// The chosen space, or after leaving that one, the only one left.
+    pub fn current(&self) -> Option<Arc<Space>> {
+        let only = || <[_; 1]>::try_from(self.all()).ok().map(|[only]| only);
+        let chosen = *self.chosen.read();
+        chosen.and_then(|id| self.get(id)).or_else(only)
+    }
+
+    /// Whether `node` is a member of any of them.
+    pub fn knows(&self, node: NodeId) -> bool {
+        self.open.read().values().any(|space| space.roster().member(node).is_some())
+    }
+
+    /// The space with this name or prefix of an id, or else the current one. `None` if the node is in none.
+    pub fn find(&self, wanted: Option<&Name>) -> Result<Option<Arc<Space>>> {
+        let all = self.all();
+        let Some(wanted) = wanted else {
+            return match self.current() {
+                None if !all.is_empty() => {
+                    Err(Error::invalid("this node has no current space", "Choose one with `harnessctl space use`."))
+                }
+                current => Ok(current),
+            };
+        };
+        let named: Vec<_> =
+            all.iter().filter(|space| space.name.as_str().eq_ignore_ascii_case(wanted.as_str())).collect();
+        let by_id = || all.iter().filter(|space| space.id.to_string().starts_with(wanted.as_str())).collect();
+        match if named.is_empty() { by_id() } else { named }[..] {
+            [space] => Ok(Some(space.clone())),
+            [] => Err(Code::NotFound.error(
+                format!("this node is in no space named {wanted}"),
+                "`harnessctl space list` shows its spaces.",
+            )),
+            _ => {
+                Err(Error::invalid(format!("several spaces match {wanted}"), "Use an id from `harnessctl space list`."))
+            }
+        }
+    }
+
+    /// The current space, which a node that has never had one makes now.
+    pub async fn first(&self) -> Result<Arc<Space>> {
+        let _changing = self.changing.lock().await;
+        let had_one = self.chosen.read().is_some();
+        match self.current() {
+            Some(space) => Ok(space),
+            None if had_one => Err(no_space()),
+            None => self.found(self.host.identity.name.clone()).await,
+        }
+    }
+
+    pub async fn create(&self, name: Name) -> Result<Arc<Space>> {
+        let _changing = self.changing.lock().await;
+        if self.all().iter().any(|space| space.name.as_str().eq_ignore_ascii_case(name.as_str())) {
+            return Err(Code::AlreadyExists
+                .error(format!("this node is already in a space named {name}"), "Choose another name."));
+        }
+        self.found(name).await
+    }
+
+    pub async fn choose(&self, space: SpaceId) -> Result<()> {
+        let mut changes = self.host.store.stage();
+        changes.put(chosen_key(), &space)?;
+        changes.commit().await?;
+        *self.chosen.write() = Some(space);
+        Ok(())
+    }
+
+    pub async fn join(&self, ticket: Ticket, deadline: Instant) -> Result<Arc<Space>> {
+        let _changing = self.changing.lock().await;
+        let space = match self.get(ticket.space) {
+            Some(space) if !space.try_catch_up(deadline).await.stale => space,
+            Some(space) => {
+                space.sit_down(self.redeem(&ticket, deadline).await?.roster).await?;
+                space
+            }
+            None => {
+                self.check_room()?;
+                let Welcome { name, roster } = self.redeem(&ticket, deadline).await?;
+                let space = Space::open(self.host.clone(), Seat::new(ticket.space, name)).await?;
+                space.sit_down(roster).await?;
+                info!(space = %space.name, "joined");
+                self.add(space).await?
+            }
+        };
+        self.choose(space.id).await?;
+        Ok(space)
+    }
+
+    pub async fn leave(&self, space: &Space, force: bool, caller: &Caller) -> Result<()> {
+        let _changing = self.changing.lock().await;
+        if !force {
+            space.resign(caller).await?;
+        }
+        space.hand_over().await;
+        if self.open.write().remove(&space.id).is_none() {
+            return Ok(());
+        }
+        info!(space = %space.name, "left");
+        space.forget().await
+    }
+
+    async fn redeem(&self, ticket: &Ticket, deadline: Instant) -> Result<Welcome> {
+        if ticket.inviter == self.host.id {
+            return Err(Code::InvalidTicket
+                .error("this node made that ticket", "Run `harnessctl join` on the machine that is to join."));
+        }
+        let addresses = ticket.addresses.iter().map(|address| address.as_str()).collect::<Vec<_>>().join(", ");
+        let asked = async {
+            let link = match self.host.net.link(ticket.inviter) {
+                Some(link) => link,
+                None => self.host.net.dial(ticket.inviter, &ticket.addresses).await?,
+            };
+            let message = Message::Join { secret: ticket.secret, applicant: self.host.applicant() };
+            link.exchange(Some(ticket.space), &message, Urgency::Prompt, &[][..]).await
+        };
+        match timeout_at(deadline, asked).await.unwrap_or_else(|_| Err(unreachable("no answer"))) {
+            Err(error) if error.code == Code::Unreachable => {
+                Err(error.context(format_args!("can't reach the inviter at {addresses}")))
+            }
+            answer => answer,
+        }
+    }
+
+    async fn found(&self, name: Name) -> Result<Arc<Space>> {
+        self.check_room()?;
+        // Random throughout, so that a short prefix tells spaces apart.
+        let space = Space::open(self.host.clone(), Seat::new(SpaceId(Uuid::new_v4()), name)).await?;
+        space.found().await?;
+        info!(space = %space.name, "created");
+        let space = self.add(space).await?;
+        self.choose(space.id).await?;
+        Ok(space)
+    }
+
+    async fn add(&self, space: Arc<Space>) -> Result<Arc<Space>> {
+        space.start().await?;
+        self.open.write().insert(space.id, space.clone());
+        Ok(space)
+    }
+
+    fn check_room(&self) -> Result<()> {
+        Error::at_most(MAX_SPACES, self.open.read().len() + 1, "spaces on one node")
+    }
+}
+
+pub fn no_space() -> Error {
+    Code::NotFound
+        .error("this node is in no space", "Start one with `harnessctl space create NAME`, or join one with a ticket.")
+}

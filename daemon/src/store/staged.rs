@@ -1,0 +1,216 @@
+//! Parts of the store, and changes to them that are visible before they are committed.
+
+use std::ops::Bound;
+use std::sync::Arc;
+
+use harness_board::table::{Bytes, Direction, Lookup, Range, Tables, in_range, prefixed};
+use harness_proto::Result;
+
+use super::{Changes, Store};
+
+/// The committed keys under one prefix.
+#[derive(Clone)]
+pub struct View {
+    store: Store,
+    prefix: Bytes,
+}
+
+/// A view with changes on top.
+pub struct Staged {
+    base: View,
+    /// Handed to the store, and perhaps not readable there yet.
+    committing: Arc<Changes>,
+    pending: Changes,
+    pending_bytes: usize,
+}
+
+impl View {
+    pub(super) fn new(store: Store, prefix: Bytes) -> Self {
+        Self { store, prefix }
+    }
+
+    pub fn stage(&self) -> Staged {
+        Staged { base: self.clone(), committing: Arc::default(), pending: Changes::new(), pending_bytes: 0 }
+    }
+
+    /// `changes` under their full keys, ready for [`Store::commit`].
+    pub fn qualify(&self, changes: &Changes) -> Changes {
+        changes.iter().map(|(key, value)| (self.full_key(key), value.clone())).collect()
+    }
+
+    /// Deletes the keys in `range`, in commits of bounded size.
+    pub async fn clear(&self, mut range: Range) -> Result<()> {
+        loop {
+            let page = self.scan_bytes(range.clone(), Direction::Ascending, 2048)?;
+            let Some((last, _)) = page.last() else { return Ok(()) };
+            range.0 = Bound::Excluded(last.clone());
+            self.store.commit(page.iter().map(|(key, _)| (self.full_key(key), None)).collect()).await?;
+        }
+    }
+
+    pub(super) fn store(&self) -> &Store {
+        &self.store
+    }
+
+    pub(super) fn full_key(&self, key: &[u8]) -> Bytes {
+        [&self.prefix, key].concat()
+    }
+}
+
+impl Lookup for View {
+    fn get_bytes(&self, key: &[u8]) -> Result<Option<Bytes>> {
+        self.store.get_bytes(&self.full_key(key))
+    }
+
+    fn scan_bytes(&self, (start, end): Range, direction: Direction, limit: usize) -> Result<Vec<(Bytes, Bytes)>> {
+        let (first, last) = prefixed(self.prefix.clone());
+        let inside = |bound: Bound<Bytes>, edge| {
+            if bound == Bound::Unbounded { edge } else { bound.map(|key| self.full_key(&key)) }
+        };
+        let mut pairs = self.store.scan_bytes((inside(start, first), inside(end, last)), direction, limit)?;
+        for (key, _) in &mut pairs {
+            key.drain(..self.prefix.len());
+        }
+        Ok(pairs)
+    }
+}
+
+impl Staged {
+    pub fn base(&self) -> &View {
+        &self.base
+    }
+
+    /// Roughly how much has been changed since the last commit began.
+    pub fn pending_bytes(&self) -> usize {
+        self.pending_bytes
+    }
+
+    /// Takes the changes for a commit. They stay visible here until [`Self::committed`].
+    pub fn begin_commit(&mut self) -> Arc<Changes> {
+        // Left over if the last commit was abandoned.
+        let mut changes = Arc::unwrap_or_clone(std::mem::take(&mut self.committing));
+        changes.append(&mut self.pending);
+        (self.committing, self.pending_bytes) = (Arc::new(changes), 0);
+        self.committing.clone()
+    }
+
+    pub fn committed(&mut self) {
+        self.committing = Arc::default();
+    }
+
+    pub fn into_changes(mut self) -> Changes {
+        let changes = self.begin_commit();
+        self.base.qualify(&changes)
+    }
+
+    pub async fn commit(self) -> Result<()> {
+        self.base.store.clone().commit(self.into_changes()).await
+    }
+}
+
+impl Lookup for Staged {
+    fn get_bytes(&self, key: &[u8]) -> Result<Option<Bytes>> {
+        match self.pending.get(key).or_else(|| self.committing.get(key)) {
+            Some(change) => Ok(change.clone()),
+            None => self.base.get_bytes(key),
+        }
+    }
+
+    fn scan_bytes(&self, range: Range, direction: Direction, limit: usize) -> Result<Vec<(Bytes, Bytes)>> {
+        scan_through(&self.pending, range, direction, limit, |range, limit| {
+            scan_through(&self.committing, range, direction, limit, |range, limit| {
+                self.base.scan_bytes(range, direction, limit)
+            })
+        })
+    }
+}
+
+impl Tables for Staged {
+    fn set_bytes(&mut self, key: Bytes, value: Option<Bytes>) {
+        self.pending_bytes += key.len() + value.as_ref().map_or(0, Vec::len);
+        self.pending.insert(key, value);
+    }
+}
+
+/// The first `limit` pairs of `range`, in what `below` holds once `changes` are made to it.
+fn scan_through(
+    changes: &Changes,
+    mut range: Range,
+    direction: Direction,
+    limit: usize,
+    below: impl Fn(Range, usize) -> Result<Vec<(Bytes, Bytes)>>,
+) -> Result<Vec<(Bytes, Bytes)>> {
+    let mut found = Vec::new();
+    while found.len() < limit {
+        let wanted = limit - found.len();
+        let page = below(range.clone(), wanted)?;
+        // A full page says nothing of what lies past its last key.
+        let edge = page.last().filter(|_| page.len() == wanted).map(|(key, _)| key.clone());
+        let mut window = range.clone();
+        match (edge.clone(), direction) {
+            (Some(edge), Direction::Ascending) => {
+                (window.1, range.0) = (Bound::Included(edge.clone()), Bound::Excluded(edge))
+            }
+            (Some(edge), Direction::Descending) => {
+                (window.0, range.1) = (Bound::Included(edge.clone()), Bound::Excluded(edge))
+            }
+            (None, _) => {}
+        }
+
+        let mut merged: Changes = page.into_iter().map(|(key, value)| (key, Some(value))).collect();
+        let mut written = 0;
+        for (key, change) in in_range(changes, &window, direction) {
+            merged.insert(key.clone(), change.clone());
+            written += usize::from(change.is_some());
+            if written == wanted {
+                break;
+            }
+        }
+        let live = merged.into_iter().filter_map(|(key, value)| Some((key, value?)));
+        match direction {
+            Direction::Ascending => found.extend(live.take(wanted)),
+            Direction::Descending => found.extend(live.rev().take(wanted)),
+        }
+        if edge.is_none() {
+            break;
+        }
+    }
+    Ok(found)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use harness_proto::Digest;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn staged_scans_agree_with_a_plain_map_at_every_stage_of_a_commit() {
+        let dir = tempfile::tempdir().unwrap();
+        let store = Store::open(dir.path()).unwrap();
+        store.commit([b"a", b"c"].map(|key| (key.to_vec(), Some(vec![0]))).into()).await.unwrap();
+        let (mut staged, mut model) = (store.view(b"b".into()).stage(), BTreeMap::new());
+        for step in 0..2000_u32 {
+            let [key, action, low, high, limit, ..] = Digest::of(step.to_be_bytes()).0.map(|byte| byte % 40);
+            match action {
+                0 => drop(staged.begin_commit()),
+                1 => {
+                    let changes = staged.begin_commit();
+                    store.commit(staged.base().qualify(&changes)).await.unwrap();
+                    staged.committed();
+                }
+                2..20 => drop((staged.set_bytes(vec![key], None), model.remove(&vec![key]))),
+                _ => drop((staged.set_bytes(vec![key], Some(vec![action])), model.insert(vec![key], vec![action]))),
+            }
+            let end = if high > 30 { Bound::Unbounded } else { Bound::Excluded(vec![high]) };
+            let (range, limit) = ((Bound::Excluded(vec![low / 2]), end), usize::from(limit / 4));
+            for direction in [Direction::Ascending, Direction::Descending] {
+                let expected: Vec<_> =
+                    in_range(&model, &range, direction).take(limit).map(|(k, v)| (k.clone(), v.clone())).collect();
+                assert_eq!(staged.scan_bytes(range.clone(), direction, limit).unwrap(), expected, "step {step}");
+            }
+        }
+    }
+}
