@@ -1,0 +1,105 @@
+//! The shape of the command line. Each command's own flags are beside its code.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+use harness_config::NodeFlags;
+use harness_proto::{Name, RequestId, Span};
+
+use crate::commands::{backup, leases, receipts, run, spaces, watch, work, worker};
+
+/// Appends examples to a command's help.
+macro_rules! examples {
+    ($($line:literal),+) => { concat!("Examples:", $("\n  ", $line),+) };
+}
+pub(crate) use examples;
+
+/// Coordinates coding agents across machines: no two hold the same work or files, and every run leaves a receipt.
+#[derive(Parser)]
+#[command(name = "harnessctl", version, max_term_width = 110, after_help = examples!(
+    "harnessctl up                          start this machine's node",
+    "harnessctl invite                      print a ticket for another machine",
+    "harnessctl work add 'Fix the login'    put work on the board",
+    "harnessctl run --next -- ./agent.sh    claim the next item, run a command for it, leave a receipt"
+))]
+pub struct Cli {
+    #[command(flatten)]
+    pub globals: Globals,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Everywhere")]
+pub struct Globals {
+    /// The node's directory [default: the platform's state directory]
+    #[arg(long, global = true, env = "HARNESS_HOME", hide_env_values = true, value_name = "DIR")]
+    pub home: Option<PathBuf>,
+    /// Who is acting [default: named after the git worktree, or else the user]
+    #[arg(long, global = true, env = "HARNESS_AGENT", hide_env_values = true, value_name = "NAME")]
+    pub agent: Option<Name>,
+    /// The space, by name or id [default: the repository's, or else the node's current one]
+    #[arg(long, global = true, env = "HARNESS_SPACE", hide_env_values = true, value_name = "NAME")]
+    pub space: Option<Name>,
+    /// Print JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// Give the same id again to retry a write safely
+    #[arg(long, global = true, value_name = "ID")]
+    pub request_id: Option<RequestId>,
+    /// How long to wait for a decision
+    #[arg(long, global = true, default_value = "10s", value_name = "DUR")]
+    pub timeout: Span,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Start this machine's node in the background, and wait until it is ready
+    #[command(after_help = examples!("harnessctl up", "harnessctl up --name laptop --roaming"))]
+    Up(NodeFlags),
+    /// Stop the node
+    #[command(after_help = examples!("harnessctl down"))]
+    Down,
+    /// Show the node and the health of its space
+    #[command(after_help = examples!("harnessctl status", "harnessctl status --json | jq .space.quorum"))]
+    Status,
+    Invite(spaces::Invite),
+    Join(spaces::Join),
+    /// The nodes of the space
+    #[command(subcommand, after_help = examples!("harnessctl peer list"))]
+    Peer(spaces::Peer),
+    /// The spaces that this node is in
+    #[command(subcommand, after_help = examples!("harnessctl space create partner", "harnessctl space use partner"))]
+    Space(spaces::Space),
+    /// The items on the board
+    #[command(subcommand, after_help = examples!("harnessctl work add 'Fix the login' --path src/auth", "harnessctl work list --state ready"))]
+    Work(work::Work),
+    Claim(leases::Claim),
+    Lock(leases::Lock),
+    Extend(leases::Extend),
+    Leases(leases::List),
+    Check(leases::Check),
+    Renew(leases::Renew),
+    /// Give a lease back. Its item is ready again, with no failure counted
+    #[command(after_help = examples!("harnessctl release 7 --note 'needs the API key first'"))]
+    Release(leases::Finish),
+    /// Complete the item of a lease that you hold
+    #[command(after_help = examples!("harnessctl done 7", "harnessctl done --item w-1"))]
+    Done(leases::Finish),
+    /// Give up an attempt. The item is ready again, or parked after too many failures
+    #[command(after_help = examples!("harnessctl fail 7 --note 'the tests time out'"))]
+    Fail(leases::Finish),
+    Handoff(leases::Handoff),
+    Accept(leases::Accept),
+    Steal(leases::Steal),
+    Run(run::Run),
+    Worker(worker::Worker),
+    Watch(watch::Watch),
+    /// Signed records of what was run
+    #[command(subcommand, after_help = examples!("harnessctl receipts list --item w-1", "harnessctl receipts verify"))]
+    Receipts(receipts::Receipts),
+    Backup(backup::Backup),
+    Restore(backup::Restore),
+    #[command(name = crate::supervise::watchdog::COMMAND, hide = true)]
+    Watchdog,
+}

@@ -1,0 +1,70 @@
+//! One module for each group of commands: its flags, its calls and its report.
+
+pub mod backup;
+pub mod leases;
+pub mod node;
+pub mod receipts;
+pub mod run;
+pub mod spaces;
+pub mod watch;
+pub mod work;
+pub mod worker;
+
+use std::path::Path;
+
+use harness_proto::lease::Verdict;
+use harness_proto::{Error, Result, Text};
+
+use crate::cli::Command;
+use crate::session::Session;
+
+/// Returns the exit status.
+pub async fn dispatch(session: &Session, command: Command) -> Result<u8> {
+    let done = match command {
+        Command::Run(run) => return run.execute(session).await,
+        Command::Up(flags) => node::up(session, flags).await,
+        Command::Down => node::down(session).await,
+        Command::Status => node::status(session).await,
+        Command::Invite(invite) => invite.execute(session).await,
+        Command::Join(join) => join.execute(session).await,
+        Command::Peer(peer) => peer.execute(session).await,
+        Command::Space(space) => space.execute(session).await,
+        Command::Work(work) => work.execute(session).await,
+        Command::Claim(claim) => claim.execute(session).await,
+        Command::Lock(lock) => lock.execute(session).await,
+        Command::Extend(extend) => extend.execute(session).await,
+        Command::Leases(list) => list.execute(session).await,
+        Command::Check(check) => check.execute(session).await,
+        Command::Renew(renew) => renew.execute(session).await,
+        Command::Release(finish) => finish.execute(session, Verdict::Release).await,
+        Command::Done(finish) => finish.execute(session, Verdict::Done).await,
+        Command::Fail(finish) => finish.execute(session, Verdict::Fail).await,
+        Command::Handoff(handoff) => handoff.execute(session).await,
+        Command::Accept(accept) => accept.execute(session).await,
+        Command::Steal(steal) => steal.execute(session).await,
+        Command::Worker(worker) => worker.execute(session).await,
+        Command::Watch(watch) => watch.execute(session).await,
+        Command::Receipts(receipts) => receipts.execute(session).await,
+        Command::Backup(backup) => backup.execute(session).await,
+        Command::Restore(restore) => restore.execute(session).await,
+        Command::Watchdog => Err(Error::internal("the watchdog starts before any session")),
+    };
+    done.map(|()| 0)
+}
+
+/// The text of a file, or of standard input for `-`.
+fn read_input(path: &Path) -> Result<String> {
+    let text = if path == "-" { std::io::read_to_string(std::io::stdin()) } else { std::fs::read_to_string(path) };
+    text.map_err(|cause| {
+        Error::invalid(format!("can't read {}: {cause}", path.display()), "Give a readable file of UTF-8 text.")
+    })
+}
+
+/// An argument itself, or standard input for `-`.
+fn text_or_stdin(text: Text) -> Result<Text> {
+    if text.as_str() == "-" {
+        read_input("-".as_ref())?.trim_start_matches('\u{feff}').trim_end().parse()
+    } else {
+        Ok(text)
+    }
+}

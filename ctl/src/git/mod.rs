@@ -1,0 +1,161 @@
+//! The repository that a command is run in.
+
+mod scope;
+mod source;
+
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use harness_config::Project;
+use harness_proto::lease::Worktree;
+use harness_proto::{Digest, Error, Label, Name, RepoId, Result};
+
+#[derive(Clone)]
+pub struct Repo {
+    checkout: Checkout,
+    pub project: Project,
+}
+
+/// One worktree's directories, with no symlink in their paths.
+#[derive(Clone)]
+struct Checkout {
+    root: PathBuf,
+    git_dir: PathBuf,
+    /// What all the worktrees of a clone share.
+    common_dir: PathBuf,
+}
+
+#[derive(Clone)]
+pub enum Identity {
+    Known(RepoId),
+    /// Its first commit is not its root commit.
+    Shallow,
+    Unborn,
+}
+
+impl Identity {
+    pub fn unknown(&self) -> Error {
+        let (state, cure) = match self {
+            Self::Shallow => ("is a shallow clone", "Run `git fetch --unshallow`"),
+            _ => ("has no commit yet", "Make a commit"),
+        };
+        Error::invalid(
+            format!("this repository {state} and has no id"),
+            format!("{cure}, or set `repo` in {}.", Project::PATH),
+        )
+    }
+}
+
+impl Checkout {
+    /// Reads the files rather than ask git, since every command starts here.
+    fn containing(path: &Path) -> Option<Self> {
+        path.ancestors().find_map(|root| {
+            let dot_git = root.join(".git");
+            let git_dir = match fs::read_to_string(&dot_git) {
+                Ok(link) => root.join(link.strip_prefix("gitdir:")?.trim()),
+                Err(_) => dot_git,
+            };
+            let git_dir = git_dir.canonicalize().ok().filter(|dir| dir.join("HEAD").is_file())?;
+            let common_dir = fs::read_to_string(git_dir.join("commondir"))
+                .map_or_else(|_| git_dir.clone(), |common| git_dir.join(common.trim()));
+            Some(Self { root: root.canonicalize().ok()?, common_dir: common_dir.canonicalize().ok()?, git_dir })
+        })
+    }
+
+    fn git(&self) -> Command {
+        let mut git = Command::new("git");
+        git.current_dir(&self.root).stdin(Stdio::null());
+        // A git hook that calls us has these set for its own purposes.
+        for variable in
+            ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY", "GIT_PREFIX"]
+        {
+            git.env_remove(variable);
+        }
+        git
+    }
+}
+
+impl Repo {
+    pub fn containing(path: &Path) -> Result<Option<Self>> {
+        let Some(checkout) = Checkout::containing(path) else { return Ok(None) };
+        // A linked worktree may be on a branch from before the file was added.
+        let main = checkout
+            .common_dir
+            .parent()
+            .filter(|_| checkout.common_dir != checkout.git_dir && !checkout.root.join(Project::PATH).exists());
+        Ok(Some(Self { project: Project::load(main.unwrap_or(&checkout.root))?, checkout }))
+    }
+
+    pub fn identity(&self) -> Result<Identity> {
+        if let Some(id) = &self.project.repo {
+            return Ok(Identity::Known(id.clone()));
+        }
+        if self.checkout.common_dir.join("shallow").exists() {
+            return Ok(Identity::Shallow);
+        }
+        // The default branch first, so that a worktree on an orphan branch gets the same answer.
+        // First parents only, so that merging in another history doesn't change it.
+        for tip in [
+            &["refs/remotes/origin/HEAD"][..],
+            &["refs/heads/main", "refs/heads/master"],
+            &["main-worktree/HEAD"],
+            &["HEAD"],
+        ] {
+            let roots = text(
+                self.checkout
+                    .git()
+                    .args(["--no-replace-objects", "rev-list", "--max-parents=0", "--first-parent", "--ignore-missing"])
+                    .args(tip)
+                    .arg("--"),
+            )?;
+            if let Some(root) = roots.lines().last() {
+                return root.parse().map(Identity::Known);
+            }
+        }
+        Ok(Identity::Unborn)
+    }
+
+    /// The folder's name, and enough of a hash of its path to tell two such folders apart.
+    pub fn agent_name(&self) -> Result<Name> {
+        let folder = self.checkout.root.file_name().and_then(|name| Name::approximate(&name.to_string_lossy()));
+        format!("{}-{}", folder.as_ref().map_or("agent", Name::as_str), &self.worktree_id().hex()[..4]).parse()
+    }
+
+    pub fn worktree(&self) -> Worktree {
+        Worktree { id: self.worktree_id(), branch: self.branch(), sole: self.project.worktree_per_writer }
+    }
+
+    pub fn branch(&self) -> Option<Label> {
+        let head = fs::read_to_string(self.checkout.git_dir.join("HEAD")).ok()?;
+        match head.trim().strip_prefix("ref: refs/heads/")? {
+            // What the file says when the references are kept in a reftable.
+            ".invalid" => text(self.checkout.git().args(["branch", "--show-current"])).ok()?.parse().ok(),
+            branch => branch.parse().ok(),
+        }
+    }
+
+    fn worktree_id(&self) -> Digest {
+        Digest::of(self.checkout.root.as_os_str().as_bytes())
+    }
+}
+
+/// Runs git for its standard output.
+fn bytes(git: &mut Command) -> Result<Vec<u8>> {
+    let output = git
+        .output()
+        .map_err(|cause| Error::invalid(format!("can't run git: {cause}"), "Install git, and put it on the PATH."))?;
+    if !output.status.success() {
+        let complaint = String::from_utf8_lossy(&output.stderr).split_whitespace().collect::<Vec<_>>().join(" ");
+        return Err(Error::invalid(
+            format!("git failed: {complaint}"),
+            "Fix the repository so that `git status` and `git add` work.",
+        ));
+    }
+    Ok(output.stdout)
+}
+
+fn text(git: &mut Command) -> Result<String> {
+    Ok(String::from_utf8_lossy(&bytes(git)?).trim().to_owned())
+}

@@ -1,0 +1,71 @@
+//! `harnessctl`. It reaches a node only through that node's API.
+
+mod acquire;
+mod backlog;
+mod cli;
+mod client;
+mod commands;
+mod git;
+mod launch;
+mod output;
+mod session;
+mod supervise;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+use harness_proto::{Error, Result};
+
+use crate::cli::{Cli, Command};
+use crate::output::Output;
+use crate::session::Session;
+
+/// `run` exits with its command's status, so its own failures are moved out of the way.
+const RUN_FAILURES: u8 = 120;
+
+pub fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => return refuse_usage(&error),
+    };
+    let output = Output { json: cli.globals.json };
+    let offset = if matches!(cli.command, Command::Run(_)) { RUN_FAILURES } else { 0 };
+    execute(cli, output).unwrap_or_else(|error| output.fail(&error, offset)).into()
+}
+
+fn execute(Cli { globals, command }: Cli, output: Output) -> Result<u8> {
+    if matches!(command, Command::Watchdog) {
+        return supervise::watchdog::guard_group();
+    }
+    let session = Session::new(globals, output)?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::internal)?;
+    let status = runtime.block_on(commands::dispatch(&session, command));
+    runtime.shutdown_background();
+    status
+}
+
+/// Bad usage follows the same rules as any other error, as far as the arguments can be made out.
+fn refuse_usage(error: &clap::Error) -> ExitCode {
+    if !error.use_stderr() {
+        let _ = error.print();
+        return ExitCode::SUCCESS;
+    }
+    let words: Vec<_> = std::env::args_os().skip(1).take_while(|word| word != "--").collect();
+    let program = Cli::command();
+    let is_run = words.iter().find(|word| program.find_subcommand(word).is_some()).is_some_and(|word| word == "run");
+    let offset = if is_run { RUN_FAILURES } else { 0 };
+    if !words.iter().any(|word| word == "--json") {
+        let _ = error.print();
+        return (offset + harness_proto::Class::BadInput as u8).into();
+    }
+    let text = error.render().to_string();
+    let message = text
+        .split("\n\n")
+        .next()
+        .unwrap_or_default()
+        .trim_start_matches("error: ")
+        .split_whitespace()
+        .collect::<Vec<_>>()
+        .join(" ");
+    Output { json: true }.fail(&Error::invalid(message, "Add --help to see how the command is used."), offset).into()
+}

@@ -1,0 +1,96 @@
+//! What a command knows before it starts: the node, the agent, the space and the repository.
+
+use std::cell::{Cell, OnceCell};
+
+use harness_config::Home;
+use harness_proto::api::Call;
+use harness_proto::lease::Hold;
+use harness_proto::{Error, Name, RepoId, RequestId, Resource, Result};
+
+use crate::cli::Globals;
+use crate::client::{Client, fresh_id};
+use crate::git::{Identity, Repo};
+use crate::output::Output;
+
+pub struct Session {
+    pub client: Client,
+    pub output: Output,
+    pub repo: Option<Repo>,
+    /// The user's own, which belongs to the command's first write.
+    request_id: Cell<Option<RequestId>>,
+    identity: OnceCell<Result<Identity>>,
+}
+
+impl Session {
+    pub fn new(globals: Globals, output: Output) -> Result<Self> {
+        let repo = std::env::current_dir().ok().map(|dir| Repo::containing(&dir)).transpose()?.flatten();
+        let agent = match (globals.agent, &repo) {
+            (Some(agent), _) => agent,
+            (None, Some(repo)) => repo.agent_name()?,
+            (None, None) => user_name()?,
+        };
+        let space = globals.space.or_else(|| repo.as_ref()?.project.space.clone());
+        let client = Client { home: Home::locate(globals.home.as_deref())?, agent, space, timeout: globals.timeout };
+        Ok(Self { client, output, repo, request_id: Cell::new(globals.request_id), identity: OnceCell::new() })
+    }
+
+    pub fn next_request_id(&self) -> RequestId {
+        self.request_id.take().unwrap_or_else(fresh_id)
+    }
+
+    pub async fn write<C: Call>(&self, call: &C) -> Result<C::Reply> {
+        self.client.write(call, &self.next_request_id()).await
+    }
+
+    /// The repository's id, if we are in one that has any. A shallow clone gets a hint and no guess.
+    pub fn repo_id(&self) -> Result<Option<RepoId>> {
+        match self.repo.as_ref().map(|repo| self.identity(repo)).transpose()? {
+            Some(Identity::Known(id)) => Ok(Some(id)),
+            Some(Identity::Shallow) => {
+                let unknown = Identity::Shallow.unknown();
+                self.output
+                    .warn(format_args!("{unknown}, so only work of no repository applies here. {}", unknown.hint));
+                Ok(None)
+            }
+            Some(Identity::Unborn) | None => Ok(None),
+        }
+    }
+
+    /// Paths as typed here, and resources, as the board takes them.
+    pub fn hold(&self, paths: &[String], resources: &[Resource]) -> Result<Hold> {
+        let resources = resources.iter().cloned().collect();
+        if paths.is_empty() {
+            return Ok(Hold { resources, ..Hold::default() });
+        }
+        let outside = || {
+            Error::invalid(
+                "paths need a git repository, and this directory is in none",
+                "Run this inside the repository.",
+            )
+        };
+        let repo = self.repo.as_ref().ok_or_else(outside)?;
+        let paths = paths.iter().map(|typed| repo.scope(typed)).collect::<Result<_>>()?;
+        match self.identity(repo)? {
+            Identity::Known(id) => Ok(Hold { repo: Some(id), paths, resources }),
+            other => Err(other.unknown()),
+        }
+    }
+
+    /// Like [`Self::hold`], and naming the repository even with no paths.
+    pub fn hold_here(&self, paths: &[String], resources: &[Resource]) -> Result<Hold> {
+        let hold = self.hold(paths, resources)?;
+        Ok(Hold { repo: self.repo_id()?, ..hold })
+    }
+
+    fn identity(&self, repo: &Repo) -> Result<Identity> {
+        self.identity.get_or_init(|| repo.identity()).clone()
+    }
+}
+
+fn user_name() -> Result<Name> {
+    let from_system = || nix::unistd::User::from_uid(nix::unistd::geteuid()).ok().flatten().map(|user| user.name);
+    from_system()
+        .or_else(|| std::env::var("USER").ok())
+        .and_then(|name| Name::approximate(&name))
+        .map_or_else(|| "agent".parse(), Ok)
+}

@@ -1,0 +1,31 @@
+use std::ops::Add;
+use std::time::Duration;
+
+use nix::time::{ClockId, clock_gettime};
+
+/// These go on counting while the machine sleeps, as a lease does on the nodes that stay awake.
+#[cfg(target_os = "linux")]
+const CLOCK: ClockId = ClockId::CLOCK_BOOTTIME;
+#[cfg(not(target_os = "linux"))]
+const CLOCK: ClockId = ClockId::CLOCK_MONOTONIC;
+
+/// A time on a clock that every process of this machine shares and that nobody can set.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Moment {
+    pub(super) millis: u64,
+}
+
+impl Moment {
+    pub fn now() -> Self {
+        let time = clock_gettime(CLOCK).expect("every supported system has this clock");
+        Self { millis: Duration::from(time).as_millis() as u64 }
+    }
+}
+
+impl Add<Duration> for Moment {
+    type Output = Self;
+
+    fn add(self, duration: Duration) -> Self {
+        Self { millis: self.millis.saturating_add(duration.as_millis() as u64) }
+    }
+}
