@@ -1,0 +1,44 @@
+//! The figures in docs/performance.md, measured on real daemons. Linux only.
+//!
+//! `cargo bench --bench figures` runs them all, and `-- NAME` runs one.
+
+#[macro_use]
+#[path = "../../tests/product/support/mod.rs"]
+#[expect(dead_code, unused_imports, reason = "the tests use the rest")]
+mod support;
+
+mod claims;
+
+use std::time::{Duration, Instant};
+
+fn main() {
+    let wanted: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let benchmarks: [(&str, fn()); _] = [("full-board", claims::on_a_full_board), ("week", claims::after_a_week)];
+    for (name, run) in
+        benchmarks.into_iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|word| word == name))
+    {
+        println!("\n{name}");
+        run();
+    }
+}
+
+#[derive(Default)]
+struct Samples(Vec<Duration>);
+
+impl Samples {
+    fn time<R>(&mut self, work: impl FnOnce() -> R) -> R {
+        let start = Instant::now();
+        let result = work();
+        self.0.push(start.elapsed());
+        result
+    }
+
+    fn percentile_ms(&mut self, percent: usize) -> f64 {
+        self.0.sort();
+        self.0[(self.0.len() - 1) * percent / 100].as_secs_f64() * 1000.0
+    }
+
+    fn summary(&mut self) -> String {
+        format!("p50 {:.3} ms, p99 {:.3} ms", self.percentile_ms(50), self.percentile_ms(99))
+    }
+}

@@ -1,0 +1,31 @@
+//! Moves the clocks of a process that preloads this, so that the product needs no test hooks.
+//!
+//! `CLOCK_SHIM_FILE` holds two native `i64`s: milliseconds to add to the wall clock and to the
+//! monotonic clock. `CLOCK_BOOTTIME` is left alone, as it is by a real sleep.
+#![cfg(target_os = "linux")]
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::sync::LazyLock;
+
+static OFFSETS: LazyLock<Option<File>> = LazyLock::new(|| File::open(std::env::var_os("CLOCK_SHIM_FILE")?).ok());
+
+/// # Safety
+/// As for libc's: `time` must be valid for a write.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn clock_gettime(clock: libc::clockid_t, time: *mut libc::timespec) -> libc::c_int {
+    // SAFETY: the caller's promise about `time` is all that the system call needs.
+    let status = unsafe { libc::syscall(libc::SYS_clock_gettime, clock, time) };
+    let slot = [libc::CLOCK_REALTIME, libc::CLOCK_MONOTONIC].iter().position(|moved| *moved == clock);
+    let mut millis = [0; 8];
+    if let (0, Some(slot), Some(file)) = (status, slot, &*OFFSETS)
+        && file.read_exact_at(&mut millis, 8 * slot as u64).is_ok()
+    {
+        // SAFETY: the system call has just written it.
+        let time = unsafe { &mut *time };
+        let nanos = time.tv_nsec + i64::from_ne_bytes(millis) * 1_000_000;
+        time.tv_sec += nanos.div_euclid(1_000_000_000);
+        time.tv_nsec = nanos.rem_euclid(1_000_000_000);
+    }
+    status as libc::c_int
+}

@@ -1,0 +1,101 @@
+//! `work import` and `work export`.
+
+use serde_json::json;
+
+use crate::support::{Node, Repo, column, length, text};
+
+const BEADS: &str = r#"{"_type":"issue","id":"bd-3","title":"Ship it","status":"open","priority":0,"dependencies":[{"issue_id":"bd-3","depends_on_id":"bd-2","type":"blocks"},{"issue_id":"bd-3","depends_on_id":"bd-9","type":"blocks"}]}
+{"_type":"memory","key":"style","value":"tabs"}
+{"id":"bd-1","title":"Design","status":"closed","close_reason":"agreed","priority":1}
+{"id":"bd-2","title":"Build","description":"All of it","acceptance_criteria":"It works","status":"in_progress","labels":["core"],"a_later_field":1,"dependencies":[{"depends_on_id":"bd-1","type":"blocks"},{"depends_on_id":"bd-3","type":"related"}],"comments":[{"id":1,"author":"builder","text":"half done","created_at":"2026-03-01T10:00:00.123456789-08:00"}]}
+{"id":"bd-3.1","title":"Child of a blocked issue","status":"open","dependencies":[{"depends_on_id":"bd-3","type":"parent-child"}]}
+{"id":"bd-4","title":"Epic","status":"open","dependencies":[{"depends_on_id":"bd-4.1","type":"blocks"}]}
+{"id":"bd-4.1","title":"Child of the epic","status":"open","dependencies":[{"depends_on_id":"bd-4","type":"parent-child"}]}
+{"id":"bd-5","title":"Some day","status":"deferred"}
+{"id":"bd-9","title":"Deleted","status":"tombstone"}
+"#;
+
+#[test]
+fn a_beads_export_comes_in_with_its_dependencies_and_only_once() {
+    let node = Node::started("a");
+    assert_eq!(ctl!(node, "work import -").input(BEADS).ok(), json!({"added": 7, "skipped": 0}));
+    let states = ["bd-1", "bd-2", "bd-3", "bd-3.1", "bd-4", "bd-4.1", "bd-5"].map(|id| text(&node.item(id)["state"]));
+    assert_eq!(states, ["done", "ready", "blocked", "blocked", "blocked", "ready", "parked"]);
+    let build = node.item("bd-2");
+    assert_eq!(
+        [&build["body"], &build["after"], &build["labels"]],
+        [&json!("All of it\n\nAcceptance criteria:\nIt works"), &json!(["bd-1"]), &json!(["core"])]
+    );
+    assert_eq!(build["notes"], json!([{"by": "builder", "at": "2026-03-01T18:00:00.123Z", "text": "half done"}]));
+
+    let as_windows_saves_it = format!("\u{feff}{}", BEADS.replace('\n', "\r\n\r\n"));
+    assert_eq!(ctl!(node, "work import -").input(&as_windows_saves_it).ok(), json!({"added": 0, "skipped": 7}));
+}
+
+#[test]
+fn an_export_imports_into_an_equal_board() {
+    let (from, to, repo) = (Node::started("a"), Node::started("b"), Repo::new());
+    ctl!(from, "work import -").input(BEADS).ok();
+    ctl!(from, "work add paths --id paths --path README.md --path 'src/**' --max-attempts 9").at(&repo).ok();
+    ctl!(from, "work edit bd-5 --after paths").ok();
+    ctl!(from, "work cancel bd-4").ok();
+    let export = |node: &Node| {
+        let mut lines: Vec<_> =
+            ctl!(node, "work export").for_people().finish().stdout.lines().map(String::from).collect();
+        lines.sort();
+        lines
+    };
+    std::fs::write(to.dir().join("file"), export(&from).join("\n")).unwrap();
+    assert_eq!(ctl!(to, "work import file").ok()["added"], 8);
+    assert_eq!(export(&to), export(&from));
+}
+
+#[test]
+fn lines_with_no_id_are_not_added_twice() {
+    let node = Node::started("a");
+    let file = "{\"title\": \"Tidy\"}\n{\"title\": \"Tidy\", \"priority\": 0}\n";
+    assert_eq!([(); 2].map(|()| ctl!(node, "work import -").input(file).ok()["added"].clone()), [2, 0]);
+    assert_eq!(column(&ctl!(node, "work list").ok()["items"], "priority"), json!([0, 2]));
+}
+
+#[test]
+fn one_bad_line_stops_the_whole_file_and_is_named() {
+    let node = Node::started("a");
+    let good: String = (0..600).map(|n| format!("{{\"id\": \"ok-{n}\", \"title\": \"fine\"}}\n")).collect();
+    let cases = [
+        (r#"{"id": "x", "title": "cut"#, "invalid-request", "JSON"),
+        (r#"{"id": "x"}"#, "invalid-request", "title"),
+        (r#"{"id": "x", "title": "t", "priority": "high"}"#, "invalid-request", "priority"),
+        (r#"{"id": "x", "title": "t", "lables": []}"#, "invalid-request", "lables"),
+        (r#"{"id": "x", "title": "t", "repo": "r", "paths": ["../up"]}"#, "invalid-request", "../up"),
+        (r#"{"id": "ok-7", "title": "t"}"#, "invalid-request", "line 8"),
+        (r#"{"id": "x", "title": "t", "after": ["ghost"]}"#, "not-found", "ghost"),
+        (
+            "{\"id\": \"x\", \"title\": \"t\", \"after\": [\"y\"]}\n{\"id\": \"y\", \"title\": \"t\", \"after\": [\"x\"]}",
+            "dependency-cycle",
+            "x -> y -> x",
+        ),
+    ];
+    for (bad, code, word) in cases {
+        let error = ctl!(node, "work import -").input(&format!("{good}\n{bad}\n")).refused(2, code);
+        assert!(
+            error["line"] == 602
+                && text(&error["message"]).starts_with("line 602")
+                && text(&error["message"]).contains(word),
+            "{error}"
+        );
+    }
+    assert_eq!(length(&ctl!(node, "work list").ok()["items"]), 0);
+}
+
+#[test]
+fn a_long_chain_written_backwards_is_put_in_order() {
+    let node = Node::started("a");
+    let link = |n: u32| {
+        json!({"id": format!("n{n}"), "title": "t", "after": Vec::from_iter((n > 0).then(|| format!("n{}", n - 1)))})
+            .to_string()
+            + "\n"
+    };
+    assert_eq!(ctl!(node, "work import -").input(&(0..5000).rev().map(link).collect::<String>()).ok()["added"], 5000);
+    assert_eq!(column(&ctl!(node, "work list --state ready").ok()["items"], "id"), json!(["n0"]));
+}

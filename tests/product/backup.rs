@@ -1,0 +1,133 @@
+//! `backup`, `restore` and `space recover`.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use serde_json::json;
+
+use crate::support::{Cluster, Node, column, length, text, wait_until};
+
+fn back_up(node: &Node) -> String {
+    ctl!(node, "backup file").ok();
+    node.dir().join("file").display().to_string()
+}
+
+#[test]
+fn a_lone_node_is_restored_whole_and_never_repeats_a_fence() {
+    let mut old = Node::started("a");
+    old.add(&["done", "held"]);
+    let receipt = ctl!(old, "run --claim done -- true").ok()["receipt"].clone();
+    let (held, ticket, id) = (ctl!(old, "claim held").fence(), old.ticket(""), old.status()["node"]["id"].clone());
+    let file = back_up(&old);
+    assert_eq!(fs::metadata(&file).unwrap().permissions().mode() & 0o777, 0o600);
+    let mut highest = ctl!(old, "lock --resource after-the-backup").fence();
+    ctl!(old, "restore {file} --yes").refused(3, "already-running");
+    old.kill();
+    ctl!(old, "restore {file} --yes").refused(3, "already-exists");
+
+    // One backup, restored twice.
+    for (mut node, flags) in [(Node::new("a"), ""), (old, "--force")].into_iter() {
+        ctl!(node, "restore {file} {flags}").refused(2, "confirmation-needed");
+        assert_eq!(ctl!(node, "restore {file} --yes {flags}").ok()["recovered"], json!(["a"]));
+        node.start();
+        assert_eq!((&node.status()["node"]["id"], &node.item("done")["state"]), (&id, &json!("done")));
+        ctl!(node, "check {held}").refused(4, "stale-fence");
+        let fence = ctl!(node, "claim held").fence();
+        assert!(fence > std::mem::replace(&mut highest, fence));
+        ctl!(node, "run -- true").ok();
+        ctl!(node, "receipts show {receipt}").ok();
+        ctl!(node, "receipts verify").ok();
+        ctl!(node, "watch --cursor 1").refused(2, "cursor-expired");
+        ctl!(Node::started("late"), "join {ticket}").refused(6, "invalid-ticket");
+    }
+}
+
+#[test]
+fn a_damaged_backup_is_refused_and_leaves_the_home_usable() {
+    let (source, target) = (Node::started("a"), Node::new("a"));
+    source.add(&["task"]);
+    let file = back_up(&source);
+    let whole = fs::read(&file).unwrap();
+    let mut flipped = whole.clone();
+    *flipped.last_mut().unwrap() ^= 1;
+    for damaged in [&whole[..whole.len() - 1], &flipped, b"hello\n", b""] {
+        fs::write(target.dir().join("damaged"), damaged).unwrap();
+        ctl!(target, "restore damaged --yes").refused(2, "invalid-request");
+    }
+    ctl!(target, "restore {file} --yes").ok();
+}
+
+#[test]
+fn a_restored_voter_does_not_vote_until_a_quorum_has_taught_it() {
+    let mut cluster = Cluster::of_three();
+    let file = back_up(&cluster[2]);
+    // Only a and c know of this, and then c forgets.
+    cluster[1].kill();
+    let fence = ctl!(cluster[2], "lock --resource forgotten").fence();
+    let receipt = ctl!(cluster[2], "run -- true").ok()["receipt"].clone();
+    cluster[0].kill();
+    cluster[2].kill();
+    assert_eq!(ctl!(cluster[2], "restore {file} --force").ok()["rejoining"], json!(["a"]));
+
+    cluster[1..].iter_mut().for_each(Node::start);
+    wait_until("b and c are connected", || {
+        ctl!(cluster[1], "peer list --timeout 200ms").ok()["peers"][2]["connected"] == true
+    });
+    for node in &cluster[1..] {
+        ctl!(node, "lock --resource forgotten --timeout 2s").refused(5, "no-quorum");
+    }
+
+    cluster[0].start();
+    cluster[2].await_voters(&Cluster::NAMES);
+    assert_eq!(ctl!(cluster[2], "lock --resource forgotten").refused(3, "held")["fence"], fence);
+    ctl!(cluster[2], "run -- true").ok();
+    wait_until("its forgotten receipt is back", || ctl!(cluster[2], "receipts show {receipt}").finish().status == 0);
+    assert_eq!(length(&ctl!(cluster[0], "receipts list --kind run --node c").ok()["receipts"]), 2);
+    cluster.iter().for_each(|node| drop(ctl!(node, "receipts verify").ok()));
+}
+
+#[test]
+fn a_voter_that_lost_its_raft_log_comes_back_as_a_learner() {
+    let mut cluster = Cluster::of_three();
+    let fence = ctl!(cluster[1], "lock --resource r").fence();
+    cluster[1].kill();
+    fs::remove_dir_all(cluster[1].home.join("raft")).unwrap();
+    cluster[1].start();
+    cluster[1].await_voters(&Cluster::NAMES);
+    ctl!(cluster[1], "release {fence}").ok();
+    assert!(cluster[1].stop().contains("rejoining as a learner"));
+}
+
+#[test]
+fn recover_starts_an_incarnation_that_the_old_voters_cannot_enter() {
+    let mut cluster = Cluster::of_three();
+    let mut laptop = Node::new("laptop").with_flags("--roaming").running().join(&cluster[0], "");
+    cluster[0].add(&["task"]);
+    let held = ctl!(cluster[0], "claim task").fence();
+    ctl!(cluster[2], "space recover --yes").refused(3, "blocked");
+    laptop.kill();
+    cluster[2].kill();
+    let unseen = ctl!(cluster[0], "lock --resource unseen").fence();
+    cluster[..2].iter_mut().for_each(Node::kill);
+    cluster[2].start();
+
+    assert!(
+        text(&ctl!(cluster[2], "space recover --timeout 1s").refused(2, "confirmation-needed")["message"])
+            .contains("removes a, b")
+    );
+    let recovered = ctl!(cluster[2], "space recover --yes --timeout 1s").ok();
+    assert_eq!((&recovered["members"], &recovered["removed"]), (&json!(["c", "laptop"]), &json!(["a", "b"])));
+    ctl!(cluster[2], "check {held}").refused(4, "stale-fence");
+    let fence = ctl!(cluster[2], "claim task").fence();
+    assert!(fence > unseen + (1 << 31));
+    laptop.start();
+    laptop.await_quorum();
+    ctl!(laptop, "check {fence}").ok();
+
+    // The operator was wrong, and the old voters return with a quorum of their own.
+    cluster[..2].iter_mut().for_each(Node::start);
+    cluster[0].add(&["from-the-past"]);
+    for node in [&cluster[2], &laptop] {
+        assert_eq!(column(&ctl!(node, "work list").ok()["items"], "id"), json!(["task"]));
+    }
+}

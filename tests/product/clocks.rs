@@ -1,0 +1,146 @@
+//! Sleep, a wall clock that jumps, and a week in a few seconds, by way of tests/clock-shim.
+
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use nix::sys::signal::Signal;
+use serde_json::json;
+use tempfile::NamedTempFile;
+
+use crate::leases::throughout_ttls;
+use crate::run::{STUBBORN, await_gone, start_stubborn};
+use crate::support::{Api, Cluster, Ctl, Node, column, text, wait_until};
+
+const HOUR_MS: i64 = 3_600_000;
+
+struct Clocks(NamedTempFile<File>);
+
+impl Clocks {
+    fn new() -> Self {
+        Self(NamedTempFile::new().unwrap())
+    }
+
+    fn shim() -> PathBuf {
+        let built =
+            std::env::current_exe().unwrap().parent().unwrap().read_dir().unwrap().map(|entry| entry.unwrap().path());
+        let is_shim = |path: &PathBuf| {
+            path.file_name().unwrap().to_string_lossy().starts_with("libharness_clock_shim")
+                && path.extension().is_some_and(|kind| kind == "so")
+        };
+        built
+            .filter(is_shim)
+            .max_by_key(|path| path.metadata().unwrap().modified().unwrap())
+            .expect("the shim is built with the tests")
+    }
+
+    fn of_node(&self, mut node: Node) -> Node {
+        node.env = vec![("LD_PRELOAD", Self::shim().into()), ("CLOCK_SHIM_FILE", self.0.path().into())];
+        node.running()
+    }
+
+    fn of_command(&self, ctl: Ctl) -> Ctl {
+        ctl.env("LD_PRELOAD", Self::shim()).env("CLOCK_SHIM_FILE", self.0.path())
+    }
+
+    fn shift(&self, wall_ms: i64, monotonic_ms: i64) {
+        self.0.as_file().write_all_at(&[wall_ms.to_ne_bytes(), monotonic_ms.to_ne_bytes()].concat(), 0).unwrap();
+    }
+}
+
+fn sleep_through_a_lease(monotonic_pauses: bool) {
+    let (server, clocks) = (Node::started("server"), Clocks::new());
+    server.add(&["plain", "running"]);
+    let laptop = clocks.of_node(Node::new("laptop").with_flags("--roaming")).join(&server, "");
+    let (run, pids) =
+        start_stubborn(clocks.of_command(ctl!(laptop, "run --claim running --ttl 2s -- {STUBBORN}")), laptop.dir());
+    let kept = ctl!(laptop, "lock --resource kept --agent night-owl").fence();
+    let lost = ctl!(laptop, "claim plain --ttl 2s").fence();
+
+    let group = nix::unistd::getpgid(Some(nix::unistd::Pid::from_raw(pids[0].parse().unwrap()))).unwrap();
+    let signal_all = |signal| {
+        nix::sys::signal::killpg(group, signal).unwrap();
+        run.signal(signal);
+        laptop.process().signal(signal);
+    };
+    signal_all(Signal::SIGSTOP);
+    let asleep = Instant::now();
+    let taken = ["plain", "running"].map(|item| ctl!(server, "claim {item} --wait 30s").fence());
+    wait_until("the link drops", || ctl!(server, "peer list").ok()["peers"][1]["connected"] == false);
+    clocks.shift(0, if monotonic_pauses { 200 - asleep.elapsed().as_millis() as i64 } else { 0 });
+    signal_all(Signal::SIGCONT);
+
+    ctl!(laptop, "check {lost}").refused(4, "stale-fence");
+    run.finish().refused(124, "stale-fence");
+    await_gone(&pids);
+    assert_eq!(ctl!(laptop, "renew {kept} --agent night-owl").ok()["holder"], "night-owl@laptop");
+    assert_eq!(column(&laptop.leases(), "fence"), json!([kept, taken[0], taken[1]]));
+}
+
+#[test]
+fn scenario_7_a_laptop_that_slept_finds_its_work_has_moved_on() {
+    sleep_through_a_lease(false);
+}
+
+#[test]
+fn scenario_7_and_so_it_does_when_its_monotonic_clock_slept_too() {
+    sleep_through_a_lease(true);
+}
+
+#[test]
+fn scenario_7_stepping_the_wall_clock_never_gives_two_holders() {
+    let clocks = Clocks::new();
+    let cluster = Cluster::joining(Cluster::NAMES.map(|name| clocks.of_node(Node::new(name))));
+    let fence = ctl!(cluster[1], "claim task --create --ttl 10m").fence();
+    let mut estimates = Vec::new();
+    for step in [HOUR_MS, -HOUR_MS] {
+        // The timer is taken before the step and must still run out after it.
+        throughout_ttls(&cluster[0], 1, "500ms", || {
+            clocks.shift(step, 0);
+            assert_eq!(ctl!(cluster[2], "claim task").refused(3, "held")["fence"], fence);
+        });
+        estimates.push(text(&ctl!(cluster[0], "check {fence}").ok()["expiresAt"]));
+    }
+    assert!(estimates[0] > estimates[1], "the wall clock did move");
+}
+
+fn bytes_in(dir: &Path) -> u64 {
+    let size = |entry: fs::DirEntry| {
+        if entry.path().is_dir() { bytes_in(&entry.path()) } else { entry.metadata().map_or(0, |file| file.len()) }
+    };
+    dir.read_dir().unwrap().map(|entry| size(entry.unwrap())).sum()
+}
+
+#[test]
+fn scenario_26_a_week_of_renewals_and_polls_leaves_nothing_behind() {
+    let clocks = Clocks::new();
+    let node = clocks.of_node(Node::new("a").with_config("[raft]\nlog_entries = 500"));
+    let mut api = Api::connect(&node);
+    let agents: Vec<_> = (0..20)
+        .map(|n| (format!("agent-{n}"), ctl!(node, "lock --resource r{n} --ttl 2h --agent agent-{n}").fence()))
+        .collect();
+    let mut records_by_day = Vec::new();
+    for hour in 1..=7 * 24 {
+        clocks.shift(hour * HOUR_MS, hour * HOUR_MS);
+        for (agent, fence) in &agents {
+            api.ok(agent, "leases/renew", &json!({"lease": fence}));
+            assert_eq!(
+                api.post(agent, "leases/acquire", r#"{"target": {"next": {}}}"#).1["error"]["code"],
+                "nothing-ready"
+            );
+            api.ok(agent, "leases/list", &json!({"mine": true}));
+        }
+        if hour % 24 == 0 {
+            records_by_day.push(ctl!(node, "backup file").ok()["bytes"].as_u64().unwrap());
+        }
+    }
+    assert!(records_by_day[6] < records_by_day[0] * 11 / 10, "{records_by_day:?}");
+    let space = &node.status()["space"];
+    assert!(space["applied"].as_u64().unwrap() - space["compacted"].as_u64().unwrap() <= 1100, "{space}");
+    assert!(bytes_in(&node.home.join("raft")) < 5 << 20 && bytes_in(&node.home.join("store")) <= 48 << 20);
+
+    // And space time did pass: the leases last only while they are renewed.
+    clocks.shift(171 * HOUR_MS, 171 * HOUR_MS);
+    assert_eq!(node.leases(), json!([]));
+}

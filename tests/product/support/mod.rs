@@ -1,0 +1,61 @@
+//! Nodes, clusters and commands for tests and benchmarks.
+
+/// `ctl!(node, "claim {id}")`: a `harnessctl --json` command line, split as a shell would.
+macro_rules! ctl {
+    ($node:expr, $($line:tt)+) => {
+        $node.ctl(&format!($($line)+))
+    };
+}
+
+mod api;
+mod command;
+mod git;
+mod node;
+mod proxy;
+
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+
+pub use api::Api;
+pub use command::{Ctl, Process, is_running};
+pub use git::Repo;
+pub use node::{Cluster, Node};
+pub use proxy::Network;
+
+/// Only a test that is failing waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(45);
+
+/// Waits until `probe` has something.
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(found) = probe() {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    wait_for(what, || holds().then_some(()));
+}
+
+/// One field of each object in an array.
+#[track_caller]
+pub fn column(rows: &Value, field: &str) -> Value {
+    rows.as_array().expect("an array").iter().map(|row| row[field].clone()).collect()
+}
+
+#[track_caller]
+pub fn text(value: &Value) -> String {
+    value.as_str().unwrap_or_else(|| panic!("not a string: {value}")).to_owned()
+}
+
+#[track_caller]
+pub fn length(value: &Value) -> usize {
+    value.as_array().unwrap_or_else(|| panic!("not an array: {value}")).len()
+}
