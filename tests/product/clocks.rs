@@ -1,53 +1,15 @@
 //! Sleep, a wall clock that jumps, and a week in a few seconds, by way of tests/clock-shim.
 
-use std::fs::{self, File};
-use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use nix::sys::signal::Signal;
 use serde_json::json;
-use tempfile::NamedTempFile;
 
 use crate::leases::throughout_ttls;
 use crate::run::{STUBBORN, await_gone, start_stubborn};
-use crate::support::{Api, Cluster, Ctl, Node, column, text, wait_until};
+use crate::support::{Api, Clocks, Cluster, Node, bytes_in, column, text, wait_until};
 
 const HOUR_MS: i64 = 3_600_000;
-
-struct Clocks(NamedTempFile<File>);
-
-impl Clocks {
-    fn new() -> Self {
-        Self(NamedTempFile::new().unwrap())
-    }
-
-    fn shim() -> PathBuf {
-        let built =
-            std::env::current_exe().unwrap().parent().unwrap().read_dir().unwrap().map(|entry| entry.unwrap().path());
-        let is_shim = |path: &PathBuf| {
-            path.file_name().unwrap().to_string_lossy().starts_with("libharness_clock_shim")
-                && path.extension().is_some_and(|kind| kind == "so")
-        };
-        built
-            .filter(is_shim)
-            .max_by_key(|path| path.metadata().unwrap().modified().unwrap())
-            .expect("the shim is built with the tests")
-    }
-
-    fn of_node(&self, mut node: Node) -> Node {
-        node.env = vec![("LD_PRELOAD", Self::shim().into()), ("CLOCK_SHIM_FILE", self.0.path().into())];
-        node.running()
-    }
-
-    fn of_command(&self, ctl: Ctl) -> Ctl {
-        ctl.env("LD_PRELOAD", Self::shim()).env("CLOCK_SHIM_FILE", self.0.path())
-    }
-
-    fn shift(&self, wall_ms: i64, monotonic_ms: i64) {
-        self.0.as_file().write_all_at(&[wall_ms.to_ne_bytes(), monotonic_ms.to_ne_bytes()].concat(), 0).unwrap();
-    }
-}
 
 fn sleep_through_a_lease(monotonic_pauses: bool) {
     let (server, clocks) = (Node::started("server"), Clocks::new());
@@ -103,13 +65,6 @@ fn scenario_7_stepping_the_wall_clock_never_gives_two_holders() {
         estimates.push(text(&ctl!(cluster[0], "check {fence}").ok()["expiresAt"]));
     }
     assert!(estimates[0] > estimates[1], "the wall clock did move");
-}
-
-fn bytes_in(dir: &Path) -> u64 {
-    let size = |entry: fs::DirEntry| {
-        if entry.path().is_dir() { bytes_in(&entry.path()) } else { entry.metadata().map_or(0, |file| file.len()) }
-    };
-    dir.read_dir().unwrap().map(|entry| size(entry.unwrap())).sum()
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use harness_proto::api::{RecoverSpace, Recovered};
 use harness_proto::member::{Incarnation, Member, Role};
 use harness_proto::{Code, Error, NodeId, Result};
-use openraft::RaftLogReader;
+use openraft::{EntryPayload, RaftLogReader};
 use tokio::time::Instant;
 use uuid::Uuid;
 
@@ -22,8 +22,12 @@ impl Space {
                 .error(format!("{} has a quorum, so there is nothing to recover", self.name), "Carry on as usual."));
         }
         let mut seat = self.seat.lock().await;
-        let roster = self.replica.read(|board| board.roster().clone());
-        if roster.member(self.host.id).is_none() {
+        let roster = seat.roster.clone();
+        // After a crash, this node's own admission may be in its log and not yet on its board.
+        let logged = self
+            .group()
+            .is_ok_and(|group| group.metrics().membership_config.membership().get_node(&group.raft_id).is_some());
+        if !logged && self.replica.read(|board| board.roster().member(self.host.id).is_none()) {
             return Err(
                 Code::Blocked.error("this node has no copy of the board yet", "Recover on a member that has one.")
             );
@@ -51,19 +55,23 @@ impl Space {
             return Err(ask_first(&plan));
         }
 
+        // The lost leader may have acknowledged entries that it never told us were committed.
+        let mut tail = Vec::new();
         if let Some(group) = self.stop_group().await {
-            // The lost leader may have acknowledged entries that it never told us were committed.
-            let tail = group
-                .wal
-                .clone()
-                .try_get_log_entries(self.replica.position().index() + 1..)
-                .await
-                .map_err(Error::storage)?;
-            tail.iter().try_for_each(|entry| self.replica.apply(entry).map(drop))?;
+            let from = self.replica.position().index() + 1;
+            tail = group.wal.clone().try_get_log_entries(from..).await.map_err(Error::storage)?;
         }
         let removed: BTreeSet<NodeId> = lost.iter().map(|member| member.id).collect();
-        self.begin_incarnation(&mut seat, |board| board.recover(incarnation, self.host.id, &removed, wall_clock()))
-            .await?;
+        // Applied only with the new incarnation, since the old one may never commit them.
+        let begun = self.begin_incarnation(&mut seat, |board| {
+            for entry in &tail {
+                if let EntryPayload::Normal(payload) = &entry.payload {
+                    drop(board.apply(&payload.0)?);
+                }
+            }
+            board.recover(incarnation, self.host.id, &removed, wall_clock())
+        });
+        begun.await?;
         self.start_group(&seat).await?;
         tracing::warn!(space = %self.name, incarnation = incarnation.number, removed = ?plan.removed, "recovered");
         Ok(plan)

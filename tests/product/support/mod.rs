@@ -8,16 +8,22 @@ macro_rules! ctl {
 }
 
 mod api;
+#[cfg(target_os = "linux")]
+mod clocks;
 mod command;
 mod git;
 mod node;
 mod proxy;
 
+use std::fs;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
 pub use api::Api;
+#[cfg(target_os = "linux")]
+pub use clocks::Clocks;
 pub use command::{Ctl, Process, is_running};
 pub use git::Repo;
 pub use node::{Cluster, Node};
@@ -58,4 +64,11 @@ pub fn text(value: &Value) -> String {
 #[track_caller]
 pub fn length(value: &Value) -> usize {
     value.as_array().unwrap_or_else(|| panic!("not an array: {value}")).len()
+}
+
+pub fn bytes_in(dir: &Path) -> u64 {
+    let size = |entry: fs::DirEntry| {
+        if entry.path().is_dir() { bytes_in(&entry.path()) } else { entry.metadata().map_or(0, |file| file.len()) }
+    };
+    dir.read_dir().unwrap().map(|entry| size(entry.unwrap())).sum()
 }
