@@ -7,4 +7,4 @@ mod project;
 
 pub use home::Home;
 pub use node::{NodeFlags, Settings};
-pub use project::Project;
+pub use project::{Profile, Project};

@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZeroU32;
@@ -5,7 +6,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use harness_proto::member::Presence;
-use harness_proto::{Address, Code, Error, Name, Result, Span};
+use harness_proto::{Address, Code, Error, Label, Name, Result, Span};
 use serde::Deserialize;
 
 use crate::Home;
@@ -38,6 +39,8 @@ pub struct Settings {
     pub listen: SocketAddr,
     pub advertise: Vec<Address>,
     pub roaming: Option<bool>,
+    pub capabilities: BTreeSet<Label>,
+    pub detect_capabilities: bool,
     /// Raft's heartbeat. Election timeouts are multiples of it.
     pub heartbeat: Span,
     /// How many applied entries the Raft log keeps, and how many more it grows by between purges.
@@ -51,6 +54,8 @@ struct File {
     listen: Option<SocketAddr>,
     advertise: Option<Addresses>,
     roaming: Option<bool>,
+    capabilities: BTreeSet<Label>,
+    detect_capabilities: Option<bool>,
     raft: RaftSection,
 }
 
@@ -99,7 +104,11 @@ impl Settings {
             None => flags.advertise,
         };
         Error::at_most(Presence::MAX_ADDRESSES, advertise.len(), "addresses to advertise")?;
+        // The rest are for those that are detected.
+        Error::at_most(Presence::MAX_CAPABILITIES - 16, file.capabilities.len(), "capabilities")?;
         Ok(Self {
+            capabilities: file.capabilities,
+            detect_capabilities: file.detect_capabilities.unwrap_or(true),
             name: flags.name.or(file.name),
             listen: flags.listen.or(file.listen).unwrap_or((Ipv4Addr::UNSPECIFIED, DEFAULT_PORT).into()),
             advertise,

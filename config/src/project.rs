@@ -1,7 +1,8 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use harness_proto::{Name, RepoId, Result};
+use harness_proto::evidence::Checks;
+use harness_proto::{Code, Name, RepoId, Result};
 use serde::Deserialize;
 
 /// A repository's `.harness/project.toml`.
@@ -21,7 +22,26 @@ pub struct Project {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Profile {
-    pub command: Vec<String>,
+    pub command: Argv,
+    /// Files, from the repository's root, whose digests its receipts record.
+    #[serde(default)]
+    pub inputs: Vec<String>,
+    /// Commands that print the versions of the tools that it uses.
+    #[serde(default)]
+    pub toolchains: Vec<Argv>,
+}
+
+/// A program and its arguments. No shell reads them.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "Vec<String>")]
+pub struct Argv(pub Vec<String>);
+
+impl TryFrom<Vec<String>> for Argv {
+    type Error = &'static str;
+
+    fn try_from(words: Vec<String>) -> Result<Self, Self::Error> {
+        if words.is_empty() { Err("a command needs at least a program") } else { Ok(Self(words)) }
+    }
 }
 
 impl Project {
@@ -30,5 +50,20 @@ impl Project {
     /// The settings of the worktree at `root`, or the defaults if it has no such file.
     pub fn load(root: &Path) -> Result<Self> {
         Ok(crate::file::read(&root.join(Self::PATH))?.unwrap_or_default())
+    }
+
+    pub fn profile(&self, name: &Name) -> Result<&Profile> {
+        self.profiles.get(name).ok_or_else(|| {
+            let hint = match self.profiles.keys().map(Name::as_str).collect::<Vec<_>>().join(", ") {
+                known if known.is_empty() => format!("Add [profiles.{name}] with its `command` there."),
+                known => format!("It has {known}."),
+            };
+            Code::NotFound.error(format!("{} has no profile {name}", Self::PATH), hint)
+        })
+    }
+
+    /// These profiles' commands, as the project defines them now.
+    pub fn checks(&self, names: &[Name]) -> Result<Checks> {
+        names.iter().map(|name| Ok((name.clone(), self.profile(name)?.command.0.clone()))).collect()
     }
 }

@@ -6,7 +6,7 @@ use clap::{Args, Parser, Subcommand};
 use harness_config::NodeFlags;
 use harness_proto::{Name, RequestId, Span};
 
-use crate::commands::{backup, leases, receipts, run, spaces, watch, work, worker};
+use crate::commands::{backup, gate, leases, mail, receipts, run, source, spaces, watch, work, worker};
 
 /// Appends examples to a command's help.
 macro_rules! examples {
@@ -95,7 +95,19 @@ pub enum Command {
     Run(run::Run),
     Worker(worker::Worker),
     Watch(watch::Watch),
-    /// Signed records of what was run
+    Send(mail::Send),
+    Inbox(mail::Inbox),
+    Ack(mail::Ack),
+    Outbox(mail::Outbox),
+    /// Show who is working, idle or gone
+    #[command(after_help = examples!("harnessctl agents"))]
+    Agents,
+    Source(source::Source),
+    Gate(gate::Gate),
+    /// Leave to publish, which no role, lease or passing run implies
+    #[command(subcommand, after_help = examples!("harnessctl grant add publish --to releaser@alpha"))]
+    Grant(gate::Grant),
+    /// Signed records of what was run, and of who held what
     #[command(subcommand, after_help = examples!("harnessctl receipts list --item w-1", "harnessctl receipts verify"))]
     Receipts(receipts::Receipts),
     Backup(backup::Backup),

@@ -2,14 +2,18 @@
 
 mod acquire;
 mod backlog;
+mod build;
+mod capture;
 mod cli;
 mod client;
 mod commands;
+mod download;
 mod git;
 mod launch;
 mod output;
 mod session;
 mod supervise;
+mod task;
 
 use std::process::ExitCode;
 

@@ -7,6 +7,7 @@ use harness_proto::api::Call;
 use harness_proto::lease::Hold;
 use harness_proto::{Error, Name, RepoId, RequestId, Resource, Result};
 
+use crate::capture::Echo;
 use crate::cli::Globals;
 use crate::client::{Client, fresh_id};
 use crate::git::{Identity, Repo};
@@ -34,12 +35,25 @@ impl Session {
         Ok(Self { client, output, repo, request_id: Cell::new(globals.request_id), identity: OnceCell::new() })
     }
 
+    pub fn echo(&self) -> Echo {
+        if self.output.json { Echo::ToStderr } else { Echo::Through }
+    }
+
     pub fn next_request_id(&self) -> RequestId {
         self.request_id.take().unwrap_or_else(fresh_id)
     }
 
     pub async fn write<C: Call>(&self, call: &C) -> Result<C::Reply> {
         self.client.write(call, &self.next_request_id()).await
+    }
+
+    pub fn require_repo(&self, what: &str) -> Result<&Repo> {
+        self.repo.as_ref().ok_or_else(|| {
+            Error::invalid(
+                format!("{what} needs a git repository, and this directory is in none"),
+                "Run this inside the repository.",
+            )
+        })
     }
 
     /// The repository's id, if we are in one that has any. A shallow clone gets a hint and no guess.
@@ -62,13 +76,7 @@ impl Session {
         if paths.is_empty() {
             return Ok(Hold { resources, ..Hold::default() });
         }
-        let outside = || {
-            Error::invalid(
-                "paths need a git repository, and this directory is in none",
-                "Run this inside the repository.",
-            )
-        };
-        let repo = self.repo.as_ref().ok_or_else(outside)?;
+        let repo = self.require_repo("a path")?;
         let paths = paths.iter().map(|typed| repo.scope(typed)).collect::<Result<_>>()?;
         match self.identity(repo)? {
             Identity::Known(id) => Ok(Hold { repo: Some(id), paths, resources }),

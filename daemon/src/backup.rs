@@ -45,8 +45,8 @@ pub enum SoleVoter {
     Rejoin,
 }
 
-/// The heading, the dump that follows it, and the dump's length.
-pub async fn take(spaces: &Spaces) -> Result<(Vec<u8>, File, u64)> {
+/// The heading, and the dump that follows it.
+pub async fn take(spaces: &Spaces) -> Result<(Vec<u8>, File)> {
     for space in spaces.all() {
         space.try_catch_up(tokio::time::Instant::now() + harness_proto::api::DEFAULT_TIMEOUT.duration()).await;
         space.replica.flush().await?;
@@ -57,7 +57,7 @@ pub async fn take(spaces: &Spaces) -> Result<(Vec<u8>, File, u64)> {
         let mut heading =
             serde_json::to_vec(&Heading { format: FORMAT, key: host.key.to_pem()?, dump }).map_err(Error::internal)?;
         heading.push(b'\n');
-        Ok((heading, file, dump.bytes))
+        Ok((heading, file))
     })
     .await
 }

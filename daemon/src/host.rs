@@ -1,12 +1,13 @@
 //! What all of a node's spaces share: its key, its disk and its network.
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use harness_board::table::{Key, Lookup, Tables};
 use harness_config::Settings;
 use harness_proto::member::{Applicant, Presence};
-use harness_proto::{Code, Error, Name, NodeId, Result, SecretKey};
+use harness_proto::{Code, Error, Label, Name, NodeId, Result, SecretKey};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
@@ -20,6 +21,7 @@ pub struct Host {
     pub key: Arc<SecretKey>,
     pub identity: Identity,
     pub settings: Settings,
+    capabilities: BTreeSet<Label>,
     pub dir: DataDir,
     pub store: Store,
     pub net: Arc<Net>,
@@ -89,13 +91,14 @@ impl Host {
         let mut changes = store.stage();
         changes.put(Identity::key(), &identity)?;
         changes.commit().await?;
-        Ok((Arc::new(Self { id: key.id(), key, identity, settings, dir, store, net }), arrivals))
+        let capabilities = crate::capabilities::of_this_machine(&settings);
+        Ok((Arc::new(Self { id: key.id(), key, identity, settings, capabilities, dir, store, net }), arrivals))
     }
 
     pub fn presence(&self) -> Presence {
         let addresses =
             if self.settings.advertise.is_empty() { self.net.own_addresses() } else { self.settings.advertise.clone() };
-        Presence { addresses, roaming: self.identity.roaming }
+        Presence { addresses, roaming: self.identity.roaming, capabilities: self.capabilities.clone() }
     }
 
     pub fn applicant(&self) -> Applicant {

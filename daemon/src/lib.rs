@@ -1,15 +1,17 @@
 //! `harnessd`. This file is the one place where its parts are wired together.
 //!
-//! Dependencies point one way: `api` and `peers` use `spaces`, which uses `space` and `ledger`,
+//! Dependencies point one way: `api` and `peers` use `spaces`, which uses `space`, `ledger` and `mail`,
 //! which use `host`, `net` and `store`.
 
 mod api;
 mod backup;
+mod capabilities;
 mod dial;
 mod files;
 mod host;
 mod import;
 mod ledger;
+mod mail;
 mod message;
 mod net;
 mod peers;

@@ -1,13 +1,14 @@
 //! The questions that nodes ask each other about a space. docs/protocol.md lists their answers.
 
 use harness_proto::member::{Applicant, Incarnation, Roster};
-use harness_proto::{Name, RaftId};
+use harness_proto::{Digest, Name, NodeId, RaftId};
 use openraft::raft::{AppendEntriesRequest, TransferLeaderRequest, VoteRequest};
 use openraft::type_config::alias::{SnapshotMetaOf, VoteOf};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::ledger::Page;
+use crate::ledger::{Heads, Page, Wanted};
+use crate::mail::Swap;
 use crate::space::raft::Types;
 use crate::store::dump::Summary;
 
@@ -47,6 +48,20 @@ pub enum Message {
     Sizes {},
     #[serde(rename = "ledger.page")]
     Page(Page),
+    #[serde(rename = "ledger.heads")]
+    Heads(Heads),
+    #[serde(rename = "ledger.leaves")]
+    Leaves(Wanted),
+    /// The output of a run on `node`, which is the one asked or one that it is connected to.
+    #[serde(rename = "ledger.output")]
+    Output { node: NodeId, receipt: Digest },
+
+    /// A sealed parcel for `node`, which is the one asked or one that it is connected to.
+    #[serde(rename = "mail.deliver")]
+    Deliver { node: NodeId, parcel: String },
+    /// Sealed rolls of agents, and the versions that the asker has. The answer has any newer ones.
+    #[serde(rename = "agents.swap")]
+    Swap(Swap),
 }
 
 /// One replica in one life of a space. A node that has since been reseated doesn't answer for it.

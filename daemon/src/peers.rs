@@ -107,7 +107,10 @@ fn authorize(standing: &Standing, message: &Message) -> Result<()> {
         Message::Transfer { request, .. } => request.from_leader().leader_id.node_id,
         Message::Snapshot { vote, .. } => vote.leader_id.node_id,
         Message::Join { .. } | Message::Rejoin {} | Message::Roster {} | Message::Reach {} => return Ok(()),
-        Message::Propose { .. } | Message::Barrier { .. } | Message::Sizes {} | Message::Page(_) => return Ok(()),
+        Message::Propose { .. } | Message::Barrier { .. } | Message::Deliver { .. } | Message::Swap(_) => return Ok(()),
+        Message::Sizes {} | Message::Page(_) | Message::Heads(_) | Message::Leaves(_) | Message::Output { .. } => {
+            return Ok(());
+        }
     };
     if member.role != Role::Peer || member.raft_id != speaks_for {
         return Err(Code::Denied.error(
@@ -168,12 +171,23 @@ async fn act(
         }
 
         Message::Sizes {} => reply(space.ledger.sizes()),
-        Message::Page(page) => reply(space.ledger.accept(page, &space.roster()).await?),
+        Message::Page(page) => reply(space.ledger.accept(page).await?),
+        Message::Heads(heads) => reply(space.ledger.compare(sender, heads).await?),
+        Message::Leaves(wanted) => reply(blocking(move || space.ledger.leaves(wanted)).await?),
+        Message::Output { node, receipt } => reply(space.ledger.fetch_output(fellow(&space, node)?, receipt).await?),
+
+        Message::Deliver { node, parcel } => reply(space.post.hand_to(fellow(&space, node)?, parcel).await?),
+        Message::Swap(swap) => reply(space.post.directory.answer(swap).await?),
     }
 }
 
 fn reply(answer: impl Serialize) -> Result<Value> {
     serde_json::to_value(answer).map_err(Error::internal)
+}
+
+/// Nothing is passed on to a node outside the space.
+fn fellow(space: &Space, node: NodeId) -> Result<NodeId> {
+    space.roster().member(node).map(|member| member.id).ok_or_else(|| unreachable("that node is not a member"))
 }
 
 /// The running group, if it is the replica that the sender means and it can still be trusted.

@@ -2,6 +2,8 @@
 
 use std::time::SystemTime;
 
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use harness_proto::{Error, Result, Timestamp};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -34,6 +36,17 @@ pub async fn blocking<R: Send + 'static>(work: impl FnOnce() -> Result<R> + Send
 /// Runs `work` to its end even if the caller goes away, for steps that must not be left half done.
 pub async fn to_the_end<R: Send + 'static>(work: impl Future<Output = Result<R>> + Send + 'static) -> Result<R> {
     tokio::spawn(work).await.map_err(Error::internal)?
+}
+
+/// Runs them all at once, until one succeeds.
+pub async fn first_ok<R>(tries: impl IntoIterator<Item = impl Future<Output = Result<R>>>) -> Option<R> {
+    let mut tries: FuturesUnordered<_> = tries.into_iter().collect();
+    while let Some(result) = tries.next().await {
+        if result.is_ok() {
+            return result.ok();
+        }
+    }
+    None
 }
 
 pub fn wall_clock() -> Timestamp {

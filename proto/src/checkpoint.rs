@@ -1,70 +1,146 @@
-//! A node's signed statement of what its log holds, as a C2SP signed note.
+//! Signed statements of what a log holds, as C2SP signed notes, and the evidence that two of them disagree.
 
-use std::fmt;
+use std::collections::BTreeMap;
+use std::fmt::{self, Write};
 use std::str::FromStr;
 
 use data_encoding::BASE64;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use crate::member::MAX_MEMBERS;
 use crate::merkle::TreeHead;
 use crate::{Code, Digest, Domain, Error, NodeId, Result, SecretKey, Signature, SpaceId};
 
-/// One of a node's logs in a space. A node that may have forgotten entries starts a new one.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct LogId {
-    pub node: NodeId,
-    pub serial: Uuid,
+pub enum LogId {
+    /// What the board did in one incarnation. Every replica derives it for itself.
+    Board(Uuid),
+    /// One of a node's own. A node that may have forgotten entries starts a new one.
+    Node(NodeId, Uuid),
 }
 
-/// The text of a note. It says nothing until [`Checkpoint::verify`] has read it.
+/// The text of a checkpoint. It says nothing until [`Note::open`] has read it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Checkpoint(String);
+pub struct Note(String);
+
+/// A log at one size, and the nodes that say so.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Checkpoint {
+    pub space: SpaceId,
+    pub log: LogId,
+    pub head: TreeHead,
+    pub signatures: BTreeMap<NodeId, Signature>,
+}
+
+/// Two checkpoints by a log's own node that no one history could give.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Fork {
+    pub smaller: Note,
+    pub larger: Note,
+    /// The root that the larger tree had at the smaller one's size, and the consistency proof of that.
+    pub root: Digest,
+    pub proof: Vec<Digest>,
+}
+
+impl LogId {
+    pub fn writer(self) -> Option<NodeId> {
+        match self {
+            Self::Board(_) => None,
+            Self::Node(node, _) => Some(node),
+        }
+    }
+}
 
 impl Checkpoint {
-    pub fn sign(key: &SecretKey, space: SpaceId, log: LogId, head: TreeHead) -> Self {
-        let body = body(space, log, head);
-        Self::assemble(&body, log.node, key.sign(Domain::Checkpoint, body.as_bytes()))
+    pub fn unsigned(space: SpaceId, log: LogId, head: TreeHead) -> Self {
+        Self { space, log, head, signatures: BTreeMap::new() }
     }
 
-    /// The tree head, if this is a checkpoint of `log` that its node signed.
-    pub fn verify(&self, space: SpaceId, log: LogId) -> Result<TreeHead> {
-        let refuse = || {
-            Code::VerificationFailed
-                .error(format!("not a checkpoint of log {log}"), "Fetch the log from another member.")
-        };
-        let (head, signature) = self.fields().ok_or_else(refuse)?;
-        let body = body(space, log, head);
-        if Self::assemble(&body, log.node, signature) != *self {
-            return Err(refuse());
+    pub fn signed_by(mut self, key: &SecretKey) -> Self {
+        self.signatures.insert(key.id(), key.sign(Domain::Checkpoint, self.body().as_bytes()));
+        self
+    }
+
+    pub fn check(&self, signer: NodeId, signature: &Signature) -> Result<()> {
+        signer.verify(Domain::Checkpoint, self.body().as_bytes(), signature).map_err(|cause| refuse(cause.to_string()))
+    }
+
+    /// Keeps the writer's signature alone.
+    pub fn without_witnesses(mut self) -> Self {
+        self.signatures.retain(|signer, _| Some(*signer) == self.log.writer());
+        self
+    }
+
+    pub fn note(&self) -> Note {
+        let mut text = self.body() + "\n";
+        for (signer, signature) in &self.signatures {
+            let name = format!("harnessd/{signer}");
+            // The key id of signed-note: the name, a newline, 1 for Ed25519, and the key.
+            let key_id = Digest::of_parts([name.as_bytes(), b"\n\x01", &signer.0]);
+            let _ = writeln!(text, "\u{2014} {name} {}", BASE64.encode(&[&key_id.0[..4], &signature.0].concat()));
         }
-        log.node.verify(Domain::Checkpoint, body.as_bytes(), &signature)?;
-        Ok(head)
+        Note(text)
     }
 
-    fn assemble(body: &str, signer: NodeId, signature: Signature) -> Self {
-        let name = format!("harnessd/{signer}");
-        // The key id of signed-note: the name, a newline, 1 for Ed25519, and the key.
-        let key_id = Digest::of_parts([name.as_bytes(), b"\n\x01", &signer.0]);
-        Self(format!("{body}\n\u{2014} {name} {}\n", BASE64.encode(&[&key_id.0[..4], &signature.0].concat())))
-    }
-
-    fn fields(&self) -> Option<(TreeHead, Signature)> {
-        let mut lines = self.0.lines().skip(1);
-        let size = lines.next()?.parse().ok()?;
-        let root = Digest(BASE64.decode(lines.next()?.as_bytes()).ok()?.try_into().ok()?);
-        let signature = BASE64.decode(lines.nth(1)?.rsplit(' ').next()?.as_bytes()).ok()?;
-        Some((TreeHead { size, root }, Signature(*signature.last_chunk()?)))
+    fn body(&self) -> String {
+        format!("harnessd/{}/{}\n{}\n{}\n", self.space, self.log, self.head.size, BASE64.encode(&self.head.root.0))
     }
 }
 
-fn body(space: SpaceId, log: LogId, head: TreeHead) -> String {
-    format!("harnessd/{space}/{log}\n{}\n{}\n", head.size, BASE64.encode(&head.root.0))
+impl Note {
+    /// The checkpoint, if it is of `space`, every signature on it is good, and its log's writer made one.
+    pub fn open(&self, space: SpaceId) -> Result<Checkpoint> {
+        let checkpoint = self.parse(space).filter(|checkpoint| checkpoint.note() == *self);
+        let checkpoint = checkpoint.ok_or_else(|| refuse("not a checkpoint of this space".into()))?;
+        let signatures = &checkpoint.signatures;
+        if signatures.is_empty() || checkpoint.log.writer().is_some_and(|writer| !signatures.contains_key(&writer)) {
+            return Err(refuse(format!("the checkpoint of log {} lacks its writer's signature", checkpoint.log)));
+        }
+        signatures.iter().try_for_each(|(signer, signature)| checkpoint.check(*signer, signature))?;
+        Ok(checkpoint)
+    }
+
+    fn parse(&self, space: SpaceId) -> Option<Checkpoint> {
+        let mut lines = self.0.lines();
+        let log = lines.next()?.splitn(3, '/').nth(2)?.parse().ok()?;
+        let size = lines.next()?.parse().ok()?;
+        let root = Digest(BASE64.decode(lines.next()?.as_bytes()).ok()?.try_into().ok()?);
+        let signature = |line: &str| {
+            let (signer, encoded) = line.strip_prefix("\u{2014} harnessd/")?.split_once(' ')?;
+            Some((signer.parse().ok()?, Signature(*BASE64.decode(encoded.as_bytes()).ok()?.last_chunk()?)))
+        };
+        let signatures = lines.skip(1).take(MAX_MEMBERS).map(signature).collect::<Option<_>>()?;
+        Some(Checkpoint { space, log, head: TreeHead { size, root }, signatures })
+    }
+}
+
+impl Fork {
+    /// The node that this convicts, and the checkpoint that it went back on. Only its own key can make such evidence.
+    pub fn verify(&self, space: SpaceId) -> Result<(NodeId, Checkpoint)> {
+        let (smaller, larger) = (self.smaller.open(space)?, self.larger.open(space)?);
+        let proved = smaller.log == larger.log
+            && smaller.head.size > 0
+            && self.root != smaller.head.root
+            && larger.head.extends(&TreeHead { root: self.root, ..smaller.head }, &self.proof);
+        let writer = smaller.log.writer().filter(|_| proved);
+        writer
+            .map(|writer| (writer, smaller))
+            .ok_or_else(|| Code::VerificationFailed.error("that is no evidence of a fork", "It accuses nobody."))
+    }
+}
+
+fn refuse(fault: String) -> Error {
+    Code::VerificationFailed.error(fault, "Fetch the log from another member.")
 }
 
 impl fmt::Display for LogId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.node, self.serial)
+        match self {
+            Self::Board(incarnation) => write!(f, "board/{incarnation}"),
+            Self::Node(node, serial) => write!(f, "{node}/{serial}"),
+        }
     }
 }
 
@@ -72,11 +148,13 @@ impl FromStr for LogId {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let parse =
-            |(node, serial): (&str, &str)| Some(Self { node: node.parse().ok()?, serial: serial.parse().ok()? });
+        let parse = |(writer, serial): (&str, &str)| match writer {
+            "board" => Some(Self::Board(serial.parse().ok()?)),
+            node => Some(Self::Node(node.parse().ok()?, serial.parse().ok()?)),
+        };
         text.split_once('/')
             .and_then(parse)
-            .ok_or_else(|| Error::invalid(format!("{text:?} is not a log id"), "Write NODE_ID/UUID."))
+            .ok_or_else(|| Error::invalid(format!("{text:?} is not a log id"), "Write NODE_ID/UUID or board/UUID."))
     }
 }
 
@@ -87,15 +165,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_checkpoint_holds_for_its_own_log_and_text_alone() {
-        let key = SecretKey::from_seed([1; 32]);
-        let (space, log) = (SpaceId::default(), LogId { node: key.id(), serial: Uuid::nil() });
-        let head = TreeHead { size: 12, root: Digest::of("root") };
-        let checkpoint = Checkpoint::sign(&key, space, log, head);
-        assert_eq!(checkpoint.verify(space, log).unwrap(), head);
-        assert!(checkpoint.verify(SpaceId(Uuid::max()), log).is_err());
-        assert!(checkpoint.verify(space, LogId { serial: Uuid::max(), ..log }).is_err());
-        assert!(Checkpoint(checkpoint.0.replace("\n12\n", "\n13\n")).verify(space, log).is_err());
-        assert!(Checkpoint::sign(&SecretKey::from_seed([2; 32]), space, log, head).verify(space, log).is_err());
+    fn a_checkpoint_holds_for_its_own_space_text_and_writer_alone() {
+        let [writer, witness] = [1, 2].map(|seed| SecretKey::from_seed([seed; 32]));
+        let (space, log) = (SpaceId::default(), LogId::Node(writer.id(), Uuid::nil()));
+        let unsigned = Checkpoint::unsigned(space, log, TreeHead { size: 12, root: Digest::of("root") });
+        let checkpoint = unsigned.clone().signed_by(&writer).signed_by(&witness);
+        let note = checkpoint.note();
+        assert_eq!(note.open(space).unwrap(), checkpoint);
+        assert!(note.open(SpaceId(Uuid::max())).is_err());
+        assert!(Note(note.0.replace("\n12\n", "\n13\n")).open(space).is_err());
+        assert!(unsigned.note().open(space).is_err() && unsigned.signed_by(&witness).note().open(space).is_err());
     }
 }

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::grant::{AddGrant, Grant, RevokeGrant};
 use crate::lease::{
     Acquire, Acquired, Extend, Finish, Finished, Handoff, Lease, Renew, TakeOver, Upkeep, Upkept, Withdraw,
 };
@@ -68,6 +69,7 @@ pub enum Reply {
     Upkept(Upkept),
     Issued(Issued),
     Roster(Roster),
+    Grant(Grant),
     Noted(Noted),
 }
 
@@ -122,4 +124,6 @@ commands! {
     Reseat => Roster(Roster),
     Presence => Noted(Noted),
     Become => Noted(Noted),
+    AddGrant => Grant(Grant),
+    RevokeGrant => Grant(Grant),
 }

@@ -32,6 +32,8 @@ pub enum Freshness {
     Live { channel: Digest, counter: u64 },
     /// Good while the space still remembers the requests made since `seen`.
     Stored { seen: SpaceTime },
+    /// Any member may pass it on. Its content carries the ids or the version that make a repeat harmless.
+    Relayed {},
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -6,7 +6,8 @@ use std::ops::Deref;
 use serde::{Deserialize, Serialize};
 
 use crate::event::EventKind;
-use crate::{Digest, Fence, ItemId, RequestId, Timestamp};
+use crate::evidence::{Finding, Ruling};
+use crate::{Digest, Fence, ItemId, Name, RequestId, Timestamp};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -47,7 +48,17 @@ pub struct Details {
     pub line: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub request_id: Option<RequestId>,
-    /// The receipt of a run that took place all the same.
+    /// How each required check stands, and the names of those with no passing run.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub checks: Vec<Finding>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub missing: Vec<Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub decision: Option<Ruling>,
+    /// The agents that a mistyped or ambiguous name may have meant.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub suggestions: Vec<String>,
+    /// The receipt of a run or a decision that took place all the same.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub receipt: Option<Digest>,
 }
@@ -57,6 +68,8 @@ pub struct Details {
 pub enum Code {
     VerificationFailed,
     NotCovered,
+    GateFailed,
+    EvidenceMissing,
 
     InvalidRequest,
     InvalidConfig,
@@ -82,6 +95,7 @@ pub enum Code {
     Closed,
     AlreadyRunning,
     Interrupted,
+    CapabilityMissing,
 
     StaleFence,
 
@@ -124,12 +138,12 @@ impl Code {
     pub fn class(self) -> Class {
         use Code::*;
         match self {
-            VerificationFailed | NotCovered => Class::CheckFailed,
+            VerificationFailed | NotCovered | GateFailed | EvidenceMissing => Class::CheckFailed,
             InvalidRequest | InvalidConfig | NotFound | TooLarge | RequestIdReused | DependencyCycle
             | CursorExpired | ConfirmationNeeded | UnsupportedFormat | MalformedEnvelope | IncompatiblePeer
             | AddressInUse | CommandNotFound | CommandNotExecutable => Class::BadInput,
             Held | Blocked | NothingReady | AlreadyExists | WaitTimeout | WorktreeInUse | Closed | AlreadyRunning
-            | Interrupted => Class::Unavailable,
+            | Interrupted | CapabilityMissing => Class::Unavailable,
             StaleFence => Class::StaleFence,
             NoDaemon | NoQuorum | OutcomeUnknown | StorageFailed | Unreachable | Overloaded | Internal => {
                 Class::CannotTell
@@ -184,6 +198,12 @@ impl Error {
     pub fn with(mut self, fill: impl FnOnce(&mut Details)) -> Self {
         fill(&mut self.0.details);
         self
+    }
+
+    pub fn with_checks(self, checks: Vec<Finding>) -> Self {
+        let missing =
+            checks.iter().filter(|check| check.receipt.is_none()).map(|check| check.profile.clone()).collect();
+        self.with(|details| (details.missing, details.checks) = (missing, checks))
     }
 
     /// Says where the error arose.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Fence, ItemId, Name, RepoId, RepoPath, Resource, Text, Timestamp};
+use crate::{Digest, Fence, ItemId, Name, RepoId, RepoPath, Resource, Text, Timestamp};
 
 keywords! {
     EventKind, "event kind" {
@@ -33,6 +33,32 @@ keywords! {
         Joined = "joined",
         Left = "left",
         Recovered = "recovered",
+        Granted = "granted",
+        Revoked = "revoked",
+    }
+}
+
+impl EventKind {
+    /// The kind of its receipt, for a change of ownership, membership or authority.
+    pub fn receipt_kind(self) -> Option<&'static str> {
+        Some(match self {
+            Self::Claimed | Self::Locked => "claim",
+            Self::Extended => "extend",
+            Self::Released => "release",
+            Self::Done => "done",
+            Self::Failed => "fail",
+            Self::Expired | Self::Abandoned | Self::Lapsed | Self::Voided => "expire",
+            Self::HandedOff => "handoff",
+            Self::Stolen => "steal",
+            Self::Cancelled => "cancel",
+            Self::Joined => "join",
+            Self::Left => "leave",
+            Self::Recovered => "recover",
+            Self::Granted => "grant",
+            Self::Revoked => "revoke",
+            Self::Added | Self::Edited | Self::Noted | Self::Unblocked | Self::Parked | Self::Reopened => return None,
+            Self::Offered => return None,
+        })
     }
 }
 
@@ -68,4 +94,7 @@ pub struct Subject {
     pub resources: Vec<Resource>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<Text>,
+    /// The run receipts that a verdict rested on.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub evidence: Vec<Digest>,
 }

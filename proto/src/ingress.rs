@@ -33,7 +33,7 @@ pub struct Authorized<Kind, Standing>(Kind, Standing);
 
 /// Bound to a connection, with this counter.
 pub struct Live(u64);
-/// Bound to a space's log.
+/// Marked by the commit of its effect.
 pub struct Stored;
 
 /// A message that passed every step, with what the membership step learned of its sender.
@@ -128,6 +128,15 @@ impl<M> Inbound<M, Signed> {
             }
         }
     }
+
+    /// Requires the envelope to be for `audience` in `space`, whichever member brought it.
+    pub fn relayed_to(self, space: SpaceId, audience: Option<NodeId>) -> Result<Inbound<M, Fresh<Stored>>> {
+        let Header { audience: to, space: within, freshness, .. } = self.header;
+        if to != audience || within != Some(space) || !matches!(freshness, Freshness::Relayed {}) {
+            return Err(misaddressed("was not made to be relayed here"));
+        }
+        Ok(self.advance(|_| Fresh(Stored)))
+    }
 }
 
 impl<M, Kind> Inbound<M, Fresh<Kind>> {
@@ -160,7 +169,7 @@ impl<M, Standing> Inbound<M, Authorized<Live, Standing>> {
 }
 
 impl<M, Standing> Inbound<M, Authorized<Stored, Standing>> {
-    /// The mark of a stored envelope is its request ids, which go in one commit with their effects.
+    /// The mark of a stored envelope is its request or message ids, which go in one commit with their effects.
     pub fn into_commit(self) -> Accepted<M, Standing> {
         Accepted { standing: self.step.1, message: self.message }
     }

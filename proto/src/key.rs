@@ -27,6 +27,9 @@ pub enum Domain {
     Receipt,
     /// A C2SP note is signed bare. Ours begin `harnessd/`, which no other domain does.
     Checkpoint,
+    /// So is DSSE's encoding of a payload, which begins `DSSEv1`.
+    Dsse,
+    Bundle,
     /// Never sent: the source of a ticket's secret.
     Ticket,
 }
@@ -36,7 +39,8 @@ impl Domain {
         let prefix: &[u8] = match self {
             Self::Envelope => b"harnessd envelope v1\n",
             Self::Receipt => b"harnessd receipt v1\n",
-            Self::Checkpoint => b"",
+            Self::Checkpoint | Self::Dsse => b"",
+            Self::Bundle => b"harnessd bundle v1\n",
             Self::Ticket => b"harnessd ticket v1\n",
         };
         [prefix, message].concat()

@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::evidence::Files;
 use crate::receipt::SignedReceipt;
 use crate::work::ItemState;
 use crate::{
@@ -30,6 +31,8 @@ pub struct Lease {
     pub attempt: Option<u32>,
     /// The item has a body, notes or earlier attempts that its holder should read.
     pub has_briefing: bool,
+    /// Checks that must pass before its item is done.
+    pub requires: Vec<Name>,
     pub repo: Option<RepoId>,
     pub paths: Vec<RepoPath>,
     pub resources: BTreeSet<Resource>,
@@ -162,6 +165,17 @@ pub struct Finish {
     pub branch: Option<Label>,
     /// Travels in the Raft log, so that it survives whatever the verdict survives.
     pub receipt: Option<SignedReceipt>,
+    /// What is handed in, for an item with required checks.
+    pub files: Option<Files>,
+    /// Their passing runs. The daemon fills this in, and every replica checks it.
+    #[serde(default)]
+    pub evidence: Vec<SignedReceipt>,
+}
+
+impl Finish {
+    pub fn new(lease: LeaseRef, verdict: Verdict) -> Self {
+        Self { lease, verdict, note: None, branch: None, receipt: None, files: None, evidence: Vec::new() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -15,17 +15,22 @@
 mod macros;
 
 pub mod api;
+pub mod bundle;
 pub mod canonical;
 pub mod checkpoint;
 pub mod command;
 pub mod envelope;
 pub mod event;
+pub mod evidence;
+pub mod grant;
 pub mod ingress;
 pub mod lease;
+pub mod mail;
 pub mod manifest;
 pub mod member;
 pub mod merkle;
 pub mod receipt;
+pub mod secrets;
 pub mod ticket;
 pub mod work;
 
@@ -38,11 +43,11 @@ mod scope;
 mod text;
 mod time;
 
-pub use digest::Digest;
+pub use digest::{Digest, Hasher};
 pub use error::{Class, Code, Details, Error, Result};
 pub use ids::{Agent, Fence, RaftId, SpaceId, WaiterId};
 pub use key::{Domain, NodeId, SecretKey, Signature};
 pub use replay::ReplayWindow;
 pub use scope::{RepoPath, Scope};
-pub use text::{Address, ItemId, Label, Name, RepoId, RequestId, Resource, Text, Title};
+pub use text::{Address, ItemId, Label, Name, RepoId, RequestId, Resource, Text, Title, TreeId};
 pub use time::{SpaceTime, Span, Timestamp};

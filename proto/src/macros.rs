@@ -74,6 +74,10 @@ macro_rules! keywords {
             $($(#[$variant_doc])* $variant,)+
         }
 
+        impl $type {
+            pub const ALL: &[Self] = &[$(Self::$variant),+];
+        }
+
         impl std::str::FromStr for $type {
             type Err = $crate::Error;
 
@@ -95,5 +99,18 @@ macro_rules! keywords {
         }
 
         serde_as_text!($type);
+    };
+}
+
+/// Declares types in the API's spelling. Calls also refuse fields that they don't know.
+macro_rules! shapes {
+    (calls { $($call:item)+ } replies { $($reply:item)+ }) => {
+        $(#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+        #[serde(rename_all = "camelCase", deny_unknown_fields)]
+        $call)+
+
+        $(#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        $reply)+
     };
 }

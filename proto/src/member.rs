@@ -1,9 +1,13 @@
 //! Who belongs to a space, and the commands that change it.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{Address, Digest, Name, NodeId, RaftId, Span, Timestamp};
+use crate::{Address, Digest, Error, Label, Name, NodeId, RaftId, Result, Span, Timestamp};
+
+pub const MAX_MEMBERS: usize = 256;
 
 keywords! {
     Role, "role" {
@@ -43,6 +47,8 @@ pub struct Member {
 pub struct Presence {
     pub addresses: Vec<Address>,
     pub roaming: bool,
+    #[serde(default)]
+    pub capabilities: BTreeSet<Label>,
 }
 
 /// One life of a space. Recovery starts the next, and no Raft traffic passes between two.
@@ -73,6 +79,18 @@ impl Member {
 
 impl Presence {
     pub const MAX_ADDRESSES: usize = 8;
+    pub const MAX_CAPABILITIES: usize = 64;
+
+    pub fn check(&self) -> Result<()> {
+        Error::at_most(Self::MAX_ADDRESSES, self.addresses.len(), "addresses")?;
+        Error::at_most(Self::MAX_CAPABILITIES, self.capabilities.len(), "capabilities")
+    }
+
+    /// The first of `needs` that the node lacks.
+    pub fn lacks<'a>(&self, needs: &'a BTreeSet<Label>) -> Option<&'a Label> {
+        let has = |need: &Label| self.capabilities.iter().any(|has| has.as_str().eq_ignore_ascii_case(need.as_str()));
+        needs.iter().find(|need| !has(need))
+    }
 }
 
 impl Roster {
@@ -88,9 +106,21 @@ impl Roster {
         self.present().find(|member| member.raft_id == raft_id)
     }
 
+    /// A present or former member.
+    pub fn ever(&self, id: NodeId) -> Option<&Member> {
+        self.members.iter().find(|member| member.id == id)
+    }
+
+    pub fn named(&self, name: &Name) -> Result<&Member> {
+        self.present().find(|member| member.name.as_str().eq_ignore_ascii_case(name.as_str())).ok_or_else(|| {
+            crate::Code::NotFound
+                .error(format!("there is no node {name} in this space"), "`harnessctl peer list` shows the nodes.")
+        })
+    }
+
     /// The name of a present or former member.
     pub fn name_of(&self, id: NodeId) -> String {
-        self.members.iter().find(|member| member.id == id).map_or_else(|| id.short(), |member| member.name.to_string())
+        self.ever(id).map_or_else(|| id.short(), |member| member.name.to_string())
     }
 
     /// Two recoveries of one incarnation are rivals, and neither supersedes the other.

@@ -1,5 +1,7 @@
 //! RFC 6962 Merkle trees, over whatever stores the hashes of their complete subtrees.
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Digest, Result};
 
 /// The complete subtree of `2^level` leaves that starts at leaf `index << level`.
@@ -17,7 +19,7 @@ pub struct TreeHead {
 }
 
 /// The right edge of a tree: all that is needed to extend it and to know its root.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Frontier {
     size: u64,
     /// One hash for each set bit of `size`, largest subtree first.
@@ -32,7 +34,7 @@ impl Frontier {
     /// Appends a leaf, and returns the subtrees that it completes.
     pub fn push(&mut self, leaf: &[u8]) -> Vec<(Subtree, Digest)> {
         let mut subtree = Subtree { level: 0, index: self.size };
-        let mut hash = Digest::of_parts([&[0][..], leaf]);
+        let mut hash = leaf_hash(leaf);
         let mut completed = vec![(subtree, hash)];
         while subtree.index % 2 == 1
             && let Some(left) = self.peaks.pop()
@@ -44,6 +46,10 @@ impl Frontier {
         self.peaks.push(hash);
         self.size += 1;
         completed
+    }
+
+    pub fn size(&self) -> u64 {
+        self.size
     }
 
     pub fn head(&self) -> TreeHead {
@@ -75,7 +81,38 @@ pub fn consistency_proof(old: u64, new: u64, stored: &impl Fn(Subtree) -> Result
     Ok(proof)
 }
 
+/// The hashes that prove that leaf `index` is in the tree of `size` leaves.
+pub fn inclusion_proof(index: u64, size: u64, stored: &impl Fn(Subtree) -> Result<Digest>) -> Result<Vec<Digest>> {
+    siblings(index, size).into_iter().map(|(start, end)| Ok(fold(&peaks(start, end, stored)?))).collect()
+}
+
+/// The leaves under each sibling on the way up from leaf `index`.
+fn siblings(index: u64, size: u64) -> Vec<(u64, u64)> {
+    let (mut start, mut end, mut found) = (0, size, Vec::new());
+    while end - start > 1 {
+        let middle = start + (1 << (end - start - 1).ilog2());
+        if index < middle {
+            found.push((middle, std::mem::replace(&mut end, middle)));
+        } else {
+            found.push((std::mem::replace(&mut start, middle), middle));
+        }
+    }
+    found.reverse();
+    found
+}
+
 impl TreeHead {
+    /// Whether `proof` shows that `leaf` is this tree's leaf `index`.
+    pub fn includes(&self, index: u64, leaf: &[u8], proof: &[Digest]) -> bool {
+        let siblings = siblings(index, self.size);
+        let climb = |hash, ((start, _), sibling): (&(u64, u64), &Digest)| {
+            if *start > index { parent(hash, *sibling) } else { parent(*sibling, hash) }
+        };
+        index < self.size
+            && siblings.len() == proof.len()
+            && siblings.iter().zip(proof).fold(leaf_hash(leaf), climb) == self.root
+    }
+
     /// Whether `proof` shows that this tree starts with all the leaves of `old`.
     pub fn extends(&self, old: &TreeHead, proof: &[Digest]) -> bool {
         match old.size {
@@ -118,6 +155,10 @@ fn fold(peaks: &[Digest]) -> Digest {
     peaks.iter().copied().rev().reduce(|right, left| parent(left, right)).unwrap_or_else(|| Digest::of([]))
 }
 
+fn leaf_hash(leaf: &[u8]) -> Digest {
+    Digest::of_parts([&[0][..], leaf])
+}
+
 fn parent(left: Digest, right: Digest) -> Digest {
     Digest::of_parts([&[1][..], &left.0, &right.0])
 }
@@ -155,7 +196,10 @@ mod tests {
             assert_eq!(Frontier::load(new.size, &stored).unwrap().head(), *new);
             for old in heads.iter().take(new.size as usize + 1).skip(1) {
                 let proof = consistency_proof(old.size, new.size, &stored).unwrap();
-                let forged = Digest::of("forged");
+                let (forged, last) = (Digest::of("forged"), old.size - 1);
+                let path = inclusion_proof(last, new.size, &stored).unwrap();
+                assert!(new.includes(last, &[last as u8], &path));
+                assert!(!new.includes(last, &[99], &path) && !new.includes(last ^ 1, &[last as u8], &path));
                 assert!(new.extends(old, &proof));
                 assert!(!new.extends(&TreeHead { root: forged, ..*old }, &proof));
                 assert!(!TreeHead { root: forged, ..*new }.extends(old, &proof));
@@ -165,5 +209,7 @@ mod tests {
         // The example of section 2.1.3: from three leaves to seven, the proof is c, d, g and l.
         let expected = [2..3, 3..4, 0..2, 4..7].map(|range| root_by_definition(&leaves[range]));
         assert_eq!(consistency_proof(3, 7, &stored).unwrap(), expected);
+        // And the audit path of leaf 3 is c, g and l.
+        assert_eq!(inclusion_proof(3, 7, &stored).unwrap(), [expected[0], expected[2], expected[3]]);
     }
 }

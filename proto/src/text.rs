@@ -27,6 +27,12 @@ checked_text!(
     /// What every worktree and clone of one repository has in common.
     RepoId, "repository id", 255, line
 );
+checked_text!(
+    /// A git tree's id, in SHA-1 or SHA-256, or the start of one.
+    TreeId, "tree id", 64, |text| {
+        rule(text.len() >= 4 && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f')), "it is 4 to 64 hex digits")
+    }
+);
 checked_text!(Title, "title", 2048, |text| rule(!text.trim().is_empty(), "it is empty"));
 checked_text!(
     /// A body, a note or a reason.

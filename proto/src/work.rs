@@ -8,7 +8,8 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use crate::event::EventKind;
-use crate::{Digest, Error, Fence, ItemId, Label, RepoId, RepoPath, Result, Scope, Text, Timestamp, Title};
+use crate::evidence::Checks;
+use crate::{Digest, Error, Fence, ItemId, Label, Name, RepoId, RepoPath, Result, Scope, Text, Timestamp, Title};
 
 keywords! {
     ItemState, "item state" {
@@ -45,6 +46,10 @@ pub struct Item {
     pub blocked_by: BTreeSet<ItemId>,
     pub repo: Option<RepoId>,
     pub paths: Vec<RepoPath>,
+    /// Capabilities that its holder's node must have.
+    pub needs: BTreeSet<Label>,
+    /// Checks that must pass before it is done.
+    pub requires: Vec<Name>,
     pub created_at: Timestamp,
 }
 
@@ -54,6 +59,8 @@ pub struct ItemDetail {
     #[serde(flatten)]
     pub item: Item,
     pub body: Option<Text>,
+    /// The command of each required check.
+    pub checks: Checks,
     pub notes: Vec<Note>,
     /// Attempts that have ended, oldest first.
     pub history: Vec<Attempt>,
@@ -95,6 +102,10 @@ pub struct AddItem {
     pub repo: Option<RepoId>,
     #[serde(default)]
     pub paths: BTreeSet<Scope>,
+    #[serde(default)]
+    pub needs: BTreeSet<Label>,
+    #[serde(default)]
+    pub checks: Checks,
     pub max_attempts: Option<NonZeroU32>,
 }
 
@@ -112,6 +123,8 @@ pub struct EditItem {
     pub after: SetEdit<ItemId>,
     #[serde(default)]
     pub paths: SetEdit<Scope>,
+    #[serde(default)]
+    pub needs: SetEdit<Label>,
     /// The repository that `paths` are in.
     pub repo: Option<RepoId>,
 }
@@ -161,6 +174,10 @@ pub struct PortableItem {
     pub repo: Option<RepoId>,
     #[serde(default)]
     pub paths: BTreeSet<Scope>,
+    #[serde(default)]
+    pub needs: BTreeSet<Label>,
+    #[serde(default)]
+    pub checks: Checks,
     pub max_attempts: Option<NonZeroU32>,
     #[serde(default)]
     pub notes: Vec<Note>,

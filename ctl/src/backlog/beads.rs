@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::SystemTime;
 
+use harness_proto::evidence::Checks;
 use harness_proto::work::{ItemState, Note, PortableItem, Priority};
 use harness_proto::{ItemId, Label, Result, Text, Timestamp, Title};
 use serde::Deserialize;
@@ -153,6 +154,8 @@ impl Issue {
             after,
             repo: None,
             paths: BTreeSet::new(),
+            needs: BTreeSet::new(),
+            checks: Checks::new(),
             max_attempts: None,
             notes: self.comments.iter().map(note).collect::<Result<_>>()?,
         })

@@ -1,17 +1,17 @@
 use std::ffi::OsString;
-use std::io::Write;
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
 use harness_proto::api::{BACKUP_PATH, Restored};
-use harness_proto::{Code, Error, Result};
-use http_body_util::BodyExt;
-use serde::Serialize;
+use harness_proto::command::Noted;
+use harness_proto::{Code, Result};
 
 use crate::cli::examples;
-use crate::launch;
-use crate::output::{Report, dim, good, list, plain, strong};
+use crate::output::{Report, good, list, plain, strong};
 use crate::session::Session;
+use crate::{download, launch};
 
 /// Write the running node's key, boards and receipts to a file
 #[derive(Args)]
@@ -39,34 +39,13 @@ pub struct Restore {
 
 impl Backup {
     pub async fn execute(self, session: &Session) -> Result<()> {
-        #[derive(Serialize)]
-        struct Written {
-            file: String,
-            bytes: u64,
+        let mut start = Vec::new();
+        let _ = File::open(&self.file).and_then(|file| file.take(64).read_to_end(&mut start));
+        if !start.is_empty() && !start.starts_with(br#"{"harnessdBackup""#) {
+            let message = format!("{} exists, and is not a backup", self.file.display());
+            return Err(Code::AlreadyExists.error(message, "Choose another name."));
         }
-
-        let failed = |cause: std::io::Error| {
-            Error::invalid(format!("can't write {}: {cause}", self.file.display()), "Choose another place.")
-        };
-        let folder = self.file.parent().filter(|folder| *folder != "").unwrap_or(Path::new("."));
-        // An earlier backup is replaced only by a whole one.
-        let mut draft = tempfile::NamedTempFile::new_in(folder).map_err(failed)?;
-        let (mut body, mut bytes) = (session.client.post(BACKUP_PATH, Vec::new(), None).await?.into_body(), 0);
-        while let Some(frame) = body.frame().await {
-            let data = frame.map_err(|_| session.client.silent(None))?.into_data().unwrap_or_default();
-            draft.write_all(&data).map_err(failed)?;
-            bytes += data.len() as u64;
-        }
-        draft.as_file().sync_all().map_err(failed)?;
-        draft.persist(&self.file).map_err(|cause| failed(cause.error))?;
-        std::fs::File::open(folder).and_then(|folder| folder.sync_all()).map_err(failed)?;
-        session.output.show(&Written { file: self.file.display().to_string(), bytes }, |written| {
-            Report::line([
-                good("wrote"),
-                strong(&written.file),
-                dim(format_args!("({bytes} bytes; it holds the node's private key)")),
-            ])
-        })
+        download::save(session, BACKUP_PATH, &Noted {}, &self.file, "; it holds the node's private key").await
     }
 }
 

@@ -1,8 +1,8 @@
 use clap::Args;
 use harness_proto::api::{self, Leases, ListLeases, ShowItem};
-use harness_proto::lease::{self, Acquire, Lease, LeaseRef, Process, Recipient, TakeOver, Target, Verdict};
+use harness_proto::lease::{self, Acquire, Finished, Lease, LeaseRef, Process, Recipient, TakeOver, Target, Verdict};
 use harness_proto::work::{Attempt, Note};
-use harness_proto::{Error, Fence, ItemId, Label, Resource, Result, Span, Text};
+use harness_proto::{Code, Error, Fence, ItemId, Label, Resource, Result, Span, Text};
 use serde::Serialize;
 
 use super::{text_or_stdin, work};
@@ -276,11 +276,9 @@ impl Renew {
 
 impl Finish {
     pub async fn execute(self, session: &Session, verdict: Verdict) -> Result<()> {
-        let (note, branch) =
-            (self.note.map(text_or_stdin).transpose()?, session.repo.as_ref().and_then(|repo| repo.branch()));
-        let finished = session
-            .write(&lease::Finish { lease: self.which.resolve()?, verdict, note, branch, receipt: None })
-            .await?;
+        let note = self.note.map(text_or_stdin).transpose()?;
+        let finished =
+            finish(session, lease::Finish { note, ..lease::Finish::new(self.which.resolve()?, verdict) }).await?;
         session.output.show(&finished, |finished| match finished.item.as_ref().zip(finished.state) {
             Some((item, state)) => Report::line([
                 strong(item),
@@ -290,6 +288,18 @@ impl Finish {
             ]),
             None => Report::line([good("released"), plain(format_args!("fence {}", finished.fence))]),
         })
+    }
+}
+
+/// Hands in the working files if the item asks for them, since finding them takes time.
+pub async fn finish(session: &Session, finish: lease::Finish) -> Result<Finished> {
+    let (id, repo) = (session.next_request_id(), session.repo.as_ref());
+    let finish = lease::Finish { branch: repo.and_then(|repo| repo.branch()), ..finish };
+    match (session.client.write(&finish, &id).await, repo) {
+        (Err(refusal), Some(repo)) if refusal.code == Code::EvidenceMissing => {
+            session.client.write(&lease::Finish { files: Some(repo.source()?.files()), ..finish }, &id).await
+        }
+        (finished, _) => finished,
     }
 }
 
@@ -388,6 +398,7 @@ fn describe(verb: &str, lease: &Lease) -> Report {
         ("fence", strong(lease.fence)),
         ("holder", plain(&lease.holder)),
         ("holds", if lease.item.is_some() { held(lease) } else { plain("") }),
+        ("requires", list(&lease.requires)),
         ("expires", plain(expires)),
         ("offered to", list(&lease.offered_to)),
     ])

@@ -1,10 +1,13 @@
 //! One module for each group of commands: its flags, its calls and its report.
 
 pub mod backup;
+pub mod gate;
 pub mod leases;
+pub mod mail;
 pub mod node;
 pub mod receipts;
 pub mod run;
+pub mod source;
 pub mod spaces;
 pub mod watch;
 pub mod work;
@@ -44,6 +47,14 @@ pub async fn dispatch(session: &Session, command: Command) -> Result<u8> {
         Command::Steal(steal) => steal.execute(session).await,
         Command::Worker(worker) => worker.execute(session).await,
         Command::Watch(watch) => watch.execute(session).await,
+        Command::Send(send) => send.execute(session).await,
+        Command::Inbox(inbox) => inbox.execute(session).await,
+        Command::Ack(ack) => ack.execute(session).await,
+        Command::Outbox(outbox) => outbox.execute(session).await,
+        Command::Agents => mail::agents(session).await,
+        Command::Source(source) => source.execute(session).await,
+        Command::Gate(gate) => gate.execute(session).await,
+        Command::Grant(grant) => grant.execute(session).await,
         Command::Receipts(receipts) => receipts.execute(session).await,
         Command::Backup(backup) => backup.execute(session).await,
         Command::Restore(restore) => restore.execute(session).await,

@@ -97,6 +97,14 @@ fn describe(Status { node, agent, space }: &Status) -> Report {
         ("leader", list(&space.leader)),
         ("quorum", quorum(space)),
         (
+            "forked",
+            bad(space
+                .forks
+                .iter()
+                .map(|fork| format!("{} has rewritten its receipts. ", fork.node))
+                .collect::<String>()),
+        ),
+        (
             "problem",
             space
                 .problem

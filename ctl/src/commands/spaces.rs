@@ -122,9 +122,10 @@ impl Peer {
                     list(traits.into_iter().flatten()),
                     link,
                     list(&peer.addresses),
+                    list(&peer.capabilities),
                 ]
             });
-            Report::default().table(["NAME", "ID", "ROLE", "PART", "LINK", "ADDRESS"], rows)
+            Report::default().table(["NAME", "ID", "ROLE", "PART", "LINK", "ADDRESS", "HAS"], rows)
         })
     }
 }

@@ -3,10 +3,11 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 use harness_proto::api::{Export, Import, Items, ListItems, ShowItem};
+use harness_proto::evidence::Checks;
 use harness_proto::work::{
     AddItem, AddNote, CancelItem, EditItem, Item, ItemDetail, ItemState, Priority, ReopenItem, SetEdit,
 };
-use harness_proto::{Error, ItemId, Label, Result, Text, Title};
+use harness_proto::{Error, ItemId, Label, Name, Result, Text, Title};
 
 use super::{read_input, text_or_stdin};
 use crate::backlog;
@@ -69,6 +70,9 @@ pub struct Add {
     id: Option<ItemId>,
     #[command(flatten)]
     details: Details,
+    /// A profile of .harness/project.toml that must pass, as it is defined now, before it is done; repeat for several
+    #[arg(long, value_name = "PROFILE")]
+    require: Vec<Name>,
     /// Let any repository's agents claim it, not just this one's
     #[arg(long, conflicts_with = "paths")]
     any_repo: bool,
@@ -93,6 +97,9 @@ pub struct Edit {
     /// Take a path off
     #[arg(long, value_name = "P")]
     remove_path: Vec<String>,
+    /// Stop needing a capability
+    #[arg(long, value_name = "CAPABILITY")]
+    remove_needs: Vec<Label>,
 }
 
 #[derive(Args)]
@@ -112,6 +119,9 @@ struct Details {
     /// A path or glob that its holder gets with it; repeat for several
     #[arg(long = "path", value_name = "P")]
     paths: Vec<String>,
+    /// A capability that its holder's node must have, as in `peer list`; repeat for several
+    #[arg(long, value_name = "CAPABILITY")]
+    needs: Vec<Label>,
     /// Park it after this many failed or expired attempts [default: 3]
     #[arg(long, value_name = "N")]
     max_attempts: Option<NonZeroU32>,
@@ -160,8 +170,12 @@ impl Work {
 
 impl Add {
     fn request(self, session: &Session) -> Result<AddItem> {
-        let Details { body, priority, labels, after, paths, max_attempts } = self.details;
+        let Details { body, priority, labels, after, paths, needs, max_attempts } = self.details;
         let hold = if self.any_repo { session.hold(&[], &[])? } else { session.hold_here(&paths, &[])? };
+        let checks = match &self.require[..] {
+            [] => Checks::new(),
+            names => session.require_repo("--require")?.project.checks(names)?,
+        };
         Ok(AddItem {
             id: self.id,
             title: self.title,
@@ -171,6 +185,8 @@ impl Add {
             after: after.into_iter().collect(),
             repo: hold.repo,
             paths: hold.paths,
+            needs: needs.into_iter().collect(),
+            checks,
             max_attempts,
         })
     }
@@ -178,7 +194,7 @@ impl Add {
 
 impl Edit {
     fn request(self, session: &Session) -> Result<EditItem> {
-        let Details { body, priority, labels, after, paths, max_attempts } = self.details;
+        let Details { body, priority, labels, after, paths, needs, max_attempts } = self.details;
         let sets = [
             labels.len(),
             after.len(),
@@ -186,8 +202,9 @@ impl Edit {
             self.remove_label.len(),
             self.remove_after.len(),
             self.remove_path.len(),
+            needs.len() + self.remove_needs.len(),
         ];
-        if sets == [0; 6] && self.title.is_none() && body.is_none() && priority.is_none() && max_attempts.is_none() {
+        if sets == [0; 7] && self.title.is_none() && body.is_none() && priority.is_none() && max_attempts.is_none() {
             return Err(Error::invalid(
                 "there is nothing to change",
                 "`harnessctl work edit --help` lists what can be.",
@@ -203,6 +220,7 @@ impl Edit {
             labels: SetEdit { add: labels, remove: self.remove_label },
             after: SetEdit { add: after, remove: self.remove_after },
             paths: SetEdit { add: added.paths.into_iter().collect(), remove: removed.paths.into_iter().collect() },
+            needs: SetEdit { add: needs, remove: self.remove_needs },
             repo: added.repo,
         })
     }
@@ -252,7 +270,7 @@ impl List {
 }
 
 /// The line under a list that was cut short.
-pub fn more(next: Option<&str>) -> Report {
+pub fn more(next: Option<impl std::fmt::Display>) -> Report {
     next.map(|cursor| Report::line([dim(format_args!("There are more: add --cursor {cursor}"))])).unwrap_or_default()
 }
 
@@ -274,6 +292,17 @@ async fn show(session: &Session, id: ItemId) -> Result<()> {
             ("after", list(&item.after)),
             ("waits for", list(&item.blocked_by)),
             ("paths", list(&item.paths)),
+            ("needs", list(&item.needs)),
+            (
+                "requires",
+                list(
+                    shown
+                        .detail
+                        .checks
+                        .iter()
+                        .map(|(name, command)| format!("{name} ({})", shell_words::join(command))),
+                ),
+            ),
             ("attempts", list(attempts)),
             ("added", plain(relative(item.created_at))),
         ]);
@@ -330,7 +359,7 @@ async fn import(session: &Session, file: PathBuf, any_repo: bool) -> Result<()> 
 async fn export(session: &Session) -> Result<()> {
     let (mut cursor, mut stale) = (None, false);
     loop {
-        let page = session.client.read(&Export { cursor }).await?;
+        let page = session.client.read(&Export { cursor, newest_first: false }).await?;
         for item in &page.items {
             if !(Output { json: true }).stream(item, |_| Report::default())? {
                 return Ok(());

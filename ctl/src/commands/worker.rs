@@ -1,3 +1,5 @@
+use std::cell::Cell;
+
 use clap::{Args, value_parser};
 use futures_util::future::join_all;
 use harness_proto::api::ListEvents;
@@ -5,15 +7,15 @@ use harness_proto::event::EventKind;
 use harness_proto::lease::Acquire;
 use harness_proto::{Code, Label, Result, Span};
 use tokio::sync::watch;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::leases::{Things, claim_request};
-use super::run::{Ran, Task, check_command};
 use crate::acquire::acquire;
 use crate::cli::examples;
 use crate::client::is_transient;
 use crate::session::Session;
 use crate::supervise::Signals;
+use crate::task::{Plan, Ran, Task};
 
 const RETRY: Span = Span::seconds(1);
 /// A waiter that gives up frees work without an event, so look again this often regardless.
@@ -42,17 +44,19 @@ pub struct Worker {
 struct Crew<'a> {
     session: &'a Session,
     worker: &'a Worker,
+    plan: Plan,
     ask: Acquire,
     signals: Signals,
     /// How many slots are claiming or running.
     busy: watch::Sender<u16>,
     /// Take no more work.
     closing: watch::Sender<bool>,
+    has_run: Cell<bool>,
 }
 
 impl Worker {
     pub async fn execute(self, session: &Session) -> Result<()> {
-        check_command(&self.command)?;
+        let plan = Plan::new(session, self.command.clone(), None)?;
         let ask = claim_request(
             session,
             None,
@@ -66,10 +70,12 @@ impl Worker {
         let crew = Crew {
             session,
             worker: &self,
+            plan,
             ask,
             signals: Signals::catch(false)?,
             busy: watch::Sender::new(self.jobs),
             closing: watch::Sender::new(false),
+            has_run: Cell::new(false),
         };
         let slots = (0..self.jobs).map(|_| async {
             let result = crew.work().await;
@@ -86,7 +92,14 @@ impl Crew<'_> {
         while !*self.closing.borrow() && !self.signals.asked_to_stop() {
             match self.turn().await {
                 Ok(()) => {}
-                Err(error) if error.code == Code::StaleFence => self.session.output.warn(error),
+                Err(error) if matches!(error.code, Code::StaleFence | Code::EvidenceMissing) => {
+                    self.session.output.warn(error)
+                }
+                // A job may have left the checkout in a state that git refuses, and somebody may put it right.
+                Err(error) if error.code == Code::InvalidRequest && !self.worker.drain && self.has_run.get() => {
+                    self.session.output.warn(error);
+                    let _ = timeout(IDLE_LOOK.duration(), self.signals.stop_requested()).await;
+                }
                 Err(error) if is_transient(&error) => {
                     self.session.output.warn(error);
                     sleep(RETRY.duration()).await;
@@ -106,8 +119,16 @@ impl Crew<'_> {
             }
             granted => granted?,
         };
-        let task = Task { command: &self.worker.command, granted: Some(granted), owns_lease: true, foreground: false };
-        self.session.output.show(&task.perform(self.session, &self.signals).await?, Ran::describe)
+        let task = Task {
+            plan: &self.plan,
+            granted: Some(granted),
+            owns_lease: true,
+            foreground: false,
+            echo: self.session.echo(),
+        };
+        let ran = task.perform(self.session, &self.signals).await?;
+        self.has_run.set(true);
+        self.session.output.show(&ran, Ran::describe)
     }
 
     async fn rest(&self, cursor: u64) -> Result<()> {

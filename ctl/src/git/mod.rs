@@ -1,5 +1,6 @@
 //! The repository that a command is run in.
 
+mod manifest;
 mod scope;
 mod source;
 
@@ -86,6 +87,17 @@ impl Repo {
             .parent()
             .filter(|_| checkout.common_dir != checkout.git_dir && !checkout.root.join(Project::PATH).exists());
         Ok(Some(Self { project: Project::load(main.unwrap_or(&checkout.root))?, checkout }))
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.checkout.root
+    }
+
+    /// A folder, or with none the current one, from the root, which is `.`.
+    pub fn relative(&self, folder: Option<&Path>) -> Option<String> {
+        let folder = folder.unwrap_or(".".as_ref()).canonicalize().ok()?;
+        let inside = folder.strip_prefix(self.root()).ok()?;
+        Some(if inside == "" { ".".into() } else { inside.display().to_string() })
     }
 
     pub fn identity(&self) -> Result<Identity> {

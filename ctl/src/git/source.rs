@@ -1,73 +1,89 @@
 //! The state of the working files, found without changing the user's index or adding to their objects.
 
-use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io::{self, BufReader, ErrorKind};
+use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
+use std::thread;
 
-use harness_proto::receipt::Source;
-use harness_proto::{Digest, Error, Result};
+use harness_proto::evidence::{Files, Source};
+use harness_proto::{Error, RepoId, Result, TreeId};
 
+use super::manifest::unreadable;
 use super::{Checkout, Identity, Repo, bytes, text};
+
+/// A file that is deleted while git looks at it fails the capture, and other jobs may be at work here.
+const TRIES: usize = 5;
+
+/// A commit and its tree.
+type Revision = (String, TreeId);
 
 impl Repo {
     pub fn source(&self) -> Result<Source> {
-        let repo = if let Identity::Known(id) = self.identity()? { Some(id) } else { None };
-        Ok(Source { repo, ..self.checkout.source()? })
+        thread::scope(|threads| {
+            let repo = threads.spawn(|| self.known_id());
+            let source =
+                (1..TRIES).fold(self.checkout.source(), |source, _| source.or_else(|_| self.checkout.source()))?;
+            Ok(Source { repo: joined(repo)?, ..source })
+        })
+    }
+
+    /// The files of a revision, or with none the working files, and the commit that they are, if any.
+    pub fn files(&self, revision: Option<&str>) -> Result<(Files, Option<String>)> {
+        let Some(revision) = revision else {
+            let source = self.source()?;
+            return Ok((source.files(), source.commit.filter(|_| source.clean)));
+        };
+        let (commit, tree) = self.checkout.revision(revision)?.ok_or_else(|| {
+            harness_proto::Code::NotFound
+                .error(format!("this repository has no commit {revision:?}"), "Check its name, or fetch it.")
+        })?;
+        Ok((Files { repo: self.known_id()?, tree, beyond_tree: None }, Some(commit)))
+    }
+
+    /// The tree of a commit that is here.
+    pub fn tree_of(&self, revision: &str) -> Option<TreeId> {
+        self.checkout.revision(revision).ok()?.map(|(_, tree)| tree)
+    }
+
+    fn known_id(&self) -> Result<Option<RepoId>> {
+        Ok(if let Identity::Known(id) = self.identity()? { Some(id) } else { None })
     }
 }
 
 impl Checkout {
-    fn source(&self) -> Result<Source> {
+    pub(super) fn source(&self) -> Result<Source> {
+        thread::scope(|threads| {
+            let (manifest, head) = (threads.spawn(|| self.manifest()), threads.spawn(|| self.revision("HEAD")));
+            let tree = self.working_tree();
+            let (manifest, head, tree) = (joined(manifest)?, joined(head)?, tree?);
+            Ok(Source {
+                repo: None,
+                clean: !manifest.beyond_tree && head.as_ref().is_some_and(|(_, committed)| *committed == tree),
+                commit: head.map(|(commit, _)| commit),
+                tree,
+                beyond_tree: manifest.beyond_tree,
+                source_state_id: manifest.digest,
+            })
+        })
+    }
+
+    fn revision(&self, name: &str) -> Result<Option<Revision>> {
+        let flags =
+            ["--no-replace-objects", "rev-list", "-1", "--ignore-missing", "--no-commit-header", "--format=%H %T"];
+        let found = text(self.git().args(flags).args(["--end-of-options", &format!("{name}^{{commit}}"), "--"]))?;
+        // git reads these as ranges or exclusions, which would give some other commit.
+        let found = found.split_once(' ').filter(|_| !name.contains("..") && !name.starts_with('^'));
+        found.map(|(commit, tree)| Ok((commit.into(), tree.parse()?))).transpose()
+    }
+
+    fn working_tree(&self) -> Result<TreeId> {
         let scratch = tempfile::tempdir()
             .and_then(|scratch| self.prepare(scratch.path()).map(|()| scratch))
             .map_err(|cause| unreadable(&self.git_dir, &cause))?;
-        let git = || self.git_in(scratch.path());
-        bytes(git().args(["add", "--all"]))?;
-        let tree = text(git().arg("write-tree"))?;
-        let head = text(self.git().args([
-            "log",
-            "-1",
-            "--ignore-missing",
-            "--no-show-signature",
-            "--format=%H %T",
-            "HEAD",
-            "--",
-        ]))?;
-        let head = head.split_once(' ');
-
-        let mut clean = head.is_some_and(|(_, committed)| committed == tree);
-        let mut manifest = b"harnessd source v1\n".to_vec();
-        // Each entry is "MODE OBJECT STAGE", a tab and a path, in order of path.
-        for entry in bytes(git().args(["ls-files", "--stage", "-z"]))?.split(|byte| *byte == 0) {
-            let Some(tab) = entry.iter().position(|byte| *byte == b'\t') else { continue };
-            let (staged, name) = (String::from_utf8_lossy(&entry[..tab]), &entry[tab + 1..]);
-            let path = self.root.join(OsStr::from_bytes(name));
-            let content = match Self::containing(&path)
-                .filter(|_| staged.starts_with("160000"))
-                .filter(|submodule| submodule.root == path)
-            {
-                Some(submodule) => {
-                    let inner = submodule.source()?;
-                    clean &= inner.clean;
-                    format!("submodule {}", inner.source_state_id)
-                }
-                None => describe(&path)
-                    .map_err(|cause| unreadable(&path, &cause))?
-                    .unwrap_or_else(|| format!("absent {staged}")),
-            };
-            manifest.extend([content.as_bytes(), b"\t", name, b"\0"].concat());
-        }
-        Ok(Source {
-            repo: None,
-            commit: head.map(|(commit, _)| commit.into()),
-            tree,
-            clean,
-            source_state_id: Digest::of(manifest),
-        })
+        bytes(self.git_in(scratch.path()).args(["add", "--all"]))?;
+        text(self.git_in(scratch.path()).arg("write-tree"))?.parse()
     }
 
     /// Copies the index, with its time, by which git knows which files it must read again.
@@ -92,6 +108,10 @@ impl Checkout {
             "core.safecrlf=false",
             "core.fsync=none",
             "core.hooksPath=/dev/null",
+            "core.compression=0",
+            // Without these, an edit that keeps a file's size and time would go unseen.
+            "core.trustctime=true",
+            "core.checkStat=default",
         ] {
             git.args(["-c", setting]);
         }
@@ -99,25 +119,6 @@ impl Checkout {
     }
 }
 
-/// A file's kind and the hash of its bytes as they are on disk, which no git setting changes.
-fn describe(path: &Path) -> io::Result<Option<String>> {
-    Ok(match path.symlink_metadata() {
-        Ok(found) if found.is_symlink() => {
-            Some(format!("symlink {}", Digest::of(path.read_link()?.as_os_str().as_bytes())))
-        }
-        Ok(found) if found.is_file() => {
-            let kind = if found.permissions().mode() & 0o100 == 0 { "file" } else { "executable" };
-            Some(format!("{kind} {}", Digest::of_reader(BufReader::with_capacity(64 << 10, File::open(path)?))?))
-        }
-        Err(cause) if cause.kind() != ErrorKind::NotFound => return Err(cause),
-        // Outside a sparse checkout, or a submodule that isn't checked out.
-        _ => None,
-    })
-}
-
-fn unreadable(path: &Path, cause: &io::Error) -> Error {
-    Error::invalid(
-        format!("can't capture the source state at {}: {cause}", path.display()),
-        "Make the file readable, or have git ignore it.",
-    )
+fn joined<T>(thread: thread::ScopedJoinHandle<Result<T>>) -> Result<T> {
+    thread.join().map_err(|_| Error::internal("a thread of the source capture failed"))?
 }

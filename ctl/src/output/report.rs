@@ -75,6 +75,12 @@ impl Report {
         Self::default().then(cells)
     }
 
+    /// A command's own output, with its layout and nothing that could drive the terminal.
+    pub fn verbatim(text: &str) -> Self {
+        let line = |line: &str| line.split('\t').map(|part| plain(part).text).collect::<Vec<_>>().join("\t");
+        Self { lines: text.lines().map(line).collect() }
+    }
+
     pub fn then(mut self, cells: impl IntoIterator<Item = Cell>) -> Self {
         let cells = cells.into_iter().filter(|cell| !cell.text.is_empty());
         self.lines

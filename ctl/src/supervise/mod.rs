@@ -8,6 +8,7 @@ pub mod watchdog;
 
 use std::io::ErrorKind;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -26,18 +27,21 @@ pub use tenure::Tenure;
 use self::tenure::Standing;
 use self::terminal::Terminal;
 use self::watchdog::Group;
+use crate::capture::{Capture, Echo};
 use crate::session::Session;
 
 /// Timers stand still while the machine sleeps, so deadlines are looked at, not waited for.
 const LOOK_EVERY: Duration = Duration::from_millis(25);
-/// From SIGTERM to SIGKILL, when the lease is lost and another agent may already be at work.
+/// Until SIGKILL, when the lease has ended and another agent may already be at work.
 const GRACE: Duration = Duration::from_secs(2);
 
 pub struct Job<'a> {
     pub session: &'a Session,
     pub command: &'a [String],
+    pub directory: Option<&'a Path>,
     pub lease: Option<&'a Lease>,
     pub foreground: bool,
+    pub echo: Echo,
 }
 
 #[derive(Default)]
@@ -54,7 +58,7 @@ pub struct Exit {
 
 impl Job<'_> {
     /// An error means that the command never started. Afterwards nothing of its group is left.
-    pub async fn supervise(self, mut tenure: Option<&mut Tenure>, signals: &Signals) -> Result<Exit> {
+    pub async fn supervise(self, mut tenure: Option<&mut Tenure>, signals: &Signals) -> Result<(Exit, Capture)> {
         let mut group = Group::start().await?;
         if let Some(tenure) = &mut tenure {
             let (deadline, standing) = tenure.look();
@@ -68,9 +72,9 @@ impl Job<'_> {
             return Err(Code::Interrupted.error("interrupted before the command started", "Run it again."));
         }
         let mut terminal = Terminal::lend(group.id(), self.foreground);
-        let mut changes = self.spawn(group.id())?;
+        let (mut changes, capture) = self.spawn(group.id())?;
 
-        let mut exit = Exit::default();
+        let (mut exit, mut ended_at) = (Exit::default(), None);
         exit.code = loop {
             let mut ended = None;
             tokio::select! {
@@ -92,7 +96,12 @@ impl Job<'_> {
                 let (deadline, standing) = tenure.look();
                 match standing {
                     Standing::Held => group.kill_at(deadline.kill).await,
-                    Standing::Ended(_) => exit.ended_by_holder = true,
+                    // It has a moment to wind up, and no more, since its paths are free for others now.
+                    Standing::Ended(_) => {
+                        exit.ended_by_holder = true;
+                        let since = *ended_at.get_or_insert_with(Moment::now);
+                        group.kill_at(deadline.kill.min(since + GRACE)).await;
+                    }
                     Standing::Lost(error) => {
                         exit.lost = Some(error);
                         group.kill_at(deadline.kill.min(Moment::now() + GRACE)).await;
@@ -107,11 +116,11 @@ impl Job<'_> {
         };
         drop(terminal);
         group.end().await;
-        Ok(exit)
+        Ok((exit, capture))
     }
 
     /// Starts the command, and returns its stops and its end as they happen.
-    fn spawn(&self, group: Pid) -> Result<mpsc::Receiver<WaitStatus>> {
+    fn spawn(&self, group: Pid) -> Result<(mpsc::Receiver<WaitStatus>, Capture)> {
         let (program, args) =
             self.command.split_first().ok_or_else(|| Error::invalid("there is no command", "Give one after --."))?;
         let client = &self.session.client;
@@ -127,9 +136,11 @@ impl Job<'_> {
         if !self.foreground {
             command.stdin(Stdio::null());
         }
-        if self.session.output.json {
-            command.stdout(std::io::stderr());
+        if let Some(directory) = self.directory {
+            command.current_dir(directory).env("PWD", directory);
         }
+        let capture = Capture::attach(&mut command, self.echo, self.foreground.then_some(group))
+            .map_err(|cause| Error::internal(format!("can't capture the command's output: {cause}")))?;
         let child = command.spawn().map_err(|cause| {
             let code =
                 if cause.kind() == ErrorKind::NotFound { Code::CommandNotFound } else { Code::CommandNotExecutable };
@@ -147,6 +158,6 @@ impl Job<'_> {
                 }
             }
         });
-        Ok(changes)
+        Ok((changes, capture))
     }
 }

@@ -33,7 +33,7 @@ pub struct Deadline {
 
 pub enum Standing {
     Held,
-    /// Its holder gave a verdict, and has until the deadline to wind up.
+    /// Its holder gave a verdict.
     Ended(Error),
     Lost(Error),
 }
@@ -75,7 +75,7 @@ impl Tenure {
             )
         };
         let standing = match end {
-            Some(end) if Self::ended_by_holder(&end) && Moment::now() < deadline.stop => Standing::Ended(end),
+            Some(end) if Self::ended_by_holder(&end) => Standing::Ended(end),
             Some(end) if end.code == Code::StaleFence => Standing::Lost(end),
             Some(end) => lost(format!("fence {} can't be renewed: {end}", self.fence)),
             None if Moment::now() >= deadline.stop => {

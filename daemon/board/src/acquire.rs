@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use harness_proto::evidence::Checks;
 use harness_proto::lease::{Acquire, Acquired, DEFAULT_TTL, Hold, Target};
+use harness_proto::member::Presence;
 use harness_proto::work::{PortableItem, Priority};
 use harness_proto::{Agent, Code, Error, Fence, ItemId, Result, Span};
 
@@ -78,11 +80,13 @@ impl<T: Tables> Board<T> {
             Some(Target::Next { label, any_repo }) => {
                 self.refuse_taken(&Want::new(None, &ask.hold, false))?;
                 let any_repo = *any_repo && ask.hold.paths.is_empty();
-                let item = self.next_item(&Filter { label: label.clone(), repo: ask.hold.repo.clone(), any_repo })?;
+                let (repo, node) = (ask.hold.repo.clone(), self.presence_of(agent));
+                let item = self.next_item(&Filter { label: label.clone(), repo, any_repo, node })?;
                 (Some(item.id.clone()), merge(item.hold(), &ask.hold)?)
             }
             _ => self.named_by(ask)?,
         };
+        item.iter().try_for_each(|id| self.refuse_incapable(agent, id))?;
         let lease = LeaseRecord {
             worktree: ask.worktree.clone(),
             process: ask.process,
@@ -167,6 +171,18 @@ impl<T: Tables> Board<T> {
         self.begin_lease(lease)
     }
 
+    fn presence_of(&self, agent: &Agent) -> Presence {
+        self.roster.member(agent.node).map(|member| member.presence.clone()).unwrap_or_default()
+    }
+
+    pub(crate) fn refuse_incapable(&self, agent: &Agent, id: &ItemId) -> Result<()> {
+        let Some(item) = self.items.open(id) else { return Ok(()) };
+        let Some(need) = self.presence_of(agent).lacks(&item.needs) else { return Ok(()) };
+        let message = format!("{id} needs {need}, which node {} doesn't have", self.roster.name_of(agent.node));
+        let hint = "`harnessctl peer list` shows what each node has. `capabilities` in config.toml adds to it.";
+        Err(Code::CapabilityMissing.error(message, hint).with(|details| details.item = Some(id.clone())))
+    }
+
     /// Refuses what a lease holds, and what an earlier waiter is queued for.
     fn refuse_taken(&self, want: &Want) -> Result<()> {
         self.refuse_held(want, None)?;
@@ -207,6 +223,8 @@ fn placeholder(id: &ItemId, hold: &Hold) -> Result<PortableItem> {
         after: BTreeSet::new(),
         repo: hold.repo.clone(),
         paths: BTreeSet::new(),
+        needs: BTreeSet::new(),
+        checks: Checks::new(),
         max_attempts: None,
         notes: Vec::new(),
     })

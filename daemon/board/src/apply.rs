@@ -4,7 +4,7 @@ use harness_proto::command::{
     Command, Entry, MAX_BATCH_BYTES, MAX_BATCH_REQUESTS, Noted, Outcome, REQUEST_MEMORY, Reply, Request, Signed,
 };
 use harness_proto::ingress::{Accepted, Inbound};
-use harness_proto::lease::TakeOver;
+use harness_proto::lease::{Finish, TakeOver};
 use harness_proto::member::{Member, Role};
 use harness_proto::{Agent, Code, Digest, Error, NodeId, Result, SpaceTime, canonical};
 
@@ -69,7 +69,7 @@ impl<T: Tables> Board<T> {
 
     fn decide(&mut self, node: NodeId, role: Role, request: Request, before: SpaceTime) -> Result<Outcome> {
         let agent = Agent { node, name: request.agent };
-        let key = RequestKey { id: request.id, content: Digest::of(canonical::to_string(&request.command)?) };
+        let key = RequestKey { id: request.id, content: content_of(&request.command)? };
         if let Some(outcome) = self.recall(&agent, &key, before)? {
             return Ok(outcome);
         }
@@ -107,8 +107,21 @@ impl<T: Tables> Board<T> {
             Command::Reseat(reseat) => self.reseat(reseat.node).map(Reply::Roster),
             Command::Presence(presence) => self.set_presence(agent.node, presence).map(noted),
             Command::Become(next) => self.set_member_state(agent.node, next.state).map(noted),
+            Command::AddGrant(grant) => self.add_grant(agent, grant).map(Reply::Grant),
+            Command::RevokeGrant(revoke) => self.revoke_grant(agent, revoke).map(Reply::Grant),
         }
     }
+}
+
+/// What a retry must repeat. Evidence is looked up afresh for each try, so it is left out.
+fn content_of(command: &Command) -> Result<Digest> {
+    let text = match command {
+        Command::Finish(finish) => {
+            canonical::to_string(&Command::Finish(Finish { files: None, evidence: Vec::new(), ..finish.clone() }))
+        }
+        command => canonical::to_string(command),
+    };
+    text.map(Digest::of)
 }
 
 fn permit(role: Role, command: &Command) -> Result<()> {
@@ -116,6 +129,7 @@ fn permit(role: Role, command: &Command) -> Result<()> {
         Command::Presence(_) | Command::Become(_) => return Ok(()),
         Command::Issue(_) | Command::Admit(_) | Command::Reseat(_) => (role == Role::Peer, "let nodes in"),
         Command::TakeOver(TakeOver { reason: Some(_), .. }) => (role == Role::Peer, "steal a lease"),
+        Command::AddGrant(_) | Command::RevokeGrant(_) => (role == Role::Peer, "give or revoke grants"),
         _ => (role != Role::Observer, "change the board"),
     };
     if allowed { Ok(()) } else { Err(denied(role, action)) }

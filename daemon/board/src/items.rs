@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;
 use std::ops::Bound;
 
+use harness_proto::evidence::Checks;
 use harness_proto::lease::Hold;
 use harness_proto::work::{Attempt, Item, ItemState, Note, Priority};
 use harness_proto::{Code, Fence, ItemId, Label, RepoId, Result, Scope, Text, Timestamp, Title};
@@ -30,6 +31,10 @@ pub(crate) struct ItemRecord {
     pub blocked_by: BTreeSet<ItemId>,
     pub repo: Option<RepoId>,
     pub paths: BTreeSet<Scope>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub needs: BTreeSet<Label>,
+    #[serde(default, skip_serializing_if = "Checks::is_empty")]
+    pub checks: Checks,
     pub attempts: u32,
     pub failures: u32,
     pub max_attempts: NonZeroU32,
@@ -237,6 +242,8 @@ impl<T: Tables> Board<T> {
             blocked_by: if item.is_closed() { BTreeSet::new() } else { item.blocked_by.clone() },
             repo: item.repo.clone(),
             paths: item.paths.iter().map(|scope| scope.path().clone()).collect(),
+            needs: item.needs.clone(),
+            requires: item.checks.keys().cloned().collect(),
             created_at: item.created_at,
         }
     }

@@ -9,9 +9,11 @@ pub mod table;
 mod acquire;
 mod apply;
 mod events;
+mod grants;
 mod holds;
 mod items;
 mod leases;
+mod log;
 mod members;
 mod pattern;
 mod query;
@@ -29,10 +31,13 @@ use serde::{Deserialize, Serialize};
 
 pub use apply::Verdicts;
 pub use leases::Tended;
+pub use log::Derived;
+pub use pattern::Pattern;
 pub use work::check_portable;
 
 use crate::items::Items;
 use crate::leases::Leases;
+use crate::log::Logs;
 use crate::queue::Queue;
 use crate::requests::Sweep;
 use crate::table::{Key, Tables};
@@ -49,6 +54,7 @@ pub struct Board<T> {
     items: Items,
     leases: Leases,
     queue: Queue,
+    logs: Logs,
     sweep: Sweep,
 }
 
@@ -83,6 +89,7 @@ impl<T: Tables> Board<T> {
             items: Items::load(&tables)?,
             leases: Leases::load(&tables)?,
             queue: Queue::load(&tables)?,
+            logs: Logs::load(&tables)?,
             sweep: Sweep::default(),
             tables,
         };

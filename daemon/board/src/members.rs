@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use harness_proto::event::{EventKind, Subject};
-use harness_proto::member::{Admit, Applicant, Issue, Issued, Member, MemberState, Presence, Role, Roster};
+use harness_proto::member::{
+    Admit, Applicant, Issue, Issued, MAX_MEMBERS, Member, MemberState, Presence, Role, Roster,
+};
 use harness_proto::ticket::Ticket;
 use harness_proto::{Code, Digest, Error, Name, NodeId, RaftId, Result, Span, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -11,7 +13,6 @@ use serde::{Deserialize, Serialize};
 use crate::Board;
 use crate::table::{Key, Tables};
 
-const MAX_MEMBERS: usize = 256;
 const MAX_TICKETS: usize = 1024;
 /// An expired ticket is kept this long, so that its bearer is told why it is refused.
 const EXPIRED_TICKETS_KEPT: Span = Span::days(1);
@@ -90,7 +91,7 @@ impl<T: Tables> Board<T> {
             return self.reseat(node);
         }
         Error::at_most(MAX_MEMBERS, self.roster.present().count() + 1, "members")?;
-        Error::at_most(Presence::MAX_ADDRESSES, applicant.presence.addresses.len(), "addresses")?;
+        applicant.presence.check()?;
         let name = self.free_name(&applicant)?;
         ticket.redeemed_by.insert(node);
         self.tables.put(tickets().raw(&ticket.digest.0), &ticket)?;
@@ -125,7 +126,7 @@ impl<T: Tables> Board<T> {
         self.roster.members.retain(|former| former.id != node);
         self.roster.members.push(member);
         self.reseat(node)?;
-        self.emit(EventKind::Joined, Subject { node: Some(name), ..Subject::default() })?;
+        self.record(EventKind::Joined, node, Subject { node: Some(name), ..Subject::default() })?;
         Ok(self.meta.raft_id)
     }
 
@@ -137,7 +138,8 @@ impl<T: Tables> Board<T> {
     }
 
     pub(crate) fn set_presence(&mut self, node: NodeId, presence: Presence) -> Result<()> {
-        Error::at_most(Presence::MAX_ADDRESSES, presence.addresses.len(), "addresses")?;
+        presence.check()?;
+        self.queue.stir();
         self.change_member(node, |member| member.presence = presence)
     }
 
@@ -160,7 +162,8 @@ impl<T: Tables> Board<T> {
     pub(crate) fn dismiss(&mut self, node: NodeId) -> Result<()> {
         let name = self.roster.member(node).map(|member| member.name.clone());
         self.change_member(node, |member| (member.state, member.presence) = (MemberState::Left, Presence::default()))?;
-        self.emit(EventKind::Left, Subject { node: name, ..Subject::default() })
+        self.void_grants(Some(node))?;
+        self.record(EventKind::Left, node, Subject { node: name, ..Subject::default() })
     }
 
     fn change_member(&mut self, node: NodeId, change: impl FnOnce(&mut Member)) -> Result<()> {

@@ -8,7 +8,7 @@ use harness_proto::Scope;
 use unicode_normalization::UnicodeNormalization;
 
 #[derive(Clone, Debug)]
-pub(crate) struct Pattern(Vec<Segment>);
+pub struct Pattern(Vec<Segment>);
 
 #[derive(Clone, Debug, PartialEq)]
 enum Segment {

@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use harness_proto::api::{Check, Exported, Items, Leases, ListItems, ListLeases, MAX_PAGE};
+use harness_proto::api::{Check, Export, Exported, Items, Leases, ListItems, ListLeases, MAX_PAGE};
 use harness_proto::lease::{Lease, LeaseRef};
 use harness_proto::work::{ItemDetail, ItemState, PortableItem};
 use harness_proto::{Agent, Code, Error, Fence, ItemId, Result, SpaceTime, Span};
@@ -89,18 +89,21 @@ impl<T: Tables> Board<T> {
     }
 
     pub fn show_item(&self, id: &ItemId) -> Result<ItemDetail> {
+        let item = self.item(id)?;
         Ok(ItemDetail {
-            item: self.view_item(&self.item(id)?),
+            item: self.view_item(&item),
+            checks: item.checks,
             body: self.tables.get(&body_of(id))?,
             notes: self.tables.list(notes_of(id).all(), MAX_NOTES)?,
             history: self.tables.list(attempts_at(id).all(), ATTEMPTS_KEPT as usize)?,
         })
     }
 
-    /// Items in the order of adding, from after the serial `cursor`.
-    pub fn export_items(&self, cursor: Option<u64>) -> Result<Exported> {
+    /// Items by the order of adding, from after the serial `cursor`.
+    pub fn export_items(&self, Export { cursor, newest_first }: Export) -> Result<Exported> {
         const PAGE: usize = 250;
-        let ids = self.tables.list(serials().all().after(serials().number(cursor.unwrap_or(0))), PAGE)?;
+        let (all, first) = if newest_first { (serials().all().descending(), u64::MAX) } else { (serials().all(), 0) };
+        let ids = self.tables.list(all.after(serials().number(cursor.unwrap_or(first))), PAGE)?;
         let next = ids.last().filter(|_| ids.len() == PAGE).map(|(serial, _)| *serial);
         let items = ids.iter().map(|(_, id)| self.portable(self.item(id)?)).collect::<Result<_>>()?;
         Ok(Exported { items, stale: false, next })
@@ -118,6 +121,8 @@ impl<T: Tables> Board<T> {
             after: item.after,
             repo: item.repo,
             paths: item.paths,
+            needs: item.needs,
+            checks: item.checks,
             max_attempts: Some(item.max_attempts),
         })
     }

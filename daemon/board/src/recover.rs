@@ -28,10 +28,13 @@ impl<T: Tables> Board<T> {
         self.meta.event = lift(self.meta.event);
         self.tables.delete_all(events::events().all())?;
         self.tables.delete_all(members::tickets().all())?;
+        // The lost voters may have revoked any of them.
+        self.void_grants(None)?;
 
         self.roster.incarnation = incarnation;
-        self.emit(
+        self.record(
             EventKind::Recovered,
+            survivor,
             Subject { node: self.roster.name_of(survivor).parse().ok(), ..Subject::default() },
         )?;
         self.drop_waiters();

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque, btree_map};
 use std::num::NonZeroU32;
 
 use harness_proto::event::{EventKind, Subject};
+use harness_proto::evidence::check_checks;
 use harness_proto::member::Role;
 use harness_proto::work::{
     AddItem, AddNote, CancelItem, EditItem, ImportItems, Imported, Item, ItemState, Note, PortableItem, ReopenItem,
@@ -27,12 +28,14 @@ const DEFAULT_MAX_ATTEMPTS: NonZeroU32 = NonZeroU32::new(3).unwrap();
 /// Refuses an item that breaks a limit, whatever board it is for.
 pub fn check_portable(item: &PortableItem) -> Result<()> {
     Error::at_most(MAX_NOTES, item.notes.len(), "notes")?;
-    check_counts(&item.labels, &item.after)?;
+    check_counts(&item.labels, &item.needs, &item.after)?;
+    check_checks(&item.checks)?;
     check_paths(item.repo.as_ref(), item.paths.iter())?;
     if item.after.contains(&item.id) { Err(cycle_error(vec![item.id.clone(), item.id.clone()])) } else { Ok(()) }
 }
 
-fn check_counts(labels: &BTreeSet<Label>, after: &BTreeSet<ItemId>) -> Result<()> {
+fn check_counts(labels: &BTreeSet<Label>, needs: &BTreeSet<Label>, after: &BTreeSet<ItemId>) -> Result<()> {
+    Error::at_most(MAX_LABELS, needs.len(), "needed capabilities")?;
     Error::at_most(MAX_LABELS, labels.len(), "labels")?;
     Error::at_most(MAX_DEPENDENCIES, after.len(), "dependencies")
 }
@@ -44,7 +47,7 @@ fn edit_set<V: Ord>(set: &mut BTreeSet<V>, edit: SetEdit<V>, same: impl Fn(&V, &
 
 impl<T: Tables> Board<T> {
     pub(crate) fn add_item(&mut self, agent: &Agent, add: AddItem) -> Result<Box<Item>> {
-        let AddItem { id, title, body, priority, labels, after, repo, paths, max_attempts } = add;
+        let AddItem { id, title, body, priority, labels, after, repo, paths, needs, checks, max_attempts } = add;
         let (number, id) = match id {
             Some(id) => (self.meta.item_number, id),
             None => self.next_free_id()?,
@@ -64,6 +67,8 @@ impl<T: Tables> Board<T> {
             after,
             repo,
             paths,
+            needs,
+            checks,
             max_attempts,
             notes: Vec::new(),
         };
@@ -123,6 +128,8 @@ impl<T: Tables> Board<T> {
             after: new.after,
             repo: new.repo,
             paths: new.paths,
+            needs: new.needs,
+            checks: new.checks,
             attempts: 0,
             failures: 0,
             max_attempts: new.max_attempts.unwrap_or(DEFAULT_MAX_ATTEMPTS),
@@ -153,9 +160,10 @@ impl<T: Tables> Board<T> {
         }
         let added = edit.after.add.clone();
         edit_set(&mut item.labels, edit.labels, PartialEq::eq);
+        edit_set(&mut item.needs, edit.needs, |a, b| a.as_str().eq_ignore_ascii_case(b.as_str()));
         edit_set(&mut item.after, edit.after, PartialEq::eq);
         edit_set(&mut item.paths, edit.paths, |a, b| a.path() == b.path());
-        check_counts(&item.labels, &item.after)?;
+        check_counts(&item.labels, &item.needs, &item.after)?;
         check_paths(item.repo.as_ref(), item.paths.iter())?;
         self.refuse_cycle(&item.id, added)?;
         item.blocked_by = self.not_done(&item.after)?;
@@ -267,8 +275,9 @@ impl<T: Tables> Board<T> {
         reason: Option<Text>,
     ) -> Result<Box<Item>> {
         self.save_item(item)?;
-        self.emit(
+        self.record(
             kind,
+            agent,
             Subject { item: Some(item.id.clone()), by: Some(self.address_of(agent)), reason, ..Subject::default() },
         )?;
         Ok(Box::new(self.view_item(item)))

@@ -319,6 +319,7 @@ fn founded(key: &SecretKey) -> Board<Memory> {
         presence: Presence::default(),
     };
     board.found(Incarnation::default(), founder, Timestamp::default()).unwrap();
+    assert_eq!(board.take_derived().len(), 1);
     board
 }
 
@@ -371,6 +372,7 @@ proptest! {
             }
             prop_assert_eq!(outcome(&mut restored, &entry), decided);
             prop_assert!(restored.tables() == replayed.tables(), "a snapshot differs from a replay");
+            prop_assert_eq!(restored.take_derived(), replayed.take_derived());
         }
     }
 }

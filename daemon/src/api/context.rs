@@ -36,7 +36,9 @@ impl Context {
 
     /// `None` on a node that is in no space. A read never makes one, so a fresh node can still join just one.
     pub fn space_if_any(&self) -> Result<Option<Arc<Space>>> {
-        self.api.spaces.find(self.space.as_ref())
+        let space = self.api.spaces.find(self.space.as_ref())?;
+        space.iter().for_each(|space| space.post.directory.saw(&self.caller.agent));
+        Ok(space)
     }
 
     pub fn space(&self) -> Result<Arc<Space>> {

@@ -22,6 +22,7 @@ pub async fn acquire(context: Context, mut ask: Acquire) -> Result<Acquired> {
         })?,
         _ => context.space_or_first().await?,
     };
+    space.post.directory.enrol(&context.caller.agent);
     match space.order_once(&context.caller, ask).await? {
         (Acquired::Granted(lease), true) => Ok(Acquired::Granted(refresh(&context, &space, lease).await?)),
         (acquired, _) => Ok(acquired),
@@ -31,6 +32,7 @@ pub async fn acquire(context: Context, mut ask: Acquire) -> Result<Acquired> {
 pub async fn take_over(context: Context, mut take: TakeOver) -> Result<Box<Lease>> {
     take.process = take.process.map(|process| keeper::identify(process.pid)).transpose()?;
     let space = space_of_lease(&context)?;
+    space.post.directory.enrol(&context.caller.agent);
     match space.order_once(&context.caller, take).await.map_err(|error| explain(&space, error))? {
         (lease, true) => refresh(&context, &space, lease).await,
         (lease, false) => Ok(lease),
@@ -98,7 +100,7 @@ pub async fn list(context: Context, query: ListLeases) -> Result<Leases> {
     })
 }
 
-fn space_of_lease(context: &Context) -> Result<Arc<Space>> {
+pub(super) fn space_of_lease(context: &Context) -> Result<Arc<Space>> {
     context.space_if_any()?.ok_or_else(|| {
         Code::StaleFence.error("no fence is current, as this node is in no space", "Check --home, or claim first.")
     })

@@ -1,7 +1,9 @@
 //! The HTTP/JSON API on the node's private socket. `harness_proto::api` names its calls.
 
 mod context;
+mod evidence;
 mod leases;
+mod mail;
 mod node;
 mod receipts;
 mod socket;
@@ -11,15 +13,20 @@ mod work;
 use std::sync::Arc;
 
 use axum::Router;
+use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
-use harness_proto::api::{BACKUP_PATH, Call, Failure};
-use harness_proto::lease::{Extend, Finish, Handoff, Renew, Withdraw};
+use harness_proto::api::{BACKUP_PATH, Call, EXPORT_PATH, Failure};
+use harness_proto::grant::RevokeGrant;
+use harness_proto::lease::{Extend, Handoff, Renew, Withdraw};
 use harness_proto::work::{AddNote, CancelItem, EditItem, ReopenItem};
 use harness_proto::{Class, Code, Error, Result};
 use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::io::AsyncReadExt;
+use tokio_util::io::ReaderStream;
 use tokio_util::sync::CancellationToken;
 
 pub use socket::Socket;
@@ -28,6 +35,8 @@ use self::context::Context;
 use crate::spaces::Spaces;
 
 const MAX_BODY_BYTES: usize = 1 << 20;
+/// A run's output must also fit a frame.
+const MAX_RUN_BYTES: usize = 4 << 20;
 const MAX_IMPORT_BYTES: usize = 512 << 20;
 
 #[derive(Clone)]
@@ -35,6 +44,12 @@ pub struct Api {
     pub spaces: Arc<Spaces>,
     /// Cancelled to stop the daemon.
     pub stop: CancellationToken,
+}
+
+/// An answer that is a file, after some bytes of its own.
+struct Download {
+    heading: Vec<u8>,
+    file: std::fs::File,
 }
 
 impl Api {
@@ -66,17 +81,29 @@ impl Api {
             .call(leases::as_holder::<Renew>)
             .call(leases::as_holder::<Extend>)
             .call(leases::as_holder::<Handoff>)
-            .call(leases::as_holder::<Finish>)
+            .call(evidence::finish)
             .call(leases::keep)
             .call(leases::take_over)
             .call(leases::check)
             .call(leases::list)
-            .call(receipts::record)
+            .call_up_to(MAX_RUN_BYTES, receipts::record)
             .call(receipts::list)
             .call(receipts::show)
+            .call(receipts::logs)
             .call(receipts::verify)
+            .call(evidence::gate)
+            .call(evidence::find_pass)
+            .call(evidence::add_grant)
+            .call(work::change::<RevokeGrant>)
+            .call(evidence::grants)
+            .call(mail::send)
+            .call(mail::inbox)
+            .call(mail::acknowledge)
+            .call(mail::outbox)
+            .call(mail::agents)
+            .route(BACKUP_PATH, MAX_BODY_BYTES, node::backup, Download::respond)
+            .route(EXPORT_PATH, MAX_BODY_BYTES, receipts::export, Download::respond)
             .0
-            .route(BACKUP_PATH, post(async |State(api): State<Api>| node::backup(api).await.unwrap_or_else(failure)))
             .method_not_allowed_fallback(async || {
                 failure(Error::invalid("every call is a POST", "docs/api.md lists the calls."))
             })
@@ -105,6 +132,16 @@ impl Routes {
         limit_bytes: usize,
         handler: fn(Context, C) -> F,
     ) -> Self {
+        self.route(C::PATH, limit_bytes, handler, |reply| json(StatusCode::OK, &reply))
+    }
+
+    fn route<C: DeserializeOwned + Send + 'static, R: 'static, F: Future<Output = Result<R>> + Send + 'static>(
+        self,
+        path: &str,
+        limit_bytes: usize,
+        handler: fn(Context, C) -> F,
+        respond: fn(R) -> Response,
+    ) -> Self {
         let serve = move |State(api): State<Api>, request: Request| async move {
             let reply = async {
                 let context = Context::new(api, request.headers())?;
@@ -118,9 +155,21 @@ impl Routes {
                 )
                 .await
             };
-            reply.await.map_or_else(failure, |reply| json(StatusCode::OK, &reply))
+            reply.await.map_or_else(failure, respond)
         };
-        Self(self.0.route(C::PATH, post(serve)))
+        Self(self.0.route(path, post(serve)))
+    }
+}
+
+impl Download {
+    fn respond(Self { heading, file }: Self) -> Response {
+        let length = match file.metadata() {
+            Ok(found) => (heading.len() as u64 + found.len()).to_string(),
+            Err(cause) => return failure(Error::storage(cause)),
+        };
+        let bytes = std::io::Cursor::new(heading).chain(tokio::fs::File::from_std(file));
+        let headers = [(header::CONTENT_TYPE, "application/octet-stream"), (header::CONTENT_LENGTH, &length)];
+        (headers, Body::from_stream(ReaderStream::with_capacity(bytes, 256 << 10))).into_response()
     }
 }
 

@@ -1,13 +1,8 @@
-use axum::body::Body;
-use axum::http::header;
-use axum::response::{IntoResponse, Response};
 use harness_proto::Result;
 use harness_proto::api::{GetStatus, NodeStatus, SpaceStatus, Status, Stop};
 use harness_proto::command::Noted;
-use tokio::io::AsyncReadExt;
-use tokio_util::io::ReaderStream;
 
-use super::{Api, Context};
+use super::{Context, Download};
 use crate::space::Space;
 
 pub async fn status(context: Context, _: GetStatus) -> Result<Status> {
@@ -48,6 +43,7 @@ async fn space_status(space: &Space, context: &Context) -> SpaceStatus {
         applied: space.replica.position().applied.map(|id| id.index),
         compacted: group.as_ref().ok().and_then(|group| group.metrics().purged).map(|id| id.index),
         problem: group.and_then(|group| group.health()).err(),
+        forks: space.ledger.forks(),
     }
 }
 
@@ -56,14 +52,7 @@ pub async fn stop(context: Context, _: Stop) -> Result<Noted> {
     Ok(Noted {})
 }
 
-pub async fn backup(api: Api) -> Result<Response> {
-    let (heading, body, bytes) = crate::backup::take(&api.spaces).await?;
-    let length = (heading.len() as u64 + bytes).to_string();
-    let stream =
-        ReaderStream::with_capacity(std::io::Cursor::new(heading).chain(tokio::fs::File::from_std(body)), 256 << 10);
-    Ok((
-        [(header::CONTENT_TYPE, "application/octet-stream"), (header::CONTENT_LENGTH, &length)],
-        Body::from_stream(stream),
-    )
-        .into_response())
+pub async fn backup(context: Context, _: Noted) -> Result<Download> {
+    let (heading, file) = crate::backup::take(&context.api.spaces).await?;
+    Ok(Download { heading, file })
 }

@@ -1,45 +1,90 @@
-use harness_proto::api::{ListReceipts, Receipts, RecordRun, ShowReceipt, ShownReceipt, Verified, VerifyLedger};
+use harness_proto::api::{
+    ExportReceipts, ListReceipts, ReceiptFilter, Receipts, RecordRun, ShowLogs, ShowReceipt, ShownLogs, ShownReceipt,
+    Verified, VerifyLedger,
+};
+use harness_proto::evidence::Logs;
 use harness_proto::member::Role;
 use harness_proto::receipt::{Receipt, SignedReceipt};
-use harness_proto::{Code, Result};
+use harness_proto::{Code, Error, Result, Timestamp};
 
-use super::Context;
+use super::{Context, Download};
+use crate::space::Space;
 use crate::tasks::blocking;
 
 /// Needs no quorum: the log is this node's own.
-pub async fn record(context: Context, RecordRun { item, fence, run }: RecordRun) -> Result<SignedReceipt> {
+pub async fn record(context: Context, RecordRun { item, fence, run, logs }: RecordRun) -> Result<SignedReceipt> {
+    if logs.digest()? != run.output.logs {
+        return Err(Error::invalid(
+            "`logs` is not what the run's digest of them says",
+            "docs/receipts.md gives the format.",
+        ));
+    }
     let space = context.space_or_first().await?;
+    let receipt = Receipt { item, fence, ..draft(&context, &space, "run", run.finished_at)? };
+    issue(&context, &space, Receipt { run: Some(run), ..receipt }, Some(logs)).await
+}
+
+/// The start of a receipt of the calling agent's.
+pub(super) fn draft(context: &Context, space: &Space, kind: &str, at: Timestamp) -> Result<Receipt> {
     let me = space.me()?;
     if me.role == Role::Observer {
         return Err(Code::Denied.error("an observer can't add receipts", "Run it on a peer or a guest."));
     }
-    let receipt = Receipt {
-        version: Receipt::VERSION,
-        kind: "run".parse()?,
-        space: space.id,
-        agent: format!("{}@{}", context.caller.agent, me.name),
-        node: me.name,
-        node_id: me.id,
-        at: run.finished_at,
-        item,
-        fence,
-        run: Some(run),
-    };
-    let signed = space.ledger.record(receipt).await?;
-    space.ledger.spread_own(space.roster(), context.caller.deadline).await;
+    let agent = Some(format!("{}@{}", context.caller.agent, me.name));
+    Ok(Receipt { agent, ..Receipt::new(kind.parse()?, space.id, (me.id, me.name), at) })
+}
+
+pub(super) async fn issue(
+    context: &Context,
+    space: &Space,
+    receipt: Receipt,
+    logs: Option<Logs>,
+) -> Result<SignedReceipt> {
+    let signed = space.ledger.record(receipt, logs).await?;
+    space.ledger.spread_own(context.caller.deadline).await;
     Ok(signed)
 }
 
 pub async fn list(context: Context, query: ListReceipts) -> Result<Receipts> {
     let Some(space) = context.space_if_any()? else { return Ok(Receipts::default()) };
-    blocking(move || space.ledger.list(query, &space.roster())).await
+    let settled = query.cursor.is_some() || settle(&context, &space, &query.filter).await;
+    let page = blocking(move || space.ledger.list(&query)).await?;
+    Ok(Receipts { incomplete: page.incomplete || !settled, ..page })
 }
 
 pub async fn show(context: Context, ShowReceipt { id }: ShowReceipt) -> Result<ShownReceipt> {
-    context.space()?.ledger.show(&id)
+    let space = context.space()?;
+    match space.ledger.show(&id) {
+        Err(error) if error.code == Code::NotFound => {
+            settle(&context, &space, &ReceiptFilter::default()).await;
+            space.ledger.show(&id)
+        }
+        shown => shown,
+    }
+}
+
+pub async fn logs(context: Context, ShowLogs { id }: ShowLogs) -> Result<ShownLogs> {
+    let late = |_| Code::Unreachable.error("the node that has the output did not answer in time", "Try again.");
+    tokio::time::timeout_at(context.caller.deadline, context.space()?.ledger.logs(&id)).await.map_err(late)?
 }
 
 pub async fn verify(context: Context, _: VerifyLedger) -> Result<Verified> {
     let Some(space) = context.space_if_any()? else { return Ok(Verified::default()) };
-    blocking(move || space.ledger.verify(&space.roster())).await
+    settle(&context, &space, &ReceiptFilter::default()).await;
+    blocking(move || space.ledger.verify()).await
+}
+
+pub async fn export(context: Context, ask: ExportReceipts) -> Result<Download> {
+    let space = context.space()?;
+    settle(&context, &space, &ask.filter).await;
+    Ok(Download { heading: Vec::new(), file: blocking(move || space.ledger.export(&ask)).await? })
+}
+
+/// Files the board's latest receipts if `filter` could match any. Says whether none can be missing.
+async fn settle(context: &Context, space: &Space, filter: &ReceiptFilter) -> bool {
+    if filter.tree.is_some() || filter.kind.as_ref().is_some_and(|kind| !Receipt::is_boards(kind)) {
+        return true;
+    }
+    let stale = space.catch_up_if_led(context.caller.deadline).await.stale;
+    space.ledger.settle(context.caller.deadline).await && !stale
 }

@@ -42,6 +42,7 @@ pub async fn peers(context: Context, _: ListPeers) -> Result<Peers> {
         connected: host.net.reaches(member.id),
         roaming: member.presence.roaming,
         addresses: member.presence.addresses.clone(),
+        capabilities: member.presence.capabilities.clone(),
     };
     let Some(space) = context.space_if_any()? else {
         let name = host.identity.name.clone();

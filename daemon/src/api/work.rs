@@ -36,10 +36,10 @@ pub async fn show(context: Context, ShowItem { id }: ShowItem) -> Result<ShownIt
     })
 }
 
-pub async fn export(context: Context, Export { cursor }: Export) -> Result<Exported> {
+pub async fn export(context: Context, export: Export) -> Result<Exported> {
     let Some(space) = context.space_if_any()? else { return Ok(Exported::default()) };
     let stale = space.try_catch_up(context.caller.deadline).await.stale;
-    Ok(Exported { stale, ..space.replica.read(|board| board.export_items(cursor))? })
+    Ok(Exported { stale, ..space.replica.read(|board| board.export_items(export))? })
 }
 
 /// Checks everything, then adds it a step at a time. The timeout is for each step.

@@ -1,90 +1,203 @@
 //! Finds receipts by any mix of facets, newest first, without reading those that don't match.
 
-use harness_board::table::{Key, Lookup, Tables};
+use std::collections::BTreeSet;
+use std::fmt;
+use std::ops::Bound;
+use std::str::FromStr;
+
+use harness_board::Pattern;
+use harness_board::table::{Bytes, Direction, Key, Lookup, Tables, prefixed};
+use harness_proto::evidence::Files;
 use harness_proto::receipt::Receipt;
-use harness_proto::{Digest, Error, ItemId, Name, NodeId, Result, Timestamp};
+use harness_proto::{Digest, Error, ItemId, NodeId, Result, Scope, Timestamp, TreeId};
 use serde::{Deserialize, Serialize};
 
-pub enum Facet {
+use super::tables;
+
+const FIRST_READ: usize = 8;
+const LARGEST_READ: usize = 256;
+
+pub enum Facet<'a> {
     Any,
-    Kind(Name),
+    Kind(&'a str),
     Node(NodeId),
-    Item(ItemId),
+    /// An agent's name, without its node.
+    Agent(&'a str),
+    Item(&'a ItemId),
+    Tree(&'a TreeId),
+    /// Runs that prove that these files pass the check with this command.
+    Pass(&'a Files, Digest),
+    /// Leases with a scope whose fixed part is this folded folder, and those with one further down.
+    At(&'a str),
+    Below(&'a str),
 }
 
-/// A receipt's place in time, which is the same in every facet's index.
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Stamp(pub u64, pub Digest);
+/// A receipt's time, and its number in the order of filing here. It is the same in every facet's index.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Stamp(pub u64, pub u64);
 
-impl Facet {
-    fn of(receipt: &Receipt) -> impl Iterator<Item = Self> {
-        [Self::Any, Self::Kind(receipt.kind.clone()), Self::Node(receipt.node_id)]
-            .into_iter()
-            .chain(receipt.item.clone().map(Self::Item))
-    }
+/// The receipts that have at least one facet of each term.
+pub struct Matches<'a, L> {
+    tables: &'a L,
+    terms: Vec<Vec<Postings>>,
+    /// The newest that has not been ruled out or returned.
+    pub candidate: Stamp,
+    oldest: Stamp,
+}
 
-    fn prefix(&self) -> Key<Stamp> {
-        let index = Key::table("index");
-        match self {
-            Self::Any => index.text("any"),
-            Self::Kind(kind) => index.text("kind").text(kind.as_str()),
+pub enum Step {
+    Hit(Stamp),
+    Miss,
+    End,
+}
+
+/// One facet's index, read ahead by more each time.
+struct Postings {
+    prefix: Bytes,
+    /// Newest last.
+    ahead: Vec<Stamp>,
+    /// How many to read next, or `None` at its end.
+    next_read: Option<usize>,
+}
+
+impl Facet<'_> {
+    fn prefix(&self) -> Bytes {
+        let index = Key::<()>::table("index");
+        // Short, and a collision only costs a look at a receipt that is then ruled out.
+        let hashed = |index: Key<()>, text: &str| index.raw(&Digest::of(text).0[..12]);
+        let key = match self {
+            Self::Any => return tables::places().into_bytes(),
+            Self::Kind(kind) => index.text("kind").text(kind),
             Self::Node(node) => index.text("node").raw(&node.0),
+            Self::Agent(name) => index.text("agent").text(name),
             Self::Item(item) => index.text("item").text(item.as_str()),
+            Self::Tree(tree) => index.text("tree").text(tree.as_str()),
+            Self::Pass(files, command) => hashed(index.text("pass"), &format!("{} {command}", files.tree)),
+            Self::At(folder) => hashed(index.text("at"), folder),
+            Self::Below(folder) => hashed(index.text("below"), folder),
+        };
+        key.into_bytes()
+    }
+}
+
+/// Each folder on the way to a scope's fixed part, folded, from the root's empty name down.
+pub fn folders(scope: &Scope) -> Vec<String> {
+    let start = Pattern::new(scope).fixed_start();
+    [0].into_iter().chain(start.match_indices('/').map(|(at, _)| at + 1)).map(|end| start[..end].into()).collect()
+}
+
+pub fn insert(tables: &mut impl Tables, stamp: Stamp, receipt: &Receipt) {
+    let source = receipt.run.as_ref().and_then(|run| Some((run, run.source.as_ref()?.files())));
+    let pass = source.as_ref().filter(|(run, files)| run.proves(run.command_digest, files).is_ok());
+    let facets = [
+        Some(Facet::Kind(receipt.kind.as_str())),
+        Some(Facet::Node(receipt.node_id)),
+        receipt.agent.as_ref().and_then(|agent| agent.split('@').next()).map(Facet::Agent),
+        receipt.item.as_ref().map(Facet::Item),
+        receipt.tree().map(Facet::Tree),
+        pass.map(|(run, files)| Facet::Pass(files, run.command_digest)),
+    ];
+    let mut prefixes: BTreeSet<_> = facets.iter().flatten().map(Facet::prefix).collect();
+    for path in receipt.change.iter().flat_map(|change| &change.paths) {
+        let mut folders = folders(&Scope::Pattern(path.clone()));
+        prefixes.extend(folders.pop().map(|folder| Facet::At(&folder).prefix()));
+        prefixes.extend(folders.iter().map(|folder| Facet::Below(folder).prefix()));
+    }
+    for prefix in prefixes {
+        tables.set_bytes([&prefix[..], &stamp.to_bytes()].concat(), Some(Bytes::new()));
+    }
+}
+
+/// The one indexed tree whose id starts with `typed`, or `typed` itself if none does.
+pub fn whole_tree_id(tables: &impl Lookup, typed: &TreeId) -> Result<TreeId> {
+    let mut start = Facet::Tree(typed).prefix();
+    start.pop();
+    let id_at = |direction| -> Result<Option<TreeId>> {
+        let found = tables.scan_bytes(prefixed(start.clone()), direction, 1)?.pop();
+        let id = found
+            .and_then(|(key, _)| Some(key[start.len() - typed.as_str().len()..].split(|b| *b == 0).next()?.to_vec()));
+        id.map(|id| String::from_utf8_lossy(&id).parse()).transpose()
+    };
+    match (id_at(Direction::Ascending)?, id_at(Direction::Descending)?) {
+        (Some(first), last) if last.as_ref() == Some(&first) || first == *typed => Ok(first),
+        (Some(_), _) => Err(Error::invalid(format!("several trees start with {typed}"), "Give more of the id.")),
+        (None, _) => Ok(typed.clone()),
+    }
+}
+
+impl<'a, L: Lookup> Matches<'a, L> {
+    pub fn new(tables: &'a L, mut terms: Vec<Vec<Facet>>, start: Option<Stamp>, since: Option<Timestamp>) -> Self {
+        if terms.is_empty() {
+            terms.push(vec![Facet::Any]);
+        }
+        let postings =
+            |facet: &Facet| Postings { prefix: facet.prefix(), ahead: Vec::new(), next_read: Some(FIRST_READ) };
+        Self {
+            tables,
+            terms: terms.iter().map(|term| term.iter().map(postings).collect()).collect(),
+            candidate: start.unwrap_or(Stamp(u64::MAX, u64::MAX)),
+            oldest: Stamp(since.unwrap_or_default().millis(), 0),
         }
     }
 
-    fn key(&self, Stamp(millis, id): Stamp) -> Key<Stamp> {
-        self.prefix().number(millis).raw(&id.0)
+    /// Each term in turn jumps to its newest entry that the others haven't ruled out.
+    pub fn step(&mut self) -> Result<Step> {
+        let mut first = None;
+        for term in &mut self.terms {
+            let mut newest = None;
+            for postings in term {
+                newest = newest.max(postings.seek(self.tables, self.candidate)?);
+            }
+            let Some(newest) = newest.filter(|newest| *newest >= self.oldest) else { return Ok(Step::End) };
+            self.candidate = newest;
+            first.get_or_insert(newest);
+        }
+        let Some(hit) = first.filter(|first| *first == self.candidate) else { return Ok(Step::Miss) };
+        // Filing numbers start at 1.
+        self.candidate.1 = hit.1.saturating_sub(1);
+        Ok(Step::Hit(hit))
+    }
+}
+
+impl Postings {
+    /// The newest entry that is not after `stamp`.
+    fn seek(&mut self, tables: &impl Lookup, stamp: Stamp) -> Result<Option<Stamp>> {
+        self.ahead.truncate(self.ahead.partition_point(|entry| *entry <= stamp));
+        if let Some(count) = self.next_read.filter(|_| self.ahead.is_empty()) {
+            let last = [&self.prefix[..], &stamp.to_bytes()].concat();
+            let range = (Bound::Included(self.prefix.clone()), Bound::Included(last));
+            let pairs = tables.scan_bytes(range, Direction::Descending, count)?;
+            self.next_read = (pairs.len() == count).then_some((count * 4).min(LARGEST_READ));
+            self.ahead = pairs.iter().rev().filter_map(|(key, _)| key.last_chunk().map(Stamp::from_bytes)).collect();
+        }
+        Ok(self.ahead.last().copied())
     }
 }
 
 impl Stamp {
-    pub fn cursor(self) -> String {
-        format!("{}.{}", self.0, self.1.hex())
+    pub fn to_bytes(self) -> [u8; 16] {
+        (u128::from(self.0) << 64 | u128::from(self.1)).to_be_bytes()
     }
 
-    pub fn from_cursor(text: &str) -> Result<Self> {
-        let parse = |(millis, hex): (&str, &str)| {
-            Some(Self(millis.parse().ok()?, format!("{}{hex}", Digest::PREFIX).parse().ok()?))
-        };
+    fn from_bytes(bytes: &[u8; 16]) -> Self {
+        let both = u128::from_be_bytes(*bytes);
+        Self((both >> 64) as u64, both as u64)
+    }
+}
+
+impl fmt::Display for Stamp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.0, self.1)
+    }
+}
+
+impl FromStr for Stamp {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let parse = |(millis, number): (&str, &str)| Some(Self(millis.parse().ok()?, number.parse().ok()?));
         let refuse =
             || Error::invalid("that is not a cursor of `receipts list`", "Pass the `next` of the page before.");
         text.split_once('.').and_then(parse).ok_or_else(refuse)
     }
-}
-
-pub fn insert(tables: &mut impl Tables, id: Digest, receipt: &Receipt) -> Result<()> {
-    let stamp = Stamp(receipt.at.millis(), id);
-    Facet::of(receipt).try_for_each(|facet| tables.put(facet.key(stamp), &stamp))
-}
-
-/// Up to `limit` receipts that have all the `facets`, from `start` back.
-///
-/// Each index in turn jumps to the newest entry that the others haven't ruled out.
-pub fn search(tables: &impl Lookup, facets: &[Facet], start: Option<Stamp>, limit: usize) -> Result<Vec<Stamp>> {
-    let mut candidate = start.unwrap_or(Stamp(Timestamp::from_millis(u64::MAX).millis() + 1, Digest([0; 32])));
-    let from = |facet: &Facet, stamp| facet.prefix().all().descending().starting_at(facet.key(stamp));
-    let facets = match facets {
-        [] => return tables.list(from(&Facet::Any, candidate), limit),
-        [facet] => return tables.list(from(facet, candidate), limit),
-        several => several,
-    };
-    let (mut found, mut agreeing) = (Vec::new(), 0);
-    for facet in facets.iter().cycle() {
-        let scan = if agreeing == facets.len() {
-            from(facet, candidate).after(facet.key(candidate))
-        } else {
-            from(facet, candidate)
-        };
-        let Some(next) = tables.list(scan, 1)?.pop() else { break };
-        agreeing = if next == candidate { agreeing + 1 } else { 1 };
-        candidate = next;
-        if agreeing == facets.len() {
-            found.push(candidate);
-            if found.len() == limit {
-                break;
-            }
-        }
-    }
-    Ok(found)
 }

@@ -1,29 +1,38 @@
-//! A space's receipts: the Merkle log that this node writes, and its copies of the others'.
+//! A space's receipts: the Merkle log that this node writes, the board's, and its copies of the others'.
 //!
 //! One task writes, taking whatever is waiting. Sizes are published only after a commit, so no peer
 //! sees a checkpoint over leaves that a power cut could take back.
 
+pub mod tables;
+
+mod board;
+mod evidence;
+mod export;
 mod index;
+mod output;
 mod query;
 mod spread;
-mod tables;
 mod verify;
+mod witness;
 mod writer;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use harness_board::table::{Key, Lookup, prefixed};
+use harness_board::table::{Lookup, prefixed};
 use harness_proto::checkpoint::LogId;
+use harness_proto::evidence::Logs;
 use harness_proto::member::Roster;
-use harness_proto::receipt::{Receipt, SignedReceipt};
+use harness_proto::receipt::{Leaf, Receipt, SignedReceipt};
 use harness_proto::{NodeId, Result, SpaceId};
 use parking_lot::Mutex;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Notify, mpsc, watch};
 
+pub use board::Wanted;
 pub use spread::Page;
+pub use witness::Heads;
 
-use self::tables::LogRecord;
+use self::tables::{Forked, LogRecord};
 use self::writer::{Job, Work};
 use crate::host::Host;
 use crate::space::replica::Replica;
@@ -34,57 +43,77 @@ pub struct Ledger {
     host: Arc<Host>,
     space: SpaceId,
     own: LogId,
+    replica: Arc<Replica>,
+    roster: watch::Receiver<Arc<Roster>>,
     tables: View,
     /// What is durable here.
     logs: watch::Sender<BTreeMap<LogId, LogRecord>>,
+    forks: watch::Sender<BTreeMap<NodeId, Forked>>,
     /// How much of our own log each member has confirmed that it holds.
     delivered: watch::Sender<BTreeMap<NodeId, u64>>,
+    /// A query is waiting for the board's latest receipts.
+    hurry: Notify,
     jobs: mpsc::Sender<Job>,
     queue: Mutex<Option<mpsc::Receiver<Job>>>,
 }
 
-/// A receipt whose signature has been checked.
+/// A receipt that is fit for its log.
 struct Checked {
-    signed: SignedReceipt,
+    leaf: Leaf,
     receipt: Receipt,
 }
 
-fn view(space: SpaceId, store: &Store) -> View {
-    store.view(Key::<()>::table("ledger").raw(space.0.as_bytes()).into_bytes())
-}
-
 impl Checked {
-    fn new(signed: SignedReceipt, space: SpaceId) -> Result<Self> {
-        Ok(Self { receipt: signed.verify(space)?, signed })
+    fn new(leaf: Leaf, space: SpaceId, writer: Option<NodeId>) -> Result<Self> {
+        Ok(Self { receipt: leaf.verify(space, writer)?, leaf })
     }
 }
 
 impl Ledger {
-    pub fn open(host: Arc<Host>, space: SpaceId, own: LogId) -> Result<Arc<Self>> {
-        let tables = view(space, &host.store);
-        let logs =
-            tables.list(tables::logs().all(), usize::MAX)?.into_iter().map(|record| (record.log, record)).collect();
+    pub fn open(
+        host: Arc<Host>,
+        space: SpaceId,
+        own: LogId,
+        replica: Arc<Replica>,
+        roster: watch::Receiver<Arc<Roster>>,
+    ) -> Result<Arc<Self>> {
+        let tables = tables::view(space, &host.store);
+        let logs = tables.list(tables::logs().all(), usize::MAX)?.into_iter().map(|record| (record.log, record));
+        let forks = tables.list(tables::forks().all(), usize::MAX)?.into_iter().map(|forked| (forked.node, forked));
         let (jobs, queue) = mpsc::channel(writer::MAX_QUEUED);
-        let (logs, delivered) = (watch::Sender::new(logs), watch::Sender::default());
-        Ok(Arc::new(Self { host, space, own, tables, logs, delivered, jobs, queue: Mutex::new(Some(queue)) }))
+        Ok(Arc::new(Self {
+            logs: watch::Sender::new(logs.collect()),
+            forks: watch::Sender::new(forks.collect()),
+            delivered: watch::Sender::default(),
+            hurry: Notify::new(),
+            queue: Mutex::new(Some(queue)),
+            host,
+            space,
+            own,
+            replica,
+            roster,
+            tables,
+            jobs,
+        }))
     }
 
-    pub fn start(self: &Arc<Self>, tasks: &Tasks, roster: watch::Receiver<Arc<Roster>>, replica: Arc<Replica>) {
+    pub fn start(self: &Arc<Self>, tasks: &Tasks) {
         if let Some(queue) = self.queue.lock().take() {
             tasks.spawn(self.clone().write_all(queue));
-            tasks.spawn(self.clone().spread(roster));
-            tasks.spawn(self.clone().collect_carried(replica));
+            tasks.spawn(self.clone().spread());
+            tasks.spawn(self.clone().follow_board());
+            tasks.spawn(self.clone().collect_carried());
         }
     }
 
     pub async fn erase(space: SpaceId, store: &Store) -> Result<()> {
-        view(space, store).clear(prefixed(Vec::new())).await
+        tables::view(space, store).clear(prefixed(Vec::new())).await
     }
 
-    /// Signs a receipt of this node's and appends it to its log. A repeat adds nothing.
-    pub async fn record(&self, receipt: Receipt) -> Result<SignedReceipt> {
+    /// Signs a receipt of this node's and appends it to its log, with any output. A repeat adds nothing.
+    pub async fn record(&self, receipt: Receipt, output: Option<Logs>) -> Result<SignedReceipt> {
         let signed = receipt.sign(&self.host.key)?;
-        self.write(Work::Own(Box::new(Checked { signed: signed.clone(), receipt }))).await?;
+        self.write(Work::Own(Box::new(Checked { leaf: signed.clone().into(), receipt }), output)).await?;
         Ok(signed)
     }
 
@@ -93,30 +122,15 @@ impl Ledger {
         self.logs.borrow().iter().map(|(log, record)| (*log, record.size)).collect()
     }
 
-    /// Files the receipts that came through the Raft log, in case their node never spreads them.
-    async fn collect_carried(self: Arc<Self>, replica: Arc<Replica>) {
-        let mut applied = replica.watch_applied();
-        let mut cursor = self.tables.get(&tables::carried_cursor()).ok().flatten().unwrap_or_default();
-        loop {
-            let found = replica.read(|board| {
-                if cursor.incarnation != board.roster().incarnation {
-                    cursor = tables::CarriedCursor { incarnation: board.roster().incarnation, next: 0 };
-                }
-                if cursor.next < board.carried_count() { board.carried_from(cursor.next, 64) } else { Ok(Vec::new()) }
-            });
-            let filed = match found {
-                Ok(found) if found.is_empty() => applied.changed().await.map_err(harness_proto::Error::internal),
-                Ok(found) => {
-                    cursor.next += found.len() as u64;
-                    let receipts =
-                        found.into_iter().filter_map(|signed| Checked::new(signed, self.space).ok()).collect();
-                    self.write(Work::Carried(receipts, cursor)).await
-                }
-                Err(failure) => Err(failure),
-            };
-            if filed.is_err() {
-                return;
-            }
-        }
+    fn record_of(&self, log: LogId) -> LogRecord {
+        self.logs.borrow().get(&log).cloned().unwrap_or_else(|| LogRecord::empty(log))
+    }
+
+    fn roster(&self) -> Arc<Roster> {
+        self.roster.borrow().clone()
+    }
+
+    fn has_forked(&self, node: NodeId) -> bool {
+        self.forks.borrow().contains_key(&node)
     }
 }

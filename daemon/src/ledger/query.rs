@@ -1,78 +1,168 @@
 //! Listing and showing receipts, from this node's own copy.
 
-use harness_board::table::Lookup;
-use harness_proto::api::{ListReceipts, MAX_PAGE, ReceiptSummary, Receipts, ShownReceipt};
+use harness_board::Pattern;
+use harness_board::table::{Direction, Lookup, prefixed};
+use harness_proto::api::{ListReceipts, MAX_PAGE, Position, ReceiptFilter, ReceiptSummary, Receipts, ShownReceipt};
 use harness_proto::member::Roster;
-use harness_proto::receipt::Receipt;
-use harness_proto::{Code, Digest, Error, NodeId, Result};
+use harness_proto::merkle::inclusion_proof;
+use harness_proto::receipt::{Leaf, Receipt};
+use harness_proto::{Code, Digest, Error, NodeId, Result, Scope, SpaceId};
 use serde_json::value::RawValue;
 
-use super::index::{self, Facet, Stamp};
-use super::{Ledger, tables};
+use super::Ledger;
+use super::index::{self, Facet, Matches, Stamp, Step};
+use super::tables::{self, Place};
 
 const DEFAULT_PAGE: usize = 100;
+/// How many jumps through the indexes one page may take.
+const MAX_STEPS: usize = 5_000;
+const SUMMARY_PATHS: usize = 8;
+const SUMMARY_COMMAND_CHARS: usize = 120;
+
+/// A receipt as it is stored.
+pub(super) struct Found {
+    pub leaf: Leaf,
+    pub position: Option<Position>,
+}
+
+impl Found {
+    pub fn verified(&self, space: SpaceId) -> Result<Receipt> {
+        let signer = self.parsed()?.node_id;
+        self.leaf.verify(space, self.position.map_or(Some(signer), |position| position.log.writer()))
+    }
+
+    pub fn parsed(&self) -> Result<Receipt> {
+        serde_json::from_str(&self.leaf.text).map_err(Error::storage)
+    }
+}
 
 impl Ledger {
-    pub fn list(&self, query: ListReceipts, roster: &Roster) -> Result<Receipts> {
-        let node = query.node.map(|node| find_node(roster, &node)).transpose()?;
-        let facets: Vec<_> = [query.item.map(Facet::Item), node.map(Facet::Node), query.kind.map(Facet::Kind)]
-            .into_iter()
-            .flatten()
-            .collect();
+    pub fn list(&self, query: &ListReceipts) -> Result<Receipts> {
         let limit = query.limit.unwrap_or(DEFAULT_PAGE).clamp(1, MAX_PAGE);
-        let mut found = index::search(
-            &self.tables,
-            &facets,
-            query.cursor.as_deref().map(Stamp::from_cursor).transpose()?,
-            limit + 1,
-        )?;
-        let next = found.split_off(limit.min(found.len())).pop().map(Stamp::cursor);
+        let (found, next) = self.search(&query.filter, query.cursor.as_deref().map(str::parse).transpose()?, limit)?;
+        let roster = self.roster();
+        let away = roster.present().filter(|member| !self.host.net.reaches(member.id));
+        let unreachable: Vec<_> = away.map(|member| member.name.clone()).collect();
+        let catching_up = self.logs.borrow().values().any(|record| record.size > record.covered);
         Ok(Receipts {
-            receipts: found.into_iter().map(|Stamp(_, id)| self.summary(id)).collect::<Result<_>>()?,
-            next,
-            unreachable: roster
-                .present()
-                .filter(|member| !self.host.net.reaches(member.id))
-                .map(|member| member.name.clone())
-                .collect(),
+            receipts: found.into_iter().map(|(found, receipt)| summary(found.leaf.id(), receipt)).collect(),
+            next: next.map(|stamp| stamp.to_string()),
+            incomplete: catching_up || !unreachable.is_empty(),
+            unreachable,
         })
+    }
+
+    /// A page of the receipts that meet `filter`, and where the next starts.
+    #[expect(clippy::type_complexity, reason = "a page and its cursor")]
+    pub(super) fn search(
+        &self,
+        filter: &ReceiptFilter,
+        start: Option<Stamp>,
+        limit: usize,
+    ) -> Result<(Vec<(Found, Receipt)>, Option<Stamp>)> {
+        let roster = self.roster();
+        let by_node = filter.by.as_ref().and_then(|by| Some(by.node.as_ref()?.as_str()));
+        let nodes =
+            filter.node.as_deref().into_iter().chain(by_node).map(|node| find_node(&roster, node).map(Facet::Node));
+        let tree = filter.tree.as_ref().map(|typed| index::whole_tree_id(&self.tables, typed)).transpose()?;
+        let folders = filter.path.as_ref().map(index::folders).unwrap_or_default();
+        let facets = [
+            filter.item.as_ref().map(Facet::Item),
+            tree.as_ref().map(Facet::Tree),
+            filter.by.as_ref().map(|by| Facet::Agent(by.agent.as_str())),
+            filter.kind.as_ref().map(|kind| Facet::Kind(kind.as_str())),
+        ];
+        let facets = facets.into_iter().flatten().map(Ok).chain(nodes);
+        let mut terms: Vec<_> = facets.map(|facet| facet.map(|facet| vec![facet])).collect::<Result<_>>()?;
+        if let Some(last) = folders.last() {
+            terms.insert(0, folders.iter().map(|folder| Facet::At(folder)).chain([Facet::Below(last)]).collect());
+        }
+
+        // The index narrows by folder, and the pattern decides.
+        let pattern = filter.path.as_ref().map(Pattern::new);
+        let on_path = |receipt: &Receipt, pattern: &Pattern| {
+            let here = receipt.change.iter().filter(|change| filter.repo.is_none() || change.repo == filter.repo);
+            here.flat_map(|change| &change.paths)
+                .any(|held| Pattern::new(&Scope::Pattern(held.clone())).overlaps(pattern))
+        };
+        let (mut matches, mut page) = (Matches::new(&self.tables, terms, start, filter.since), Vec::new());
+        for _ in 0..MAX_STEPS {
+            let stamp = match matches.step()? {
+                Step::Hit(stamp) => stamp,
+                Step::Miss => continue,
+                Step::End => return Ok((page, None)),
+            };
+            let found = self.at(stamp)?;
+            let receipt = found.parsed()?;
+            if pattern.as_ref().is_none_or(|pattern| on_path(&receipt, pattern)) {
+                if page.len() == limit {
+                    return Ok((page, Some(stamp)));
+                }
+                page.push((found, receipt));
+            }
+        }
+        Ok((page, Some(matches.candidate)))
+    }
+
+    /// Checks the receipt against its signature and its checkpoint before it shows it.
+    pub fn show(&self, typed: &str) -> Result<ShownReceipt> {
+        let found = self.look_up(typed)?;
+        found.verified(self.space)?;
+        let Found { leaf, position } = found;
+        let (mut checkpoint, mut proof, mut witnesses) = Default::default();
+        if let Some(Position { log, index }) = position
+            && let Some((covering, nodes)) = self.witnessed(&self.record_of(log), index)?
+        {
+            let path = inclusion_proof(index, covering.head.size, &tables::hashes(&self.tables, log))?;
+            if !covering.head.includes(index, leaf.text.as_bytes(), &path) {
+                let message = format!("receipt {typed} is not what the checkpoint of its log covers");
+                return Err(Code::VerificationFailed.error(message, "Show it on another member."));
+            }
+            (checkpoint, proof, witnesses) = (Some(covering.note()), path, nodes);
+        }
+        let (id, signature) = (leaf.id(), leaf.signature);
+        let receipt = RawValue::from_string(leaf.text).map_err(Error::storage)?;
+        Ok(ShownReceipt { id, receipt, signature, position, checkpoint, proof, witnesses })
     }
 
     /// `typed` is an id or a unique prefix of one, with or without `sha256:`.
-    pub fn show(&self, typed: &str) -> Result<ShownReceipt> {
+    pub(super) fn look_up(&self, typed: &str) -> Result<Found> {
         let hex = typed.strip_prefix(Digest::PREFIX).unwrap_or(typed).to_ascii_lowercase();
-        let mut found = self.tables.list(tables::receipts(&hex).all(), 2)?;
-        let stored = match found.pop() {
-            Some(stored) if found.is_empty() && !hex.is_empty() => stored,
-            Some(_) => {
-                return Err(Error::invalid(format!("several receipts start with {typed:?}"), "Give more of the id."));
-            }
-            None => {
-                return Err(Code::NotFound.error(
-                    format!("there is no receipt {typed} on this node"),
-                    "`harnessctl receipts list` shows the ids.",
-                ));
-            }
+        let unknown = || {
+            let message = format!("there is no receipt {typed} on this node");
+            Code::NotFound.error(message, "`harnessctl receipts list` shows the ids.")
         };
-        stored.signed.verify(self.space)?;
-        let checkpoint = stored.position.and_then(|position| {
-            self.logs.borrow().get(&position.log).filter(|log| position.index < log.covered)?.checkpoint.clone()
-        });
-        Ok(ShownReceipt {
-            id: stored.signed.id(),
-            receipt: RawValue::from_string(stored.signed.text).map_err(Error::storage)?,
-            signature: stored.signed.signature,
-            position: stored.position,
-            checkpoint,
-        })
+        let key = |fill: &str| {
+            let whole = format!("{}{hex}{}", Digest::PREFIX, fill.repeat(64_usize.saturating_sub(hex.len())));
+            whole.parse::<Digest>().map(|id| tables::ids().raw(&id.0).into_bytes()).map_err(|_| unknown())
+        };
+        let range = (prefixed(key("0")?).0, prefixed(key("f")?).1);
+        match &self.tables.scan_bytes(range, Direction::Ascending, 2)?[..] {
+            [] => Err(unknown()),
+            [(_, stamp)] if !hex.is_empty() => self.at(serde_json::from_slice(stamp).map_err(Error::storage)?),
+            _ => Err(Error::invalid(format!("several receipts start with {typed:?}"), "Give more of the id.")),
+        }
     }
 
-    fn summary(&self, id: Digest) -> Result<ReceiptSummary> {
-        let stored = self.tables.require(&tables::receipts(&id.hex()))?;
-        let Receipt { kind, node, at, agent, item, run, .. } =
-            serde_json::from_str(&stored.signed.text).map_err(Error::storage)?;
-        Ok(ReceiptSummary { id, kind, node, at, agent, item, exit_code: run.map(|run| run.exit_code) })
+    pub(super) fn at(&self, stamp: Stamp) -> Result<Found> {
+        Ok(match self.tables.require(&tables::place(stamp))? {
+            Place::Carried(signed) => Found { leaf: signed.into(), position: None },
+            Place::Logged(position) => {
+                let leaf = self.tables.require(&tables::leaves(position.log).number(position.index))?;
+                Found { leaf, position: Some(position) }
+            }
+        })
     }
+}
+
+fn summary(id: Digest, receipt: Receipt) -> ReceiptSummary {
+    let tree = receipt.tree().cloned();
+    let Receipt { kind, node, at, agent, item, fence, run, change, .. } = receipt;
+    let (holder, mut paths) = change.map(|change| (change.holder, change.paths)).unwrap_or_default();
+    paths.truncate(SUMMARY_PATHS);
+    let command = run.as_ref().map(|run| run.command.join(" ").chars().take(SUMMARY_COMMAND_CHARS).collect());
+    let (exit_code, profile) = (run.as_ref().map(|run| run.exit_code), run.and_then(|run| run.profile));
+    ReceiptSummary { id, kind, node, at, agent, item, fence, holder, paths, profile, command, tree, exit_code }
 }
 
 /// By name, a present member before a former one, or else by a prefix of its id.

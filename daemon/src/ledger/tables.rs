@@ -1,27 +1,63 @@
 //! The ledger's records.
 
-use harness_board::table::{Key, Lookup};
+use harness_board::Derived;
+use harness_board::table::{Key, Lookup, Tables};
 use harness_proto::api::Position;
-use harness_proto::checkpoint::{Checkpoint, LogId};
+use harness_proto::checkpoint::{Fork, LogId, Note};
+use harness_proto::evidence::Logs;
 use harness_proto::member::Incarnation;
-use harness_proto::merkle::Subtree;
-use harness_proto::receipt::SignedReceipt;
-use harness_proto::{Digest, Result};
+use harness_proto::merkle::{Frontier, Subtree};
+use harness_proto::receipt::{Leaf, SignedReceipt};
+use harness_proto::{Digest, Error, NodeId, Result, Signature, SpaceId};
 use serde::{Deserialize, Serialize};
+
+use super::index::Stamp;
+use crate::store::{Store, View};
+
+/// The hashes of smaller subtrees are worked out from their leaves, which saves most of the writes.
+pub const LOWEST_STORED_LEVEL: u32 = 3;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct LogRecord {
     pub log: LogId,
-    /// Leaves stored. Those past `covered` were proved to lead to a checkpoint that isn't reached yet.
+    /// Leaves filed. Those past `covered` were proved to lead to a checkpoint that isn't reached yet.
     pub size: u64,
-    pub checkpoint: Option<Checkpoint>,
+    /// Signed by the log's writer, and by this node.
+    pub checkpoint: Option<Note>,
     pub covered: u64,
 }
 
+/// Where a receipt's text is.
 #[derive(Serialize, Deserialize)]
-pub struct Stored {
-    pub signed: SignedReceipt,
-    pub position: Option<Position>,
+#[serde(rename_all = "camelCase")]
+pub enum Place {
+    Logged(Position),
+    /// It came with a verdict, ahead of its log.
+    Carried(SignedReceipt),
+}
+
+/// The largest checkpoint of a log that another member has signed and that agrees with ours.
+#[derive(Serialize, Deserialize)]
+pub struct Witness {
+    pub node: NodeId,
+    pub size: u64,
+    pub signature: Signature,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Forked {
+    pub node: NodeId,
+    pub log: LogId,
+    pub size: u64,
+    pub evidence: Fork,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Counters {
+    pub filed: u64,
+    pub carried: CarriedCursor,
+    pub output_bytes: usize,
 }
 
 /// How many of the board's carried receipts have been filed.
@@ -31,14 +67,31 @@ pub struct CarriedCursor {
     pub next: u64,
 }
 
+#[derive(Serialize, Deserialize)]
+pub struct KeptOutput {
+    pub number: u64,
+    pub receipt: Digest,
+    pub bytes: usize,
+}
+
 impl LogRecord {
     pub fn empty(log: LogId) -> Self {
         Self { log, size: 0, checkpoint: None, covered: 0 }
     }
 }
 
+pub fn view(space: SpaceId, store: &Store) -> View {
+    store.view(Key::<()>::table("ledger").raw(space.0.as_bytes()).into_bytes())
+}
+
+/// Puts a receipt of the board's where the ledger will find it and file it.
+pub fn deposit(tables: &mut impl Tables, Derived { log, index, text }: Derived) -> Result<()> {
+    tables.put(leaves(log).number(index), &Leaf { text, signature: None })
+}
+
 fn of_log<V>(table: &str, log: LogId) -> Key<V> {
-    Key::table(table).raw(&log.node.0).raw(log.serial.as_bytes())
+    let (LogId::Board(serial) | LogId::Node(_, serial)) = log;
+    Key::table(table).raw(&log.writer().map_or([0; 32], |node| node.0)).raw(serial.as_bytes())
 }
 
 pub fn logs() -> Key<LogRecord> {
@@ -49,8 +102,7 @@ pub fn log(log: LogId) -> Key<LogRecord> {
     of_log("log", log)
 }
 
-/// The id of the receipt at each index.
-pub fn leaves(log: LogId) -> Key<Digest> {
+pub fn leaves(log: LogId) -> Key<Leaf> {
     of_log("leaf", log)
 }
 
@@ -59,14 +111,48 @@ pub fn hash(log: LogId, subtree: Subtree) -> Key<Digest> {
 }
 
 pub fn hashes(tables: &impl Lookup, log: LogId) -> impl Fn(Subtree) -> Result<Digest> {
-    move |subtree| tables.require(&hash(log, subtree))
+    move |subtree| {
+        if subtree.level >= LOWEST_STORED_LEVEL {
+            return tables.require(&hash(log, subtree));
+        }
+        let (first, count, mut tree) = (subtree.index << subtree.level, 1 << subtree.level, Frontier::default());
+        for leaf in tables.list(leaves(log).all().starting_at(leaves(log).number(first)), count)? {
+            tree.push(leaf.text.as_bytes());
+        }
+        if tree.size() == count as u64 { Ok(tree.head().root) } else { Err(Error::storage("a leaf is missing")) }
+    }
 }
 
-/// By the hex of their ids, so that a typed prefix is a prefix of the key.
-pub fn receipts(hex: &str) -> Key<Stored> {
-    Key::table("receipt").raw(hex.as_bytes())
+/// Every receipt, in order of time.
+pub fn places() -> Key<Place> {
+    Key::table("place")
 }
 
-pub fn carried_cursor() -> Key<CarriedCursor> {
-    Key::table("carried")
+pub fn place(stamp: Stamp) -> Key<Place> {
+    places().raw(&stamp.to_bytes())
+}
+
+pub fn ids() -> Key<Stamp> {
+    Key::table("id")
+}
+
+pub fn witnesses(log: LogId) -> Key<Witness> {
+    of_log("witness", log)
+}
+
+pub fn forks() -> Key<Forked> {
+    Key::table("fork")
+}
+
+pub fn counters() -> Key<Counters> {
+    Key::table("counters")
+}
+
+pub fn output(receipt: Digest) -> Key<Logs> {
+    Key::table("output").raw(&receipt.0)
+}
+
+/// The outputs that are kept, oldest first.
+pub fn kept_outputs() -> Key<KeptOutput> {
+    Key::table("kept")
 }

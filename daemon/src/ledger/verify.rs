@@ -1,15 +1,17 @@
 //! `receipts verify`: recomputes everything from the stored receipts, and trusts no stored hash.
 
+use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use harness_board::table::Lookup;
 use harness_proto::api::{Verified, VerifiedLog};
-use harness_proto::member::Roster;
-use harness_proto::merkle::Frontier;
+use harness_proto::checkpoint::Checkpoint;
+use harness_proto::member::MAX_MEMBERS;
+use harness_proto::merkle::{Frontier, TreeHead};
 use harness_proto::{Code, Error, Result};
 
 use super::Ledger;
-use super::tables::{self, LogRecord, Stored};
+use super::tables::{self, LogRecord, Place};
 
 fn failed(fault: impl Into<String>) -> Error {
     Code::VerificationFailed
@@ -17,52 +19,67 @@ fn failed(fault: impl Into<String>) -> Error {
 }
 
 impl Ledger {
-    pub fn verify(&self, roster: &Roster) -> Result<Verified> {
+    pub fn verify(&self) -> Result<Verified> {
+        let roster = self.roster();
+        if let Some(fork) = self.forks().iter().find(|fork| roster.member(fork.node_id).is_some()) {
+            return Err(Code::VerificationFailed.error(
+                format!("{} has signed two histories of its receipts, which differ by entry {}", fork.node, fork.size),
+                "`harnessctl status --json` has the evidence. Have that node leave the space.",
+            ));
+        }
         let records: Vec<_> = self.logs.borrow().values().cloned().collect();
-        let logs = records
-            .iter()
-            .filter(|record| record.covered > 0)
-            .map(|record| self.verify_log(record, roster))
-            .collect::<Result<Vec<_>>>()?;
-        let mut receipts = 0;
-        self.tables.walk_bytes(tables::receipts("").all(), |key, bytes| {
-            let stored: Stored = serde_json::from_slice(bytes)
-                .map_err(|cause| failed(format!("a receipt's record is damaged: {cause}")))?;
-            let id = stored.signed.id();
-            if key != tables::receipts(&id.hex()).into_bytes() {
-                return Err(failed(format!("the content of {} has changed", key.escape_ascii())));
+        let mut verified = Verified::default();
+        for record in &records {
+            if record.log.writer().is_some_and(|writer| roster.ever(writer).is_none()) {
+                return Err(failed(format!("log {} is not a member's", record.log)));
             }
-            let signer = stored.signed.verify(self.space)?.node_id;
-            if !roster.members.iter().any(|member| member.id == signer)
-                || stored.position.is_some_and(|position| position.log.node != signer)
-            {
-                return Err(failed(format!("receipt {id} was not signed by the member whose log it is in")));
-            }
-            receipts += 1;
-            Ok(ControlFlow::Continue(()))
+            let head = self.verify_log(record).map_err(|cause| failed(format!("log {}: {cause}", record.log)))?;
+            let node = record.log.writer().map(|writer| roster.name_of(writer));
+            let witnesses =
+                self.witnessed(record, head.size.saturating_sub(1))?.map(|(_, nodes)| nodes).unwrap_or_default();
+            verified.logs.push(VerifiedLog { log: record.log, node, size: head.size, root: head.root, witnesses });
+            verified.receipts += record.size;
+            verified.unanchored += record.size - record.covered;
+        }
+        self.tables.for_each(tables::places().all(), |place| {
+            let Place::Carried(signed) = place else { return Ok(()) };
+            (verified.receipts, verified.unanchored) = (verified.receipts + 1, verified.unanchored + 1);
+            let signer = roster.ever(signed.verify(self.space)?.node_id);
+            signer.map(drop).ok_or_else(|| failed(format!("receipt {} is not a member's", signed.id())))
         })?;
-        Ok(Verified { receipts, unanchored: receipts.saturating_sub(logs.iter().map(|log| log.size).sum()), logs })
+        Ok(verified)
     }
 
-    fn verify_log(&self, record: &LogRecord, roster: &Roster) -> Result<VerifiedLog> {
-        let (log, node) = (record.log, roster.name_of(record.log.node));
-        let checkpoint =
-            record.checkpoint.as_ref().ok_or_else(|| failed(format!("the log of {node} has no checkpoint")))?;
-        let head =
-            checkpoint.verify(self.space, log).map_err(|cause| failed(format!("the checkpoint of {node}: {cause}")))?;
-        let (mut frontier, mut left) = (Frontier::default(), head.size);
-        self.tables.walk(tables::leaves(log).all(), |id| {
-            let stored = self
-                .tables
-                .get(&tables::receipts(&id.hex()))?
-                .ok_or_else(|| failed(format!("receipt {id} is missing")))?;
-            frontier.push(stored.signed.text.as_bytes());
-            left = left.saturating_sub(1);
-            Ok(if left == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+    /// Returns the head of its checkpoint.
+    fn verify_log(&self, record: &LogRecord) -> Result<TreeHead> {
+        let log = record.log;
+        let checkpoint = record.checkpoint.as_ref().map(|note| note.open(self.space)).transpose()?;
+        let head = checkpoint.filter(|checkpoint| checkpoint.log == log).map(|checkpoint| checkpoint.head);
+        let head = head.unwrap_or(Frontier::default().head());
+        let boards = self.replica.read(|board| board.log_heads().find(|(other, _)| *other == log));
+        let witnesses = self.tables.list(tables::witnesses(log).all(), MAX_MEMBERS)?;
+
+        let sizes = witnesses.iter().map(|witness| witness.size).chain(boards.map(|(_, head)| head.size));
+        let mut frontier = Frontier::default();
+        let mut heads: BTreeMap<_, _> = sizes.chain([record.covered]).map(|size| (size, frontier.head())).collect();
+        self.tables.walk(tables::leaves(log).all(), |leaf| {
+            if frontier.size() == record.size {
+                return Ok(ControlFlow::Break(()));
+            }
+            leaf.verify(self.space, log.writer())?;
+            frontier.push(leaf.text.as_bytes());
+            heads.entry(frontier.size()).and_modify(|head| *head = frontier.head());
+            Ok(ControlFlow::Continue(()))
         })?;
-        if frontier.head() != head {
-            return Err(failed(format!("the receipts of {node} don't add up to its signed checkpoint")));
+        if frontier.size() != record.size || heads[&record.covered] != head {
+            return Err(failed("its receipts don't add up to its signed checkpoint"));
         }
-        Ok(VerifiedLog { log, node, size: head.size, root: head.root })
+        if boards.is_some_and(|(_, head)| head.size <= record.size && heads[&head.size] != head) {
+            return Err(failed("its receipts don't add up to the board's own root"));
+        }
+        for witness in witnesses.iter().filter(|witness| witness.size <= record.size) {
+            Checkpoint::unsigned(self.space, log, heads[&witness.size]).check(witness.node, &witness.signature)?;
+        }
+        Ok(head)
     }
 }

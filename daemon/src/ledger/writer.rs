@@ -6,12 +6,15 @@ use std::sync::Arc;
 use harness_board::table::{Lookup, Tables};
 use harness_proto::api::Position;
 use harness_proto::checkpoint::{Checkpoint, LogId};
+use harness_proto::evidence::Logs;
 use harness_proto::merkle::{Frontier, TreeHead};
-use harness_proto::{Code, Digest, Error, Result};
+use harness_proto::receipt::Leaf;
+use harness_proto::{Code, Digest, Error, Result, SpaceId};
 use tokio::sync::{mpsc, oneshot};
 
-use super::tables::{self, CarriedCursor, LogRecord, Stored};
-use super::{Checked, Ledger, index};
+use super::index::{self, Stamp};
+use super::tables::{self, CarriedCursor, Counters, Forked, LOWEST_STORED_LEVEL, LogRecord, Place, Witness};
+use super::{Checked, Ledger, output};
 use crate::store::Staged;
 use crate::tasks::blocking;
 
@@ -24,25 +27,59 @@ pub struct Job {
 }
 
 pub(super) enum Work {
-    Own(Box<Checked>),
-    Copy(Extension),
+    Own(Box<Checked>, Option<Logs>),
+    /// The next leaves of a board's log, which the replica has deposited.
+    Derived(LogId, Vec<Checked>),
+    Copy(Box<Extension>),
     Carried(Vec<Checked>, CarriedCursor),
+    Witnessed(Vec<(LogId, Witness)>),
+    Forked(Box<Forked>),
 }
 
-/// More leaves of another log, with a checkpoint whose signature has been checked.
+/// More leaves of a log, said to lead to `head`.
 pub(super) struct Extension {
-    pub log: LogId,
-    pub from: u64,
-    pub receipts: Vec<Checked>,
-    pub checkpoint: Checkpoint,
-    pub head: TreeHead,
-    pub proof: Vec<Digest>,
+    log: LogId,
+    from: u64,
+    receipts: Vec<Checked>,
+    head: TreeHead,
+    proof: Vec<Digest>,
+    /// The writer's checkpoint of `head`. In a board's log, `head` is the replica's own.
+    pub checkpoint: Option<Checkpoint>,
 }
 
 /// One commit in the making.
-struct Draft {
+struct Draft<'a> {
+    ledger: &'a Ledger,
     tables: Staged,
+    counters: Counters,
     touched: BTreeMap<LogId, (LogRecord, Frontier)>,
+}
+
+/// A commit, and what is to be published once it is durable.
+struct Drafted {
+    tables: Staged,
+    logs: Vec<LogRecord>,
+    forks: Vec<Forked>,
+    results: Vec<Result<()>>,
+}
+
+impl Extension {
+    pub fn new(
+        space: SpaceId,
+        log: LogId,
+        from: u64,
+        leaves: Vec<Leaf>,
+        head: TreeHead,
+        proof: Vec<Digest>,
+    ) -> Result<Self> {
+        if leaves.is_empty() {
+            return Err(
+                Code::VerificationFailed.error("a page must hold some receipts", "Send the log as it was written.")
+            );
+        }
+        let receipts = leaves.into_iter().map(|leaf| Checked::new(leaf, space, log.writer())).collect::<Result<_>>()?;
+        Ok(Self { log, from, receipts, head, proof, checkpoint: None })
+    }
 }
 
 impl Ledger {
@@ -67,78 +104,92 @@ impl Ledger {
     /// The outer error fails all the work, and an inner one refuses its own.
     async fn commit(self: &Arc<Self>, works: Vec<Work>) -> Result<Vec<Result<()>>> {
         let ledger = self.clone();
-        let (Draft { tables, touched }, results) = blocking(move || ledger.draft(works)).await?;
+        let Drafted { tables, logs, forks, results } = blocking(move || ledger.draft(works)).await?;
         tables.commit().await?;
-        self.logs.send_if_modified(|logs| {
-            logs.extend(touched.iter().map(|(log, (record, _))| (*log, record.clone())));
-            !touched.is_empty()
-        });
+        if !logs.is_empty() {
+            self.logs.send_modify(|all| all.extend(logs.into_iter().map(|record| (record.log, record))));
+        }
+        if !forks.is_empty() {
+            self.forks.send_modify(|all| all.extend(forks.into_iter().map(|forked| (forked.node, forked))));
+        }
         Ok(results)
     }
 
-    fn draft(&self, works: Vec<Work>) -> Result<(Draft, Vec<Result<()>>)> {
-        let mut draft = Draft { tables: self.tables.stage(), touched: BTreeMap::new() };
-        let mut results = Vec::new();
+    fn draft(&self, works: Vec<Work>) -> Result<Drafted> {
+        let counters = self.tables.get(&tables::counters())?.unwrap_or_default();
+        let mut draft = Draft { ledger: self, tables: self.tables.stage(), counters, touched: BTreeMap::new() };
+        let (mut results, mut forks) = (Vec::new(), Vec::new());
         for work in works {
-            results.push(match work {
-                Work::Own(checked) => Ok(draft.append_own(self.own, *checked)?),
-                Work::Copy(extension) => draft.extend(extension)?,
+            let mut result = Ok(());
+            match work {
+                Work::Own(checked, logs) => draft.append_own(*checked, logs)?,
+                Work::Derived(log, receipts) => draft.append(log, receipts, false)?,
+                Work::Copy(extension) => result = draft.extend(*extension)?,
                 Work::Carried(receipts, cursor) => {
                     receipts.into_iter().try_for_each(|checked| draft.file(checked, None))?;
-                    Ok(draft.tables.put(tables::carried_cursor(), &cursor)?)
+                    draft.counters.carried = cursor;
                 }
-            });
+                Work::Witnessed(all) => all.into_iter().try_for_each(|(log, witness)| draft.witness(log, witness))?,
+                Work::Forked(forked) => {
+                    draft.tables.put(tables::forks().raw(&forked.node.0), &forked)?;
+                    forks.push(*forked);
+                }
+            }
+            results.push(result);
         }
-        if let Some((record, frontier)) = draft.touched.get_mut(&self.own) {
-            (record.checkpoint, record.covered) =
-                (Some(Checkpoint::sign(&self.host.key, self.space, self.own, frontier.head())), record.size);
+
+        let Draft { mut tables, counters, touched, .. } = draft;
+        let mut logs = Vec::new();
+        for (log, (mut record, frontier)) in touched {
+            if log == self.own || log.writer().is_none() {
+                self.cover(&mut record, Checkpoint::unsigned(self.space, log, frontier.head()));
+            }
+            tables.put(tables::log(log), &record)?;
+            logs.push(record);
         }
-        for (record, _) in draft.touched.values() {
-            draft.tables.put(tables::log(record.log), record)?;
-        }
-        Ok((draft, results))
+        tables.put(tables::counters(), &counters)?;
+        Ok(Drafted { tables, logs, forks, results })
+    }
+
+    fn cover(&self, record: &mut LogRecord, checkpoint: Checkpoint) {
+        record.covered = checkpoint.head.size;
+        record.checkpoint = Some(checkpoint.without_witnesses().signed_by(&self.host.key).note());
     }
 }
 
-impl Draft {
+impl Draft<'_> {
     fn state_of(&self, log: LogId) -> Result<(LogRecord, Frontier)> {
         if let Some(state) = self.touched.get(&log) {
             return Ok(state.clone());
         }
-        let record = self.tables.get(&tables::log(log))?.unwrap_or_else(|| LogRecord::empty(log));
+        let record = self.ledger.record_of(log);
         Ok((record.clone(), Frontier::load(record.size, &tables::hashes(&self.tables, log))?))
     }
 
-    fn append_own(&mut self, log: LogId, checked: Checked) -> Result<()> {
-        if self
-            .tables
-            .get(&tables::receipts(&checked.signed.id().hex()))?
-            .is_some_and(|stored| stored.position.is_some())
-        {
+    fn append_own(&mut self, checked: Checked, logs: Option<Logs>) -> Result<()> {
+        let id = checked.leaf.id();
+        if self.tables.get(&tables::ids().raw(&id.0))?.is_some() {
             return Ok(());
         }
-        let (mut record, mut frontier) = self.state_of(log)?;
-        self.append(&mut record, &mut frontier, checked)?;
-        self.touched.insert(log, (record, frontier));
-        Ok(())
+        self.append(self.ledger.own, vec![checked], true)?;
+        logs.map_or(Ok(()), |logs| output::keep(&mut self.tables, &mut self.counters, id, &logs))
     }
 
     fn extend(&mut self, extension: Extension) -> Result<Result<()>> {
-        let Extension { log, from, receipts, checkpoint, head, proof } = extension;
-        let (mut record, mut frontier) = self.state_of(log)?;
+        let Extension { log, from, receipts, head, proof, checkpoint } = extension;
+        let (record, mut trial) = self.state_of(log)?;
         if from != record.size {
             // Another member got there first.
             return Ok(Ok(()));
         }
-        if from == 0 {
-            let others = self.tables.list(tables::logs().raw(&log.node.0).all(), MAX_LOGS_PER_NODE)?;
+        if let Some(writer) = log.writer().filter(|_| from == 0) {
+            let others = self.tables.list(tables::logs().raw(&writer.0).all(), MAX_LOGS_PER_NODE)?;
             if let Err(refusal) = Error::at_most(MAX_LOGS_PER_NODE, others.len() + 1, "logs of one node") {
                 return Ok(Err(refusal));
             }
         }
-        let mut trial = frontier.clone();
         for checked in &receipts {
-            trial.push(checked.signed.text.as_bytes());
+            trial.push(checked.leaf.text.as_bytes());
         }
         if !head.extends(&trial.head(), &proof) {
             let message = format!("the checkpoint of log {log} does not extend the leaves held here and sent with it");
@@ -146,32 +197,56 @@ impl Draft {
                 Err(Code::VerificationFailed.error(message, "Either the sender or the log's node is at fault.")),
             );
         }
-        for checked in receipts {
-            self.append(&mut record, &mut frontier, checked)?;
+        self.append(log, receipts, true)?;
+        if let Some(((record, _), checkpoint)) = self.touched.get_mut(&log).zip(checkpoint)
+            && record.size == head.size
+        {
+            self.ledger.cover(record, checkpoint);
         }
-        if record.size == head.size {
-            (record.checkpoint, record.covered) = (Some(checkpoint), head.size);
-        }
-        self.touched.insert(log, (record, frontier));
         Ok(Ok(()))
     }
 
-    fn append(&mut self, record: &mut LogRecord, frontier: &mut Frontier, checked: Checked) -> Result<()> {
-        let position = Position { log: record.log, index: record.size };
-        for (subtree, hash) in frontier.push(checked.signed.text.as_bytes()) {
-            self.tables.put(tables::hash(record.log, subtree), &hash)?;
+    /// `are_new` unless the leaves themselves are in the store already.
+    fn append(&mut self, log: LogId, receipts: Vec<Checked>, are_new: bool) -> Result<()> {
+        let (mut record, mut frontier) = self.state_of(log)?;
+        for checked in receipts {
+            let completed = frontier.push(checked.leaf.text.as_bytes());
+            for (subtree, hash) in completed.into_iter().filter(|(subtree, _)| subtree.level >= LOWEST_STORED_LEVEL) {
+                self.tables.put(tables::hash(log, subtree), &hash)?;
+            }
+            if are_new {
+                self.tables.put(tables::leaves(log).number(record.size), &checked.leaf)?;
+            }
+            self.file(checked, Some(Position { log, index: record.size }))?;
+            record.size += 1;
         }
-        self.tables.put(tables::leaves(record.log).number(position.index), &checked.signed.id())?;
-        record.size += 1;
-        self.file(checked, Some(position))
+        self.touched.insert(log, (record, frontier));
+        Ok(())
     }
 
-    fn file(&mut self, Checked { signed, receipt }: Checked, position: Option<Position>) -> Result<()> {
-        let id = signed.id();
-        if position.is_none() && self.tables.get(&tables::receipts(&id.hex()))?.is_some() {
+    /// Indexes a receipt once, and notes its place in its log when that is known.
+    fn file(&mut self, Checked { leaf, receipt }: Checked, position: Option<Position>) -> Result<()> {
+        let id = tables::ids().raw(&leaf.id().0);
+        // No receipt of the board's comes twice, so those are spared the look.
+        let known = if leaf.signature.is_some() { self.tables.get(&id)? } else { None };
+        let stamp = known.unwrap_or(Stamp(receipt.at.millis(), self.counters.filed + 1));
+        if known.is_none() {
+            self.counters.filed += 1;
+            index::insert(&mut self.tables, stamp, &receipt);
+            self.tables.put(id, &stamp)?;
+        }
+        let carried = || leaf.signed().filter(|_| known.is_none()).map(Place::Carried);
+        position
+            .map(Place::Logged)
+            .or_else(carried)
+            .map_or(Ok(()), |place| self.tables.put(tables::place(stamp), &place))
+    }
+
+    fn witness(&mut self, log: LogId, witness: Witness) -> Result<()> {
+        let key = tables::witnesses(log).raw(&witness.node.0);
+        if self.tables.get(&key)?.is_some_and(|known| known.size >= witness.size) {
             return Ok(());
         }
-        index::insert(&mut self.tables, id, &receipt)?;
-        self.tables.put(tables::receipts(&id.hex()), &Stored { signed, position })
+        self.tables.put(key, &witness)
     }
 }

@@ -110,6 +110,15 @@ impl Net {
         self.links.borrow().get(&node)?.last().cloned()
     }
 
+    pub fn require_link(&self, node: NodeId) -> Result<Arc<Link>> {
+        self.link(node).ok_or_else(|| unreachable(format!("node {} is not connected", node.short())))
+    }
+
+    /// The links to those of `nodes` that are connected.
+    pub fn links_to(&self, nodes: impl Iterator<Item = NodeId>) -> Vec<Arc<Link>> {
+        nodes.filter_map(|node| self.link(node)).collect()
+    }
+
     pub fn reaches(&self, node: NodeId) -> bool {
         node == self.key.id() || self.links.borrow().contains_key(&node)
     }

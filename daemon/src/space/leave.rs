@@ -13,6 +13,7 @@ use super::{Caller, Space};
 use crate::files;
 use crate::host::Host;
 use crate::ledger::Ledger;
+use crate::mail::Post;
 
 impl Space {
     /// Has the space agree that this node is no longer a member.
@@ -32,7 +33,7 @@ impl Space {
             let message = format!("no connected peer of {} could vote in this node's place", self.name);
             return Err(Code::Blocked.error(message, "Bring up or invite a peer that is not roaming, then leave."));
         }
-        self.ledger.spread_own(self.roster(), caller.deadline).await;
+        self.ledger.spread_own(caller.deadline).await;
 
         self.order(&caller.again(), Become { state: MemberState::Leaving }).await?;
         let left = loop {
@@ -73,6 +74,7 @@ impl Space {
         files::remove_dir(&seat.raft_root(&host.dir))?;
         Replica::erase(seat.space, &host.store).await?;
         Ledger::erase(seat.space, &host.store).await?;
+        Post::erase(seat.space, &host.store).await?;
         let mut changes = host.store.stage();
         changes.delete(Seat::key(seat.space));
         changes.commit().await

@@ -1,5 +1,6 @@
-//! One space as this node takes part in it: a replica, a ledger, and a seat in its Raft group.
+//! One space as this node takes part in it: a replica, a ledger, mail, and a seat in its Raft group.
 
+pub mod attend;
 pub mod group;
 pub mod keeper;
 pub mod raft;
@@ -29,6 +30,7 @@ use self::seat::Seat;
 use crate::files;
 use crate::host::Host;
 use crate::ledger::Ledger;
+use crate::mail::Post;
 use crate::tasks::{Tasks, blocking, wall_clock};
 
 /// How long a list waits for a leader before it answers from the replica as it is.
@@ -40,6 +42,7 @@ pub struct Space {
     pub host: Arc<Host>,
     pub replica: Arc<Replica>,
     pub ledger: Arc<Ledger>,
+    pub post: Arc<Post>,
     pub keeper: Keeper,
     /// Locked across each change of seat.
     seat: Mutex<Seat>,
@@ -79,13 +82,16 @@ impl Caller {
 impl Space {
     /// Opens the replica and the ledger. Nothing runs until [`Self::start`].
     pub async fn open(host: Arc<Host>, seat: Seat) -> Result<Arc<Self>> {
+        let replica = Replica::open(seat.space, host.store.clone(), host.dir.scratch()).await?;
+        let (roster, own) = (watch::Sender::new(Arc::new(seat.roster.clone())), LogId::Node(host.id, seat.log));
         Ok(Arc::new(Self {
             id: seat.space,
             name: seat.name.clone(),
-            replica: Replica::open(seat.space, host.store.clone(), host.dir.scratch()).await?,
-            ledger: Ledger::open(host.clone(), seat.space, LogId { node: host.id, serial: seat.log })?,
+            ledger: Ledger::open(host.clone(), seat.space, own, replica.clone(), roster.subscribe())?,
+            post: Post::open(host.clone(), seat.space, roster.subscribe())?,
             keeper: Keeper::default(),
-            roster: watch::Sender::new(Arc::new(seat.roster.clone())),
+            replica,
+            roster,
             seat: Mutex::new(seat),
             group: watch::Sender::new(None),
             tasks: Tasks::default(),
@@ -105,7 +111,8 @@ impl Space {
         self.tasks.spawn(self.clone().publish_roster());
         self.tasks.spawn(self.clone().stay_in_touch());
         self.tasks.spawn(self.clone().keep_leases());
-        self.ledger.start(&self.tasks, self.roster.subscribe(), self.replica.clone());
+        self.ledger.start(&self.tasks);
+        self.post.start(&self.tasks);
         Ok(())
     }
 
@@ -193,6 +200,14 @@ impl Space {
         let now = Instant::now();
         let caught_up = self.catch_up(now + (deadline.saturating_duration_since(now) / 2).min(STALE_AFTER)).await;
         Reading { stale: caught_up.is_err(), time: caught_up.unwrap_or_default() }
+    }
+
+    /// The same, for what must work as usual without a quorum: it doesn't wait for a leader to appear.
+    pub async fn catch_up_if_led(&self, deadline: Instant) -> Reading {
+        match self.group() {
+            Ok(group) if group.is_led() => self.try_catch_up(deadline).await,
+            _ => Reading { stale: true, time: SpaceTime::default() },
+        }
     }
 
     async fn start_group(&self, seat: &Seat) -> Result<()> {

@@ -11,13 +11,14 @@ use harness_board::table::{Key, Lookup, Tables, prefixed};
 use harness_proto::{Error, RaftId, Result, SpaceId};
 use openraft::type_config::alias::{EntryOf, LogIdOf, StoredMembershipOf};
 use openraft::{EntryPayload, LogId, Membership, StoredMembership};
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, OwnedRwLockReadGuard, watch};
 use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
 use super::raft::{Applied, Types};
+use crate::ledger;
 use crate::store::dump::{self, Summary};
 use crate::store::{Changes, Staged, Store, View};
 use crate::tasks::blocking;
@@ -32,6 +33,8 @@ pub struct Replica {
     store: Store,
     scratch: PathBuf,
     state: RwLock<State>,
+    /// The board's receipts, on their way into the ledger's tables in the same commit as the board.
+    derived: Mutex<Staged>,
     /// The position that the store holds. Reading it keeps the stored tables from changing.
     stored: Arc<tokio::sync::RwLock<Position>>,
     applied: watch::Sender<u64>,
@@ -89,6 +92,7 @@ impl Replica {
         let board = blocking(move || Board::load(space, view.stage())).await?;
         let replica = Arc::new(Self {
             space,
+            derived: Mutex::new(ledger::tables::view(space, &store).stage()),
             store,
             scratch,
             applied: watch::Sender::new(position.index()),
@@ -222,7 +226,13 @@ impl Replica {
             let mut state = self.state.write();
             // A halted board may hold half an entry.
             self.health()?;
-            let with = change(&mut state)?;
+            // Before `change` too, which may replace the board.
+            self.deposit(&mut state)?;
+            let mut with = change(&mut state)?;
+            self.deposit(&mut state)?;
+            let mut derived = self.derived.lock();
+            let leaves = derived.begin_commit();
+            with.extend(derived.base().qualify(&leaves));
             (with, state.board.tables_mut().begin_commit(), state.board.tables().base().clone(), state.position.clone())
         };
         if changes.is_empty() && staged.is_empty() && position == *stored {
@@ -235,9 +245,15 @@ impl Replica {
 
         let mut state = self.state.write();
         state.board.tables_mut().committed();
+        self.derived.lock().committed();
         self.applied.send_if_modified(|applied| std::mem::replace(applied, state.position.index()) != *applied);
         *stored = position;
         Ok(())
+    }
+
+    fn deposit(&self, state: &mut State) -> Result<()> {
+        let mut staged = self.derived.lock();
+        state.board.take_derived().into_iter().try_for_each(|derived| ledger::tables::deposit(&mut *staged, derived))
     }
 
     async fn drop_other_generations(&self) -> Result<()> {

@@ -1,12 +1,9 @@
-//! What can be done with a lease that is held: renew, extend, pass on and finish it.
+//! What can be done with a lease that is held: renew it, extend it and pass it on.
 
 use std::collections::BTreeSet;
 
 use harness_proto::event::{EventKind, Subject};
-use harness_proto::lease::{
-    Extend, Finish, Finished, Handoff, Lease, LeaseRef, Recipient, Renew, TakeOver, Upkeep, Upkept, Verdict,
-};
-use harness_proto::receipt::SignedReceipt;
+use harness_proto::lease::{Extend, Handoff, Lease, LeaseRef, Recipient, Renew, TakeOver, Upkeep, Upkept};
 use harness_proto::{Agent, Code, Error, Fence, NodeId, Result};
 
 use super::{Ending, LeaseRecord};
@@ -90,17 +87,15 @@ impl<T: Tables> Board<T> {
         lease.worktree = extend.worktree.or(lease.worktree);
         self.refuse_held(&lease.want(), Some(lease.fence))?;
         self.refuse_crowded(&lease, None)?;
-        self.emit(EventKind::Extended, self.subject_of(&lease))?;
+        self.record(EventKind::Extended, agent, self.subject_of(&lease))?;
         self.save_lease(lease)?;
         self.report_lease(extend.fence)
     }
 
     pub(crate) fn handoff(&mut self, agent: &Agent, Handoff { fence, to, note }: Handoff) -> Result<Box<Lease>> {
         let mut lease = self.own_lease(agent, &LeaseRef::Fence(fence))?;
-        if let Some(node) = to.node.as_ref().filter(|node| !self.roster.present().any(|member| member.name == **node)) {
-            return Err(Code::NotFound
-                .error(format!("there is no node {node} in this space"), "`harnessctl peer list` shows the nodes."));
-        }
+        let node = to.node.map(|node| self.roster.named(&node).map(|member| member.name.clone())).transpose()?;
+        let to = Recipient { node, ..to };
         self.emit(
             EventKind::Offered,
             Subject { reason: Some(format!("to {to}").parse()?), ..self.subject_of(&lease) },
@@ -127,6 +122,7 @@ impl<T: Tables> Board<T> {
                     .naming_holder(&old, Code::Denied.error(message, "Ask its holder to run `harnessctl handoff`.")));
             }
         };
+        old.item.iter().try_for_each(|id| self.refuse_incapable(agent, id))?;
         let ttl = check_ttl(take.ttl_ms.unwrap_or(old.ttl))?;
         let new = LeaseRecord {
             worktree: take.worktree,
@@ -141,31 +137,5 @@ impl<T: Tables> Board<T> {
 
     fn is_recipient(&self, agent: &Agent, to: &Recipient) -> bool {
         to.agent == agent.name && to.node.as_ref().is_none_or(|node| node.as_str() == self.roster.name_of(agent.node))
-    }
-
-    pub(crate) fn finish(&mut self, agent: &Agent, finish: Finish) -> Result<Finished> {
-        let lease = self.own_lease(agent, &finish.lease)?;
-        if let Some(receipt) = &finish.receipt {
-            self.check_carried(receipt, &lease)?;
-            self.carry(receipt)?;
-        }
-        let kind = match finish.verdict {
-            Verdict::Done if lease.item.is_some() => EventKind::Done,
-            Verdict::Fail if lease.item.is_some() => EventKind::Failed,
-            _ => EventKind::Released,
-        };
-        let receipt = finish.receipt.as_ref().map(SignedReceipt::id);
-        let state =
-            self.end_lease(lease.fence, Ending { kind, by: None, note: finish.note, branch: finish.branch, receipt })?;
-        Ok(Finished { fence: lease.fence, item: lease.item, state })
-    }
-
-    fn check_carried(&self, signed: &SignedReceipt, lease: &LeaseRecord) -> Result<()> {
-        let receipt = signed.verify(self.space)?;
-        if receipt.node_id != lease.holder.node || receipt.fence != Some(lease.fence) {
-            let message = format!("receipt {} was not made under fence {}", signed.id(), lease.fence);
-            return Err(Code::VerificationFailed.error(message, "Attach the receipt of a run under this lease."));
-        }
-        Ok(())
     }
 }

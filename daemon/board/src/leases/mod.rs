@@ -1,5 +1,6 @@
 //! Live leases: where they are kept, and how each begins and ends.
 
+mod finish;
 mod holder;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -54,7 +55,8 @@ pub(crate) struct Ending {
     pub by: Option<Agent>,
     pub note: Option<Text>,
     pub branch: Option<Label>,
-    pub receipt: Option<Digest>,
+    /// Run receipts, the attempt's own last.
+    pub evidence: Vec<Digest>,
 }
 
 #[derive(Default)]
@@ -72,7 +74,7 @@ fn leases() -> Key<LeaseRecord> {
 
 impl Ending {
     pub fn new(kind: EventKind) -> Self {
-        Self { kind, by: None, note: None, branch: None, receipt: None }
+        Self { kind, by: None, note: None, branch: None, evidence: Vec::new() }
     }
 }
 
@@ -169,6 +171,15 @@ impl<T: Tables> Board<T> {
         own.filter_map(|lease| Some(Tended { fence: lease.fence, ttl: lease.ttl, process: lease.process? })).collect()
     }
 
+    /// The holder and the item of each live lease.
+    pub fn holders(&self) -> impl Iterator<Item = (&Agent, Option<&ItemId>)> {
+        self.leases.iter().map(|lease| (&lease.holder, lease.item.as_ref()))
+    }
+
+    pub fn holder_of(&self, id: &ItemId) -> Result<Option<Agent>> {
+        Ok(self.item(id)?.fence().and_then(|fence| self.leases.get(fence)).map(|lease| lease.holder.clone()))
+    }
+
     pub(crate) fn lease(&self, fence: Fence) -> Result<&LeaseRecord> {
         self.leases.get(fence).ok_or_else(|| Error::stale(fence))
     }
@@ -182,7 +193,8 @@ impl<T: Tables> Board<T> {
             (item.status, item.attempts) = (Status::Claimed(lease.fence), item.attempts.saturating_add(1));
             self.save_item(&item)?;
         }
-        self.emit(if lease.item.is_some() { EventKind::Claimed } else { EventKind::Locked }, self.subject_of(&lease))?;
+        let kind = if lease.item.is_some() { EventKind::Claimed } else { EventKind::Locked };
+        self.record(kind, &lease.holder, self.subject_of(&lease))?;
         self.save_lease(lease)?;
         Ok(self.meta.fence)
     }
@@ -201,7 +213,9 @@ impl<T: Tables> Board<T> {
         self.items.bring_back(fence);
         self.queue.stir();
         let by = ending.by.as_ref().map(|agent| self.address_of(agent));
-        self.emit(ending.kind, Subject { by, reason: ending.note.clone(), ..self.subject_of(&lease) })?;
+        let (reason, evidence) = (ending.note.clone(), ending.evidence.clone());
+        let subject = Subject { by, reason, evidence, ..self.subject_of(&lease) };
+        self.record(ending.kind, ending.by.as_ref().unwrap_or(&lease.holder), subject)?;
         lease.item.as_ref().map(|id| self.end_attempt(id, &lease, ending)).transpose()
     }
 
@@ -226,7 +240,7 @@ impl<T: Tables> Board<T> {
                 outcome: ending.kind,
                 note: ending.note,
                 branch: ending.branch.or_else(|| lease.worktree.as_ref()?.branch.clone()),
-                receipt: ending.receipt,
+                receipt: ending.evidence.last().copied(),
             };
             self.tables.put(attempts_at(id).number(item.attempts.into()), &attempt)?;
             if let Some(oldest) = item.attempts.checked_sub(ATTEMPTS_KEPT) {
@@ -274,6 +288,7 @@ impl<T: Tables> Board<T> {
             title: item.map(|item| item.title.clone()),
             attempt: item.map(|item| item.attempts),
             has_briefing: item.is_some_and(|item| item.has_body || item.notes > 0 || item.attempts > 1),
+            requires: item.iter().flat_map(|item| item.checks.keys().cloned()).collect(),
             repo: lease.hold.repo.clone(),
             paths: lease.hold.paths.iter().map(|scope| scope.path().clone()).collect(),
             resources: lease.hold.resources.clone(),

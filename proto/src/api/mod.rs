@@ -2,24 +2,28 @@
 //!
 //! What is common to all calls travels in [`header`]s.
 
+mod mail;
+mod receipts;
+
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 
-use crate::checkpoint::{Checkpoint, LogId};
+pub use mail::*;
+pub use receipts::*;
+
 use crate::command::Noted;
 use crate::event::Event;
+use crate::grant::{AddGrant, Grant, RevokeGrant};
 use crate::lease::{Acquire, Acquired, Extend, Finish, Finished, Handoff, Hold, Lease, Renew, TakeOver, Withdraw};
 use crate::member::{MemberState, Role};
-use crate::receipt::{Run, SignedReceipt};
+use crate::receipt::SignedReceipt;
 use crate::work::{
     AddItem, AddNote, CancelItem, EditItem, Imported, Item, ItemDetail, ItemState, PortableItem, ReopenItem,
 };
-use crate::{
-    Address, Digest, Error, Fence, ItemId, Label, Name, NodeId, Signature, SpaceId, Span, Timestamp, WaiterId,
-};
+use crate::{Address, Error, Fence, ItemId, Label, Name, NodeId, SpaceId, Span, Timestamp, WaiterId};
 
 pub mod header {
     pub const AGENT: &str = "harness-agent";
@@ -34,8 +38,9 @@ pub const DEFAULT_TIMEOUT: Span = Span::seconds(10);
 pub const MAX_TIMEOUT: Span = Span::seconds(300);
 /// The most rows in one reply.
 pub const MAX_PAGE: usize = 1000;
-/// Answers with the bytes of a backup, not JSON.
+/// These two answer with the bytes of a file, not JSON.
 pub const BACKUP_PATH: &str = "/v1/node/backup";
+pub const EXPORT_PATH: &str = "/v1/receipts/export";
 
 pub trait Call: Serialize + DeserializeOwned {
     const PATH: &str;
@@ -86,20 +91,18 @@ calls! {
     "receipts/record" RecordRun => SignedReceipt,
     "receipts/list" ListReceipts => Receipts,
     "receipts/show" ShowReceipt => ShownReceipt,
+    "receipts/logs" ShowLogs => ShownLogs,
     "receipts/verify" VerifyLedger => Verified,
-}
-
-/// Declares types in the API's spelling. Calls also refuse fields that they don't know.
-macro_rules! shapes {
-    (calls { $($call:item)+ } replies { $($reply:item)+ }) => {
-        $(#[derive(Clone, Debug, Serialize, Deserialize)]
-        #[serde(rename_all = "camelCase", deny_unknown_fields)]
-        $call)+
-
-        $(#[derive(Clone, Debug, Serialize, Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        $reply)+
-    };
+    "receipts/gate" Gate => Passed,
+    "receipts/find-pass" FindPass => FoundPass,
+    "grants/add" AddGrant => Grant,
+    "grants/revoke" RevokeGrant => Grant,
+    "grants/list" ListGrants => Grants,
+    "mail/send" SendMail => Sent,
+    "mail/inbox" ReadInbox => Inbox,
+    "mail/ack" Acknowledge => Acknowledged,
+    "mail/outbox" ReadOutbox => Outbox,
+    "agents/list" ListAgents => Agents,
 }
 
 shapes! {
@@ -163,8 +166,11 @@ shapes! {
             pub items: Vec<(usize, PortableItem)>,
         }
 
+        #[derive(Default)]
+        #[serde(default)]
         pub struct Export {
             pub cursor: Option<u64>,
+            pub newest_first: bool,
         }
 
         /// Keeps a place in the queue, and answers within about a second.
@@ -195,30 +201,6 @@ shapes! {
         pub struct ListEvents {
             pub cursor: Option<u64>,
         }
-
-        pub struct RecordRun {
-            pub item: Option<ItemId>,
-            pub fence: Option<Fence>,
-            pub run: Run,
-        }
-
-        #[derive(Default)]
-        #[serde(default)]
-        pub struct ListReceipts {
-            pub kind: Option<Name>,
-            /// A node's name, or a unique prefix of its id.
-            pub node: Option<String>,
-            pub item: Option<ItemId>,
-            pub limit: Option<usize>,
-            pub cursor: Option<String>,
-        }
-
-        pub struct ShowReceipt {
-            /// An id or a unique prefix of one.
-            pub id: String,
-        }
-
-        pub struct VerifyLedger {}
     }
 
     replies {
@@ -258,6 +240,8 @@ shapes! {
             pub compacted: Option<u64>,
             /// Why this replica is not taking part, if it isn't.
             pub problem: Option<Error>,
+            /// Nodes that are proved to have rewritten their receipts.
+            pub forks: Vec<ForkStatus>,
         }
 
         pub struct Invitation {
@@ -290,6 +274,7 @@ shapes! {
             pub connected: bool,
             pub roaming: bool,
             pub addresses: Vec<Address>,
+            pub capabilities: BTreeSet<Label>,
         }
 
         pub struct Spaces {
@@ -363,55 +348,6 @@ shapes! {
         pub struct Events {
             pub events: Vec<Event>,
             pub cursor: u64,
-        }
-
-        #[derive(Default)]
-        pub struct Receipts {
-            pub receipts: Vec<ReceiptSummary>,
-            pub next: Option<String>,
-            /// Members that this node can't reach now, whose latest receipts may be missing.
-            pub unreachable: Vec<Name>,
-        }
-
-        pub struct ReceiptSummary {
-            pub id: Digest,
-            pub kind: Name,
-            pub node: Name,
-            pub at: Timestamp,
-            pub agent: String,
-            pub item: Option<ItemId>,
-            pub exit_code: Option<u8>,
-        }
-
-        pub struct ShownReceipt {
-            pub id: Digest,
-            pub receipt: Box<RawValue>,
-            pub signature: Signature,
-            /// Null while only the board has brought it here.
-            pub position: Option<Position>,
-            /// The newest checkpoint that covers it.
-            pub checkpoint: Option<Checkpoint>,
-        }
-
-        #[derive(Copy)]
-        pub struct Position {
-            pub log: LogId,
-            pub index: u64,
-        }
-
-        #[derive(Default)]
-        pub struct Verified {
-            pub receipts: u64,
-            /// How many of them have a good signature but no checkpoint here yet.
-            pub unanchored: u64,
-            pub logs: Vec<VerifiedLog>,
-        }
-
-        pub struct VerifiedLog {
-            pub log: LogId,
-            pub node: String,
-            pub size: u64,
-            pub root: Digest,
         }
     }
 }

@@ -1,0 +1,132 @@
+//! Passes a command's output through to ours, and keeps what its receipt needs of it.
+
+mod mirror;
+mod recording;
+
+use std::fs::File;
+use std::io::{self, ErrorKind, IsTerminal, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::JoinHandle;
+
+use harness_proto::evidence::{Logs, OutputDigests};
+use harness_proto::secrets::Masker;
+use harness_proto::{Error, Result};
+use nix::sys::signal::{SigSet, Signal};
+use nix::unistd::Pid;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use self::mirror::Mirror;
+use self::recording::Recording;
+
+const LOOK_EVERY: Timespec = Timespec { tv_sec: 0, tv_nsec: 25_000_000 };
+/// More than a pipe holds. It bounds the reading after the end, when an escaped process goes on writing.
+const MAX_DRAIN_BYTES: usize = 2 << 20;
+
+/// Where a command's output goes, besides its receipt.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Echo {
+    Through,
+    /// Our own standard output is for JSON.
+    ToStderr,
+    Nowhere,
+}
+
+pub struct Capture {
+    ended: Arc<AtomicBool>,
+    /// Standard output, then standard error.
+    pumps: Vec<JoinHandle<Recording>>,
+}
+
+/// Knows the secrets in this process's environment, which its commands inherit.
+pub fn masker() -> Masker {
+    Masker::knowing(
+        std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok())),
+    )
+}
+
+impl Capture {
+    /// `group` is the command's process group if it may use the terminal, in which case it still sees one.
+    pub fn attach(command: &mut Command, echo: Echo, group: Option<Pid>) -> io::Result<Self> {
+        let (stdout, stderr) = (io::stdout(), io::stderr());
+        let own = |fd: BorrowedFd| (echo != Echo::Nowhere).then(|| fd.try_clone_to_owned().map(File::from)).transpose();
+        let targets = [own(if echo == Echo::Through { stdout.as_fd() } else { stderr.as_fd() })?, own(stderr.as_fd())?];
+        let group = |target: &Option<File>| group.filter(|_| target.as_ref().is_some_and(File::is_terminal));
+        // On one terminal they stay one stream, so that they stay in order.
+        let merged = targets.iter().all(|target| group(target).is_some());
+
+        let (mut capture, mut ends) = (Self { ended: Arc::default(), pumps: Vec::new() }, Vec::<OwnedFd>::new());
+        for target in targets.into_iter().take(if merged { 1 } else { 2 }) {
+            let (source, end, mirror) = match target.as_ref().zip(group(&target)) {
+                Some((terminal, group)) => {
+                    Mirror::open(terminal, group).map(|(ours, theirs, mirror)| (ours, theirs, Some(mirror)))?
+                }
+                None => io::pipe().map(|(ours, theirs)| (ours.into(), theirs.into(), None))?,
+            };
+            let ended = capture.ended.clone();
+            capture.pumps.push(std::thread::spawn(move || pump(source.into(), target, mirror, &ended)));
+            ends.push(end);
+        }
+        command.stdout(ends[0].try_clone()?).stderr(ends.swap_remove(ends.len() - 1));
+        Ok(capture)
+    }
+
+    /// For once the command's group has gone.
+    pub async fn finish(self) -> Result<(OutputDigests, Logs)> {
+        self.ended.store(true, Ordering::Relaxed);
+        let finished = tokio::task::spawn_blocking(move || {
+            let mut recordings = self.pumps.into_iter().map(JoinHandle::join);
+            let (mut next, masker) = (|| recordings.next().unwrap_or(Ok(Recording::default())), masker());
+            let failed = |_| Error::internal("the command's output was not recorded");
+            let (stdout, stderr) = (next().map_err(failed)?.finish(&masker), next().map_err(failed)?.finish(&masker));
+            let logs =
+                Logs { truncated: stdout.truncated || stderr.truncated, stdout: stdout.text, stderr: stderr.text };
+            Ok((OutputDigests { stdout: stdout.content, stderr: stderr.content, logs: logs.digest()? }, logs))
+        });
+        finished.await.map_err(Error::internal)?
+    }
+}
+
+fn pump(mut source: File, mut target: Option<File>, mut mirror: Option<Mirror>, ended: &AtomicBool) -> Recording {
+    // While the command has the terminal we are in the background, and could be stopped for using it.
+    let _ = SigSet::from(Signal::SIGTTOU).thread_block();
+    let (mut recording, mut buffer, mut drained) = (Recording::default(), vec![0; 64 << 10], 0);
+    while drained < MAX_DRAIN_BYTES {
+        let has_ended = ended.load(Ordering::Relaxed);
+        let ready = poll(&mut [PollFd::new(&source, PollFlags::IN)], Some(&LOOK_EVERY));
+        mirror.iter_mut().for_each(|mirror| mirror.reflect(&source));
+        let count = match ready {
+            Ok(0) if has_ended => break,
+            Ok(0) | Err(_) => continue,
+            Ok(_) => match source.read(&mut buffer) {
+                Err(cause) if cause.kind() == ErrorKind::Interrupted => continue,
+                // A pseudo-terminal ends with an error.
+                Ok(0) | Err(_) => break,
+                Ok(count) => count,
+            },
+        };
+        recording.add(&buffer[..count]);
+        drained += if has_ended { count } else { 0 };
+        // Closing our end gives the command the broken pipe that it would have had.
+        if target.as_mut().is_some_and(|target| pass_on(target, &buffer[..count]).is_err()) {
+            break;
+        }
+    }
+    recording
+}
+
+/// Whoever shares our output may have made it non-blocking.
+fn pass_on(target: &mut File, mut bytes: &[u8]) -> io::Result<()> {
+    while !bytes.is_empty() {
+        match target.write(bytes) {
+            Ok(count) => bytes = &bytes[count..],
+            Err(cause) if matches!(cause.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
+                let _ = poll(&mut [PollFd::new(&*target, PollFlags::OUT)], Some(&LOOK_EVERY));
+            }
+            Err(cause) => return Err(cause),
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,56 @@
+//! One stream of output: the digest of all of it, and its start and its end.
+
+use std::collections::VecDeque;
+
+use harness_proto::Hasher;
+use harness_proto::evidence::Content;
+use harness_proto::secrets::Masker;
+
+const HEAD_BYTES: usize = 64 << 10;
+/// A failure is usually explained at the end.
+const TAIL_BYTES: usize = 192 << 10;
+/// What is dropped at each side of a cut in a line too long to drop whole.
+const MARGIN_BYTES: usize = 8 << 10;
+
+#[derive(Default)]
+pub struct Recording {
+    hasher: Hasher,
+    bytes: u64,
+    head: Vec<u8>,
+    tail: VecDeque<u8>,
+}
+
+pub struct Recorded {
+    pub content: Content,
+    pub text: String,
+    pub truncated: bool,
+}
+
+impl Recording {
+    pub fn add(&mut self, bytes: &[u8]) {
+        self.hasher.update(bytes);
+        self.bytes += bytes.len() as u64;
+        let (head, tail) = bytes.split_at(bytes.len().min(HEAD_BYTES - self.head.len()));
+        self.head.extend(head);
+        self.tail.extend(tail);
+        self.tail.drain(..self.tail.len().saturating_sub(TAIL_BYTES));
+    }
+
+    pub fn finish(self, masker: &Masker) -> Recorded {
+        let Self { hasher, bytes, head, tail } = self;
+        let (tail, mask) = (Vec::from(tail), |bytes: &[u8]| masker.mask(&String::from_utf8_lossy(bytes)));
+        let truncated = bytes > (head.len() + tail.len()) as u64;
+        let text = if truncated {
+            // Half a secret has no shape to be known by, so what touches the cut goes too, once the rest is masked.
+            let (head, tail) = (mask(&head), mask(&tail));
+            let earliest = head.floor_char_boundary(head.len().saturating_sub(MARGIN_BYTES));
+            let end = head[earliest..].rfind('\n').map_or(earliest, |at| earliest + at);
+            let latest = tail.ceil_char_boundary(MARGIN_BYTES);
+            let start = tail[..latest].find('\n').map_or(latest, |at| at + 1);
+            format!("{}\n[... cut from {bytes} bytes ...]\n{}", &head[..end], &tail[start..])
+        } else {
+            mask(&[head, tail].concat())
+        };
+        Recorded { content: Content { digest: hasher.finish(), bytes }, text, truncated }
+    }
+}

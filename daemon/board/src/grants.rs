@@ -1,0 +1,80 @@
+//! Grants. They expire by wall clock, so whoever relies on one gives the time.
+
+use harness_proto::event::{EventKind, Subject};
+use harness_proto::grant::{Action, AddGrant, Grant, RevokeGrant};
+use harness_proto::{Agent, Code, Error, Result, Span, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::Board;
+use crate::table::{Key, Tables};
+
+const MAX_GRANTS: usize = 1000;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct GrantRecord {
+    agent: Agent,
+    grant: Grant,
+}
+
+fn grants() -> Key<GrantRecord> {
+    Key::table("grant")
+}
+
+impl<T: Tables> Board<T> {
+    pub fn list_grants(&self, wall: Timestamp) -> Result<Vec<Grant>> {
+        Ok(self.live_grants(wall)?.map(|record| record.grant).collect())
+    }
+
+    pub fn grant_to(&self, agent: &Agent, action: Action, wall: Timestamp) -> Result<Option<Grant>> {
+        let allows = |record: &GrantRecord| record.agent == *agent && record.grant.action == action;
+        Ok(self.live_grants(wall)?.find(allows).map(|record| record.grant))
+    }
+
+    fn live_grants(&self, wall: Timestamp) -> Result<impl Iterator<Item = GrantRecord>> {
+        let all = self.tables.list(grants().all(), MAX_GRANTS)?;
+        Ok(all.into_iter().filter(move |record| wall < record.grant.expires_at))
+    }
+
+    pub(crate) fn add_grant(&mut self, by: &Agent, AddGrant { action, to, ttl_ms }: AddGrant) -> Result<Grant> {
+        if ttl_ms == Span(0) {
+            return Err(Error::invalid("a grant needs some time to live", "Raise --ttl."));
+        }
+        let node = to.node.map_or(Ok(by.node), |name| self.roster.named(&name).map(|member| member.id))?;
+        let (agent, wall) = (Agent { node, name: to.agent }, self.meta.wall);
+        Error::at_most(MAX_GRANTS, self.live_grants(wall)?.count() + 1, "grants")?;
+        self.drop_grants(|record| record.grant.expires_at <= wall)?;
+        // The cursor of its event, which no recovery gives twice.
+        let id = self.meta.event + 1;
+        let grant =
+            Grant { id, action, to: self.address_of(&agent), by: self.address_of(by), expires_at: wall + ttl_ms };
+        self.tables.put(grants().number(id), &GrantRecord { agent, grant: grant.clone() })?;
+        self.announce(EventKind::Granted, by, grant)
+    }
+
+    pub(crate) fn revoke_grant(&mut self, by: &Agent, RevokeGrant { id }: RevokeGrant) -> Result<Grant> {
+        let record = self.tables.get(&grants().number(id))?.ok_or_else(|| {
+            Code::NotFound.error(format!("there is no grant {id}"), "`harnessctl grant list` shows the ids.")
+        })?;
+        self.tables.delete(grants().number(id));
+        self.announce(EventKind::Revoked, by, record.grant)
+    }
+
+    /// Those of one node, or with none all.
+    pub(crate) fn void_grants(&mut self, of: Option<harness_proto::NodeId>) -> Result<()> {
+        self.drop_grants(|record| of.is_none_or(|node| record.agent.node == node))
+    }
+
+    fn drop_grants(&mut self, goes: impl Fn(&GrantRecord) -> bool) -> Result<()> {
+        for record in self.tables.list(grants().all(), MAX_GRANTS)?.into_iter().filter(goes) {
+            self.tables.delete(grants().number(record.grant.id));
+        }
+        Ok(())
+    }
+
+    fn announce(&mut self, kind: EventKind, by: &Agent, grant: Grant) -> Result<Grant> {
+        let terms = format!("grant {} to {}, until {}", grant.id, grant.action, grant.expires_at).parse()?;
+        let (holder, actor) = (Some(grant.to.clone()), Some(self.address_of(by)));
+        self.record(kind, by, Subject { holder, by: actor, reason: Some(terms), ..Subject::default() })?;
+        Ok(grant)
+    }
+}

@@ -1,0 +1,67 @@
+//! A holder's verdict, and the evidence that `done` needs.
+
+use harness_proto::event::EventKind;
+use harness_proto::evidence::{Checks, command_digest};
+use harness_proto::lease::{Finish, Finished, LeaseRef, Verdict};
+use harness_proto::member::Role;
+use harness_proto::receipt::SignedReceipt;
+use harness_proto::{Agent, Code, Digest, ItemId, Result};
+
+use super::{Ending, LeaseRecord};
+use crate::Board;
+use crate::table::Tables;
+
+impl<T: Tables> Board<T> {
+    /// What `agent` must show to complete the item of a lease that it holds.
+    pub fn required_of(&self, agent: &Agent, lease: &LeaseRef) -> Result<Checks> {
+        self.own_lease(agent, lease)?.item.map_or(Ok(Checks::new()), |id| Ok(self.item(&id)?.checks))
+    }
+
+    pub(crate) fn finish(&mut self, agent: &Agent, finish: Finish) -> Result<Finished> {
+        let lease = self.own_lease(agent, &finish.lease)?;
+        finish.receipt.iter().try_for_each(|receipt| self.check_carried(receipt, &lease))?;
+        let (kind, mut evidence) = match (finish.verdict, &lease.item) {
+            (Verdict::Done, Some(id)) => (EventKind::Done, self.check_evidence(id, &finish)?),
+            (Verdict::Fail, Some(_)) => (EventKind::Failed, Vec::new()),
+            _ => (EventKind::Released, Vec::new()),
+        };
+        evidence.retain(|proof| finish.receipt.as_ref() != Some(proof));
+        evidence.extend(&finish.receipt);
+        evidence.iter().try_for_each(|receipt| self.carry(receipt))?;
+        let evidence: Vec<Digest> = evidence.into_iter().map(SignedReceipt::id).collect();
+        let ending = Ending { kind, by: None, note: finish.note, branch: finish.branch, evidence };
+        Ok(Finished { fence: lease.fence, state: self.end_lease(lease.fence, ending)?, item: lease.item })
+    }
+
+    fn check_carried(&self, signed: &SignedReceipt, lease: &LeaseRecord) -> Result<()> {
+        let receipt = signed.verify(self.space)?;
+        if receipt.node_id != lease.holder.node || receipt.fence != Some(lease.fence) {
+            let message = format!("receipt {} was not made under fence {}", signed.id(), lease.fence);
+            return Err(Code::VerificationFailed.error(message, "Attach the receipt of a run under this lease."));
+        }
+        Ok(())
+    }
+
+    /// A member's passing run of each required check, on the files that are handed in.
+    fn check_evidence<'a>(&self, id: &ItemId, finish: &'a Finish) -> Result<Vec<&'a SignedReceipt>> {
+        let item = self.item(id)?;
+        let refuse = |fault: String| {
+            let hint = "Run its checks with `harnessctl run --profile NAME`, then `done` in the same checkout.";
+            Code::EvidenceMissing.error(format!("{id} {fault}"), hint).with(|details| details.item = Some(id.clone()))
+        };
+        let files = finish.files.as_ref().filter(|files| item.repo.is_none() || files.repo == item.repo);
+        let by_member = |signed: &'a SignedReceipt| {
+            let receipt = signed.verify(self.space).ok()?;
+            self.roster.ever(receipt.node_id).filter(|member| member.role != Role::Observer)?;
+            Some((signed, receipt.run?))
+        };
+        let runs: Vec<_> = finish.evidence.iter().take(item.checks.len()).filter_map(by_member).collect();
+        let proof = |(name, command): (_, &Vec<String>)| {
+            let files = files.ok_or_else(|| refuse("must be handed in from its own repository".into()))?;
+            let command = command_digest(command)?;
+            let found = runs.iter().find(|(_, run)| run.proves(command, files).is_ok());
+            found.map(|(signed, _)| *signed).ok_or_else(|| refuse(format!("has no passing run of {name}")))
+        };
+        item.checks.iter().map(proof).collect()
+    }
+}

@@ -1,0 +1,89 @@
+//! The board's own Merkle log: a receipt for each change of ownership, membership or authority.
+//!
+//! The tables hold only each log's right edge. The leaves are handed to whoever applies the entries.
+
+use harness_proto::checkpoint::LogId;
+use harness_proto::event::{EventKind, Subject};
+use harness_proto::merkle::{Frontier, TreeHead};
+use harness_proto::receipt::{Change, Receipt};
+use harness_proto::{Agent, Name, NodeId, Result, canonical};
+use serde::{Deserialize, Serialize};
+
+use crate::Board;
+use crate::table::{Key, Lookup, Tables};
+
+/// A receipt that the board has just derived.
+#[derive(Debug, PartialEq)]
+pub struct Derived {
+    pub log: LogId,
+    pub index: u64,
+    pub text: String,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Logs {
+    /// One for each incarnation, the present one last.
+    edges: Vec<(LogId, Frontier)>,
+    #[serde(skip)]
+    derived: Vec<Derived>,
+}
+
+/// Whom a change is put down to.
+pub(crate) struct Actor(NodeId, Option<Name>);
+
+fn logs_key() -> Key<Logs> {
+    Key::table("logs")
+}
+
+impl Logs {
+    pub fn load(tables: &impl Lookup) -> Result<Self> {
+        Ok(tables.get(&logs_key())?.unwrap_or_default())
+    }
+}
+
+impl From<NodeId> for Actor {
+    fn from(node: NodeId) -> Self {
+        Self(node, None)
+    }
+}
+
+impl From<&Agent> for Actor {
+    fn from(agent: &Agent) -> Self {
+        Self(agent.node, Some(agent.name.clone()))
+    }
+}
+
+impl<T: Tables> Board<T> {
+    /// What each of the board's logs must add up to.
+    pub fn log_heads(&self) -> impl Iterator<Item = (LogId, TreeHead)> {
+        self.logs.edges.iter().map(|(log, edge)| (*log, edge.head()))
+    }
+
+    /// The receipts derived since the last call, which must be stored with the tables as they are now.
+    pub fn take_derived(&mut self) -> Vec<Derived> {
+        std::mem::take(&mut self.logs.derived)
+    }
+
+    /// Emits an event, and logs a receipt of it.
+    pub(crate) fn record(&mut self, event: EventKind, actor: impl Into<Actor>, subject: Subject) -> Result<()> {
+        self.emit(event, subject.clone())?;
+        let (Some(kind), Actor(node_id, agent)) = (event.receipt_kind(), actor.into()) else { return Ok(()) };
+        let Subject { item, fence, holder, repo, paths, resources, reason, evidence, .. } = subject;
+        let node = self.roster.name_of(node_id);
+        let text = canonical::to_string(&Receipt {
+            agent: agent.map(|agent| format!("{agent}@{node}")),
+            item,
+            fence,
+            change: Some(Change { event, cursor: self.meta.event, holder, repo, paths, resources, reason, evidence }),
+            ..Receipt::new(kind.parse()?, self.space, (node_id, node.parse()?), self.meta.wall)
+        })?;
+
+        let log = LogId::Board(self.roster.incarnation.id);
+        let (_, mut edge) = self.logs.edges.pop_if(|(last, _)| *last == log).unwrap_or((log, Frontier::default()));
+        let index = edge.size();
+        edge.push(text.as_bytes());
+        self.logs.edges.push((log, edge));
+        self.logs.derived.push(Derived { log, index, text });
+        self.tables.put(logs_key(), &self.logs)
+    }
+}

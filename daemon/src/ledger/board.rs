@@ -1,0 +1,188 @@
+//! Filing what comes from the board: its own log, and the receipts that verdicts carry.
+//!
+//! The replica deposits the leaves that it derives. Those from before a snapshot are fetched from any
+//! member and proved against the replica's own root, so no member's word is taken for them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use harness_board::table::Lookup;
+use harness_proto::checkpoint::LogId;
+use harness_proto::merkle::{TreeHead, consistency_proof};
+use harness_proto::receipt::Leaf;
+use harness_proto::{Code, Digest, Error, Result};
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tracing::debug;
+
+use super::spread::ASK_TIMEOUT;
+use super::tables::{self, CarriedCursor};
+use super::writer::{Extension, Work};
+use super::{Checked, Ledger};
+use crate::message::Message;
+use crate::net::{Link, Urgency, unreachable};
+use crate::tasks::blocking;
+
+/// Receipts gather for this long unless a query wants them, which keeps filing off a claim's path.
+const GATHER: Duration = Duration::from_millis(500);
+const RETRY: Duration = Duration::from_millis(100);
+const MAX_PAUSE: Duration = Duration::from_secs(5);
+/// How long a query waits for the board's receipts to be filed.
+const SETTLE: Duration = Duration::from_secs(1);
+
+/// Leaves of a log from index `from`, towards its tree of `size`.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Wanted {
+    log: LogId,
+    from: u64,
+    size: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Leaves {
+    pub(super) leaves: Vec<Leaf>,
+    /// From the tree that they end to the one that was asked about.
+    pub(super) proof: Vec<Digest>,
+}
+
+impl Ledger {
+    /// Gives the receipts of all that the replica has applied a moment to be filed. Says whether they were.
+    pub async fn settle(&self, deadline: Instant) -> bool {
+        let heads = self.unfiled();
+        if heads.is_empty() {
+            return true;
+        }
+        self.hurry.notify_one();
+        let mut logs = self.logs.subscribe();
+        let filed = logs.wait_for(|logs| {
+            heads.iter().all(|(log, head)| logs.get(log).is_some_and(|record| record.size >= head.size))
+        });
+        timeout_at(deadline.min(Instant::now() + SETTLE), filed).await.is_ok()
+    }
+
+    /// Answers another member's [`Wanted`].
+    pub fn leaves(&self, Wanted { log, from, size }: Wanted) -> Result<Leaves> {
+        if from >= size || size > self.record_of(log).size {
+            self.hurry.notify_one();
+            return Err(Code::NotFound.error("this node doesn't have those leaves yet", "Ask another member."));
+        }
+        self.read_towards(log, from, size)
+    }
+
+    pub(super) fn read_towards(&self, log: LogId, from: u64, size: u64) -> Result<Leaves> {
+        let leaves = self.read_leaves(log, from, size)?;
+        let proof = consistency_proof(from + leaves.len() as u64, size, &tables::hashes(&self.tables, log))?;
+        Ok(Leaves { leaves, proof })
+    }
+
+    /// As many as follow each other from `from`, up to a page of them and short of `end`.
+    fn read_leaves(&self, log: LogId, from: u64, end: u64) -> Result<Vec<Leaf>> {
+        const PAGE_BYTES: usize = 512 << 10;
+        let (mut leaves, mut bytes) = (Vec::new(), 0);
+        for index in from..end {
+            let Some(leaf) = self.tables.get(&tables::leaves(log).number(index))? else { break };
+            bytes += leaf.text.len();
+            leaves.push(leaf);
+            if bytes >= PAGE_BYTES {
+                break;
+            }
+        }
+        Ok(leaves)
+    }
+
+    fn unfiled(&self) -> Vec<(LogId, TreeHead)> {
+        let mut heads: Vec<_> = self.replica.read(|board| board.log_heads().collect());
+        heads.retain(|(log, head)| self.record_of(*log).size < head.size);
+        heads
+    }
+
+    pub(super) async fn follow_board(self: Arc<Self>) {
+        let (mut applied, mut pause) = (self.replica.watch_applied(), RETRY);
+        loop {
+            applied.mark_unchanged();
+            if self.unfiled().is_empty() {
+                // A snapshot of a new incarnation may bring no new index.
+                let _ = timeout(MAX_PAUSE, applied.changed()).await;
+                continue;
+            }
+            let _ = timeout(GATHER, self.hurry.notified()).await;
+            let heads = self.unfiled();
+            // After this, a leaf that is missing is not one that the replica has derived.
+            if self.replica.flush().await.is_err() {
+                return;
+            }
+            let mut stuck = true;
+            for (log, head) in heads {
+                let filed = self.file_board(log, head).await;
+                stuck &= filed.inspect_err(|error| debug!(%log, %error, "can't file the board's log yet")).is_err();
+            }
+            pause = if stuck { (pause * 2).min(MAX_PAUSE) } else { RETRY };
+            if stuck {
+                let _ = timeout(pause, self.hurry.notified()).await;
+                sleep(RETRY).await;
+                self.hurry.notify_one();
+            }
+        }
+    }
+
+    async fn file_board(self: &Arc<Self>, log: LogId, head: TreeHead) -> Result<()> {
+        loop {
+            let (ledger, from) = (self.clone(), self.record_of(log).size);
+            if from >= head.size {
+                return Ok(());
+            }
+            let parse =
+                |leaf: Leaf| Ok(Checked { receipt: serde_json::from_str(&leaf.text).map_err(Error::storage)?, leaf });
+            let derived: Vec<_> =
+                blocking(move || ledger.read_leaves(log, from, head.size)?.into_iter().map(parse).collect()).await?;
+            if !derived.is_empty() {
+                self.write(Work::Derived(log, derived)).await?;
+                continue;
+            }
+            let mut fetched = Err(unreachable("no member is connected"));
+            let links = self.host.net.links_to(self.roster().present().map(|member| member.id));
+            for link in links {
+                fetched = self.fetch(&link, log, from, head).await;
+                if fetched.is_ok() {
+                    break;
+                }
+            }
+            fetched?;
+        }
+    }
+
+    async fn fetch(&self, link: &Link, log: LogId, from: u64, head: TreeHead) -> Result<()> {
+        let (space, message) = (self.space, Message::Leaves(Wanted { log, from, size: head.size }));
+        let Leaves { leaves, proof } = link.ask(space, &message, Urgency::Bulk, ASK_TIMEOUT).await?;
+        let extension = blocking(move || Extension::new(space, log, from, leaves, head, proof)).await?;
+        self.write(Work::Copy(Box::new(extension))).await
+    }
+
+    /// Files the receipts that came through the Raft log, in case their node never spreads them.
+    pub(super) async fn collect_carried(self: Arc<Self>) {
+        let mut applied = self.replica.watch_applied();
+        let mut cursor = self.tables.get(&tables::counters()).ok().flatten().unwrap_or_default().carried;
+        loop {
+            let found = self.replica.read(|board| {
+                if cursor.incarnation != board.roster().incarnation {
+                    cursor = CarriedCursor { incarnation: board.roster().incarnation, next: 0 };
+                }
+                if cursor.next < board.carried_count() { board.carried_from(cursor.next, 64) } else { Ok(Vec::new()) }
+            });
+            let Ok(found) = found else { return };
+            if found.is_empty() {
+                let _ = applied.changed().await;
+                continue;
+            }
+            let next = CarriedCursor { next: cursor.next + found.len() as u64, ..cursor };
+            let checked = |signed: harness_proto::receipt::SignedReceipt| {
+                Some(Checked { receipt: signed.verify(self.space).ok()?, leaf: signed.into() })
+            };
+            match self.write(Work::Carried(found.into_iter().filter_map(checked).collect(), next)).await {
+                Ok(()) => cursor = next,
+                Err(_) => sleep(GATHER).await,
+            }
+        }
+    }
+}

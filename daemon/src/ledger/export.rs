@@ -1,0 +1,83 @@
+//! `receipts export`.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{BufWriter, Seek, Write};
+
+use harness_proto::api::{ExportFormat, ExportReceipts, MAX_PAGE, Position};
+use harness_proto::bundle::{self, Entry, Heading, Line, Writer};
+use harness_proto::checkpoint::LogId;
+use harness_proto::merkle::inclusion_proof;
+use harness_proto::{Error, Result, canonical};
+
+use super::query::Found;
+use super::{Ledger, tables};
+use crate::tasks::wall_clock;
+
+impl Ledger {
+    /// Writes the export to a nameless file.
+    pub fn export(&self, ask: &ExportReceipts) -> Result<File> {
+        let mut file = BufWriter::new(tempfile::tempfile_in(self.host.dir.scratch()).map_err(Error::storage)?);
+        let mut write = |text: String| file.write_all(text.as_bytes()).map_err(Error::storage);
+        match ask.format {
+            ExportFormat::Bundle => self.write_bundle(ask, &mut write)?,
+            ExportFormat::Dsse => self.for_each(ask, |found| write(bundle::dsse_line(&self.host.key, &found.leaf)?))?,
+        }
+        let mut file = file.into_inner().map_err(Error::storage)?;
+        file.rewind().map_err(Error::storage)?;
+        Ok(file)
+    }
+
+    fn write_bundle(&self, ask: &ExportReceipts, write: &mut impl FnMut(String) -> Result<()>) -> Result<()> {
+        let (mut bundle, node_id, filter) = (Writer::default(), self.host.id, ask.filter.clone());
+        let node = self.roster().name_of(node_id).parse()?;
+        let heading = Heading { format: bundle::FORMAT, space: self.space, node, node_id, at: wall_clock(), filter };
+        write(bundle.line(&Line::HarnessdBundle(heading))?)?;
+
+        let mut heads = BTreeMap::new();
+        self.for_each(ask, |Found { leaf, position }| {
+            let log = position.map(|position| position.log);
+            let covered = |heads: &BTreeMap<LogId, u64>| {
+                position.filter(|Position { log, index }| heads.get(log).is_some_and(|size| index < size))
+            };
+            // A log's checkpoint comes before its first receipt, and again if the log has grown since.
+            if let Some(Position { log, index }) = position.filter(|_| covered(&heads).is_none())
+                && let Some((checkpoint, _)) = self.witnessed(&self.record_of(log), index)?
+            {
+                heads.insert(log, checkpoint.head.size);
+                write(bundle.line(&Line::Checkpoint(checkpoint.note()))?)?;
+            }
+            let (position, mut proof) = (covered(&heads), Vec::new());
+            if let Some(Position { log, index }) = position {
+                proof = inclusion_proof(index, heads[&log], &tables::hashes(&self.tables, log))?;
+            } else if log.is_some_and(|log| log.writer().is_none()) {
+                // It is being filed at this moment, so it came after the export began.
+                return Ok(());
+            }
+            let entry = Entry {
+                id: leaf.id(),
+                receipt: canonical::parse(&leaf.text)?,
+                signature: leaf.signature,
+                position,
+                proof,
+            };
+            write(bundle.line(&Line::Entry(entry))?)
+        })?;
+        write(bundle.seal(&self.host.key)?)
+    }
+
+    /// This node is about to sign these, so it checks each first.
+    fn for_each(&self, ask: &ExportReceipts, mut visit: impl FnMut(Found) -> Result<()>) -> Result<()> {
+        let (mut start, mut left) = (None, ask.limit.unwrap_or(usize::MAX));
+        while left > 0 {
+            let page;
+            (page, start) = self.search(&ask.filter, start, left.min(MAX_PAGE))?;
+            left = if start.is_some() { left - page.len() } else { 0 };
+            for (found, _) in page {
+                found.verified(self.space)?;
+                visit(found)?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,193 @@
+use serde_json::value::RawValue;
+
+use crate::checkpoint::{Fork, LogId, Note};
+use crate::evidence::{Build, Checks, Files, Finding, Logs, Ruling, Run};
+use crate::grant::Grant;
+use crate::lease::Recipient;
+use crate::{Digest, Fence, ItemId, Name, NodeId, RepoId, RepoPath, Scope, Signature, Timestamp, TreeId};
+
+shapes! {
+    calls {
+        pub struct RecordRun {
+            pub item: Option<ItemId>,
+            pub fence: Option<Fence>,
+            pub run: Run,
+            pub logs: Logs,
+        }
+
+        /// A receipt must meet all of these.
+        #[derive(Default)]
+        #[serde(default)]
+        pub struct ReceiptFilter {
+            pub kind: Option<Name>,
+            /// A node's name, or a unique prefix of its id.
+            pub node: Option<String>,
+            pub by: Option<Recipient>,
+            pub item: Option<ItemId>,
+            /// A tree id, or a unique prefix of one.
+            pub tree: Option<TreeId>,
+            /// Leases that overlap it, in `repo` if that is given.
+            pub path: Option<Scope>,
+            pub repo: Option<RepoId>,
+            pub since: Option<Timestamp>,
+        }
+
+        #[derive(Default)]
+        #[serde(default)]
+        pub struct ListReceipts {
+            pub filter: ReceiptFilter,
+            pub limit: Option<usize>,
+            pub cursor: Option<String>,
+        }
+
+        /// Answered with the bytes of a file, at [`super::EXPORT_PATH`].
+        #[derive(Default)]
+        #[serde(default)]
+        pub struct ExportReceipts {
+            pub filter: ReceiptFilter,
+            pub format: ExportFormat,
+            pub limit: Option<usize>,
+        }
+
+        pub struct ShowReceipt {
+            /// An id or a unique prefix of one.
+            pub id: String,
+        }
+
+        pub struct ShowLogs {
+            pub id: String,
+        }
+
+        pub struct VerifyLedger {}
+
+        /// Whether some member has seen `files` pass each check.
+        pub struct Gate {
+            pub files: Files,
+            /// The commit whose files these are, if they have no other changes.
+            pub commit: Option<String>,
+            pub checks: Checks,
+            /// Also require a commit and a grant, and record the decision.
+            #[serde(default)]
+            pub publish: bool,
+        }
+
+        /// A pass that a run can be skipped for: by this node or a peer, with the same declared build.
+        pub struct FindPass {
+            pub files: Files,
+            pub command: Vec<String>,
+            #[serde(default)]
+            pub build: Build,
+        }
+
+        pub struct ListGrants {}
+    }
+
+    replies {
+        /// A page may be short, or empty, and still have a `next`.
+        #[derive(Default)]
+        pub struct Receipts {
+            pub receipts: Vec<ReceiptSummary>,
+            pub next: Option<String>,
+            /// Some may be missing: a member is `unreachable`, or this node is still catching up.
+            pub incomplete: bool,
+            pub unreachable: Vec<Name>,
+        }
+
+        pub struct ReceiptSummary {
+            pub id: Digest,
+            pub kind: Name,
+            pub node: Name,
+            pub at: Timestamp,
+            pub agent: Option<String>,
+            pub item: Option<ItemId>,
+            pub fence: Option<Fence>,
+            pub holder: Option<String>,
+            pub paths: Vec<RepoPath>,
+            pub profile: Option<Name>,
+            /// The start of the command.
+            pub command: Option<String>,
+            pub tree: Option<TreeId>,
+            pub exit_code: Option<u8>,
+        }
+
+        pub struct ShownReceipt {
+            pub id: Digest,
+            pub receipt: Box<RawValue>,
+            /// Null in the board's log.
+            pub signature: Option<Signature>,
+            /// Null while only the board has brought it here.
+            pub position: Option<Position>,
+            /// The newest checkpoint that covers it, and its inclusion proof.
+            pub checkpoint: Option<Note>,
+            pub proof: Vec<Digest>,
+            /// The members, its own node aside, that have signed a checkpoint over it.
+            pub witnesses: Vec<String>,
+        }
+
+        #[derive(Copy)]
+        pub struct Position {
+            pub log: LogId,
+            pub index: u64,
+        }
+
+        pub struct ShownLogs {
+            pub id: Digest,
+            #[serde(flatten)]
+            pub logs: Logs,
+        }
+
+        #[derive(Default)]
+        pub struct Verified {
+            pub receipts: u64,
+            /// How many of them have no checkpoint here yet.
+            pub unanchored: u64,
+            pub logs: Vec<VerifiedLog>,
+        }
+
+        pub struct VerifiedLog {
+            pub log: LogId,
+            /// Null for the board's.
+            pub node: Option<String>,
+            pub size: u64,
+            pub root: Digest,
+            pub witnesses: Vec<String>,
+        }
+
+        pub struct ForkStatus {
+            pub node: String,
+            pub node_id: NodeId,
+            pub log: LogId,
+            /// The size at which it signed two roots.
+            pub size: u64,
+            pub evidence: Fork,
+        }
+
+        pub struct Passed {
+            pub tree: TreeId,
+            pub checks: Vec<Finding>,
+            /// With `publish`, the decision and its receipt.
+            pub decision: Option<Ruling>,
+            pub receipt: Option<Digest>,
+        }
+
+        pub struct FoundPass {
+            pub receipt: Option<Digest>,
+            pub node: Option<Name>,
+        }
+
+        #[derive(Default)]
+        pub struct Grants {
+            pub grants: Vec<Grant>,
+            pub stale: bool,
+        }
+    }
+}
+
+keywords! {
+    #[derive(Default)]
+    ExportFormat, "format" {
+        #[default]
+        Bundle = "bundle",
+        Dsse = "dsse",
+    }
+}

@@ -1,0 +1,38 @@
+//! Leave to do something that no role, lease or passing run implies.
+
+use serde::{Deserialize, Serialize};
+
+use crate::lease::Recipient;
+use crate::{Span, Timestamp};
+
+keywords! {
+    Action, "action" {
+        Publish = "publish",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Grant {
+    pub id: u64,
+    pub action: Action,
+    /// Both are `agent@node`.
+    pub to: String,
+    pub by: String,
+    pub expires_at: Timestamp,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct AddGrant {
+    pub action: Action,
+    /// An agent with no node is one on the caller's.
+    pub to: Recipient,
+    pub ttl_ms: Span,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RevokeGrant {
+    pub id: u64,
+}

@@ -1,0 +1,92 @@
+//! Masks credentials in text, by their shape and by the values that are known to be secret.
+
+use std::sync::LazyLock;
+
+use regex::bytes::{Captures, Regex, RegexBuilder};
+
+pub const MASK: &str = "[masked]";
+/// A shorter value, such as `true` or `1`, would mask ordinary words.
+const MIN_KNOWN_BYTES: usize = 8;
+
+/// In a shape with a group, that group is what is masked.
+const SHAPES: &[&str] = &[
+    r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?s:.*?)(?:-----END [A-Z ]*PRIVATE KEY[A-Z ]*-----|\z)",
+    // The rest of a key whose start was cut off.
+    r"\A[A-Za-z0-9+/=\s]*-----END [A-Z ]*PRIVATE KEY[A-Z ]*-----",
+    r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b",
+    r"\b(?:gh[pousr]_|github_pat_|glpat-|npm_|hf_|pypi-|xox[abeprs]-|xapp-)[A-Za-z0-9_-]{20,}",
+    r"\b(?:sk-[A-Za-z0-9_-]{20,}|[sr]k_(?:live|test)_[A-Za-z0-9]{16,}|AIza[A-Za-z0-9_-]{35})",
+    r"\beyJ[A-Za-z0-9_-]{8,}\.eyJ[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]+",
+    r"\bharness1[a-z2-7]{100,}",
+    r"://[^\s/:@]*:([^\s/@]+)@",
+    r"(?i:\bbearer|authorization: *(?:basic|token)) +([A-Za-z0-9._~+/=-]{16,})",
+    r#"(?i:(?:password|passwd|secret|token|(?:api|access|private|secret)[_-]?key))["']?(?: *= *|: *)["']?([^\s"',;:][^\s"',;]{7,})"#,
+];
+
+static SECRET: LazyLock<Regex> = LazyLock::new(|| {
+    let any = SHAPES.iter().map(|shape| format!("(?:{shape})")).collect::<Vec<_>>().join("|");
+    RegexBuilder::new(&any).unicode(false).build().expect("the shapes are valid")
+});
+
+#[derive(Default)]
+pub struct Masker {
+    known: Vec<String>,
+}
+
+impl Masker {
+    /// Also masks the values of the variables whose names say that they are secret.
+    pub fn knowing(variables: impl IntoIterator<Item = (String, String)>) -> Self {
+        let is_secret = |name: &str| {
+            let ends = ["TOKEN", "SECRET", "PASSWORD", "PASSWD", "PASS", "PASSPHRASE", "KEY", "CREDENTIALS", "PAT"];
+            let name = name.to_ascii_uppercase();
+            name.rsplit('_').next().is_some_and(|last| ends.contains(&last) || last.ends_with("PASSWORD"))
+                || ["SECRET", "_TOKEN_", "APIKEY", "API_KEY"].iter().any(|word| name.contains(word))
+        };
+        let values: Vec<_> =
+            variables.into_iter().filter(|(name, _)| is_secret(name)).map(|(_, value)| value).collect();
+        let mut known: Vec<_> = values.iter().flat_map(|value| value.lines()).map(String::from).collect();
+        known.retain(|line| line.len() >= MIN_KNOWN_BYTES);
+        // The longest first, so that a secret which holds another leaves nothing behind.
+        known.sort_by_key(|value| std::cmp::Reverse(value.len()));
+        Self { known }
+    }
+
+    pub fn mask(&self, text: &str) -> String {
+        let text = self.known.iter().fold(text.to_owned(), |text, value| text.replace(value, MASK));
+        let masked = SECRET.replace_all(text.as_bytes(), |found: &Captures| {
+            let whole = found.get_match();
+            let secret = found.iter().flatten().last().unwrap_or(whole);
+            let bytes = text.as_bytes();
+            [&bytes[whole.start()..secret.start()], MASK.as_bytes(), &bytes[secret.end()..whole.end()]].concat()
+        });
+        String::from_utf8_lossy(&masked).into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn credentials_are_masked_and_the_text_around_them_is_not() {
+        let filler = "aB3".repeat(12);
+        let variables = [("DB_PASSWORD", "correct horse"), ("HOME", "/home/somebody"), ("USE_TOKEN", "true")];
+        let masker = Masker::knowing(variables.map(|(name, value)| (name.into(), value.into())));
+        for (text, expected) in [
+            (format!("use ghp_{filler} now"), "use [masked] now"),
+            (format!("key sk-ant-{filler}."), "key [masked]."),
+            (format!("Authorization: Bearer {filler}"), "Authorization: Bearer [masked]"),
+            (format!(r#"{{"api_key": "{filler}", "n": 1}}"#), r#"{"api_key": "[masked]", "n": 1}"#),
+            ("postgres://app:hunter2@db/x".into(), "postgres://app:[masked]@db/x"),
+            (format!("a\n-----BEGIN PRIVATE KEY-----\n{filler}\n-----END PRIVATE KEY-----\nb"), "a\n[masked]\nb"),
+            (format!("{filler}\n-----END RSA PRIVATE KEY-----\nb"), "[masked]\nb"),
+            ("say correct horse é".into(), "say [masked] é"),
+        ] {
+            assert_eq!(masker.mask(&text), expected);
+        }
+        for plain in ["/home/somebody true", "test token::refreshes ... ok", "task-list-of-many-long-words", "a:80/x@y"]
+        {
+            assert_eq!(masker.mask(plain), plain);
+        }
+    }
+}
