@@ -6,7 +6,7 @@ use clap::{Args, Parser, Subcommand};
 use harness_config::NodeFlags;
 use harness_proto::{Name, RequestId, Span};
 
-use crate::commands::{backup, gate, leases, mail, receipts, run, source, spaces, watch, work, worker};
+use crate::commands::{backup, brain, gate, leases, mail, receipts, run, source, spaces, watch, work, worker};
 
 /// Appends examples to a command's help.
 macro_rules! examples {
@@ -110,6 +110,9 @@ pub enum Command {
     /// Signed records of what was run, and of who held what
     #[command(subcommand, after_help = examples!("harnessctl receipts list --item w-1", "harnessctl receipts verify"))]
     Receipts(receipts::Receipts),
+    /// What tools, agents and skills are really here, and which of them suit a task
+    #[command(subcommand, after_help = examples!("harnessctl brain recommend 'review this pull request'", "harnessctl brain probe"))]
+    Brain(brain::Brain),
     Backup(backup::Backup),
     Restore(backup::Restore),
     #[command(name = crate::supervise::watchdog::COMMAND, hide = true)]

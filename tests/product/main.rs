@@ -7,6 +7,8 @@ mod support;
 
 mod backlog;
 mod backup;
+#[cfg(feature = "brain")]
+mod brain;
 #[cfg(target_os = "linux")]
 mod clocks;
 mod cluster;

@@ -1,6 +1,7 @@
 //! One module for each group of commands: its flags, its calls and its report.
 
 pub mod backup;
+pub mod brain;
 pub mod gate;
 pub mod leases;
 pub mod mail;
@@ -56,6 +57,7 @@ pub async fn dispatch(session: &Session, command: Command) -> Result<u8> {
         Command::Gate(gate) => gate.execute(session).await,
         Command::Grant(grant) => grant.execute(session).await,
         Command::Receipts(receipts) => receipts.execute(session).await,
+        Command::Brain(brain) => brain.execute(session).await,
         Command::Backup(backup) => backup.execute(session).await,
         Command::Restore(restore) => restore.execute(session).await,
         Command::Watchdog => Err(Error::internal("the watchdog starts before any session")),
