@@ -14,7 +14,11 @@ pub(crate) fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
                 .error(format!("can't read {}: {cause}", path.display()), "It must be a readable file in UTF-8."));
         }
     };
-    toml::from_str(&text).map(Some).map_err(|cause| {
+    parse(&text, path).map(Some)
+}
+
+pub(crate) fn parse<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T> {
+    toml::from_str(text).map_err(|cause| {
         let line =
             cause.span().map_or(1, |span| text.bytes().take(span.start).filter(|byte| *byte == b'\n').count() + 1);
         Code::InvalidConfig

@@ -12,6 +12,7 @@ pub struct Project {
     /// The repository's id, in place of its root commit.
     pub repo: Option<RepoId>,
     pub space: Option<Name>,
+    /// An edit needs a lease, and a guard that gets no answer denies.
     pub strict: bool,
     /// Refuse a second writer in one worktree, where otherwise we warn.
     pub worktree_per_writer: bool,
@@ -47,9 +48,13 @@ impl TryFrom<Vec<String>> for Argv {
 impl Project {
     pub const PATH: &str = ".harness/project.toml";
 
-    /// The settings of the worktree at `root`, or the defaults if it has no such file.
-    pub fn load(root: &Path) -> Result<Self> {
-        Ok(crate::file::read(&root.join(Self::PATH))?.unwrap_or_default())
+    /// The settings of the worktree at `root`, if it is enrolled.
+    pub fn load(root: &Path) -> Result<Option<Self>> {
+        crate::file::read(&root.join(Self::PATH))
+    }
+
+    pub fn parse(text: &str) -> Result<Self> {
+        crate::file::parse(text, Self::PATH.as_ref())
     }
 
     pub fn profile(&self, name: &Name) -> Result<&Profile> {

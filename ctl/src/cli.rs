@@ -6,7 +6,7 @@ use clap::{Args, Parser, Subcommand};
 use harness_config::NodeFlags;
 use harness_proto::{Name, RequestId, Span};
 
-use crate::commands::{backup, brain, gate, leases, mail, receipts, run, source, spaces, watch, work, worker};
+use crate::commands::{backup, brain, gate, guard, leases, mail, receipts, run, source, spaces, watch, work, worker};
 
 /// Appends examples to a command's help.
 macro_rules! examples {
@@ -29,7 +29,7 @@ pub struct Cli {
     pub command: Command,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Everywhere")]
 pub struct Globals {
     /// The node's directory [default: the platform's state directory]
@@ -63,6 +63,10 @@ pub enum Command {
     /// Show the node and the health of its space
     #[command(after_help = examples!("harnessctl status", "harnessctl status --json | jq .space.quorum"))]
     Status,
+    Setup(crate::setup::Setup),
+    /// Check the daemon, its peers, clocks, disk and this repository's set-up, and prove that its guards block
+    #[command(after_help = examples!("harnessctl doctor"))]
+    Doctor,
     Invite(spaces::Invite),
     Join(spaces::Join),
     /// The nodes of the space
@@ -113,6 +117,13 @@ pub enum Command {
     /// What tools, agents and skills are really here, and which of them suit a task
     #[command(subcommand, after_help = examples!("harnessctl brain recommend 'review this pull request'", "harnessctl brain probe"))]
     Brain(brain::Brain),
+    Mcp(crate::mcp::Mcp),
+    /// Answer a Claude Code or Codex hook event on standard input. `setup` installs it
+    #[command(after_help = examples!("harnessctl hook < event.json"))]
+    Hook,
+    /// What the git hooks call. `setup` installs them
+    #[command(subcommand, after_help = examples!("harnessctl guard commit"))]
+    Guard(guard::Guard),
     Backup(backup::Backup),
     Restore(backup::Restore),
     #[command(name = crate::supervise::watchdog::COMMAND, hide = true)]

@@ -65,6 +65,17 @@ impl Client {
         }
     }
 
+    /// The same for reads.
+    pub async fn persist<R>(&self, reads: impl AsyncFn() -> Result<R>) -> Result<R> {
+        let deadline = Instant::now() + self.timeout.duration();
+        loop {
+            match reads().await {
+                Err(error) if is_transient(&error) && Instant::now() + RETRY < deadline => sleep(RETRY).await,
+                answer => return answer,
+            }
+        }
+    }
+
     /// For a job whose length the timeout doesn't bound. It ends at the latest when the daemon does.
     pub async fn long<C: Call>(&self, call: &C) -> Result<C::Reply> {
         self.exchange(call, None).await
@@ -127,7 +138,7 @@ impl Client {
         match cause.kind() {
             ErrorKind::PermissionDenied => Code::Denied.error(
                 format!("not allowed to connect to the daemon of {home}: {cause}"),
-                "Run as the user who runs harnessd, and outside any sandbox that blocks Unix sockets.",
+                "If a sandbox blocks Unix sockets, use the harness MCP tools, which run outside it. Otherwise run as harnessd's user.",
             ),
             ErrorKind::WouldBlock => {
                 Code::Overloaded.error(format!("the daemon of {home} is not taking connections"), "Try again shortly.")

@@ -9,18 +9,25 @@ mod client;
 mod commands;
 mod download;
 mod git;
+mod guard;
+mod hook;
 mod launch;
+mod mcp;
+mod naming;
 mod output;
 mod session;
+mod setup;
 mod supervise;
 mod task;
 
 use std::process::ExitCode;
 
+use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
 use harness_proto::{Error, Result};
 
 use crate::cli::{Cli, Command};
+use crate::naming::Starter;
 use crate::output::Output;
 use crate::session::Session;
 
@@ -34,16 +41,22 @@ pub fn main() -> ExitCode {
     };
     let output = Output { json: cli.globals.json };
     let offset = if matches!(cli.command, Command::Run(_)) { RUN_FAILURES } else { 0 };
-    execute(cli, output).unwrap_or_else(|error| output.fail(&error, offset)).into()
+    execute(cli).unwrap_or_else(|error| output.fail(&error, offset)).into()
 }
 
-fn execute(Cli { globals, command }: Cli, output: Output) -> Result<u8> {
+fn execute(Cli { globals, command }: Cli) -> Result<u8> {
     if matches!(command, Command::Watchdog) {
         return supervise::watchdog::guard_group();
     }
-    let session = Session::new(globals, output)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::internal)?;
-    let status = runtime.block_on(commands::dispatch(&session, command));
+    let status = runtime.block_on(async {
+        // These two find out where they are for each thing that their host asks.
+        match command {
+            Command::Hook => hook::execute(&globals).await.map(|()| 0),
+            Command::Mcp(server) => server.execute(globals).await.map(|()| 0),
+            command => commands::dispatch(&Session::new(&globals, Starter::Shell)?, command).await,
+        }
+    });
     runtime.shutdown_background();
     status
 }
@@ -62,7 +75,12 @@ fn refuse_usage(error: &clap::Error) -> ExitCode {
         let _ = error.print();
         return (offset + harness_proto::Class::BadInput as u8).into();
     }
-    let text = error.render().to_string();
+    let text = match error.kind() {
+        ErrorKind::MissingSubcommand | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
+            "a command is missing".into()
+        }
+        _ => error.render().to_string(),
+    };
     let message = text
         .split("\n\n")
         .next()

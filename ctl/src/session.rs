@@ -5,12 +5,13 @@ use std::cell::{Cell, OnceCell};
 use harness_config::Home;
 use harness_proto::api::Call;
 use harness_proto::lease::Hold;
-use harness_proto::{Error, Name, RepoId, RequestId, Resource, Result};
+use harness_proto::{Error, RepoId, RequestId, Resource, Result};
 
 use crate::capture::Echo;
 use crate::cli::Globals;
 use crate::client::{Client, fresh_id};
 use crate::git::{Identity, Repo};
+use crate::naming::{Starter, default_agent};
 use crate::output::Output;
 
 pub struct Session {
@@ -23,16 +24,22 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(globals: Globals, output: Output) -> Result<Self> {
+    pub fn new(globals: &Globals, starter: Starter) -> Result<Self> {
         let repo = std::env::current_dir().ok().map(|dir| Repo::containing(&dir)).transpose()?.flatten();
-        let agent = match (globals.agent, &repo) {
-            (Some(agent), _) => agent,
-            (None, Some(repo)) => repo.agent_name()?,
-            (None, None) => user_name()?,
-        };
-        let space = globals.space.or_else(|| repo.as_ref()?.project.space.clone());
+        Self::within(repo, globals, starter)
+    }
+
+    pub fn within(repo: Option<Repo>, globals: &Globals, starter: Starter) -> Result<Self> {
+        let agent = globals.agent.clone().map_or_else(|| default_agent(repo.as_ref(), starter), Ok)?;
+        let space = globals.space.clone().or_else(|| repo.as_ref()?.project.space.clone());
         let client = Client { home: Home::locate(globals.home.as_deref())?, agent, space, timeout: globals.timeout };
-        Ok(Self { client, output, repo, request_id: Cell::new(globals.request_id), identity: OnceCell::new() })
+        let (output, request_id) = (Output { json: globals.json }, Cell::new(globals.request_id.clone()));
+        Ok(Self { client, output, repo, request_id, identity: OnceCell::new() })
+    }
+
+    /// The request id that the user gave, if no write has used it yet.
+    pub fn given_request_id(&self) -> Option<RequestId> {
+        self.request_id.take().inspect(|id| self.request_id.set(Some(id.clone())))
     }
 
     pub fn echo(&self) -> Echo {
@@ -93,12 +100,4 @@ impl Session {
     fn identity(&self, repo: &Repo) -> Result<Identity> {
         self.identity.get_or_init(|| repo.identity()).clone()
     }
-}
-
-fn user_name() -> Result<Name> {
-    let from_system = || nix::unistd::User::from_uid(nix::unistd::geteuid()).ok().flatten().map(|user| user.name);
-    from_system()
-        .or_else(|| std::env::var("USER").ok())
-        .and_then(|name| Name::approximate(&name))
-        .map_or_else(|| "agent".parse(), Ok)
 }

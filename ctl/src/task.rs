@@ -15,6 +15,7 @@ use crate::acquire::Granted;
 use crate::build::Declared;
 use crate::capture::{Echo, masker};
 use crate::commands::{receipts, work};
+use crate::guard;
 use crate::output::{Report, bad, dim, good, list, plain, strong};
 use crate::session::Session;
 use crate::supervise::{Exit, Job, Signals, Tenure};
@@ -50,7 +51,7 @@ pub struct Ran {
     item: Option<ItemId>,
     state: Option<ItemState>,
     /// Nothing ran, and `receipt` is of an earlier pass.
-    cached: bool,
+    pub cached: bool,
 }
 
 impl Plan {
@@ -168,8 +169,12 @@ impl Task<'_> {
         source: Option<Source>,
     ) -> Result<Option<ItemState>> {
         let Some(finish) = self.verdict(session, Verdict::Done, receipt.clone()) else { return Ok(None) };
-        match session.client.insist(&Finish { files: source.map(|source| source.files()), ..finish }).await {
-            Err(refusal) if refusal.code == Code::EvidenceMissing => {
+        let finished = async {
+            session.client.persist(async || guard::hand_in(session, &finish.lease).await).await?;
+            session.client.insist(&Finish { files: source.map(|source| source.files()), ..finish }).await
+        };
+        match finished.await {
+            Err(refusal) if matches!(refusal.code, Code::EvidenceMissing | Code::Held) => {
                 self.finish(session, Verdict::Fail, &refusal.message, receipt).await?;
                 Err(refusal.context("the command exited with 0, but the attempt has failed"))
             }

@@ -26,6 +26,9 @@ pub enum Message {
     /// Which members are you connected to?
     #[serde(rename = "space.reach")]
     Reach {},
+    /// What does your wall clock say?
+    #[serde(rename = "space.clock")]
+    Clock {},
 
     #[serde(rename = "board.propose")]
     Propose { to: Addressee, batch: String },

@@ -106,7 +106,8 @@ fn authorize(standing: &Standing, message: &Message) -> Result<()> {
         Message::Vote { request, .. } | Message::PreVote { request, .. } => request.vote.leader_id.node_id,
         Message::Transfer { request, .. } => request.from_leader().leader_id.node_id,
         Message::Snapshot { vote, .. } => vote.leader_id.node_id,
-        Message::Join { .. } | Message::Rejoin {} | Message::Roster {} | Message::Reach {} => return Ok(()),
+        Message::Join { .. } | Message::Rejoin {} | Message::Roster {} => return Ok(()),
+        Message::Reach {} | Message::Clock {} => return Ok(()),
         Message::Propose { .. } | Message::Barrier { .. } | Message::Deliver { .. } | Message::Swap(_) => return Ok(()),
         Message::Sizes {} | Message::Page(_) | Message::Heads(_) | Message::Leaves(_) | Message::Output { .. } => {
             return Ok(());
@@ -133,6 +134,7 @@ async fn act(
         Message::Join { secret, applicant } => reply(admit(&space, sender, secret, applicant).await?),
         Message::Rejoin {} => reply(space.order(&Caller::daemon(DECISION_TIMEOUT)?, Reseat { node: sender }).await?),
         Message::Roster {} => reply(space.roster()),
+        Message::Clock {} => reply(wall_clock()),
         Message::Reach {} => reply(
             space
                 .roster()

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::grant::{AddGrant, Grant, RevokeGrant};
+use crate::guard::Heed;
 use crate::lease::{
     Acquire, Acquired, Extend, Finish, Finished, Handoff, Lease, Renew, TakeOver, Upkeep, Upkept, Withdraw,
 };
@@ -118,6 +119,7 @@ commands! {
     TakeOver => Lease(Box<Lease>),
     Finish => Finished(Finished),
     Withdraw => Noted(Noted),
+    Heed => Noted(Noted),
     Upkeep => Upkept(Upkept),
     Issue => Issued(Issued),
     Admit => Roster(Roster),

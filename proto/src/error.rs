@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::event::EventKind;
 use crate::evidence::{Finding, Ruling};
-use crate::{Digest, Fence, ItemId, Name, RequestId, Timestamp};
+use crate::{Digest, Fence, ItemId, Name, RepoPath, RequestId, Timestamp};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -37,6 +37,9 @@ pub struct Details {
     pub item: Option<ItemId>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expires_at: Option<Timestamp>,
+    /// The first few files that a guard refused.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub paths: Vec<RepoPath>,
     /// How a stale fence's lease ended.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ended: Option<EventKind>,

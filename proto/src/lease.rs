@@ -10,8 +10,8 @@ use crate::evidence::Files;
 use crate::receipt::SignedReceipt;
 use crate::work::ItemState;
 use crate::{
-    Digest, Error, Fence, ItemId, Label, Name, RepoId, RepoPath, Resource, Result, Scope, Span, Text, Timestamp, Title,
-    WaiterId,
+    CommitId, Digest, Error, Fence, ItemId, Label, Name, RepoId, RepoPath, Resource, Result, Scope, Span, Text,
+    Timestamp, Title, WaiterId,
 };
 
 pub const DEFAULT_TTL: Span = Span::seconds(15 * 60);
@@ -43,6 +43,8 @@ pub struct Lease {
     /// How long since the holder itself did anything with this lease.
     pub quiet_ms: Span,
     pub pid: Option<u32>,
+    /// The commit that its holder's worktree was on when it was granted.
+    pub base: Option<CommitId>,
     pub offered_to: Option<Recipient>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
@@ -65,6 +67,7 @@ pub struct Worktree {
     /// The digest of its path.
     pub id: Digest,
     pub branch: Option<Label>,
+    pub commit: Option<CommitId>,
     /// Refuse a second writer here, where otherwise we warn.
     #[serde(default)]
     pub sole: bool,
@@ -110,6 +113,9 @@ pub struct Acquire {
     pub wait: bool,
     pub worktree: Option<Worktree>,
     pub process: Option<Process>,
+    /// Renew it while its holder has an `attend` call open, as an MCP server does.
+    #[serde(default)]
+    pub attended: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -205,6 +211,9 @@ pub struct TakeOver {
     pub ttl_ms: Option<Span>,
     pub worktree: Option<Worktree>,
     pub process: Option<Process>,
+    /// Renew it while its holder has an `attend` call open, as an MCP server does.
+    #[serde(default)]
+    pub attended: bool,
 }
 
 /// Leaves the queue, giving back any grant that was not confirmed.

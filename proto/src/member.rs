@@ -52,7 +52,7 @@ pub struct Presence {
 }
 
 /// One life of a space. Recovery starts the next, and no Raft traffic passes between two.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Incarnation {
     pub number: u64,
     pub id: Uuid,
@@ -123,10 +123,15 @@ impl Roster {
         self.ever(id).map_or_else(|| id.short(), |member| member.name.to_string())
     }
 
-    /// Two recoveries of one incarnation are rivals, and neither supersedes the other.
+    /// Of two recoveries of one incarnation the later wins, since their ids are in order of time.
     pub fn supersedes(&self, other: &Roster) -> bool {
-        self.incarnation.number > other.incarnation.number
-            || (self.incarnation == other.incarnation && self.version > other.version)
+        (self.incarnation, self.version) > (other.incarnation, other.version)
+    }
+
+    /// A possible voter of `earlier` that this roster's space has never heard of. If there is one, this
+    /// was recovered from a copy that the space had outgrown, and nobody has vouched that it is stopped.
+    pub fn overlooks<'a>(&self, earlier: &'a Roster) -> Option<&'a Member> {
+        earlier.present().find(|member| member.may_vote() && self.ever(member.id).is_none())
     }
 }
 

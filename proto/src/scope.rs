@@ -23,6 +23,14 @@ pub enum Scope {
     File { file: RepoPath },
 }
 
+impl RepoPath {
+    /// The nearest valid path to the name of a real file, which lies in the same folders.
+    pub fn of_file(name: &[u8]) -> crate::Result<Self> {
+        let text = String::from_utf8_lossy(name).replace(|c: char| c.is_control() || c == '\\', "\u{fffd}");
+        text[..text.floor_char_boundary(Self::MAX_BYTES)].trim_end_matches('/').parse()
+    }
+}
+
 impl Scope {
     pub fn path(&self) -> &RepoPath {
         match self {

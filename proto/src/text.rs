@@ -29,10 +29,9 @@ checked_text!(
 );
 checked_text!(
     /// A git tree's id, in SHA-1 or SHA-256, or the start of one.
-    TreeId, "tree id", 64, |text| {
-        rule(text.len() >= 4 && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f')), "it is 4 to 64 hex digits")
-    }
+    TreeId, "tree id", 64, git_object
 );
+checked_text!(CommitId, "commit id", 64, git_object);
 checked_text!(Title, "title", 2048, |text| rule(!text.trim().is_empty(), "it is empty"));
 checked_text!(
     /// A body, a note or a reason.
@@ -75,6 +74,11 @@ fn in_word(c: char) -> bool {
 fn word(text: &str) -> Result<(), &'static str> {
     let valid = text.starts_with(|c: char| c.is_ascii_alphanumeric()) && text.chars().all(in_word);
     rule(valid, "use ASCII letters, digits, '.', '_' and '-', starting with a letter or a digit")
+}
+
+fn git_object(text: &str) -> Result<(), &'static str> {
+    let is_hex = text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
+    rule(text.len() >= 4 && is_hex, "it is 4 to 64 hex digits")
 }
 
 fn line(text: &str) -> Result<(), &'static str> {

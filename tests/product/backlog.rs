@@ -99,3 +99,18 @@ fn a_long_chain_written_backwards_is_put_in_order() {
     assert_eq!(ctl!(node, "work import -").input(&(0..5000).rev().map(link).collect::<String>()).ok()["added"], 5000);
     assert_eq!(column(&ctl!(node, "work list --state ready").ok()["items"], "id"), json!(["n0"]));
 }
+
+#[test]
+fn hand_written_lines_lose_nothing_silently() {
+    let (node, repo) = (Node::started("a"), crate::support::Repo::new());
+    let import = |lines: &str| ctl!(node, "work import -").at(&repo).input(lines);
+    let mixed = "{\"title\": \"a\", \"description\": \"x\"}\n{\"title\": \"b\", \"after\": [\"c\"]}";
+    assert_eq!(import(mixed).refused(2, "invalid-request")["line"], 2);
+    for body in ["one", "two"] {
+        assert_eq!(import(&json!({"title": "same", "body": body}).to_string()).ok()["added"], 1);
+    }
+    std::os::unix::fs::symlink("src", repo.root.join("link")).unwrap();
+    import(r#"{"id": "p", "title": "p", "paths": ["./docs/", "link/app.rs"]}"#).ok();
+    assert_eq!(node.item("p")["paths"], json!(["docs", "src/app.rs"]));
+    assert_eq!(ctl!(node, "status --space nope").ok()["problem"]["code"], "not-found");
+}

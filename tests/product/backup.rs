@@ -131,3 +131,44 @@ fn recover_starts_an_incarnation_that_the_old_voters_cannot_enter() {
         assert_eq!(column(&ctl!(node, "work list").ok()["items"], "id"), json!(["task"]));
     }
 }
+
+#[test]
+fn a_backup_that_its_space_has_outgrown_takes_nobody_with_it() {
+    let a = Node::started("a");
+    let b = Node::started("b").join(&a, "");
+    let file = back_up(&a);
+    let c = Node::started("c").join(&a, "");
+    let mut cluster = Cluster(vec![a, b, c]);
+    cluster.iter().for_each(|node| drop(node.await_voters(&Cluster::NAMES)));
+    cluster[1].add(&["newer"]);
+    ctl!(cluster[1], "space recover --yes --timeout 1ms").refused(3, "blocked");
+    cluster[0].kill();
+    ctl!(cluster[0], "restore {file} --yes --force").ok();
+    cluster[0].start();
+
+    cluster[2].kill();
+    for node in &cluster[..2] {
+        wait_until("it says so", || node.status()["space"]["problem"]["code"] == "wrong-audience");
+    }
+    ctl!(cluster[1], "lock --resource r --timeout 3s").finish();
+    cluster[2].start();
+    cluster[1].await_quorum();
+    assert_eq!(
+        [&cluster[1].item("newer")["state"], &cluster[1].status()["space"]["incarnation"]],
+        [&json!("ready"), &json!(1)]
+    );
+}
+
+#[test]
+fn members_follow_a_sole_voter_that_is_restored_twice() {
+    let mut a = Node::started("a");
+    let b = Node::started("b").join(&a, "");
+    let file = back_up(&a);
+    for round in ["first", "second"] {
+        a.kill();
+        ctl!(a, "restore {file} --yes --force").ok();
+        a.start();
+        a.add(&[round]);
+        wait_until("b has followed", || ctl!(b, "work show {round}").finish().status == 0);
+    }
+}

@@ -5,9 +5,10 @@ use std::time::Instant;
 use nix::sys::signal::Signal;
 use serde_json::json;
 
+use crate::hook::{denial, edit};
 use crate::leases::throughout_ttls;
 use crate::run::{STUBBORN, await_gone, start_stubborn};
-use crate::support::{Api, Clocks, Cluster, Node, bytes_in, column, text, wait_until};
+use crate::support::{Api, Clocks, Cluster, Node, Repo, bytes_in, column, text, wait_until};
 
 const HOUR_MS: i64 = 3_600_000;
 
@@ -18,7 +19,9 @@ fn sleep_through_a_lease(monotonic_pauses: bool) {
     let (run, pids) =
         start_stubborn(clocks.of_command(ctl!(laptop, "run --claim running --ttl 2s -- {STUBBORN}")), laptop.dir());
     let kept = ctl!(laptop, "lock --resource kept --agent night-owl").fence();
-    let lost = ctl!(laptop, "claim plain --ttl 2s").fence();
+    let repo = Repo::enrolled("");
+    let lost = ctl!(laptop, "claim plain --ttl 2s --agent editor").fence();
+    laptop.unread("editor");
 
     let group = nix::unistd::getpgid(Some(nix::unistd::Pid::from_raw(pids[0].parse().unwrap()))).unwrap();
     let signal_all = |signal| {
@@ -30,9 +33,12 @@ fn sleep_through_a_lease(monotonic_pauses: bool) {
     let asleep = Instant::now();
     let taken = ["plain", "running"].map(|item| ctl!(server, "claim {item} --wait 30s").fence());
     wait_until("the link drops", || ctl!(server, "peer list").ok()["peers"][1]["connected"] == false);
+    assert_eq!(ctl!(server, "send editor 'I took it'").ok()["state"], "queued");
     clocks.shift(0, if monotonic_pauses { 200 - asleep.elapsed().as_millis() as i64 } else { 0 });
     signal_all(Signal::SIGCONT);
 
+    assert!(denial(&laptop, "editor", &edit(&repo.root, "README.md")).contains("was lost"));
+    assert_eq!(ctl!(laptop, "inbox --wait 30s --agent editor").ok()["messages"][0]["body"], "I took it");
     ctl!(laptop, "check {lost}").refused(4, "stale-fence");
     run.finish().refused(124, "stale-fence");
     await_gone(&pids);

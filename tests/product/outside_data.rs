@@ -6,11 +6,10 @@ use std::path::PathBuf;
 use harness_proto::canonical;
 use serde_json::Value;
 
-use crate::support::{Node, Repo, text, wait_until};
+use crate::support::{Node, Repo, outside, text, wait_until};
 
 fn data(path: &str) -> PathBuf {
-    PathBuf::from(std::env::var_os("HARNESS_TEST_DATA").expect("HARNESS_TEST_DATA names the folder of outside data"))
-        .join(path)
+    outside("HARNESS_TEST_DATA", path)
 }
 
 #[test]

@@ -180,3 +180,28 @@ fn a_worker_waits_for_work_and_gives_it_back_when_stopped() {
     assert_eq!(worker.finish().status, 0);
     assert_eq!((&node.item("second")["state"], &node.item("second")["failures"]), (&json!("ready"), &json!(0)));
 }
+
+#[test]
+fn a_command_may_lengthen_its_lease_and_not_shorten_it() {
+    let node = Node::started("a");
+    let script = "sleep 0.2; $CTL renew --ttl 100ms || $CTL renew --ttl 1h; touch renewed; until [ -e finish ]; do sleep 0.05; done";
+    let run = ctl!(node, "run --resource r --ttl 1s -- sh -c '{script}'").spawn();
+    wait_until("it is renewed", || node.dir().join("renewed").exists());
+    throughout_ttls(&node, 2, "1s", || assert_eq!(ctl!(node, "lock --resource r").refused(3, "held")["fence"], 1));
+    fs::write(node.dir().join("finish"), "").unwrap();
+    let finished = run.finish();
+    assert!(finished.status == 0 && finished.stderr.contains("is stopped in time only if"), "{finished:?}");
+}
+
+#[test]
+fn one_request_id_never_runs_two_commands_and_a_stopped_one_completes_nothing() {
+    let node = Node::started("a");
+    node.add(&["task"]);
+    let line = r#"run --claim task --request-id same -- sh -c 'trap "exit 0" TERM; echo ready; sleep 600 & wait'"#;
+    let first = node.ctl(line).spawn();
+    wait_until("it runs", || first.stderr().contains("ready"));
+    node.ctl(line).refused(123, "already-running");
+    first.signal(Signal::SIGTERM);
+    assert_eq!(first.finish().json()["state"], "ready");
+    node.ctl(line).refused(124, "stale-fence");
+}

@@ -121,7 +121,7 @@ impl Peer {
     }
 
     pub fn log(&self) -> LogId {
-        LogId { node: self.key.id(), serial: Uuid::nil() }
+        LogId::Node(self.key.id(), Uuid::nil())
     }
 
     pub fn receipt(&self, item: &str) -> SignedReceipt {
@@ -133,8 +133,8 @@ impl Peer {
     pub fn page(&self, receipts: &[SignedReceipt], from: usize) -> Value {
         let mut tree = Frontier::default();
         receipts.iter().for_each(|receipt| drop(tree.push(receipt.text.as_bytes())));
-        let checkpoint = Checkpoint::sign(&self.key, self.space, self.log(), tree.head());
-        json!({"ledger.page": {"log": self.log(), "from": from, "receipts": receipts[from..], "checkpoint": checkpoint, "proof": []}})
+        let checkpoint = Checkpoint::unsigned(self.space, self.log(), tree.head()).signed_by(&self.key).note();
+        json!({"ledger.page": {"from": from, "receipts": receipts[from..], "checkpoint": checkpoint, "proof": []}})
     }
 }
 

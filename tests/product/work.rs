@@ -124,7 +124,7 @@ fn claim_passes_over_held_paths_and_other_repositories() {
 fn pages_of_the_list_cover_every_item_once() {
     let node = Node::started("a");
     let line = |n: usize| {
-        json!({"id": format!("i{n}"), "title": "t", "priority": n % 5, "state": if n % 3 == 0 { "done" } else { "ready" }}).to_string() + "\n"
+        json!({"id": format!("i{n}"), "title": "t", "priority": n % 5, "state": if n.is_multiple_of(3) { "done" } else { "ready" }}).to_string() + "\n"
     };
     ctl!(node, "work import -").input(&(0..9000).map(line).collect::<String>()).ok();
     let (mut ids, mut cursor) = (std::collections::BTreeSet::new(), String::new());

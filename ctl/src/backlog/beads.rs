@@ -11,7 +11,7 @@ use serde::Deserialize;
 use super::{Object, typed, with_id};
 
 /// Fields that beads has and we don't. One line with any of them makes the file a beads export.
-const OWN_FIELDS: [&str; 8] =
+pub const OWN_FIELDS: [&str; 8] =
     ["_type", "status", "issue_type", "description", "dependencies", "comments", "created_at", "updated_at"];
 
 /// Later releases add fields, so unknown ones pass.
@@ -52,10 +52,6 @@ struct Comment {
     text: Text,
     #[serde(default)]
     created_at: Timestamp,
-}
-
-pub fn recognizes(object: &Object) -> bool {
-    OWN_FIELDS.iter().any(|field| object.contains_key(*field))
 }
 
 pub fn convert(objects: Vec<(usize, Object)>) -> Result<Vec<(usize, PortableItem)>> {

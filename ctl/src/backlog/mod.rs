@@ -9,10 +9,16 @@ use harness_proto::{Digest, Error, Result, canonical};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
+use crate::git::Repo;
+
 type Object = Map<String, Value>;
 
+/// Fields that we have and beads doesn't, which reading a file as a beads export would lose.
+const OWN_FIELDS: [&str; 7] = ["body", "state", "after", "paths", "needs", "checks", "maxAttempts"];
+
 /// Each item with the number of its line, which every error names.
-pub fn parse(text: &str) -> Result<Vec<(usize, PortableItem)>> {
+/// The paths of an item that names no repository are from the root of `repo`.
+pub fn parse(text: &str, repo: Option<&Repo>) -> Result<Vec<(usize, PortableItem)>> {
     let mut objects = Vec::new();
     for (line, text) in (1..).zip(text.lines()) {
         let text = text.trim_start_matches('\u{feff}').trim();
@@ -23,24 +29,46 @@ pub fn parse(text: &str) -> Result<Vec<(usize, PortableItem)>> {
             objects.push((line, serde_json::from_str::<Object>(text).map_err(not_json)?));
         }
     }
-    if objects.iter().any(|(_, object)| beads::recognizes(object)) {
+    if let Some((beads_line, theirs)) = first_with(&objects, &beads::OWN_FIELDS) {
+        if let Some((line, ours)) = first_with(&objects, &OWN_FIELDS) {
+            let message =
+                format!("`{ours}` is one of our fields, but `{theirs}` on line {beads_line} is one of beads'");
+            return Err(invalid(message).at_line(line));
+        }
         return beads::convert(objects);
     }
     let mut repeats = HashMap::new();
     let item = |(line, object)| {
-        Ok((line, with_id(object, &mut repeats).and_then(typed).map_err(|error| error.at_line(line))?))
+        let item = with_id(object, &mut repeats).and_then(|object| with_scopes(object, repo)).and_then(typed);
+        Ok((line, item.map_err(|error| error.at_line(line))?))
     };
     objects.into_iter().map(item).collect()
 }
 
-/// An item with no id gets one from its title, so that importing the file again finds it there.
+fn first_with<'a>(objects: &[(usize, Object)], fields: &[&'a str]) -> Option<(usize, &'a str)> {
+    objects.iter().find_map(|(line, object)| Some((*line, *fields.iter().find(|field| object.contains_key(**field))?)))
+}
+
+/// An item with no id gets one from its title and body, so that importing the file again finds it there.
 fn with_id(mut object: Object, repeats: &mut HashMap<String, u32>) -> Result<Object> {
     object.retain(|_, value| !value.is_null());
     if let (None, Some(title)) = (object.get("id"), object.get("title")) {
-        let hash = Digest::of(canonical::render(title)?).hex()[..10].to_owned();
+        let body = object.get("body").or(object.get("description"));
+        let hash = Digest::of(canonical::to_string(&(title, body))?).hex()[..10].to_owned();
         let repeat = repeats.entry(hash.clone()).and_modify(|count| *count += 1).or_insert(1);
         object
             .insert("id".into(), if *repeat == 1 { format!("i-{hash}") } else { format!("i-{hash}-{repeat}") }.into());
+    }
+    Ok(object)
+}
+
+/// Reads paths that were written by hand as `--path` would.
+fn with_scopes(mut object: Object, repo: Option<&Repo>) -> Result<Object> {
+    let Some(repo) = repo.filter(|_| !object.contains_key("repo")) else { return Ok(object) };
+    for path in object.get_mut("paths").and_then(Value::as_array_mut).into_iter().flatten() {
+        if let Some(typed) = path.as_str() {
+            *path = serde_json::json!(repo.scope_from(repo.root(), typed)?);
+        }
     }
     Ok(object)
 }

@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::{text_or_stdin, work};
 use crate::acquire::acquire;
 use crate::cli::examples;
+use crate::guard;
 use crate::output::{Cell, Report, brief, dim, good, list, plain, relative, strong};
 use crate::session::Session;
 
@@ -294,6 +295,9 @@ impl Finish {
 /// Hands in the working files if the item asks for them, since finding them takes time.
 pub async fn finish(session: &Session, finish: lease::Finish) -> Result<Finished> {
     let (id, repo) = (session.next_request_id(), session.repo.as_ref());
+    if finish.verdict == Verdict::Done {
+        guard::hand_in(session, &finish.lease).await?;
+    }
     let finish = lease::Finish { branch: repo.and_then(|repo| repo.branch()), ..finish };
     match (session.client.write(&finish, &id).await, repo) {
         (Err(refusal), Some(repo)) if refusal.code == Code::EvidenceMissing => {
@@ -332,8 +336,9 @@ impl Life {
 
     async fn take_over(self, session: &Session, verb: &str, fence: Fence, reason: Option<Text>) -> Result<()> {
         let worktree = session.repo.as_ref().map(|repo| repo.worktree());
-        let lease =
-            session.write(&TakeOver { fence, reason, ttl_ms: self.ttl, worktree, process: self.process() }).await?;
+        let lease = session
+            .write(&TakeOver { fence, reason, ttl_ms: self.ttl, worktree, process: self.process(), attended: false })
+            .await?;
         lease.warnings.iter().for_each(|warning| session.output.warn(warning));
         show_new(session, verb, &lease).await
     }
@@ -341,16 +346,14 @@ impl Life {
 
 impl Which {
     fn resolve(self) -> Result<LeaseRef> {
-        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
         // Under `run`, the item means the lease that `run` took, and not a later one of the same agent.
-        let meant = self.item.as_ref().is_none_or(|item| variable("HARNESS_ITEM").as_deref() == Some(item.as_str()));
-        match (self.fence, variable("HARNESS_FENCE").filter(|_| meant), self.item) {
-            (Some(fence), ..) => Ok(LeaseRef::Fence(fence)),
-            (None, Some(fence), _) => {
-                fence.parse().map(LeaseRef::Fence).map_err(|error: Error| error.context("HARNESS_FENCE"))
-            }
-            (None, None, Some(item)) => Ok(LeaseRef::Item(item)),
-            (None, None, None) => Err(Error::invalid(
+        let meant =
+            self.item.as_ref().is_none_or(|item| std::env::var("HARNESS_ITEM").is_ok_and(|own| own == item.as_str()));
+        let inherited = (meant && self.fence.is_none()).then(guard::inherited_fence).transpose()?.flatten();
+        match (self.fence.or(inherited), self.item) {
+            (Some(fence), _) => Ok(LeaseRef::Fence(fence)),
+            (None, Some(item)) => Ok(LeaseRef::Item(item)),
+            (None, None) => Err(Error::invalid(
                 "which lease?",
                 "Give its fence or --item ID. `harnessctl leases --mine` lists yours.",
             )),

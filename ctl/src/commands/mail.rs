@@ -88,8 +88,12 @@ impl Inbox {
         let folder =
             [(self.all, Folder::All), (self.quarantined, Folder::Quarantine)].into_iter().find(|(chosen, _)| *chosen);
         let (limit, cursor) = (self.page.limit.map(NonZeroUsize::get), self.page.cursor);
-        let ask =
-            ReadInbox { folder: folder.map(|(_, folder)| folder).unwrap_or_default(), wait: false, limit, cursor };
+        let ask = ReadInbox {
+            folder: folder.map(|(_, folder)| folder).unwrap_or_default(),
+            limit,
+            cursor,
+            ..ReadInbox::default()
+        };
         let wait = self.wait.unwrap_or_default();
         let inbox = await_mail(&session.client, ask, wait).await?;
         if inbox.messages.is_empty() && wait > Span(0) {
@@ -114,7 +118,7 @@ pub async fn await_mail(client: &Client, ask: ReadInbox, wait: Span) -> Result<a
     Ok(inbox)
 }
 
-fn describe(inbox: &api::Inbox) -> Report {
+pub fn describe(inbox: &api::Inbox) -> Report {
     if inbox.messages.is_empty() {
         return Report::line([dim("No messages.")]);
     }

@@ -2,7 +2,9 @@
 
 pub mod backup;
 pub mod brain;
+pub mod doctor;
 pub mod gate;
+pub mod guard;
 pub mod leases;
 pub mod mail;
 pub mod node;
@@ -26,6 +28,9 @@ use crate::session::Session;
 pub async fn dispatch(session: &Session, command: Command) -> Result<u8> {
     let done = match command {
         Command::Run(run) => return run.execute(session).await,
+        Command::Doctor => return doctor::execute(session).await,
+        Command::Setup(setup) => setup.execute(session),
+        Command::Guard(guard) => guard.execute(session).await,
         Command::Up(flags) => node::up(session, flags).await,
         Command::Down => node::down(session).await,
         Command::Status => node::status(session).await,
@@ -60,13 +65,13 @@ pub async fn dispatch(session: &Session, command: Command) -> Result<u8> {
         Command::Brain(brain) => brain.execute(session).await,
         Command::Backup(backup) => backup.execute(session).await,
         Command::Restore(restore) => restore.execute(session).await,
-        Command::Watchdog => Err(Error::internal("the watchdog starts before any session")),
+        Command::Watchdog | Command::Hook | Command::Mcp(_) => Err(Error::internal("that starts before any session")),
     };
     done.map(|()| 0)
 }
 
 /// The text of a file, or of standard input for `-`.
-fn read_input(path: &Path) -> Result<String> {
+pub fn read_input(path: &Path) -> Result<String> {
     let text = if path == "-" { std::io::read_to_string(std::io::stdin()) } else { std::fs::read_to_string(path) };
     text.map_err(|cause| {
         Error::invalid(format!("can't read {}: {cause}", path.display()), "Give a readable file of UTF-8 text.")

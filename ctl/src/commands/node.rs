@@ -79,13 +79,16 @@ pub async fn status(session: &Session) -> Result<()> {
     session.output.show(&session.client.read(&GetStatus {}).await?, describe)
 }
 
-fn describe(Status { node, agent, space }: &Status) -> Report {
+fn describe(Status { node, agent, space, problem }: &Status) -> Report {
     let report = Report::line([strong("node"), plain(&node.name), dim(node.id.short())]).fields([
         ("listen", plain(node.listen)),
         ("advertise", list(node.advertise.iter().filter(|address| address.as_str() != node.listen.to_string()))),
         ("roaming", list(node.roaming.then_some("yes, so it doesn't vote"))),
         ("agent", plain(agent)),
     ]);
+    if let Some(problem) = problem {
+        return report.then([warning("warning:"), plain(format_args!("{problem}. {}", problem.hint))]);
+    }
     let Some(space) = space else {
         return report.then([dim(
             "In no space yet. `harnessctl invite` or `work add` starts one; `harnessctl join TICKET` joins one.",

@@ -1,7 +1,11 @@
+use std::fs::File;
+use std::io::ErrorKind;
+
 use clap::{ArgGroup, Args};
 use harness_proto::api::GetStatus;
 use harness_proto::lease::{Acquire, LeaseRef};
-use harness_proto::{Fence, ItemId, Label, Name, Result, Span};
+use harness_proto::{Code, Digest, Error, Fence, ItemId, Label, Name, RequestId, Result, Span};
+use tempfile::TempPath;
 
 use super::leases::{Things, claim_request, extend};
 use crate::acquire::{acquire, renew};
@@ -60,6 +64,7 @@ impl Run {
     pub async fn execute(self, session: &Session) -> Result<u8> {
         let plan =
             Plan { declared: self.declared, cached: self.cached, ..Plan::new(session, self.command, self.profile)? };
+        let _only_try = session.given_request_id().map(|id| exclude_repeats(session, &id)).transpose()?;
         let has_things = !self.things.paths.is_empty() || !self.things.resources.is_empty();
         let ask = if self.next || self.claim.is_some() {
             claim_request(session, self.claim, false, self.label, &self.things)?
@@ -89,4 +94,19 @@ impl Run {
         }
         Ok(ran.exit_code)
     }
+}
+
+/// A repeated request gets the first one's lease, and two commands must never run under it at once.
+fn exclude_repeats(session: &Session, id: &RequestId) -> Result<Option<(TempPath, File)>> {
+    let name = format!("run-{:.32}.lock", Digest::of(format!("{} {id}", session.client.agent)).hex());
+    let path = session.client.home.dir().join(name);
+    let file = match File::create(&path) {
+        // With no home there is no daemon, which the next call will say.
+        Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
+        file => file.map_err(Error::storage)?,
+    };
+    file.try_lock().map_err(|_| {
+        Code::AlreadyRunning.error(format!("another run with request id {id} is still going"), "Wait for that one.")
+    })?;
+    Ok(Some((TempPath::try_from_path(path).map_err(Error::storage)?, file)))
 }

@@ -172,10 +172,7 @@ impl Add {
     fn request(self, session: &Session) -> Result<AddItem> {
         let Details { body, priority, labels, after, paths, needs, max_attempts } = self.details;
         let hold = if self.any_repo { session.hold(&[], &[])? } else { session.hold_here(&paths, &[])? };
-        let checks = match &self.require[..] {
-            [] => Checks::new(),
-            names => session.require_repo("--require")?.project.checks(names)?,
-        };
+        let checks = required_checks(session, &self.require)?;
         Ok(AddItem {
             id: self.id,
             title: self.title,
@@ -190,6 +187,10 @@ impl Add {
             max_attempts,
         })
     }
+}
+
+pub fn required_checks(session: &Session, names: &[Name]) -> Result<Checks> {
+    if names.is_empty() { Ok(Checks::new()) } else { session.require_repo("a required check")?.project.checks(names) }
 }
 
 impl Edit {
@@ -343,7 +344,7 @@ pub fn state(state: ItemState) -> Cell {
 }
 
 async fn import(session: &Session, file: PathBuf, any_repo: bool) -> Result<()> {
-    let mut items = backlog::parse(&read_input(&file)?)?;
+    let mut items = backlog::parse(&read_input(&file)?, session.repo.as_ref())?;
     if !any_repo && items.iter().any(|(_, item)| item.repo.is_none()) {
         let here = session.repo_id()?;
         for (_, item) in items.iter_mut().filter(|(_, item)| item.repo.is_none()) {

@@ -92,7 +92,7 @@ impl Crew<'_> {
         while !*self.closing.borrow() && !self.signals.asked_to_stop() {
             match self.turn().await {
                 Ok(()) => {}
-                Err(error) if matches!(error.code, Code::StaleFence | Code::EvidenceMissing) => {
+                Err(error) if matches!(error.code, Code::StaleFence | Code::EvidenceMissing | Code::Held) => {
                     self.session.output.warn(error)
                 }
                 // A job may have left the checkout in a state that git refuses, and somebody may put it right.

@@ -1,5 +1,6 @@
 //! The repository that a command is run in.
 
+mod changes;
 mod manifest;
 mod scope;
 mod source;
@@ -11,12 +12,18 @@ use std::process::{Command, Stdio};
 
 use harness_config::Project;
 use harness_proto::lease::Worktree;
-use harness_proto::{Digest, Error, Label, Name, RepoId, Result};
+use harness_proto::{Digest, Error, Label, Name, RepoId, RepoPath, Result};
+
+pub use changes::{Update, changed_by, hooks_dir, receiving_project, staged};
 
 #[derive(Clone)]
 pub struct Repo {
     checkout: Checkout,
+    /// The folder that typed paths start from.
+    here: PathBuf,
     pub project: Project,
+    /// It has a project file, so its guards apply.
+    pub enrolled: bool,
 }
 
 /// One worktree's directories, with no symlink in their paths.
@@ -37,6 +44,29 @@ pub enum Identity {
 }
 
 impl Identity {
+    pub fn of(project: &Project, common_dir: &Path, git: impl Fn() -> Command) -> Result<Self> {
+        if let Some(id) = &project.repo {
+            return Ok(Self::Known(id.clone()));
+        }
+        if common_dir.join("shallow").exists() {
+            return Ok(Self::Shallow);
+        }
+        // The default branch first, so that a worktree on an orphan branch gets the same answer.
+        // First parents only, so that merging in another history doesn't change it.
+        let flags = ["--no-replace-objects", "rev-list", "--max-parents=0", "--first-parent", "--ignore-missing"];
+        for tip in [
+            &["refs/remotes/origin/HEAD"][..],
+            &["refs/heads/main", "refs/heads/master"],
+            &["main-worktree/HEAD"],
+            &["HEAD"],
+        ] {
+            if let Some(root) = text(git().args(flags).args(tip).arg("--"))?.lines().last() {
+                return root.parse().map(Self::Known);
+            }
+        }
+        Ok(Self::Unborn)
+    }
+
     pub fn unknown(&self) -> Error {
         let (state, cure) = match self {
             Self::Shallow => ("is a shallow clone", "Run `git fetch --unshallow`"),
@@ -86,7 +116,38 @@ impl Repo {
             .common_dir
             .parent()
             .filter(|_| checkout.common_dir != checkout.git_dir && !checkout.root.join(Project::PATH).exists());
-        Ok(Some(Self { project: Project::load(main.unwrap_or(&checkout.root))?, checkout }))
+        let project = Project::load(main.unwrap_or(&checkout.root))?;
+        Ok(Some(Self {
+            enrolled: project.is_some(),
+            project: project.unwrap_or_default(),
+            here: path.into(),
+            checkout,
+        }))
+    }
+
+    /// The nearest enrolled repository around a file that need not exist, and the file's path in it.
+    pub fn guarding(here: &Path, file: &Path) -> Result<Option<(Self, RepoPath)>> {
+        // A loop of symlinks leads to no file, so nothing can be written there.
+        let Some(real) = scope::resolve(PathBuf::from("/"), &here.join(file), &mut 0) else { return Ok(None) };
+        let mut around = real.parent().map(Path::to_owned);
+        while let Some(folder) = around {
+            let repo = match Self::containing(&folder) {
+                // A broken project file must not stand in the way of its own repair.
+                Err(_) if real.ends_with(Project::PATH) => None,
+                repo => repo?,
+            };
+            let Some(repo) = repo else { break };
+            if let Some(inside) = real.strip_prefix(repo.root()).ok().filter(|_| repo.enrolled) {
+                return Ok(Some((repo, RepoPath::of_file(inside.as_os_str().as_bytes())?)));
+            }
+            around = repo.root().parent().map(Path::to_owned);
+        }
+        Ok(None)
+    }
+
+    /// What all the worktrees of this clone share.
+    pub fn common_dir(&self) -> &Path {
+        &self.checkout.common_dir
     }
 
     pub fn root(&self) -> &Path {
@@ -95,38 +156,17 @@ impl Repo {
 
     /// A folder, or with none the current one, from the root, which is `.`.
     pub fn relative(&self, folder: Option<&Path>) -> Option<String> {
-        let folder = folder.unwrap_or(".".as_ref()).canonicalize().ok()?;
+        let folder = folder.unwrap_or(&self.here).canonicalize().ok()?;
         let inside = folder.strip_prefix(self.root()).ok()?;
         Some(if inside == "" { ".".into() } else { inside.display().to_string() })
     }
 
     pub fn identity(&self) -> Result<Identity> {
-        if let Some(id) = &self.project.repo {
-            return Ok(Identity::Known(id.clone()));
-        }
-        if self.checkout.common_dir.join("shallow").exists() {
-            return Ok(Identity::Shallow);
-        }
-        // The default branch first, so that a worktree on an orphan branch gets the same answer.
-        // First parents only, so that merging in another history doesn't change it.
-        for tip in [
-            &["refs/remotes/origin/HEAD"][..],
-            &["refs/heads/main", "refs/heads/master"],
-            &["main-worktree/HEAD"],
-            &["HEAD"],
-        ] {
-            let roots = text(
-                self.checkout
-                    .git()
-                    .args(["--no-replace-objects", "rev-list", "--max-parents=0", "--first-parent", "--ignore-missing"])
-                    .args(tip)
-                    .arg("--"),
-            )?;
-            if let Some(root) = roots.lines().last() {
-                return root.parse().map(Identity::Known);
-            }
-        }
-        Ok(Identity::Unborn)
+        Identity::of(&self.project, &self.checkout.common_dir, || self.checkout.git())
+    }
+
+    pub fn known_id(&self) -> Result<Option<RepoId>> {
+        Ok(if let Identity::Known(id) = self.identity()? { Some(id) } else { None })
     }
 
     /// The folder's name, and enough of a hash of its path to tell two such folders apart.
@@ -136,7 +176,9 @@ impl Repo {
     }
 
     pub fn worktree(&self) -> Worktree {
-        Worktree { id: self.worktree_id(), branch: self.branch(), sole: self.project.worktree_per_writer }
+        let head = text(self.checkout.git().args(["rev-parse", "--verify", "--quiet", "HEAD"]));
+        let commit = head.and_then(|id| id.parse()).ok();
+        Worktree { id: self.worktree_id(), branch: self.branch(), commit, sole: self.project.worktree_per_writer }
     }
 
     pub fn branch(&self) -> Option<Label> {
@@ -148,13 +190,13 @@ impl Repo {
         }
     }
 
-    fn worktree_id(&self) -> Digest {
+    pub fn worktree_id(&self) -> Digest {
         Digest::of(self.checkout.root.as_os_str().as_bytes())
     }
 }
 
 /// Runs git for its standard output.
-fn bytes(git: &mut Command) -> Result<Vec<u8>> {
+pub fn bytes(git: &mut Command) -> Result<Vec<u8>> {
     let output = git
         .output()
         .map_err(|cause| Error::invalid(format!("can't run git: {cause}"), "Install git, and put it on the PATH."))?;
@@ -168,6 +210,6 @@ fn bytes(git: &mut Command) -> Result<Vec<u8>> {
     Ok(output.stdout)
 }
 
-fn text(git: &mut Command) -> Result<String> {
+pub fn text(git: &mut Command) -> Result<String> {
     Ok(String::from_utf8_lossy(&bytes(git)?).trim().to_owned())
 }

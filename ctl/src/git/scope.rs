@@ -11,6 +11,10 @@ const MAX_SYMLINKS: u32 = 40;
 
 impl Repo {
     pub fn scope(&self, typed: &str) -> Result<Scope> {
+        self.scope_from(&self.here, typed)
+    }
+
+    pub fn scope_from(&self, here: &Path, typed: &str) -> Result<Scope> {
         let typed = typed.trim_ascii();
         let refuse = |fault: &str| {
             Error::invalid(
@@ -22,11 +26,11 @@ impl Repo {
             return Err(refuse("is empty"));
         }
         // Only the folders before the first wildcard can be looked up on disk.
-        let wildcard = typed.find(['*', '?']).filter(|_| !Path::new(typed).is_file());
+        let wildcard = typed.find(['*', '?']).filter(|_| !here.join(typed).is_file());
         let (fixed, glob) =
             typed.split_at(wildcard.map_or(typed.len(), |at| typed[..at].rfind('/').map_or(0, |slash| slash + 1)));
-        let here = std::env::current_dir().map_err(|_| refuse("is relative to a directory that is gone"))?;
-        let real = resolve(here, Path::new(fixed), &mut 0).ok_or_else(|| refuse("runs through a loop of symlinks"))?;
+        let real =
+            resolve(here.into(), Path::new(fixed), &mut 0).ok_or_else(|| refuse("runs through a loop of symlinks"))?;
 
         // Another worktree of this clone holds the same paths.
         let sibling = Checkout::containing(&real).filter(|other| other.common_dir == self.checkout.common_dir);
@@ -60,7 +64,7 @@ impl Repo {
 }
 
 /// Follows `path` from `real` as the kernel would, and carries on where nothing exists yet.
-fn resolve(mut real: PathBuf, path: &Path, symlinks: &mut u32) -> Option<PathBuf> {
+pub(super) fn resolve(mut real: PathBuf, path: &Path, symlinks: &mut u32) -> Option<PathBuf> {
     for part in path.components() {
         match part {
             Component::CurDir => {}

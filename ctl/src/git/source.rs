@@ -8,10 +8,10 @@ use std::process::Command;
 use std::thread;
 
 use harness_proto::evidence::{Files, Source};
-use harness_proto::{Error, RepoId, Result, TreeId};
+use harness_proto::{Error, Result, TreeId};
 
 use super::manifest::unreadable;
-use super::{Checkout, Identity, Repo, bytes, text};
+use super::{Checkout, Repo, bytes, text};
 
 /// A file that is deleted while git looks at it fails the capture, and other jobs may be at work here.
 const TRIES: usize = 5;
@@ -45,10 +45,6 @@ impl Repo {
     /// The tree of a commit that is here.
     pub fn tree_of(&self, revision: &str) -> Option<TreeId> {
         self.checkout.revision(revision).ok()?.map(|(_, tree)| tree)
-    }
-
-    fn known_id(&self) -> Result<Option<RepoId>> {
-        Ok(if let Identity::Known(id) = self.identity()? { Some(id) } else { None })
     }
 }
 

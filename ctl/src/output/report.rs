@@ -125,6 +125,11 @@ impl Report {
         self.lines.iter().flat_map(|line| [line.trim_end(), "\n"]).collect()
     }
 
+    /// For a model to read.
+    pub fn unstyled(&self) -> String {
+        anstream::adapter::strip_str(self.render().trim()).to_string()
+    }
+
     fn aligned<const N: usize>(mut self, indent: &str, rows: Vec<[Cell; N]>) -> Self {
         let widths: [usize; N] =
             std::array::from_fn(|column| rows.iter().map(|row| row[column].text.width()).max().unwrap_or(0));

@@ -11,9 +11,14 @@ pub struct Signals {
 }
 
 impl Signals {
+    /// Passes none on.
+    pub fn none() -> Self {
+        Self { caught: broadcast::Sender::new(16), stop: watch::Sender::new(false) }
+    }
+
     /// From here on these signals no longer end or stop this process by themselves.
     pub fn catch(job_control: bool) -> Result<Self> {
-        let signals = Self { caught: broadcast::Sender::new(16), stop: watch::Sender::new(false) };
+        let signals = Self::none();
         let optional = [(SIGHUP, !ignores_hangups()), (SIGTSTP, job_control)]
             .into_iter()
             .filter_map(|(signal, wanted)| wanted.then_some(signal));

@@ -50,12 +50,14 @@ impl Tenure {
     pub fn keep(client: Client, granted: &Granted) -> Self {
         let (fence, client) = (granted.lease.fence, client.within(KEEP_TIMEOUT));
         let (sender, news) = watch::channel((Deadline::after(granted.asked, granted.lease.ttl_ms), None));
+        let mut counted_on = granted.lease.ttl_ms;
         let keeper = tokio::spawn(async move {
             loop {
                 let called = Moment::now();
-                match client.read(&Keep { fence }).await {
+                match client.read(&Keep { fence, ttl_ms: Some(counted_on) }).await {
                     Ok(Kept { waited_ms, ttl_ms }) => {
-                        drop(sender.send_replace((Deadline::after(called + waited_ms.duration(), ttl_ms), None)))
+                        counted_on = ttl_ms;
+                        sender.send_replace((Deadline::after(called + waited_ms.duration(), ttl_ms), None));
                     }
                     Err(error) if is_transient(&error) || error.code == Code::StorageFailed => {
                         tokio::time::sleep(RETRY).await

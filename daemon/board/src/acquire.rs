@@ -90,6 +90,7 @@ impl<T: Tables> Board<T> {
         let lease = LeaseRecord {
             worktree: ask.worktree.clone(),
             process: ask.process,
+            attended: ask.attended,
             ..self.draft(agent, item, hold, ask.shared, ttl)
         };
         self.refuse_taken(&lease.want())?;
@@ -159,6 +160,7 @@ impl<T: Tables> Board<T> {
             offer: None,
             worktree: None,
             process: None,
+            attended: false,
         }
     }
 

@@ -4,7 +4,7 @@ use harness_proto::command::{
     Command, Entry, MAX_BATCH_BYTES, MAX_BATCH_REQUESTS, Noted, Outcome, REQUEST_MEMORY, Reply, Request, Signed,
 };
 use harness_proto::ingress::{Accepted, Inbound};
-use harness_proto::lease::{Finish, TakeOver};
+use harness_proto::lease::{Acquire, Finish, TakeOver};
 use harness_proto::member::{Member, Role};
 use harness_proto::{Agent, Code, Digest, Error, NodeId, Result, SpaceTime, canonical};
 
@@ -101,6 +101,7 @@ impl<T: Tables> Board<T> {
             Command::TakeOver(take) => self.take_over(agent, take).map(Reply::Lease),
             Command::Finish(finish) => self.finish(agent, finish).map(Reply::Finished),
             Command::Withdraw(withdraw) => self.withdraw(agent, withdraw.waiter).map(noted),
+            Command::Heed(heed) => self.heed(agent, heed).map(noted),
             Command::Upkeep(upkeep) => self.upkeep(agent.node, upkeep).map(Reply::Upkept),
             Command::Issue(issue) => self.issue(issue).map(Reply::Issued),
             Command::Admit(admit) => self.admit(admit).map(Reply::Roster),
@@ -119,6 +120,8 @@ fn content_of(command: &Command) -> Result<Digest> {
         Command::Finish(finish) => {
             canonical::to_string(&Command::Finish(Finish { files: None, evidence: Vec::new(), ..finish.clone() }))
         }
+        // The worktree may have moved to another commit since.
+        Command::Acquire(ask) => canonical::to_string(&Command::Acquire(Acquire { worktree: None, ..ask.clone() })),
         command => canonical::to_string(command),
     };
     text.map(Digest::of)

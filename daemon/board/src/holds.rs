@@ -119,14 +119,21 @@ impl<Id: Copy + Ord> Holds<Id> {
 
     /// The same conflict on every replica, whatever order the holders were inserted in.
     pub fn conflict(&self, want: &Want, except: Option<Id>) -> Option<Conflict<Id>> {
+        self.conflicts(want, except).next()
+    }
+
+    pub fn conflicts<'a>(&'a self, want: &'a Want, except: Option<Id>) -> impl Iterator<Item = Conflict<Id>> {
         let rivals: &[bool] = if want.shared { &[false] } else { &[false, true] };
-        want.parts.iter().find_map(|ours| {
+        want.parts.iter().flat_map(move |ours| {
             let shelves = rivals.iter().filter_map(|shared| self.shelves.get(&(ours.shelf.clone(), *shared)));
-            let holders =
-                shelves.flat_map(|shelf| near(shelf, &ours.start)).flatten().filter(|(id, _)| Some(**id) != except);
-            let mut parts = holders.flat_map(|(id, parts)| parts.iter().map(move |part| (*id, part)));
-            let (with, theirs) = parts.find(|(_, theirs)| ours.relate(theirs, Pattern::overlaps))?;
-            Some(Conflict { with, thing: Thing(theirs.clone()) })
+            let holders = shelves
+                .flat_map(|shelf| near(shelf, &ours.start))
+                .flatten()
+                .filter(move |(id, _)| Some(**id) != except);
+            let parts = holders.flat_map(|(id, parts)| parts.iter().map(move |part| (*id, part)));
+            parts
+                .filter(|(_, theirs)| ours.relate(theirs, Pattern::overlaps))
+                .map(|(with, theirs)| Conflict { with, thing: Thing(theirs.clone()) })
         })
     }
 }

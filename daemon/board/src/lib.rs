@@ -10,6 +10,7 @@ mod acquire;
 mod apply;
 mod events;
 mod grants;
+mod guard;
 mod holds;
 mod items;
 mod leases;
@@ -30,6 +31,7 @@ use harness_proto::{Agent, Fence, RaftId, Result, SpaceId, SpaceTime, Timestamp,
 use serde::{Deserialize, Serialize};
 
 pub use apply::Verdicts;
+pub use guard::Inspector;
 pub use leases::Tended;
 pub use log::Derived;
 pub use pattern::Pattern;

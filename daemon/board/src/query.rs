@@ -128,8 +128,12 @@ impl<T: Tables> Board<T> {
     }
 
     pub fn list_leases(&self, agent: &Agent, query: &ListLeases, now: SpaceTime) -> Leases {
-        let mut found =
-            self.leases.after(query.cursor.unwrap_or_default()).filter(|lease| !query.mine || lease.holder == *agent);
+        let cursor = query.cursor.unwrap_or_default();
+        let mut found: Box<dyn Iterator<Item = _>> = if query.mine {
+            Box::new(self.leases.of(agent).filter(|lease| lease.fence > cursor))
+        } else {
+            Box::new(self.leases.after(cursor))
+        };
         let leases: Vec<_> = found.by_ref().take(MAX_PAGE).map(|lease| self.view_lease(lease, now)).collect();
         let next = found.next().and(leases.last()).map(|lease| lease.fence);
         Leases { leases, stale: false, next }

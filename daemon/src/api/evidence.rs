@@ -5,6 +5,7 @@ use std::sync::Arc;
 use harness_proto::api::{FindPass, FoundPass, Gate, Grants, ListGrants, Passed};
 use harness_proto::evidence::{Checks, Decision, Files, Finding, Ruling, check_checks};
 use harness_proto::grant::{Action, AddGrant, Grant};
+use harness_proto::guard::{Heed, Loss};
 use harness_proto::lease::{Finish, Finished, Verdict};
 use harness_proto::receipt::{Receipt, SignedReceipt};
 use harness_proto::{Code, Error, Result};
@@ -16,10 +17,23 @@ use crate::tasks::{blocking, wall_clock};
 /// Looks up the evidence, and says what is missing before anything is proposed. The board has the last word.
 pub async fn finish(context: Context, mut finish: Finish) -> Result<Finished> {
     finish.evidence.clear();
-    if finish.verdict != Verdict::Done {
-        return leases::as_holder(context, finish).await;
-    }
     let space = leases::space_of_lease(&context)?;
+    if finish.verdict != Verdict::Done {
+        let (agent, caller) = (context.agent(), context.caller.again());
+        let finished = leases::as_holder(context, finish).await;
+        // Giving up a lease that is already lost shows that its holder has stopped.
+        if let Some(lost) = finished.as_ref().err().filter(|error| error.code == Code::StaleFence) {
+            let losses = space.replica.read(|board| board.losses_of(&agent, wall_clock()))?;
+            let is_meant = |loss: &&Loss| match lost.details.fence {
+                Some(fence) => fence == loss.fence,
+                None => loss.item == lost.details.item,
+            };
+            if let Some(loss) = losses.iter().find(is_meant) {
+                let _ = space.order(&caller, Heed { fence: Some(loss.fence) }).await;
+            }
+        }
+        return finished;
+    }
     let required = || space.replica.read(|board| board.required_of(&context.agent(), &finish.lease));
     if !required().is_ok_and(|checks| checks.is_empty()) {
         space.catch_up(context.caller.deadline).await?;

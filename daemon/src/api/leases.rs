@@ -1,10 +1,11 @@
 use std::sync::Arc;
+use std::time::Duration;
 
-use harness_proto::api::{AwaitTurn, Call, Check, Keep, Kept, Leases, ListLeases, Turn};
-use harness_proto::command::Order;
+use harness_proto::api::{Attend, AwaitTurn, Call, Check, Keep, Kept, Leases, ListLeases, Turn};
+use harness_proto::command::{Noted, Order};
 use harness_proto::lease::{Acquire, Acquired, Lease, LeaseRef, Renew, TakeOver, Target};
 use harness_proto::{Code, Error, Result};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::Context;
 use crate::space::group::no_quorum;
@@ -66,23 +67,58 @@ pub async fn await_turn(context: Context, AwaitTurn { waiter }: AwaitTurn) -> Re
     }
 }
 
-pub async fn keep(context: Context, Keep { fence }: Keep) -> Result<Kept> {
+pub async fn renew(context: Context, renew: Renew) -> Result<Box<Lease>> {
+    let space = space_of_lease(&context)?;
+    if let Ok((fence, ttl)) = space.replica.read(|board| board.terms_of(&context.agent(), &renew.lease))
+        && renew.ttl_ms.is_some_and(|asked| asked < ttl)
+        && space.keeper.is_supervised(fence)
+    {
+        let message =
+            format!("a command is running under fence {fence}, and is stopped in time only if it lasts {ttl}");
+        return Err(Error::invalid(message, "Leave --ttl out, or give a longer one."));
+    }
+    as_holder(context, renew).await
+}
+
+pub async fn keep(context: Context, Keep { fence, ttl_ms: counted_on }: Keep) -> Result<Kept> {
     let (called, space, agent) = (Instant::now(), space_of_lease(&context)?, context.agent());
     let kept = async {
         let known = first_seen(&space, |board| board.ttl_of(&agent, fence).transpose());
         let ttl = timeout_at(context.caller.deadline, known).await.map_err(|_| no_quorum())??;
-        tokio::select! {
-            lost = first_seen(&space, |board| board.ttl_of(&agent, fence).err()) => Err(lost),
-            renewed = space.keeper.keep_lease(fence, ttl) => match renewed? {
-                renewed if renewed.lost.contains(&fence) => {
-                    space.try_catch_up(context.caller.deadline).await;
-                    Err(Error::stale(fence))
-                }
-                renewed => Ok(Kept { waited_ms: renewed.sent.saturating_duration_since(called).into(), ttl_ms: ttl }),
-            },
+        let supervision = space.keeper.supervise(fence, ttl);
+        let kept = tokio::select! {
+            lost = first_seen(&space, |board| board.ttl_of(&agent, fence).err()) => return Err(lost),
+            renewed = space.keeper.keep_leases([fence], ttl.min(counted_on.unwrap_or(ttl))) => renewed,
+        };
+        supervision.answered();
+        let renewed = kept?;
+        if renewed.lost.contains(&fence) {
+            space.try_catch_up(context.caller.deadline).await;
+            return Err(Error::stale(fence));
         }
+        Ok(Kept { waited_ms: renewed.sent.saturating_duration_since(called).into(), ttl_ms: ttl })
     };
     kept.await.map_err(|error| explain(&space, error))
+}
+
+pub async fn attend(context: Context, _: Attend) -> Result<Noted> {
+    let Some(space) = context.space_if_any()? else {
+        // There is nothing to wait on, and attending must not make a space.
+        sleep(Duration::from_millis(200)).await;
+        return Ok(Noted {});
+    };
+    let agent = context.agent();
+    loop {
+        let leases = space.replica.read(|board| board.attended_by(&agent));
+        let shortest = leases.values().min().copied();
+        tokio::select! {
+            () = first_seen(&space, |board| (board.attended_by(&agent) != leases).then_some(())) => {}
+            () = sleep_until(context.caller.deadline), if shortest.is_none() => return Ok(Noted {}),
+            renewed = space.keeper.keep_leases(leases.keys().copied(), shortest.unwrap_or_default()), if shortest.is_some() => {
+                return renewed.map(|_| Noted {});
+            }
+        }
+    }
 }
 
 pub async fn check(context: Context, check: Check) -> Result<Box<Lease>> {
@@ -119,8 +155,8 @@ async fn first_seen<R>(space: &Space, look: impl Fn(&harness_board::Board<crate:
 }
 
 /// Adds to a stale fence how its lease ended, when this replica still knows.
-fn explain(space: &Space, error: Error) -> Error {
-    let fence = error.details.fence.filter(|_| error.code == Code::StaleFence);
+pub(super) fn explain(space: &Space, error: Error) -> Error {
+    let fence = error.details.fence.filter(|_| error.code == Code::StaleFence && error.details.ended.is_none());
     let Some(event) = fence.and_then(|fence| space.replica.read(|board| board.ending_of(fence)).ok()?) else {
         return error;
     };

@@ -1,7 +1,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use harness_proto::api::{
-    Acknowledge, Acknowledged, Agents, Inbox, KnownAgent, ListAgents, MAX_PAGE, Outbox, ReadInbox, ReadOutbox,
+    Acknowledge, Acknowledged, Agents, Folder, Inbox, KnownAgent, ListAgents, MAX_PAGE, Outbox, ReadInbox, ReadOutbox,
     SendMail, Sent,
 };
 use harness_proto::lease::Recipient;
@@ -24,6 +24,10 @@ pub async fn send(context: Context, mail: SendMail) -> Result<Sent> {
 }
 
 pub async fn inbox(context: Context, ask: ReadInbox) -> Result<Inbox> {
+    // Hooks ask this unbidden, and must not make a space on a node that is about to join one.
+    if ask.folder == Folder::New && context.space_if_any()?.is_none() {
+        return Ok(Inbox::default());
+    }
     let space = context.space_or_first().await?;
     space.post.directory.introduce(&context.caller.agent).await?;
     space.post.inbox(&context.caller.agent, &ask, context.caller.deadline).await
@@ -70,7 +74,9 @@ pub async fn agents(context: Context, _: ListAgents) -> Result<Agents> {
 fn known(space: &Space) -> BTreeMap<Agent, Timestamp> {
     let mut known = space.post.directory.agents();
     space.replica.read(|board| {
-        board.holders().for_each(|(agent, _)| drop(known.entry(agent.clone()).or_insert_with(wall_clock)))
+        for (agent, _) in board.holders() {
+            known.entry(agent.clone()).or_insert_with(wall_clock);
+        }
     });
     known
 }

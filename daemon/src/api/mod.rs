@@ -2,6 +2,7 @@
 
 mod context;
 mod evidence;
+mod guards;
 mod leases;
 mod mail;
 mod node;
@@ -20,7 +21,8 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use harness_proto::api::{BACKUP_PATH, Call, EXPORT_PATH, Failure};
 use harness_proto::grant::RevokeGrant;
-use harness_proto::lease::{Extend, Handoff, Renew, Withdraw};
+use harness_proto::guard::Heed;
+use harness_proto::lease::{Extend, Handoff, Withdraw};
 use harness_proto::work::{AddNote, CancelItem, EditItem, ReopenItem};
 use harness_proto::{Class, Code, Error, Result};
 use serde::Serialize;
@@ -56,6 +58,7 @@ impl Api {
     pub fn router(self) -> Router {
         Routes(Router::new())
             .call(node::status)
+            .call(node::examine)
             .call(node::stop)
             .call(spaces::invite)
             .call(spaces::join)
@@ -78,14 +81,18 @@ impl Api {
             .call(leases::acquire)
             .call(leases::await_turn)
             .call(leases::as_holder::<Withdraw>)
-            .call(leases::as_holder::<Renew>)
+            .call(leases::renew)
             .call(leases::as_holder::<Extend>)
             .call(leases::as_holder::<Handoff>)
             .call(evidence::finish)
             .call(leases::keep)
+            .call(leases::attend)
             .call(leases::take_over)
             .call(leases::check)
             .call(leases::list)
+            .call(guards::inspect)
+            .call(guards::losses)
+            .call(work::change::<Heed>)
             .call_up_to(MAX_RUN_BYTES, receipts::record)
             .call(receipts::list)
             .call(receipts::show)

@@ -1,13 +1,22 @@
-use harness_proto::Result;
-use harness_proto::api::{GetStatus, NodeStatus, SpaceStatus, Status, Stop};
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use harness_proto::api::{ClockOffset, Examine, Examined, GetStatus, NodeStatus, SpaceStatus, Status, Stop};
 use harness_proto::command::Noted;
+use harness_proto::member::Member;
+use harness_proto::{Error, Result, Timestamp};
 
 use super::{Context, Download};
+use crate::message::Message;
+use crate::net::Urgency;
 use crate::space::Space;
+use crate::tasks::wall_clock;
+
+const ASK_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub async fn status(context: Context, _: GetStatus) -> Result<Status> {
     let host = &context.api.spaces.host;
-    let space = context.space_if_any().ok().flatten();
+    let (space, problem) = context.space_if_any().map_or_else(|error| (None, Some(error)), |space| (space, None));
     let node = NodeStatus {
         id: host.id,
         name: space.as_ref().and_then(|space| space.me().ok()).map_or_else(|| host.identity.name.clone(), |me| me.name),
@@ -21,15 +30,17 @@ pub async fn status(context: Context, _: GetStatus) -> Result<Status> {
         Some(space) => Some(space_status(&space, &context).await),
         None => None,
     };
-    Ok(Status { node, agent: context.caller.agent, space })
+    Ok(Status { node, agent: context.caller.agent, space, problem })
 }
 
 async fn space_status(space: &Space, context: &Context) -> SpaceStatus {
-    let quorum = !space.try_catch_up(context.caller.deadline).await.stale;
+    let (reading, estranged) = tokio::join!(space.try_catch_up(context.caller.deadline), space.estranged());
+    let quorum = !reading.stale;
     let (roster, group) = (space.roster(), space.group());
     let voter_ids = group.as_ref().map(|group| group.voters()).unwrap_or_default();
     let voters: Vec<_> = voter_ids.iter().filter_map(|id| roster.seated(*id)).collect();
-    let reached = voters.iter().filter(|voter| space.host.net.reaches(voter.id)).count();
+    let reached =
+        voters.iter().filter(|voter| space.host.net.reaches(voter.id) && !estranged.contains_key(&voter.id)).count();
     let leader = group.as_ref().ok().filter(|_| quorum).and_then(|group| roster.seated(group.leader()?));
     SpaceStatus {
         id: space.id,
@@ -42,9 +53,25 @@ async fn space_status(space: &Space, context: &Context) -> SpaceStatus {
         incarnation: roster.incarnation.number,
         applied: space.replica.position().applied.map(|id| id.index),
         compacted: group.as_ref().ok().and_then(|group| group.metrics().purged).map(|id| id.index),
-        problem: group.and_then(|group| group.health()).err(),
+        problem: group.and_then(|group| group.health()).err().or(estranged.into_values().next()),
         forks: space.ledger.forks(),
     }
+}
+
+pub async fn examine(context: Context, _: Examine) -> Result<Examined> {
+    let host = &context.api.spaces.host;
+    let disk = rustix::fs::statvfs(host.dir.store()).map_err(Error::storage)?;
+    let mut examined = Examined { free_bytes: disk.f_bavail.saturating_mul(disk.f_frsize), clocks: Vec::new() };
+    let Some(space) = context.space_if_any()? else { return Ok(examined) };
+    let roster = space.roster();
+    let offset = async |member: &Member| {
+        let (link, asked) = (host.net.link(member.id)?, wall_clock());
+        let theirs: Timestamp = link.ask(space.id, &Message::Clock {}, Urgency::Prompt, ASK_TIMEOUT).await.ok()?;
+        let ahead_ms = theirs.millis() as i64 - asked.millis().midpoint(wall_clock().millis()) as i64;
+        Some(ClockOffset { node: member.name.clone(), ahead_ms })
+    };
+    examined.clocks = join_all(roster.present().map(offset)).await.into_iter().flatten().collect();
+    Ok(examined)
 }
 
 pub async fn stop(context: Context, _: Stop) -> Result<Noted> {

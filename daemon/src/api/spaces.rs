@@ -87,7 +87,7 @@ pub async fn leave(context: Context, leave: LeaveSpace) -> Result<SpaceSummary> 
 
 pub async fn recover(context: Context, ask: RecoverSpace) -> Result<Recovered> {
     let space = context.space()?;
-    to_the_end(async move { space.recover(ask, context.caller.deadline).await }).await
+    to_the_end(async move { space.recover(ask).await }).await
 }
 
 fn summary(context: &Context, space: &Space) -> SpaceSummary {

@@ -16,8 +16,6 @@ use super::tables::{self, Place};
 const DEFAULT_PAGE: usize = 100;
 /// How many jumps through the indexes one page may take.
 const MAX_STEPS: usize = 5_000;
-const SUMMARY_PATHS: usize = 8;
-const SUMMARY_COMMAND_CHARS: usize = 120;
 
 /// A receipt as it is stored.
 pub(super) struct Found {
@@ -45,7 +43,7 @@ impl Ledger {
         let unreachable: Vec<_> = away.map(|member| member.name.clone()).collect();
         let catching_up = self.logs.borrow().values().any(|record| record.size > record.covered);
         Ok(Receipts {
-            receipts: found.into_iter().map(|(found, receipt)| summary(found.leaf.id(), receipt)).collect(),
+            receipts: found.into_iter().map(|(found, receipt)| ReceiptSummary::of(found.leaf.id(), receipt)).collect(),
             next: next.map(|stamp| stamp.to_string()),
             incomplete: catching_up || !unreachable.is_empty(),
             unreachable,
@@ -153,16 +151,6 @@ impl Ledger {
             }
         })
     }
-}
-
-fn summary(id: Digest, receipt: Receipt) -> ReceiptSummary {
-    let tree = receipt.tree().cloned();
-    let Receipt { kind, node, at, agent, item, fence, run, change, .. } = receipt;
-    let (holder, mut paths) = change.map(|change| (change.holder, change.paths)).unwrap_or_default();
-    paths.truncate(SUMMARY_PATHS);
-    let command = run.as_ref().map(|run| run.command.join(" ").chars().take(SUMMARY_COMMAND_CHARS).collect());
-    let (exit_code, profile) = (run.as_ref().map(|run| run.exit_code), run.and_then(|run| run.profile));
-    ReceiptSummary { id, kind, node, at, agent, item, fence, holder, paths, profile, command, tree, exit_code }
 }
 
 /// By name, a present member before a former one, or else by a prefix of its id.

@@ -181,7 +181,9 @@ impl Directory {
         // A restored node gets back the agents that it had forgotten.
         for (_, roll) in rolls.iter().filter(|(node, _)| *node == self.office.host.id) {
             let mut own = self.own.lock();
-            roll.agents.iter().for_each(|(name, seen)| drop(own.entry(name.clone()).or_insert(*seen)));
+            for (name, seen) in &roll.agents {
+                own.entry(name.clone()).or_insert(*seen);
+            }
         }
         if rolls.is_empty() { Ok(()) } else { self.store(move |_| Ok(rolls)).await }
     }

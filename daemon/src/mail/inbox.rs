@@ -6,7 +6,7 @@ use std::sync::Arc;
 use harness_board::table::{Lookup, Tables};
 use harness_proto::api::{Folder, Inbox, MAX_PAGE, ReadInbox, Received};
 use harness_proto::mail::{MAX_MAIL_TTL, MessageId};
-use harness_proto::{Agent, Code, Name, NodeId, Result, Span};
+use harness_proto::{Agent, Code, Error, Name, NodeId, Result, Span};
 use tokio::time::{Instant, timeout_at};
 
 use super::courier::{Fate, Refusal};
@@ -63,16 +63,26 @@ impl Post {
             let (from, bytes) = (format!("{from}@{}", roster.name_of(origin)), body.as_str().len());
             page.add(serial, bytes, Received { id, from, to, body, reply_to, sent_at, expires_at, acknowledged })
         };
+        if let Some(typed) = &ask.id {
+            let _ = add(find(tables, agent, typed)?.ok_or_else(|| unknown(agent, typed))?);
+            return Ok(Inbox { messages: page.rows, next: None });
+        }
         let folder = match ask.folder {
             Folder::All => tables::inbox,
             Folder::Quarantine => tables::quarantine,
-            Folder::Unread => {
-                let unread =
-                    tables::unread(agent).all().starting_at(tables::unread(agent).number(ask.cursor.unwrap_or(0)));
+            Folder::Unread | Folder::New => {
+                let mut announced = (ask.folder == Folder::New).then(|| self.announced.lock());
+                let start = ask.cursor.or_else(|| announced.as_ref()?.get(agent).copied()).unwrap_or(0);
+                let (unread, mut end) =
+                    (tables::unread(agent).all().starting_at(tables::unread(agent).number(start)), start);
                 tables.walk(unread, |(serial, expires_at)| {
+                    end = serial + 1;
                     let live = (now < expires_at).then(|| tables.require(&tables::inbox(agent).number(serial)));
                     Ok(live.transpose()?.map_or(ControlFlow::Continue(()), &mut add))
                 })?;
+                if let Some(announced) = announced.as_mut().filter(|_| end > start) {
+                    announced.insert(agent.clone(), page.next.unwrap_or(end));
+                }
                 return Ok(Inbox { messages: page.rows, next: page.next });
             }
         };
@@ -93,11 +103,12 @@ pub(super) fn find(tables: &impl Lookup, agent: &Name, typed: &MessageId) -> Res
     serial.map(|serial| tables.require(&tables::inbox(agent).number(serial))).transpose()
 }
 
+fn unknown(agent: &Name, typed: &MessageId) -> Error {
+    Code::NotFound.error(format!("{agent} has no message {typed}"), "`harnessctl inbox` shows the ids. Check --agent.")
+}
+
 fn acknowledge(tables: &mut Staged, agent: &Name, typed: &MessageId) -> Result<MessageId> {
-    let mut incoming = find(tables, agent, typed)?.ok_or_else(|| {
-        Code::NotFound
-            .error(format!("{agent} has no message {typed}"), "`harnessctl inbox` shows the ids. Check --agent.")
-    })?;
+    let mut incoming = find(tables, agent, typed)?.ok_or_else(|| unknown(agent, typed))?;
     if !std::mem::replace(&mut incoming.acknowledged, true) {
         tables.delete(tables::unread(agent).number(incoming.serial));
         tables.put(tables::inbox(agent).number(incoming.serial), &incoming)?;

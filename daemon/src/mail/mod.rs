@@ -10,7 +10,7 @@ mod inbox;
 mod outbox;
 mod tables;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ use harness_proto::envelope::{Freshness, Postmark, seal};
 use harness_proto::ingress::Inbound;
 use harness_proto::manifest::Terms;
 use harness_proto::member::{Member, Roster};
-use harness_proto::{Code, NodeId, Result, SpaceId};
+use harness_proto::{Code, Name, NodeId, Result, SpaceId};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Mutex, watch};
@@ -44,6 +44,8 @@ pub struct Post {
     /// Held from reading the tables to committing what follows from them.
     writing: Mutex<()>,
     changed: watch::Sender<()>,
+    /// For each agent that has been told of new mail, the serial from which it has not.
+    announced: parking_lot::Mutex<BTreeMap<Name, u64>>,
 }
 
 /// This node's place in the space, as the mail and the directory need it.
@@ -59,7 +61,8 @@ impl Post {
     pub fn open(host: Arc<Host>, space: SpaceId, roster: watch::Receiver<Arc<Roster>>) -> Result<Arc<Self>> {
         let office = Office { tables: tables::view(space, &host.store), host, space, roster };
         let directory = Directory::open(office.clone())?;
-        Ok(Arc::new(Self { office, directory, writing: Mutex::default(), changed: watch::Sender::default() }))
+        let (writing, changed, announced) = Default::default();
+        Ok(Arc::new(Self { office, directory, writing, changed, announced }))
     }
 
     pub fn start(self: &Arc<Self>, tasks: &Tasks) {

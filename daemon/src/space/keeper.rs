@@ -7,10 +7,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use harness_config::Processes;
 use harness_proto::lease::{Process, Upkeep, WAITER_TTL};
 use harness_proto::{Code, Error, Fence, Result, Span, WaiterId};
 use parking_lot::Mutex;
-use sysinfo::{Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -25,7 +25,12 @@ const MAX_INTERVAL: Duration = Duration::from_secs(30);
 pub struct Keeper {
     next: Mutex<Round>,
     wake: Notify,
+    /// The leases that commands are running under, and until when their supervisors may count on them.
+    supervised: Mutex<BTreeMap<Fence, Instant>>,
 }
+
+/// A supervisor's open call. If it is dropped unanswered, the supervisor has gone and its command with it.
+pub struct Supervision<'a>(Option<(&'a Keeper, Fence)>);
 
 #[derive(Default)]
 struct Round {
@@ -53,15 +58,26 @@ fn interval(ttl: Span) -> Duration {
 }
 
 impl Keeper {
-    pub async fn keep_lease(&self, fence: Fence, ttl: Span) -> Result<Arc<Renewed>> {
-        self.join_round(ttl, |upkeep| upkeep.renew.insert(fence)).await
+    pub async fn keep_leases(&self, fences: impl IntoIterator<Item = Fence>, ttl: Span) -> Result<Arc<Renewed>> {
+        self.join_round(ttl, |upkeep| upkeep.renew.extend(fences)).await
+    }
+
+    pub fn supervise(&self, fence: Fence, ttl: Span) -> Supervision<'_> {
+        let (mut supervised, now) = (self.supervised.lock(), Instant::now());
+        supervised.retain(|_, until| now < *until);
+        supervised.insert(fence, now + interval(ttl) + ttl.duration());
+        Supervision(Some((self, fence)))
+    }
+
+    pub fn is_supervised(&self, fence: Fence) -> bool {
+        self.supervised.lock().get(&fence).is_some_and(|until| Instant::now() < *until)
     }
 
     pub async fn keep_waiter(&self, waiter: WaiterId) -> Result<()> {
-        self.join_round(WAITER_TTL, |upkeep| upkeep.waiters.insert(waiter)).await.map(drop)
+        self.join_round(WAITER_TTL, |upkeep| upkeep.waiters.extend([waiter])).await.map(drop)
     }
 
-    async fn join_round(&self, ttl: Span, add: impl FnOnce(&mut Upkeep) -> bool) -> Result<Arc<Renewed>> {
+    async fn join_round(&self, ttl: Span, add: impl FnOnce(&mut Upkeep)) -> Result<Arc<Renewed>> {
         let mut result = {
             let mut round = self.next.lock();
             add(&mut round.upkeep);
@@ -73,6 +89,20 @@ impl Keeper {
         finished.unwrap_or_else(|| {
             Err(Code::NoDaemon.error("the daemon is stopping", "Start it again with `harnessctl up`."))
         })
+    }
+}
+
+impl Supervision<'_> {
+    pub fn answered(mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for Supervision<'_> {
+    fn drop(&mut self) {
+        if let Some((keeper, fence)) = self.0 {
+            keeper.supervised.lock().remove(&fence);
+        }
     }
 }
 
@@ -121,11 +151,7 @@ impl Space {
 
 /// The process that has this pid now.
 pub fn identify(pid: u32) -> Result<Process> {
-    let found = look_up(&[Pid::from_u32(pid)])
-        .process(Pid::from_u32(pid))
-        .filter(|found| life_of(found) != Life::Gone)
-        .map(started);
-    found.map(|started| Process { pid, started }).ok_or_else(|| {
+    Processes::default().with_pid(pid).map(|found| found.process).ok_or_else(|| {
         Error::invalid(
             format!("there is no process {pid} on this machine"),
             "Give --pid a running process, such as $$ in a shell.",
@@ -133,40 +159,12 @@ pub fn identify(pid: u32) -> Result<Process> {
     })
 }
 
-fn probe(processes: impl Iterator<Item = Process> + Clone) -> Vec<Life> {
-    let pids: BTreeSet<_> = processes.clone().map(|process| Pid::from_u32(process.pid)).collect();
-    if pids.is_empty() {
-        return Vec::new();
-    }
-    let system = look_up(&Vec::from_iter(pids));
-    let life = |process: Process| {
-        system
-            .process(Pid::from_u32(process.pid))
-            .filter(|found| started(found) == process.started)
-            .map_or(Life::Gone, life_of)
+fn probe(processes: impl Iterator<Item = Process>) -> Vec<Life> {
+    let mut table = None;
+    let life = |process| match table.get_or_insert_with(Processes::default).find(process) {
+        Some(found) if found.is_stopped => Life::Stopped,
+        Some(_) => Life::Running,
+        None => Life::Gone,
     };
     processes.map(life).collect()
-}
-
-fn look_up(pids: &[Pid]) -> System {
-    let mut system = System::new();
-    system.refresh_processes_specifics(
-        ProcessesToUpdate::Some(pids),
-        false,
-        ProcessRefreshKind::nothing().without_tasks(),
-    );
-    system
-}
-
-fn life_of(process: &sysinfo::Process) -> Life {
-    match process.status() {
-        ProcessStatus::Zombie | ProcessStatus::Dead => Life::Gone,
-        ProcessStatus::Stop | ProcessStatus::Tracing => Life::Stopped,
-        _ => Life::Running,
-    }
-}
-
-/// Linux dates a process from a boot time that moves when the wall clock is set, so take that out.
-fn started(process: &sysinfo::Process) -> u64 {
-    process.start_time().saturating_sub(if cfg!(target_os = "linux") { System::boot_time() } else { 0 })
 }

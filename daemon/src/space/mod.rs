@@ -7,6 +7,7 @@ pub mod raft;
 pub mod replica;
 pub mod seat;
 
+mod edits;
 mod leave;
 mod recover;
 mod roster;
@@ -22,6 +23,7 @@ use tokio::sync::{Mutex, watch};
 use tokio::time::Instant;
 use uuid::Uuid;
 
+use self::edits::Edits;
 use self::group::Group;
 use self::keeper::Keeper;
 use self::raft::{Route, Wal};
@@ -44,6 +46,7 @@ pub struct Space {
     pub ledger: Arc<Ledger>,
     pub post: Arc<Post>,
     pub keeper: Keeper,
+    pub edits: Edits,
     /// Locked across each change of seat.
     seat: Mutex<Seat>,
     roster: watch::Sender<Arc<Roster>>,
@@ -90,6 +93,7 @@ impl Space {
             ledger: Ledger::open(host.clone(), seat.space, own, replica.clone(), roster.subscribe())?,
             post: Post::open(host.clone(), seat.space, roster.subscribe())?,
             keeper: Keeper::default(),
+            edits: Edits::default(),
             replica,
             roster,
             seat: Mutex::new(seat),

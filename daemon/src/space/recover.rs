@@ -13,11 +13,12 @@ use super::Space;
 use crate::tasks::wall_clock;
 
 impl Space {
-    pub async fn recover(&self, ask: RecoverSpace, deadline: Instant) -> Result<Recovered> {
+    pub async fn recover(&self, ask: RecoverSpace) -> Result<Recovered> {
         if self.me()?.role != Role::Peer {
             return Err(Code::Denied.error("only a peer can recover a space", "Do it on a node whose role is peer."));
         }
-        if !self.try_catch_up(deadline).await.stale {
+        // Time for elections, however little the caller would wait.
+        if self.catch_up(Instant::now() + self.host.settings.heartbeat.duration() * 30).await.is_ok() {
             return Err(Code::Blocked
                 .error(format!("{} has a quorum, so there is nothing to recover", self.name), "Carry on as usual."));
         }

@@ -1,12 +1,13 @@
 //! Keeping this node's place in a space: who the members are, where they are, and its own seat.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use harness_board::Board;
 use harness_proto::member::{Role, Roster};
-use harness_proto::{Code, RaftId, Result};
+use harness_proto::{Code, Error, NodeId, RaftId, Result};
 use tokio::time::{sleep, timeout};
 use tracing::{debug, info};
 
@@ -92,12 +93,34 @@ impl Space {
             return Ok(());
         }
         if roster.incarnation != seat.roster.incarnation {
+            if roster.overlooks(&seat.roster).is_some() {
+                return Ok(());
+            }
             info!(space = %self.name, incarnation = roster.incarnation.number, "the space was recovered elsewhere; rejoining it");
             return self.take_seat(&mut seat, roster, None).await;
         }
         seat.roster = roster;
         self.roster.send_replace(Arc::new(seat.roster.clone()));
         self.host.store.commit(seat.saving(&self.host.store)?).await
+    }
+
+    /// The connected peers that are in a life of the space that will never join up with this node's.
+    pub async fn estranged(&self) -> BTreeMap<NodeId, Error> {
+        let ours = self.roster();
+        let judge = async |link: Arc<Link>| {
+            let is_apart = match link.ask::<Roster>(self.id, &Message::Roster {}, Urgency::Prompt, ROUND / 4).await {
+                Ok(theirs) if theirs.incarnation > ours.incarnation => theirs.overlooks(&ours).is_some(),
+                Ok(theirs) => theirs.incarnation < ours.incarnation && ours.overlooks(&theirs).is_some(),
+                Err(_) => false,
+            };
+            let name = ours.name_of(link.peer());
+            let message =
+                format!("this node and {name} are in different incarnations, one begun from an outgrown copy");
+            let hint =
+                "On the node that was restored or recovered, run `harnessctl space leave --force` and join again.";
+            is_apart.then(|| (link.peer(), Code::WrongAudience.error(message, hint)))
+        };
+        join_all(self.connected_peers().into_iter().map(judge)).await.into_iter().flatten().collect()
     }
 
     pub(super) async fn stay_in_touch(self: Arc<Self>) {
@@ -144,7 +167,9 @@ impl Space {
                 continue;
             };
             // Meanwhile this node may have been recovered or joined by hand.
-            if self.group().is_err() && !self.roster().supersedes(&roster) {
+            let known = self.roster();
+            let is_ours = known.incarnation == roster.incarnation || roster.overlooks(&known).is_none();
+            if self.group().is_err() && is_ours && !known.supersedes(&roster) {
                 info!(space = %self.name, "rejoining as a learner");
                 return self.sit_down(roster).await;
             }

@@ -14,6 +14,8 @@ shapes! {
         #[serde(default)]
         pub struct ReadInbox {
             pub folder: Folder,
+            /// Only this message, whatever its folder.
+            pub id: Option<MessageId>,
             /// If there is nothing, wait for something, up to the call's timeout.
             pub wait: bool,
             pub limit: Option<usize>,
@@ -25,6 +27,8 @@ shapes! {
             /// Not acknowledged yet, oldest first.
             #[default]
             Unread,
+            /// Those of them that no read of this folder has given since the daemon started, or from `cursor`.
+            New,
             /// Acknowledged ones too. The first page is the latest.
             All,
             /// What came under an id that another message already had.

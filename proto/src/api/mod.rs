@@ -17,6 +17,7 @@ pub use receipts::*;
 use crate::command::Noted;
 use crate::event::Event;
 use crate::grant::{AddGrant, Grant, RevokeGrant};
+use crate::guard::{Heed, Inspect, Loss};
 use crate::lease::{Acquire, Acquired, Extend, Finish, Finished, Handoff, Hold, Lease, Renew, TakeOver, Withdraw};
 use crate::member::{MemberState, Role};
 use crate::receipt::SignedReceipt;
@@ -58,6 +59,7 @@ macro_rules! calls {
 
 calls! {
     "node/status" GetStatus => Status,
+    "node/examine" Examine => Examined,
     "node/stop" Stop => Noted,
     "peers/invite" Invite => Invitation,
     "peers/join" Join => Joined,
@@ -81,12 +83,16 @@ calls! {
     "leases/withdraw" Withdraw => Noted,
     "leases/renew" Renew => Box<Lease>,
     "leases/keep" Keep => Kept,
+    "leases/attend" Attend => Noted,
     "leases/extend" Extend => Box<Lease>,
     "leases/handoff" Handoff => Box<Lease>,
     "leases/take-over" TakeOver => Box<Lease>,
     "leases/finish" Finish => Finished,
     "leases/check" Check => Box<Lease>,
     "leases/list" ListLeases => Leases,
+    "guards/inspect" Inspect => Cleared,
+    "guards/losses" ListLosses => Losses,
+    "guards/heed" Heed => Noted,
     "events/list" ListEvents => Events,
     "receipts/record" RecordRun => SignedReceipt,
     "receipts/list" ListReceipts => Receipts,
@@ -108,6 +114,8 @@ calls! {
 shapes! {
     calls {
         pub struct GetStatus {}
+
+        pub struct Examine {}
 
         pub struct Stop {}
 
@@ -181,7 +189,14 @@ shapes! {
         /// Answers when the node has next renewed the lease, or as soon as it is lost.
         pub struct Keep {
             pub fence: Fence,
+            /// The TTL that the caller is counting on, if it may since have been raised.
+            pub ttl_ms: Option<Span>,
         }
+
+        /// Answers when the node has next renewed the agent's attended leases, or with none at the timeout.
+        pub struct Attend {}
+
+        pub struct ListLosses {}
 
         pub struct Check {
             pub fence: Fence,
@@ -212,6 +227,31 @@ shapes! {
             pub node: NodeStatus,
             pub agent: Name,
             pub space: Option<SpaceStatus>,
+            /// Why there is no `space`, if one was asked for.
+            #[serde(skip_serializing_if = "Option::is_none")]
+            pub problem: Option<Error>,
+        }
+
+        pub struct Examined {
+            /// On the disk that holds the node's home.
+            pub free_bytes: u64,
+            pub clocks: Vec<ClockOffset>,
+        }
+
+        /// How far a connected member's wall clock is ahead of this node's.
+        pub struct ClockOffset {
+            pub node: Name,
+            pub ahead_ms: i64,
+        }
+
+        pub struct Cleared {
+            /// It went by this node's own copy of the board.
+            pub stale: bool,
+        }
+
+        #[derive(Default)]
+        pub struct Losses {
+            pub losses: Vec<Loss>,
         }
 
         pub struct NodeStatus {

@@ -4,7 +4,11 @@ use crate::checkpoint::{Fork, LogId, Note};
 use crate::evidence::{Build, Checks, Files, Finding, Logs, Ruling, Run};
 use crate::grant::Grant;
 use crate::lease::Recipient;
+use crate::receipt::Receipt;
 use crate::{Digest, Fence, ItemId, Name, NodeId, RepoId, RepoPath, Scope, Signature, Timestamp, TreeId};
+
+const SUMMARY_PATHS: usize = 8;
+const SUMMARY_COMMAND_CHARS: usize = 120;
 
 shapes! {
     calls {
@@ -189,5 +193,17 @@ keywords! {
         #[default]
         Bundle = "bundle",
         Dsse = "dsse",
+    }
+}
+
+impl ReceiptSummary {
+    pub fn of(id: Digest, receipt: Receipt) -> Self {
+        let tree = receipt.tree().cloned();
+        let Receipt { kind, node, at, agent, item, fence, run, change, .. } = receipt;
+        let (holder, mut paths) = change.map(|change| (change.holder, change.paths)).unwrap_or_default();
+        paths.truncate(SUMMARY_PATHS);
+        let command = run.as_ref().map(|run| run.command.join(" ").chars().take(SUMMARY_COMMAND_CHARS).collect());
+        let (exit_code, profile) = (run.as_ref().map(|run| run.exit_code), run.and_then(|run| run.profile));
+        Self { id, kind, node, at, agent, item, fence, holder, paths, profile, command, tree, exit_code }
     }
 }

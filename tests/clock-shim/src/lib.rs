@@ -29,3 +29,22 @@ pub unsafe extern "C" fn clock_gettime(clock: libc::clockid_t, time: *mut libc::
     }
     status as libc::c_int
 }
+
+/// Fails with EPERM, as under a sandbox, in a process that has `DENY_CONNECT` set.
+///
+/// # Safety
+/// As for libc's: `address` must be valid for `length` bytes.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn connect(
+    socket: libc::c_int,
+    address: *const libc::sockaddr,
+    length: libc::socklen_t,
+) -> libc::c_int {
+    if std::env::var_os("DENY_CONNECT").is_some() {
+        // SAFETY: every thread has its own errno.
+        unsafe { *libc::__errno_location() = libc::EPERM };
+        return -1;
+    }
+    // SAFETY: the caller's promise is all that the system call needs.
+    unsafe { libc::syscall(libc::SYS_connect, socket, address, length) as libc::c_int }
+}

@@ -1,16 +1,9 @@
 //! The brain on other people's tools. `.ci/run` runs these.
 
-use std::path::{Path, PathBuf};
-
 use serde_json::{Value, json};
 
 use super::{named, tools_of};
-use crate::support::{Node, Repo, column, length, text};
-
-fn outside(variable: &str, path: &str) -> PathBuf {
-    let found = Path::new(&std::env::var_os(variable).unwrap_or_else(|| panic!("{variable} is not set"))).join(path);
-    found.canonicalize().unwrap_or_else(|cause| panic!("{}: {cause}", found.display()))
-}
+use crate::support::{Node, Repo, column, length, outside, text};
 
 #[test]
 #[ignore = "needs HARNESS_TEST_DATA"]

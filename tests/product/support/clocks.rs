@@ -14,7 +14,7 @@ impl Clocks {
         Self(NamedTempFile::new().unwrap())
     }
 
-    fn shim() -> PathBuf {
+    pub fn shim() -> PathBuf {
         let built =
             std::env::current_exe().unwrap().parent().unwrap().read_dir().unwrap().map(|entry| entry.unwrap().path());
         let is_shim = |path: &PathBuf| {

@@ -41,6 +41,11 @@ pub fn isolated(program: impl AsRef<OsStr>) -> Command {
     {
         command.env_remove(name);
     }
+    let built = Path::new(env!("CARGO_BIN_EXE_harnessctl")).parent().unwrap().display();
+    command.env("PATH", format!("{built}:{}", std::env::var("PATH").unwrap())).env_remove("CLAUDE_PID");
+    for role in ["AUTHOR", "COMMITTER"] {
+        command.env(format!("GIT_{role}_NAME"), "test").env(format!("GIT_{role}_EMAIL"), "test@example.invalid");
+    }
     command.env("GIT_CONFIG_GLOBAL", "/dev/null").env("GIT_CONFIG_NOSYSTEM", "1").stdin(Stdio::null());
     command
 }
@@ -50,6 +55,13 @@ impl Ctl {
         let mut command = isolated(env!("CARGO_BIN_EXE_harnessctl"));
         command.current_dir(dir).env("HARNESS_HOME", home).env("CTL", env!("CARGO_BIN_EXE_harnessctl"));
         Self { command, words: shell_words::split(line).unwrap(), json: true }
+    }
+
+    /// A shell script, with the built programs on its PATH.
+    pub fn script(home: &Path, dir: &Path, script: &str) -> Self {
+        let mut command = isolated("sh");
+        command.current_dir(dir).env("HARNESS_HOME", home);
+        Self { command, words: vec!["-ec".into(), script.into()], json: false }
     }
 
     pub fn at(mut self, dir: impl AsRef<Path>) -> Self {
@@ -73,9 +85,13 @@ impl Ctl {
         Self { json: false, ..self }
     }
 
-    pub fn spawn(mut self) -> Process {
+    pub fn into_command(mut self) -> Command {
         self.command.args(self.json.then_some("--json")).args(&self.words);
-        Process::start(self.command)
+        self.command
+    }
+
+    pub fn spawn(self) -> Process {
+        Process::start(self.into_command())
     }
 
     pub fn finish(self) -> Finished {
@@ -173,6 +189,18 @@ impl Finished {
     pub fn ok(&self) -> Value {
         assert_eq!(self.status, 0, "{}: {}{}", self.line, self.stdout, self.stderr);
         self.json()
+    }
+
+    /// Standard output, of a command that must have succeeded.
+    #[track_caller]
+    pub fn printed(&self) -> String {
+        assert_eq!(self.status, 0, "{self:?}");
+        self.stdout.trim().into()
+    }
+
+    #[track_caller]
+    pub fn failed_saying(&self, words: &str) {
+        assert!(self.status != 0 && self.stderr.contains(words), "expected {words:?}: {self:?}");
     }
 
     /// Returns the error, which must also have a message and a hint.

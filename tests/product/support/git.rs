@@ -30,11 +30,9 @@ impl Repo {
 
     #[track_caller]
     pub fn git(&self, line: &str) -> String {
-        let settings =
-            ["-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "protocol.file.allow=always"];
         let output = isolated("git")
             .current_dir(&self.root)
-            .args(settings)
+            .args(["-c", "protocol.file.allow=always"])
             .args(shell_words::split(line).unwrap())
             .output()
             .unwrap();
@@ -45,6 +43,18 @@ impl Repo {
     pub fn write(&self, path: &str, content: &str) {
         let path = self.root.join(path);
         std::fs::create_dir_all(path.parent().unwrap()).and_then(|()| std::fs::write(path, content)).unwrap();
+    }
+
+    pub fn read(&self, path: &str) -> String {
+        std::fs::read_to_string(self.root.join(path)).unwrap()
+    }
+
+    /// With this project file committed.
+    pub fn enrolled(project: &str) -> Self {
+        let repo = Self::new();
+        repo.write(".harness/project.toml", project);
+        repo.commit();
+        repo
     }
 
     pub fn commit(&self) {

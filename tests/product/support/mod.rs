@@ -12,11 +12,12 @@ mod api;
 mod clocks;
 mod command;
 mod git;
+mod mcp;
 mod node;
 mod proxy;
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
@@ -26,6 +27,7 @@ pub use api::Api;
 pub use clocks::Clocks;
 pub use command::{Ctl, Process, is_running};
 pub use git::Repo;
+pub use mcp::Mcp;
 pub use node::{Cluster, Node};
 pub use proxy::Network;
 
@@ -71,4 +73,12 @@ pub fn bytes_in(dir: &Path) -> u64 {
         if entry.path().is_dir() { bytes_in(&entry.path()) } else { entry.metadata().map_or(0, |file| file.len()) }
     };
     dir.read_dir().unwrap().map(|entry| size(entry.unwrap())).sum()
+}
+
+/// A file of other people's, in the folder that `variable` names. `.ci/run` sets these.
+pub fn outside(variable: &str, path: &str) -> PathBuf {
+    let folder = std::env::var_os(variable).unwrap_or_else(|| panic!("{variable} is not set"));
+    let found = std::path::absolute(Path::new(&folder).join(path)).unwrap();
+    assert!(found.exists(), "{} is missing", found.display());
+    found
 }

@@ -10,7 +10,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use super::command::isolated;
-use super::{Ctl, Process, length, text, wait_for, wait_until};
+use super::{Ctl, Process, column, length, text, wait_for, wait_until};
 
 /// A home, and the `harnessd` that runs in it on loopback.
 pub struct Node {
@@ -59,6 +59,10 @@ impl Node {
 
     pub fn ctl(&self, line: &str) -> Ctl {
         Ctl::new(&self.home, self.dir(), line)
+    }
+
+    pub fn sh(&self, dir: impl AsRef<Path>, script: &str) -> Ctl {
+        Ctl::script(&self.home, dir.as_ref(), script)
     }
 
     pub fn daemon(&self) -> Command {
@@ -130,6 +134,18 @@ impl Node {
 
     pub fn await_quorum(&self) {
         wait_until(&format!("{} has a quorum", self.name), || self.status()["space"]["quorum"] == true);
+    }
+
+    pub fn await_unreachable(&self, name: &str) {
+        wait_until(&format!("{} has no link to {name}", self.name), || {
+            let peers = ctl!(self, "peer list --timeout 200ms").ok()["peers"].clone();
+            peers.as_array().unwrap().iter().any(|peer| peer["name"] == name && peer["connected"] == false)
+        });
+    }
+
+    /// The bodies of an agent's unread messages. Asking makes the agent known.
+    pub fn unread(&self, agent: &str) -> Value {
+        column(&ctl!(self, "inbox --agent {agent} --limit 1000").ok()["messages"], "body")
     }
 
     pub fn item(&self, id: &str) -> Value {

@@ -17,12 +17,13 @@ pub struct Network {
 struct State {
     addresses: HashMap<String, SocketAddr>,
     isolated: HashSet<String>,
+    cut: HashSet<[SocketAddr; 2]>,
 }
 
 impl State {
     fn passes(&self, one: SocketAddr, other: SocketAddr) -> bool {
         let is_isolated = |address| self.isolated.iter().any(|name| self.addresses[name] == address);
-        is_isolated(one) == is_isolated(other)
+        is_isolated(one) == is_isolated(other) && !self.cut.contains(&[one, other])
     }
 }
 
@@ -41,6 +42,13 @@ impl Network {
         self.state.lock().unwrap().addresses.insert(name.into(), real);
         self.runtime.spawn(relay(front, real, self.state.clone()));
         node
+    }
+
+    /// These two reach all others, and not each other.
+    pub fn cut(&self, names: [&str; 2]) {
+        let mut state = self.state.lock().unwrap();
+        let [one, other] = names.map(|name| state.addresses[name]);
+        state.cut.extend([[one, other], [other, one]]);
     }
 
     /// These nodes reach only each other. An empty list heals the network.

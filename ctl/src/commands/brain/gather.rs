@@ -5,12 +5,10 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use clap::CommandFactory;
-use futures_util::{StreamExt, stream};
 use harness_brain::servers::Servers;
 use harness_brain::{Brain, Ecosystem, Fact, History, Node, Sources, Tool};
-use harness_proto::api::{Export, GetStatus, ListPeers, ListReceipts, ReceiptSummary, ShowReceipt, Status};
+use harness_proto::api::{Export, GetStatus, ListPeers, ListReceipts, Status};
 use harness_proto::member::MemberState;
-use harness_proto::receipt::Receipt;
 use harness_proto::{Code, Error, Result, Span};
 use serde_json::Value;
 
@@ -23,7 +21,6 @@ const MAX_SAVED_TOOLS_BYTES: usize = 32 << 20;
 const PATIENCE: Span = Span::seconds(2);
 const RECALLED_PAGES: usize = 4;
 const RECALLED_RECEIPTS: usize = 200;
-const RECEIPTS_AT_ONCE: usize = 8;
 
 /// The daemon as it was found at the start of a command.
 pub struct Daemon {
@@ -46,7 +43,7 @@ impl Daemon {
                 name: peer.name,
                 this_node: peer.id == own,
                 connected: peer.connected,
-                capabilities: Default::default(), // TEMP
+                capabilities: peer.capabilities,
             })
             .collect())
     }
@@ -55,7 +52,7 @@ impl Daemon {
         self.in_space()?;
         let (mut items, mut cursor, mut stale) = (Vec::new(), None, false);
         for _ in 0..RECALLED_PAGES {
-            let mut page = self.client.read(&Export { cursor }).await?;
+            let mut page = self.client.read(&Export { cursor, newest_first: true }).await?;
             items.append(&mut page.items);
             (cursor, stale) = (page.next, stale || page.stale);
             if cursor.is_none() {
@@ -64,19 +61,8 @@ impl Daemon {
         }
         let query = ListReceipts { limit: Some(RECALLED_RECEIPTS), ..ListReceipts::default() };
         let listed = self.client.read(&query).await?;
-        let complete = cursor.is_none() && !stale && listed.next.is_none() && listed.unreachable.is_empty();
-        let receipts = stream::iter(listed.receipts).map(|summary| self.with_command(summary));
-        let receipts: Vec<_> = receipts.buffered(RECEIPTS_AT_ONCE).collect().await;
-        Ok(History { items, receipts: receipts.into_iter().collect::<Result<_>>()?, complete })
-    }
-
-    async fn with_command(&self, summary: ReceiptSummary) -> Result<(ReceiptSummary, Vec<String>)> {
-        if summary.exit_code.is_none() {
-            return Ok((summary, Vec::new()));
-        }
-        let shown = self.client.read(&ShowReceipt { id: summary.id.hex() }).await?;
-        let receipt: Receipt = serde_json::from_str(shown.receipt.get()).map_err(Error::internal)?;
-        Ok((summary, receipt.run.map(|run| run.command).unwrap_or_default()))
+        let complete = cursor.is_none() && !stale && listed.next.is_none() && !listed.incomplete;
+        Ok(History { items, receipts: listed.receipts, complete })
     }
 
     /// Any further call would make a fresh node found a space, which asking for advice must not do.
@@ -117,11 +103,9 @@ pub fn brain(session: &Session, daemon: &Daemon, own_tools: &[Value], saved: Opt
 
 /// The top of the worktree, or outside a repository the current directory.
 pub fn root(session: &Session) -> Result<PathBuf> {
-    let here = std::env::current_dir().map_err(|cause| {
+    session.repo.as_ref().map_or_else(std::env::current_dir, |repo| Ok(repo.root().into())).map_err(|cause| {
         Error::invalid(format!("can't tell the current directory: {cause}"), "Change to one that exists.")
-    })?;
-    let top = here.ancestors().find(|dir| session.repo.is_some() && dir.join(".git").exists());
-    Ok(top.unwrap_or(&here).into())
+    })
 }
 
 /// The commands below `parent` that do something themselves, named as they are typed.

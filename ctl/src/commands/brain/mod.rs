@@ -123,12 +123,12 @@ mod tests {
 
     use super::*;
     use crate::cli::Cli;
-    use crate::output::Output;
+    use crate::naming::Starter;
 
     async fn ask(tool: &str, arguments: Value) -> Result<Value> {
         let home = tempfile::tempdir().unwrap();
         let cli = Cli::parse_from(["harnessctl", "status", "--home", home.path().to_str().unwrap()]);
-        let session = Session::new(cli.globals, Output { json: true })?;
+        let session = Session::new(&cli.globals, Starter::Shell)?;
         let own = [
             json!({"name": "work_claim", "description": "Claim an item."}),
             json!({"name": "mail_send", "description": "Send a message to another agent."}),

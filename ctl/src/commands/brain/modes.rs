@@ -24,15 +24,10 @@ struct Probed<'a> {
     problems: &'a [Problem],
 }
 
-/// The entries of our own MCP server's `tools/list` result.
-fn own_tools() -> Vec<Value> {
-    Vec::new()
-}
-
 pub async fn execute(mode: Brain, session: &Session) -> Result<()> {
     let map = async |registry: Registry| -> Result<_> {
         let daemon = Daemon::find(session).await;
-        Ok((gather::brain(session, &daemon, &own_tools(), registry.tools.as_deref())?, daemon))
+        Ok((gather::brain(session, &daemon, &crate::mcp::ToolSet::Core.listing(), registry.tools.as_deref())?, daemon))
     };
     match mode {
         Brain::Overview(registry) => {

@@ -92,28 +92,28 @@ pub struct Verify {
 }
 
 #[derive(Args)]
-struct Filter {
+pub struct Filter {
     /// run, gate, claim, extend, release, done, fail, expire, handoff, steal, cancel, join, leave, ...
     #[arg(long, value_name = "K")]
-    kind: Option<Name>,
+    pub kind: Option<Name>,
     /// Only this node's, by name or id
     #[arg(long, value_name = "N")]
-    node: Option<String>,
+    pub node: Option<String>,
     /// Only this agent's: AGENT@NODE, or an agent of that name on any node
     #[arg(long, value_name = "AGENT")]
-    by: Option<Recipient>,
+    pub by: Option<Recipient>,
     /// Only those about this item
     #[arg(long, value_name = "ID")]
-    item: Option<ItemId>,
+    pub item: Option<ItemId>,
     /// Only runs and gates on this tree: its id, or a revision of this repository
     #[arg(long, value_name = "T")]
-    tree: Option<String>,
+    pub tree: Option<String>,
     /// Only leases that covered this file, or overlapped this folder or glob
     #[arg(long, value_name = "P")]
-    path: Option<String>,
+    pub path: Option<String>,
     /// Only those of the last DUR
     #[arg(long, value_name = "DUR")]
-    since: Option<Span>,
+    pub since: Option<Span>,
 }
 
 impl Receipts {
@@ -174,7 +174,7 @@ impl List {
 }
 
 impl Filter {
-    fn resolve(self, session: &Session) -> Result<ReceiptFilter> {
+    pub fn resolve(self, session: &Session) -> Result<ReceiptFilter> {
         let Self { kind, node, by, item, tree, path, since } = self;
         let repo = session.repo.as_ref();
         let tree = tree.map(|typed| {

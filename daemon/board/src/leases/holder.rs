@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use harness_proto::event::{EventKind, Subject};
-use harness_proto::lease::{Extend, Handoff, Lease, LeaseRef, Recipient, Renew, TakeOver, Upkeep, Upkept};
-use harness_proto::{Agent, Code, Error, Fence, NodeId, Result};
+use harness_proto::lease::{Extend, Handoff, Lease, LeaseRef, Recipient, Renew, TakeOver, Upkeep, Upkept, Worktree};
+use harness_proto::{Agent, Code, Error, Fence, NodeId, Result, Span};
 
 use super::{Ending, LeaseRecord};
 use crate::Board;
@@ -36,6 +36,11 @@ impl<T: Tables> Board<T> {
             ));
         }
         Ok(LeaseRecord { heard: self.meta.now, ..lease.clone() })
+    }
+
+    /// The fence and the TTL of such a lease.
+    pub fn terms_of(&self, agent: &Agent, which: &LeaseRef) -> Result<(Fence, Span)> {
+        self.own_lease(agent, which).map(|lease| (lease.fence, lease.ttl))
     }
 
     pub(crate) fn heard_from(&mut self, agent: &Agent, fence: Fence) -> Result<()> {
@@ -84,7 +89,9 @@ impl<T: Tables> Board<T> {
             lease.hold.repo = None;
         }
         lease.hold = merge(lease.hold, &extend.hold)?;
-        lease.worktree = extend.worktree.or(lease.worktree);
+        let base = lease.worktree.as_ref().and_then(|worktree| worktree.commit.clone());
+        let moved = extend.worktree.map(|worktree| Worktree { commit: base.or(worktree.commit.clone()), ..worktree });
+        lease.worktree = moved.or(lease.worktree);
         self.refuse_held(&lease.want(), Some(lease.fence))?;
         self.refuse_crowded(&lease, None)?;
         self.record(EventKind::Extended, agent, self.subject_of(&lease))?;
@@ -127,6 +134,7 @@ impl<T: Tables> Board<T> {
         let new = LeaseRecord {
             worktree: take.worktree,
             process: take.process,
+            attended: take.attended,
             ..self.draft(agent, old.item, old.hold, old.shared, ttl)
         };
         self.refuse_crowded(&new, Some(old.fence))?;
@@ -135,7 +143,7 @@ impl<T: Tables> Board<T> {
         self.report_lease(fence)
     }
 
-    fn is_recipient(&self, agent: &Agent, to: &Recipient) -> bool {
+    pub(crate) fn is_recipient(&self, agent: &Agent, to: &Recipient) -> bool {
         to.agent == agent.name && to.node.as_ref().is_none_or(|node| node.as_str() == self.roster.name_of(agent.node))
     }
 }

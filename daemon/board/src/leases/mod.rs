@@ -39,6 +39,7 @@ pub(crate) struct LeaseRecord {
     pub offer: Option<(Recipient, Option<Text>)>,
     pub worktree: Option<Worktree>,
     pub process: Option<Process>,
+    pub attended: bool,
 }
 
 /// A lease that its node renews for as long as `process` runs.
@@ -65,6 +66,7 @@ pub(crate) struct Leases {
     deadlines: BTreeSet<(SpaceTime, Fence)>,
     writers: BTreeMap<(NodeId, Digest), BTreeSet<(Name, Fence)>>,
     tied: BTreeSet<Fence>,
+    by_holder: BTreeSet<(Agent, Fence)>,
     pub holds: Holds<Fence>,
 }
 
@@ -116,6 +118,11 @@ impl Leases {
         self.live.range((Bound::Excluded(fence), Bound::Unbounded)).map(|(_, lease)| lease)
     }
 
+    pub fn of(&self, agent: &Agent) -> impl Iterator<Item = &LeaseRecord> + use<'_> {
+        let own = self.by_holder.range((agent.clone(), Fence(0))..=(agent.clone(), Fence(u64::MAX)));
+        own.filter_map(|(_, fence)| self.get(*fence))
+    }
+
     pub fn next_deadline(&self) -> Option<SpaceTime> {
         self.deadlines.first().map(|(deadline, _)| *deadline)
     }
@@ -139,6 +146,7 @@ impl Leases {
         if lease.process.is_some() {
             self.tied.insert(lease.fence);
         }
+        self.by_holder.insert((lease.holder.clone(), lease.fence));
         self.live.insert(lease.fence, lease);
     }
 
@@ -147,6 +155,7 @@ impl Leases {
         self.holds.remove(fence, lease.want());
         self.deadlines.remove(&(lease.deadline, fence));
         self.tied.remove(&fence);
+        self.by_holder.remove(&(lease.holder.clone(), fence));
         if let Some(place) = lease.writes_in()
             && self
                 .writers
@@ -169,6 +178,12 @@ impl<T: Tables> Board<T> {
             .filter_map(|fence| self.leases.get(*fence))
             .filter(|lease| lease.holder.node == node && lease.confirmed);
         own.filter_map(|lease| Some(Tended { fence: lease.fence, ttl: lease.ttl, process: lease.process? })).collect()
+    }
+
+    /// The fence and the TTL of each lease that is renewed while `agent` attends.
+    pub fn attended_by(&self, agent: &Agent) -> BTreeMap<Fence, Span> {
+        let attended = self.leases.of(agent).filter(|lease| lease.attended && lease.confirmed);
+        attended.map(|lease| (lease.fence, lease.ttl)).collect()
     }
 
     /// The holder and the item of each live lease.
@@ -195,6 +210,8 @@ impl<T: Tables> Board<T> {
         }
         let kind = if lease.item.is_some() { EventKind::Claimed } else { EventKind::Locked };
         self.record(kind, &lease.holder, self.subject_of(&lease))?;
+        // An agent that takes new work has moved on from what it lost. A lock says nothing about a lost item.
+        self.forget_losses(&lease.holder, |loss| lease.item.is_some() || loss.item.is_none())?;
         self.save_lease(lease)?;
         Ok(self.meta.fence)
     }
@@ -212,6 +229,7 @@ impl<T: Tables> Board<T> {
         self.tables.delete(leases().number(fence.0));
         self.items.bring_back(fence);
         self.queue.stir();
+        self.note_loss(&lease, &ending)?;
         let by = ending.by.as_ref().map(|agent| self.address_of(agent));
         let (reason, evidence) = (ending.note.clone(), ending.evidence.clone());
         let subject = Subject { by, reason, evidence, ..self.subject_of(&lease) };
@@ -297,6 +315,7 @@ impl<T: Tables> Board<T> {
             expires_at: self.expiry_of(lease),
             quiet_ms: now.max(self.meta.now).since(lease.heard),
             pid: lease.process.map(|process| process.pid),
+            base: lease.worktree.as_ref().and_then(|worktree| worktree.commit.clone()),
             offered_to: lease.offer.as_ref().map(|(to, _)| to.clone()),
             warnings: Vec::new(),
         }
@@ -314,7 +333,7 @@ impl<T: Tables> Board<T> {
         Ok(Box::new(Lease { warnings: crowded.into_iter().collect(), ..self.view_lease(lease, self.meta.now) }))
     }
 
-    fn expiry_of(&self, lease: &LeaseRecord) -> Timestamp {
+    pub(crate) fn expiry_of(&self, lease: &LeaseRecord) -> Timestamp {
         self.meta.wall + lease.deadline.since(self.meta.now)
     }
 

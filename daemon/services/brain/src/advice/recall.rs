@@ -16,8 +16,7 @@ const MAX_EXCERPT_BYTES: usize = 200;
 #[derive(Default)]
 pub struct History {
     pub items: Vec<PortableItem>,
-    /// Each with the command that it ran, if it ran one.
-    pub receipts: Vec<(ReceiptSummary, Vec<String>)>,
+    pub receipts: Vec<ReceiptSummary>,
     /// Nothing was left unread, and nothing read may be out of date.
     pub complete: bool,
 }
@@ -64,18 +63,18 @@ impl History {
             }));
         }
         let mut runs = Vec::new();
-        for (receipt, command) in &self.receipts {
+        for receipt @ ReceiptSummary { command, .. } in &self.receipts {
             // Of many runs of one command for one item, the newest is the one that matters.
             if runs.contains(&(&receipt.item, &receipt.kind, command)) {
                 continue;
             }
             runs.push((&receipt.item, &receipt.kind, command));
-            let what = if command.is_empty() { receipt.kind.to_string() } else { shell_words::join(command) };
+            let what = command.clone().unwrap_or_else(|| receipt.kind.to_string());
             let ending = receipt.exit_code.map_or("", |code| if code == 0 { "passed: " } else { "failed: " });
             let record = blank(Record::Receipt, receipt.item.clone(), format!("{ending}{what}"));
             let item = self.items.iter().find(|item| Some(&item.id) == receipt.item.as_ref());
             records.push((
-                Recalled { receipt: Some(receipt.id), by: Some(receipt.agent.clone()), at: Some(receipt.at), ..record },
+                Recalled { receipt: Some(receipt.id), by: receipt.agent.clone(), at: Some(receipt.at), ..record },
                 item.map_or("", |item| item.title.as_str()),
             ));
         }

@@ -1,0 +1,36 @@
+//! The processes of this machine, told apart from later ones with the same pid.
+
+use harness_proto::lease::Process;
+use sysinfo::{Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};
+
+#[derive(Default)]
+pub struct Processes(System);
+
+/// A process that has not ended.
+pub struct Living {
+    pub process: Process,
+    pub name: String,
+    pub parent: Option<u32>,
+    pub is_stopped: bool,
+}
+
+impl Processes {
+    pub fn with_pid(&mut self, pid: u32) -> Option<Living> {
+        let (id, least) = (Pid::from_u32(pid), ProcessRefreshKind::nothing().without_tasks());
+        self.0.refresh_processes_specifics(ProcessesToUpdate::Some(&[id]), true, least);
+        let found = self.0.process(id)?;
+        // Linux dates a process from a boot time that moves when the wall clock is set, so take that out.
+        let started =
+            found.start_time().saturating_sub(if cfg!(target_os = "linux") { System::boot_time() } else { 0 });
+        (!matches!(found.status(), ProcessStatus::Zombie | ProcessStatus::Dead)).then(|| Living {
+            process: Process { pid, started },
+            name: found.name().to_string_lossy().into(),
+            parent: found.parent().map(Pid::as_u32),
+            is_stopped: matches!(found.status(), ProcessStatus::Stop | ProcessStatus::Tracing),
+        })
+    }
+
+    pub fn find(&mut self, process: Process) -> Option<Living> {
+        self.with_pid(process.pid).filter(|found| found.process == process)
+    }
+}

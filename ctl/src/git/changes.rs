@@ -1,0 +1,103 @@
+//! Which files a commit, a push or a lease's work has changed.
+//!
+//! The functions for hooks leave git's environment alone, since it names the index and the objects at stake.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use harness_config::Project;
+use harness_proto::{CommitId, Error, RepoPath, Result};
+
+use super::{Repo, bytes, text};
+
+/// A move counts at both its ends, and no setting of the user's changes the list.
+const NAMES: [&str; 5] = ["--name-only", "-z", "--no-renames", "--no-relative", "--ignore-submodules=dirty"];
+/// Of a merge, only what differs from all its parents.
+const LOG: [&str; 6] = ["log", "--format=", "--cc", "--root", "--no-show-signature", "--no-notes"];
+
+/// One reference that a push moves. `None` is for one that doesn't exist.
+pub struct Update {
+    pub old: Option<CommitId>,
+    pub new: Option<CommitId>,
+}
+
+impl Update {
+    /// Reads a hook's input, whose lines have the two ids in these fields.
+    pub fn parse(input: &str, old: usize, new: usize) -> Result<Vec<Self>> {
+        let update = |line: &str| {
+            let id = |field| {
+                let word = line.split_whitespace().nth(field).ok_or_else(|| {
+                    Error::invalid(format!("{line:?} is not what git gives this hook"), "Let git call this command.")
+                })?;
+                word.contains(|digit| digit != '0').then(|| word.parse()).transpose()
+            };
+            Ok(Self { old: id(old)?, new: id(new)? })
+        };
+        input.lines().filter(|line| !line.trim().is_empty()).map(update).collect()
+    }
+}
+
+fn git() -> Command {
+    let mut git = Command::new("git");
+    git.stdin(Stdio::null()).arg("--no-replace-objects");
+    git
+}
+
+fn paths(git: &mut Command) -> Result<BTreeSet<RepoPath>> {
+    let listing = bytes(git)?;
+    let names = listing.split(|byte| *byte == 0).map(|name| name.strip_prefix(b"\n").unwrap_or(name));
+    names.filter(|name| !name.is_empty()).map(RepoPath::of_file).collect()
+}
+
+/// What the commit in the making changes. In a merge, what it takes from neither side.
+pub fn staged() -> Result<BTreeSet<RepoPath>> {
+    let against = |base: Option<&str>| paths(git().args(["diff", "--cached"]).args(NAMES).args(base).arg("--"));
+    match text(git().args(["rev-parse", "--verify", "--quiet", "MERGE_HEAD"])) {
+        Ok(other) => Ok(&against(None)? & &against(Some(&other))?),
+        Err(_) => against(None),
+    }
+}
+
+/// What the commits of a push change, leaving out those that `known`, an option of `git log`, reaches.
+pub fn changed_by(updates: &[Update], known: &str) -> Result<BTreeSet<RepoPath>> {
+    let ids = |side: fn(&Update) -> &Option<CommitId>| updates.iter().flat_map(side).map(CommitId::as_str);
+    if ids(|update| &update.new).next().is_none() {
+        return Ok(BTreeSet::new());
+    }
+    // A sender may not have what it is about to overwrite.
+    let is_here = |id: &&str| bytes(git().args(["cat-file", "-e", id])).is_ok();
+    let old = ids(|update| &update.old).filter(is_here);
+    paths(git().args(LOG).args(NAMES).args(ids(|update| &update.new)).args(["--not", known]).args(old).arg("--"))
+}
+
+/// A server's settings are those on its default branch before the push, so that a push can't rename the repository.
+pub fn receiving_project(updates: &[Update]) -> Result<Project> {
+    let has_head = bytes(git().args(["rev-parse", "--verify", "--quiet", "HEAD"])).is_ok();
+    let pushed = updates.iter().flat_map(|update| &update.new).map(CommitId::as_str).filter(|_| !has_head);
+    let file = |commit| text(git().args(["cat-file", "blob", &format!("{commit}:{}", Project::PATH)])).ok();
+    ["HEAD"].into_iter().chain(pushed).find_map(file).map_or(Ok(Project::default()), |text| Project::parse(&text))
+}
+
+/// Where the hooks of the repository around `folder` are, bare or not.
+pub fn hooks_dir(folder: &Path) -> Result<PathBuf> {
+    text(git().current_dir(folder).args(["rev-parse", "--path-format=absolute", "--git-path", "hooks"])).map(Into::into)
+}
+
+impl Repo {
+    /// The files that are not as committed, and those of this branch's own commits since `base`.
+    pub fn changed_since(&self, base: Option<&CommitId>) -> Result<BTreeSet<RepoPath>> {
+        let flags = ["--no-optional-locks", "status", "--porcelain", "-z", "--no-renames", "--untracked-files=all"];
+        let status = bytes(self.checkout.git().args(flags))?;
+        let entries = status.split(|byte| *byte == 0).filter_map(|entry| entry.get(3..));
+        let mut changed = entries.map(RepoPath::of_file).collect::<Result<BTreeSet<_>>>()?;
+        if let Some(base) = base.filter(|base| self.tree_of(base.as_str()).is_some()) {
+            // What another branch or a remote has too came from there, by a merge, a rebase or a pull.
+            let own = self.branch().map(|branch| format!("--exclude={branch}"));
+            let mut log = self.checkout.git();
+            log.args(LOG).args(NAMES).args(["--ignore-missing", "HEAD", "--not", base.as_str()]).args(own);
+            changed.extend(paths(log.args(["--branches", "--remotes", "--"]))?);
+        }
+        Ok(changed)
+    }
+}

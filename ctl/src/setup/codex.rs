@@ -1,0 +1,46 @@
+//! Our entry in Codex's `config.toml`.
+
+use harness_proto::Result;
+use toml_edit::{Array, DocumentMut, Item, Table, value};
+
+use super::plan::unchanged;
+use super::{Aim, SERVER, is_our_program, name_is_taken};
+
+const SERVERS: &str = "mcp_servers";
+/// Codex passes a server no other variables than those that are listed.
+const VARIABLES: [&str; 4] = ["HARNESS_AGENT", "HARNESS_HOME", "HARNESS_SPACE", "XDG_STATE_HOME"];
+/// A check or a wait can outlast the usual minute.
+const TOOL_TIMEOUT_SECONDS: i64 = 3600;
+
+pub fn server(text: Option<&str>, aim: Aim) -> Result<Option<String>> {
+    let mut config: DocumentMut = text.unwrap_or_default().parse().map_err(|cause: toml_edit::TomlError| {
+        let line = cause.span().map_or(0, |span| text.unwrap_or_default()[..span.start].matches('\n').count()) + 1;
+        unchanged(format!("it is not valid TOML: {}", cause.message())).at_line(line)
+    })?;
+    let mut absent = Table::new();
+    absent.set_implicit(true);
+    let servers = config.entry(SERVERS).or_insert(absent.into()).as_table_like_mut();
+    let servers = servers.ok_or_else(|| unchanged(format!("`{SERVERS}` is not a table")))?;
+    let is_ours = |entry: &Item| entry.get("command").and_then(Item::as_str).is_some_and(is_our_program);
+    let ours = servers.iter().find(|(_, entry)| is_ours(entry)).map(|(name, _)| name.to_owned());
+    // Comments above a table would go with it.
+    let mut comments = String::new();
+    match (aim, ours) {
+        (Aim::Install, Some(_)) | (Aim::Remove, None) => return Ok(text.map(Into::into)),
+        (Aim::Install, None) if servers.contains_key(SERVER) => return Err(name_is_taken()),
+        (Aim::Install, None) => {
+            let mut entry = Table::new();
+            entry["command"] = value("harnessctl");
+            entry["args"] = value(Array::from_iter(["mcp"]));
+            entry["env_vars"] = value(Array::from_iter(VARIABLES));
+            entry["tool_timeout_sec"] = value(TOOL_TIMEOUT_SECONDS);
+            servers.insert(SERVER, entry.into());
+        }
+        (Aim::Remove, Some(name)) => {
+            let entry = servers.remove(&name);
+            let above = entry.as_ref().and_then(|entry| entry.as_table()?.decor().prefix()?.as_str());
+            comments.extend(above.filter(|above| above.contains('#')));
+        }
+    }
+    Ok(Some(config.to_string() + &comments).filter(|text| !text.trim().is_empty()))
+}

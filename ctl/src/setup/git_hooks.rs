@@ -1,0 +1,85 @@
+//! Our guards in git's hooks. A hook that is there goes on running, after the guard.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use harness_proto::Result;
+
+use super::plan::unchanged;
+use super::text::Section;
+use super::{Aim, Plan};
+use crate::git;
+
+const BEGIN: &str = "# harnessd:begin";
+const END: &str = "# harnessd:end";
+const SHEBANG: &str = "#!/bin/sh\n";
+/// The ending of a hook that had to be moved aside, and the line that runs it.
+const ASIDE: &str = "before-harnessd";
+const RUN_ASIDE: &str = "[ ! -x \"$0.before-harnessd\" ] || exec \"$0.before-harnessd\" \"$@\"\n";
+
+pub fn in_checkout(plan: &mut Plan, hooks: &Path, aim: Aim) -> Result<()> {
+    let program = program();
+    hook(plan, &hooks.join("pre-commit"), &format!("{program} guard commit || exit 1"), aim)?;
+    hook(plan, &hooks.join("pre-push"), &sharing_input(&format!("{program} guard push")), aim)
+}
+
+/// A server's hook gets a bare environment, so it names the home.
+pub fn on_server(plan: &mut Plan, git_dir: &Path, home: Option<&Path>, aim: Aim) -> Result<()> {
+    let home = home.map(|home| format!(" --home {}", shell_words::quote(&home.to_string_lossy()))).unwrap_or_default();
+    let guard = sharing_input(&format!("{}{home} guard receive", program()));
+    hook(plan, &git::hooks_dir(git_dir)?.join("pre-receive"), &guard, aim)?;
+
+    let setting = format!("{BEGIN}\n[receive]\n\tadvertisePushOptions = true\n{END}\n");
+    let config = git::text(std::process::Command::new("git").args(["rev-parse", "--absolute-git-dir"]))?;
+    plan.rewrite(&Path::new(&config).join("config"), |text| {
+        let text = text.unwrap_or_default();
+        let (before, after) = Section(&setting).around(text)?.unwrap_or((text, ""));
+        let gap = if before.ends_with('\n') || aim == Aim::Remove { "" } else { "\n" };
+        Ok(Some(format!("{before}{gap}{}{after}", if aim == Aim::Install { &setting } else { "" })))
+    })
+}
+
+/// A graphical client often has a PATH without it.
+fn program() -> String {
+    let own = std::env::current_exe().unwrap_or_else(|_| "harnessctl".into());
+    format!("\"$(command -v harnessctl || echo {})\"", shell_words::quote(&own.to_string_lossy()))
+}
+
+/// The rest of the hook needs git's input too.
+fn sharing_input(command: &str) -> String {
+    format!(
+        "harnessd_input=$(cat)\nprintf '%s\\n' \"$harnessd_input\" | {command} || exit 1\n\
+         [ -z \"$harnessd_input\" ] || exec <<HARNESSD\n$harnessd_input\nHARNESSD"
+    )
+}
+
+fn hook(plan: &mut Plan, path: &Path, guard: &str, aim: Aim) -> Result<()> {
+    let (section, aside) = (format!("{BEGIN}\n{guard}\n{END}\n"), path.with_extension(ASIDE));
+    let text = std::fs::read_to_string(path).unwrap_or_default();
+    let is_runnable =
+        path.symlink_metadata().is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o100 != 0);
+    let shebang = text.split_inclusive('\n').next().unwrap_or_default();
+    let is_shell = shebang.starts_with("#!")
+        && shebang.ends_with('\n')
+        && shebang.split([' ', '/', '\n']).any(|word| ["sh", "bash", "dash", "zsh"].contains(&word));
+    match (aim, Section(&section).around(&text)?) {
+        (Aim::Remove, None) => {}
+        (Aim::Remove, Some((SHEBANG, RUN_ASIDE))) if aside.symlink_metadata().is_ok() => plan.rename(&aside, path),
+        (Aim::Remove, Some((SHEBANG, RUN_ASIDE))) => plan.rewrite(path, |_| Ok(None))?,
+        (Aim::Remove, Some((before, after))) => plan.rewrite(path, |_| Ok(Some(format!("{before}{after}"))))?,
+        (Aim::Install, Some(_)) => {}
+        // In place, since hook managers go by the script's own name.
+        (Aim::Install, None) if is_runnable && is_shell => {
+            plan.rewrite(path, |_| Ok(Some(format!("{shebang}{section}{}", &text[shebang.len()..]))))?;
+        }
+        (Aim::Install, None) => {
+            match [path, &aside].map(|path| path.symlink_metadata().is_ok()) {
+                [true, true] => return Err(unchanged(format!("{} is in the way", aside.display()))),
+                [true, false] => plan.rename(path, &aside),
+                [false, _] => {}
+            }
+            plan.create_program(path, format!("{SHEBANG}{section}{RUN_ASIDE}"));
+        }
+    }
+    Ok(())
+}

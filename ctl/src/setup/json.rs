@@ -1,0 +1,162 @@
+//! Our entries in the hosts' JSON files, edited in place so that order, layout and comments stay.
+
+use harness_proto::Result;
+use jsonc_parser::ParseOptions;
+use jsonc_parser::cst::{CstInputValue as Input, CstNode, CstObject, CstRootNode};
+
+use super::plan::unchanged;
+use super::{Aim, Host, SERVER, is_our_program, name_is_taken};
+
+const EVENTS: [&str; 5] = ["SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "Stop"];
+const TIMEOUT_SECONDS: u32 = 5;
+
+pub fn server(text: Option<&str>, host: Host, aim: Aim) -> Result<Option<String>> {
+    let key = if host == Host::Vscode { "servers" } else { "mcpServers" };
+    edit(text, host, key, aim, |servers| {
+        let is_ours = |entry: &CstObject| {
+            let mut args = entry.array_value("args").map(|args| args.elements()).unwrap_or_default().into_iter();
+            field(entry, "command").is_some_and(|command| is_our_program(&command))
+                && args.any(|arg| string(&arg).as_deref() == Some("mcp"))
+        };
+        let mut ours = servers.properties();
+        ours.retain(|entry| entry.object_value().is_some_and(|entry| is_ours(&entry)));
+        match aim {
+            Aim::Remove => ours.into_iter().for_each(|entry| entry.remove()),
+            Aim::Install if !ours.is_empty() => {}
+            Aim::Install if servers.get(SERVER).is_some() => return Err(name_is_taken()),
+            Aim::Install => {
+                let entry = [("type", "stdio".into()), ("command", "harnessctl".into()), ("args", vec!["mcp"].into())];
+                servers.append(SERVER, object(entry));
+            }
+        }
+        Ok(())
+    })
+}
+
+pub fn hooks(text: Option<&str>, host: Host, strict: bool, aim: Aim) -> Result<Option<String>> {
+    edit(text, host, "hooks", aim, |events| {
+        for event in EVENTS {
+            let ours = our_hooks(events, event);
+            if aim == Aim::Remove {
+                ours.into_iter().for_each(|(group, hook)| take_out(events, event, group, hook));
+                continue;
+            }
+            if ours.is_empty() {
+                let tools = if host == Host::Codex { "apply_patch" } else { "Edit|MultiEdit|Write|NotebookEdit" };
+                let hook = [
+                    ("type", "command".into()),
+                    ("command", "harnessctl hook".into()),
+                    ("timeout", TIMEOUT_SECONDS.into()),
+                ];
+                let matcher = (event == "PreToolUse").then(|| ("matcher", tools.into()));
+                let groups = events
+                    .array_value_or_create(event)
+                    .ok_or_else(|| unchanged(format!("hooks.{event} is not a list")))?;
+                groups.append(object(matcher.into_iter().chain([("hooks", Input::Array(vec![object(hook)]))])));
+            }
+            // Otherwise a hook that is missing or too slow lets the edit through.
+            if strict && host == Host::Claude && event == "PreToolUse" {
+                for (_, hook) in our_hooks(events, event).iter().filter(|(_, hook)| hook.get("onFailure").is_none()) {
+                    hook.append("onFailure", "block".into());
+                }
+            }
+        }
+        Ok(())
+    })
+}
+
+/// The words of the command that guards edits, as a host's file has it.
+pub fn hook_command(text: &str, host: Host) -> Result<Option<Vec<String>>> {
+    let root = parse(text.trim_start_matches('\u{feff}'), host)?;
+    let Some(settings) = root.object_value() else { return Ok(None) };
+    let is_off =
+        settings.get("disableAllHooks").and_then(|off| off.value()?.as_boolean_lit()).is_some_and(|off| off.value());
+    let ours = settings.object_value("hooks").filter(|_| !is_off).map(|events| our_hooks(&events, "PreToolUse"));
+    Ok(ours.unwrap_or_default().first().and_then(|(_, hook)| words(hook)))
+}
+
+fn edit(
+    text: Option<&str>,
+    host: Host,
+    key: &str,
+    aim: Aim,
+    change: impl FnOnce(&CstObject) -> Result<()>,
+) -> Result<Option<String>> {
+    let original = text.filter(|text| !text.trim().is_empty()).unwrap_or("{}\n");
+    let root = parse(original, host)?;
+    let settings = root.object_value_or_create().ok_or_else(|| unchanged("it is not a JSON object"))?;
+    let section = match aim {
+        Aim::Install => {
+            settings.object_value_or_create(key).ok_or_else(|| unchanged(format!("`{key}` is not an object")))?
+        }
+        Aim::Remove => match settings.object_value(key) {
+            Some(section) => section,
+            None => return Ok(text.map(Into::into)),
+        },
+    };
+    change(&section)?;
+    if root.to_string() == original {
+        return Ok(text.map(Into::into));
+    }
+    settings.get(key).filter(|_| is_blank(&section)).into_iter().for_each(|emptied| emptied.remove());
+    Ok((!is_blank(&root)).then(|| root.to_string()))
+}
+
+fn parse(text: &str, host: Host) -> Result<CstRootNode> {
+    let options = ParseOptions {
+        allow_comments: true,
+        allow_trailing_commas: host == Host::Vscode,
+        allow_loose_object_property_names: false,
+        allow_missing_commas: false,
+        allow_single_quoted_strings: false,
+        allow_hexadecimal_numbers: false,
+        allow_unary_plus_numbers: false,
+        allow_bare_decimal_point_numbers: false,
+        allow_non_finite_numbers: false,
+        allow_extended_string_escapes: false,
+    };
+    CstRootNode::parse(text, &options).map_err(|cause| unchanged(format!("it is not valid JSON: {cause}")))
+}
+
+/// Each of our hooks for an event, with the group that it is in.
+fn our_hooks(events: &CstObject, event: &str) -> Vec<(CstObject, CstObject)> {
+    let objects = |parent: &CstObject, key| {
+        let elements = parent.array_value(key).map(|list| list.elements()).unwrap_or_default();
+        elements.into_iter().filter_map(|element| element.as_object())
+    };
+    let hooks =
+        objects(events, event).flat_map(|group| objects(&group, "hooks").map(move |hook| (group.clone(), hook)));
+    hooks.filter(|(_, hook)| words(hook).is_some()).collect()
+}
+
+fn words(hook: &CstObject) -> Option<Vec<String>> {
+    let words = shell_words::split(&field(hook, "command")?).ok()?;
+    (is_our_program(words.first()?) && words.last()? == "hook").then_some(words)
+}
+
+/// Whatever that leaves empty goes too.
+fn take_out(events: &CstObject, event: &str, group: CstObject, hook: CstObject) {
+    hook.remove();
+    if group.array_value("hooks").is_some_and(|hooks| is_blank(&hooks)) {
+        group.remove();
+    }
+    let emptied = events.get(event).filter(|groups| groups.value().is_some_and(|groups| is_blank(&groups)));
+    emptied.into_iter().for_each(|groups| groups.remove());
+}
+
+/// It holds not even a comment.
+fn is_blank(node: &impl ToString) -> bool {
+    node.to_string().chars().all(|c| c.is_whitespace() || "{}[]".contains(c))
+}
+
+fn field(object: &CstObject, name: &str) -> Option<String> {
+    string(&object.get(name)?.value()?)
+}
+
+fn string(node: &CstNode) -> Option<String> {
+    node.as_string_lit()?.decoded_value().ok()
+}
+
+fn object<'a>(fields: impl IntoIterator<Item = (&'a str, Input)>) -> Input {
+    Input::Object(fields.into_iter().map(|(name, value)| (name.into(), value)).collect())
+}

@@ -1,0 +1,188 @@
+//! `harnessctl setup`: works out every edit first, so that a file which can't be read stops them all.
+
+mod codex;
+mod git_hooks;
+mod json;
+mod plan;
+mod text;
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use clap::{Args, ValueEnum};
+use harness_config::Project;
+use harness_proto::{Error, Result};
+use serde::Serialize;
+
+pub use json::hook_command;
+pub use plan::Plan;
+
+use crate::cli::examples;
+use crate::git::{self, Identity, Repo};
+use crate::output::{Report, count, dim, good, plain, strong};
+use crate::session::Session;
+
+/// The name of our entry among a host's MCP servers.
+const SERVER: &str = "harness";
+
+/// Enrol this repository, and plug harnessd into its agents' hosts and git. In a bare one, guard pushes
+#[derive(Args)]
+#[command(after_help = examples!("harnessctl setup", "harnessctl setup --host claude --host git --dry-run", "harnessctl setup --remove"))]
+pub struct Setup {
+    /// Repeat for several [default: git and the hosts that are found; with --remove, all]
+    #[arg(long = "host", value_name = "HOST", ignore_case = true)]
+    hosts: Vec<Host>,
+    /// Show the edits, and make none
+    #[arg(long)]
+    dry_run: bool,
+    /// Take out what `setup` put in
+    #[arg(long)]
+    remove: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Host {
+    Claude,
+    Codex,
+    Cursor,
+    Vscode,
+    Git,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Aim {
+    Install,
+    Remove,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Outcome {
+    hosts: BTreeSet<Host>,
+    changes: Vec<plan::Shown>,
+    dry_run: bool,
+    next: Vec<&'static str>,
+}
+
+impl Host {
+    pub fn name(self) -> String {
+        self.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
+    }
+
+    /// The file that holds its hooks, if we guard its edits.
+    pub fn hooks_file(self) -> Option<&'static str> {
+        match self {
+            Self::Claude => Some(".claude/settings.json"),
+            Self::Codex => Some(".codex/hooks.json"),
+            Self::Cursor | Self::Vscode | Self::Git => None,
+        }
+    }
+
+    pub fn plan(self, plan: &mut Plan, repo: &Repo, aim: Aim) -> Result<()> {
+        let at = |path| repo.root().join(path);
+        if let Some(file) = self.hooks_file() {
+            plan.rewrite(&at(file), |text| json::hooks(text, self, repo.project.strict, aim))?;
+        }
+        match self {
+            Self::Claude => plan.rewrite(&at(".mcp.json"), |text| json::server(text, self, aim)),
+            Self::Codex => plan.rewrite(&at(".codex/config.toml"), |text| codex::server(text, aim)),
+            Self::Cursor => plan.rewrite(&at(".cursor/mcp.json"), |text| json::server(text, self, aim)),
+            Self::Vscode => plan.rewrite(&at(".vscode/mcp.json"), |text| json::server(text, self, aim)),
+            Self::Git => git_hooks::in_checkout(plan, &git::hooks_dir(repo.root())?, aim),
+        }
+    }
+
+    fn found_in(root: &Path) -> BTreeSet<Self> {
+        let is_found = |host: &Self| {
+            root.join(format!(".{}", host.name())).is_dir()
+                || (*host == Self::Claude && ["CLAUDE.md", ".mcp.json"].iter().any(|file| root.join(file).exists()))
+                || (host.hooks_file().is_some() && which::which(host.name()).is_ok())
+        };
+        let mut hosts: BTreeSet<_> =
+            [Self::Claude, Self::Codex, Self::Cursor, Self::Vscode].into_iter().filter(is_found).collect();
+        if hosts.iter().all(|host| host.hooks_file().is_none()) {
+            hosts.extend([Self::Claude, Self::Codex]);
+        }
+        hosts.into_iter().chain([Self::Git]).collect()
+    }
+
+    fn next_step(self) -> Option<&'static str> {
+        match self {
+            Self::Claude => Some("Start Claude Code afresh, and approve the harness server when it asks."),
+            Self::Codex => Some("In Codex, trust this project, and the new hooks in /hooks. It skips them until then."),
+            Self::Cursor | Self::Vscode | Self::Git => None,
+        }
+    }
+}
+
+impl Setup {
+    pub fn execute(self, session: &Session) -> Result<()> {
+        let aim = if self.remove { Aim::Remove } else { Aim::Install };
+        let is_bare = git::text(std::process::Command::new("git").args(["rev-parse", "--is-bare-repository"]));
+        let (plan, hosts, mut next) = if is_bare.is_ok_and(|answer| answer == "true") {
+            let here = std::env::current_dir().map_err(Error::internal)?;
+            let mut plan = Plan::new(&here);
+            git_hooks::on_server(&mut plan, &here, session.client.home.chosen(), aim)?;
+            (
+                plan,
+                [Host::Git].into(),
+                vec!["Run a member of the space on this machine, as the user that takes pushes."],
+            )
+        } else {
+            let (plan, hosts) = self.in_checkout(session.require_repo("`setup`")?, aim)?;
+            let mut next: Vec<_> = hosts.iter().filter_map(|host| host.next_step()).collect();
+            next.push("Commit these files, and run `harnessctl doctor`.");
+            (plan, hosts, next)
+        };
+        if !self.dry_run {
+            plan.apply()?;
+        }
+        next.retain(|_| aim == Aim::Install && !self.dry_run && !plan.is_empty());
+        session.output.show(&Outcome { hosts, changes: plan.shown(), dry_run: self.dry_run, next }, describe)
+    }
+
+    fn in_checkout(&self, repo: &Repo, aim: Aim) -> Result<(Plan, BTreeSet<Host>)> {
+        let mut plan = Plan::new(repo.root());
+        let hosts = match (&self.hosts[..], aim) {
+            ([], Aim::Install) => Host::found_in(repo.root()),
+            ([], Aim::Remove) => Host::value_variants().iter().copied().collect(),
+            (named, _) => named.iter().copied().collect(),
+        };
+        if aim == Aim::Install || self.hosts.is_empty() {
+            let id = match (repo.identity()?, aim) {
+                (Identity::Known(id), Aim::Install) => Some(id),
+                (unknown, Aim::Install) => return Err(unknown.unknown()),
+                (_, Aim::Remove) => None,
+            };
+            let project = repo.root().join(Project::PATH);
+            // A linked worktree with no file of its own goes by the main worktree's, which a new one would hide.
+            if project.exists() || !repo.enrolled {
+                plan.rewrite(&project, |text| text::project(text, id.as_ref()))?;
+            }
+            plan.rewrite(&repo.root().join("AGENTS.md"), |text| text::instructions(text, aim))?;
+        }
+        hosts.iter().try_for_each(|host| host.plan(&mut plan, repo, aim))?;
+        Ok((plan, hosts))
+    }
+}
+
+fn describe(Outcome { changes, dry_run, next, .. }: &Outcome) -> Report {
+    let edits = changes.iter().fold(Report::default(), |report, change| {
+        report.then([strong(change.action), strong(&change.file)]).quote(&change.diff).then([])
+    });
+    let summary = match (changes.len(), dry_run) {
+        (0, _) => plain("Nothing to change."),
+        (files, true) => plain(format_args!("This would change {}.", count(files, "file"))),
+        (files, false) => good(format_args!("Changed {}.", count(files, "file"))),
+    };
+    next.iter().fold(edits.then([summary]), |report, step| report.then([dim(step)]))
+}
+
+fn is_our_program(command: &str) -> bool {
+    Path::new(command).ends_with("harnessctl")
+}
+
+fn name_is_taken() -> Error {
+    harness_proto::Code::AlreadyExists.error(format!("another MCP server is named {SERVER}"), "Rename that one.")
+}

@@ -1,0 +1,40 @@
+use harness_board::Inspector;
+use harness_proto::api::{Cleared, ListLosses, Losses, MAX_PAGE};
+use harness_proto::guard::{Inspect, Landing};
+use harness_proto::{Code, Error, Result};
+
+use super::{Context, leases};
+use crate::tasks::wall_clock;
+
+pub async fn inspect(context: Context, ask: Inspect) -> Result<Cleared> {
+    Error::at_most(MAX_PAGE, ask.paths.len(), "paths to inspect")?;
+    let Some(space) = context.space_if_any()? else {
+        return match ask.fence {
+            Some(fence) => Err(Error::stale(fence)),
+            None if ask.strict && ask.landing == Landing::Edit => Err(Code::NotCovered.error(
+                "this project is strict, and this node holds no lease, as it is in no space",
+                "Join the team's space with `harnessctl join`, or take a lease with `harnessctl lock --path PATH`.",
+            )),
+            None => Ok(Cleared { stale: false }),
+        };
+    };
+    let stale = if ask.strict {
+        space.catch_up(context.caller.deadline).await.map(|_| false)?
+    } else {
+        space.try_catch_up(context.caller.deadline).await.stale
+    };
+    let has_written = |fence, path: &_| space.keeper.is_supervised(fence) || space.edits.has(fence, path);
+    let inspector = Inspector { agent: &context.agent(), wall: wall_clock(), stale, has_written: &has_written };
+    let covered = space.replica.read(|board| board.inspect(&ask, &inspector));
+    let covered = covered.map_err(|error| leases::explain(&space, error))?;
+    if ask.landing == Landing::Edit {
+        space.edits.note(covered);
+    }
+    Ok(Cleared { stale })
+}
+
+pub async fn losses(context: Context, _: ListLosses) -> Result<Losses> {
+    let Some(space) = context.space_if_any()? else { return Ok(Losses::default()) };
+    space.catch_up_if_led(context.caller.deadline).await;
+    Ok(Losses { losses: space.replica.read(|board| board.losses_of(&context.agent(), wall_clock()))? })
+}

@@ -1,0 +1,121 @@
+//! The guards of commit, push, a server's receive and `done`, through real git.
+
+use serde_json::json;
+
+use crate::hook::{denial, edit};
+use crate::support::{Node, Repo, text, wait_until};
+
+/// A guarded checkout of bob's in which ann, working elsewhere, holds src/app.rs.
+fn contested(project: &str) -> (Node, Repo) {
+    let (node, repo) = (Node::started("a"), Repo::enrolled(project));
+    ctl!(node, "setup --host git").at(&repo).ok();
+    repo.git("add --all");
+    repo.git("commit --no-verify --message set-up");
+    repo.clone_as("server", "--bare");
+    repo.git("remote add origin ../server");
+    repo.git("fetch origin");
+    ctl!(node, "claim fix --create --path src/app.rs --agent ann").at(repo.clone_as("anns", "")).ok();
+    (node, repo)
+}
+
+#[test]
+fn scenario_11_a_change_by_the_shell_fails_the_commit_the_push_and_the_completion() {
+    let (node, repo) = contested("");
+    let bob = |script: &str| node.sh(&repo, script).env("HARNESS_AGENT", "bob").finish();
+    let fence = ctl!(node, "claim other --create --agent bob").at(&repo).fence();
+    let refuse_done = || {
+        let error = ctl!(node, "done {fence} --agent bob").at(&repo).refused(3, "held");
+        assert_eq!([&error["paths"], &error["holder"]], [&json!(["src/app.rs"]), &json!("ann@a")]);
+    };
+    for change in ["echo more >> src/app.rs", "rm src/app.rs", "git mv src/app.rs moved.rs"] {
+        bob(&format!("{change}; git commit --all --message x")).failed_saying("src/app.rs is held by ann@a");
+        refuse_done();
+        repo.git("reset --hard");
+    }
+    bob("echo more >> src/app.rs; git commit -a --no-verify -m x; git commit --allow-empty -m y; git push origin main")
+        .failed_saying("src/app.rs");
+    refuse_done();
+
+    bob("git reset --hard origin/main; echo mine > README.md; git commit -a -m x; git push origin main").printed();
+    // What comes in from ann by a merge is not bob's change.
+    let anns = "echo hers >> src/app.rs; git commit -a -m x; git push ../server main:anns";
+    node.sh(repo.beside("anns"), anns).finish().printed();
+    bob("git fetch; git merge --no-commit origin/anns; git commit -m merged; git push origin main").printed();
+    assert_eq!(ctl!(node, "done {fence} --agent bob").at(&repo).ok()["state"], "done");
+
+    node.add(&["third"]);
+    ctl!(node, "run --claim third --agent bob -- sh -c 'echo x >> src/app.rs'").at(&repo).refused(123, "held");
+    assert_eq!(node.item("third")["failures"], 1);
+}
+
+#[test]
+fn in_a_shared_worktree_a_neighbours_own_edits_do_not_stop_done() {
+    let (node, repo) = (Node::started("a"), Repo::enrolled(""));
+    ctl!(node, "lock --path src --agent ann").at(&repo).ok();
+    let fence = ctl!(node, "claim task --create --agent bob").at(&repo).fence();
+    assert_eq!(denial(&node, "ann", &edit(&repo.root, "src/app.rs")), "");
+    repo.write("src/app.rs", "ann's");
+    repo.write("src/new.rs", "whose?");
+    assert_eq!(ctl!(node, "done {fence} --agent bob").at(&repo).refused(3, "held")["paths"], json!(["src/new.rs"]));
+    repo.git("clean --force");
+    ctl!(node, "done {fence} --agent bob").at(&repo).ok();
+}
+
+#[test]
+fn a_commit_is_stopped_by_a_lost_lease_and_in_a_strict_project_by_a_missing_daemon() {
+    for strict in [false, true] {
+        let (mut node, repo) = contested(&format!("strict = {strict}"));
+        let commit = |node: &Node| {
+            node.sh(&repo, "echo x >> README.md; git commit -a -m x").env("HARNESS_AGENT", "bob").finish()
+        };
+        ctl!(node, "claim task --create --ttl 100ms --agent bob").at(&repo).ok();
+        node.await_state("task", "ready");
+        commit(&node).failed_saying("was lost");
+        node.stop();
+        let unchecked = commit(&node);
+        assert!((unchecked.status != 0) == strict && unchecked.stderr.contains("not running"), "{unchecked:?}");
+    }
+}
+
+#[test]
+fn a_server_refuses_a_stale_fence_and_files_that_another_holds() {
+    let (a, repo) = contested("");
+    let mut server = Node::started("server").join(&a, "");
+    ctl!(server, "setup").at(repo.beside("server")).ok();
+    let push = |file: &str, options: &str| {
+        let script = format!(
+            "git reset -q --hard origin/main; echo x >> {file}; git commit -qa -n -m x; git push --no-verify {options} origin main"
+        );
+        a.sh(&repo, &script).finish()
+    };
+    let anns = a.item("fix")["fence"].clone();
+    let bobs = ctl!(a, "claim other --create --agent bob").at(&repo).fence();
+    push("src/app.rs", "").failed_saying(&format!("-o harness-fence={anns}"));
+    push("src/app.rs", &format!("-o harness-fence={bobs}")).failed_saying("src/app.rs is held by ann@a");
+    push("src/app.rs", "-o harness-agent=bob@a").failed_saying("ann@a");
+    push("README.md", "-o harness-fence=soon").failed_saying("not a fence");
+    push("README.md", "").printed();
+    push("src/app.rs", &format!("-o harness-fence={anns}")).printed();
+    push("src/app.rs", "-o harness-agent=ann@a").printed();
+    // A push can't give the repository another id to get round the leases.
+    let renamed = "echo \"repo = 'other'\" > .harness/project.toml; echo x >> src/app.rs; git commit -qa -n -m x; git push --no-verify origin HEAD:new";
+    a.sh(&repo, renamed).finish().failed_saying("ann@a");
+
+    ctl!(a, "steal {bobs} --reason late").ok();
+    push("README.md", &format!("-o harness-fence={bobs}")).failed_saying("stolen");
+    server.stop();
+    push("README.md", "").failed_saying("not running");
+}
+
+#[test]
+fn a_laptop_that_is_cut_off_stops_at_its_leases_own_deadline() {
+    let (mut server, repo) = (Node::started("server"), Repo::enrolled(""));
+    let laptop = Node::new("laptop").with_flags("--roaming").running().join(&server, "");
+    ctl!(laptop, "lock --path README.md --agent ann").at(&repo).ok();
+    let lease = ctl!(laptop, "lock --path src --ttl 3s --agent ann").at(&repo).ok();
+    wait_until("the laptop's copy has it", || laptop.leases()[1]["fence"] == lease["fence"]);
+    server.kill();
+    wait_until("it is stopped", || denial(&laptop, "ann", &edit(&repo.root, "src/app.rs")).contains("was lost"));
+    assert_eq!(denial(&laptop, "ann", &edit(&repo.root, "README.md")), "");
+    assert!(denial(&laptop, "bob", &edit(&repo.root, "README.md")).contains(&text(&lease["holder"])));
+}

@@ -1,0 +1,110 @@
+use serde_json::{Value, json};
+
+use crate::support::{Node, Repo, column, length, text};
+
+const ALL_HOSTS: &str = "--host claude --host codex --host cursor --host vscode --host git";
+
+/// Each file of the checkout and of its hooks, with its mode and its content.
+fn everything(node: &Node, repo: &Repo) -> String {
+    let files = "find . .git/hooks -path ./.git -prune -o ! -type d -print | sort";
+    node.sh(repo, &format!("for f in $({files}); do echo $f; ls -l $f | cut -c1-10; cat $f; done")).finish().printed()
+}
+
+fn lived_in() -> Repo {
+    let repo = Repo::enrolled("# ours\nstrict = true\n\n[profiles.test]\ncommand = ['true']\n");
+    let settings = r#"{
+    // keep me
+    "permissions": { "allow": ["Bash(ls)"] },
+    "hooks": {
+        "PreToolUse": [
+            { "matcher": "Bash", "hooks": [{ "type": "command", "command": "./audit.sh" }] }
+        ]
+    }
+}
+"#;
+    repo.write(".claude/settings.json", settings);
+    repo.write(".mcp.json", "\u{feff}{\r\n  \"mcpServers\": {\r\n    \"other\": {\"command\": \"x\"}\r\n  }\r\n}\r\n");
+    repo.write(".vscode/mcp.json", "{\n  /* mine */\n  \"inputs\": [],\n}\n");
+    repo.write(
+        ".codex/config.toml",
+        "# my model\nmodel = 'x'\n\n[mcp_servers.other] # theirs\ncommand = 'x'\n# the end\n",
+    );
+    repo.write("CLAUDE.md", "# Rules\r\n\r\nBe kind.");
+    std::os::unix::fs::symlink("CLAUDE.md", repo.root.join("AGENTS.md")).unwrap();
+    repo.write(".git/hooks/pre-push", "#!/usr/bin/env bash\necho $(basename $0) $1 $(wc -l) >> ../ran\n");
+    repo.write(".git/hooks/pre-commit", "#!/usr/bin/awk -f\nBEGIN { print \"awk\" >> \"../ran\" }\n");
+    repo
+}
+
+#[test]
+fn scenario_28_setup_keeps_what_is_there_and_remove_puts_every_byte_back() {
+    let (node, repo) = (Node::started("a"), lived_in());
+    node.sh(&repo, "chmod +x .git/hooks/pre-push .git/hooks/pre-commit; chmod 600 .mcp.json").finish().printed();
+    let before = everything(&node, &repo);
+    let shown = ctl!(node, "setup {ALL_HOSTS} --dry-run").at(&repo).for_people().finish().printed();
+    assert!(shown.contains("edit .claude/settings.json") && shown.contains("harnessctl hook"), "{shown}");
+    assert_eq!(everything(&node, &repo), before);
+
+    ctl!(node, "setup {ALL_HOSTS}").at(&repo).ok();
+    let installed = everything(&node, &repo);
+    assert_eq!(ctl!(node, "setup {ALL_HOSTS}").at(repo.root.join("src")).ok()["changes"], json!([]));
+    assert_eq!(everything(&node, &repo), installed);
+
+    let settings: Value = serde_json::from_str(&repo.read(".claude/settings.json").replace("// keep me", "")).unwrap();
+    let groups = &settings["hooks"]["PreToolUse"];
+    assert_eq!((length(groups), &groups[0]["hooks"][0]["command"]), (2, &json!("./audit.sh")));
+    assert_eq!(
+        groups[1]["hooks"],
+        json!([{"type": "command", "command": "harnessctl hook", "timeout": 5, "onFailure": "block"}])
+    );
+    assert!(
+        repo.read(".vscode/mcp.json").contains("\"servers\"")
+            && repo.read(".codex/config.toml").contains("[mcp_servers.harness]")
+    );
+    assert!(repo.root.join("AGENTS.md").is_symlink() && repo.read("CLAUDE.md").contains("work_claim"));
+    assert!(repo.read(".harness/project.toml").contains(&repo.git("rev-list --max-parents=0 HEAD")));
+
+    repo.clone_as("server", "--bare");
+    node.sh(&repo, "git commit --allow-empty -m x; git push ../server main main:other").finish().printed();
+    assert_eq!(repo.read("../ran"), "awk\npre-push ../server 2\n");
+
+    ctl!(node, "setup --remove").at(&repo).ok();
+    assert_eq!(everything(&node, &repo), before);
+}
+
+#[test]
+fn scenario_28_a_file_that_cannot_be_read_stops_every_write() {
+    let node = Node::new("no-daemon");
+    for (file, content) in [
+        (".claude/settings.json", "{\"hooks\": {,}"),
+        (".claude/settings.json", "{\"hooks\": {\"Stop\": 1}}"),
+        (".mcp.json", "[]"),
+        (".cursor/mcp.json", "{'a': 1}"),
+        (".codex/config.toml", "model ="),
+        ("AGENTS.md", "<!-- harnessd:begin -->\nmy own words"),
+    ] {
+        let repo = Repo::new();
+        repo.write(file, content);
+        let before = everything(&node, &repo);
+        assert!(
+            text(&ctl!(node, "setup {ALL_HOSTS}").at(&repo).refused(2, "invalid-config")["message"]).contains(file)
+        );
+        assert_eq!(everything(&node, &repo), before);
+    }
+    ctl!(node, "setup").refused(2, "invalid-request");
+    ctl!(node, "setup").at(Repo::init("")).refused(2, "invalid-request");
+}
+
+#[test]
+fn a_fresh_repository_is_enrolled_and_one_host_can_be_taken_out_alone() {
+    let (node, repo) = (Node::new("no-daemon"), Repo::new());
+    repo.git("config core.hooksPath .githooks");
+    let before = everything(&node, &repo);
+    ctl!(node, "setup {ALL_HOSTS}").at(&repo).ok();
+    assert!(repo.read(".githooks/pre-commit").contains("guard commit"));
+    let removed = ctl!(node, "setup --remove --host codex").at(&repo).ok();
+    assert_eq!(column(&removed["changes"], "file"), json!([".codex/hooks.json", ".codex/config.toml"]));
+    ctl!(node, "setup --remove").at(&repo).ok();
+    assert_eq!((everything(&node, &repo), repo.root.join(".harness").exists()), (before, false));
+    assert!(ctl!(node, "setup").at(&repo).ok()["hosts"].as_array().unwrap().contains(&json!("git")));
+}
