@@ -10,10 +10,10 @@ use harness_brain::{Brain, History, Sources, Task, Tool, classify};
 use serde_json::Value;
 
 use crate::Samples;
+use crate::support::outside;
 
 pub fn against_ruflo() {
-    let [data, installed] = ["HARNESS_TEST_DATA", "HARNESS_TEST_TOOLS"]
-        .map(|variable| PathBuf::from(std::env::var_os(variable).unwrap_or_else(|| panic!("{variable} is not set"))));
+    let [data, installed] = ["HARNESS_TEST_DATA", "HARNESS_TEST_TOOLS"].map(|variable| outside(variable, ""));
     let baseline = data.join("../baseline").canonicalize().unwrap();
     let read = |path: PathBuf| std::fs::read_to_string(path).unwrap();
     let tools = Tool::parse_list(&read(data.join("ruflo/ruflo-tools.json"))).unwrap();

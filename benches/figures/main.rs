@@ -9,13 +9,21 @@ mod support;
 
 mod brain;
 mod claims;
+mod commands;
+mod ledger;
 
 use std::time::{Duration, Instant};
 
 fn main() {
     let wanted: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let benchmarks: [(&str, fn()); _] =
-        [("brain", brain::against_ruflo), ("full-board", claims::on_a_full_board), ("week", claims::after_a_week)];
+    let benchmarks: [(&str, fn()); _] = [
+        ("full-board", claims::on_a_full_board),
+        ("week", claims::after_a_week),
+        ("ledger", ledger::with_a_million_receipts),
+        ("source", commands::source_against_ruflo),
+        ("hook", commands::hook_calls),
+        ("brain", brain::against_ruflo),
+    ];
     for (name, run) in
         benchmarks.into_iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|word| word == name))
     {

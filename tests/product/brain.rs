@@ -41,7 +41,7 @@ fn every_mode_answers_with_no_daemon_and_no_repository() {
         let shown = ctl!(node, "brain {mode}").for_people().finish();
         assert!(shown.status == 0 && !shown.stdout.is_empty(), "{shown:?}");
     }
-    let advice = ctl!(node, "brain recommend give my lease back").ok();
+    let advice = ctl!(node, "brain recommend give back my lease").ok();
     assert_eq!(advice["commands"][0]["name"], "release");
     assert_eq!(advice["commands"][0]["facts"]["healthy"], "unknown");
     for part in ["recall", "federation"] {

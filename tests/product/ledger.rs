@@ -52,7 +52,7 @@ fn the_boards_log_says_who_held_a_file_even_on_a_node_that_joined_after_compacti
     let stolen = ctl!(a, "steal {first} --reason quiet --ttl 100ms --agent y").at(&repo).fence();
     let last = ctl!(a, "lock --path 'SRC/*.rs' --wait 30s --agent z").at(&repo).fence();
     ctl!(a, "lock --path README.md --agent z").at(&repo).ok();
-    ctl!(a, "lock --path src/app.rs --agent stranger").at(Repo::new()).ok();
+    ctl!(a, "lock --path src/app.rs --agent stranger").at(Repo::new().root.as_path()).ok();
     wait_until("the log is compacted", || {
         ctl!(a, "renew {last} --agent z").ok().is_object() && a.status()["space"]["compacted"].as_u64() > Some(10)
     });

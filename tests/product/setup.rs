@@ -92,7 +92,7 @@ fn scenario_28_a_file_that_cannot_be_read_stops_every_write() {
         assert_eq!(everything(&node, &repo), before);
     }
     ctl!(node, "setup").refused(2, "invalid-request");
-    ctl!(node, "setup").at(Repo::init("")).refused(2, "invalid-request");
+    ctl!(node, "setup").at(Repo::init("").root.as_path()).refused(2, "invalid-request");
 }
 
 #[test]

@@ -81,7 +81,7 @@ fn recommend_says_which_node_has_what() {
     let laptop = Node::new("laptop").running();
     let _rig = Node::new("rig").with_config("capabilities = ['fpga']").running().join(&laptop, "");
     let advice = wait_for("the rig's capabilities are known", || {
-        Some(ctl!(laptop, "brain recommend 'flash the FPGAs'").ok())
+        Some(ctl!(laptop, "brain recommend 'flash the FPGA'").ok())
             .filter(|one| one["federation"]["needs"] != json!([]))
     });
     assert_eq!((&advice["federation"]["needs"], &advice["topology"]["node"]), (&json!(["fpga"]), &json!("rig")));

@@ -190,7 +190,8 @@ impl Plan {
         let mut chosen = Vec::new();
         for (domain, wanted) in self.wants {
             let suited = catalog.in_domain(*domain).filter(|(tool, class)| {
-                let in_its_place = if publishes { class.risk > Risk::ReadOnly } else { !has(&tool.name, PUBLISHING) };
+                let delivers = class.risk > Risk::ReadOnly && !has(&tool.name, "guard");
+                let in_its_place = if publishes { delivers } else { !has(&tool.name, PUBLISHING) };
                 has(&tool.name, wanted) && in_its_place && class.risk <= self.ceiling && !tool.facts.rule_out_use()
             });
             let names = suited.map(|(tool, _)| &tool.name).filter(|name| !chosen.contains(*name));

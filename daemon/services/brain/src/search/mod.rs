@@ -53,8 +53,11 @@ impl Query {
         let (mut terms, mut previous) = (Vec::new(), String::new());
         for word in words(text).take(MAX_FIELD_WORDS) {
             let current = stem(&word);
+            let phrase = THESAURUS.phrase(&previous, &current);
+            // The "get" of "get rid" doesn't mean what it does alone.
+            terms.pop_if(|last| phrase.is_some() && *last == previous);
             let own = Some(current.as_str()).filter(|_| !is_stop_word(&word));
-            for term in own.into_iter().chain(THESAURUS.phrase(&previous, &current)) {
+            for term in own.into_iter().chain(phrase) {
                 if !terms.iter().any(|known| known == term) {
                     terms.push(term.to_owned());
                 }
