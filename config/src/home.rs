@@ -53,6 +53,10 @@ impl Home {
         self.config.join("config.toml")
     }
 
+    pub fn policy_file(&self) -> PathBuf {
+        self.config.join("policy.cedar")
+    }
+
     /// Locked for as long as the daemon runs. The pid in it is for people, and is never trusted.
     pub fn pid_file(&self) -> PathBuf {
         self.state.join("harnessd.pid")

@@ -28,6 +28,9 @@ pub struct NodeFlags {
     /// This machine sleeps or moves, so it must not vote; remembered until --roaming=false
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, value_name = "BOOL")]
     pub roaming: Option<bool>,
+    /// Also serve the API on this TCP address, without encryption, to callers with a token [default: off]
+    #[arg(long, value_name = "ADDR")]
+    pub api_listen: Option<SocketAddr>,
     /// A TOML file of settings [default: config.toml in the home, if it is there]
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
@@ -39,6 +42,10 @@ pub struct Settings {
     pub listen: SocketAddr,
     pub advertise: Vec<Address>,
     pub roaming: Option<bool>,
+    pub api_listen: Option<SocketAddr>,
+    /// The most of any other node's receipts that this one stores, in each space.
+    pub peer_ledger_bytes: u64,
+    pub policy_file: PathBuf,
     pub capabilities: BTreeSet<Label>,
     pub detect_capabilities: bool,
     /// Raft's heartbeat. Election timeouts are multiples of it.
@@ -54,6 +61,8 @@ struct File {
     listen: Option<SocketAddr>,
     advertise: Option<Addresses>,
     roaming: Option<bool>,
+    api_listen: Option<SocketAddr>,
+    peer_ledger_bytes: Option<u64>,
     capabilities: BTreeSet<Label>,
     detect_capabilities: Option<bool>,
     raft: RaftSection,
@@ -107,6 +116,9 @@ impl Settings {
         // The rest are for those that are detected.
         Error::at_most(Presence::MAX_CAPABILITIES - 16, file.capabilities.len(), "capabilities")?;
         Ok(Self {
+            api_listen: flags.api_listen.or(file.api_listen),
+            peer_ledger_bytes: file.peer_ledger_bytes.unwrap_or(8 << 30),
+            policy_file: home.policy_file(),
             capabilities: file.capabilities,
             detect_capabilities: file.detect_capabilities.unwrap_or(true),
             name: flags.name.or(file.name),
@@ -126,6 +138,7 @@ impl NodeFlags {
         args.extend(self.name.iter().map(|name| format!("--name={name}").into()));
         args.extend(self.listen.iter().map(|address| format!("--listen={address}").into()));
         args.extend(self.advertise.iter().map(|address| format!("--advertise={address}").into()));
+        args.extend(self.api_listen.iter().map(|address| format!("--api-listen={address}").into()));
         args.extend(self.roaming.iter().map(|roaming| format!("--roaming={roaming}").into()));
         args.extend(self.config.iter().flat_map(|path| ["--config".into(), path.into()]));
         args

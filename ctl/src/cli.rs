@@ -4,9 +4,11 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 use harness_config::NodeFlags;
-use harness_proto::{Name, RequestId, Span};
+use harness_proto::{Address, Name, RequestId, Span};
 
-use crate::commands::{backup, brain, gate, guard, leases, mail, receipts, run, source, spaces, watch, work, worker};
+use crate::commands::{
+    backup, brain, gate, guard, leases, mail, peers, receipts, run, source, spaces, trust, watch, work, worker,
+};
 
 /// Appends examples to a command's help.
 macro_rules! examples {
@@ -41,6 +43,9 @@ pub struct Globals {
     /// The space, by name or id [default: the repository's, or else the node's current one]
     #[arg(long, global = true, env = "HARNESS_SPACE", hide_env_values = true, value_name = "NAME")]
     pub space: Option<Name>,
+    /// Reach a node at this HOST:PORT, with the token in HARNESS_TOKEN [default: the home's socket]
+    #[arg(long, global = true, env = "HARNESS_API", hide_env_values = true, value_name = "ADDR")]
+    pub api: Option<Address>,
     /// Print JSON
     #[arg(long, global = true)]
     pub json: bool,
@@ -70,8 +75,8 @@ pub enum Command {
     Invite(spaces::Invite),
     Join(spaces::Join),
     /// The nodes of the space
-    #[command(subcommand, after_help = examples!("harnessctl peer list"))]
-    Peer(spaces::Peer),
+    #[command(subcommand, after_help = examples!("harnessctl peer list", "harnessctl peer suspend laptop"))]
+    Peer(peers::Peer),
     /// The spaces that this node is in
     #[command(subcommand, after_help = examples!("harnessctl space create partner", "harnessctl space use partner"))]
     Space(spaces::Space),
@@ -108,7 +113,7 @@ pub enum Command {
     Agents,
     Source(source::Source),
     Gate(gate::Gate),
-    /// Leave to publish, which no role, lease or passing run implies
+    /// Leave to publish or to promote, which no role, lease or passing run implies
     #[command(subcommand, after_help = examples!("harnessctl grant add publish --to releaser@alpha"))]
     Grant(gate::Grant),
     /// Signed records of what was run, and of who held what
@@ -117,6 +122,15 @@ pub enum Command {
     /// What tools, agents and skills are really here, and which of them suit a task
     #[command(subcommand, after_help = examples!("harnessctl brain recommend 'review this pull request'", "harnessctl brain probe"))]
     Brain(brain::Brain),
+    /// Tokens for callers over TCP, or in a sandbox
+    #[command(subcommand, after_help = examples!("harnessctl token create --agent ci --can read --can claim"))]
+    Token(trust::Token),
+    /// This node's own rules on who may do what
+    #[command(subcommand, after_help = examples!("harnessctl policy check", "harnessctl policy explain steal --as bot@partner"))]
+    Policy(trust::Policy),
+    /// This node's key
+    #[command(subcommand, after_help = examples!("harnessctl key rotate"))]
+    Key(trust::Key),
     Mcp(crate::mcp::Mcp),
     /// Answer a Claude Code or Codex hook event on standard input. `setup` installs it
     #[command(after_help = examples!("harnessctl hook < event.json"))]

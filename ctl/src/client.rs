@@ -1,16 +1,19 @@
 //! HTTP to the node, over its Unix socket.
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use harness_config::Home;
 use harness_proto::api::{Call, Failure, MAX_TIMEOUT, header};
-use harness_proto::{Code, Error, Name, RequestId, Result, Span};
+use harness_proto::token::Bearer;
+use harness_proto::{Address, Code, Error, Name, RequestId, Result, Span};
 use http_body_util::{BodyExt, Full};
 use hyper::Response;
 use hyper::body::{Bytes, Incoming};
+use hyper::client::conn::http1::{SendRequest, handshake};
 use hyper_util::rt::TokioIo;
-use tokio::net::UnixStream;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpStream, UnixStream};
 use tokio::time::{Instant, sleep, timeout};
 
 /// The daemon answers by the timeout itself. This is for one that has hung.
@@ -23,6 +26,10 @@ pub struct Client {
     pub agent: Name,
     pub space: Option<Name>,
     pub timeout: Span,
+    /// The node's TCP address, in place of the home's socket.
+    pub remote: Option<Address>,
+    pub token: Option<Bearer>,
+    pub is_mcp: bool,
 }
 
 pub fn fresh_id() -> RequestId {
@@ -83,20 +90,23 @@ impl Client {
 
     /// The answer to a successful request, with its body still to be read.
     pub async fn post(&self, path: &str, body: Vec<u8>, id: Option<&RequestId>) -> Result<Response<Incoming>> {
-        let stream = UnixStream::connect(self.home.socket()?).await.map_err(|cause| self.not_connected(&cause))?;
-        let (mut sender, connection) =
-            hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.map_err(|_| self.silent(None))?;
-        tokio::spawn(connection);
-
+        let mut sender = match &self.remote {
+            Some(address) => self.handshake(TcpStream::connect(address.as_str()).await).await?,
+            None => self.handshake(UnixStream::connect(self.home.socket()?).await).await?,
+        };
         // A little less, so that the answer is back within the timeout.
         let timeout_ms = self.timeout.0 - (self.timeout.0 / 20).min(100);
         let mut request = hyper::Request::post(path)
             .header("host", "harnessd")
             .header(header::AGENT, self.agent.as_str())
             .header(header::TIMEOUT_MS, timeout_ms);
-        for (name, value) in
-            [(header::SPACE, self.space.as_ref().map(Name::as_str)), (header::REQUEST_ID, id.map(RequestId::as_str))]
-        {
+        let bearer = self.token.as_ref().map(|token| format!("Bearer {}", token.reveal()));
+        for (name, value) in [
+            (header::SPACE, self.space.as_ref().map(Name::as_str)),
+            (header::REQUEST_ID, id.map(RequestId::as_str)),
+            (header::VIA, self.is_mcp.then_some("mcp")),
+            ("authorization", bearer.as_deref()),
+        ] {
             request = value.into_iter().fold(request, |request, value| request.header(name, value));
         }
         let request = request.body(Full::<Bytes>::from(body)).map_err(Error::internal)?;
@@ -106,6 +116,16 @@ impl Client {
         } else {
             Err(self.decode::<Failure>(response, id).await?.error)
         }
+    }
+
+    async fn handshake(
+        &self,
+        stream: io::Result<impl AsyncRead + AsyncWrite + Send + Unpin + 'static>,
+    ) -> Result<SendRequest<Full<Bytes>>> {
+        let stream = TokioIo::new(stream.map_err(|cause| self.not_connected(&cause))?);
+        let (sender, connection) = handshake(stream).await.map_err(|_| self.silent(None))?;
+        tokio::spawn(connection);
+        Ok(sender)
     }
 
     async fn bounded<C: Call>(&self, call: &C, id: Option<&RequestId>) -> Result<C::Reply> {
@@ -133,7 +153,11 @@ impl Client {
         })
     }
 
-    fn not_connected(&self, cause: &std::io::Error) -> Error {
+    fn not_connected(&self, cause: &io::Error) -> Error {
+        if let Some(address) = &self.remote {
+            return Code::NoDaemon
+                .error(format!("can't connect to {address}: {cause}"), "Start harnessd there with --api-listen.");
+        }
         let home = self.home.dir().display();
         match cause.kind() {
             ErrorKind::PermissionDenied => Code::Denied.error(

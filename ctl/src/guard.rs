@@ -32,7 +32,9 @@ pub async fn admit(session: &Session, repo: &Repo, landing: Landing, paths: BTre
         inspect(&session.client, Inspect { landing, repo: Some(id), paths: Vec::new(), fence, strict }, paths).await
     };
     match asked.await {
-        Err(doubt) if !matches!(doubt.code, Held | NotCovered | StaleFence) && !strict => {
+        Err(doubt)
+            if !matches!(doubt.code, Held | NotCovered | StaleFence) && doubt.details.rules.is_empty() && !strict =>
+        {
             session.output.warn(format_args!("the leases were not checked: {doubt}"));
             Ok(())
         }

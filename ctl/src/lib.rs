@@ -24,6 +24,7 @@ use std::process::ExitCode;
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
+use harness_proto::secrets::Masker;
 use harness_proto::{Error, Result};
 
 use crate::cli::{Cli, Command};
@@ -72,7 +73,7 @@ fn refuse_usage(error: &clap::Error) -> ExitCode {
     let is_run = words.iter().find(|word| program.find_subcommand(word).is_some()).is_some_and(|word| word == "run");
     let offset = if is_run { RUN_FAILURES } else { 0 };
     if !words.iter().any(|word| word == "--json") {
-        let _ = error.print();
+        anstream::eprint!("{}", Masker::default().mask(&error.render().to_string()));
         return (offset + harness_proto::Class::BadInput as u8).into();
     }
     let text = match error.kind() {

@@ -5,6 +5,7 @@ use std::cell::{Cell, OnceCell};
 use harness_config::Home;
 use harness_proto::api::Call;
 use harness_proto::lease::Hold;
+use harness_proto::token::Bearer;
 use harness_proto::{Error, RepoId, RequestId, Resource, Result};
 
 use crate::capture::Echo;
@@ -30,9 +31,19 @@ impl Session {
     }
 
     pub fn within(repo: Option<Repo>, globals: &Globals, starter: Starter) -> Result<Self> {
-        let agent = globals.agent.clone().map_or_else(|| default_agent(repo.as_ref(), starter), Ok)?;
-        let space = globals.space.clone().or_else(|| repo.as_ref()?.project.space.clone());
-        let client = Client { home: Home::locate(globals.home.as_deref())?, agent, space, timeout: globals.timeout };
+        // Never a flag, which other users could read in the list of processes.
+        let token = std::env::var("HARNESS_TOKEN").ok().filter(|token| !token.is_empty());
+        let token: Option<Bearer> = token.map(|token| token.parse()).transpose()?;
+        let named = globals.agent.clone().or_else(|| Some(token.as_ref()?.agent.clone()));
+        let client = Client {
+            home: Home::locate(globals.home.as_deref())?,
+            agent: named.map_or_else(|| default_agent(repo.as_ref(), starter), Ok)?,
+            space: globals.space.clone().or_else(|| repo.as_ref()?.project.space.clone()),
+            timeout: globals.timeout,
+            remote: globals.api.clone(),
+            token,
+            is_mcp: false,
+        };
         let (output, request_id) = (Output { json: globals.json }, Cell::new(globals.request_id.clone()));
         Ok(Self { client, output, repo, request_id, identity: OnceCell::new() })
     }

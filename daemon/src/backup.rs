@@ -23,8 +23,9 @@ use crate::spaces::Spaces;
 use crate::store::Store;
 use crate::store::dump::{self, Summary};
 use crate::tasks::{blocking, wall_clock};
+use crate::tokens::Tokens;
 
-const MAX_HEADING_BYTES: u64 = 4096;
+const MAX_HEADING_BYTES: u64 = 16 << 10;
 
 #[derive(Serialize, Deserialize)]
 struct Heading {
@@ -54,8 +55,8 @@ pub async fn take(spaces: &Spaces) -> Result<(Vec<u8>, File)> {
     let host = spaces.host.clone();
     blocking(move || {
         let (file, dump) = host.store.frozen(|| dump::write(&host.store.view(Vec::new()), &host.dir.scratch()))?;
-        let mut heading =
-            serde_json::to_vec(&Heading { format: FORMAT, key: host.key.to_pem()?, dump }).map_err(Error::internal)?;
+        let mut heading = serde_json::to_vec(&Heading { format: FORMAT, key: host.key().to_pem()?, dump })
+            .map_err(Error::internal)?;
         heading.push(b'\n');
         Ok((heading, file))
     })
@@ -75,6 +76,7 @@ pub async fn restore(dir: &DataDir, path: &Path, sole_voter: SoleVoter, replace:
     files::create_dir(&draft)?;
     let store = Store::open(&draft)?;
     dump::load(file, &store.view(Vec::new())).await?;
+    Tokens::erase(&store).await?;
     let mut restored =
         Restored { node: store.require(&Identity::key())?.name, recovered: Vec::new(), rejoining: Vec::new() };
     let mut seats = Vec::new();

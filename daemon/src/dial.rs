@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use harness_proto::member::Member;
+use harness_proto::member::{Member, MemberState, Roster};
 use harness_proto::{Address, Code, NodeId};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
@@ -23,7 +23,15 @@ pub async fn stay_connected(spaces: Arc<Spaces>) {
     let mut dialling: BTreeMap<(NodeId, Vec<Address>), AbortHandle> = BTreeMap::new();
     loop {
         let rosters: Vec<_> = spaces.all().iter().map(|space| space.roster()).collect();
-        let members = rosters.iter().flat_map(|roster| roster.present()).filter(|member| member.id != spaces.host.id);
+        let everyone = rosters.iter().flat_map(|roster| &roster.members);
+        net.require_keys(everyone.filter_map(|member| Some((member.id, member.presence.key?))).collect());
+        let is_evicted =
+            |roster: &Roster| roster.ever(spaces.host.id).is_some_and(|me| me.state == MemberState::Evicted);
+        let members = rosters
+            .iter()
+            .filter(|roster| !is_evicted(roster))
+            .flat_map(|roster| roster.present())
+            .filter(|member| member.id != spaces.host.id);
         let wanted: BTreeMap<_, _> =
             members.map(|member| ((member.id, member.presence.addresses.clone()), member)).collect();
         for (_, task) in dialling.extract_if(.., |target, _| !wanted.contains_key(target)) {
@@ -42,7 +50,7 @@ async fn pursue(net: Arc<Net>, member: Member) {
     loop {
         let mut pause = ROUND / 4;
         while !net.reaches(member.id) {
-            match net.dial(member.id, &member.presence.addresses).await {
+            match net.dial(Some(member.id), &member.presence.addresses).await {
                 Ok(_) => {}
                 Err(error) if error.code == Code::IncompatiblePeer && pause < MAX_PAUSE => {
                     warn!(node = %member.name, %error, "can't talk to a member")

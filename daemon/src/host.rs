@@ -13,18 +13,21 @@ use tokio::sync::mpsc;
 
 use crate::files::DataDir;
 use crate::net::{Link, Net};
+use crate::policy::Policy;
 use crate::space::seat::Seat;
 use crate::store::Store;
+use crate::tokens::Tokens;
 
 pub struct Host {
     pub id: NodeId,
-    pub key: Arc<SecretKey>,
     pub identity: Identity,
     pub settings: Settings,
     capabilities: BTreeSet<Label>,
     pub dir: DataDir,
     pub store: Store,
     pub net: Arc<Net>,
+    pub policy: Policy,
+    pub tokens: Tokens,
 }
 
 /// What a node remembers of how it was last started.
@@ -46,14 +49,12 @@ impl Identity {
 
 impl Host {
     pub async fn open(dir: DataDir, settings: Settings) -> Result<(Arc<Self>, mpsc::Receiver<Arc<Link>>)> {
-        let store = Store::open(&dir.store())?;
+        let (policy, store) = (Policy::open(&settings.policy_file)?, Store::open(&dir.store())?);
         let before = store.get(&Identity::key())?;
         let key = Arc::new(match (dir.read_key()?, &before) {
             (Some(key), before) if before.as_ref().is_none_or(|before| before.id == key.id()) => key,
             (None, None) => {
-                let mut seed = [0; 32];
-                getrandom::fill(&mut seed).map_err(Error::internal)?;
-                let key = SecretKey::from_seed(seed);
+                let key = SecretKey::from_seed(random_seed()?);
                 dir.write_key(&key)?;
                 key
             }
@@ -92,13 +93,27 @@ impl Host {
         changes.put(Identity::key(), &identity)?;
         changes.commit().await?;
         let capabilities = crate::capabilities::of_this_machine(&settings);
-        Ok((Arc::new(Self { id: key.id(), key, identity, settings, capabilities, dir, store, net }), arrivals))
+        let tokens = Tokens::open(store.clone())?;
+        Ok((
+            Arc::new(Self { id: key.id(), identity, settings, capabilities, dir, store, net, policy, tokens }),
+            arrivals,
+        ))
+    }
+
+    pub fn key(&self) -> Arc<SecretKey> {
+        self.net.key()
+    }
+
+    /// The new key is on disk before anything is signed with it.
+    pub fn rotate_key(&self) -> Result<Arc<SecretKey>> {
+        self.net.change_key(|old| old.rotated(random_seed()?).and_then(|new| self.dir.write_key(&new).map(|()| new)))
     }
 
     pub fn presence(&self) -> Presence {
         let addresses =
             if self.settings.advertise.is_empty() { self.net.own_addresses() } else { self.settings.advertise.clone() };
-        Presence { addresses, roaming: self.identity.roaming, capabilities: self.capabilities.clone() }
+        let key = Some(self.key().public()).filter(|key| *key != self.id.first_key());
+        Presence { addresses, roaming: self.identity.roaming, capabilities: self.capabilities.clone(), key }
     }
 
     pub fn applicant(&self) -> Applicant {
@@ -108,6 +123,11 @@ impl Host {
             presence: self.presence(),
         }
     }
+}
+
+pub fn random_seed() -> Result<[u8; 32]> {
+    let mut seed = [0; 32];
+    getrandom::fill(&mut seed).map(|()| seed).map_err(Error::internal)
 }
 
 fn host_name() -> Result<Name> {

@@ -4,6 +4,7 @@
 //! which use `host`, `net` and `store`.
 
 mod api;
+mod applying;
 mod backup;
 mod capabilities;
 mod dial;
@@ -11,16 +12,20 @@ mod files;
 mod host;
 mod import;
 mod ledger;
+mod logging;
 mod mail;
 mod message;
 mod net;
+mod pace;
 mod peers;
+mod policy;
 mod space;
 mod spaces;
 mod store;
 mod tasks;
+mod tokens;
 
-use std::io::{IsTerminal, Write};
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -33,19 +38,16 @@ use harness_proto::{Error, Result};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing::info;
-use tracing_subscriber::EnvFilter;
 
 pub use net::tls::Credentials;
 
-use crate::api::{Api, Socket};
+use crate::api::{Api, Socket, Tcp};
 use crate::backup::SoleVoter;
 use crate::files::DataDir;
 use crate::host::Host;
 use crate::spaces::Spaces;
 use crate::tasks::Tasks;
 
-/// openraft reports each missed heartbeat as an error, and a sleeping laptop is not one.
-const DEFAULT_LOG: &str = "warn,harness_daemon=info,openraft=off";
 /// How long open API calls get to finish at a stop.
 const DRAIN: Duration = Duration::from_millis(250);
 
@@ -75,24 +77,21 @@ struct Cli {
     sole_voter: Option<SoleVoter>,
     #[arg(long, hide = true)]
     replace: bool,
+    /// For `harnessctl policy check`
+    #[arg(long, hide = true)]
+    check_policy: Option<PathBuf>,
 }
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    let filter = EnvFilter::try_from_env("HARNESS_LOG").unwrap_or_else(|_| DEFAULT_LOG.into());
-    let logs = tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal());
-    logs.with_target(false).log_internal_errors(false).init();
-
-    let reports = cli.detach || cli.restore.is_some();
+    logging::start();
+    let reports = cli.detach || cli.restore.is_some() || cli.check_policy.is_some();
     let result = tokio::runtime::Runtime::new().map_err(Error::internal).and_then(|runtime| {
         let result = runtime.block_on(run(cli));
         runtime.shutdown_background();
         result
     });
-    let Err(error) = result else { return ExitCode::SUCCESS };
+    let Err(error) = result.map_err(Error::masked) else { return ExitCode::SUCCESS };
     let status = error.code.class() as u8;
     if reports {
         report(&Failure { error });
@@ -108,6 +107,10 @@ async fn run(cli: Cli) -> Result<()> {
         report(&backup::restore(&DataDir::open(&home)?, &file, sole_voter, cli.replace).await?);
         return Ok(());
     }
+    if let Some(file) = cli.check_policy {
+        report(&policy::Policy::open(&file)?.summary());
+        return Ok(());
+    }
     let settings = Settings::load(&home, cli.node)?;
     if cli.detach {
         nix::unistd::setsid().map_err(Error::internal)?;
@@ -120,10 +123,17 @@ async fn run(cli: Cli) -> Result<()> {
     let spaces = Spaces::open(host.clone()).await?;
     let (tasks, stop, drain) = (Tasks::default(), CancellationToken::new(), CancellationToken::new());
     tasks.spawn(peers::serve(spaces.clone(), arrivals, tasks.clone()));
+    tasks.spawn(spaces.clone().await_approval());
     tasks.spawn(dial::stay_connected(spaces.clone()));
 
     let socket = home.socket()?;
-    let router = Api { spaces: spaces.clone(), stop: stop.clone() }.router();
+    let tcp = host.settings.api_listen.map(Tcp::bind).transpose()?;
+    let api =
+        Api { spaces: spaces.clone(), stop: stop.clone(), tcp: tcp.as_ref().map(Tcp::address), needs_token: false };
+    if let Some(tcp) = tcp {
+        tasks.spawn(tcp.serve(Api { needs_token: true, ..api.clone() }.router()));
+    }
+    let router = api.router();
     let api = tokio::spawn(
         axum::serve(Socket::bind(&socket)?, router)
             .with_graceful_shutdown(drain.clone().cancelled_owned())

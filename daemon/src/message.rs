@@ -1,7 +1,8 @@
 //! The questions that nodes ask each other about a space. docs/protocol.md lists their answers.
 
 use harness_proto::member::{Applicant, Incarnation, Roster};
-use harness_proto::{Digest, Name, NodeId, RaftId};
+use harness_proto::policy::{Action, Guarded, Need};
+use harness_proto::{Digest, Name, NodeId, RaftId, SpaceId};
 use openraft::raft::{AppendEntriesRequest, TransferLeaderRequest, VoteRequest};
 use openraft::type_config::alias::{SnapshotMetaOf, VoteOf};
 use serde::{Deserialize, Serialize};
@@ -15,9 +16,12 @@ use crate::store::dump::Summary;
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub enum Message {
-    /// The one question that a stranger may ask.
+    /// The two questions that a stranger may ask.
     #[serde(rename = "space.join")]
     Join { secret: Uuid, applicant: Applicant },
+    /// With no space, it is about the node's current one.
+    #[serde(rename = "space.apply")]
+    Apply { applicant: Applicant },
     /// From a member that has no Raft log any more.
     #[serde(rename = "space.rejoin")]
     Rejoin {},
@@ -65,6 +69,29 @@ pub enum Message {
     /// Sealed rolls of agents, and the versions that the asker has. The answer has any newer ones.
     #[serde(rename = "agents.swap")]
     Swap(Swap),
+}
+
+impl Guarded for Message {
+    fn need(&self) -> Need {
+        use Message::*;
+        Need::from(match self {
+            Join { .. } | Apply { .. } => Action::Join,
+            Propose { .. } => Action::Propose,
+            Append { .. } | PreVote { .. } | Vote { .. } | Transfer { .. } | Snapshot { .. } => Action::Raft,
+            Rejoin {} | Roster {} | Reach {} | Clock {} | Barrier { .. } | Deliver { .. } | Swap(_) => Action::Sync,
+            Sizes {} | Page(_) | Heads(_) | Leaves(_) => Action::Sync,
+            Output { .. } => Action::ReadReceipts,
+        })
+    }
+}
+
+/// The answer to `space.apply`.
+#[derive(Serialize, Deserialize)]
+pub struct Decided {
+    pub space: SpaceId,
+    pub name: Name,
+    /// Once the applicant is approved, and has named the space.
+    pub roster: Option<Roster>,
 }
 
 /// One replica in one life of a space. A node that has since been reseated doesn't answer for it.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use harness_board::table::{Key, Lookup, Tables};
+use harness_proto::member::{Role, Roster};
 use harness_proto::ticket::Ticket;
 use harness_proto::{Code, Error, Name, NodeId, Result, SpaceId};
 use parking_lot::RwLock;
@@ -12,6 +13,7 @@ use tokio::time::{Instant, timeout_at};
 use tracing::info;
 use uuid::Uuid;
 
+use crate::applying::Applying;
 use crate::host::Host;
 use crate::message::{Message, Welcome};
 use crate::net::{Urgency, unreachable};
@@ -27,6 +29,7 @@ pub struct Spaces {
     chosen: RwLock<Option<SpaceId>>,
     /// Held across each change to the set.
     changing: Mutex<()>,
+    pub applying: Applying,
 }
 
 fn chosen_key() -> Key<SpaceId> {
@@ -46,7 +49,8 @@ impl Spaces {
             open.insert(space.id, space);
         }
         let chosen = host.store.get(&chosen_key())?.or(open.keys().next().copied());
-        Ok(Arc::new(Self { host, open: RwLock::new(open), chosen: RwLock::new(chosen), changing: Mutex::default() }))
+        let (applying, changing) = (Applying::open(&host.store)?, Mutex::default());
+        Ok(Arc::new(Self { host, open: RwLock::new(open), chosen: RwLock::new(chosen), changing, applying }))
     }
 
     pub fn all(&self) -> Vec<Arc<Space>> {
@@ -64,9 +68,9 @@ impl Spaces {
         chosen.and_then(|id| self.get(id)).or_else(only)
     }
 
-    /// Whether `node` is a member of any of them.
-    pub fn knows(&self, node: NodeId) -> bool {
-        self.open.read().values().any(|space| space.roster().member(node).is_some())
+    /// The best role that `node` has in any of them.
+    pub fn role_of(&self, node: NodeId) -> Option<Role> {
+        self.open.read().values().filter_map(|space| Some(space.roster().member(node)?.role)).min()
     }
 
     /// The space with this name or prefix of an id, or else the current one. `None` if the node is in none.
@@ -101,6 +105,7 @@ impl Spaces {
         let had_one = self.chosen.read().is_some();
         match self.current() {
             Some(space) => Ok(space),
+            None if let Some(waiting) = self.applying.refusal() => Err(waiting),
             None if had_one => Err(no_space()),
             None => self.found(self.host.identity.name.clone()).await,
         }
@@ -134,14 +139,28 @@ impl Spaces {
             None => {
                 self.check_room()?;
                 let Welcome { name, roster } = self.redeem(&ticket, deadline).await?;
-                let space = Space::open(self.host.clone(), Seat::new(ticket.space, name)).await?;
-                space.sit_down(roster).await?;
-                info!(space = %space.name, "joined");
-                self.add(space).await?
+                self.enter(ticket.space, name, roster).await?
             }
         };
         self.choose(space.id).await?;
         Ok(space)
+    }
+
+    /// For a space that has approved this node.
+    pub async fn join_approved(&self, id: SpaceId, name: Name, roster: Roster) -> Result<()> {
+        let _changing = self.changing.lock().await;
+        match self.get(id) {
+            Some(space) => space.sit_down(roster).await?,
+            None => drop(self.enter(id, name, roster).await?),
+        }
+        self.choose(id).await
+    }
+
+    async fn enter(&self, id: SpaceId, name: Name, roster: Roster) -> Result<Arc<Space>> {
+        let space = Space::open(self.host.clone(), Seat::new(id, name)).await?;
+        space.sit_down(roster).await?;
+        info!(space = %space.name, "joined");
+        self.add(space).await
     }
 
     pub async fn leave(&self, space: &Space, force: bool, caller: &Caller) -> Result<()> {
@@ -166,7 +185,7 @@ impl Spaces {
         let asked = async {
             let link = match self.host.net.link(ticket.inviter) {
                 Some(link) => link,
-                None => self.host.net.dial(ticket.inviter, &ticket.addresses).await?,
+                None => self.host.net.dial(Some(ticket.inviter), &ticket.addresses).await?,
             };
             let message = Message::Join { secret: ticket.secret, applicant: self.host.applicant() };
             link.exchange(Some(ticket.space), &message, Urgency::Prompt, &[][..]).await
@@ -196,7 +215,7 @@ impl Spaces {
         Ok(space)
     }
 
-    fn check_room(&self) -> Result<()> {
+    pub fn check_room(&self) -> Result<()> {
         Error::at_most(MAX_SPACES, self.open.read().len() + 1, "spaces on one node")
     }
 }

@@ -157,9 +157,13 @@ impl Verifier {
                 }
                 leaf.verify(space, log.writer())?
             }
-            None => leaf.signed().ok_or_else(|| refuse(format!("nothing vouches for receipt {id}")))?.verify(space)?,
+            None => leaf
+                .clone()
+                .signed()
+                .ok_or_else(|| refuse(format!("nothing vouches for receipt {id}")))?
+                .verify(space)?,
         };
-        if signature.is_some() {
+        if leaf.signature.is_some() {
             self.signers.entry(receipt.node_id).or_insert(receipt.node);
         }
         self.receipts += 1;
@@ -184,7 +188,7 @@ pub fn dsse_line(key: &SecretKey, leaf: &Leaf) -> Result<String> {
     let envelope = json!({
         "payloadType": IN_TOTO,
         "payload": BASE64.encode(statement.as_bytes()),
-        "signatures": [{"keyid": key.id(), "sig": BASE64.encode(&signature.0)}],
+        "signatures": [{"keyid": key.public(), "sig": BASE64.encode(&signature.0)}],
     });
     Ok(canonical::render(&envelope)? + "\n")
 }

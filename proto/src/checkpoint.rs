@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 use std::str::FromStr;
 
-use data_encoding::BASE64;
+use data_encoding::{BASE64, BASE64URL_NOPAD};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::member::MAX_MEMBERS;
 use crate::merkle::TreeHead;
-use crate::{Code, Digest, Domain, Error, NodeId, Result, SecretKey, Signature, SpaceId};
+use crate::{Chain, Code, Digest, Domain, Error, NodeId, Result, SecretKey, Signature, SpaceId};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum LogId {
@@ -64,7 +64,10 @@ impl Checkpoint {
     }
 
     pub fn check(&self, signer: NodeId, signature: &Signature) -> Result<()> {
-        signer.verify(Domain::Checkpoint, self.body().as_bytes(), signature).map_err(|cause| refuse(cause.to_string()))
+        signer
+            .verify(Domain::Checkpoint, self.body().as_bytes(), signature)
+            .map(drop)
+            .map_err(|cause| refuse(cause.to_string()))
     }
 
     /// Keeps the writer's signature alone.
@@ -76,9 +79,11 @@ impl Checkpoint {
     pub fn note(&self) -> Note {
         let mut text = self.body() + "\n";
         for (signer, signature) in &self.signatures {
-            let name = format!("harnessd/{signer}");
+            // The chain goes in the name, so that the rest is a plain signature by one key.
+            let chain = BASE64URL_NOPAD.encode(signature.1.as_bytes());
+            let name = format!("harnessd/{signer}{}{chain}", if chain.is_empty() { "" } else { "/" });
             // The key id of signed-note: the name, a newline, 1 for Ed25519, and the key.
-            let key_id = Digest::of_parts([name.as_bytes(), b"\n\x01", &signer.0]);
+            let key_id = Digest::of_parts([name.as_bytes(), b"\n\x01", &signature.1.claimed_key(*signer).0]);
             let _ = writeln!(text, "\u{2014} {name} {}", BASE64.encode(&[&key_id.0[..4], &signature.0].concat()));
         }
         Note(text)
@@ -109,7 +114,9 @@ impl Note {
         let root = Digest(BASE64.decode(lines.next()?.as_bytes()).ok()?.try_into().ok()?);
         let signature = |line: &str| {
             let (signer, encoded) = line.strip_prefix("\u{2014} harnessd/")?.split_once(' ')?;
-            Some((signer.parse().ok()?, Signature(*BASE64.decode(encoded.as_bytes()).ok()?.last_chunk()?)))
+            let (signer, chain) = signer.split_once('/').unwrap_or((signer, ""));
+            let chain = Chain::from_bytes(&BASE64URL_NOPAD.decode(chain.as_bytes()).ok()?)?;
+            Some((signer.parse().ok()?, Signature(*BASE64.decode(encoded.as_bytes()).ok()?.last_chunk()?, chain)))
         };
         let signatures = lines.skip(1).take(MAX_MEMBERS).map(signature).collect::<Option<_>>()?;
         Some(Checkpoint { space, log, head: TreeHead { size, root }, signatures })

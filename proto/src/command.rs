@@ -7,7 +7,8 @@ use crate::guard::Heed;
 use crate::lease::{
     Acquire, Acquired, Extend, Finish, Finished, Handoff, Lease, Renew, TakeOver, Upkeep, Upkept, Withdraw,
 };
-use crate::member::{Admit, Become, Incarnation, Issue, Issued, Presence, Reseat, Roster};
+use crate::member::{Admit, Apply, Become, Govern, Incarnation, Issue, Issued, Presence, Reseat, Roster};
+use crate::policy::{Guarded, Need};
 use crate::work::{AddItem, AddNote, CancelItem, EditItem, ImportItems, Imported, Item, ReopenItem};
 use crate::{Name, RequestId, Result, SpaceTime, Span, Timestamp};
 
@@ -86,6 +87,14 @@ macro_rules! commands {
             $($command($command),)+
         }
 
+        impl Guarded for Command {
+            fn need(&self) -> Need {
+                match self {
+                    $(Self::$command(command) => command.need(),)+
+                }
+            }
+        }
+
         $(impl From<$command> for Command {
             fn from(command: $command) -> Self {
                 Self::$command(command)
@@ -123,6 +132,8 @@ commands! {
     Upkeep => Upkept(Upkept),
     Issue => Issued(Issued),
     Admit => Roster(Roster),
+    Apply => Noted(Noted),
+    Govern => Roster(Roster),
     Reseat => Roster(Roster),
     Presence => Noted(Noted),
     Become => Noted(Noted),

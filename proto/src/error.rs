@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::event::EventKind;
 use crate::evidence::{Finding, Ruling};
+use crate::member::MemberState;
 use crate::{Digest, Fence, ItemId, Name, RepoPath, RequestId, Timestamp};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -58,6 +59,12 @@ pub struct Details {
     pub missing: Vec<Name>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub decision: Option<Ruling>,
+    /// The rules of policy that denied it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub rules: Vec<String>,
+    /// What a node that is refused has become.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub standing: Option<MemberState>,
     /// The agents that a mistyped or ambiguous name may have meant.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub suggestions: Vec<String>,
@@ -88,6 +95,7 @@ pub enum Code {
     AddressInUse,
     CommandNotFound,
     CommandNotExecutable,
+    SecretFound,
 
     Held,
     Blocked,
@@ -144,7 +152,7 @@ impl Code {
             VerificationFailed | NotCovered | GateFailed | EvidenceMissing => Class::CheckFailed,
             InvalidRequest | InvalidConfig | NotFound | TooLarge | RequestIdReused | DependencyCycle
             | CursorExpired | ConfirmationNeeded | UnsupportedFormat | MalformedEnvelope | IncompatiblePeer
-            | AddressInUse | CommandNotFound | CommandNotExecutable => Class::BadInput,
+            | AddressInUse | CommandNotFound | CommandNotExecutable | SecretFound => Class::BadInput,
             Held | Blocked | NothingReady | AlreadyExists | WaitTimeout | WorktreeInUse | Closed | AlreadyRunning
             | Interrupted | CapabilityMissing => Class::Unavailable,
             StaleFence => Class::StaleFence,
@@ -212,6 +220,13 @@ impl Error {
     /// Says where the error arose.
     pub fn context(mut self, place: impl fmt::Display) -> Self {
         self.0.message = format!("{place}: {}", self.message);
+        self
+    }
+
+    /// An error may quote what it was given, and that may have been a secret in the wrong place.
+    pub fn masked(mut self) -> Self {
+        let masker = crate::secrets::Masker::default();
+        (self.0.message, self.0.hint) = (masker.mask(&self.message), masker.mask(&self.hint));
         self
     }
 

@@ -32,6 +32,11 @@ keywords! {
         Voided = "voided",
         Joined = "joined",
         Left = "left",
+        Applied = "applied",
+        Suspended = "suspended",
+        Resumed = "resumed",
+        Evicted = "evicted",
+        Rotated = "rotated",
         Recovered = "recovered",
         Granted = "granted",
         Revoked = "revoked",
@@ -53,11 +58,15 @@ impl EventKind {
             Self::Cancelled => "cancel",
             Self::Joined => "join",
             Self::Left => "leave",
+            Self::Suspended => "suspend",
+            Self::Resumed => "resume",
+            Self::Evicted => "evict",
+            Self::Rotated => "rotate",
             Self::Recovered => "recover",
             Self::Granted => "grant",
             Self::Revoked => "revoke",
             Self::Added | Self::Edited | Self::Noted | Self::Unblocked | Self::Parked | Self::Reopened => return None,
-            Self::Offered => return None,
+            Self::Offered | Self::Applied => return None,
         })
     }
 }

@@ -8,6 +8,7 @@ use crate::{Span, Timestamp};
 keywords! {
     Action, "action" {
         Publish = "publish",
+        Promote = "promote",
     }
 }
 

@@ -13,7 +13,10 @@ use uuid::Uuid;
 
 use crate::envelope::{BEFORE_SIGNATURE, Freshness, Header, OPENING};
 use crate::manifest::Terms;
-use crate::{Code, Digest, Domain, Error, NodeId, ReplayWindow, Result, Signature, SpaceId, SpaceTime, canonical};
+use crate::{
+    Code, Digest, Domain, Error, NodeId, PublicKey, ReplayWindow, Result, Signature, Signer, SpaceId, SpaceTime,
+    canonical,
+};
 
 /// An envelope on its way in, holding a message `M`, that has come as far as `Step`.
 pub struct Inbound<M, Step> {
@@ -26,8 +29,8 @@ pub struct Parsed<'a> {
     payload: &'a str,
     signature: Signature,
 }
-pub struct Signed(Terms);
-pub struct Fresh<Kind>(Kind);
+pub struct Signed(Terms, Signer);
+pub struct Fresh<Kind>(Kind, Signer);
 pub struct Admitted<Kind, Standing>(Kind, Standing);
 pub struct Authorized<Kind, Standing>(Kind, Standing);
 
@@ -47,6 +50,8 @@ pub struct Accepted<M, Standing> {
 pub struct Channel {
     pub local: NodeId,
     pub remote: NodeId,
+    /// The key that the far end proved in the handshake.
+    pub remote_key: PublicKey,
     /// From the TLS exporter: the same at both ends, and on no other connection.
     pub binding: Digest,
     pub terms: Terms,
@@ -90,24 +95,32 @@ impl<'a, M: DeserializeOwned> Inbound<M, Parsed<'a>> {
 
     pub fn verify(self) -> Result<Inbound<M, Signed>> {
         let terms = Terms::best_of(&[self.header.version], std::slice::from_ref(&self.header.suite))?;
-        self.header.sender.verify(Domain::Envelope, self.step.payload.as_bytes(), &self.step.signature)?;
-        Ok(self.advance(|_| Signed(terms)))
+        let signer = self.header.sender.verify(Domain::Envelope, self.step.payload.as_bytes(), &self.step.signature)?;
+        Ok(self.advance(|_| Signed(terms, signer)))
     }
 }
 
 impl<M> Inbound<M, Signed> {
     /// Requires the envelope to have been made by the far end of `channel`, for this end.
     pub fn live_on(self, channel: &Channel) -> Result<Inbound<M, Fresh<Live>>> {
+        if self.header.audience != Some(channel.local) || self.header.sender != channel.remote {
+            return Err(misaddressed("is not from this connection's peer to this node"));
+        }
+        self.opening(channel)
+    }
+
+    /// The same for a connection's first envelopes, when each end knows the other's key and not yet whose it is.
+    pub fn opening(self, channel: &Channel) -> Result<Inbound<M, Fresh<Live>>> {
         if self.step.0 != channel.terms {
             return Err(Code::IncompatiblePeer
                 .error("the envelope is not on the agreed terms", "Keep to the negotiated terms."));
         }
-        if self.header.audience != Some(channel.local) || self.header.sender != channel.remote {
-            return Err(misaddressed("is not from this connection's peer to this node"));
+        if self.step.1.key() != channel.remote_key {
+            return Err(misaddressed("is not signed with this connection's key"));
         }
         match self.header.freshness {
             Freshness::Live { channel: binding, counter } if binding == channel.binding => {
-                Ok(self.advance(|_| Fresh(Live(counter))))
+                Ok(self.advance(|Signed(_, signer)| Fresh(Live(counter), signer)))
             }
             _ => {
                 Err(Code::Replayed.error("the envelope was signed for another connection", "Sign each message afresh."))
@@ -121,7 +134,9 @@ impl<M> Inbound<M, Signed> {
             return Err(misaddressed("is not addressed to this space"));
         }
         match self.header.freshness {
-            Freshness::Stored { seen } if remembered.contains(&seen) => Ok(self.advance(|_| Fresh(Stored))),
+            Freshness::Stored { seen } if remembered.contains(&seen) => {
+                Ok(self.advance(|Signed(_, signer)| Fresh(Stored, signer)))
+            }
             _ => {
                 Err(Code::Replayed
                     .error("the envelope is older than the space's memory of requests", "Sign it afresh."))
@@ -135,7 +150,7 @@ impl<M> Inbound<M, Signed> {
         if to != audience || within != Some(space) || !matches!(freshness, Freshness::Relayed {}) {
             return Err(misaddressed("was not made to be relayed here"));
         }
-        Ok(self.advance(|_| Fresh(Stored)))
+        Ok(self.advance(|Signed(_, signer)| Fresh(Stored, signer)))
     }
 }
 
@@ -143,10 +158,10 @@ impl<M, Kind> Inbound<M, Fresh<Kind>> {
     /// `look_up` says what the sender is in the envelope's space, or refuses it.
     pub fn admit<Standing>(
         self,
-        look_up: impl FnOnce(NodeId, Option<SpaceId>) -> Result<Standing>,
+        look_up: impl FnOnce(&Signer, Option<SpaceId>) -> Result<Standing>,
     ) -> Result<Inbound<M, Admitted<Kind, Standing>>> {
-        let standing = look_up(self.header.sender, self.header.space)?;
-        Ok(self.advance(|Fresh(kind)| Admitted(kind, standing)))
+        let standing = look_up(&self.step.1, self.header.space)?;
+        Ok(self.advance(|Fresh(kind, _)| Admitted(kind, standing)))
     }
 }
 
@@ -204,8 +219,13 @@ mod tests {
 
     fn sealed() -> (String, Channel) {
         let key = SecretKey::from_seed([1; 32]);
-        let channel =
-            Channel { local: NodeId([2; 32]), remote: key.id(), binding: Digest::of("tls"), terms: Terms::BASE };
+        let channel = Channel {
+            local: NodeId([2; 32]),
+            remote: key.id(),
+            remote_key: key.public(),
+            binding: Digest::of("tls"),
+            terms: Terms::BASE,
+        };
         let postmark = Postmark {
             terms: Terms::BASE,
             id: Uuid::from_u128(7),

@@ -6,19 +6,31 @@ use std::str::FromStr;
 use data_encoding::{BASE64URL_NOPAD, HEXLOWER};
 use ed25519_dalek::pkcs8::spki::der::pem::LineEnding;
 use ed25519_dalek::pkcs8::{DecodePrivateKey, EncodePrivateKey};
-use ed25519_dalek::{Signer, SigningKey, VerifyingKey};
+use ed25519_dalek::{Signer as _, SigningKey, VerifyingKey};
 
+use crate::lineage::{Chain, MAX_ROTATIONS, Signer};
 use crate::{Code, Error, Result};
+
+/// Starts the line of a key file that says whose later key it is.
+const LINEAGE: &str = "harnessd-lineage ";
 
 /// A node's first public key, written as 64 hex digits.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NodeId(pub [u8; 32]);
 
 /// A node's private key. It has no `Debug`, so it can't reach a log by accident.
-pub struct SecretKey(SigningKey);
+pub struct SecretKey {
+    key: SigningKey,
+    id: NodeId,
+    chain: Chain,
+}
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Signature(pub [u8; 64]);
+/// Any of a node's keys, written as its id is.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PublicKey(pub [u8; 32]);
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct Signature(pub [u8; 64], pub Chain);
 
 /// What a signature is for. One made for one purpose never verifies for another.
 #[derive(Clone, Copy, Debug)]
@@ -30,6 +42,7 @@ pub enum Domain {
     /// So is DSSE's encoding of a payload, which begins `DSSEv1`.
     Dsse,
     Bundle,
+    Rotation,
     /// Never sent: the source of a ticket's secret.
     Ticket,
 }
@@ -41,6 +54,7 @@ impl Domain {
             Self::Receipt => b"harnessd receipt v1\n",
             Self::Checkpoint | Self::Dsse => b"",
             Self::Bundle => b"harnessd bundle v1\n",
+            Self::Rotation => b"harnessd rotation v1\n",
             Self::Ticket => b"harnessd ticket v1\n",
         };
         [prefix, message].concat()
@@ -49,47 +63,91 @@ impl Domain {
 
 impl SecretKey {
     pub fn from_seed(seed: [u8; 32]) -> Self {
-        Self(SigningKey::from_bytes(&seed))
+        Self::first(SigningKey::from_bytes(&seed))
     }
 
-    pub fn from_pem(pem: &str) -> Result<Self> {
-        SigningKey::from_pkcs8_pem(pem).map(Self).map_err(|cause| {
+    fn first(key: SigningKey) -> Self {
+        Self { id: NodeId(key.verifying_key().to_bytes()), key, chain: Chain::default() }
+    }
+
+    /// The same node's next key.
+    pub fn rotated(&self, seed: [u8; 32]) -> Result<Self> {
+        let next = Self::from_seed(seed);
+        let chain = self.chain.extended(self.id, next.public(), |statement| self.sign(Domain::Rotation, statement).0);
+        let chain = chain.ok_or_else(|| {
+            Code::TooLarge
+                .error(format!("a node's key rotates at most {MAX_ROTATIONS} times"), "Join again as a new node.")
+        })?;
+        Ok(Self { id: self.id, chain, ..next })
+    }
+
+    pub fn from_pem(text: &str) -> Result<Self> {
+        let refuse = |fault: &dyn fmt::Display| {
             Code::InvalidConfig.error(
-                format!("not an Ed25519 key in PKCS#8 PEM: {cause}"),
+                format!("not a node's Ed25519 key in PKCS#8 PEM: {fault}"),
                 "Put the node's key back, or restore the node from a backup.",
             )
-        })
+        };
+        let (lineage, pem) = text.strip_prefix(LINEAGE).and_then(|rest| rest.split_once('\n')).unwrap_or(("", text));
+        let own = Self::first(SigningKey::from_pkcs8_pem(pem).map_err(|cause| refuse(&cause))?);
+        let Some((id, chain)) = lineage.trim_end().split_once(' ') else { return Ok(own) };
+        let (id, chain) =
+            (id.parse()?, BASE64URL_NOPAD.decode(chain.as_bytes()).ok().and_then(|bytes| Chain::from_bytes(&bytes)));
+        let chain = chain.filter(|chain| chain.verify(id).is_ok_and(|signer| signer.key() == own.public()));
+        Ok(Self { id, chain: chain.ok_or_else(|| refuse(&"its lineage does not lead to it"))?, ..own })
     }
 
     pub fn to_pem(&self) -> Result<String> {
-        Ok(self.0.to_pkcs8_pem(LineEnding::LF).map_err(Error::internal)?.to_string())
+        let pem = self.key.to_pkcs8_pem(LineEnding::LF).map_err(Error::internal)?.to_string();
+        let lineage = || format!("{LINEAGE}{} {}\n", self.id, BASE64URL_NOPAD.encode(self.chain.as_bytes()));
+        Ok(if self.rotations() == 0 { pem } else { lineage() + &pem })
     }
 
     pub fn to_der(&self) -> Result<Vec<u8>> {
-        Ok(self.0.to_pkcs8_der().map_err(Error::internal)?.as_bytes().to_vec())
+        Ok(self.key.to_pkcs8_der().map_err(Error::internal)?.as_bytes().to_vec())
     }
 
     pub fn id(&self) -> NodeId {
-        NodeId(self.0.verifying_key().to_bytes())
+        self.id
+    }
+
+    pub fn public(&self) -> PublicKey {
+        PublicKey(self.key.verifying_key().to_bytes())
+    }
+
+    pub fn rotations(&self) -> usize {
+        self.chain.rotations()
     }
 
     pub fn sign(&self, domain: Domain, message: &[u8]) -> Signature {
-        Signature(self.0.sign(&domain.frame(message)).to_bytes())
+        Signature(self.key.sign(&domain.frame(message)).to_bytes(), self.chain.clone())
+    }
+}
+
+impl PublicKey {
+    /// Verifies strictly: the lax check accepts small-order keys, under which anything verifies.
+    pub(crate) fn verify(&self, owner: NodeId, domain: Domain, message: &[u8], signature: &[u8; 64]) -> Result<()> {
+        let signature = ed25519_dalek::Signature::from_bytes(signature);
+        let verified =
+            VerifyingKey::from_bytes(&self.0).and_then(|key| key.verify_strict(&domain.frame(message), &signature));
+        verified.map_err(|_| {
+            Code::BadSignature.error(
+                format!("the signature of node {} does not verify", owner.short()),
+                "The content was changed after signing, or another key signed it.",
+            )
+        })
     }
 }
 
 impl NodeId {
-    /// Verifies strictly: the lax check accepts small-order keys, under which anything verifies.
-    pub fn verify(&self, domain: Domain, message: &[u8], signature: &Signature) -> Result<()> {
-        let signature = ed25519_dalek::Signature::from_bytes(&signature.0);
-        VerifyingKey::from_bytes(&self.0).and_then(|key| key.verify_strict(&domain.frame(message), &signature)).map_err(
-            |_| {
-                Code::BadSignature.error(
-                    format!("the signature of node {} does not verify", self.short()),
-                    "The content was changed after signing, or another key signed it.",
-                )
-            },
-        )
+    /// Any key that the node ever had will do. Whoever needs its present one asks the [`Signer`].
+    pub fn verify(&self, domain: Domain, message: &[u8], Signature(bytes, chain): &Signature) -> Result<Signer> {
+        let signer = chain.verify(*self)?;
+        signer.key().verify(*self, domain, message, bytes).map(|()| signer)
+    }
+
+    pub fn first_key(&self) -> PublicKey {
+        PublicKey(self.0)
     }
 
     /// Enough of the id to tell nodes apart in a table or a log.
@@ -117,7 +175,7 @@ impl FromStr for NodeId {
 
 impl fmt::Display for Signature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&BASE64URL_NOPAD.encode(&self.0))
+        f.write_str(&BASE64URL_NOPAD.encode(&[&self.0, self.1.as_bytes()].concat()))
     }
 }
 
@@ -125,13 +183,29 @@ impl FromStr for Signature {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let bytes = BASE64URL_NOPAD.decode(text.as_bytes()).ok().and_then(|bytes| bytes.try_into().ok());
-        bytes
-            .map(Self)
-            .ok_or_else(|| Error::invalid("not a signature", "A signature is 64 bytes in unpadded base64url."))
+        let bytes = BASE64URL_NOPAD.decode(text.as_bytes()).unwrap_or_default();
+        let parts = bytes.split_first_chunk().and_then(|(own, chain)| Some(Self(*own, Chain::from_bytes(chain)?)));
+        parts.ok_or_else(|| {
+            Error::invalid("not a signature", "A signature is 64 bytes and any rotations, in unpadded base64url.")
+        })
     }
 }
 
+impl fmt::Display for PublicKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        NodeId(self.0).fmt(f)
+    }
+}
+
+impl FromStr for PublicKey {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        text.parse().map(|NodeId(bytes)| Self(bytes))
+    }
+}
+
+serde_as_text!(PublicKey);
 serde_as_text!(NodeId);
 serde_as_text!(Signature);
 
@@ -153,6 +227,33 @@ mod tests {
     fn a_small_order_key_verifies_nothing() {
         let (mut identity, mut signature) = ([0; 32], [0; 64]);
         (identity[0], signature[0]) = (1, 1);
-        assert!(NodeId(identity).verify(Domain::Envelope, b"anything", &Signature(signature)).is_err());
+        assert!(
+            NodeId(identity).verify(Domain::Envelope, b"anything", &Signature(signature, Chain::default())).is_err()
+        );
+    }
+
+    #[test]
+    fn a_later_key_signs_for_its_node_only_with_an_unbroken_chain() {
+        let first = SecretKey::from_seed([1; 32]);
+        let (second, rival) = (first.rotated([2; 32]).unwrap(), first.rotated([4; 32]).unwrap());
+        let third = SecretKey::from_pem(&second.rotated([3; 32]).unwrap().to_pem().unwrap()).unwrap();
+        let signer =
+            |key: &SecretKey| first.id().verify(Domain::Envelope, b"x", &key.sign(Domain::Envelope, b"x")).unwrap();
+        assert_eq!(
+            [&first, &rival, &second, &third].map(|key| signer(key).descends_from(second.public())),
+            [false, false, true, true]
+        );
+
+        let Signature(bytes, chain) = third.sign(Domain::Envelope, b"x");
+        for at in 0..chain.as_bytes().len() {
+            let mut changed = chain.as_bytes().to_vec();
+            changed[at] ^= 1;
+            assert!(
+                first
+                    .id()
+                    .verify(Domain::Envelope, b"x", &Signature(bytes, Chain::from_bytes(&changed).unwrap()))
+                    .is_err()
+            );
+        }
     }
 }

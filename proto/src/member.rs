@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{Address, Digest, Error, Label, Name, NodeId, RaftId, Result, Span, Timestamp};
+use crate::{Address, Code, Digest, Error, Label, Name, NodeId, PublicKey, RaftId, Result, Signer, Span, Timestamp};
 
 pub const MAX_MEMBERS: usize = 256;
 
@@ -27,6 +27,22 @@ keywords! {
         Leaving = "leaving",
         /// Kept so that its receipts still have a signer.
         Left = "left",
+        /// It has asked to join by address, and has no rights.
+        Pending = "pending",
+        /// It keeps its name and its role, and has no rights until it is resumed.
+        Suspended = "suspended",
+        /// Its id is never let in again.
+        Evicted = "evicted",
+    }
+}
+
+keywords! {
+    /// What a peer decides about another node.
+    Measure, "measure" {
+        Approve = "approve",
+        Suspend = "suspend",
+        Resume = "resume",
+        Evict = "evict",
     }
 }
 
@@ -39,6 +55,9 @@ pub struct Member {
     pub state: MemberState,
     pub raft_id: RaftId,
     pub presence: Presence,
+    /// What it becomes once it is out of the voters. Meanwhile it is `leaving`, and the board refuses it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sentence: Option<MemberState>,
 }
 
 /// What a node says about itself, and keeps up to date.
@@ -49,6 +68,9 @@ pub struct Presence {
     pub roaming: bool,
     #[serde(default)]
     pub capabilities: BTreeSet<Label>,
+    /// Its present key, if that is not its first. The earlier ones are no longer accepted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<PublicKey>,
 }
 
 /// One life of a space. Recovery starts the next, and no Raft traffic passes between two.
@@ -69,7 +91,18 @@ pub struct Roster {
 
 impl Member {
     pub fn is_present(&self) -> bool {
-        self.state != MemberState::Left
+        matches!(self.state, MemberState::Member | MemberState::Leaving)
+    }
+
+    /// The refusal for a node that has been suspended or evicted.
+    pub fn barred(&self) -> Option<Error> {
+        let (state, name) = (self.sentence.unwrap_or(self.state), &self.name);
+        let hint = match state {
+            MemberState::Suspended => format!("A peer can end that with `harnessctl peer resume {name}`."),
+            MemberState::Evicted => "That is final. `harnessctl space leave --force` deletes this node's copy.".into(),
+            _ => return None,
+        };
+        Some(Code::Denied.error(format!("node {name} is {state}"), hint).with(|details| details.standing = Some(state)))
     }
 
     pub fn may_vote(&self) -> bool {
@@ -102,6 +135,11 @@ impl Roster {
         self.present().find(|member| member.id == id)
     }
 
+    /// The member, unless it signed with a key that it has since retired.
+    pub fn recognize(&self, signer: &Signer) -> Option<&Member> {
+        self.member(signer.id).filter(|member| member.presence.key.is_none_or(|key| signer.descends_from(key)))
+    }
+
     pub fn seated(&self, raft_id: RaftId) -> Option<&Member> {
         self.present().find(|member| member.raft_id == raft_id)
     }
@@ -113,7 +151,7 @@ impl Roster {
 
     pub fn named(&self, name: &Name) -> Result<&Member> {
         self.present().find(|member| member.name.as_str().eq_ignore_ascii_case(name.as_str())).ok_or_else(|| {
-            crate::Code::NotFound
+            Code::NotFound
                 .error(format!("there is no node {name} in this space"), "`harnessctl peer list` shows the nodes.")
         })
     }
@@ -168,6 +206,29 @@ pub struct Admit {
     pub ticket: Digest,
     pub node: NodeId,
     pub applicant: Applicant,
+}
+
+/// A peer reports that `node` has asked it, with no ticket, to be let in.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Apply {
+    pub node: NodeId,
+    pub applicant: Applicant,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Govern {
+    pub node: NodeId,
+    pub measure: Measure,
+    /// For an approval.
+    pub role: Role,
+}
+
+/// What two people compare before one lets the other's node in. It covers both ends, so no third node can sit between.
+pub fn fingerprint(applicant: NodeId, contact: NodeId) -> String {
+    let hex = Digest::of_parts([b"harnessd fingerprint v1\n".as_slice(), &applicant.0, &contact.0]).hex();
+    (0..8).map(|group| &hex[group * 4..][..4]).collect::<Vec<_>>().join("-")
 }
 
 /// Gives a member that has lost its Raft log a new Raft id, so that it starts again as a learner.

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::event::EventKind;
 use crate::evidence::{Decision, Run};
+use crate::policy::Denial;
 use crate::{
     Code, Digest, Domain, Error, Fence, ItemId, Name, NodeId, RepoId, RepoPath, Resource, Result, SecretKey, Signature,
     SpaceId, Text, Timestamp, TreeId, canonical,
@@ -32,6 +33,8 @@ pub struct Receipt {
     pub change: Option<Change>,
     #[serde(flatten)]
     pub gate: Option<Decision>,
+    #[serde(flatten)]
+    pub denial: Option<Denial>,
 }
 
 /// A change of ownership or membership, in the board's log.
@@ -68,8 +71,8 @@ pub struct Leaf {
 impl Receipt {
     /// A receipt with only what they all have.
     pub fn new(kind: Name, space: SpaceId, (node_id, node): (NodeId, Name), at: Timestamp) -> Self {
-        let (agent, item, fence, run, change, gate) = Default::default();
-        Self { version: 1, kind, space, node, node_id, agent, at, item, fence, run, change, gate }
+        let (agent, item, fence, run, change, gate, denial) = Default::default();
+        Self { version: 1, kind, space, node, node_id, agent, at, item, fence, run, change, gate, denial }
     }
 
     pub fn sign(&self, key: &SecretKey) -> Result<SignedReceipt> {
@@ -123,7 +126,8 @@ impl Leaf {
             Some(signed) => signed.verify(space)?,
             None => read(&self.text, space)?,
         };
-        if self.signature.map(|_| receipt.node_id) != writer || (writer.is_none() && receipt.change.is_none()) {
+        if self.signature.as_ref().map(|_| receipt.node_id) != writer || (writer.is_none() && receipt.change.is_none())
+        {
             return Err(refuse(&self.text, "it was not made by the writer of the log that it is in"));
         }
         Ok(receipt)

@@ -3,6 +3,10 @@
 use std::sync::LazyLock;
 
 use regex::bytes::{Captures, Regex, RegexBuilder};
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::{Code, Error, Result};
 
 pub const MASK: &str = "[masked]";
 /// A shorter value, such as `true` or `1`, would mask ordinary words.
@@ -17,8 +21,8 @@ const SHAPES: &[&str] = &[
     r"\b(?:gh[pousr]_|github_pat_|glpat-|npm_|hf_|pypi-|xox[abeprs]-|xapp-)[A-Za-z0-9_-]{20,}",
     r"\b(?:sk-[A-Za-z0-9_-]{20,}|[sr]k_(?:live|test)_[A-Za-z0-9]{16,}|AIza[A-Za-z0-9_-]{35})",
     r"\beyJ[A-Za-z0-9_-]{8,}\.eyJ[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]+",
-    r"\bharness1[a-z2-7]{100,}",
-    r"://[^\s/:@]*:([^\s/@]+)@",
+    r"\bharness1[a-z2-7]{100,}|\bharness_[0-9a-f]{64}",
+    r#"://[^\s/:@"]*:([^\s/@"]+)@"#,
     r"(?i:\bbearer|authorization: *(?:basic|token)) +([A-Za-z0-9._~+/=-]{16,})",
     r#"(?i:(?:password|passwd|secret|token|(?:api|access|private|secret)[_-]?key))["']?(?: *= *|: *)["']?([^\s"',;:][^\s"',;]{7,})"#,
 ];
@@ -27,6 +31,41 @@ static SECRET: LazyLock<Regex> = LazyLock::new(|| {
     let any = SHAPES.iter().map(|shape| format!("(?:{shape})")).collect::<Vec<_>>().join("|");
     RegexBuilder::new(&any).unicode(false).build().expect("the shapes are valid")
 });
+
+/// Refuses a value that has a credential in any of its text. Masking would change it behind its writer's back.
+pub fn refuse_in(value: &impl Serialize) -> Result<()> {
+    fn find<'a>(field: &'a str, value: &'a Value) -> Option<&'a str> {
+        match value {
+            Value::String(text) => {
+                SECRET.captures_iter(text.as_bytes()).any(|found| is_likely(&found)).then_some(field)
+            }
+            Value::Array(all) => all.iter().find_map(|value| find(field, value)),
+            Value::Object(fields) => fields.iter().find_map(|(field, value)| find(field, value)),
+            _ => None,
+        }
+    }
+    match find("text", &serde_json::to_value(value).map_err(Error::internal)?) {
+        Some(field) => Err(Code::SecretFound.error(
+            format!("`{field}` holds what looks like a key, a token or a password, and every member would get it"),
+            "Nothing was sent. Take it out, or put a placeholder such as $TOKEN in its place.",
+        )),
+        None => Ok(()),
+    }
+}
+
+/// Masking errs towards hiding, but people write about tokens and passwords, and must not be refused for it.
+fn is_likely(found: &Captures) -> bool {
+    let whole = found.get_match().as_bytes();
+    let Some(value) = found.iter().skip(1).flatten().last().map(|value| value.as_bytes()) else {
+        return !whole
+            .split(|byte| b"-_".contains(byte))
+            .all(|word| word.len() < 16 && word.iter().all(u8::is_ascii_lowercase));
+    };
+    let is_placeholder = value.first().is_some_and(|first| b"$<[{*%".contains(first))
+        || ["password", "pass", "secret", "token"].iter().any(|word| value.eq_ignore_ascii_case(word.as_bytes()));
+    let is_random = value.len() >= 16 && value.iter().any(u8::is_ascii_digit) && !value.contains(&b'(');
+    !is_placeholder && (is_random || whole.starts_with(b"://"))
+}
 
 #[derive(Default)]
 pub struct Masker {

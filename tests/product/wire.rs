@@ -30,7 +30,7 @@ impl Peer {
         let id = text(&status["node"]["id"]).parse().unwrap();
         let connection = runtime.block_on(async {
             let endpoint = quinn::Endpoint::client("127.0.0.1:0".parse().unwrap()).unwrap();
-            let client = Credentials::new(&key).unwrap().client(id).unwrap();
+            let client = Credentials::new(&key).unwrap().client().unwrap();
             endpoint
                 .connect_with(client, text(&status["node"]["listen"]).parse().unwrap(), "harnessd")
                 .unwrap()

@@ -4,8 +4,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use harness_proto::api::{BACKUP_PATH, Restored};
-use harness_proto::command::Noted;
+use harness_proto::api::{BACKUP_PATH, Restored, TakeBackup};
 use harness_proto::{Code, Result};
 
 use crate::cli::examples;
@@ -45,7 +44,7 @@ impl Backup {
             let message = format!("{} exists, and is not a backup", self.file.display());
             return Err(Code::AlreadyExists.error(message, "Choose another name."));
         }
-        download::save(session, BACKUP_PATH, &Noted {}, &self.file, "; it holds the node's private key").await
+        download::save(session, BACKUP_PATH, &TakeBackup {}, &self.file, "; it holds the node's private key").await
     }
 }
 

@@ -30,7 +30,7 @@ pub enum Grant {
     /// Allow an agent an action, for a time
     #[command(after_help = examples!("harnessctl grant add publish --to releaser@alpha --ttl 2h"))]
     Add {
-        /// publish
+        /// publish or promote
         action: Action,
         /// AGENT@NODE, or an agent of this node [default: this agent]
         #[arg(long, value_name = "AGENT")]

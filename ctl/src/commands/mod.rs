@@ -8,10 +8,12 @@ pub mod guard;
 pub mod leases;
 pub mod mail;
 pub mod node;
+pub mod peers;
 pub mod receipts;
 pub mod run;
 pub mod source;
 pub mod spaces;
+pub mod trust;
 pub mod watch;
 pub mod work;
 pub mod worker;
@@ -63,6 +65,9 @@ pub async fn dispatch(session: &Session, command: Command) -> Result<u8> {
         Command::Grant(grant) => grant.execute(session).await,
         Command::Receipts(receipts) => receipts.execute(session).await,
         Command::Brain(brain) => brain.execute(session).await,
+        Command::Token(token) => token.execute(session).await,
+        Command::Policy(policy) => policy.execute(session).await,
+        Command::Key(key) => key.execute(session).await,
         Command::Backup(backup) => backup.execute(session).await,
         Command::Restore(restore) => restore.execute(session).await,
         Command::Watchdog | Command::Hook | Command::Mcp(_) => Err(Error::internal("that starts before any session")),

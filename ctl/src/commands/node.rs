@@ -79,13 +79,18 @@ pub async fn status(session: &Session) -> Result<()> {
     session.output.show(&session.client.read(&GetStatus {}).await?, describe)
 }
 
-fn describe(Status { node, agent, space, problem }: &Status) -> Report {
+fn describe(Status { node, agent, space, pending, problem }: &Status) -> Report {
     let report = Report::line([strong("node"), plain(&node.name), dim(node.id.short())]).fields([
         ("listen", plain(node.listen)),
         ("advertise", list(node.advertise.iter().filter(|address| address.as_str() != node.listen.to_string()))),
+        ("api", list(node.api_listen)),
         ("roaming", list(node.roaming.then_some("yes, so it doesn't vote"))),
         ("agent", plain(agent)),
     ]);
+    let report = pending.iter().map(super::spaces::describe_join).fold(report, Report::and);
+    if space.is_none() && pending.is_some() {
+        return report;
+    }
     if let Some(problem) = problem {
         return report.then([warning("warning:"), plain(format_args!("{problem}. {}", problem.hint))]);
     }

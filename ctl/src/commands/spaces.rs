@@ -1,12 +1,12 @@
 use clap::{Args, Subcommand};
-use harness_proto::api::{self, CreateSpace, LeaveSpace, ListPeers, ListSpaces, RecoverSpace, SpaceSummary, UseSpace};
-use harness_proto::member::{MemberState, Role};
+use harness_proto::api::{self, CreateSpace, Joined, LeaveSpace, ListSpaces, RecoverSpace, SpaceSummary, UseSpace};
+use harness_proto::member::Role;
 use harness_proto::{Code, Name, Result, Span};
 
 use super::read_input;
 use crate::cli::examples;
 use crate::client::Client;
-use crate::output::{Report, bad, count, dim, good, list, plain, relative, strong};
+use crate::output::{Report, count, dim, good, list, plain, relative, strong, warning};
 use crate::session::Session;
 
 /// Print a ticket with which another node joins this space
@@ -24,19 +24,12 @@ pub struct Invite {
     uses: u32,
 }
 
-/// Join the space that a ticket is for, and make it the current one
+/// Join a space, by a ticket or by asking one of its peers, and make it the current one
 #[derive(Args)]
-#[command(after_help = examples!("harnessctl join harness1qx3...", "ssh alpha harnessctl invite | harnessctl join -"))]
+#[command(after_help = examples!("harnessctl join harness1qx3...", "harnessctl join alpha.example:7420", "ssh alpha harnessctl invite | harnessctl join -"))]
 pub struct Join {
-    /// From `harnessctl invite`, or - for standard input
+    /// From `harnessctl invite`; or a HOST:PORT, to wait for approval; or - for standard input
     ticket: String,
-}
-
-#[derive(Subcommand)]
-pub enum Peer {
-    /// List the members, this node included
-    #[command(after_help = examples!("harnessctl peer list"))]
-    List,
 }
 
 #[derive(Subcommand)]
@@ -94,39 +87,25 @@ impl Invite {
 impl Join {
     pub async fn execute(self, session: &Session) -> Result<()> {
         let ticket = if self.ticket == "-" { read_input("-".as_ref())? } else { self.ticket };
-        session.output.show(&session.write(&api::Join { ticket }).await?, |joined| {
-            Report::line([
-                good("joined"),
-                strong(&joined.space),
-                plain(format_args!("as {}, a {}; it is now the current space", joined.name, joined.role)),
-            ])
-        })
+        session.output.show(&session.write(&api::Join { ticket }).await?, describe_join)
     }
 }
 
-impl Peer {
-    pub async fn execute(self, session: &Session) -> Result<()> {
-        let Self::List = self;
-        session.output.show(&session.client.read(&ListPeers {}).await?, |listed| {
-            let rows = listed.peers.iter().map(|peer| {
-                let traits = [
-                    peer.voter.then_some("voter"),
-                    peer.roaming.then_some("roaming"),
-                    (peer.state == MemberState::Leaving).then_some("leaving"),
-                ];
-                let link = if peer.connected { good("connected") } else { bad("unreachable") };
-                [
-                    strong(&peer.name),
-                    dim(peer.id.short()),
-                    plain(peer.role),
-                    list(traits.into_iter().flatten()),
-                    link,
-                    list(&peer.addresses),
-                    list(&peer.capabilities),
-                ]
-            });
-            Report::default().table(["NAME", "ID", "ROLE", "PART", "LINK", "ADDRESS", "HAS"], rows)
-        })
+pub fn describe_join(joined: &Joined) -> Report {
+    let Joined { space, name, .. } = joined;
+    match (&joined.fingerprint, joined.role) {
+        (None, Some(role)) => Report::line([
+            good("joined"),
+            strong(space),
+            plain(format_args!("as {name}, a {role}; it is now the current space")),
+        ]),
+        (fingerprint, _) => {
+            Report::line([warning("pending"), plain("until a peer of"), strong(space), plain("approves this node")])
+                .fields([("fingerprint", list(fingerprint))])
+                .then([dim(
+                    "There, `harnessctl peer approve FINGERPRINT` lets it in, and fails if anything sits between you.",
+                )])
+        }
     }
 }
 

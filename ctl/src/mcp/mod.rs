@@ -13,7 +13,7 @@ mod work;
 use std::time::Duration;
 
 use clap::Args;
-use harness_proto::api::Attend;
+use harness_proto::api::{Attend, UseTool};
 use harness_proto::{Code, Error, Result, Span};
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult,
@@ -131,8 +131,15 @@ impl Server {
         let (_place, globals, tools) = (self.calls.try_acquire().map_err(busy)?, self.globals.clone(), self.tools);
         let work = move || {
             let arguments = Arguments::new(tool, tools, given)?;
-            let session = arguments.place(Session::new(&globals, Starter::Host)?)?;
-            let finished = Handle::current().block_on(context.ct.run_until_cancelled((tool.run)(&session, &arguments)));
+            let mut session = arguments.place(Session::new(&globals, Starter::Host)?)?;
+            session.client.is_mcp = true;
+            let finished = Handle::current().block_on(context.ct.run_until_cancelled(async {
+                // With no daemon there is no policy, and only the tools that need none can work.
+                match session.client.read(&UseTool { tool: tool.name.parse()? }).await {
+                    Err(refusal) if refusal.code != Code::NoDaemon => Err(refusal),
+                    _ => (tool.run)(&session, &arguments).await,
+                }
+            }));
             finished.unwrap_or_else(|| Err(Code::Interrupted.error("the call was cancelled", "Call again.")))
         };
         tokio::task::spawn_blocking(work).await.map_err(Error::internal)?

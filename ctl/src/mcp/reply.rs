@@ -18,6 +18,7 @@ pub fn text(mut reply: Value) -> String {
 
 /// The command line's hints name its commands, which an agent in a sandbox may not have.
 pub fn refusal(error: &Error) -> String {
+    let error = error.clone().masked();
     let mut reply = json!({"error": error});
     let hint = match error.code {
         Code::Held if error.details.paths.is_empty() => {

@@ -53,6 +53,7 @@ impl Output {
 
     /// Prints an error, and returns the exit status: `offset` plus its class.
     pub fn fail(self, error: &Error, offset: u8) -> u8 {
+        let error = &error.clone().masked();
         if self.json {
             let _ = self.show(&Failure { error: error.clone() }, |_| Report::default());
         } else {

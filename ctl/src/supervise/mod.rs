@@ -128,6 +128,7 @@ impl Job<'_> {
         command.args(args).process_group(group.as_raw()).env("HARNESS_AGENT", client.agent.as_str());
         command
             .envs(client.home.chosen().map(|home| ("HARNESS_HOME", home)))
+            .envs(client.remote.iter().map(|address| ("HARNESS_API", address.as_str())))
             .envs(client.space.iter().map(|space| ("HARNESS_SPACE", space.as_str())));
         if let Some(lease) = self.lease {
             command.env("HARNESS_FENCE", lease.fence.to_string()).env_remove("HARNESS_ITEM");

@@ -54,7 +54,11 @@ impl<T: Tables> Board<T> {
             .verify()?
             .stored_in(self.space, before - REQUEST_MEMORY..=before)?
             .admit(|sender, _| {
-                self.roster.member(sender).map(|Member { id, role, .. }| (*id, *role)).ok_or_else(stranger)
+                self.refuse_barred(sender.id)?;
+                self.roster.member(sender.id).ok_or_else(stranger)?;
+                // An honest node was rotating as it signed, and will sign again.
+                let retired = || Code::Replayed.error("the batch is signed with a retired key", "Sign it afresh.");
+                self.roster.recognize(sender).map(|Member { id, role, .. }| (*id, *role)).ok_or_else(retired)
             })?
             .authorize(|_, Signed::Batch { incarnation, requests }| {
                 if *incarnation != self.roster.incarnation {
@@ -69,11 +73,16 @@ impl<T: Tables> Board<T> {
 
     fn decide(&mut self, node: NodeId, role: Role, request: Request, before: SpaceTime) -> Result<Outcome> {
         let agent = Agent { node, name: request.agent };
-        let key = RequestKey { id: request.id, content: content_of(&request.command)? };
+        let content = content_of(&request.command)?;
+        let key = RequestKey { id: request.id, content: Digest::of(&content) };
         if let Some(outcome) = self.recall(&agent, &key, before)? {
             return Ok(outcome);
         }
-        let result = permit(role, &request.command).and_then(|()| self.run(&agent, role, &key, request.command));
+        let result = permit(role, &request.command)
+            .and_then(|()| {
+                if role == Role::Guest { self.charge_guest(node, &request.command, content.len()) } else { Ok(()) }
+            })
+            .and_then(|()| self.run(&agent, role, &key, request.command));
         if let Err(failure) = &result
             && failure.code == Code::StorageFailed
         {
@@ -103,8 +112,10 @@ impl<T: Tables> Board<T> {
             Command::Withdraw(withdraw) => self.withdraw(agent, withdraw.waiter).map(noted),
             Command::Heed(heed) => self.heed(agent, heed).map(noted),
             Command::Upkeep(upkeep) => self.upkeep(agent.node, upkeep).map(Reply::Upkept),
-            Command::Issue(issue) => self.issue(issue).map(Reply::Issued),
+            Command::Issue(issue) => self.issue(agent.node, issue).map(Reply::Issued),
             Command::Admit(admit) => self.admit(admit).map(Reply::Roster),
+            Command::Apply(apply) => self.apply_to_join(agent.node, apply).map(noted),
+            Command::Govern(govern) => self.govern(agent, govern).map(Reply::Roster),
             Command::Reseat(reseat) => self.reseat(reseat.node).map(Reply::Roster),
             Command::Presence(presence) => self.set_presence(agent.node, presence).map(noted),
             Command::Become(next) => self.set_member_state(agent.node, next.state).map(noted),
@@ -115,22 +126,22 @@ impl<T: Tables> Board<T> {
 }
 
 /// What a retry must repeat. Evidence is looked up afresh for each try, so it is left out.
-fn content_of(command: &Command) -> Result<Digest> {
-    let text = match command {
+fn content_of(command: &Command) -> Result<String> {
+    match command {
         Command::Finish(finish) => {
             canonical::to_string(&Command::Finish(Finish { files: None, evidence: Vec::new(), ..finish.clone() }))
         }
         // The worktree may have moved to another commit since.
         Command::Acquire(ask) => canonical::to_string(&Command::Acquire(Acquire { worktree: None, ..ask.clone() })),
         command => canonical::to_string(command),
-    };
-    text.map(Digest::of)
+    }
 }
 
 fn permit(role: Role, command: &Command) -> Result<()> {
     let (allowed, action) = match command {
         Command::Presence(_) | Command::Become(_) => return Ok(()),
         Command::Issue(_) | Command::Admit(_) | Command::Reseat(_) => (role == Role::Peer, "let nodes in"),
+        Command::Apply(_) | Command::Govern(_) => (role == Role::Peer, "decide about other nodes"),
         Command::TakeOver(TakeOver { reason: Some(_), .. }) => (role == Role::Peer, "steal a lease"),
         Command::AddGrant(_) | Command::RevokeGrant(_) => (role == Role::Peer, "give or revoke grants"),
         _ => (role != Role::Observer, "change the board"),

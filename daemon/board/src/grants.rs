@@ -2,7 +2,7 @@
 
 use harness_proto::event::{EventKind, Subject};
 use harness_proto::grant::{Action, AddGrant, Grant, RevokeGrant};
-use harness_proto::{Agent, Code, Error, Result, Span, Timestamp};
+use harness_proto::{Agent, Code, Error, NodeId, Result, Span, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::Board;
@@ -13,6 +13,7 @@ const MAX_GRANTS: usize = 1000;
 #[derive(Serialize, Deserialize)]
 pub(crate) struct GrantRecord {
     agent: Agent,
+    giver: NodeId,
     grant: Grant,
 }
 
@@ -47,7 +48,7 @@ impl<T: Tables> Board<T> {
         let id = self.meta.event + 1;
         let grant =
             Grant { id, action, to: self.address_of(&agent), by: self.address_of(by), expires_at: wall + ttl_ms };
-        self.tables.put(grants().number(id), &GrantRecord { agent, grant: grant.clone() })?;
+        self.tables.put(grants().number(id), &GrantRecord { agent, giver: by.node, grant: grant.clone() })?;
         self.announce(EventKind::Granted, by, grant)
     }
 
@@ -59,9 +60,9 @@ impl<T: Tables> Board<T> {
         self.announce(EventKind::Revoked, by, record.grant)
     }
 
-    /// Those of one node, or with none all.
-    pub(crate) fn void_grants(&mut self, of: Option<harness_proto::NodeId>) -> Result<()> {
-        self.drop_grants(|record| of.is_none_or(|node| record.agent.node == node))
+    /// Those that one node has or gave, or with none all.
+    pub(crate) fn void_grants(&mut self, of: Option<NodeId>) -> Result<()> {
+        self.drop_grants(|record| of.is_none_or(|node| record.agent.node == node || record.giver == node))
     }
 
     fn drop_grants(&mut self, goes: impl Fn(&GrantRecord) -> bool) -> Result<()> {

@@ -9,6 +9,7 @@ pub mod table;
 mod acquire;
 mod apply;
 mod events;
+mod govern;
 mod grants;
 mod guard;
 mod holds;
@@ -19,6 +20,7 @@ mod members;
 mod pattern;
 mod query;
 mod queue;
+mod quota;
 mod ready;
 mod recover;
 mod requests;
@@ -31,6 +33,7 @@ use harness_proto::{Agent, Fence, RaftId, Result, SpaceId, SpaceTime, Timestamp,
 use serde::{Deserialize, Serialize};
 
 pub use apply::Verdicts;
+pub use govern::Application;
 pub use guard::Inspector;
 pub use leases::Tended;
 pub use log::Derived;
@@ -111,6 +114,7 @@ impl<T: Tables> Board<T> {
     /// Follows the Raft membership, so that a voter can be stopped from leaving.
     pub fn set_voters(&mut self, voters: BTreeSet<RaftId>) -> Result<()> {
         self.meta.voters = voters;
+        self.impose_sentences()?;
         self.save_meta()
     }
 

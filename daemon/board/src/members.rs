@@ -21,6 +21,7 @@ const EXPIRED_TICKETS_KEPT: Span = Span::days(1);
 #[serde(rename_all = "camelCase")]
 pub(crate) struct TicketRecord {
     digest: Digest,
+    issuer: NodeId,
     role: Role,
     expires_at: Timestamp,
     uses: u32,
@@ -46,6 +47,7 @@ impl<T: Tables> Board<T> {
     }
 
     fn redeemable(&self, digest: Digest, node: NodeId) -> Result<TicketRecord> {
+        self.refuse_barred(node)?;
         let ticket = self.tables.get(&tickets().raw(&digest.0))?.ok_or_else(Ticket::unknown)?;
         let usable = match ticket.redeemed_by.contains(&node) {
             true => self.roster.member(node).is_some(),
@@ -54,7 +56,7 @@ impl<T: Tables> Board<T> {
         if usable { Ok(ticket) } else { Err(Ticket::refuse("the ticket has already been used")) }
     }
 
-    pub(crate) fn issue(&mut self, issue: Issue) -> Result<Issued> {
+    pub(crate) fn issue(&mut self, issuer: NodeId, issue: Issue) -> Result<Issued> {
         if issue.uses == 0 || issue.ttl_ms == Span(0) {
             return Err(Error::invalid(
                 "a ticket needs at least one use and some time to live",
@@ -75,6 +77,7 @@ impl<T: Tables> Board<T> {
         let expires_at = self.meta.wall + issue.ttl_ms;
         let ticket = TicketRecord {
             digest: issue.ticket,
+            issuer,
             role: issue.role,
             expires_at,
             uses: issue.uses,
@@ -90,25 +93,45 @@ impl<T: Tables> Board<T> {
         if self.roster.member(node).is_some() {
             return self.reseat(node);
         }
+        let roster = self.let_newcomer_in(node, applicant, ticket.role)?;
+        ticket.redeemed_by.insert(node);
+        self.tables.put(tickets().raw(&ticket.digest.0), &ticket).map(|()| roster)
+    }
+
+    /// It could come back with one of them under a new key.
+    pub(crate) fn void_tickets_known_to(&mut self, node: NodeId) -> Result<()> {
+        for ticket in self.tables.list(tickets().all(), MAX_TICKETS)? {
+            if ticket.issuer == node || ticket.redeemed_by.contains(&node) {
+                self.tables.delete(tickets().raw(&ticket.digest.0));
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn refuse_barred(&self, node: NodeId) -> Result<()> {
+        self.roster.ever(node).and_then(Member::barred).map_or(Ok(()), Err)
+    }
+
+    /// The name that it would have.
+    pub(crate) fn check_newcomer(&self, node: NodeId, applicant: &Applicant) -> Result<Name> {
+        self.refuse_barred(node)?;
         Error::at_most(MAX_MEMBERS, self.roster.present().count() + 1, "members")?;
         applicant.presence.check()?;
-        let name = self.free_name(&applicant)?;
-        ticket.redeemed_by.insert(node);
-        self.tables.put(tickets().raw(&ticket.digest.0), &ticket)?;
-        self.welcome(Member {
-            id: node,
-            name,
-            role: ticket.role,
-            state: MemberState::Member,
-            raft_id: 0,
-            presence: applicant.presence,
-        })?;
+        self.free_name(applicant)
+    }
+
+    pub(crate) fn let_newcomer_in(&mut self, id: NodeId, applicant: Applicant, role: Role) -> Result<Roster> {
+        let (name, state) = (self.check_newcomer(id, &applicant)?, MemberState::Member);
+        self.forget_application(id);
+        self.welcome(Member { id, name, role, state, raft_id: 0, presence: applicant.presence, sentence: None })?;
         Ok(self.roster.clone())
     }
 
     fn free_name(&self, Applicant { name, name_is_chosen, .. }: &Applicant) -> Result<Name> {
-        let is_free =
-            |name: &Name| !self.roster.present().any(|member| member.name.as_str().eq_ignore_ascii_case(name.as_str()));
+        let holders = || {
+            self.roster.members.iter().filter(|member| member.is_present() || member.state == MemberState::Suspended)
+        };
+        let is_free = |name: &Name| !holders().any(|member| member.name.as_str().eq_ignore_ascii_case(name.as_str()));
         let numbered = (2..=MAX_MEMBERS + 1)
             .filter(|_| !name_is_chosen)
             .filter_map(|number| format!("{name}-{number}").parse().ok());
@@ -140,10 +163,25 @@ impl<T: Tables> Board<T> {
     pub(crate) fn set_presence(&mut self, node: NodeId, presence: Presence) -> Result<()> {
         presence.check()?;
         self.queue.stir();
+        let rotated = self.roster.member(node).filter(|member| member.presence.key != presence.key);
+        if let Some((member, key)) = rotated.zip(presence.key) {
+            let subject = Subject {
+                node: Some(member.name.clone()),
+                reason: format!("to {key}").parse().ok(),
+                ..Subject::default()
+            };
+            self.record(EventKind::Rotated, node, subject)?;
+        }
         self.change_member(node, |member| member.presence = presence)
     }
 
     pub(crate) fn set_member_state(&mut self, node: NodeId, state: MemberState) -> Result<()> {
+        if !matches!(state, MemberState::Member | MemberState::Leaving | MemberState::Left) {
+            return Err(Error::invalid(
+                format!("a node can't make itself {state}"),
+                "That is for another peer to decide.",
+            ));
+        }
         if state != MemberState::Member
             && let Some(lease) = self.leases.iter().find(|lease| lease.holder.node == node)
         {
@@ -167,10 +205,16 @@ impl<T: Tables> Board<T> {
     }
 
     fn change_member(&mut self, node: NodeId, change: impl FnOnce(&mut Member)) -> Result<()> {
-        let member = self.roster.members.iter_mut().find(|member| member.id == node && member.is_present());
-        change(member.ok_or_else(|| {
-            Code::Denied.error(format!("node {} is not a member", node.short()), "Join with a new ticket.")
-        })?);
+        let stranger =
+            || Code::Denied.error(format!("node {} is not a member", node.short()), "Join with a new ticket.");
+        self.roster.member(node).ok_or_else(stranger)?;
+        self.change_anyone(node, change)
+    }
+
+    pub(crate) fn change_anyone(&mut self, node: NodeId, change: impl FnOnce(&mut Member)) -> Result<()> {
+        if let Some(member) = self.roster.members.iter_mut().find(|member| member.id == node) {
+            change(member);
+        }
         self.roster.version += 1;
         self.tables.put(roster_key(), &self.roster)
     }

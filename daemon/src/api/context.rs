@@ -4,30 +4,86 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use axum::http::HeaderMap;
+use axum::http::header::AUTHORIZATION;
 use harness_proto::api::{DEFAULT_TIMEOUT, MAX_TIMEOUT, header};
-use harness_proto::{Agent, Error, Name, Result, Span};
+use harness_proto::lease::Process;
+use harness_proto::member::Role;
+use harness_proto::policy::{Need, Via};
+use harness_proto::token::{Bearer, Token};
+use harness_proto::{Agent, Code, Error, Name, Result, Span};
 use tokio::time::Instant;
 
 use super::Api;
-use crate::space::{Caller, Space};
+use crate::policy::{Principal, Question};
+use crate::space::{Caller, Space, keeper};
 use crate::spaces::no_space;
 use crate::tasks::to_the_end;
+use crate::tokens::Held;
 
 pub struct Context {
     pub api: Api,
     pub caller: Caller,
+    pub token: Option<(Bearer, Token)>,
     space: Option<Name>,
+    via: Via,
 }
 
 impl Context {
-    pub fn new(api: Api, headers: &HeaderMap) -> Result<Self> {
+    /// A token says who is calling, and in which space. Without one the daemon's user may be any agent.
+    pub async fn new(api: Api, headers: &HeaderMap) -> Result<Self> {
         let timeout = read(headers, header::TIMEOUT_MS)?.map_or(DEFAULT_TIMEOUT, Span).min(MAX_TIMEOUT);
+        let (mut agent, mut space): (Option<Name>, Option<Name>) =
+            (read(headers, header::AGENT)?, read(headers, header::SPACE)?);
+        let mut via = if read(headers, header::VIA)? == Some(Via::Mcp) { Via::Mcp } else { Via::Socket };
+        let mut token = None;
+        if api.needs_token || headers.contains_key(AUTHORIZATION) {
+            let shown = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+            let (_, text) =
+                shown.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).ok_or_else(Bearer::refused)?;
+            let bearer = text.parse()?;
+            let Held { token: terms, pace } = api.spaces.host.tokens.recognize(&bearer)?;
+            pace.take(1).await?;
+            let is_its_space = |name| {
+                api.spaces.find(Some(name)).is_ok_and(|found| found.is_some_and(|space| space.id == terms.space))
+            };
+            if agent.is_some_and(|agent| agent != terms.agent) || !space.as_ref().is_none_or(is_its_space) {
+                let message = format!("this token is only for the agent {}, in one space", terms.agent);
+                return Err(Code::Denied.error(message, "Leave out --agent and --space."));
+            }
+            (agent, space) = (Some(terms.agent.clone()), Some(terms.space.to_string().parse()?));
+            (via, token) = (if via == Via::Mcp { via } else { Via::Token }, Some((bearer, terms)));
+        }
         let caller = Caller {
-            agent: read(headers, header::AGENT)?.map_or_else(|| "api".parse(), Ok)?,
+            agent: agent.map_or_else(|| "api".parse(), Ok)?,
             request_id: read(headers, header::REQUEST_ID)?.unwrap_or_else(|| uuid::Uuid::now_v7().into()),
             deadline: Instant::now() + timeout.duration(),
         };
-        Ok(Self { api, caller, space: read(headers, header::SPACE)? })
+        Ok(Self { api, caller, token, space, via })
+    }
+
+    pub async fn authorize(&self, need: Need) -> Result<()> {
+        // The handler will say what is wrong with the space, if it needs one.
+        let space = self.api.spaces.find(self.space.as_ref()).ok().flatten();
+        let in_scope = self.token.as_ref().is_none_or(|(_, token)| token.actions.contains(&need.action));
+        let question = Question { principal: self.principal(space.as_deref()), via: self.via, in_scope, need };
+        self.api.spaces.host.policy.rule_on(space.as_ref(), &question).recorded().await
+    }
+
+    /// A node in no space is a peer of the one that it would start.
+    pub fn principal(&self, space: Option<&Space>) -> Principal {
+        let (host, agent) = (&self.api.spaces.host, Some(&self.caller.agent));
+        let alone = || Principal::Member { node: host.identity.name.clone(), role: Role::Peer, agent: agent.cloned() };
+        space.and_then(|space| Some(Principal::of(space.roster().ever(host.id)?, agent))).unwrap_or_else(alone)
+    }
+
+    /// The process that a lease is to live as long as. A caller with a token has other pids than ours.
+    pub fn identify(&self, process: Option<Process>) -> Result<Option<Process>> {
+        if self.token.is_some() && process.is_some() {
+            return Err(
+                Code::Denied.error("a caller with a token can't tie a lease to a pid", "Use `run`, or renew it.")
+            );
+        }
+        process.map(|process| keeper::identify(process.pid)).transpose()
     }
 
     pub fn agent(&self) -> Agent {

@@ -8,11 +8,11 @@ use harness_proto::{Code, Error, Result};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::Context;
+use crate::space::Space;
 use crate::space::group::no_quorum;
-use crate::space::{Space, keeper};
 
 pub async fn acquire(context: Context, mut ask: Acquire) -> Result<Acquired> {
-    ask.process = ask.process.map(|process| keeper::identify(process.pid)).transpose()?;
+    ask.process = context.identify(ask.process)?;
     let space = match &ask.target {
         Some(Target::Item { create: false, .. }) => context.space()?,
         Some(Target::Next { .. }) if !ask.wait => context.space_if_any()?.ok_or_else(|| {
@@ -31,7 +31,7 @@ pub async fn acquire(context: Context, mut ask: Acquire) -> Result<Acquired> {
 }
 
 pub async fn take_over(context: Context, mut take: TakeOver) -> Result<Box<Lease>> {
-    take.process = take.process.map(|process| keeper::identify(process.pid)).transpose()?;
+    take.process = context.identify(take.process)?;
     let space = space_of_lease(&context)?;
     space.post.directory.enrol(&context.caller.agent);
     match space.order_once(&context.caller, take).await.map_err(|error| explain(&space, error))? {

@@ -19,6 +19,7 @@ const ALIKE: f64 = 0.8;
 
 pub async fn send(context: Context, mail: SendMail) -> Result<Sent> {
     let (space, audience) = (context.space_or_first().await?, mail.to.clone());
+    space.me()?;
     space.post.directory.introduce(&context.caller.agent).await?;
     space.post.send(&context.caller, mail, recipients(&context, &space, audience)).await
 }

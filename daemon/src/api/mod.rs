@@ -9,9 +9,13 @@ mod node;
 mod receipts;
 mod socket;
 mod spaces;
+mod tcp;
+mod trust;
 mod work;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Router;
 use axum::body::Body;
@@ -23,6 +27,7 @@ use harness_proto::api::{BACKUP_PATH, Call, EXPORT_PATH, Failure};
 use harness_proto::grant::RevokeGrant;
 use harness_proto::guard::Heed;
 use harness_proto::lease::{Extend, Handoff, Withdraw};
+use harness_proto::policy::{Group, Guarded};
 use harness_proto::work::{AddNote, CancelItem, EditItem, ReopenItem};
 use harness_proto::{Class, Code, Error, Result};
 use serde::Serialize;
@@ -32,6 +37,7 @@ use tokio_util::io::ReaderStream;
 use tokio_util::sync::CancellationToken;
 
 pub use socket::Socket;
+pub use tcp::Tcp;
 
 use self::context::Context;
 use crate::spaces::Spaces;
@@ -40,12 +46,16 @@ const MAX_BODY_BYTES: usize = 1 << 20;
 /// A run's output must also fit a frame.
 const MAX_RUN_BYTES: usize = 4 << 20;
 const MAX_IMPORT_BYTES: usize = 512 << 20;
+const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub struct Api {
     pub spaces: Arc<Spaces>,
     /// Cancelled to stop the daemon.
     pub stop: CancellationToken,
+    pub tcp: Option<SocketAddr>,
+    /// This copy serves that address.
+    pub needs_token: bool,
 }
 
 /// An answer that is a file, after some bytes of its own.
@@ -60,6 +70,14 @@ impl Api {
             .call(node::status)
             .call(node::examine)
             .call(node::stop)
+            .call(trust::rotate_key)
+            .call(trust::govern)
+            .call(trust::create_token)
+            .call(trust::list_tokens)
+            .call(trust::revoke_token)
+            .call(trust::reload_policy)
+            .call(trust::explain)
+            .call(trust::use_tool)
             .call(spaces::invite)
             .call(spaces::join)
             .call(spaces::peers)
@@ -142,7 +160,12 @@ impl Routes {
         self.route(C::PATH, limit_bytes, handler, |reply| json(StatusCode::OK, &reply))
     }
 
-    fn route<C: DeserializeOwned + Send + 'static, R: 'static, F: Future<Output = Result<R>> + Send + 'static>(
+    /// The only way to add a route, so that none lacks a policy check.
+    fn route<
+        C: Guarded + DeserializeOwned + Send + 'static,
+        R: 'static,
+        F: Future<Output = Result<R>> + Send + 'static,
+    >(
         self,
         path: &str,
         limit_bytes: usize,
@@ -151,21 +174,34 @@ impl Routes {
     ) -> Self {
         let serve = move |State(api): State<Api>, request: Request| async move {
             let reply = async {
-                let context = Context::new(api, request.headers())?;
-                let too_large =
-                    |_| Code::TooLarge.error(format!("the request is over {limit_bytes} bytes"), "Send less at once.");
-                let body = axum::body::to_bytes(request.into_body(), limit_bytes).await.map_err(too_large)?;
-                let call = serde_json::from_slice(if body.is_empty() { b"{}" } else { &body });
-                handler(
-                    context,
-                    call.map_err(|cause| Error::invalid(cause.to_string(), "docs/api.md gives each call's fields."))?,
-                )
-                .await
+                let context = Context::new(api.clone(), request.headers()).await?;
+                let bearer = context.token.as_ref().map(|(bearer, _)| bearer.clone());
+                let call: C =
+                    read(request, if bearer.is_some() { limit_bytes.min(MAX_RUN_BYTES) } else { limit_bytes }).await?;
+                context.authorize(call.need()).await?;
+                call.check_text()?;
+                let is_read = call.need().action.group() == Group::Read;
+                let reply = handler(context, call).await;
+                // A long wait must not outlast its token.
+                bearer
+                    .iter()
+                    .filter(|_| is_read)
+                    .try_for_each(|bearer| api.spaces.host.tokens.recognize(bearer).map(drop))?;
+                reply
             };
             reply.await.map_or_else(failure, respond)
         };
         Self(self.0.route(path, post(serve)))
     }
+}
+
+async fn read<C: DeserializeOwned>(request: Request, limit_bytes: usize) -> Result<C> {
+    let body = tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(request.into_body(), limit_bytes)).await;
+    let body = body.map_err(|_| Error::invalid("the request's body did not come in time", "Send it whole."))?;
+    let body = body
+        .map_err(|_| Code::TooLarge.error(format!("the request is over {limit_bytes} bytes"), "Send less at once."))?;
+    serde_json::from_slice(if body.is_empty() { b"{}" } else { &body })
+        .map_err(|cause| Error::invalid(cause.to_string(), "docs/api.md gives each call's fields."))
 }
 
 impl Download {
@@ -191,7 +227,7 @@ fn failure(error: Error) -> Response {
         (_, Class::CannotTell) => StatusCode::SERVICE_UNAVAILABLE,
         (_, Class::NotAllowed) => StatusCode::FORBIDDEN,
     };
-    json(status, &Failure { error })
+    json(status, &Failure { error: error.masked() })
 }
 
 fn json(status: StatusCode, value: &impl Serialize) -> Response {

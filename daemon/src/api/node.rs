@@ -1,7 +1,9 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use harness_proto::api::{ClockOffset, Examine, Examined, GetStatus, NodeStatus, SpaceStatus, Status, Stop};
+use harness_proto::api::{
+    ClockOffset, Examine, Examined, GetStatus, NodeStatus, SpaceStatus, Status, Stop, TakeBackup,
+};
 use harness_proto::command::Noted;
 use harness_proto::member::Member;
 use harness_proto::{Error, Result, Timestamp};
@@ -22,6 +24,7 @@ pub async fn status(context: Context, _: GetStatus) -> Result<Status> {
         name: space.as_ref().and_then(|space| space.me().ok()).map_or_else(|| host.identity.name.clone(), |me| me.name),
         listen: host.net.address(),
         advertise: host.presence().addresses,
+        api_listen: context.api.tcp,
         roaming: host.identity.roaming,
         pid: std::process::id(),
         version: env!("CARGO_PKG_VERSION").into(),
@@ -30,7 +33,7 @@ pub async fn status(context: Context, _: GetStatus) -> Result<Status> {
         Some(space) => Some(space_status(&space, &context).await),
         None => None,
     };
-    Ok(Status { node, agent: context.caller.agent, space, problem })
+    Ok(Status { pending: context.api.spaces.pending(), node, agent: context.caller.agent, space, problem })
 }
 
 async fn space_status(space: &Space, context: &Context) -> SpaceStatus {
@@ -53,7 +56,7 @@ async fn space_status(space: &Space, context: &Context) -> SpaceStatus {
         incarnation: roster.incarnation.number,
         applied: space.replica.position().applied.map(|id| id.index),
         compacted: group.as_ref().ok().and_then(|group| group.metrics().purged).map(|id| id.index),
-        problem: group.and_then(|group| group.health()).err().or(estranged.into_values().next()),
+        problem: space.me().and(group).and_then(|group| group.health()).err().or(estranged.into_values().next()),
         forks: space.ledger.forks(),
     }
 }
@@ -79,7 +82,7 @@ pub async fn stop(context: Context, _: Stop) -> Result<Noted> {
     Ok(Noted {})
 }
 
-pub async fn backup(context: Context, _: Noted) -> Result<Download> {
+pub async fn backup(context: Context, _: TakeBackup) -> Result<Download> {
     let (heading, file) = crate::backup::take(&context.api.spaces).await?;
     Ok(Download { heading, file })
 }

@@ -3,7 +3,6 @@ use harness_proto::api::{
     Verified, VerifyLedger,
 };
 use harness_proto::evidence::Logs;
-use harness_proto::member::Role;
 use harness_proto::receipt::{Receipt, SignedReceipt};
 use harness_proto::{Code, Error, Result, Timestamp};
 
@@ -27,9 +26,6 @@ pub async fn record(context: Context, RecordRun { item, fence, run, logs }: Reco
 /// The start of a receipt of the calling agent's.
 pub(super) fn draft(context: &Context, space: &Space, kind: &str, at: Timestamp) -> Result<Receipt> {
     let me = space.me()?;
-    if me.role == Role::Observer {
-        return Err(Code::Denied.error("an observer can't add receipts", "Run it on a peer or a guest."));
-    }
     let agent = Some(format!("{}@{}", context.caller.agent, me.name));
     Ok(Receipt { agent, ..Receipt::new(kind.parse()?, space.id, (me.id, me.name), at) })
 }

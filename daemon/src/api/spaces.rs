@@ -1,21 +1,24 @@
+use harness_board::Application;
 use harness_proto::api::{
     CreateSpace, Invitation, Invite, Join, Joined, LeaveSpace, ListPeers, ListSpaces, Peer, Peers, RecoverSpace,
     Recovered, SpaceSummary, Spaces, UseSpace,
 };
-use harness_proto::member::{Issue, Member, MemberState, Role};
+use harness_proto::member::{Applicant, Issue, Member, MemberState, Role};
 use harness_proto::ticket::Ticket;
 use harness_proto::{Digest, Domain, Result};
 use uuid::Uuid;
 
 use super::Context;
 use crate::space::Space;
-use crate::tasks::to_the_end;
+use crate::spaces::no_space;
+use crate::tasks::{to_the_end, wall_clock};
 
 pub async fn invite(context: Context, Invite { role, ttl_ms, uses }: Invite) -> Result<Invitation> {
     let space = context.space_or_first().await?;
     let (host, caller) = (&space.host, &context.caller);
     // Only this node's key can make the secret, and a retry of the request makes the same one.
-    let seed = host.key.sign(Domain::Ticket, format!("{} {} {}", space.id, caller.agent, caller.request_id).as_bytes());
+    let seed =
+        host.key().sign(Domain::Ticket, format!("{} {} {}", space.id, caller.agent, caller.request_id).as_bytes());
     let secret = Uuid::from_slice(&Digest::of(seed.0).0[..16]).map_err(harness_proto::Error::internal)?;
     let issued = space.order(caller, Issue { ticket: Ticket::digest(secret), role, ttl_ms, uses }).await?;
     let ticket = Ticket { inviter: host.id, space: space.id, secret, addresses: host.presence().addresses };
@@ -23,43 +26,64 @@ pub async fn invite(context: Context, Invite { role, ttl_ms, uses }: Invite) -> 
 }
 
 pub async fn join(context: Context, join: Join) -> Result<Joined> {
-    let (ticket, deadline) = (join.ticket.parse()?, context.caller.deadline);
-    let space = to_the_end(async move { context.api.spaces.join(ticket, deadline).await }).await?;
+    let (spaces, deadline) = (context.api.spaces.clone(), context.caller.deadline);
+    // No ticket has a colon.
+    let space = if join.ticket.contains(':') {
+        let address = join.ticket.trim().parse()?;
+        let id = to_the_end(async move { spaces.apply(address, deadline).await }).await?;
+        match context.api.spaces.pending().filter(|pending| pending.space_id == id) {
+            Some(pending) => return Ok(pending),
+            None => context.api.spaces.get(id).ok_or_else(no_space)?,
+        }
+    } else {
+        let ticket = join.ticket.parse()?;
+        to_the_end(async move { spaces.join(ticket, deadline).await }).await?
+    };
     // The node is a member either way. A large board goes on arriving after the call has ended.
     let _ = space.catch_up(deadline).await;
-    let me = space.me()?;
-    Ok(Joined { space: space.name.clone(), space_id: space.id, state: me.state, name: me.name, role: me.role })
+    let Member { state, name, role, .. } = space.me()?;
+    Ok(Joined { space: space.name.clone(), space_id: space.id, state, name, role: Some(role), fingerprint: None })
 }
 
 pub async fn peers(context: Context, _: ListPeers) -> Result<Peers> {
     let host = &context.api.spaces.host;
-    let describe = |member: &Member, voters: &[u64]| Peer {
+    let outside = |id, Applicant { name, presence, .. }, state| {
+        describe(&context, &Member { id, name, role: Role::Peer, state, raft_id: 0, presence, sentence: None }, &[])
+    };
+    let Some(space) = context.space_if_any()? else {
+        return Ok(Peers { peers: vec![outside(host.id, host.applicant(), MemberState::Member)] });
+    };
+    space.try_catch_up(context.caller.deadline).await;
+    let (roster, applications) = space.replica.read(|board| (board.roster().clone(), board.applications(wall_clock())));
+    if roster.supersedes(&space.roster()) {
+        space.learn(roster).await?;
+    }
+    let (roster, voters) = (space.roster(), space.group().map(|group| group.voters()).unwrap_or_default());
+    let members = roster.members.iter().filter(|member| member.state != MemberState::Left).map(|member| {
+        let peer = describe(&context, member, &voters);
+        // A barred node may reach a member's port, and nothing behind it.
+        Peer { connected: peer.connected && space.me().is_ok(), ..peer }
+    });
+    let pending = applications?.into_iter().map(|Application { node, applicant, fingerprint, .. }| Peer {
+        fingerprint: Some(fingerprint),
+        ..outside(node, applicant, MemberState::Pending)
+    });
+    Ok(Peers { peers: members.chain(pending).collect() })
+}
+
+pub(super) fn describe(context: &Context, member: &Member, voters: &[u64]) -> Peer {
+    Peer {
         id: member.id,
         name: member.name.clone(),
         role: member.role,
         voter: voters.contains(&member.raft_id),
         state: member.state,
-        connected: host.net.reaches(member.id),
+        connected: member.is_present() && context.api.spaces.host.net.reaches(member.id),
         roaming: member.presence.roaming,
         addresses: member.presence.addresses.clone(),
         capabilities: member.presence.capabilities.clone(),
-    };
-    let Some(space) = context.space_if_any()? else {
-        let name = host.identity.name.clone();
-        let alone = Member {
-            id: host.id,
-            name,
-            role: Role::Peer,
-            state: MemberState::Member,
-            raft_id: 0,
-            presence: host.presence(),
-        };
-        return Ok(Peers { peers: vec![describe(&alone, &[])] });
-    };
-    space.try_catch_up(context.caller.deadline).await;
-    space.learn(space.replica.read(|board| board.roster().clone())).await?;
-    let voters = space.group().map(|group| group.voters()).unwrap_or_default();
-    Ok(Peers { peers: space.roster().present().map(|member| describe(member, &voters)).collect() })
+        fingerprint: None,
+    }
 }
 
 pub async fn list(context: Context, _: ListSpaces) -> Result<Spaces> {

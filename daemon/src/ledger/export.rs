@@ -21,7 +21,9 @@ impl Ledger {
         let mut write = |text: String| file.write_all(text.as_bytes()).map_err(Error::storage);
         match ask.format {
             ExportFormat::Bundle => self.write_bundle(ask, &mut write)?,
-            ExportFormat::Dsse => self.for_each(ask, |found| write(bundle::dsse_line(&self.host.key, &found.leaf)?))?,
+            ExportFormat::Dsse => {
+                self.for_each(ask, |found| write(bundle::dsse_line(&self.host.key(), &found.leaf)?))?
+            }
         }
         let mut file = file.into_inner().map_err(Error::storage)?;
         file.rewind().map_err(Error::storage)?;
@@ -63,7 +65,7 @@ impl Ledger {
             };
             write(bundle.line(&Line::Entry(entry))?)
         })?;
-        write(bundle.seal(&self.host.key)?)
+        write(bundle.seal(&self.host.key())?)
     }
 
     /// This node is about to sign these, so it checks each first.

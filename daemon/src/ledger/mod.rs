@@ -112,7 +112,7 @@ impl Ledger {
 
     /// Signs a receipt of this node's and appends it to its log, with any output. A repeat adds nothing.
     pub async fn record(&self, receipt: Receipt, output: Option<Logs>) -> Result<SignedReceipt> {
-        let signed = receipt.sign(&self.host.key)?;
+        let signed = receipt.sign(&self.host.key())?;
         self.write(Work::Own(Box::new(Checked { leaf: signed.clone().into(), receipt }), output)).await?;
         Ok(signed)
     }

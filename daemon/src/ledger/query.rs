@@ -118,7 +118,7 @@ impl Ledger {
             }
             (checkpoint, proof, witnesses) = (Some(covering.note()), path, nodes);
         }
-        let (id, signature) = (leaf.id(), leaf.signature);
+        let (id, signature) = (leaf.id(), leaf.signature.clone());
         let receipt = RawValue::from_string(leaf.text).map_err(Error::storage)?;
         Ok(ShownReceipt { id, receipt, signature, position, checkpoint, proof, witnesses })
     }

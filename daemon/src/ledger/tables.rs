@@ -25,6 +25,7 @@ pub struct LogRecord {
     /// Signed by the log's writer, and by this node.
     pub checkpoint: Option<Note>,
     pub covered: u64,
+    pub bytes: u64,
 }
 
 /// Where a receipt's text is.
@@ -76,7 +77,7 @@ pub struct KeptOutput {
 
 impl LogRecord {
     pub fn empty(log: LogId) -> Self {
-        Self { log, size: 0, checkpoint: None, covered: 0 }
+        Self { log, size: 0, checkpoint: None, covered: 0, bytes: 0 }
     }
 }
 

@@ -80,7 +80,9 @@ impl Ledger {
             if root == head.root {
                 let cosigned = signatures.get(&sender).filter(|_| log.writer() != Some(sender));
                 agreed.extend(
-                    cosigned.map(|signature| (log, Witness { node: sender, size: head.size, signature: *signature })),
+                    cosigned.map(|signature| {
+                        (log, Witness { node: sender, size: head.size, signature: signature.clone() })
+                    }),
                 );
             } else if log.writer().is_some() {
                 forks.push(Fork {

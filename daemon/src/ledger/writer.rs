@@ -153,7 +153,7 @@ impl Ledger {
 
     fn cover(&self, record: &mut LogRecord, checkpoint: Checkpoint) {
         record.covered = checkpoint.head.size;
-        record.checkpoint = Some(checkpoint.without_witnesses().signed_by(&self.host.key).note());
+        record.checkpoint = Some(checkpoint.without_witnesses().signed_by(&self.host.key()).note());
     }
 }
 
@@ -182,10 +182,15 @@ impl Draft<'_> {
             // Another member got there first.
             return Ok(Ok(()));
         }
-        if let Some(writer) = log.writer().filter(|_| from == 0) {
+        if let Some(writer) = log.writer() {
             let others = self.tables.list(tables::logs().raw(&writer.0).all(), MAX_LOGS_PER_NODE)?;
-            if let Err(refusal) = Error::at_most(MAX_LOGS_PER_NODE, others.len() + 1, "logs of one node") {
-                return Ok(Err(refusal));
+            let stored = others.iter().filter(|other| other.log != log).chain([&record]).map(|record| record.bytes);
+            let bytes = stored.chain(receipts.iter().map(|checked| checked.leaf.text.len() as u64)).sum::<u64>();
+            let most = self.ledger.host.settings.peer_ledger_bytes;
+            let within = Error::at_most(MAX_LOGS_PER_NODE, others.len() + usize::from(from == 0), "logs of one node")
+                .and_then(|()| Error::at_most(most as usize, bytes as usize, "bytes of one node's receipts"));
+            if within.is_err() {
+                return Ok(within);
             }
         }
         for checked in &receipts {
@@ -217,6 +222,7 @@ impl Draft<'_> {
             if are_new {
                 self.tables.put(tables::leaves(log).number(record.size), &checked.leaf)?;
             }
+            record.bytes += checked.leaf.text.len() as u64;
             self.file(checked, Some(Position { log, index: record.size }))?;
             record.size += 1;
         }

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use harness_board::table::{Lookup, Tables};
 use harness_proto::mail::MailState;
-use harness_proto::member::{Member, Role};
-use harness_proto::{Code, Error, NodeId, RaftId, Result};
+use harness_proto::member::Member;
+use harness_proto::{Code, Error, Name, NodeId, RaftId, Result};
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -65,7 +65,11 @@ pub(super) enum Refusal {
     Quarantined,
     Full,
     TooLasting,
+    Denied,
 }
+
+/// Whether a member's agent may write to an agent of ours.
+type Admits<'a> = &'a (dyn Fn(&Member, &Name, &Name) -> bool + Sync);
 
 impl Refusal {
     fn reason(self) -> &'static str {
@@ -73,6 +77,7 @@ impl Refusal {
             Self::Expired => "it expired before it was delivered",
             Self::Quarantined => "its id was already used for other content, so it was quarantined",
             Self::Full => "that node holds too much mail from this one",
+            Self::Denied => "that node's policy denies it",
             Self::TooLasting => "it would last too long by that node's clock",
         }
     }
@@ -80,25 +85,29 @@ impl Refusal {
 
 impl Post {
     /// Takes a parcel if it is for this node, and otherwise passes it on. Returns the sealed answer.
-    pub async fn hand_to(self: &Arc<Self>, node: NodeId, parcel: String) -> Result<String> {
+    pub async fn hand_to(self: &Arc<Self>, node: NodeId, parcel: String, admits: Admits<'_>) -> Result<String> {
         let office = &self.office;
         if node != office.host.id {
             let link = office.host.net.require_link(node)?;
             return link.ask(office.space, &Message::Deliver { node, parcel }, Urgency::Bulk, ASK_TIMEOUT).await;
         }
+        let mut admitted = Vec::new();
         let allows = |sender: &Member, Parcel::Of { pieces }: &Parcel| {
-            if sender.role == Role::Observer && pieces.iter().any(|piece| matches!(piece, Piece::Letter(_))) {
-                return Err(outbox::observer());
-            }
-            Error::at_most(MAX_PIECES, pieces.len(), "pieces in a parcel")
+            Error::at_most(MAX_PIECES, pieces.len(), "pieces in a parcel")?;
+            admitted.extend(pieces.iter().map(|piece| match piece {
+                Piece::Letter(letter) => admits(sender, &letter.from, &letter.to),
+                Piece::Ack(_) => true,
+            }));
+            Ok(())
         };
         let (id, origin, Parcel::Of { pieces }) = office.unseal(&parcel, Some(node), allows)?;
         let fates = self.change(move |tables| {
-            let take = |piece| match piece {
+            let take = |(piece, is_admitted): (_, bool)| match piece {
+                Piece::Letter(_) if !is_admitted => Ok(Fate::Refused(Refusal::Denied)),
                 Piece::Letter(letter) => inbox::receive(tables, origin, letter),
                 Piece::Ack(ack) => outbox::note_ack(tables, origin, &ack).map(|()| Fate::Stored),
             };
-            pieces.into_iter().map(take).collect()
+            pieces.into_iter().zip(admitted).map(take).collect()
         });
         office.seal(id, Some(origin), &Taken::As { fates: fates.await? })
     }
@@ -177,7 +186,8 @@ impl Post {
             Some(link) => {
                 link.ask(office.space, &Message::Deliver { node, parcel }, Urgency::Bulk, ASK_TIMEOUT).await?
             }
-            None => self.hand_to(node, parcel).await?,
+            // Our own agents' letters were put to the policy when they were sent.
+            None => self.hand_to(node, parcel, &|_, _, _| true).await?,
         };
 
         let (answers, sender, Taken::As { fates }) = office.unseal(&answer, Some(office.host.id), |_, _| Ok(()))?;

@@ -190,7 +190,12 @@ impl Directory {
 
     /// Signs this node's roll again, if it has changed.
     async fn publish(self: &Arc<Self>) -> Result<()> {
-        self.store(|directory| {
+        self.sign(false).await
+    }
+
+    /// `afresh` is for a new key, under which an unchanged roll must be signed too.
+    pub async fn sign(self: &Arc<Self>, afresh: bool) -> Result<()> {
+        self.store(move |directory| {
             let (office, now) = (&directory.office, wall_clock());
             let agents = {
                 let mut own = directory.own.lock();
@@ -202,7 +207,7 @@ impl Directory {
             let before =
                 directory.rolls.borrow().get(&office.host.id).map(|roll| (roll.version, roll.agents == agents));
             let (last, is_same) = before.unwrap_or((0, agents.is_empty()));
-            if is_same {
+            if is_same && !afresh {
                 return Ok(Vec::new());
             }
             // The clock keeps it rising after a restore.

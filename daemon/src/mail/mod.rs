@@ -143,7 +143,7 @@ impl Office {
     fn seal(&self, id: Uuid, audience: Option<NodeId>, message: &impl Serialize) -> Result<String> {
         let postmark =
             Postmark { terms: Terms::BASE, id, audience, space: Some(self.space), freshness: Freshness::Relayed {} };
-        seal(&self.host.key, postmark, message)
+        seal(&self.host.key(), postmark, message)
     }
 
     /// The id, the sender and the message of such an envelope, if a member made it and `allows` it.
@@ -156,7 +156,7 @@ impl Office {
         let stranger = || Code::UnknownPeer.error("its sender is not a member of this space", "Join with a ticket.");
         let fresh = Inbound::parse(envelope.as_bytes(), MAX_FRAME_BYTES)?.verify()?.relayed_to(self.space, audience)?;
         let id = fresh.id();
-        let admitted = fresh.admit(|sender, _| self.roster().member(sender).cloned().ok_or_else(stranger))?;
+        let admitted = fresh.admit(|sender, _| self.roster().recognize(sender).cloned().ok_or_else(stranger))?;
         let accepted = admitted.authorize(allows)?.into_commit();
         Ok((id, accepted.standing.id, accepted.message))
     }

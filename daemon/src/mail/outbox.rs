@@ -6,7 +6,7 @@ use std::sync::Arc;
 use harness_board::table::{Lookup, Tables};
 use harness_proto::api::{Outbox, Posted, ReadOutbox, SendMail, Sent};
 use harness_proto::mail::{DEFAULT_MAIL_TTL, MAX_MAIL_TTL, MailState, MessageId};
-use harness_proto::member::Role;
+use harness_proto::member::MemberState;
 use harness_proto::{Agent, Code, Error, Name, NodeId, Result, Span};
 use tokio::time::{Instant, timeout_at};
 
@@ -20,10 +20,6 @@ use crate::tasks::wall_clock;
 /// A body is stored once for each recipient.
 const MAX_SEND_BYTES: usize = 16 << 20;
 
-pub(super) fn observer() -> Error {
-    Code::Denied.error("an observer can't send mail", "Send it from a peer or a guest.")
-}
-
 impl Post {
     /// `recipients` is asked only for a message that is new, since the audience may have changed since a first try.
     pub async fn send(
@@ -33,9 +29,6 @@ impl Post {
         recipients: impl Future<Output = Result<BTreeSet<Agent>>>,
     ) -> Result<Sent> {
         let (office, from) = (&self.office, caller.agent.clone());
-        if office.roster().member(office.host.id).is_none_or(|me| me.role == Role::Observer) {
-            return Err(observer());
-        }
         let ttl = mail.ttl_ms.unwrap_or(DEFAULT_MAIL_TTL);
         if !(Span(1)..=MAX_MAIL_TTL).contains(&ttl) {
             return Err(Error::invalid(
@@ -109,7 +102,12 @@ impl Post {
         let roster = self.office.roster();
         let death = match state {
             MailState::Acknowledged | MailState::Dead => None,
-            _ if roster.member(destination).is_none() => Some("its recipient's node has left the space"),
+            _ if roster
+                .ever(destination)
+                .is_none_or(|node| matches!(node.state, MemberState::Left | MemberState::Evicted)) =>
+            {
+                Some("its recipient's node has left the space")
+            }
             _ if wall_clock() < letter.expires_at => None,
             MailState::Queued => Some("it expired before it was delivered"),
             MailState::Delivered => Some("it expired before it was acknowledged"),

@@ -7,7 +7,7 @@ use std::time::Duration;
 use harness_proto::envelope::{Freshness, Postmark, seal};
 use harness_proto::ingress::{Accepted, Channel, Inbound, check_size};
 use harness_proto::manifest::{Manifest, Terms};
-use harness_proto::{Code, Digest, Error, NodeId, ReplayWindow, Result, SecretKey, SpaceId};
+use harness_proto::{Code, Digest, Error, NodeId, ReplayWindow, Result, SecretKey, Signer, SpaceId};
 use parking_lot::Mutex;
 use quinn::{Connection, RecvStream, SendStream};
 use serde::de::DeserializeOwned;
@@ -17,10 +17,14 @@ use tokio::time::timeout;
 use uuid::Uuid;
 
 use super::tls;
+use crate::pace::Pace;
 
 pub const MAX_FRAME_BYTES: usize = 8 << 20;
 /// For a key that belongs to none of this node's spaces.
 pub const MAX_STRANGER_FRAME_BYTES: usize = 16 << 10;
+const LARGE_FRAME_BYTES: usize = 64 << 10;
+/// What one unit of a sender's allowance buys, besides the one that each question costs.
+const BYTES_PER_UNIT: usize = 2 << 10;
 const FRAME_TIMEOUT: Duration = Duration::from_secs(30);
 const EXPORTER_LABEL: &[u8] = b"EXPORTER-harnessd-channel";
 
@@ -32,6 +36,8 @@ pub struct Link {
     window: Mutex<ReplayWindow>,
     /// Which run of the peer's process this is.
     pub(super) boot: Uuid,
+    /// Whose key the far end has. Unknown until its `hello`.
+    pub(super) signer: Option<Signer>,
 }
 
 /// Bulk data waits for everything else on the connection.
@@ -47,6 +53,8 @@ pub struct Question {
     /// After the question, any bytes that it announces.
     pub body: RecvStream,
     id: Uuid,
+    /// What was taken from its sender's allowance for it.
+    pub cost: u32,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -69,44 +77,59 @@ pub fn unreachable(cause: impl std::fmt::Display) -> Error {
 impl Link {
     /// Exchanges manifests on a new connection, and agrees on terms.
     pub(super) async fn open(connection: Connection, key: Arc<SecretKey>, ours: Manifest) -> Result<Self> {
-        let remote = tls::peer_of(&connection).ok_or_else(|| unreachable("the peer showed no key"))?;
+        let remote_key = tls::peer_of(&connection).ok_or_else(|| unreachable("the peer showed no key"))?;
         let mut binding = Digest([0; 32]);
         connection
             .export_keying_material(&mut binding.0, EXPORTER_LABEL, b"")
             .map_err(|_| unreachable("the handshake is not complete"))?;
-        let channel = Channel { local: key.id(), remote, binding, terms: Terms::BASE };
-        let link =
-            Self { connection, key, channel, sent: AtomicU64::new(0), window: Mutex::default(), boot: Uuid::nil() };
+        let channel =
+            Channel { local: key.id(), remote: NodeId(remote_key.0), remote_key, binding, terms: Terms::BASE };
+        let (sent, window) = Default::default();
+        let link = Self { connection, key, channel, sent, window, boot: Uuid::nil(), signer: None };
 
-        let theirs = if link.dialled() {
-            link.exchange(None, &Opening::Hello(ours), Urgency::Prompt, &[][..]).await?
-        } else {
-            link.greet(ours).await?
-        };
-        Ok(Self { channel: Channel { terms: theirs.negotiate()?, ..channel }, boot: theirs.boot, ..link })
+        let (signer, theirs) = if link.dialled() { link.hail(ours).await? } else { link.greet(ours).await? };
+        let channel = Channel { remote: signer.id, terms: theirs.negotiate()?, ..channel };
+        Ok(Self { channel, boot: theirs.boot, signer: Some(signer), ..link })
     }
 
-    async fn greet(&self, ours: Manifest) -> Result<Manifest> {
+    async fn hail(&self, ours: Manifest) -> Result<(Signer, Manifest)> {
+        let (mut send, mut receive) = self.connection.open_bi().await.map_err(unreachable)?;
+        send.write_all(&self.frame(Uuid::now_v7(), None, &Opening::Hello(ours))?).await.map_err(unreachable)?;
+        match self.read_opening(&mut receive, &mut Uuid::nil()).await? {
+            (signer, Answer::Reply(theirs)) => Ok((signer, theirs)),
+            (_, Answer::Error(refusal)) => Err(refusal),
+        }
+    }
+
+    async fn greet(&self, ours: Manifest) -> Result<(Signer, Manifest)> {
         let mut question = self.next_question().await?;
-        let hello = self
-            .read(
-                &mut question,
-                MAX_STRANGER_FRAME_BYTES,
-                |_, _| Ok(()),
-                |(), Opening::Hello(theirs)| theirs.negotiate().map(drop),
-            )
-            .await;
+        let hello = self.read_opening(&mut question.body, &mut question.id).await;
+        let hello = hello.and_then(|(signer, Opening::Hello(theirs))| theirs.negotiate().map(|_| (signer, theirs)));
         let mut stream = self.answer(question, hello.as_ref().map(|_| ours).map_err(Error::clone)).await;
         if hello.is_err() {
             // The connection is about to close, and the peer should first learn why.
             let _ = stream.finish();
             let _ = stream.stopped().await;
         }
-        hello.map(|Accepted { message: Opening::Hello(theirs), .. }| theirs)
+        hello
+    }
+
+    async fn read_opening<M: DeserializeOwned>(&self, stream: &mut RecvStream, id: &mut Uuid) -> Result<(Signer, M)> {
+        let length = read_length(stream, MAX_STRANGER_FRAME_BYTES).await?;
+        let frame = read_bytes(stream, length).await?;
+        let parsed = Inbound::parse(&frame, MAX_STRANGER_FRAME_BYTES)?;
+        *id = parsed.id();
+        let admitted = parsed.verify()?.opening(&self.channel)?.admit(|signer, _| Ok(signer.clone()))?;
+        let Accepted { standing, message } = admitted.authorize(|_, _| Ok(()))?.mark(&mut self.window.lock())?;
+        Ok((standing, message))
     }
 
     pub fn peer(&self) -> NodeId {
         self.channel.remote
+    }
+
+    pub(super) fn uses(&self, key: &Arc<SecretKey>) -> bool {
+        Arc::ptr_eq(&self.key, key)
     }
 
     pub(super) fn dialled(&self) -> bool {
@@ -151,8 +174,10 @@ impl Link {
         }
         drop(send);
 
-        let frame =
-            read_frame(&mut receive, if space.is_some() { MAX_FRAME_BYTES } else { MAX_STRANGER_FRAME_BYTES }).await?;
+        let length =
+            read_length(&mut receive, if space.is_some() { MAX_FRAME_BYTES } else { MAX_STRANGER_FRAME_BYTES });
+        let length = length.await?;
+        let frame = read_bytes(&mut receive, length).await?;
         let answer = Inbound::<Answer<T>, _>::parse(&frame, MAX_FRAME_BYTES)?.verify()?.live_on(&self.channel)?;
         let is_ours = answer.id() == id;
         let answer = answer.admit(|_, _| Ok(()))?.authorize(|(), answer| match answer {
@@ -167,26 +192,35 @@ impl Link {
 
     pub async fn next_question(&self) -> Result<Question> {
         let (answer, body) = self.connection.accept_bi().await.map_err(unreachable)?;
-        Ok(Question { answer, body, id: Uuid::nil() })
+        Ok(Question { answer, body, id: Uuid::nil(), cost: 0 })
     }
 
-    /// Takes a question through every step of ingress.
+    /// Takes a question through every step of ingress. Its bytes wait in the sender's buffers until `pace` allows them.
     pub async fn read<M: DeserializeOwned, Standing>(
         &self,
         question: &mut Question,
-        limit_bytes: usize,
-        admit: impl FnOnce(NodeId, Option<SpaceId>) -> Result<Standing>,
+        (limit_bytes, pace): (usize, &Pace),
+        admit: impl FnOnce(&Signer, Option<SpaceId>) -> Result<Standing>,
         authorize: impl FnOnce(&Standing, &M) -> Result<()>,
     ) -> Result<Accepted<M, Standing>> {
-        let frame =
-            timeout(FRAME_TIMEOUT, read_frame(&mut question.body, limit_bytes)).await.map_err(unreachable)??;
-        let parsed = Inbound::parse(&frame, limit_bytes)?;
-        question.id = parsed.id();
-        parsed.verify()?.live_on(&self.channel)?.admit(admit)?.authorize(authorize)?.mark(&mut self.window.lock())
+        let frame = timeout(FRAME_TIMEOUT, async {
+            let length = read_length(&mut question.body, limit_bytes).await?;
+            question.cost = (length / BYTES_PER_UNIT) as u32;
+            pace.take(question.cost).await?;
+            read_bytes(&mut question.body, length).await
+        });
+        let frame = frame.await.map_err(unreachable)??;
+        let ingress = || {
+            let parsed = Inbound::parse(&frame, limit_bytes)?;
+            question.id = parsed.id();
+            parsed.verify()?.live_on(&self.channel)?.admit(admit)?.authorize(authorize)?.mark(&mut self.window.lock())
+        };
+        // A large frame takes long enough to parse to hold up other peers' heartbeats.
+        if frame.len() > LARGE_FRAME_BYTES { tokio::task::block_in_place(ingress) } else { ingress() }
     }
 
     pub async fn answer(&self, question: Question, result: Result<impl Serialize>) -> SendStream {
-        let Question { mut answer, id, body } = question;
+        let Question { mut answer, id, body, .. } = question;
         drop(body);
         let framed = result.and_then(|reply| self.frame(id, None, &Answer::Reply(reply)));
         if let Ok(frame) = framed.or_else(|error| self.frame(id, None, &Answer::<()>::Error(error))) {
@@ -208,10 +242,14 @@ impl Link {
     }
 }
 
-async fn read_frame(stream: &mut RecvStream, limit_bytes: usize) -> Result<Vec<u8>> {
+async fn read_length(stream: &mut RecvStream, limit_bytes: usize) -> Result<usize> {
     let length = stream.read_u32().await.map_err(unreachable)? as usize;
-    check_size(length, limit_bytes)?;
-    let mut frame = vec![0; length];
-    stream.read_exact(&mut frame).await.map_err(unreachable)?;
-    Ok(frame)
+    check_size(length, limit_bytes).map(|()| length)
+}
+
+/// Memory is taken as the bytes come, and not on the sender's word.
+async fn read_bytes(stream: &mut RecvStream, length: usize) -> Result<Vec<u8>> {
+    let mut frame = Vec::with_capacity(length.min(LARGE_FRAME_BYTES));
+    stream.take(length as u64).read_to_end(&mut frame).await.map_err(unreachable)?;
+    if frame.len() < length { Err(unreachable("the frame was cut short")) } else { Ok(frame) }
 }

@@ -3,7 +3,7 @@
 mod link;
 pub mod tls;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
@@ -12,7 +12,8 @@ use std::time::Duration;
 use futures_util::future::select_ok;
 use harness_proto::manifest::Manifest;
 use harness_proto::member::Presence;
-use harness_proto::{Address, Code, Error, NodeId, Result, SecretKey};
+use harness_proto::{Address, Code, Error, NodeId, PublicKey, Result, SecretKey};
+use parking_lot::{RwLock, RwLockWriteGuard};
 use quinn::{Endpoint, TransportConfig, VarInt};
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::time::timeout;
@@ -36,8 +37,10 @@ pub type Links = BTreeMap<NodeId, Vec<Arc<Link>>>;
 pub struct Net {
     endpoint: Endpoint,
     address: SocketAddr,
-    key: Arc<SecretKey>,
-    credentials: tls::Credentials,
+    id: NodeId,
+    key: RwLock<Arc<SecretKey>>,
+    /// The keys that members are known to have moved on to.
+    successors: RwLock<BTreeSet<(NodeId, PublicKey)>>,
     transport: Arc<TransportConfig>,
     manifest: Manifest,
     links: watch::Sender<Links>,
@@ -58,8 +61,7 @@ impl Net {
             .max_concurrent_uni_streams(0_u8.into())
             .datagram_receive_buffer_size(None);
         let transport = Arc::new(transport);
-        let credentials = tls::Credentials::new(&key)?;
-        let mut server = credentials.server()?;
+        let mut server = tls::Credentials::new(&key)?.server()?;
         server.transport_config(transport.clone());
 
         let endpoint = Endpoint::server(server, address).map_err(|cause| match cause.kind() {
@@ -74,8 +76,9 @@ impl Net {
         let net = Arc::new(Self {
             address: endpoint.local_addr().map_err(Error::internal)?,
             endpoint,
-            key,
-            credentials,
+            id: key.id(),
+            key: RwLock::new(key),
+            successors: RwLock::default(),
             transport,
             manifest: Manifest::new(Uuid::now_v7()),
             links: watch::Sender::default(),
@@ -84,6 +87,39 @@ impl Net {
         });
         net.tasks.spawn(net.clone().accept_all());
         Ok((net, arrived))
+    }
+
+    pub fn key(&self) -> Arc<SecretKey> {
+        self.key.read().clone()
+    }
+
+    /// Every link is made again under the new key.
+    pub fn change_key(&self, next: impl FnOnce(&SecretKey) -> Result<SecretKey>) -> Result<Arc<SecretKey>> {
+        let mut key = self.key.write();
+        *key = Arc::new(next(&key)?);
+        let mut server = tls::Credentials::new(&key)?.server()?;
+        server.transport_config(self.transport.clone());
+        self.endpoint.set_server_config(Some(server));
+        let key = RwLockWriteGuard::downgrade(key).clone();
+        self.close_unfit();
+        Ok(key)
+    }
+
+    /// From now on no link is kept with an earlier key of these nodes, which a thief might hold.
+    pub fn require_keys(&self, successors: BTreeSet<(NodeId, PublicKey)>) {
+        *self.successors.write() = successors;
+        self.close_unfit();
+    }
+
+    fn is_fit(&self, link: &Link) -> bool {
+        let descends = |key| link.signer.as_ref().is_some_and(|signer| signer.descends_from(key));
+        link.uses(&self.key())
+            && self.successors.read().iter().all(|(node, key)| *node != link.peer() || descends(*key))
+    }
+
+    fn close_unfit(&self) {
+        let links: Vec<_> = self.links.borrow().values().flatten().cloned().collect();
+        links.iter().filter(|link| !self.is_fit(link)).for_each(|link| link.close("the key is retired"));
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -120,24 +156,28 @@ impl Net {
     }
 
     pub fn reaches(&self, node: NodeId) -> bool {
-        node == self.key.id() || self.links.borrow().contains_key(&node)
+        node == self.id || self.links.borrow().contains_key(&node)
     }
 
     pub fn watch_links(&self) -> watch::Receiver<Links> {
         self.links.subscribe()
     }
 
-    /// Tries all of `addresses` at once, and keeps the first at which `node`'s key answers.
-    pub async fn dial(&self, node: NodeId, addresses: &[Address]) -> Result<Arc<Link>> {
+    /// Tries all of `addresses` at once, and keeps the first at which `node` answers, or with none any node.
+    pub async fn dial(&self, node: Option<NodeId>, addresses: &[Address]) -> Result<Arc<Link>> {
         if addresses.is_empty() {
             return Err(unreachable("it has no address"));
         }
-        let connect = async {
-            let (connection, _) =
-                select_ok(addresses.iter().map(|address| Box::pin(self.connect(node, address)))).await?;
-            self.establish(connection).await
+        // The far end keeps a node's newest connection, so only one at a time may say hello.
+        let one_at_a_time = tokio::sync::Mutex::new(());
+        let reach = async |address| {
+            let (key, connection) = self.connect(address).await?;
+            let _turn = one_at_a_time.lock().await;
+            self.establish(connection, key, node).await
         };
-        timeout(HANDSHAKE_TIMEOUT, connect).await.unwrap_or_else(|_| Err(unreachable("no answer")))
+        let first =
+            timeout(HANDSHAKE_TIMEOUT, select_ok(addresses.iter().map(|address| Box::pin(reach(address))))).await;
+        first.map_or_else(|_| Err(unreachable("no answer")), |first| first.map(|(link, _)| link))
     }
 
     pub async fn close(&self) {
@@ -147,13 +187,17 @@ impl Net {
         let _ = timeout(Duration::from_millis(100), self.endpoint.wait_idle()).await;
     }
 
-    async fn connect(&self, node: NodeId, address: &Address) -> Result<quinn::Connection> {
+    async fn connect(&self, address: &Address) -> Result<(Arc<SecretKey>, quinn::Connection)> {
         let mut resolved = tokio::net::lookup_host(address.as_str()).await.map_err(unreachable)?;
         let target = resolved.find(|target| target.is_ipv4() || self.address.is_ipv6());
         let target = target.ok_or_else(|| unreachable("it has only an IPv6 address, and this node listens on IPv4"))?;
-        let mut client = self.credentials.client(node)?;
+        let key = self.key();
+        let mut client = tls::Credentials::new(&key)?.client()?;
         client.transport_config(self.transport.clone());
-        self.endpoint.connect_with(client, target, "harnessd").map_err(unreachable)?.await.map_err(unreachable)
+        Ok((
+            key,
+            self.endpoint.connect_with(client, target, "harnessd").map_err(unreachable)?.await.map_err(unreachable)?,
+        ))
     }
 
     async fn accept_all(self: Arc<Self>) {
@@ -165,9 +209,10 @@ impl Net {
             };
             let (net, from) = (self.clone(), incoming.remote_address());
             self.tasks.spawn(async move {
-                let accepted =
-                    timeout(HANDSHAKE_TIMEOUT, async { net.establish(incoming.await.map_err(unreachable)?).await })
-                        .await;
+                let accepted = timeout(HANDSHAKE_TIMEOUT, async {
+                    net.establish(incoming.await.map_err(unreachable)?, net.key(), None).await
+                })
+                .await;
                 if let Ok(Err(error)) = accepted {
                     debug!(%from, %error, "refused a connection");
                 }
@@ -176,8 +221,16 @@ impl Net {
         }
     }
 
-    async fn establish(&self, connection: quinn::Connection) -> Result<Arc<Link>> {
-        let link = Arc::new(Link::open(connection, self.key.clone(), self.manifest.clone()).await?);
+    async fn establish(
+        &self,
+        connection: quinn::Connection,
+        key: Arc<SecretKey>,
+        wanted: Option<NodeId>,
+    ) -> Result<Arc<Link>> {
+        let link = Arc::new(Link::open(connection, key, self.manifest.clone()).await?);
+        if wanted.is_some_and(|node| node != link.peer()) || !self.is_fit(&link) {
+            return Err(unreachable("another key answers at that address"));
+        }
         let slot = self.arrivals.reserve().await.map_err(unreachable)?;
         self.links.send_modify(|links| {
             let current = links.entry(link.peer()).or_default();

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use harness_proto::{Error, NodeId, Result, SecretKey};
+use harness_proto::{Error, PublicKey, Result, SecretKey};
 use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{AlwaysResolvesClientRawPublicKeys, Resumption};
@@ -31,7 +31,7 @@ impl Credentials {
             .key_provider
             .load_private_key(PrivatePkcs8KeyDer::from(key.to_der()?).into())
             .map_err(Error::internal)?;
-        let public = CertificateDer::from([SPKI_PREFIX, &key.id().0].concat());
+        let public = CertificateDer::from([SPKI_PREFIX, &key.public().0].concat());
         Ok(Self { provider, key: Arc::new(CertifiedKey::new(vec![public], signer)) })
     }
 
@@ -40,38 +40,38 @@ impl Credentials {
         let mut tls = rustls::ServerConfig::builder_with_provider(self.provider.clone())
             .with_protocol_versions(&[&TLS13])
             .map_err(Error::internal)?
-            .with_client_cert_verifier(self.verifier(None))
+            .with_client_cert_verifier(self.verifier())
             .with_cert_resolver(Arc::new(AlwaysResolvesServerRawPublicKeys::new(self.key.clone())));
         tls.alpn_protocols = vec![ALPN.into()];
         tls.send_tls13_tickets = 0;
         Ok(quinn::ServerConfig::with_crypto(Arc::new(QuicServerConfig::try_from(tls).map_err(Error::internal)?)))
     }
 
-    /// Talks to `server` and to no other key.
-    pub fn client(&self, server: NodeId) -> Result<quinn::ClientConfig> {
+    /// Talks to any key. Whose it is comes out in the `hello`, since a node's key may have rotated.
+    pub fn client(&self) -> Result<quinn::ClientConfig> {
         let mut tls = rustls::ClientConfig::builder_with_provider(self.provider.clone())
             .with_protocol_versions(&[&TLS13])
             .map_err(Error::internal)?
             .dangerous()
-            .with_custom_certificate_verifier(self.verifier(Some(server)))
+            .with_custom_certificate_verifier(self.verifier())
             .with_client_cert_resolver(Arc::new(AlwaysResolvesClientRawPublicKeys::new(self.key.clone())));
         tls.alpn_protocols = vec![ALPN.into()];
         tls.resumption = Resumption::disabled();
         Ok(quinn::ClientConfig::new(Arc::new(QuicClientConfig::try_from(tls).map_err(Error::internal)?)))
     }
 
-    fn verifier(&self, expected: Option<NodeId>) -> Arc<KeyVerifier> {
-        Arc::new(KeyVerifier { provider: self.provider.clone(), expected })
+    fn verifier(&self) -> Arc<KeyVerifier> {
+        Arc::new(KeyVerifier { provider: self.provider.clone() })
     }
 }
 
 /// The key that the other end proved in the handshake.
-pub fn peer_of(connection: &quinn::Connection) -> Option<NodeId> {
-    node_of(connection.peer_identity()?.downcast::<Vec<CertificateDer>>().ok()?.first()?)
+pub fn peer_of(connection: &quinn::Connection) -> Option<PublicKey> {
+    key_of(connection.peer_identity()?.downcast::<Vec<CertificateDer>>().ok()?.first()?)
 }
 
-fn node_of(spki: &[u8]) -> Option<NodeId> {
-    Some(NodeId(spki.strip_prefix(SPKI_PREFIX)?.try_into().ok()?))
+fn key_of(spki: &[u8]) -> Option<PublicKey> {
+    Some(PublicKey(spki.strip_prefix(SPKI_PREFIX)?.try_into().ok()?))
 }
 
 type Verdict<T> = Result<T, rustls::Error>;
@@ -79,19 +79,11 @@ type Verdict<T> = Result<T, rustls::Error>;
 #[derive(Debug)]
 struct KeyVerifier {
     provider: Arc<CryptoProvider>,
-    expected: Option<NodeId>,
 }
 
 impl KeyVerifier {
     fn check_key(&self, spki: &[u8]) -> Verdict<()> {
-        match node_of(spki) {
-            Some(node) if self.expected.is_none_or(|expected| expected == node) => Ok(()),
-            _ => Err(CertificateError::Other(rustls::OtherError(Arc::new(Error::invalid(
-                "another key answers at that address",
-                "",
-            ))))
-            .into()),
-        }
+        key_of(spki).map(drop).ok_or(CertificateError::BadEncoding.into())
     }
 }
 

@@ -33,6 +33,7 @@ use crate::files;
 use crate::host::Host;
 use crate::ledger::Ledger;
 use crate::mail::Post;
+use crate::policy::Denials;
 use crate::tasks::{Tasks, blocking, wall_clock};
 
 /// How long a list waits for a leader before it answers from the replica as it is.
@@ -47,6 +48,7 @@ pub struct Space {
     pub post: Arc<Post>,
     pub keeper: Keeper,
     pub edits: Edits,
+    pub denials: Denials,
     /// Locked across each change of seat.
     seat: Mutex<Seat>,
     roster: watch::Sender<Arc<Roster>>,
@@ -94,6 +96,7 @@ impl Space {
             post: Post::open(host.clone(), seat.space, roster.subscribe())?,
             keeper: Keeper::default(),
             edits: Edits::default(),
+            denials: Denials::default(),
             replica,
             roster,
             seat: Mutex::new(seat),
@@ -131,6 +134,7 @@ impl Space {
             state: MemberState::Member,
             raft_id: 0,
             presence: host.presence(),
+            sentence: None,
         };
         let incarnation = Incarnation { number: 1, id: Uuid::now_v7() };
         self.begin_incarnation(&mut *self.seat.lock().await, |board| board.found(incarnation, founder, wall_clock()))
@@ -157,13 +161,35 @@ impl Space {
         self.roster.borrow().clone()
     }
 
+    pub fn watch_roster(&self) -> watch::Receiver<Arc<Roster>> {
+        self.roster.subscribe()
+    }
+
     /// This node, as the space knows it.
     pub fn me(&self) -> Result<Member> {
         let refuse = || {
             Code::Denied
                 .error(format!("this node is no longer a member of {}", self.name), "Join again with a new ticket.")
         };
-        self.roster().member(self.host.id).cloned().ok_or_else(refuse)
+        let roster = self.roster();
+        roster
+            .member(self.host.id)
+            .cloned()
+            .ok_or_else(|| roster.ever(self.host.id).and_then(Member::barred).unwrap_or_else(refuse))
+    }
+
+    /// A node that is suspended or evicted has no quorum to wait for.
+    async fn unless_barred<R>(&self, work: impl Future<Output = Result<R>>) -> Result<R> {
+        let (mut roster, mut barred) = (self.roster.subscribe(), None);
+        let is_barred = |roster: &Arc<Roster>| {
+            barred = roster.ever(self.host.id).filter(|me| !me.is_present()).and_then(Member::barred);
+            barred.is_some()
+        };
+        tokio::select! {
+            biased;
+            () = async { drop(roster.wait_for(is_barred).await) } => Err(barred.unwrap_or_else(group::no_quorum)),
+            result = work => result,
+        }
     }
 
     pub fn group(&self) -> Result<Arc<Group>> {
@@ -188,7 +214,8 @@ impl Space {
     /// Also says whether the answer is the remembered one to an earlier request with this id.
     pub async fn order_once<O: Order>(&self, caller: &Caller, order: O) -> Result<(O::Answer, bool)> {
         let request = Request { id: caller.request_id.clone(), agent: caller.agent.clone(), command: order.into() };
-        let outcome = self.group_by(caller.deadline).await?.submit(request, caller.deadline).await?;
+        let outcome = async { self.group_by(caller.deadline).await?.submit(request, caller.deadline).await };
+        let outcome = self.unless_barred(outcome).await?;
         let answer =
             O::answer(outcome.result?).ok_or_else(|| Error::internal("the board answered another kind of command"))?;
         Ok((answer, outcome.replayed))
@@ -196,7 +223,7 @@ impl Space {
 
     /// Brings the replica up to date, and returns the space time.
     pub async fn catch_up(&self, deadline: Instant) -> Result<SpaceTime> {
-        Ok(self.group_by(deadline).await?.catch_up(deadline).await?.time)
+        self.unless_barred(async { Ok(self.group_by(deadline).await?.catch_up(deadline).await?.time) }).await
     }
 
     /// Brings the replica up to date if that can be done soon.

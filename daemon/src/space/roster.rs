@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use harness_board::Board;
-use harness_proto::member::{Role, Roster};
+use harness_proto::member::{MemberState, Role, Roster};
 use harness_proto::{Code, Error, NodeId, RaftId, Result};
 use tokio::time::{sleep, timeout};
-use tracing::{debug, info};
+use tracing::{debug, info, warn};
 
 use super::seat::Seat;
 use super::{Caller, Space};
@@ -89,7 +89,10 @@ impl Space {
     /// Takes in a roster, if it is news.
     pub async fn learn(&self, roster: Roster) -> Result<()> {
         let mut seat = self.seat.lock().await;
-        if seat.left || !roster.supersedes(&seat.roster) {
+        // A peer that had not yet heard of a resume may have made us mark a roster that is otherwise current.
+        let is_amended = (roster.incarnation, roster.version) == (seat.roster.incarnation, seat.roster.version)
+            && roster != seat.roster;
+        if seat.left || !(roster.supersedes(&seat.roster) || is_amended) {
             return Ok(());
         }
         if roster.incarnation != seat.roster.incarnation {
@@ -124,10 +127,12 @@ impl Space {
     }
 
     pub(super) async fn stay_in_touch(self: Arc<Self>) {
-        let mut links = self.host.net.watch_links();
+        let (mut links, mut is_news) = (self.host.net.watch_links(), false);
         loop {
             let result = match self.group() {
-                Ok(group) if group.is_led() => self.update_presence().await,
+                // A link that has just dropped and come back may have been cut on purpose.
+                Ok(_) if is_news || self.me().is_err() => self.ask_for_rosters().await,
+                Ok(group) if group.is_led() => self.update_presence(ASK_TIMEOUT).await,
                 Ok(_) => self.ask_for_rosters().await,
                 Err(_) => self.rejoin().await,
             };
@@ -135,14 +140,14 @@ impl Space {
                 debug!(space = %self.name, %error, "not in touch with the space");
             }
             sleep(ROUND / 10).await;
-            let _ = timeout(ROUND, links.changed()).await;
+            is_news = timeout(ROUND, links.changed()).await.is_ok() && !is_news;
         }
     }
 
-    async fn update_presence(&self) -> Result<()> {
+    pub async fn update_presence(&self, patience: Duration) -> Result<()> {
         let presence = self.host.presence();
         if self.me()?.presence != presence {
-            self.order(&Caller::daemon(ASK_TIMEOUT)?, presence).await?;
+            self.order(&Caller::daemon(patience)?, presence).await?;
         }
         Ok(())
     }
@@ -153,10 +158,26 @@ impl Space {
         let answers =
             join_all(peers.iter().map(|link| link.ask(self.id, &Message::Roster {}, Urgency::Prompt, ASK_TIMEOUT)))
                 .await;
-        for roster in answers.into_iter().flatten() {
-            self.learn(roster).await?;
+        for answer in answers {
+            match answer {
+                Ok(roster) => self.learn(roster).await?,
+                Err(refusal) if let Some(state) = refusal.details.standing => self.accept_sentence(state).await?,
+                Err(_) => {}
+            }
         }
         Ok(())
+    }
+
+    /// A barred node gets no roster, so it marks its own copy. The one that resumes it will be newer.
+    async fn accept_sentence(&self, state: MemberState) -> Result<()> {
+        let mut seat = self.seat.lock().await;
+        let Some(me) = seat.roster.members.iter_mut().find(|me| me.id == self.host.id && me.state != state) else {
+            return Ok(());
+        };
+        (me.state, me.sentence) = (state, None);
+        warn!(space = %self.name, %state, "a peer says that this node is barred");
+        self.roster.send_replace(Arc::new(seat.roster.clone()));
+        self.host.store.commit(seat.saving(&self.host.store)?).await
     }
 
     async fn rejoin(&self) -> Result<()> {

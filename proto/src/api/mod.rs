@@ -4,6 +4,7 @@
 
 mod mail;
 mod receipts;
+mod trust;
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
@@ -13,6 +14,7 @@ use serde::de::DeserializeOwned;
 
 pub use mail::*;
 pub use receipts::*;
+pub use trust::*;
 
 use crate::command::Noted;
 use crate::event::Event;
@@ -20,7 +22,9 @@ use crate::grant::{AddGrant, Grant, RevokeGrant};
 use crate::guard::{Heed, Inspect, Loss};
 use crate::lease::{Acquire, Acquired, Extend, Finish, Finished, Handoff, Hold, Lease, Renew, TakeOver, Withdraw};
 use crate::member::{MemberState, Role};
+use crate::policy::Guarded;
 use crate::receipt::SignedReceipt;
+use crate::token::{CreateToken, Created, ListTokens, RevokeToken, Tokens};
 use crate::work::{
     AddItem, AddNote, CancelItem, EditItem, Imported, Item, ItemDetail, ItemState, PortableItem, ReopenItem,
 };
@@ -31,6 +35,8 @@ pub mod header {
     /// A space's name, or a unique prefix of its id.
     pub const SPACE: &str = "harness-space";
     pub const REQUEST_ID: &str = "harness-request-id";
+    /// `mcp`, from a caller that acts for a model and wants the narrower rights that go with that.
+    pub const VIA: &str = "harness-via";
     pub const TIMEOUT_MS: &str = "harness-timeout-ms";
 }
 
@@ -43,7 +49,7 @@ pub const MAX_PAGE: usize = 1000;
 pub const BACKUP_PATH: &str = "/v1/node/backup";
 pub const EXPORT_PATH: &str = "/v1/receipts/export";
 
-pub trait Call: Serialize + DeserializeOwned {
+pub trait Call: Guarded + DeserializeOwned {
     const PATH: &str;
     type Reply: Serialize + DeserializeOwned;
 }
@@ -54,6 +60,9 @@ macro_rules! calls {
             const PATH: &str = concat!("/v1/", $path);
             type Reply = $reply;
         })+
+
+        /// Of every call, those that answer with a file included.
+        pub const PATHS: &[&str] = &[BACKUP_PATH, EXPORT_PATH, $(concat!("/v1/", $path)),+];
     };
 }
 
@@ -61,6 +70,8 @@ calls! {
     "node/status" GetStatus => Status,
     "node/examine" Examine => Examined,
     "node/stop" Stop => Noted,
+    "node/rotate-key" RotateKey => Rotated,
+    "peers/govern" GovernPeer => Peer,
     "peers/invite" Invite => Invitation,
     "peers/join" Join => Joined,
     "peers/list" ListPeers => Peers,
@@ -104,6 +115,12 @@ calls! {
     "grants/add" AddGrant => Grant,
     "grants/revoke" RevokeGrant => Grant,
     "grants/list" ListGrants => Grants,
+    "tokens/create" CreateToken => Created,
+    "tokens/list" ListTokens => Tokens,
+    "tokens/revoke" RevokeToken => Tokens,
+    "policy/reload" ReloadPolicy => PolicySummary,
+    "policy/explain" Explain => Explained,
+    "policy/tool" UseTool => Noted,
     "mail/send" SendMail => Sent,
     "mail/inbox" ReadInbox => Inbox,
     "mail/ack" Acknowledge => Acknowledged,
@@ -125,7 +142,10 @@ shapes! {
             pub uses: u32,
         }
 
+        pub struct TakeBackup {}
+
         pub struct Join {
+            /// A ticket, or the HOST:PORT of a peer to ask.
             pub ticket: String,
         }
 
@@ -227,6 +247,9 @@ shapes! {
             pub node: NodeStatus,
             pub agent: Name,
             pub space: Option<SpaceStatus>,
+            /// A join by address that no peer has approved yet.
+            #[serde(skip_serializing_if = "Option::is_none")]
+            pub pending: Option<Joined>,
             /// Why there is no `space`, if one was asked for.
             #[serde(skip_serializing_if = "Option::is_none")]
             pub problem: Option<Error>,
@@ -259,6 +282,8 @@ shapes! {
             pub name: Name,
             pub listen: SocketAddr,
             pub advertise: Vec<Address>,
+            /// Where callers with a token are served.
+            pub api_listen: Option<SocketAddr>,
             pub roaming: bool,
             pub pid: u32,
             pub version: String,
@@ -298,7 +323,9 @@ shapes! {
             pub state: MemberState,
             /// This node's name and role there.
             pub name: Name,
-            pub role: Role,
+            pub role: Option<Role>,
+            /// While it is pending. The peer that approves must see the same.
+            pub fingerprint: Option<String>,
         }
 
         pub struct Peers {
@@ -315,6 +342,8 @@ shapes! {
             pub roaming: bool,
             pub addresses: Vec<Address>,
             pub capabilities: BTreeSet<Label>,
+            /// While it is pending.
+            pub fingerprint: Option<String>,
         }
 
         pub struct Spaces {

@@ -2,6 +2,7 @@
 
 use harness_proto::Span;
 use harness_proto::api::{Examine, Examined, GetStatus, ListPeers, Peers, SpaceStatus};
+use harness_proto::member::MemberState;
 
 use super::Finding;
 use crate::client::Client;
@@ -63,7 +64,11 @@ fn space(space: &SpaceStatus) -> Finding {
 }
 
 fn peers(Peers { peers }: Peers) -> Finding {
-    let away: Vec<_> = peers.iter().filter(|peer| !peer.connected).map(|peer| peer.name.as_str()).collect();
+    let away: Vec<_> = peers
+        .iter()
+        .filter(|peer| peer.state == MemberState::Member && !peer.connected)
+        .map(|peer| peer.name.as_str())
+        .collect();
     if away.is_empty() {
         return Finding::ok("peers", format!("{}, none out of reach", count(peers.len(), "member")));
     }

@@ -52,7 +52,9 @@ impl<T: Tables> Board<T> {
         let files = finish.files.as_ref().filter(|files| item.repo.is_none() || files.repo == item.repo);
         let by_member = |signed: &'a SignedReceipt| {
             let receipt = signed.verify(self.space).ok()?;
-            self.roster.ever(receipt.node_id).filter(|member| member.role != Role::Observer)?;
+            self.roster
+                .ever(receipt.node_id)
+                .filter(|member| member.role != Role::Observer && member.barred().is_none())?;
             Some((signed, receipt.run?))
         };
         let runs: Vec<_> = finish.evidence.iter().take(item.checks.len()).filter_map(by_member).collect();

@@ -107,7 +107,7 @@ impl Group {
     }
 
     async fn send_batch(&self, requests: Vec<Request>, told_time: &AtomicU64) -> Vec<Fate> {
-        let count = requests.len();
+        let (count, ids) = (requests.len(), requests.iter().map(|request| request.id.clone()).collect::<Vec<_>>());
         let seen = self.replica.read(|board| {
             if board.roster().incarnation == self.route.incarnation { board.now() } else { SpaceTime(0) }
         });
@@ -120,10 +120,21 @@ impl Group {
             freshness,
         };
         let proposed =
-            match seal(&self.host.key, postmark, &Signed::Batch { incarnation: self.route.incarnation, requests }) {
+            match seal(&self.host.key(), postmark, &Signed::Batch { incarnation: self.route.incarnation, requests }) {
                 Ok(batch) => self.hand_to_leader(batch).await,
                 Err(error) => return vec![Fate::Refused(error); count],
             };
+        let proposed = match proposed {
+            Ok(proposed) => proposed,
+            // The leader's policy refused the one request that it names, or else all of them.
+            Err(denial) => {
+                let is_meant = |id| denial.details.request_id.as_ref().is_none_or(|denied| denied == id);
+                return ids
+                    .iter()
+                    .map(|id| if is_meant(id) { Fate::Refused(denial.clone()) } else { Fate::Declined })
+                    .collect();
+            }
+        };
         let fate = match proposed {
             Proposed::Applied(Applied { time, verdicts }) => {
                 told_time.store(time.0, Ordering::Relaxed);
@@ -140,17 +151,22 @@ impl Group {
         vec![fate; count]
     }
 
-    async fn hand_to_leader(&self, batch: String) -> Proposed {
-        let Some(leader) = self.leader() else { return Proposed::Declined };
+    /// An error is the leader's denial.
+    async fn hand_to_leader(&self, batch: String) -> Result<Proposed> {
+        let Some(leader) = self.leader() else { return Ok(Proposed::Declined) };
         if leader != self.raft_id && self.route.link(leader).is_err() {
-            return Proposed::Declined;
+            return Ok(Proposed::Declined);
         }
         let proposed = async {
             if leader == self.raft_id {
-                return self.propose(Some(batch)).await;
+                return Ok(self.propose(Some(batch)).await);
             }
-            self.route.ask(leader, |to| Message::Propose { to, batch }).await.unwrap_or(Proposed::Unknown)
+            match self.route.ask(leader, |to| Message::Propose { to, batch }).await {
+                Err(refusal) if refusal.code == Code::Denied => Err(refusal),
+                Err(refusal) if refusal.code == Code::Overloaded => Ok(Proposed::Declined),
+                answer => Ok(answer.unwrap_or(Proposed::Unknown)),
+            }
         };
-        self.while_led_by(leader, proposed).await.unwrap_or(Proposed::Unknown)
+        self.while_led_by(leader, proposed).await.unwrap_or(Ok(Proposed::Unknown))
     }
 }

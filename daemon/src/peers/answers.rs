@@ -1,4 +1,4 @@
-//! Answers other nodes: who may ask what, and what each question does.
+//! What each question does, once it is let in.
 
 use std::collections::BTreeSet;
 use std::io::Seek;
@@ -6,132 +6,43 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use harness_proto::ingress::Accepted;
-use harness_proto::member::{Admit, Applicant, Member, Reseat, Role};
+use harness_proto::member::{Admit, Applicant, Apply, Reseat, Role};
 use harness_proto::ticket::Ticket;
-use harness_proto::{Code, Error, NodeId, RaftId, Result, SpaceId};
+use harness_proto::{Code, Error, NodeId, Result};
 use openraft::Snapshot;
 use openraft::raft::AppendEntriesResponse;
 use serde::Serialize;
 use serde_json::Value;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::sync::{Semaphore, mpsc};
-use tokio::time::{sleep, timeout};
-use tracing::debug;
+use tokio::time::timeout;
 use uuid::Uuid;
 
-use crate::message::{Addressee, Message, Welcome};
-use crate::net::{Link, MAX_FRAME_BYTES, MAX_STRANGER_FRAME_BYTES, Question, unreachable};
+use super::admission::{self, Standing};
+use crate::message::{Addressee, Decided, Message, Welcome};
+use crate::net::{Question, unreachable};
 use crate::space::group::{Group, no_quorum};
 use crate::space::raft::SnapshotData;
 use crate::space::{Caller, Space};
-use crate::spaces::Spaces;
 use crate::store::dump::{self, Summary};
-use crate::tasks::{Tasks, blocking, wall_clock};
+use crate::tasks::{blocking, wall_clock};
 
-const MAX_STRANGERS: usize = 64;
-/// How long a key that is in none of our spaces may stay connected, which is time enough to join.
-const STRANGER_GRACE: Duration = Duration::from_secs(20);
 const DECISION_TIMEOUT: Duration = Duration::from_secs(6);
 
-/// What the sender of an envelope is to the space that it names.
-enum Standing {
-    Member(Arc<Space>, Member),
-    /// Not a member, or this node has no such space. A stranger is never told which.
-    Stranger(Option<Arc<Space>>),
-}
-
-pub async fn serve(spaces: Arc<Spaces>, mut arrivals: mpsc::Receiver<Arc<Link>>, tasks: Tasks) {
-    let strangers = Arc::new(Semaphore::new(MAX_STRANGERS));
-    while let Some(link) = arrivals.recv().await {
-        let Ok(place) = (!spaces.knows(link.peer())).then(|| strangers.clone().try_acquire_owned()).transpose() else {
-            link.close("too many strangers");
-            continue;
-        };
-        let (spaces, answers) = (spaces.clone(), tasks.clone());
-        tasks.spawn(async move {
-            let questions = async {
-                while let Ok(question) = link.next_question().await {
-                    answers.spawn(answer(spaces.clone(), link.clone(), question));
-                }
-            };
-            let welcome = async {
-                sleep(STRANGER_GRACE).await;
-                drop(place);
-                while spaces.knows(link.peer()) {
-                    sleep(STRANGER_GRACE).await;
-                }
-            };
-            tokio::select! {
-                () = questions => {}
-                () = welcome => link.close("not a member"),
-            }
-        });
-    }
-}
-
-async fn answer(spaces: Arc<Spaces>, link: Arc<Link>, mut question: Question) {
-    let limit_bytes = if spaces.knows(link.peer()) { MAX_FRAME_BYTES } else { MAX_STRANGER_FRAME_BYTES };
-    let result = match link
-        .read(&mut question, limit_bytes, |sender, space| Ok(standing(&spaces, sender, space)), authorize)
-        .await
-    {
-        Ok(accepted) => act(link.peer(), accepted, &mut question).await,
-        Err(refusal) => {
-            debug!(peer = %link.peer().short(), %refusal, "refused an envelope");
-            Err(refusal)
-        }
-    };
-    link.answer(question, result).await;
-}
-
-fn standing(spaces: &Spaces, sender: NodeId, space: Option<SpaceId>) -> Standing {
-    let space = space.and_then(|id| spaces.get(id));
-    match space.as_ref().and_then(|space| Some((space.clone(), space.roster().member(sender)?.clone()))) {
-        Some((space, member)) => Standing::Member(space, member),
-        None => Standing::Stranger(space),
-    }
-}
-
-fn authorize(standing: &Standing, message: &Message) -> Result<()> {
-    let member = match (standing, message) {
-        (_, Message::Join { .. }) => return Ok(()),
-        (Standing::Member(_, member), _) => member,
-        (Standing::Stranger(_), _) => {
-            return Err(Code::UnknownPeer
-                .error("this key is not a member of that space", "Join with a ticket from `harnessctl invite`."));
-        }
-    };
-    let speaks_for: RaftId = match message {
-        Message::Append { request, .. } => request.vote.leader_id.node_id,
-        Message::Vote { request, .. } | Message::PreVote { request, .. } => request.vote.leader_id.node_id,
-        Message::Transfer { request, .. } => request.from_leader().leader_id.node_id,
-        Message::Snapshot { vote, .. } => vote.leader_id.node_id,
-        Message::Join { .. } | Message::Rejoin {} | Message::Roster {} => return Ok(()),
-        Message::Reach {} | Message::Clock {} => return Ok(()),
-        Message::Propose { .. } | Message::Barrier { .. } | Message::Deliver { .. } | Message::Swap(_) => return Ok(()),
-        Message::Sizes {} | Message::Page(_) | Message::Heads(_) | Message::Leaves(_) | Message::Output { .. } => {
-            return Ok(());
-        }
-    };
-    if member.role != Role::Peer || member.raft_id != speaks_for {
-        return Err(Code::Denied.error(
-            format!("{} can't speak in Raft as replica {speaks_for}", member.name),
-            "Only a peer does, as itself.",
-        ));
-    }
-    Ok(())
-}
-
-async fn act(
+pub async fn act(
     sender: NodeId,
     Accepted { standing, message }: Accepted<Message, Standing>,
     question: &mut Question,
 ) -> Result<Value> {
-    let (Standing::Member(space, _) | Standing::Stranger(Some(space))) = standing else {
-        return Err(Ticket::unknown());
-    };
+    let space = standing.space.ok_or_else(|| match message {
+        Message::Join { .. } => Ticket::unknown(),
+        _ => takes_no_applications(),
+    })?;
     match message {
         Message::Join { secret, applicant } => reply(admit(&space, sender, secret, applicant).await?),
+        Message::Apply { applicant } => {
+            let is_let_in = standing.member.is_some() && standing.is_named;
+            reply(consider(&space, Apply { node: sender, applicant }, is_let_in).await?)
+        }
         Message::Rejoin {} => reply(space.order(&Caller::daemon(DECISION_TIMEOUT)?, Reseat { node: sender }).await?),
         Message::Roster {} => reply(space.roster()),
         Message::Clock {} => reply(wall_clock()),
@@ -178,7 +89,10 @@ async fn act(
         Message::Leaves(wanted) => reply(blocking(move || space.ledger.leaves(wanted)).await?),
         Message::Output { node, receipt } => reply(space.ledger.fetch_output(fellow(&space, node)?, receipt).await?),
 
-        Message::Deliver { node, parcel } => reply(space.post.hand_to(fellow(&space, node)?, parcel).await?),
+        Message::Deliver { node, parcel } => {
+            let admits = |origin: &_, from: &_, to: &_| admission::admits_letter(&space, origin, from, to);
+            reply(space.post.hand_to(fellow(&space, node)?, parcel, &admits).await?)
+        }
         Message::Swap(swap) => reply(space.post.directory.answer(swap).await?),
     }
 }
@@ -210,6 +124,36 @@ async fn admit(space: &Space, node: NodeId, secret: Uuid, applicant: Applicant) 
     // The joiner's next question may come before our own replica has the entry.
     space.learn(roster.clone()).await?;
     Ok(Welcome { name: space.name.clone(), roster })
+}
+
+/// An applicant asks again and again, and only its first asking reaches the log.
+async fn consider(space: &Space, apply: Apply, is_let_in: bool) -> Result<Decided> {
+    let (caller, node, mut roster) = (Caller::daemon(DECISION_TIMEOUT)?, apply.node, None);
+    if space.me()?.role != Role::Peer {
+        return Err(takes_no_applications());
+    }
+    let is_new = || {
+        space.replica.read(|board| {
+            let is_waiting = board.applications(wall_clock())?.iter().any(|other| other.node == node);
+            if is_waiting || board.roster().member(node).is_some() {
+                return Ok(false);
+            }
+            board.check_application(&apply, wall_clock()).map(|()| true)
+        })
+    };
+    if is_let_in {
+        // It has no Raft log, and we can't know that it never had one.
+        let seated = space.order(&caller, Reseat { node }).await?;
+        space.learn(seated.clone()).await?;
+        roster = Some(seated);
+    } else if is_new()? {
+        space.order(&caller, apply).await?;
+    }
+    Ok(Decided { space: space.id, name: space.name.clone(), roster })
+}
+
+fn takes_no_applications() -> Error {
+    Code::Denied.error("that node is a peer of no such space", "Ask a peer, or have one run `harnessctl invite`.")
 }
 
 async fn receive_snapshot(space: &Space, promised: Summary, question: &mut Question) -> Result<SnapshotData> {

@@ -1,0 +1,120 @@
+//! What peers decide about other nodes: approving those that ask by address, suspending and evicting.
+
+use harness_proto::event::{EventKind, Subject};
+use harness_proto::member::{Applicant, Apply, Govern, Measure, Member, MemberState, Roster, fingerprint};
+use harness_proto::{Agent, Code, Error, NodeId, Result, Span, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::Board;
+use crate::table::{Key, Tables};
+
+/// Anybody who can reach a peer can ask, so they are few and short-lived.
+const MAX_APPLICATIONS: usize = 16;
+const APPLICATION_TTL: Span = Span::seconds(3600);
+
+#[derive(Serialize, Deserialize)]
+pub struct Application {
+    pub node: NodeId,
+    pub applicant: Applicant,
+    pub fingerprint: String,
+    at: Timestamp,
+}
+
+fn applications() -> Key<Application> {
+    Key::table("application")
+}
+
+impl<T: Tables> Board<T> {
+    pub fn applications(&self, wall: Timestamp) -> Result<Vec<Application>> {
+        let mut all = self.tables.list(applications().all(), MAX_APPLICATIONS)?;
+        all.retain(|application| wall.since(application.at) < APPLICATION_TTL);
+        Ok(all)
+    }
+
+    /// The contact asks before it proposes, so that a refused stranger adds nothing to the log.
+    pub fn check_application(&self, Apply { node, applicant }: &Apply, wall: Timestamp) -> Result<()> {
+        let others = self.applications(wall)?.iter().filter(|other| other.node != *node).count();
+        Error::at_most(MAX_APPLICATIONS, others + 1, "nodes waiting for approval")?;
+        self.check_newcomer(*node, applicant).map(drop)
+    }
+
+    pub(crate) fn apply_to_join(&mut self, contact: NodeId, apply: Apply) -> Result<()> {
+        self.check_application(&apply, self.meta.wall)?;
+        let (Apply { node, applicant }, live) = (apply, self.applications(self.meta.wall)?);
+        self.tables.delete_all(applications().all())?;
+        self.emit(EventKind::Applied, Subject { node: Some(applicant.name.clone()), ..Subject::default() })?;
+        let new = Application { node, applicant, fingerprint: fingerprint(node, contact), at: self.meta.wall };
+        live.iter().chain([&new]).try_for_each(|one| self.tables.put(applications().raw(&one.node.0), one))
+    }
+
+    pub(crate) fn govern(&mut self, by: &Agent, Govern { node, measure, role }: Govern) -> Result<Roster> {
+        use MemberState::{Evicted, Suspended};
+        if node == by.node {
+            return Err(Error::invalid(
+                format!("a node can't {measure} itself"),
+                "Do it from another peer, or use `space leave`.",
+            ));
+        }
+        let application = self.applications(self.meta.wall)?.into_iter().find(|application| application.node == node);
+        let standing = self.roster.ever(node).map(|member| member.sentence.unwrap_or(member.state));
+        let (kind, state, sentence) = match (measure, standing, application) {
+            (Measure::Approve, _, Some(Application { applicant, .. })) => {
+                return self.let_newcomer_in(node, applicant, role);
+            }
+            (Measure::Evict, None, Some(Application { applicant: Applicant { name, presence, .. }, .. })) => {
+                self.roster.members.push(Member {
+                    id: node,
+                    name,
+                    role,
+                    state: Evicted,
+                    raft_id: 0,
+                    presence,
+                    sentence: None,
+                });
+                (EventKind::Evicted, Evicted, None)
+            }
+            (Measure::Evict, Some(Evicted), _) | (Measure::Suspend, Some(Suspended), _) => {
+                return Ok(self.roster.clone());
+            }
+            (Measure::Approve | Measure::Resume, Some(MemberState::Member), _) => return Ok(self.roster.clone()),
+            (Measure::Resume, Some(Suspended), _) => (EventKind::Resumed, MemberState::Member, None),
+            (Measure::Suspend, Some(MemberState::Member), _) => {
+                (EventKind::Suspended, MemberState::Leaving, Some(Suspended))
+            }
+            (Measure::Evict, Some(_), _) => (EventKind::Evicted, MemberState::Leaving, Some(Evicted)),
+            (_, standing, _) => {
+                let (name, state) = (self.roster.name_of(node), standing.unwrap_or(MemberState::Pending));
+                let message = format!("can't {measure} {name}, which is {state}");
+                return Err(Code::Closed
+                    .error(message, "`harnessctl peer list` shows how each node stands. Eviction is final."));
+            }
+        };
+        self.forget_application(node);
+        self.change_anyone(node, |member| (member.state, member.sentence) = (state, sentence))?;
+        if sentence.is_some() {
+            self.void_grants(Some(node))?;
+            self.void_tickets_known_to(node)?;
+        }
+        let (name, actor) = (self.roster.name_of(node).parse().ok(), self.address_of(by));
+        self.record(
+            kind,
+            node,
+            Subject { node: name, reason: format!("by {actor}").parse().ok(), ..Subject::default() },
+        )?;
+        self.impose_sentences()?;
+        Ok(self.roster.clone())
+    }
+
+    pub(crate) fn forget_application(&mut self, node: NodeId) {
+        self.tables.delete(applications().raw(&node.0));
+    }
+
+    /// A voter is cut off only once it is out of Raft. Its leases are left to expire, since it may be working until then.
+    pub(crate) fn impose_sentences(&mut self) -> Result<()> {
+        let is_due = |member: &&Member| member.sentence.is_some() && !self.meta.voters.contains(&member.raft_id);
+        for node in self.roster.members.iter().filter(is_due).map(|member| member.id).collect::<Vec<_>>() {
+            self.change_anyone(node, |member| member.state = member.sentence.take().unwrap_or(member.state))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,54 @@
+//! The API over TCP, for callers with a token. Anybody may connect, so connections are few and idle ones are short.
+
+use std::io::ErrorKind;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use axum::Router;
+use axum::serve::Listener;
+use harness_proto::{Code, Error, Result};
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+
+const MAX_CONNECTIONS: usize = 256;
+const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_HEADER_BYTES: usize = 16 << 10;
+
+pub struct Tcp {
+    listener: TcpListener,
+    address: SocketAddr,
+}
+
+impl Tcp {
+    pub fn bind(address: SocketAddr) -> Result<Self> {
+        let listener = std::net::TcpListener::bind(address).map_err(|cause| {
+            let code = if cause.kind() == ErrorKind::AddrInUse { Code::AddressInUse } else { Code::InvalidConfig };
+            code.error(
+                format!("can't listen on TCP {address}: {cause}"),
+                "Give --api-listen a free address of this machine.",
+            )
+        })?;
+        let address = listener.set_nonblocking(true).and_then(|()| listener.local_addr()).map_err(Error::internal)?;
+        Ok(Self { listener: TcpListener::from_std(listener).map_err(Error::internal)?, address })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    pub async fn serve(mut self, router: Router) {
+        let (mut http, mut connections) = (http1::Builder::new(), JoinSet::new());
+        http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(MAX_HEADER_BYTES);
+        loop {
+            let (stream, _) = Listener::accept(&mut self.listener).await;
+            while connections.try_join_next().is_some() {}
+            if connections.len() < MAX_CONNECTIONS && stream.set_nodelay(true).is_ok() {
+                connections
+                    .spawn(http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone())));
+            }
+        }
+    }
+}

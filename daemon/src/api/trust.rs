@@ -1,0 +1,142 @@
+//! Who is let in and what they may do: measures on peers, the node's key, tokens and policy.
+
+use futures_util::future::join_all;
+use harness_proto::api::{
+    Explain, Explained, GovernPeer, Peer, PolicySummary, ReloadPolicy, RotateKey, Rotated, UseTool,
+};
+use harness_proto::command::Noted;
+use harness_proto::member::{Govern, Measure, Member, Role};
+use harness_proto::policy::Via;
+use harness_proto::token::{CreateToken, Created, ListTokens, RevokeToken, Tokens};
+use harness_proto::{Code, Error, NodeId, Result};
+use tokio::time::{Instant, timeout_at};
+
+use super::{Context, spaces};
+use crate::policy::{Answer, Principal, Question};
+use crate::space::Space;
+use crate::tasks::{blocking, to_the_end, wall_clock};
+
+pub async fn govern(context: Context, GovernPeer { node, measure, role }: GovernPeer) -> Result<Peer> {
+    let (space, deadline) = (context.space()?, context.caller.deadline);
+    space.catch_up(deadline).await?;
+    let node = find(&space, &node, measure)?;
+    if matches!(measure, Measure::Suspend | Measure::Evict) {
+        keep_a_quorum(&space, node)?;
+    }
+    space
+        .learn(space.order(&context.caller, Govern { node, measure, role: role.unwrap_or(Role::Peer) }).await?)
+        .await?;
+
+    // A voter has first to be taken out of Raft.
+    let mut roster = space.watch_roster();
+    let imposed = timeout_at(
+        deadline,
+        roster.wait_for(|roster| roster.ever(node).is_some_and(|member| member.sentence.is_none())),
+    );
+    let member = imposed.await.ok().and_then(|roster| roster.ok()?.ever(node).cloned()).ok_or_else(|| {
+        let hint = "The board refuses it already, and it is cut off as soon as the voters can do without it.";
+        Code::OutcomeUnknown.error("that node is not out of the voters yet", hint)
+    })?;
+    Ok(spaces::describe(&context, &member, &[]))
+}
+
+/// A name is whatever its node says, so for an approval only one applicant may match.
+fn find(space: &Space, typed: &str, measure: Measure) -> Result<NodeId> {
+    let (applications, roster) =
+        space.replica.read(|board| Ok::<_, Error>((board.applications(wall_clock())?, board.roster().clone())))?;
+    let by_id = |id: NodeId| typed.len() >= 6 && id.to_string().starts_with(typed);
+    let applicants = applications.iter().filter(|one| {
+        by_id(one.node)
+            || [one.applicant.name.as_str(), &one.fingerprint].iter().any(|word| word.eq_ignore_ascii_case(typed))
+    });
+    let applicants: Vec<_> = applicants.map(|one| one.node).collect();
+    let members = || roster.members.iter().filter(|one| by_id(one.id) || one.name.as_str().eq_ignore_ascii_case(typed));
+    let is_current = |one: &&Member| one.is_present() || one.state == harness_proto::member::MemberState::Suspended;
+    let [current, former]: [Vec<_>; 2] =
+        [members().filter(is_current).map(|one| one.id).collect(), members().map(|one| one.id).collect()];
+    let in_order =
+        if measure == Measure::Approve { [applicants, current, former] } else { [current, applicants, former] };
+    match in_order.iter().find(|found| !found.is_empty()).map(Vec::as_slice) {
+        Some([node]) => Ok(*node),
+        Some(_) => Err(Error::invalid(format!("several nodes match {typed:?}"), "Give its id, or its fingerprint.")),
+        None => {
+            Err(Code::NotFound.error(format!("no node matches {typed:?}"), "`harnessctl peer list` shows the nodes."))
+        }
+    }
+}
+
+fn keep_a_quorum(space: &Space, node: NodeId) -> Result<()> {
+    let (roster, voters) = (space.roster(), space.group()?.voters());
+    let is_live = |member: &&Member| member.id != node && member.may_vote() && space.host.net.reaches(member.id);
+    if roster.member(node).is_some_and(|member| voters.contains(&member.raft_id))
+        && roster.present().filter(is_live).count() * 2 < voters.len()
+    {
+        let message = format!("{} votes, and too few live peers would be left to make a quorum", roster.name_of(node));
+        return Err(Code::Blocked.error(message, "Bring up or invite a peer that is not roaming, and try again."));
+    }
+    Ok(())
+}
+
+pub async fn rotate_key(context: Context, _: RotateKey) -> Result<Rotated> {
+    let (host, patience) =
+        (context.api.spaces.host.clone(), context.caller.deadline.saturating_duration_since(Instant::now()));
+    to_the_end(async move {
+        let key = blocking(move || host.rotate_key()).await?;
+        let announce = async |space: std::sync::Arc<Space>| {
+            let told = space.post.directory.sign(true).await.and(space.update_presence(patience).await);
+            told.is_err().then(|| space.name.clone())
+        };
+        let unconfirmed =
+            join_all(context.api.spaces.all().into_iter().map(announce)).await.into_iter().flatten().collect();
+        Ok(Rotated { id: key.id(), key: key.public(), rotations: key.rotations(), unconfirmed })
+    })
+    .await
+}
+
+pub async fn create_token(context: Context, ask: CreateToken) -> Result<Created> {
+    let space = context.space_or_first().await?;
+    to_the_end(async move {
+        let parent = context.token.as_ref().map(|(bearer, _)| bearer);
+        space.host.tokens.create(context.caller.agent.clone(), space.id, parent, ask).await
+    })
+    .await
+}
+
+pub async fn list_tokens(context: Context, _: ListTokens) -> Result<Tokens> {
+    Ok(Tokens { tokens: context.api.spaces.host.tokens.list(context.token.as_ref().map(|(_, token)| token)) })
+}
+
+pub async fn revoke_token(context: Context, RevokeToken { id }: RevokeToken) -> Result<Tokens> {
+    to_the_end(async move {
+        Ok(Tokens {
+            tokens: context.api.spaces.host.tokens.revoke(&id, context.token.as_ref().map(|(_, token)| token)).await?,
+        })
+    })
+    .await
+}
+
+pub async fn reload_policy(context: Context, _: ReloadPolicy) -> Result<PolicySummary> {
+    blocking(move || context.api.spaces.host.policy.reload()).await
+}
+
+pub async fn explain(context: Context, Explain { principal, via, need }: Explain) -> Result<Explained> {
+    let (space, host) = (context.space_if_any()?, &context.api.spaces.host);
+    let mut asker = context.principal(space.as_deref());
+    let mut usual = Via::Socket;
+    if let (Some(who), Principal::Member { agent, .. }) = (&principal, &mut asker) {
+        *agent = Some(who.agent.clone());
+        if let Some(node) = &who.node {
+            let member = context.space()?.roster().named(node)?.clone();
+            (asker, usual) =
+                (Principal::of(&member, Some(&who.agent)), if member.id == host.id { usual } else { Via::Peer });
+        }
+    }
+    let question = Question { principal: asker, via: via.unwrap_or(usual), in_scope: true, need };
+    let Answer { verdict, observed } = host.policy.decide(space.as_ref().map(|space| &space.name), &question);
+    Ok(Explained { principal: question.principal.name(), role: question.principal.role(), verdict, observed })
+}
+
+/// The policy check that every call gets is the whole of this one.
+pub async fn use_tool(_: Context, _: UseTool) -> Result<Noted> {
+    Ok(Noted {})
+}

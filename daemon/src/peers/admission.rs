@@ -1,0 +1,93 @@
+//! The membership and authorization steps of ingress.
+
+use std::sync::Arc;
+
+use harness_proto::command::{MAX_BATCH_BYTES, Signed};
+use harness_proto::ingress::Inbound;
+use harness_proto::member::Member;
+use harness_proto::policy::{Action, Guarded, Need, Via};
+use harness_proto::{Code, Error, Name, Result, Signer, SpaceId, SpaceTime};
+
+use crate::message::Message;
+use crate::policy::{Principal, Question};
+use crate::space::Space;
+use crate::spaces::Spaces;
+
+/// What the sender of an envelope is to the space that it names.
+pub struct Standing {
+    /// `None` if this node has no such space, which a stranger is never told.
+    pub space: Option<Arc<Space>>,
+    pub member: Option<Member>,
+    /// The envelope named it, and it isn't just this node's current one.
+    pub is_named: bool,
+}
+
+pub fn admit(spaces: &Spaces, sender: &Signer, named: Option<SpaceId>) -> Result<Standing> {
+    let space = named.map_or_else(|| spaces.current(), |id| spaces.get(id));
+    let Some(roster) = space.as_ref().map(|space| space.roster()) else {
+        return Ok(Standing { space, member: None, is_named: named.is_some() });
+    };
+    match (roster.ever(sender.id), roster.recognize(sender)) {
+        (Some(known), None) if known.is_present() => Err(stranger()),
+        (Some(known), None) if let Some(barred) = known.barred() => Err(barred),
+        (_, member) => Ok(Standing { member: member.cloned(), space, is_named: named.is_some() }),
+    }
+}
+
+pub fn authorize(spaces: &Spaces, Standing { space, member, is_named }: &Standing, message: &Message) -> Result<()> {
+    let (policy, need) = (&spaces.host.policy, message.need());
+    let principal = match member.as_ref().filter(|_| *is_named) {
+        Some(member) => Principal::of(member, None),
+        None if need.action == Action::Join && (*is_named || matches!(message, Message::Apply { .. })) => {
+            Principal::Stranger
+        }
+        None => return Err(stranger()),
+    };
+    policy.rule_on(space.as_ref(), &Question { principal, via: Via::Peer, in_scope: true, need }).now()?;
+
+    let speaks_for = match message {
+        Message::Append { request, .. } => request.vote.leader_id.node_id,
+        Message::Vote { request, .. } | Message::PreVote { request, .. } => request.vote.leader_id.node_id,
+        Message::Transfer { request, .. } => request.from_leader().leader_id.node_id,
+        Message::Snapshot { vote, .. } => vote.leader_id.node_id,
+        // The board holds every replica to the roles, so only the user's own rules need a look inside.
+        Message::Propose { batch, .. } if policy.has_own_rules() => {
+            return space.iter().try_for_each(|space| authorize_batch(space, batch));
+        }
+        _ => return Ok(()),
+    };
+    if member.as_ref().is_none_or(|member| member.raft_id != speaks_for) {
+        return Err(Code::Denied
+            .error(format!("that node can't speak as replica {speaks_for}"), "A peer speaks only as itself."));
+    }
+    Ok(())
+}
+
+/// The refusal names the request, so that its node can send the rest again without it.
+fn authorize_batch(space: &Arc<Space>, batch: &str) -> Result<()> {
+    let fresh = Inbound::parse(batch.as_bytes(), MAX_BATCH_BYTES)?
+        .verify()?
+        .stored_in(space.id, SpaceTime(0)..=SpaceTime(u64::MAX))?;
+    let admitted = fresh.admit(|signer, _| space.roster().member(signer.id).cloned().ok_or_else(stranger))?;
+    let each = |member: &Member, Signed::Batch { requests, .. }: &Signed| {
+        requests.iter().try_for_each(|request| {
+            let (principal, need) = (Principal::of(member, Some(&request.agent)), request.command.need());
+            let ruling =
+                space.host.policy.rule_on(Some(space), &Question { principal, via: Via::Peer, in_scope: true, need });
+            ruling.now().map_err(|denial| denial.with(|details| details.request_id = Some(request.id.clone())))
+        })
+    };
+    admitted.authorize(each).map(drop)
+}
+
+/// A parcel's own signature says whose it is, whichever member brought it.
+pub fn admits_letter(space: &Arc<Space>, origin: &Member, from: &Name, to: &Name) -> bool {
+    let (principal, to) =
+        (Principal::of(origin, Some(from)), format!("{to}@{}", space.roster().name_of(space.host.id)));
+    let question = Question { principal, via: Via::Peer, in_scope: true, need: Need::on(Action::SendMail, to) };
+    space.host.policy.rule_on(Some(space), &question).now().is_ok()
+}
+
+fn stranger() -> Error {
+    Code::UnknownPeer.error("this key is not a member of that space", "Join with a ticket from `harnessctl invite`.")
+}

@@ -1,0 +1,98 @@
+//! Tokens, for callers that the daemon's user doesn't vouch for.
+
+use std::collections::BTreeSet;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::policy::Action;
+use crate::{Code, Digest, Error, Name, Result, SpaceId, Span, Timestamp};
+
+pub const MAX_TOKEN_TTL: Span = Span::days(365);
+const PREFIX: &str = "harness_";
+
+/// The text that a caller shows: a secret, and the agent that it acts as. It has no `Debug` and no `Display`.
+#[derive(Clone)]
+pub struct Bearer {
+    secret: String,
+    pub agent: Name,
+}
+
+/// All that a node keeps of a token, besides its hash.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Token {
+    /// The start of its hash.
+    pub id: String,
+    pub agent: Name,
+    pub space: SpaceId,
+    pub actions: BTreeSet<Action>,
+    pub expires_at: Timestamp,
+    /// The tokens that it was made from, the first first. It goes when any of them does.
+    pub made_from: Vec<String>,
+}
+
+shapes! {
+    calls {
+        /// For the calling agent, in the call's space.
+        pub struct CreateToken {
+            /// The default is those of the caller's token, or else all that read and work.
+            pub actions: Option<BTreeSet<Action>>,
+            /// The default is a day, or less if the caller's token ends sooner.
+            pub ttl_ms: Option<Span>,
+        }
+
+        pub struct ListTokens {}
+
+        pub struct RevokeToken {
+            /// Its id, or a unique prefix of it.
+            pub id: String,
+        }
+    }
+
+    replies {
+        pub struct Created {
+            /// Shown this once.
+            pub token: String,
+            #[serde(flatten)]
+            pub terms: Token,
+        }
+
+        pub struct Tokens {
+            pub tokens: Vec<Token>,
+        }
+    }
+}
+
+impl Bearer {
+    pub fn new(seed: [u8; 32], agent: Name) -> Self {
+        Self { secret: Digest(seed).hex(), agent }
+    }
+
+    pub fn reveal(&self) -> String {
+        format!("{PREFIX}{}.{}", self.secret, self.agent)
+    }
+
+    pub fn digest(&self) -> Digest {
+        Digest::of(self.reveal())
+    }
+
+    /// The same whatever is wrong with it.
+    pub fn refused() -> Error {
+        Code::Denied
+            .error("the token is missing, unknown, expired or revoked", "Get one from `harnessctl token create`.")
+    }
+}
+
+impl FromStr for Bearer {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let parts = text.trim().strip_prefix(PREFIX).and_then(|rest| rest.split_once('.'));
+        let parts =
+            parts.filter(|(secret, _)| secret.len() == 64 && secret.bytes().all(|byte| byte.is_ascii_hexdigit()));
+        parts
+            .and_then(|(secret, agent)| Some(Self { secret: secret.into(), agent: agent.parse().ok()? }))
+            .ok_or_else(Self::refused)
+    }
+}
