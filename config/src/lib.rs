@@ -1,5 +1,7 @@
 //! What both programs read from their machine: a node's directories and file, a repository's file, and processes.
 
+pub mod ruflo;
+
 mod file;
 mod home;
 mod node;

@@ -10,6 +10,7 @@ use harness_proto::{Address, Code, Error, Label, Name, Result, Span};
 use serde::Deserialize;
 
 use crate::Home;
+use crate::ruflo::Ruflo;
 
 const DEFAULT_PORT: u16 = 7420;
 
@@ -41,6 +42,7 @@ pub struct Settings {
     pub roaming: Option<bool>,
     pub capabilities: BTreeSet<Label>,
     pub detect_capabilities: bool,
+    pub ruflo: Ruflo,
     /// Raft's heartbeat. Election timeouts are multiples of it.
     pub heartbeat: Span,
     /// How many applied entries the Raft log keeps, and how many more it grows by between purges.
@@ -56,6 +58,7 @@ struct File {
     roaming: Option<bool>,
     capabilities: BTreeSet<Label>,
     detect_capabilities: Option<bool>,
+    ruflo: Ruflo,
     raft: RaftSection,
 }
 
@@ -109,6 +112,7 @@ impl Settings {
         Ok(Self {
             capabilities: file.capabilities,
             detect_capabilities: file.detect_capabilities.unwrap_or(true),
+            ruflo: file.ruflo,
             name: flags.name.or(file.name),
             listen: flags.listen.or(file.listen).unwrap_or((Ipv4Addr::UNSPECIFIED, DEFAULT_PORT).into()),
             advertise,

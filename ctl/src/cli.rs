@@ -7,6 +7,7 @@ use harness_config::NodeFlags;
 use harness_proto::{Name, RequestId, Span};
 
 use crate::commands::{backup, brain, gate, guard, leases, mail, receipts, run, source, spaces, watch, work, worker};
+use crate::commands::{envelope, ruflo};
 
 /// Appends examples to a command's help.
 macro_rules! examples {
@@ -114,6 +115,12 @@ pub enum Command {
     /// Signed records of what was run, and of who held what
     #[command(subcommand, after_help = examples!("harnessctl receipts list --item w-1", "harnessctl receipts verify"))]
     Receipts(receipts::Receipts),
+    /// The bridge to Ruflo nodes, and Ruflo's product actions
+    #[command(subcommand, after_help = examples!("harnessctl ruflo manifest", "harnessctl ruflo list"))]
+    Ruflo(ruflo::Ruflo),
+    /// Check one of Ruflo's signed documents, with no daemon
+    #[command(subcommand, after_help = examples!("harnessctl envelope verify frame.json --format ruflo --manifest sender.json --audience node-b"))]
+    Envelope(envelope::Envelope),
     /// What tools, agents and skills are really here, and which of them suit a task
     #[command(subcommand, after_help = examples!("harnessctl brain recommend 'review this pull request'", "harnessctl brain probe"))]
     Brain(brain::Brain),

@@ -5,6 +5,7 @@
 
 mod api;
 mod backup;
+mod bridge;
 mod capabilities;
 mod dial;
 mod files;
@@ -39,6 +40,7 @@ pub use net::tls::Credentials;
 
 use crate::api::{Api, Socket};
 use crate::backup::SoleVoter;
+use crate::bridge::{Actions, Bridge};
 use crate::files::DataDir;
 use crate::host::Host;
 use crate::spaces::Spaces;
@@ -122,8 +124,10 @@ async fn run(cli: Cli) -> Result<()> {
     tasks.spawn(peers::serve(spaces.clone(), arrivals, tasks.clone()));
     tasks.spawn(dial::stay_connected(spaces.clone()));
 
+    let (bridge, actions) = (Bridge::open(&spaces, &tasks).await?, Actions::open(&host, &tasks));
+
     let socket = home.socket()?;
-    let router = Api { spaces: spaces.clone(), stop: stop.clone() }.router();
+    let router = Api { spaces: spaces.clone(), stop: stop.clone(), bridge, actions }.router();
     let api = tokio::spawn(
         axum::serve(Socket::bind(&socket)?, router)
             .with_graceful_shutdown(drain.clone().cancelled_owned())

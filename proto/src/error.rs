@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::event::EventKind;
 use crate::evidence::{Finding, Ruling};
+use crate::ruflo::{Issue, Reason};
 use crate::{Digest, Fence, ItemId, Name, RepoPath, RequestId, Timestamp};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -64,15 +65,21 @@ pub struct Details {
     /// The receipt of a run or a decision that took place all the same.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub receipt: Option<Digest>,
+    /// The fields at fault in one of Ruflo's documents.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub issues: Vec<Issue>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[serde(rename_all = "kebab-case", remote = "Self")]
 pub enum Code {
     VerificationFailed,
     NotCovered,
     GateFailed,
     EvidenceMissing,
+    /// Written as the reason alone.
+    #[serde(skip)]
+    Ruflo(Reason),
 
     InvalidRequest,
     InvalidConfig,
@@ -141,7 +148,7 @@ impl Code {
     pub fn class(self) -> Class {
         use Code::*;
         match self {
-            VerificationFailed | NotCovered | GateFailed | EvidenceMissing => Class::CheckFailed,
+            VerificationFailed | NotCovered | GateFailed | EvidenceMissing | Ruflo(_) => Class::CheckFailed,
             InvalidRequest | InvalidConfig | NotFound | TooLarge | RequestIdReused | DependencyCycle
             | CursorExpired | ConfirmationNeeded | UnsupportedFormat | MalformedEnvelope | IncompatiblePeer
             | AddressInUse | CommandNotFound | CommandNotExecutable => Class::BadInput,

@@ -31,6 +31,7 @@ pub mod manifest;
 pub mod member;
 pub mod merkle;
 pub mod receipt;
+pub mod ruflo;
 pub mod secrets;
 pub mod ticket;
 pub mod work;

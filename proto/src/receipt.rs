@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::event::EventKind;
 use crate::evidence::{Decision, Run};
+use crate::ruflo::ProductDecision;
 use crate::{
     Code, Digest, Domain, Error, Fence, ItemId, Name, NodeId, RepoId, RepoPath, Resource, Result, SecretKey, Signature,
     SpaceId, Text, Timestamp, TreeId, canonical,
@@ -32,6 +33,8 @@ pub struct Receipt {
     pub change: Option<Change>,
     #[serde(flatten)]
     pub gate: Option<Decision>,
+    #[serde(flatten)]
+    pub product: Option<ProductDecision>,
 }
 
 /// A change of ownership or membership, in the board's log.
@@ -68,8 +71,8 @@ pub struct Leaf {
 impl Receipt {
     /// A receipt with only what they all have.
     pub fn new(kind: Name, space: SpaceId, (node_id, node): (NodeId, Name), at: Timestamp) -> Self {
-        let (agent, item, fence, run, change, gate) = Default::default();
-        Self { version: 1, kind, space, node, node_id, agent, at, item, fence, run, change, gate }
+        let (agent, item, fence, run, change, gate, product) = Default::default();
+        Self { version: 1, kind, space, node, node_id, agent, at, item, fence, run, change, gate, product }
     }
 
     pub fn sign(&self, key: &SecretKey) -> Result<SignedReceipt> {

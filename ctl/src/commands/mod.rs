@@ -3,12 +3,14 @@
 pub mod backup;
 pub mod brain;
 pub mod doctor;
+pub mod envelope;
 pub mod gate;
 pub mod guard;
 pub mod leases;
 pub mod mail;
 pub mod node;
 pub mod receipts;
+pub mod ruflo;
 pub mod run;
 pub mod source;
 pub mod spaces;
@@ -62,6 +64,8 @@ pub async fn dispatch(session: &Session, command: Command) -> Result<u8> {
         Command::Gate(gate) => gate.execute(session).await,
         Command::Grant(grant) => grant.execute(session).await,
         Command::Receipts(receipts) => receipts.execute(session).await,
+        Command::Ruflo(ruflo) => ruflo.execute(session).await,
+        Command::Envelope(envelope) => envelope.execute(session.output),
         Command::Brain(brain) => brain.execute(session).await,
         Command::Backup(backup) => backup.execute(session).await,
         Command::Restore(restore) => restore.execute(session).await,

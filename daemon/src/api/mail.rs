@@ -82,6 +82,9 @@ fn known(space: &Space) -> BTreeMap<Agent, Timestamp> {
 }
 
 async fn recipients(context: &Context, space: &Space, audience: Audience) -> Result<BTreeSet<Agent>> {
+    if let Some(peer) = context.api.bridge.as_ref().and_then(|bridge| bridge.addressee(space.id, &audience)) {
+        return peer.map(|peer| [peer].into());
+    }
     let nobody = |message: String| Code::NotFound.error(message, "`harnessctl agents` shows who can be written to.");
     match audience {
         Audience::Holder(item) => {

@@ -7,6 +7,7 @@ mod leases;
 mod mail;
 mod node;
 mod receipts;
+mod ruflo;
 mod socket;
 mod spaces;
 mod work;
@@ -34,6 +35,7 @@ use tokio_util::sync::CancellationToken;
 pub use socket::Socket;
 
 use self::context::Context;
+use crate::bridge::{Actions, Bridge};
 use crate::spaces::Spaces;
 
 const MAX_BODY_BYTES: usize = 1 << 20;
@@ -46,6 +48,8 @@ pub struct Api {
     pub spaces: Arc<Spaces>,
     /// Cancelled to stop the daemon.
     pub stop: CancellationToken,
+    pub bridge: Option<Arc<Bridge>>,
+    pub actions: Option<Arc<Actions>>,
 }
 
 /// An answer that is a file, after some bytes of its own.
@@ -103,6 +107,13 @@ impl Api {
             .call(evidence::add_grant)
             .call(work::change::<RevokeGrant>)
             .call(evidence::grants)
+            .call(ruflo::manifest)
+            .call(ruflo::join)
+            .call(ruflo::list)
+            .call(ruflo::set_state)
+            .call(ruflo::remove)
+            .call(ruflo::send)
+            .call(ruflo::submit)
             .call(mail::send)
             .call(mail::inbox)
             .call(mail::acknowledge)

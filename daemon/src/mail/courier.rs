@@ -68,7 +68,7 @@ pub(super) enum Refusal {
 }
 
 impl Refusal {
-    fn reason(self) -> &'static str {
+    pub(super) fn reason(self) -> &'static str {
         match self {
             Self::Expired => "it expired before it was delivered",
             Self::Quarantined => "its id was already used for other content, so it was quarantined",

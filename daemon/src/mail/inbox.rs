@@ -9,6 +9,7 @@ use harness_proto::mail::{MAX_MAIL_TTL, MessageId};
 use harness_proto::{Agent, Code, Error, Name, NodeId, Result, Span};
 use tokio::time::{Instant, timeout_at};
 
+use super::bridged::node_name;
 use super::courier::{Fate, Refusal};
 use super::tables::{self, Account, Ack, Content, Incoming, Letter, Queued, Retention};
 use super::{Post, only};
@@ -60,7 +61,7 @@ impl Post {
             (&self.office.tables, self.office.roster(), wall_clock(), Page::of(ask.limit));
         let mut add = |Incoming { serial, id, origin, letter, acknowledged }| {
             let Letter { from, content: Content { audience: to, body, reply_to }, sent_at, expires_at, .. } = letter;
-            let (from, bytes) = (format!("{from}@{}", roster.name_of(origin)), body.as_str().len());
+            let (from, bytes) = (format!("{from}@{}", node_name(&roster, origin)), body.as_str().len());
             page.add(serial, bytes, Received { id, from, to, body, reply_to, sent_at, expires_at, acknowledged })
         };
         if let Some(typed) = &ask.id {

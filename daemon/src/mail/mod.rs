@@ -4,6 +4,8 @@
 //! signature says that it is stored. The receiver knows a repeat by its id, in the commit that stores
 //! the letter. So each letter arrives once, and in the order of sending.
 
+pub mod bridged;
+
 mod courier;
 mod directory;
 mod inbox;

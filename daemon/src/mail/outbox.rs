@@ -10,6 +10,7 @@ use harness_proto::member::Role;
 use harness_proto::{Agent, Code, Error, Name, NodeId, Result, Span};
 use tokio::time::{Instant, timeout_at};
 
+use super::bridged::{is_bridged, node_name};
 use super::inbox::{self, Page};
 use super::tables::{self, Account, Ack, Content, Letter, Outgoing, Queued, Retention, SentRecord};
 use super::{BRIEFLY, Post, only};
@@ -77,7 +78,8 @@ impl Post {
             let (mut rows, mut on_its_way) = (Vec::new(), false);
             for (agent, serial) in &record.letters {
                 let row = self.posted(self.office.tables.require(&tables::outbox(sender).number(*serial))?);
-                on_its_way |= row.state == MailState::Queued && self.office.host.net.reaches(agent.node);
+                on_its_way |= row.state == MailState::Queued
+                    && (self.office.host.net.reaches(agent.node) || is_bridged(agent.node));
                 rows.push(row);
             }
             if !on_its_way || timeout_at(deadline, changed.changed()).await.is_err() {
@@ -109,7 +111,10 @@ impl Post {
         let roster = self.office.roster();
         let death = match state {
             MailState::Acknowledged | MailState::Dead => None,
-            _ if roster.member(destination).is_none() => Some("its recipient's node has left the space"),
+            MailState::Delivered if is_bridged(destination) => None,
+            _ if roster.member(destination).is_none() && !is_bridged(destination) => {
+                Some("its recipient's node has left the space")
+            }
             _ if wall_clock() < letter.expires_at => None,
             MailState::Queued => Some("it expired before it was delivered"),
             MailState::Delivered => Some("it expired before it was acknowledged"),
@@ -118,7 +123,7 @@ impl Post {
         let Letter { to, content, sent_at, expires_at, .. } = letter;
         Posted {
             id,
-            to: format!("{to}@{}", roster.name_of(destination)),
+            to: format!("{to}@{}", node_name(&roster, destination)),
             state,
             reason,
             body: content.body,

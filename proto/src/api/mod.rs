@@ -4,6 +4,7 @@
 
 mod mail;
 mod receipts;
+mod ruflo;
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
@@ -13,6 +14,7 @@ use serde::de::DeserializeOwned;
 
 pub use mail::*;
 pub use receipts::*;
+pub use ruflo::*;
 
 use crate::command::Noted;
 use crate::event::Event;
@@ -104,6 +106,13 @@ calls! {
     "grants/add" AddGrant => Grant,
     "grants/revoke" RevokeGrant => Grant,
     "grants/list" ListGrants => Grants,
+    "ruflo/manifest" RufloManifest => serde_json::Value,
+    "ruflo/join" RufloJoin => RufloPeer,
+    "ruflo/list" RufloList => RufloPeers,
+    "ruflo/set-state" RufloSetState => RufloPeer,
+    "ruflo/remove" RufloRemove => RufloPeer,
+    "ruflo/send" RufloSend => RufloSent,
+    "ruflo/submit" SubmitAction => AcceptedAction,
     "mail/send" SendMail => Sent,
     "mail/inbox" ReadInbox => Inbox,
     "mail/ack" Acknowledge => Acknowledged,

@@ -65,6 +65,7 @@ pub fn receipt(shown: &ShownReceipt, receipt: &Receipt) -> Report {
         .run
         .iter()
         .flat_map(run)
+        .chain(receipt.product.iter().flat_map(crate::commands::ruflo::decision))
         .chain(receipt.change.iter().flat_map(change))
         .chain(receipt.gate.iter().flat_map(gate));
     let ledger = [("ledger", plain(anchor)), ("witnesses", output::list(&shown.witnesses))];

@@ -1,0 +1,110 @@
+//! Mail to and from Ruflo nodes. Each is one correspondent, `NAME@ruflo`, with a queue and an account of its own.
+
+use std::sync::Arc;
+
+use harness_board::table::{Lookup, Tables};
+use harness_proto::lease::Recipient;
+use harness_proto::mail::{Audience, MailState, MessageId};
+use harness_proto::member::Roster;
+use harness_proto::{Agent, Code, Digest, Name, NodeId, RequestId, Result, Span, Text};
+
+use super::courier::Fate;
+use super::tables::{self, Content, Letter, Outgoing, Queued};
+use super::{Post, inbox};
+use crate::tasks::wall_clock;
+
+/// The node's part of a Ruflo peer's address.
+pub const RUFLO: &str = "ruflo";
+/// Starts each stand-in for a node id. Nobody can find a key that starts so, so no member can pass for one.
+const STAND_IN: [u8; 16] = [0; 16];
+
+/// The first letter in a peer's queue.
+pub struct Waiting {
+    serial: u64,
+    pub id: MessageId,
+    pub from: Name,
+    pub body: Text,
+    pub has_expired: bool,
+}
+
+/// `identity` must tell this peer from any other that has had its name.
+pub fn correspondent(name: Name, identity: &str) -> Agent {
+    let mut id = Digest::of(identity).0;
+    id[..STAND_IN.len()].copy_from_slice(&STAND_IN);
+    Agent { node: NodeId(id), name }
+}
+
+pub(super) fn is_bridged(node: NodeId) -> bool {
+    node.0.starts_with(&STAND_IN)
+}
+
+pub(super) fn node_name(roster: &Roster, node: NodeId) -> String {
+    if is_bridged(node) { RUFLO.into() } else { roster.name_of(node) }
+}
+
+impl Post {
+    /// Stores a peer's message for an agent of this node. A repeat of `request` adds nothing.
+    pub async fn take_bridged(
+        self: &Arc<Self>,
+        peer: Agent,
+        request: RequestId,
+        to: Name,
+        body: Text,
+        ttl: Span,
+    ) -> Result<()> {
+        let (audience, sent_at) = (Audience::Agent(Recipient { agent: to.clone(), node: None }), wall_clock());
+        let content = Content { audience, body, reply_to: None };
+        let letter = Letter { request, from: peer.name, to, content, sent_at, expires_at: sent_at + ttl };
+        match self.change(move |tables| inbox::receive(tables, peer.node, letter)).await? {
+            Fate::Stored | Fate::Acknowledged => Ok(()),
+            Fate::Refused(refusal) => Err(Code::Overloaded.error(refusal.reason(), "Send less, or later.")),
+        }
+    }
+
+    /// Waits until a letter is queued for the peer. Ruflo has no acknowledgements, so ours are dropped here.
+    pub async fn next_bridged(self: &Arc<Self>, peer: NodeId) -> Result<Waiting> {
+        let (tables, mut changed) = (&self.office.tables, self.changed.subscribe());
+        loop {
+            match tables.list(tables::queue(peer).all(), 1)?.pop() {
+                Some((serial, Queued::Letter { from })) => {
+                    let Outgoing { id, letter, .. } = tables.require(&tables::outbox(&from).number(serial))?;
+                    let has_expired = letter.expires_at <= wall_clock();
+                    return Ok(Waiting { serial, id, from, body: letter.content.body, has_expired });
+                }
+                Some((serial, Queued::Ack(_))) => {
+                    self.change(move |tables| {
+                        tables.delete(tables::queue(peer).number(serial));
+                        Ok(())
+                    })
+                    .await?;
+                }
+                None => drop(changed.changed().await),
+            }
+        }
+    }
+
+    /// Takes a letter out of the queue: delivered, or dead for the reason given.
+    pub async fn settle_bridged(self: &Arc<Self>, peer: NodeId, letter: Waiting, death: Option<String>) -> Result<()> {
+        self.change(move |tables| {
+            tables.delete(tables::queue(peer).number(letter.serial));
+            let state = if death.is_some() { MailState::Dead } else { MailState::Delivered };
+            let key = tables::outbox(&letter.from).number(letter.serial);
+            tables.get(&key)?.map_or(Ok(()), |outgoing| tables.put(key, &Outgoing { state, reason: death, ..outgoing }))
+        })
+        .await
+    }
+
+    /// Gives up all that is queued for a peer that has gone.
+    pub async fn abandon_bridged(self: &Arc<Self>, peer: NodeId, reason: &'static str) -> Result<()> {
+        self.change(move |tables| {
+            tables.base().clone().for_each(tables::queue(peer).all(), |(serial, entry)| {
+                tables.delete(tables::queue(peer).number(serial));
+                let Queued::Letter { from } = entry else { return Ok(()) };
+                let key = tables::outbox(&from).number(serial);
+                let outgoing = tables.require(&key)?;
+                tables.put(key, &Outgoing { state: MailState::Dead, reason: Some(reason.into()), ..outgoing })
+            })
+        })
+        .await
+    }
+}

@@ -1,0 +1,201 @@
+//! The words of Ruflo's formats that appear in our own errors, receipts and API. `harness-ruflo` has the formats.
+
+use serde::de::IntoDeserializer;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::{Code, Digest, Error};
+
+/// Declares another program's closed vocabulary. Unlike our own keywords, case matters.
+#[macro_export]
+macro_rules! exact_words {
+    ($(#[$doc:meta])* $type:ident, $what:literal { $($(#[$variant_doc:meta])* $variant:ident = $word:literal,)+ }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+        pub enum $type {
+            $($(#[$variant_doc])* #[serde(rename = $word)] $variant,)+
+        }
+
+        impl $type {
+            pub const ALL: &[Self] = &[$(Self::$variant),+];
+
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $word,)+
+                }
+            }
+        }
+
+        impl std::str::FromStr for $type {
+            type Err = $crate::Error;
+
+            fn from_str(text: &str) -> $crate::Result<Self> {
+                Self::ALL.iter().copied().find(|known| known.as_str() == text).ok_or_else(|| {
+                    let hint = format!("Use one of {}.", [$($word),+].join(", "));
+                    $crate::Error::invalid(format!("\"{text:.64}\" is not a known {}", $what), hint)
+                })
+            }
+        }
+
+        impl std::fmt::Display for $type {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(self.as_str())
+            }
+        }
+    };
+}
+
+exact_words! {
+    /// Why something of Ruflo's was refused, spelt as its format spells it.
+    Reason, "reason" {
+        MissingMetadata = "MISSING_METADATA",
+        PeerUnknown = "PEER_UNKNOWN",
+        PeerSuspended = "PEER_SUSPENDED",
+        PeerEvicted = "PEER_EVICTED",
+        InvalidPayload = "INVALID_PAYLOAD",
+        InvalidSignature = "INVALID_SIGNATURE",
+        LegacyTypeRejected = "LEGACY_SIGNATURE_TYPE_REJECTED",
+        AuthorizationDenied = "AUTHORIZATION_DENIED",
+        ProtocolUnsupported = "PEER_SIGNATURE_PROTOCOL_UNSUPPORTED",
+        ProtocolUnsupportedForMessage = "PEER_SIGNATURE_PROTOCOL_UNSUPPORTED_FOR_MESSAGE",
+        /// This and the next three are for checks that Ruflo doesn't make.
+        TargetMismatch = "TARGET_MISMATCH",
+        StaleFrame = "STALE",
+        FutureFrame = "NOT_YET_VALID",
+        ReplayedFrame = "REPLAY_DETECTED",
+
+        InvalidManifest = "invalid-manifest",
+        ManifestSignature = "invalid-signature",
+        EndpointMismatch = "endpoint-mismatch",
+
+        MalformedSignedEnvelope = "malformed_signed_envelope",
+        InvalidEnvelope = "invalid_envelope",
+        AudienceMismatch = "audience_mismatch",
+        TenantMismatch = "tenant_mismatch",
+        NotYetValid = "not_yet_valid",
+        Stale = "stale",
+        Expired = "expired",
+        KeyNotFound = "key_not_found",
+        SignatureInvalid = "signature_invalid",
+        PolicyDenied = "policy_denied",
+        CapabilityDenied = "capability_denied",
+        ReplayDetected = "replay_detected",
+        IdempotencyConflict = "idempotency_conflict",
+        VerificationError = "verification_error",
+        InvalidObservation = "invalid_observation",
+    }
+}
+
+exact_words! {
+    /// What is wrong with one field of a product action or an observation.
+    Fault, "fault" {
+        Missing = "missing",
+        UnknownField = "unknown_field",
+        InvalidType = "invalid_type",
+        InvalidFormat = "invalid_format",
+        UnsupportedValue = "unsupported_value",
+        InvalidAuthority = "invalid_authority",
+        NamespaceRequired = "identity_namespace_required",
+        TenantMismatch = "tenant_mismatch",
+        PrivacyCeilingExceeded = "privacy_ceiling_exceeded",
+    }
+}
+
+exact_words! {
+    MessageType, "message type" {
+        TaskAssignment = "task-assignment",
+        MemoryQuery = "memory-query",
+        MemoryResponse = "memory-response",
+        ContextShare = "context-share",
+        StatusBroadcast = "status-broadcast",
+        TrustChange = "trust-change",
+        TopologyChange = "topology-change",
+        AgentSpawn = "agent-spawn",
+        Heartbeat = "heartbeat",
+        Challenge = "challenge",
+        ChallengeResponse = "challenge-response",
+        HandshakeInit = "handshake-init",
+        HandshakeAccept = "handshake-accept",
+        HandshakeReject = "handshake-reject",
+        SessionTerminate = "session-terminate",
+        ClaimEvent = "claim-event",
+        AgentHandoff = "agent-handoff",
+    }
+}
+
+exact_words! {
+    /// How a frame is signed.
+    Signing, "signature version" {
+        Jcs = "jcs-v1",
+        /// Covers the id and the type, and little else.
+        Legacy = "legacy-v1",
+    }
+}
+
+keywords! {
+    /// Ruflo's levels 0 to 4. Each includes those before it.
+    Trust, "trust level" {
+        Untrusted = "untrusted",
+        Verified = "verified",
+        Attested = "attested",
+        Trusted = "trusted",
+        Privileged = "privileged",
+    }
+}
+
+keywords! {
+    PeerState, "peer state" {
+        Active = "active",
+        Suspended = "suspended",
+        Evicted = "evicted",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Issue {
+    /// Such as `$.subject.id`.
+    pub path: String,
+    pub code: Fault,
+}
+
+/// A receipt's account of a product action. It names what was asked only once the signature has verified.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ProductDecision {
+    /// Of the canonical envelope, or if that didn't verify, of the text that was submitted.
+    pub envelope_digest: Digest,
+    /// Null if it was accepted.
+    pub refusal: Option<Reason>,
+    pub product_action: Option<String>,
+    pub issuer: Option<String>,
+    pub event_id: Option<String>,
+    pub observation_digest: Option<Digest>,
+    /// How many refusals before this one got no receipt, because they came too fast.
+    pub unrecorded: u64,
+}
+
+impl Reason {
+    pub fn error(self, message: impl Into<String>, hint: impl Into<String>) -> Error {
+        Code::Ruflo(self).error(message, hint)
+    }
+
+    pub fn of(error: &Error) -> Option<Self> {
+        if let Code::Ruflo(reason) = error.code { Some(reason) } else { None }
+    }
+}
+
+// A reason stands where one of our own codes would. `Code`'s derived functions handle the rest.
+impl Serialize for Code {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Ruflo(reason) => reason.serialize(serializer),
+            own => Self::serialize(own, serializer),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Code {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let word = String::deserialize(deserializer)?;
+        word.parse().map(Self::Ruflo).or_else(|_| Self::deserialize(word.into_deserializer()))
+    }
+}
