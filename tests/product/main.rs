@@ -29,6 +29,11 @@ mod outside_data;
 mod outside_programs;
 mod paths;
 mod receipts;
+mod ruflo;
+mod ruflo_actions;
+mod ruflo_outside;
+#[cfg(target_os = "linux")]
+mod ruflo_vectors;
 mod run;
 mod setup;
 mod source;

@@ -15,6 +15,7 @@ mod git;
 mod mcp;
 mod node;
 mod proxy;
+pub mod ruflo;
 
 use std::fs;
 use std::path::{Path, PathBuf};
