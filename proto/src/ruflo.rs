@@ -199,3 +199,19 @@ impl<'de> Deserialize<'de> for Code {
         word.parse().map(Self::Ruflo).or_else(|_| Self::deserialize(word.into_deserializer()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn reasons_and_our_own_codes_share_one_field() {
+        for code in Reason::ALL.iter().copied().map(Code::Ruflo).chain([Code::GateFailed, Code::Replayed]) {
+            assert!(json!(code).is_string());
+            assert_eq!(from_value::<Code>(json!(code)).unwrap(), code);
+        }
+        assert_eq!(from_value::<Code>(json!("from-a-newer-release")).unwrap(), Code::Internal);
+    }
+}

@@ -4,6 +4,7 @@ use harness_proto::api::{
     AcceptedAction, RufloJoin, RufloList, RufloManifest, RufloPeer, RufloPeers, RufloRemove, RufloSend, RufloSent,
     RufloSetState, SubmitAction,
 };
+use harness_proto::mail::MessageId;
 use harness_proto::member::Role;
 use harness_proto::{Code, Result, SpaceId};
 use serde_json::Value;
@@ -36,7 +37,7 @@ pub async fn remove(context: Context, RufloRemove { peer }: RufloRemove) -> Resu
 
 pub async fn send(context: Context, message: RufloSend) -> Result<RufloSent> {
     let (bridge, space) = (bridge(&context)?, context.space()?);
-    bridge.send(as_writer(&space)?, message).await
+    bridge.send(as_writer(&space)?, MessageId::of(&context.agent(), &context.caller.request_id)?, message).await
 }
 
 pub async fn submit(context: Context, call: SubmitAction) -> Result<AcceptedAction> {

@@ -5,14 +5,13 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use harness_proto::api::{RufloSend, RufloSent};
-use harness_proto::mail::Audience;
+use harness_proto::mail::{Audience, MessageId};
 use harness_proto::ruflo::{MessageType, Signing};
 use harness_proto::{Agent, Error, Result, SpaceId, Text, canonical};
 use harness_ruflo::frame::Draft;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 use tracing::debug;
-use uuid::Uuid;
 
 use super::peers::Peer;
 use super::{Bridge, socket};
@@ -33,12 +32,16 @@ impl Bridge {
         Some(self.peer(space, &wanted.agent).and_then(|peer| self.signing(&peer, MAIL).map(|_| peer.correspondent())))
     }
 
-    /// One try, and no queue.
-    pub async fn send(&self, space: SpaceId, RufloSend { peer, r#type, payload }: RufloSend) -> Result<RufloSent> {
+    /// One try, and no queue. A retry goes under the same `id`, so that the peer can tell.
+    pub async fn send(
+        &self,
+        space: SpaceId,
+        id: MessageId,
+        RufloSend { peer, r#type, payload }: RufloSend,
+    ) -> Result<RufloSent> {
         Error::at_most(Text::MAX_BYTES, canonical::render(&payload)?.len(), "bytes in a payload")?;
-        let id = Uuid::now_v7().to_string();
-        let signing = self.transmit(&self.peer(space, &peer)?, &id, r#type, payload).await?;
-        Ok(RufloSent { id, signing })
+        let signing = self.transmit(&self.peer(space, &peer)?, id.as_str(), r#type, payload).await?;
+        Ok(RufloSent { id: id.to_string(), signing })
     }
 
     /// Keeps a courier for each peer that can be written to. Any change to the peers starts them all afresh.
