@@ -51,7 +51,8 @@ fn peak_mb(node: &Node) -> u64 {
 }
 
 fn query(node: &Node) {
-    let filters: [(&str, fn(usize) -> Value); _] = [
+    type Filter = fn(usize) -> Value;
+    let filters: [(&str, Filter); _] = [
         ("none", |_| json!({})),
         ("kind", |_| json!({"kind": "claim"})),
         ("node", |_| json!({"node": "a"})),

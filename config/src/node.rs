@@ -10,6 +10,7 @@ use harness_proto::{Address, Code, Error, Label, Name, Result, Span};
 use serde::Deserialize;
 
 use crate::Home;
+use crate::ruflo::Ruflo;
 
 const DEFAULT_PORT: u16 = 7420;
 
@@ -48,6 +49,7 @@ pub struct Settings {
     pub policy_file: PathBuf,
     pub capabilities: BTreeSet<Label>,
     pub detect_capabilities: bool,
+    pub ruflo: Ruflo,
     /// Raft's heartbeat. Election timeouts are multiples of it.
     pub heartbeat: Span,
     /// How many applied entries the Raft log keeps, and how many more it grows by between purges.
@@ -65,6 +67,7 @@ struct File {
     peer_ledger_bytes: Option<u64>,
     capabilities: BTreeSet<Label>,
     detect_capabilities: Option<bool>,
+    ruflo: Ruflo,
     raft: RaftSection,
 }
 
@@ -121,6 +124,7 @@ impl Settings {
             policy_file: home.policy_file(),
             capabilities: file.capabilities,
             detect_capabilities: file.detect_capabilities.unwrap_or(true),
+            ruflo: file.ruflo,
             name: flags.name.or(file.name),
             listen: flags.listen.or(file.listen).unwrap_or((Ipv4Addr::UNSPECIFIED, DEFAULT_PORT).into()),
             advertise,

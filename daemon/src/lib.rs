@@ -6,6 +6,7 @@
 mod api;
 mod applying;
 mod backup;
+mod bridge;
 mod capabilities;
 mod dial;
 mod files;
@@ -43,6 +44,7 @@ pub use net::tls::Credentials;
 
 use crate::api::{Api, Socket, Tcp};
 use crate::backup::SoleVoter;
+use crate::bridge::{Actions, Bridge};
 use crate::files::DataDir;
 use crate::host::Host;
 use crate::spaces::Spaces;
@@ -126,10 +128,18 @@ async fn run(cli: Cli) -> Result<()> {
     tasks.spawn(spaces.clone().await_approval());
     tasks.spawn(dial::stay_connected(spaces.clone()));
 
+    let (bridge, actions) = (Bridge::open(&spaces, &tasks).await?, Actions::open(&host, &tasks));
+
     let socket = home.socket()?;
     let tcp = host.settings.api_listen.map(Tcp::bind).transpose()?;
-    let api =
-        Api { spaces: spaces.clone(), stop: stop.clone(), tcp: tcp.as_ref().map(Tcp::address), needs_token: false };
+    let api = Api {
+        spaces: spaces.clone(),
+        stop: stop.clone(),
+        tcp: tcp.as_ref().map(Tcp::address),
+        needs_token: false,
+        bridge,
+        actions,
+    };
     if let Some(tcp) = tcp {
         tasks.spawn(tcp.serve(Api { needs_token: true, ..api.clone() }.router()));
     }

@@ -32,6 +32,7 @@ pub mod member;
 pub mod merkle;
 pub mod policy;
 pub mod receipt;
+pub mod ruflo;
 pub mod secrets;
 pub mod ticket;
 pub mod token;

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::event::EventKind;
 use crate::evidence::{Decision, Run};
 use crate::policy::Denial;
+use crate::ruflo::ProductDecision;
 use crate::{
     Code, Digest, Domain, Error, Fence, ItemId, Name, NodeId, RepoId, RepoPath, Resource, Result, SecretKey, Signature,
     SpaceId, Text, Timestamp, TreeId, canonical,
@@ -35,6 +36,8 @@ pub struct Receipt {
     pub gate: Option<Decision>,
     #[serde(flatten)]
     pub denial: Option<Denial>,
+    #[serde(flatten)]
+    pub product: Option<ProductDecision>,
 }
 
 /// A change of ownership or membership, in the board's log.
@@ -71,8 +74,8 @@ pub struct Leaf {
 impl Receipt {
     /// A receipt with only what they all have.
     pub fn new(kind: Name, space: SpaceId, (node_id, node): (NodeId, Name), at: Timestamp) -> Self {
-        let (agent, item, fence, run, change, gate, denial) = Default::default();
-        Self { version: 1, kind, space, node, node_id, agent, at, item, fence, run, change, gate, denial }
+        let (agent, item, fence, run, change, gate, denial, product) = Default::default();
+        Self { version: 1, kind, space, node, node_id, agent, at, item, fence, run, change, gate, denial, product }
     }
 
     pub fn sign(&self, key: &SecretKey) -> Result<SignedReceipt> {

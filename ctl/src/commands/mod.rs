@@ -3,6 +3,7 @@
 pub mod backup;
 pub mod brain;
 pub mod doctor;
+pub mod envelope;
 pub mod gate;
 pub mod guard;
 pub mod leases;
@@ -10,6 +11,7 @@ pub mod mail;
 pub mod node;
 pub mod peers;
 pub mod receipts;
+pub mod ruflo;
 pub mod run;
 pub mod source;
 pub mod spaces;
@@ -64,6 +66,8 @@ pub async fn dispatch(session: &Session, command: Command) -> Result<u8> {
         Command::Gate(gate) => gate.execute(session).await,
         Command::Grant(grant) => grant.execute(session).await,
         Command::Receipts(receipts) => receipts.execute(session).await,
+        Command::Ruflo(ruflo) => ruflo.execute(session).await,
+        Command::Envelope(envelope) => envelope.execute(session.output),
         Command::Brain(brain) => brain.execute(session).await,
         Command::Token(token) => token.execute(session).await,
         Command::Policy(policy) => policy.execute(session).await,

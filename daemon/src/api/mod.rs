@@ -7,6 +7,7 @@ mod leases;
 mod mail;
 mod node;
 mod receipts;
+mod ruflo;
 mod socket;
 mod spaces;
 mod tcp;
@@ -40,6 +41,7 @@ pub use socket::Socket;
 pub use tcp::Tcp;
 
 use self::context::Context;
+use crate::bridge::{Actions, Bridge};
 use crate::spaces::Spaces;
 
 const MAX_BODY_BYTES: usize = 1 << 20;
@@ -56,6 +58,8 @@ pub struct Api {
     pub tcp: Option<SocketAddr>,
     /// This copy serves that address.
     pub needs_token: bool,
+    pub bridge: Option<Arc<Bridge>>,
+    pub actions: Option<Arc<Actions>>,
 }
 
 /// An answer that is a file, after some bytes of its own.
@@ -121,6 +125,13 @@ impl Api {
             .call(evidence::add_grant)
             .call(work::change::<RevokeGrant>)
             .call(evidence::grants)
+            .call(ruflo::manifest)
+            .call(ruflo::join)
+            .call(ruflo::list)
+            .call(ruflo::set_state)
+            .call(ruflo::remove)
+            .call(ruflo::send)
+            .call(ruflo::submit)
             .call(mail::send)
             .call(mail::inbox)
             .call(mail::acknowledge)

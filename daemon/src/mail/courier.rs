@@ -72,7 +72,7 @@ pub(super) enum Refusal {
 type Admits<'a> = &'a (dyn Fn(&Member, &Name, &Name) -> bool + Sync);
 
 impl Refusal {
-    fn reason(self) -> &'static str {
+    pub(super) fn reason(self) -> &'static str {
         match self {
             Self::Expired => "it expired before it was delivered",
             Self::Quarantined => "its id was already used for other content, so it was quarantined",

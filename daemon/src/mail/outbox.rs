@@ -10,6 +10,7 @@ use harness_proto::member::MemberState;
 use harness_proto::{Agent, Code, Error, Name, NodeId, Result, Span};
 use tokio::time::{Instant, timeout_at};
 
+use super::bridged::{is_bridged, node_name};
 use super::inbox::{self, Page};
 use super::tables::{self, Account, Ack, Content, Letter, Outgoing, Queued, Retention, SentRecord};
 use super::{BRIEFLY, Post, only};
@@ -70,7 +71,8 @@ impl Post {
             let (mut rows, mut on_its_way) = (Vec::new(), false);
             for (agent, serial) in &record.letters {
                 let row = self.posted(self.office.tables.require(&tables::outbox(sender).number(*serial))?);
-                on_its_way |= row.state == MailState::Queued && self.office.host.net.reaches(agent.node);
+                on_its_way |= row.state == MailState::Queued
+                    && (self.office.host.net.reaches(agent.node) || is_bridged(agent.node));
                 rows.push(row);
             }
             if !on_its_way || timeout_at(deadline, changed.changed()).await.is_err() {
@@ -102,9 +104,11 @@ impl Post {
         let roster = self.office.roster();
         let death = match state {
             MailState::Acknowledged | MailState::Dead => None,
-            _ if roster
-                .ever(destination)
-                .is_none_or(|node| matches!(node.state, MemberState::Left | MemberState::Evicted)) =>
+            MailState::Delivered if is_bridged(destination) => None,
+            _ if !is_bridged(destination)
+                && roster
+                    .ever(destination)
+                    .is_none_or(|node| matches!(node.state, MemberState::Left | MemberState::Evicted)) =>
             {
                 Some("its recipient's node has left the space")
             }
@@ -116,7 +120,7 @@ impl Post {
         let Letter { to, content, sent_at, expires_at, .. } = letter;
         Posted {
             id,
-            to: format!("{to}@{}", roster.name_of(destination)),
+            to: format!("{to}@{}", node_name(&roster, destination)),
             state,
             reason,
             body: content.body,

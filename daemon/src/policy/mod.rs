@@ -93,6 +93,12 @@ impl Policy {
     }
 }
 
+impl Question {
+    pub fn of_outsider(name: String, need: Need) -> Self {
+        Self { principal: Principal::Outsider(name), via: Via::Bridge, in_scope: true, need }
+    }
+}
+
 impl Principal {
     pub fn of(member: &Member, agent: Option<&Name>) -> Self {
         Self::Member { node: member.name.clone(), role: member.role, agent: agent.cloned() }

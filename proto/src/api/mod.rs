@@ -4,6 +4,7 @@
 
 mod mail;
 mod receipts;
+mod ruflo;
 mod trust;
 
 use std::collections::BTreeSet;
@@ -14,6 +15,7 @@ use serde::de::DeserializeOwned;
 
 pub use mail::*;
 pub use receipts::*;
+pub use ruflo::*;
 pub use trust::*;
 
 use crate::command::Noted;
@@ -121,6 +123,13 @@ calls! {
     "policy/reload" ReloadPolicy => PolicySummary,
     "policy/explain" Explain => Explained,
     "policy/tool" UseTool => Noted,
+    "ruflo/manifest" RufloManifest => serde_json::Value,
+    "ruflo/join" RufloJoin => RufloPeer,
+    "ruflo/list" RufloList => RufloPeers,
+    "ruflo/set-state" RufloSetState => RufloPeer,
+    "ruflo/remove" RufloRemove => RufloPeer,
+    "ruflo/send" RufloSend => RufloSent,
+    "ruflo/submit" SubmitAction => AcceptedAction,
     "mail/send" SendMail => Sent,
     "mail/inbox" ReadInbox => Inbox,
     "mail/ack" Acknowledge => Acknowledged,

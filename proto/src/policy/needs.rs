@@ -36,6 +36,8 @@ needs! {
     api::ReadInbox, api::Acknowledge, api::ReadOutbox => ReadMail;
     api::AwaitTurn, api::Keep, api::Attend, lease::Renew, lease::Withdraw, lease::Upkeep, guard::Heed => Keep;
     token::CreateToken, token::ListTokens, token::RevokeToken => Tokens;
+    api::RufloManifest, api::RufloList => ReadPeers;
+    api::RufloJoin, api::RufloSetState, api::RufloRemove => Administer;
     api::RecoverSpace => Recover;
     grant::RevokeGrant => Grant;
     member::Admit => Invite;
@@ -50,6 +52,7 @@ needs! {
     grant::AddGrant: |call| Need::on(Grant, call.action);
     api::UseTool: |call| Need::on(CallTool, &call.tool);
     api::SendMail: |call| Need::on(SendMail, &call.to);
+    api::RufloSend: |call| Need::on(SendMail, format_args!("{}@ruflo", call.peer));
     api::RecordRun: |call| about(Record, call.item.as_ref(), []);
     api::Gate: |call| if call.publish { Publish } else { ReadReceipts }.into();
     api::ShowItem: |call| about(ReadWork, Some(&call.id), []);
@@ -78,6 +81,17 @@ impl Guarded for lease::Finish {
     /// Its receipts were checked when they were recorded.
     fn check_text(&self) -> Result<()> {
         refuse_in(&serde_json::json!({"note": self.note, "branch": self.branch}))
+    }
+}
+
+impl Guarded for api::SubmitAction {
+    fn need(&self) -> Need {
+        Record.into()
+    }
+
+    /// Only its digest and a few checked fields go into the receipt.
+    fn check_text(&self) -> Result<()> {
+        Ok(())
     }
 }
 
