@@ -79,7 +79,7 @@ async fn toolchain(command: Vec<String>, root: &Path) -> Result<Toolchain> {
     }
     let printed = crate::capture::masker().mask(&String::from_utf8_lossy(&[ran.stdout, ran.stderr].concat()));
     let digest = content_of(&program).map_err(|cause| unusable(&line, cause))?.digest;
-    let command = command.iter().map(|word| crate::capture::masker().mask(word)).collect();
+    let command = crate::capture::masker().mask_words(&command);
     Ok(Toolchain { command, version: printed.trim().chars().take(MAX_VERSION_CHARS).collect(), digest })
 }
 

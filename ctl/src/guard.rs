@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use harness_proto::api::ListLeases;
 use harness_proto::guard::{Inspect, Landing};
-use harness_proto::lease::{Lease, LeaseRef};
+use harness_proto::lease::LeaseRef;
 use harness_proto::{Class, Error, Fence, RepoPath, Result};
 
 use crate::client::Client;
@@ -49,12 +49,8 @@ pub async fn admit(session: &Session, repo: &Repo, landing: Landing, paths: BTre
 /// Refuses to complete an item if the work on it changed files that another agent holds.
 pub async fn hand_in(session: &Session, which: &LeaseRef) -> Result<()> {
     let Some(repo) = session.repo.clone() else { return Ok(()) };
-    let is_meant = |lease: &Lease| match which {
-        LeaseRef::Fence(fence) => lease.fence == *fence,
-        LeaseRef::Item(id) => lease.item.as_ref() == Some(id),
-    };
     let own = session.client.read(&ListLeases { mine: true, cursor: None }).await?;
-    let base = match own.leases.into_iter().find(is_meant) {
+    let base = match own.leases.into_iter().find(|lease| which.names(lease)) {
         Some(lease) if lease.item.is_some() => lease.base,
         None if own.stale || own.next.is_some() => None,
         // Nothing is handed in, or the board is about to say why not.

@@ -14,6 +14,8 @@ use serde::{Deserialize, Serialize};
 use crate::git::Repo;
 
 const SEATS_FILE: &str = "harness-hosts.json";
+/// Past this many, the oldest seats of hosts that have ended are forgotten.
+const SEATS_KEPT: usize = 64;
 const MAX_ANCESTORS: usize = 64;
 /// What a host may start a hook or a server through.
 const WRAPPERS: [&str; 7] = ["sh", "bash", "dash", "zsh", "fish", "env", "timeout"];
@@ -25,6 +27,8 @@ pub enum Starter {
     Shell,
     /// It is a hook or an MCP server, so whatever started it is a host.
     Host,
+    /// It is a host's hook at the start of this conversation, which may have had a name before.
+    Conversation(Digest),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -33,6 +37,7 @@ struct Seat {
     /// `None` for a host that we know, which keeps its name in every worktree as its MCP server must.
     worktree: Option<Digest>,
     agent: Name,
+    conversation: Option<Digest>,
 }
 
 pub fn default_agent(repo: Option<&Repo>, starter: Starter) -> Result<Name> {
@@ -61,7 +66,7 @@ fn seated_name(repo: &Repo, usual: &Name, starter: Starter) -> Option<Name> {
         match processes.with_pid(pid) {
             Some(host) => line = vec![host],
             // A sandbox hides it from us, but not from its hooks.
-            None => return seats.into_iter().find(|seat| seat.host.pid == pid).map(|seat| seat.agent),
+            None => return seats.into_iter().rfind(|seat| seat.host.pid == pid).map(|seat| seat.agent),
         }
     }
     // A shell may run under a sandbox's helper that bears its host's name, so there a seat counts for more.
@@ -69,28 +74,40 @@ fn seated_name(repo: &Repo, usual: &Name, starter: Starter) -> Option<Name> {
     let known = line.iter().position(is_known);
     let host = match starter {
         Starter::Shell => seated.or(known),
-        Starter::Host => seated.into_iter().chain(known).min(),
+        Starter::Host | Starter::Conversation(_) => seated.into_iter().chain(known).min(),
     };
-    let unknown = || line.iter().find(|living| starter == Starter::Host && !WRAPPERS.contains(&&*living.name));
+    let unknown = || line.iter().find(|living| starter != Starter::Shell && !WRAPPERS.contains(&&*living.name));
     let host = host.map(|at| &line[at]).or_else(unknown)?;
 
-    name_of(&seats, host.process).or_else(|| {
+    let conversation = if let Starter::Conversation(id) = starter { Some(id) } else { None };
+    name_of(&seats, host.process).filter(|_| conversation.is_none()).or_else(|| {
         let mut file = File::options().read(true).write(true).create(true).truncate(false).open(&path).ok()?;
         file.lock().ok()?;
-        let mut seats = read(&file);
+        let seats = read(&file);
         // Its hook and its server may start together.
-        name_of(&seats, host.process).or_else(|| {
-            seats.retain(|seat| processes.find(seat.host).is_some());
-            let names = (2..).filter_map(|number| format!("{usual}-{number}").parse().ok());
-            let agent =
-                [usual.clone()].into_iter().chain(names).find(|name| seats.iter().all(|seat| seat.agent != *name))?;
-            seats.push(Seat {
-                host: host.process,
-                worktree: (!is_known(host)).then_some(worktree),
-                agent: agent.clone(),
-            });
-            write(&mut file, &seats).ok().map(|()| agent)
-        })
+        let current = name_of(&seats, host.process);
+        if current.is_some() && conversation.is_none() {
+            return current;
+        }
+        let earlier = seats.iter().rfind(|seat| conversation.is_some() && seat.conversation == conversation);
+        let earlier = earlier.map(|seat| seat.agent.clone());
+        let is_own = |seat: &Seat| seat.host == host.process && seat.worktree.is_none_or(|id| id == worktree);
+        let (live, mut ended): (Vec<_>, Vec<_>) =
+            seats.into_iter().filter(|seat| !is_own(seat)).partition(|seat| processes.find(seat.host).is_some());
+        let numbered = (2..).filter_map(|number| format!("{usual}-{number}").parse().ok());
+        let mut names = earlier.into_iter().chain(current).chain([usual.clone()]).chain(numbered);
+        let agent = names.find(|name| live.iter().all(|seat| seat.agent != *name))?;
+
+        ended.retain(|seat| seat.conversation.is_some());
+        let mut seats = ended.split_off(ended.len().saturating_sub(SEATS_KEPT));
+        let worktree = (!is_known(host)).then_some(worktree);
+        seats.extend(live.into_iter().chain([Seat {
+            host: host.process,
+            worktree,
+            agent: agent.clone(),
+            conversation,
+        }]));
+        write(&mut file, &seats).ok().map(|()| agent)
     })
 }
 

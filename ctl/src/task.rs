@@ -96,7 +96,7 @@ impl Task<'_> {
             (exit, output?, masker());
         let run = Run {
             run_id: uuid::Uuid::now_v7(),
-            command: plan.command.iter().map(|word| masker.mask(word)).collect(),
+            command: masker.mask_words(&plan.command),
             command_digest: command_digest(&plan.command)?,
             profile: plan.profile.clone(),
             directory: session.repo.as_ref().and_then(|repo| repo.relative(directory)),
@@ -143,7 +143,14 @@ impl Task<'_> {
         let (plan, repo) = (self.plan, session.repo.as_ref());
         let profile = repo.zip(plan.profile.as_ref()).and_then(|(repo, name)| repo.project.profiles.get(name));
         let build = plan.declared.measure(session, profile).await?;
-        let source = capture_source(session).await?;
+        let is_for_proof = plan.profile.is_some() || self.lease().is_some_and(|lease| !lease.requires.is_empty());
+        let source = match capture_source(session).await {
+            Err(error) if !is_for_proof => {
+                session.output.warn(format_args!("the receipt will have no source state, and prove nothing: {error}"));
+                None
+            }
+            source => source?,
+        };
         let at_root = repo.and_then(|repo| repo.relative(plan.directory.as_deref())).is_some_and(|path| path == ".");
         let mut pass = None;
         if let Some(source) = source.as_ref().filter(|_| plan.cached && at_root) {

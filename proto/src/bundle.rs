@@ -38,6 +38,10 @@ pub struct Heading {
     pub node_id: NodeId,
     pub at: Timestamp,
     pub filter: ReceiptFilter,
+    /// The exporter was catching up, or had no link to some member.
+    pub incomplete: bool,
+    /// The nodes that it knew to have signed two histories.
+    pub forked: BTreeSet<NodeId>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -73,6 +77,7 @@ pub struct Verified {
     pub space: SpaceId,
     pub exported_by: NodeId,
     pub exported_at: Timestamp,
+    pub incomplete: bool,
     pub signers: BTreeMap<NodeId, Name>,
 }
 
@@ -140,8 +145,11 @@ impl Verifier {
                 "Give --trust each node id that you know from elsewhere, as from `harnessctl peer list --json`.",
             ));
         }
-        let Heading { space, node_id: exported_by, at: exported_at, .. } = heading;
-        Ok(Verified { receipts: self.receipts, space, exported_by, exported_at, signers: self.signers })
+        if let Some(name) = heading.forked.iter().find_map(|id| self.signers.get(id)) {
+            return Err(forked(name));
+        }
+        let Heading { space, node_id: exported_by, at: exported_at, incomplete, .. } = heading;
+        Ok(Verified { receipts: self.receipts, space, exported_by, exported_at, incomplete, signers: self.signers })
     }
 
     fn check(&mut self, space: SpaceId, Entry { id, receipt, signature, position, proof }: Entry) -> Result<()> {
@@ -191,6 +199,11 @@ pub fn dsse_line(key: &SecretKey, leaf: &Leaf) -> Result<String> {
         "signatures": [{"keyid": key.public(), "sig": BASE64.encode(&signature.0)}],
     });
     Ok(canonical::render(&envelope)? + "\n")
+}
+
+pub fn forked(node: &Name) -> Error {
+    let message = format!("it has receipts of {node}, which has rewritten its history");
+    Code::VerificationFailed.error(message, "Don't rely on those. Export the others with a filter, such as --node.")
 }
 
 fn refuse(fault: impl Into<String>) -> Error {

@@ -50,9 +50,11 @@ pub struct Source {
     /// What `git add -A && git write-tree` would give.
     pub tree: TreeId,
     pub clean: bool,
-    /// The files have changes that `tree` doesn't show: inside a submodule, or where git was told not to look.
+    /// The files are not what `tree` shows: changed in a submodule or where git doesn't look, or not checked out.
     pub beyond_tree: bool,
     pub source_state_id: Digest,
+    /// The same, less the files that the user's own ignore rules keep out of `tree`.
+    pub files_id: Digest,
 }
 
 /// Files that are to be judged: a revision's, or the working ones.
@@ -61,8 +63,8 @@ pub struct Source {
 pub struct Files {
     pub repo: Option<RepoId>,
     pub tree: TreeId,
-    /// Their source state, when the tree doesn't show all of them.
-    pub beyond_tree: Option<Digest>,
+    /// Of working files, since git can map other bytes and modes to the same tree.
+    pub files_id: Option<Digest>,
 }
 
 /// What a run was declared to depend on, besides its source.
@@ -173,7 +175,7 @@ pub fn check_checks(checks: &Checks) -> Result<()> {
 impl Run {
     /// Whether this run shows that `files` pass the check with this command.
     pub fn proves(&self, command: Digest, files: &Files) -> Result<(), Shortfall> {
-        let is_of = |source: &Option<Source>| source.as_ref().is_some_and(|source| source.files().are(files));
+        let is_of = |source: &Option<Source>| source.as_ref().is_some_and(|source| source.is(files));
         let rules = [
             (self.command_digest == command, Shortfall::OtherCommand),
             (is_of(&self.source), Shortfall::OtherFiles),
@@ -188,15 +190,12 @@ impl Run {
 
 impl Source {
     pub fn files(&self) -> Files {
-        let beyond_tree = self.beyond_tree.then_some(self.source_state_id);
-        Files { repo: self.repo.clone(), tree: self.tree.clone(), beyond_tree }
+        Files { repo: self.repo.clone(), tree: self.tree.clone(), files_id: Some(self.files_id) }
     }
-}
 
-impl Files {
     /// Content alone decides, so a fork's or a shallow clone's run counts too.
-    fn are(&self, other: &Files) -> bool {
-        self.tree == other.tree && self.beyond_tree == other.beyond_tree
+    fn is(&self, files: &Files) -> bool {
+        self.tree == files.tree && files.files_id.map_or(!self.beyond_tree, |id| id == self.files_id)
     }
 }
 
@@ -218,7 +217,7 @@ impl fmt::Display for Shortfall {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::OtherCommand => f.write_str("was of another command"),
-            Self::OtherFiles => f.write_str("was on other files, in a submodule or hidden from git"),
+            Self::OtherFiles => f.write_str("was on files that differ where git doesn't show it: line endings, modes, submodules or a partial checkout"),
             Self::Failed(code) => write!(f, "exited with {code}"),
             Self::Stopped => f.write_str("was stopped before its end"),
             Self::OtherDirectory => f.write_str("was not started at the repository's root"),

@@ -45,6 +45,8 @@ pub struct Lease {
     pub pid: Option<u32>,
     /// The commit that its holder's worktree was on when it was granted.
     pub base: Option<CommitId>,
+    /// The digest of that worktree's path.
+    pub worktree: Option<Digest>,
     pub offered_to: Option<Recipient>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
@@ -176,6 +178,15 @@ pub struct Finish {
     /// Their passing runs. The daemon fills this in, and every replica checks it.
     #[serde(default)]
     pub evidence: Vec<SignedReceipt>,
+}
+
+impl LeaseRef {
+    pub fn names(&self, lease: &Lease) -> bool {
+        match self {
+            Self::Fence(fence) => lease.fence == *fence,
+            Self::Item(id) => lease.item.as_ref() == Some(id),
+        }
+    }
 }
 
 impl Finish {

@@ -12,23 +12,26 @@ pub const MASK: &str = "[masked]";
 /// A shorter value, such as `true` or `1`, would mask ordinary words.
 const MIN_KNOWN_BYTES: usize = 8;
 
-/// In a shape with a group, that group is what is masked.
+/// `<` is [`START`]. In a shape with a group, that group is what is masked.
 const SHAPES: &[&str] = &[
     r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?s:.*?)(?:-----END [A-Z ]*PRIVATE KEY[A-Z ]*-----|\z)",
     // The rest of a key whose start was cut off.
     r"\A[A-Za-z0-9+/=\s]*-----END [A-Z ]*PRIVATE KEY[A-Z ]*-----",
-    r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b",
-    r"\b(?:gh[pousr]_|github_pat_|glpat-|npm_|hf_|pypi-|xox[abeprs]-|xapp-)[A-Za-z0-9_-]{20,}",
-    r"\b(?:sk-[A-Za-z0-9_-]{20,}|[sr]k_(?:live|test)_[A-Za-z0-9]{16,}|AIza[A-Za-z0-9_-]{35})",
-    r"\beyJ[A-Za-z0-9_-]{8,}\.eyJ[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]+",
-    r"\bharness1[a-z2-7]{100,}|\bharness_[0-9a-f]{64}",
+    r"<(?:AKIA|ASIA)[A-Z0-9]{16}\b",
+    r"<(?:gh[pousr]_|github_pat_|glpat-|npm_|hf_|pypi-|xox[abeprs]-|xapp-)[A-Za-z0-9_-]{20,}",
+    r"<(?:sk-[A-Za-z0-9_-]{20,}|[sr]k_(?:live|test)_[A-Za-z0-9]{16,}|AIza[A-Za-z0-9_-]{35})",
+    r"<eyJ[A-Za-z0-9_-]{8,}\.eyJ[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]+",
+    r"<harness1[a-z2-7]{100,}|<harness_[0-9a-f]{64}",
     r#"://[^\s/:@"]*:([^\s/@"]+)@"#,
     r"(?i:\bbearer|authorization: *(?:basic|token)) +([A-Za-z0-9._~+/=-]{16,})",
-    r#"(?i:(?:password|passwd|secret|token|(?:api|access|private|secret)[_-]?key))["']?(?: *= *|: *)["']?([^\s"',;:][^\s"',;]{7,})"#,
+    r#"(?i:(?:password|passwd|secret|token|(?:api|access|private|secret)[_-]?key(?:_base)?))["']?(?: *= *|: *)["']?([^\s"',;:][^\s"',;]{7,})"#,
 ];
 
+/// Where a credential may start: at a word, or just after a colour code or an escaped newline, which go with it.
+const START: &str = r"(?:\x1b\[[0-9;]*m|\\[nrt]|\b)";
+
 static SECRET: LazyLock<Regex> = LazyLock::new(|| {
-    let any = SHAPES.iter().map(|shape| format!("(?:{shape})")).collect::<Vec<_>>().join("|");
+    let any = SHAPES.iter().map(|shape| format!("(?:{})", shape.replace('<', START))).collect::<Vec<_>>().join("|");
     RegexBuilder::new(&any).unicode(false).build().expect("the shapes are valid")
 });
 
@@ -90,6 +93,17 @@ impl Masker {
         Self { known }
     }
 
+    /// A command's words, where a secret may also follow a flag such as `--password`.
+    pub fn mask_words(&self, words: &[String]) -> Vec<String> {
+        let names_secret = |word: &str| {
+            let ends = ["password", "passwd", "passphrase", "token", "secret", "api-key", "secret-key"];
+            word.starts_with("--") && ends.iter().any(|end| word.to_ascii_lowercase().ends_with(end))
+        };
+        let before = [""].into_iter().chain(words.iter().map(String::as_str));
+        let hides = |flag, word: &str| names_secret(flag) && !word.starts_with('-');
+        before.zip(words).map(|(flag, word)| if hides(flag, word) { MASK.into() } else { self.mask(word) }).collect()
+    }
+
     pub fn mask(&self, text: &str) -> String {
         let text = self.known.iter().fold(text.to_owned(), |text, value| text.replace(value, MASK));
         let masked = SECRET.replace_all(text.as_bytes(), |found: &Captures| {
@@ -113,6 +127,8 @@ mod tests {
         let masker = Masker::knowing(variables.map(|(name, value)| (name.into(), value.into())));
         for (text, expected) in [
             (format!("use ghp_{filler} now"), "use [masked] now"),
+            (format!("\x1b[32mghp_{filler}\x1b[0m"), "[masked]\x1b[0m"),
+            (format!("SECRET_KEY_BASE={filler}"), "SECRET_KEY_BASE=[masked]"),
             (format!("key sk-ant-{filler}."), "key [masked]."),
             (format!("Authorization: Bearer {filler}"), "Authorization: Bearer [masked]"),
             (format!(r#"{{"api_key": "{filler}", "n": 1}}"#), r#"{"api_key": "[masked]", "n": 1}"#),
@@ -123,6 +139,8 @@ mod tests {
         ] {
             assert_eq!(masker.mask(&text), expected);
         }
+        let words = ["login", "--password", "hunter2", "--no-token", "-v"].map(String::from);
+        assert_eq!(masker.mask_words(&words), ["login", "--password", MASK, "--no-token", "-v"]);
         for plain in ["/home/somebody true", "test token::refreshes ... ok", "task-list-of-many-long-words", "a:80/x@y"]
         {
             assert_eq!(masker.mask(plain), plain);

@@ -67,3 +67,16 @@ fn scenario_23_a_sandbox_that_denies_the_socket_is_named_and_starts_no_daemon() 
         assert!(!node.home.join("harnessd.log").exists());
     }
 }
+
+#[test]
+fn a_hook_that_its_host_would_never_run_fails() {
+    let (node, repo) = (Node::started("a"), Repo::new());
+    ctl!(node, "setup --host claude").at(&repo).ok();
+    let (doctor, settings) = (|| ctl!(node, "doctor").at(&repo).finish(), repo.read(".claude/settings.json"));
+    doctor().ok();
+    repo.write(".claude/settings.json", &settings.replace("Edit|MultiEdit|Write|NotebookEdit", "Bash"));
+    assert!(doctor().status == 1 && doctor().stdout.contains("every tool that edits"));
+    repo.write(".claude/settings.json", &settings);
+    repo.write(".claude/settings.local.json", r#"{"disableAllHooks": true}"#);
+    assert!(doctor().status == 1 && doctor().stdout.contains("settings.local.json turns all hooks off"));
+}

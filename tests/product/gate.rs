@@ -154,3 +154,43 @@ fn an_item_goes_only_to_a_node_that_has_what_it_needs() {
     let fence = ctl!(b, "claim").fence();
     ctl!(a, "steal {fence} --reason mine").refused(3, "capability-missing");
 }
+
+#[test]
+fn a_pass_counts_only_for_the_bytes_that_it_ran_on_and_the_checks_that_a_commit_has() {
+    let (node, repo) = (Node::started("a"), project());
+    repo.write("state", "good\n");
+    repo.commit();
+    let gate = |more: &str| ctl!(node, "gate {more}").at(&repo);
+    repo.git("sparse-checkout set .harness");
+    ctl!(node, "run --profile test").at(&repo).ok();
+    gate("").ok();
+    repo.git("sparse-checkout disable");
+    gate("").refused(1, "gate-failed");
+    gate("--rev HEAD").refused(1, "gate-failed");
+
+    ctl!(node, "run -- true").at(&repo).ok();
+    repo.write(".harness/project.toml", "[profiles.test]\ncommand = ['true']");
+    gate("--rev HEAD").refused(1, "gate-failed");
+    repo.git("checkout .");
+
+    ctl!(node, "run --profile test").at(&repo).ok();
+    repo.write("../ignored", ".idea\n");
+    repo.git(&format!("config core.excludesFile '{}'", repo.beside("ignored").display()));
+    [".idea/a", ".idea/A"].iter().for_each(|path| repo.write(path, "the user's own"));
+    gate("").ok();
+    repo.git("config core.autocrlf input");
+    repo.write("state", "good\r\n");
+    gate("").refused(1, "gate-failed");
+}
+
+#[test]
+fn an_items_bundle_has_the_run_that_proved_it() {
+    let (node, repo) = (Node::started("a"), project());
+    ctl!(node, "work add task --id task --require test").at(&repo).ok();
+    let pass = text(&ctl!(node, "run --profile test").at(&repo).ok()["receipt"]);
+    ctl!(node, "done {}", ctl!(node, "claim task").at(&repo).fence()).at(&repo).ok();
+    let bundle = ctl!(node, "receipts export --item task --out -").for_people().finish().printed() + "\n";
+    assert!(bundle.contains(&format!(r#""id":"{pass}""#)), "{bundle}");
+    let trusted = text(&node.status()["node"]["id"]);
+    assert_eq!(ctl!(node, "receipts verify - --trust {trusted}").input(&bundle).ok()["receipts"], 3);
+}

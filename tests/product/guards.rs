@@ -40,7 +40,7 @@ fn scenario_11_a_change_by_the_shell_fails_the_commit_the_push_and_the_completio
     // What comes in from ann by a merge is not bob's change.
     let anns = "echo hers >> src/app.rs; git commit -a -m x; git push ../server main:anns";
     node.sh(repo.beside("anns"), anns).finish().printed();
-    bob("git fetch; git merge --no-commit origin/anns; git commit -m merged; git push origin main").printed();
+    bob("git fetch; git merge --no-commit origin/anns; git commit -m merged; git push origin main:bobs").printed();
     assert_eq!(ctl!(node, "done {fence} --agent bob").at(&repo).ok()["state"], "done");
 
     node.add(&["third"]);
@@ -118,4 +118,17 @@ fn a_laptop_that_is_cut_off_stops_at_its_leases_own_deadline() {
     wait_until("it is stopped", || denial(&laptop, "ann", &edit(&repo.root, "src/app.rs")).contains("was lost"));
     assert_eq!(denial(&laptop, "ann", &edit(&repo.root, "README.md")), "");
     assert!(denial(&laptop, "bob", &edit(&repo.root, "README.md")).contains(&text(&lease["holder"])));
+}
+
+#[test]
+fn a_change_that_another_branch_has_too_still_stops_done_and_a_push_to_main() {
+    let (node, repo) = contested("");
+    let bob = |script: &str| node.sh(&repo, script).env("HARNESS_AGENT", "bob").finish();
+    let fence = ctl!(node, "claim other --create --agent bob").at(&repo).fence();
+    bob("echo more >> src/app.rs; git commit -a --no-verify -m x; git branch backup; git push --no-verify origin backup")
+        .printed();
+    ctl!(node, "done {fence} --agent bob").at(&repo).refused(3, "held");
+    bob("git push origin main").failed_saying("src/app.rs is held by ann@a");
+    ctl!(node, "setup").at(repo.beside("server")).ok();
+    bob("git push --no-verify origin main").failed_saying("src/app.rs is held by ann@a");
 }

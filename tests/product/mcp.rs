@@ -172,3 +172,17 @@ fn a_cancelled_check_is_ended_and_holds_up_no_other_call() {
     client.send(&json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 9}}));
     wait_until("it is ended", || !is_running(&pid));
 }
+
+#[test]
+fn work_that_was_claimed_in_another_worktree_is_judged_only_there() {
+    let (node, repo) = (Node::started("a"), Repo::enrolled("[profiles.test]\ncommand = ['true']"));
+    repo.git("worktree add ../other");
+    let mut agent = Mcp::open(ctl!(node, "mcp").at(&repo));
+    agent.ok("work_add", json!({"title": "task", "require": ["test"]}));
+    agent.ok("work_claim", json!({"cwd": "../other"}));
+    let lock = agent.ok("files_lock", json!({"paths": ["src"], "waitSeconds": 1}))["fence"].clone();
+    agent.refused("check_run", json!({"profile": "test"}), "invalid-request");
+    agent.ok("check_run", json!({"profile": "test", "cwd": "../other"}));
+    agent.refused("work_finish", json!({}), "invalid-request");
+    assert_eq!(agent.ok("work_finish", json!({"cwd": "../other"}))["stillHeld"], json!([lock]));
+}

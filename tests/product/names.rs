@@ -55,3 +55,20 @@ fn claude_codes_pid_names_its_host_in_every_worktree() {
     );
     assert_eq!(under(&hosts[1], "status --agent chosen").at(&repo).ok()["agent"], "chosen");
 }
+
+#[test]
+fn a_conversation_that_is_resumed_gets_its_own_name_back() {
+    let (node, repo) = (Node::started("a"), Repo::enrolled(""));
+    let start = |conversation: &str| {
+        let host = node.sh(&repo, "exec sleep 600").spawn();
+        let under = |line: &str| node.ctl(line).at(&repo).env("CLAUDE_PID", host.pid().to_string());
+        // Its MCP server may well ask first.
+        under("status").ok();
+        under("hook").input(&event(&repo.root, "SessionStart", json!({"session_id": conversation}))).ok();
+        (under("status").ok()["agent"].clone(), host)
+    };
+    let names = ["first", "second"].map(start).map(|(name, _host)| name);
+    assert_ne!(names[0], names[1]);
+    let resumed = ["second", "first"].map(start);
+    assert_eq!([&resumed[1].0, &resumed[0].0], names.each_ref());
+}

@@ -108,3 +108,23 @@ fn a_fresh_repository_is_enrolled_and_one_host_can_be_taken_out_alone() {
     assert_eq!((everything(&node, &repo), repo.root.join(".harness").exists()), (before, false));
     assert!(ctl!(node, "setup").at(&repo).ok()["hosts"].as_array().unwrap().contains(&json!("git")));
 }
+
+#[test]
+fn hooks_that_others_share_hold_no_path_of_ours_and_are_removed_only_when_named() {
+    let (node, repo) = (Node::new("a"), Repo::new());
+    repo.write(".husky/pre-commit", "npm test\n");
+    repo.git("config core.hooksPath .husky/_");
+    ctl!(node, "setup --host git").at(&repo).ok();
+    let script = repo.read(".husky/pre-commit");
+    assert!(script.contains("guard commit") && script.ends_with("npm test\n"), "{script}");
+    assert!(!script.contains(env!("CARGO_BIN_EXE_harnessctl")), "{script}");
+    ctl!(node, "setup --remove").at(&repo).ok();
+    assert_eq!(repo.read(".husky/pre-commit"), "npm test\n");
+
+    repo.git(&format!("config core.hooksPath '{}'", repo.beside("everyones").display()));
+    ctl!(node, "setup --host git").at(&repo).ok();
+    ctl!(node, "setup --remove").at(&repo).ok();
+    assert!(repo.beside("everyones/pre-commit").exists());
+    ctl!(node, "setup --remove --host git").at(&repo).ok();
+    assert!(!repo.beside("everyones/pre-commit").exists());
+}

@@ -50,9 +50,15 @@ pub enum Grant {
 impl Gate {
     pub async fn execute(self, session: &Session) -> Result<()> {
         let repo = session.require_repo("`gate`")?;
-        let names =
-            if self.require.is_empty() { repo.project.profiles.keys().cloned().collect() } else { self.require };
-        let (checks, (files, commit)) = (repo.project.checks(&names)?, repo.files(self.rev.as_deref())?);
+        let (files, commit) = repo.files(self.rev.as_deref())?;
+        // An uncommitted edit must not weaken what a commit is held to.
+        let committed = self.rev.and(commit.as_deref()).map(|commit| repo.project_at(commit)).transpose()?;
+        let project = match committed {
+            Some(own) if own.is_some() || self.publish => own.unwrap_or_default(),
+            _ => repo.project.clone(),
+        };
+        let names = if self.require.is_empty() { project.profiles.keys().cloned().collect() } else { self.require };
+        let checks = project.checks(&names)?;
         let passed = session.client.read(&api::Gate { files, commit, checks, publish: self.publish }).await?;
         session.output.show(&passed, |passed| {
             let decision = passed.receipt.map(|receipt| format!("and may be published (receipt {})", short(receipt)));

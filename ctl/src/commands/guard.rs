@@ -37,7 +37,13 @@ impl Guard {
             (Self::Receive, _) => receive(session, &updates(0, 1)?).await?,
             (Self::Commit, Some(repo)) => admit(session, repo, Landing::Commit, git::staged()?).await?,
             (Self::Push { .. }, Some(repo)) => {
-                admit(session, repo, Landing::Commit, git::changed_by(&updates(3, 1)?, "--remotes")?).await?;
+                admit(
+                    session,
+                    repo,
+                    Landing::Commit,
+                    git::changed_by(&updates(3, 1)?, "--remotes", "refs/remotes/origin/HEAD")?,
+                )
+                .await?;
             }
             (_, None) => {}
         }
@@ -60,7 +66,7 @@ async fn receive(session: &Session, updates: &[Update]) -> Result<()> {
     let client = Client { space: session.client.space.clone().or(project.space), ..session.client.clone() };
     let ask = Inspect { landing: Landing::Receive { pusher }, repo, paths: Vec::new(), fence, strict: true };
     let unnamed = fence.is_none() && ask.landing == Landing::Receive { pusher: None };
-    inspect(&client, ask, git::changed_by(updates, "--all")?).await.map_err(|error| match error.details.fence {
+    inspect(&client, ask, git::changed_by(updates, "--all", "HEAD")?).await.map_err(|error| match error.details.fence {
         Some(fence) if unnamed => {
             let hint = format!("If that lease is yours, push with `-o harness-fence={fence}`. {}", error.hint);
             error.code.error(&error.message, hint).with(|details| *details = error.details.clone())

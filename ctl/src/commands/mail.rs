@@ -78,7 +78,8 @@ impl Send {
     pub async fn execute(self, session: &Session) -> Result<()> {
         let mail = SendMail { to: self.to, body: text_or_stdin(self.text)?, reply_to: self.reply_to, ttl_ms: self.ttl };
         session.output.show(&session.write(&mail).await?, |sent| {
-            Report::line([state(sent.state), strong(&sent.id), plain("to"), list(&sent.to)])
+            let why = list((sent.state == MailState::Dead).then_some("(`harnessctl outbox` says why)"));
+            Report::line([state(sent.state), strong(&sent.id), plain("to"), list(&sent.to), why])
         })
     }
 }

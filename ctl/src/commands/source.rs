@@ -35,7 +35,8 @@ impl Source {
         let measured = Measured { build: self.declared.measure(session, profile).await?, source: repo.source()? };
         session.output.show(&measured, |Measured { source, build }| {
             let state = match (source.clean, source.beyond_tree) {
-                (true, _) => good("as committed"),
+                (true, false) => good("as committed"),
+                (true, true) => warning("as committed, but not all checked out"),
                 (false, false) => warning("with uncommitted changes"),
                 (false, true) => warning("with changes that it doesn't show, in a submodule or hidden from git"),
             };

@@ -16,14 +16,18 @@ const NAMES: [&str; 5] = ["--name-only", "-z", "--no-renames", "--no-relative", 
 /// Of a merge, only what differs from all its parents.
 const LOG: [&str; 6] = ["log", "--format=", "--cc", "--root", "--no-show-signature", "--no-notes"];
 
+const USUAL_DEFAULTS: [&str; 2] = ["main", "master"];
+const MAX_REFLOG: &str = "-1000";
+
 /// One reference that a push moves. `None` is for one that doesn't exist.
 pub struct Update {
+    pub name: String,
     pub old: Option<CommitId>,
     pub new: Option<CommitId>,
 }
 
 impl Update {
-    /// Reads a hook's input, whose lines have the two ids in these fields.
+    /// Reads a hook's input, whose lines have the reference third, and the two ids in these fields.
     pub fn parse(input: &str, old: usize, new: usize) -> Result<Vec<Self>> {
         let update = |line: &str| {
             let id = |field| {
@@ -32,7 +36,7 @@ impl Update {
                 })?;
                 word.contains(|digit| digit != '0').then(|| word.parse()).transpose()
             };
-            Ok(Self { old: id(old)?, new: id(new)? })
+            Ok(Self { name: line.split_whitespace().nth(2).unwrap_or_default().into(), old: id(old)?, new: id(new)? })
         };
         input.lines().filter(|line| !line.trim().is_empty()).map(update).collect()
     }
@@ -60,7 +64,9 @@ pub fn staged() -> Result<BTreeSet<RepoPath>> {
 }
 
 /// What the commits of a push change, leaving out those that `known`, an option of `git log`, reaches.
-pub fn changed_by(updates: &[Update], known: &str) -> Result<BTreeSet<RepoPath>> {
+///
+/// On the default branch, to which the symbolic reference `head` points, every difference counts: work lands there.
+pub fn changed_by(updates: &[Update], known: &str, head: &str) -> Result<BTreeSet<RepoPath>> {
     let ids = |side: fn(&Update) -> &Option<CommitId>| updates.iter().flat_map(side).map(CommitId::as_str);
     if ids(|update| &update.new).next().is_none() {
         return Ok(BTreeSet::new());
@@ -68,7 +74,19 @@ pub fn changed_by(updates: &[Update], known: &str) -> Result<BTreeSet<RepoPath>>
     // A sender may not have what it is about to overwrite.
     let is_here = |id: &&str| bytes(git().args(["cat-file", "-e", id])).is_ok();
     let old = ids(|update| &update.old).filter(is_here);
-    paths(git().args(LOG).args(NAMES).args(ids(|update| &update.new)).args(["--not", known]).args(old).arg("--"))
+    let mut changed =
+        paths(git().args(LOG).args(NAMES).args(ids(|update| &update.new)).args(["--not", known]).args(old).arg("--"))?;
+    let default = text(git().args(["symbolic-ref", "--quiet", head])).unwrap_or_default();
+    let default = ["refs/heads/", "refs/remotes/origin/"].iter().find_map(|start| default.strip_prefix(start));
+    for Update { name, old, new } in updates {
+        let branch = name.strip_prefix("refs/heads/").unwrap_or_default();
+        let is_default = default.map_or(USUAL_DEFAULTS.contains(&branch), |default| default == branch);
+        if let Some((old, new)) = old.as_ref().zip(new.as_ref()).filter(|(old, _)| is_default && is_here(&old.as_str()))
+        {
+            changed.extend(paths(git().arg("diff").args(NAMES).args([old.as_str(), new.as_str(), "--"]))?);
+        }
+    }
+    Ok(changed)
 }
 
 /// A server's settings are those on its default branch before the push, so that a push can't rename the repository.
@@ -91,13 +109,48 @@ impl Repo {
         let status = bytes(self.checkout.git().args(flags))?;
         let entries = status.split(|byte| *byte == 0).filter_map(|entry| entry.get(3..));
         let mut changed = entries.map(RepoPath::of_file).collect::<Result<BTreeSet<_>>>()?;
-        if let Some(base) = base.filter(|base| self.tree_of(base.as_str()).is_some()) {
-            // What another branch or a remote has too came from there, by a merge, a rebase or a pull.
-            let own = self.branch().map(|branch| format!("--exclude={branch}"));
+        let Some(base) = base.filter(|base| self.tree_of(base.as_str()).is_some()) else { return Ok(changed) };
+        let log = |more: &[&str]| {
             let mut log = self.checkout.git();
-            log.args(LOG).args(NAMES).args(["--ignore-missing", "HEAD", "--not", base.as_str()]).args(own);
-            changed.extend(paths(log.args(["--branches", "--remotes", "--"]))?);
+            paths(log.args(LOG).args(NAMES).arg("--ignore-missing").args(more).arg("--"))
+        };
+        // What another branch or a remote has too came from there, by a merge, a rebase or a pull.
+        let branch = self.branch().map(|branch| branch.to_string()).unwrap_or_default();
+        changed.extend(log(&[
+            "HEAD",
+            "--not",
+            base.as_str(),
+            &format!("--exclude={branch}"),
+            "--branches",
+            "--remotes",
+        ])?);
+        // Unless it was made here, and has yet to land.
+        let made = self.unlanded(base, &branch)?;
+        if !made.is_empty() {
+            changed.extend(log(&["--no-walk"].into_iter().chain(made.iter().map(String::as_str)).collect::<Vec<_>>())?);
         }
         Ok(changed)
+    }
+
+    /// The commits since `base` that this worktree's reflog says were made in it, and that no default branch has.
+    fn unlanded(&self, base: &CommitId, branch: &str) -> Result<Vec<String>> {
+        let mut range = self.checkout.git();
+        range.args(["rev-list", "--ignore-missing", "HEAD", "--not", base.as_str(), "refs/remotes/origin/HEAD"]);
+        for default in USUAL_DEFAULTS {
+            range
+                .arg(format!("refs/remotes/origin/{default}"))
+                .args((default != branch).then(|| format!("refs/heads/{default}")));
+        }
+        let range = text(range.arg("--"))?;
+        let range: BTreeSet<_> = range.lines().collect();
+        let flags = ["log", "--walk-reflogs", MAX_REFLOG, "--no-show-signature", "--format=%H %gs", "HEAD", "--"];
+        let reflog = text(self.checkout.git().args(flags))?;
+        let is_making = |entry: &str| {
+            let step = entry.split(':').next().unwrap_or_default();
+            ["commit", "cherry-pick", "revert", "am"].iter().any(|verb| step.starts_with(verb))
+                || step.ends_with("(pick)")
+        };
+        let entries = reflog.lines().filter_map(|line| line.split_once(' '));
+        Ok(entries.filter(|(id, entry)| range.contains(id) && is_making(entry)).map(|(id, _)| id.into()).collect())
     }
 }

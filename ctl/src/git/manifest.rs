@@ -1,6 +1,6 @@
 //! The list of the working files with the hash of each as it is on disk, which no git setting changes.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, BufReader, ErrorKind};
@@ -16,8 +16,12 @@ use super::{Checkout, bytes, text};
 
 pub(super) struct Manifest {
     pub digest: Digest,
+    /// Without what the user's own rules ignore.
+    pub files_id: Digest,
     /// It has changes that `git add` would not see.
-    pub beyond_tree: bool,
+    pub has_hidden_changes: bool,
+    /// Some of the tree is not checked out.
+    pub is_partial: bool,
 }
 
 /// What the index says of a path.
@@ -36,33 +40,46 @@ impl Checkout {
         let listing = bytes(self.git().args(settings.iter().flat_map(|setting| ["-c", setting])).args(flags))?;
         let paths: BTreeMap<_, _> = listing.split(|byte| *byte == 0).filter_map(parse).collect();
 
-        let (mut hasher, mut beyond_tree, mut spellings) = (Hasher::default(), false, HashMap::new());
-        hasher.update(b"harnessd source v1\n");
+        let mut unignored = Vec::new();
+        if paths.values().any(Option::is_none) {
+            let flags = ["-c", "core.fsmonitor=false", "ls-files", "-z", "-v", "--others", "--exclude-standard"];
+            unignored = bytes(self.git().args(flags))?;
+        }
+        let added: BTreeSet<_> = unignored.split(|byte| *byte == 0).filter_map(parse).map(|(name, _)| name).collect();
+
+        let (mut all, mut in_tree, mut spellings) = (Hasher::default(), Hasher::default(), HashMap::new());
+        let (mut has_hidden_changes, mut is_partial) = (false, false);
+        [&mut all, &mut in_tree].into_iter().for_each(|hasher| hasher.update(b"harnessd source v1\n"));
         for (name, staged) in paths {
-            let path = self.root.join(OsStr::from_bytes(name));
+            let (path, counts) = (self.root.join(OsStr::from_bytes(name)), staged.is_some() || added.contains(name));
             let is_gitlink = staged.as_ref().is_some_and(|staged| staged.mode == "160000");
-            let content = match describe(&path).map_err(|cause| unreadable(&path, &cause))? {
-                Some(content) => Some(content),
+            let contents = match describe(&path).map_err(|cause| unreadable(&path, &cause))? {
+                Some(content) => Some([content.clone(), content]),
                 None => match Self::containing(&path).filter(|inner| inner.root == path) {
                     Some(submodule) => {
                         let inner = submodule.source()?;
-                        beyond_tree |= !inner.clean;
-                        Some(format!("submodule {}", inner.source_state_id))
+                        has_hidden_changes |= counts && !inner.clean;
+                        is_partial |= counts && inner.beyond_tree;
+                        Some([inner.source_state_id, inner.files_id].map(|id| format!("submodule {id}")))
                     }
                     // Outside a sparse checkout, or a submodule that isn't checked out.
                     None => (staged.as_ref().filter(|staged| staged.sparse || (is_gitlink && path.is_dir())))
-                        .map(|staged| format!("absent {} {}", staged.mode, staged.object)),
+                        .inspect(|_| is_partial = true)
+                        .map(|staged| [(); 2].map(|()| format!("absent {} {}", staged.mode, staged.object))),
                 },
             };
             if let Some(staged) = staged.filter(|staged| staged.overlooked && !is_gitlink) {
-                beyond_tree |= content.is_none() || (path.is_file() && self.blob_of(name)? != staged.object);
+                has_hidden_changes |= contents.is_none() || (path.is_file() && self.blob_of(name)? != staged.object);
             }
-            if let Some(content) = content {
+            let Some(contents) = contents else { continue };
+            let [whole, seen] = contents.map(|content| [content.as_bytes(), b"\t", name, b"\0"].concat());
+            all.update(&whole);
+            if counts {
                 refuse_collision(&mut spellings, name)?;
-                hasher.update(&[content.as_bytes(), b"\t", name, b"\0"].concat());
+                in_tree.update(&seen);
             }
         }
-        Ok(Manifest { digest: hasher.finish(), beyond_tree })
+        Ok(Manifest { digest: all.finish(), files_id: in_tree.finish(), has_hidden_changes, is_partial })
     }
 
     fn blob_of(&self, name: &[u8]) -> Result<String> {

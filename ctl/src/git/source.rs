@@ -7,6 +7,7 @@ use std::path::Path;
 use std::process::Command;
 use std::thread;
 
+use harness_config::Project;
 use harness_proto::evidence::{Files, Source};
 use harness_proto::{Error, Result, TreeId};
 
@@ -39,7 +40,13 @@ impl Repo {
             harness_proto::Code::NotFound
                 .error(format!("this repository has no commit {revision:?}"), "Check its name, or fetch it.")
         })?;
-        Ok((Files { repo: self.known_id()?, tree, beyond_tree: None }, Some(commit)))
+        Ok((Files { repo: self.known_id()?, tree, files_id: None }, Some(commit)))
+    }
+
+    /// The project file that a commit has, if any.
+    pub fn project_at(&self, commit: &str) -> Result<Option<Project>> {
+        let file = text(self.checkout.git().args(["cat-file", "blob", &format!("{commit}:{}", Project::PATH)]));
+        file.ok().map(|text| Project::parse(&text)).transpose()
     }
 
     /// The tree of a commit that is here.
@@ -56,10 +63,11 @@ impl Checkout {
             let (manifest, head, tree) = (joined(manifest)?, joined(head)?, tree?);
             Ok(Source {
                 repo: None,
-                clean: !manifest.beyond_tree && head.as_ref().is_some_and(|(_, committed)| *committed == tree),
+                clean: !manifest.has_hidden_changes && head.as_ref().is_some_and(|(_, committed)| *committed == tree),
                 commit: head.map(|(commit, _)| commit),
                 tree,
-                beyond_tree: manifest.beyond_tree,
+                beyond_tree: manifest.has_hidden_changes || manifest.is_partial,
+                files_id: manifest.files_id,
                 source_state_id: manifest.digest,
             })
         })

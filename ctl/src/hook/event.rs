@@ -2,8 +2,11 @@
 
 use std::path::PathBuf;
 
+use harness_proto::Digest;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+
+use crate::naming::Starter;
 
 const PATCH_MARKERS: [&str; 4] = ["*** Add File:", "*** Update File:", "*** Delete File:", "*** Move to:"];
 
@@ -17,6 +20,9 @@ pub struct Event {
     #[serde(default)]
     tool_input: Value,
     source: Option<String>,
+    session_id: Option<String>,
+    /// Only a subagent's events have it.
+    agent_id: Option<Value>,
     #[serde(default)]
     pub stop_hook_active: bool,
     /// Only Codex sends it.
@@ -58,9 +64,15 @@ impl Event {
         self.moment == Moment::SessionStart && matches!(self.source.as_deref(), Some("startup" | "clear"))
     }
 
-    /// Some releases of Codex drop context that comes before a tool call.
+    pub fn starter(&self) -> Starter {
+        let starting = self.session_id.as_ref().filter(|_| self.moment == Moment::SessionStart);
+        starting.map_or(Starter::Host, |id| Starter::Conversation(Digest::of(id)))
+    }
+
+    /// Some releases of Codex drop context that comes before a tool call, and a subagent would keep it from its parent.
     pub fn takes_context(&self) -> bool {
-        self.moment != Moment::Other && (self.moment != Moment::PreToolUse || self.turn_id.is_none())
+        let is_dropped = self.moment == Moment::PreToolUse && self.turn_id.is_some();
+        self.moment != Moment::Other && !is_dropped && self.agent_id.is_none()
     }
 }
 

@@ -45,7 +45,7 @@ pub async fn execute(globals: &Globals) -> Result<()> {
     let here = own_folder.join(event.cwd.as_deref().unwrap_or(".".as_ref()));
     let repo = Repo::containing(&here).ok().flatten();
     // One name for all that follows, whichever repositories the edits are in.
-    let agent = globals.agent.clone().map_or_else(|| default_agent(repo.as_ref(), Starter::Host), Ok)?;
+    let agent = globals.agent.clone().map_or_else(|| default_agent(repo.as_ref(), event.starter()), Ok)?;
     let globals = Globals { agent: Some(agent), timeout: globals.timeout.min(GUARD_TIMEOUT), ..globals.clone() };
 
     let answer = match guard(&globals, &here, event.edits()).await {

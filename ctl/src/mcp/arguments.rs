@@ -2,6 +2,7 @@
 
 use std::str::FromStr;
 
+use harness_proto::lease::Lease;
 use harness_proto::{Error, Result, Span};
 use serde_json::{Map, Value};
 
@@ -46,6 +47,18 @@ impl Arguments {
         let there = Repo::containing(&own.root().join(folder))?.filter(|there| there.common_dir() == own.common_dir());
         session.repo = Some(there.ok_or_else(|| wrong("cwd", "it is in no worktree of this repository"))?);
         Ok(session)
+    }
+
+    /// A call that leaves `cwd` out must not judge the untouched files of the server's own worktree.
+    pub fn check_place(&self, session: &Session, lease: &Lease) -> Result<()> {
+        let here = session.repo.as_ref().map(Repo::worktree_id);
+        if self.text("cwd").is_none() && lease.item.is_some() && lease.worktree.is_some_and(|id| Some(id) != here) {
+            return Err(Error::invalid(
+                "your item was claimed in another worktree",
+                "Give `cwd`: where you did the work.",
+            ));
+        }
+        Ok(())
     }
 
     pub fn text(&self, name: &str) -> Option<String> {

@@ -32,6 +32,7 @@ pub async fn run(session: &Session, arguments: &Arguments) -> Result<Value> {
         Some(fence) => Some(renew(&session.client, LeaseRef::Fence(fence)).await?),
         None => None,
     };
+    granted.iter().try_for_each(|granted| arguments.check_place(session, &granted.lease))?;
     let task = Task { plan: &plan, granted, owns_lease: false, foreground: false, echo: Echo::Nowhere };
     let ran = task.perform(session, &Signals::none()).await?;
     let mut reply =

@@ -39,6 +39,9 @@ pub async fn claim(session: &Session, arguments: &Arguments) -> Result<Value> {
 
 pub async fn lock(session: &Session, arguments: &Arguments) -> Result<Value> {
     let (things, shared) = (things(arguments)?, arguments.flag("shared"));
+    if things.paths.is_empty() && things.resources.is_empty() {
+        return Err(Error::invalid("there is nothing to lock", "Give `paths` or `resources`."));
+    }
     let fence = match arguments.optional("fence")? {
         None if !shared && arguments.wait()? == Span(0) => of_only_item(session).await?.map(|lease| lease.fence),
         given => given,
@@ -82,8 +85,17 @@ pub async fn finish(session: &Session, arguments: &Arguments) -> Result<Value> {
             fence => LeaseRef::Fence(fence?),
         },
     };
+    let (ending, others): (Vec<_>, Vec<_>) = own(session).await?.into_iter().partition(|held| lease.names(held));
+    if verdict == Verdict::Done {
+        ending.iter().try_for_each(|held| arguments.check_place(session, held))?;
+    }
     let finish = Finish { note: arguments.optional("note")?, ..Finish::new(lease, verdict) };
-    Ok(lean(json!(commands::finish(session, finish).await?)))
+    let mut reply = lean(json!(commands::finish(session, finish).await?));
+    if !others.is_empty() {
+        reply["stillHeld"] = others.iter().map(|held| json!(held.fence)).collect();
+        reply["hint"] = "Give back each that you no longer need: work_finish, with its fence and release.".into();
+    }
+    Ok(reply)
 }
 
 pub fn summary(lease: &Lease) -> Value {

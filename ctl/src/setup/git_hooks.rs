@@ -8,7 +8,7 @@ use harness_proto::Result;
 use super::plan::unchanged;
 use super::text::Section;
 use super::{Aim, Plan};
-use crate::git;
+use crate::git::{self, Repo};
 
 const BEGIN: &str = "# harnessd:begin";
 const END: &str = "# harnessd:end";
@@ -17,10 +17,44 @@ const SHEBANG: &str = "#!/bin/sh\n";
 const ASIDE: &str = "before-harnessd";
 const RUN_ASIDE: &str = "[ ! -x \"$0.before-harnessd\" ] || exec \"$0.before-harnessd\" \"$@\"\n";
 
-pub fn in_checkout(plan: &mut Plan, hooks: &Path, aim: Aim) -> Result<()> {
-    let program = program();
-    hook(plan, &hooks.join("pre-commit"), &format!("{program} guard commit || exit 1"), aim)?;
-    hook(plan, &hooks.join("pre-push"), &sharing_input(&format!("{program} guard push")), aim)
+pub fn in_checkout(plan: &mut Plan, repo: &Repo, aim: Aim) -> Result<()> {
+    let generated = git::hooks_dir(repo.root())?;
+    // husky writes its own folder afresh at each install, and runs the scripts in the one above.
+    let husky = generated.parent().filter(|_| generated.ends_with(".husky/_"));
+    let hooks = husky.unwrap_or(&generated);
+    // Hooks among the working files go to teammates, who have other paths, and may not have harnessd at all.
+    let program = match hooks.starts_with(repo.root()) && !hooks.starts_with(repo.common_dir()) {
+        true if repo.project.strict => "harnessctl".into(),
+        true => "\"$(command -v harnessctl || echo true)\"".into(),
+        false => program(),
+    };
+    let guards = [
+        ("pre-commit", format!("{program} guard commit || exit 1")),
+        ("pre-push", sharing_input(&format!("{program} guard push"))),
+    ];
+    guards.iter().try_for_each(|(name, guard)| match husky {
+        Some(_) => husky_script(plan, &hooks.join(name), guard, aim),
+        None => hook(plan, &hooks.join(name), guard, aim),
+    })
+}
+
+/// Whether other repositories may rely on the same hooks.
+pub fn are_shared(repo: &Repo) -> Result<bool> {
+    let hooks = git::hooks_dir(repo.root())?;
+    Ok(!hooks.starts_with(repo.root()) && !hooks.starts_with(repo.common_dir()))
+}
+
+fn husky_script(plan: &mut Plan, path: &Path, guard: &str, aim: Aim) -> Result<()> {
+    let section = format!("{BEGIN}\n{guard}\n{END}\n");
+    plan.rewrite(path, |text| {
+        let whole = text.unwrap_or_default();
+        let top = whole.split_inclusive('\n').next().filter(|line| line.starts_with("#!")).map_or(0, str::len);
+        Ok(match (aim, Section(&section).around(whole)?) {
+            (Aim::Install, None) => Some(format!("{}{section}{}", &whole[..top], &whole[top..])),
+            (Aim::Remove, Some((before, after))) => Some(format!("{before}{after}")).filter(|rest| !rest.is_empty()),
+            _ => text.map(Into::into),
+        })
+    })
 }
 
 /// A server's hook gets a bare environment, so it names the home.

@@ -3,6 +3,7 @@
 use harness_proto::Result;
 use jsonc_parser::ParseOptions;
 use jsonc_parser::cst::{CstInputValue as Input, CstNode, CstObject, CstRootNode};
+use regex::Regex;
 
 use super::plan::unchanged;
 use super::{Aim, Host, SERVER, is_our_program, name_is_taken};
@@ -42,13 +43,12 @@ pub fn hooks(text: Option<&str>, host: Host, strict: bool, aim: Aim) -> Result<O
                 continue;
             }
             if ours.is_empty() {
-                let tools = if host == Host::Codex { "apply_patch" } else { "Edit|MultiEdit|Write|NotebookEdit" };
                 let hook = [
                     ("type", "command".into()),
                     ("command", "harnessctl hook".into()),
                     ("timeout", TIMEOUT_SECONDS.into()),
                 ];
-                let matcher = (event == "PreToolUse").then(|| ("matcher", tools.into()));
+                let matcher = (event == "PreToolUse").then(|| ("matcher", editing_tools(host).into()));
                 let groups = events
                     .array_value_or_create(event)
                     .ok_or_else(|| unchanged(format!("hooks.{event} is not a list")))?;
@@ -65,14 +65,27 @@ pub fn hooks(text: Option<&str>, host: Host, strict: bool, aim: Aim) -> Result<O
     })
 }
 
-/// The words of the command that guards edits, as a host's file has it.
+pub fn turns_hooks_off(text: &str, host: Host) -> Result<bool> {
+    let root = parse(text.trim_start_matches('\u{feff}'), host)?;
+    let off = root.object_value().and_then(|settings| settings.get("disableAllHooks")?.value()?.as_boolean_lit());
+    Ok(off.is_some_and(|off| off.value()))
+}
+
+/// The words of the command that guards every tool that edits, as a host's file has it.
 pub fn hook_command(text: &str, host: Host) -> Result<Option<Vec<String>>> {
     let root = parse(text.trim_start_matches('\u{feff}'), host)?;
-    let Some(settings) = root.object_value() else { return Ok(None) };
-    let is_off =
-        settings.get("disableAllHooks").and_then(|off| off.value()?.as_boolean_lit()).is_some_and(|off| off.value());
-    let ours = settings.object_value("hooks").filter(|_| !is_off).map(|events| our_hooks(&events, "PreToolUse"));
-    Ok(ours.unwrap_or_default().first().and_then(|(_, hook)| words(hook)))
+    let events = root.object_value().and_then(|settings| settings.object_value("hooks"));
+    let ours = events.map(|events| our_hooks(&events, "PreToolUse")).unwrap_or_default();
+    let matches = |group: &CstObject, tool: &str| match field(group, "matcher").as_deref() {
+        None | Some("" | "*") => true,
+        Some(matcher) => Regex::new(&format!("^(?:{matcher})$")).is_ok_and(|matcher| matcher.is_match(tool)),
+    };
+    let is_guarded = |tool| ours.iter().any(|(group, _)| matches(group, tool));
+    Ok(ours.first().filter(|_| editing_tools(host).split('|').all(is_guarded)).and_then(|(_, hook)| words(hook)))
+}
+
+pub fn editing_tools(host: Host) -> &'static str {
+    if host == Host::Codex { "apply_patch" } else { "Edit|MultiEdit|Write|NotebookEdit" }
 }
 
 fn edit(

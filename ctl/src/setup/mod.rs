@@ -14,7 +14,7 @@ use harness_config::Project;
 use harness_proto::{Error, Result};
 use serde::Serialize;
 
-pub use json::hook_command;
+pub use json::{editing_tools, hook_command, turns_hooks_off};
 pub use plan::Plan;
 
 use crate::cli::examples;
@@ -89,7 +89,7 @@ impl Host {
             Self::Codex => plan.rewrite(&at(".codex/config.toml"), |text| codex::server(text, aim)),
             Self::Cursor => plan.rewrite(&at(".cursor/mcp.json"), |text| json::server(text, self, aim)),
             Self::Vscode => plan.rewrite(&at(".vscode/mcp.json"), |text| json::server(text, self, aim)),
-            Self::Git => git_hooks::in_checkout(plan, &git::hooks_dir(repo.root())?, aim),
+            Self::Git => git_hooks::in_checkout(plan, repo, aim),
         }
     }
 
@@ -146,7 +146,10 @@ impl Setup {
         let mut plan = Plan::new(repo.root());
         let hosts = match (&self.hosts[..], aim) {
             ([], Aim::Install) => Host::found_in(repo.root()),
-            ([], Aim::Remove) => Host::value_variants().iter().copied().collect(),
+            ([], Aim::Remove) => {
+                let spared = git_hooks::are_shared(repo)?.then_some(Host::Git);
+                Host::value_variants().iter().copied().filter(|host| Some(*host) != spared).collect()
+            }
             (named, _) => named.iter().copied().collect(),
         };
         if aim == Aim::Install || self.hosts.is_empty() {

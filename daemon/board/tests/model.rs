@@ -311,6 +311,7 @@ fn step() -> impl Strategy<Value = Step> {
 fn founded(key: &SecretKey) -> Board<Memory> {
     let mut board = Board::load(SpaceId::default(), Memory::default()).unwrap();
     let founder = Member {
+        sentence: None,
         id: key.id(),
         name: "n".parse().unwrap(),
         role: Role::Peer,

@@ -1,6 +1,6 @@
 //! `receipts export`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{BufWriter, Seek, Write};
 
@@ -8,7 +8,8 @@ use harness_proto::api::{ExportFormat, ExportReceipts, MAX_PAGE, Position};
 use harness_proto::bundle::{self, Entry, Heading, Line, Writer};
 use harness_proto::checkpoint::LogId;
 use harness_proto::merkle::inclusion_proof;
-use harness_proto::{Error, Result, canonical};
+use harness_proto::receipt::Receipt;
+use harness_proto::{Code, Error, Result, canonical};
 
 use super::query::Found;
 use super::{Ledger, tables};
@@ -21,9 +22,11 @@ impl Ledger {
         let mut write = |text: String| file.write_all(text.as_bytes()).map_err(Error::storage);
         match ask.format {
             ExportFormat::Bundle => self.write_bundle(ask, &mut write)?,
-            ExportFormat::Dsse => {
-                self.for_each(ask, |found| write(bundle::dsse_line(&self.host.key(), &found.leaf)?))?
-            }
+            ExportFormat::Dsse => self.for_each(ask, |found| match found.parsed()? {
+                // A statement has no place to say so.
+                Receipt { node_id, node, change: None, .. } if self.has_forked(node_id) => Err(bundle::forked(&node)),
+                _ => write(bundle::dsse_line(&self.host.key(), &found.leaf)?),
+            })?,
         }
         let mut file = file.into_inner().map_err(Error::storage)?;
         file.rewind().map_err(Error::storage)?;
@@ -32,8 +35,10 @@ impl Ledger {
 
     fn write_bundle(&self, ask: &ExportReceipts, write: &mut impl FnMut(String) -> Result<()>) -> Result<()> {
         let (mut bundle, node_id, filter) = (Writer::default(), self.host.id, ask.filter.clone());
-        let node = self.roster().name_of(node_id).parse()?;
-        let heading = Heading { format: bundle::FORMAT, space: self.space, node, node_id, at: wall_clock(), filter };
+        let (roster, (_, incomplete)) = (self.roster(), self.gaps());
+        let (format, space, node) = (bundle::FORMAT, self.space, roster.name_of(node_id).parse()?);
+        let forked = roster.members.iter().map(|member| member.id).filter(|id| self.has_forked(*id)).collect();
+        let heading = Heading { format, space, node, node_id, at: wall_clock(), filter, incomplete, forked };
         write(bundle.line(&Line::HarnessdBundle(heading))?)?;
 
         let mut heads = BTreeMap::new();
@@ -68,18 +73,30 @@ impl Ledger {
         write(bundle.seal(&self.host.key())?)
     }
 
-    /// This node is about to sign these, so it checks each first.
+    /// The receipts that match, each with the runs that it rests on. This node is about to sign them, so it checks each.
     fn for_each(&self, ask: &ExportReceipts, mut visit: impl FnMut(Found) -> Result<()>) -> Result<()> {
-        let (mut start, mut left) = (None, ask.limit.unwrap_or(usize::MAX));
+        let (mut start, mut left, mut cited) = (None, ask.limit.unwrap_or(usize::MAX), BTreeSet::new());
         while left > 0 {
             let page;
             (page, start) = self.search(&ask.filter, start, left.min(MAX_PAGE))?;
             left = if start.is_some() { left - page.len() } else { 0 };
-            for (found, _) in page {
-                found.verified(self.space)?;
-                visit(found)?;
+            for (found, Receipt { change, gate, .. }) in page {
+                if cited.remove(&found.leaf.id()) {
+                    continue;
+                }
+                let passes = gate.into_iter().flat_map(|gate| gate.checks).filter_map(|check| check.receipt);
+                let runs = change.into_iter().flat_map(|change| change.evidence).chain(passes);
+                let runs = runs.filter(|id| cited.insert(*id)).map(|id| self.look_up(&id.hex()));
+                // A node that cites a run which nobody has must not be able to stop every export.
+                for found in [Ok(found)].into_iter().chain(runs.filter(|run| !run.as_ref().is_err_and(is_unknown))) {
+                    found.and_then(|found| found.verified(self.space).and_then(|_| visit(found)))?;
+                }
             }
         }
         Ok(())
     }
+}
+
+fn is_unknown(error: &Error) -> bool {
+    error.code == Code::NotFound
 }

@@ -1,4 +1,6 @@
 //! Finds receipts by any mix of facets, newest first, without reading those that don't match.
+//!
+//! A facet's stamps are kept in blocks, each under the key of its oldest, since sled needs memory for every few keys.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -6,7 +8,7 @@ use std::ops::Bound;
 use std::str::FromStr;
 
 use harness_board::Pattern;
-use harness_board::table::{Bytes, Direction, Key, Lookup, Tables, prefixed};
+use harness_board::table::{Bytes, Direction, Key, Lookup, Range, Tables, prefixed};
 use harness_proto::evidence::Files;
 use harness_proto::receipt::Receipt;
 use harness_proto::{Digest, Error, ItemId, NodeId, Result, Scope, Timestamp, TreeId};
@@ -14,8 +16,10 @@ use serde::{Deserialize, Serialize};
 
 use super::tables;
 
-const FIRST_READ: usize = 8;
-const LARGEST_READ: usize = 256;
+const BLOCK_STAMPS: usize = 32;
+/// How many keys are read at once.
+const FIRST_READ: usize = 1;
+const LARGEST_READ: usize = 64;
 
 pub enum Facet<'a> {
     Any,
@@ -54,6 +58,8 @@ pub enum Step {
 /// One facet's index, read ahead by more each time.
 struct Postings {
     prefix: Bytes,
+    /// Otherwise each key is one stamp, and its value is something else.
+    in_blocks: bool,
     /// Newest last.
     ahead: Vec<Stamp>,
     /// How many to read next, or `None` at its end.
@@ -86,7 +92,7 @@ pub fn folders(scope: &Scope) -> Vec<String> {
     [0].into_iter().chain(start.match_indices('/').map(|(at, _)| at + 1)).map(|end| start[..end].into()).collect()
 }
 
-pub fn insert(tables: &mut impl Tables, stamp: Stamp, receipt: &Receipt) {
+pub fn insert(tables: &mut impl Tables, stamp: Stamp, receipt: &Receipt) -> Result<()> {
     let source = receipt.run.as_ref().and_then(|run| Some((run, run.source.as_ref()?.files())));
     let pass = source.as_ref().filter(|(run, files)| run.proves(run.command_digest, files).is_ok());
     let facets = [
@@ -103,9 +109,30 @@ pub fn insert(tables: &mut impl Tables, stamp: Stamp, receipt: &Receipt) {
         prefixes.extend(folders.pop().map(|folder| Facet::At(&folder).prefix()));
         prefixes.extend(folders.iter().map(|folder| Facet::Below(folder).prefix()));
     }
-    for prefix in prefixes {
-        tables.set_bytes([&prefix[..], &stamp.to_bytes()].concat(), Some(Bytes::new()));
+    prefixes.iter().try_for_each(|prefix| post(tables, prefix, stamp))
+}
+
+fn post(tables: &mut impl Tables, prefix: &[u8], stamp: Stamp) -> Result<()> {
+    let block = tables.scan_bytes(up_to(prefix, stamp), Direction::Descending, 1)?.pop();
+    let mut stamps: Vec<_> = block.iter().flat_map(|(_, value)| unpack(value)).collect();
+    // Most come in order of time, and leave the block before them full.
+    if stamps.len() == BLOCK_STAMPS && stamps.last() < Some(&stamp) {
+        stamps.clear();
     }
+    stamps.insert(stamps.partition_point(|other| *other < stamp), stamp);
+    for block in stamps.chunks(if stamps.len() > BLOCK_STAMPS { BLOCK_STAMPS / 2 + 1 } else { BLOCK_STAMPS }) {
+        let packed = block.iter().flat_map(|stamp| stamp.to_bytes()).collect();
+        tables.set_bytes([prefix, &block[0].to_bytes()].concat(), Some(packed));
+    }
+    Ok(())
+}
+
+fn up_to(prefix: &[u8], stamp: Stamp) -> Range {
+    (Bound::Included(prefix.into()), Bound::Included([prefix, &stamp.to_bytes()].concat()))
+}
+
+fn unpack(bytes: &[u8]) -> impl Iterator<Item = Stamp> {
+    bytes.as_chunks().0.iter().map(Stamp::from_bytes)
 }
 
 /// The one indexed tree whose id starts with `typed`, or `typed` itself if none does.
@@ -130,8 +157,12 @@ impl<'a, L: Lookup> Matches<'a, L> {
         if terms.is_empty() {
             terms.push(vec![Facet::Any]);
         }
-        let postings =
-            |facet: &Facet| Postings { prefix: facet.prefix(), ahead: Vec::new(), next_read: Some(FIRST_READ) };
+        let postings = |facet: &Facet| Postings {
+            prefix: facet.prefix(),
+            in_blocks: !matches!(facet, Facet::Any),
+            ahead: Vec::new(),
+            next_read: Some(FIRST_READ),
+        };
         Self {
             tables,
             terms: terms.iter().map(|term| term.iter().map(postings).collect()).collect(),
@@ -164,11 +195,11 @@ impl Postings {
     fn seek(&mut self, tables: &impl Lookup, stamp: Stamp) -> Result<Option<Stamp>> {
         self.ahead.truncate(self.ahead.partition_point(|entry| *entry <= stamp));
         if let Some(count) = self.next_read.filter(|_| self.ahead.is_empty()) {
-            let last = [&self.prefix[..], &stamp.to_bytes()].concat();
-            let range = (Bound::Included(self.prefix.clone()), Bound::Included(last));
-            let pairs = tables.scan_bytes(range, Direction::Descending, count)?;
-            self.next_read = (pairs.len() == count).then_some((count * 4).min(LARGEST_READ));
-            self.ahead = pairs.iter().rev().filter_map(|(key, _)| key.last_chunk().map(Stamp::from_bytes)).collect();
+            let pairs = tables.scan_bytes(up_to(&self.prefix, stamp), Direction::Descending, count)?;
+            self.next_read = (pairs.len() == count).then_some((count * 2).min(LARGEST_READ));
+            let packed =
+                pairs.iter().rev().map(|(key, value)| if self.in_blocks { value } else { &key[self.prefix.len()..] });
+            self.ahead = packed.flat_map(unpack).filter(|entry| *entry <= stamp).collect();
         }
         Ok(self.ahead.last().copied())
     }
@@ -199,5 +230,25 @@ impl FromStr for Stamp {
         let refuse =
             || Error::invalid("that is not a cursor of `receipts list`", "Pass the `next` of the page before.");
         text.split_once('.').and_then(parse).ok_or_else(refuse)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::Store;
+
+    #[test]
+    fn stamps_that_come_in_any_order_are_found_newest_first() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut tables = Store::open(dir.path()).unwrap().stage();
+        let mut stamps: Vec<_> = (1..1000).map(|n| Stamp(if n % 3 == 0 { n * 7919 % 500 } else { n / 2 }, n)).collect();
+        stamps.iter().for_each(|stamp| post(&mut tables, &Facet::Kind("run").prefix(), *stamp).unwrap());
+        stamps.sort();
+        let mut matches = Matches::new(&tables, vec![vec![Facet::Kind("run")]], None, None);
+        while let Step::Hit(found) = matches.step().unwrap() {
+            assert!(stamps.pop() == Some(found), "{found} is out of place");
+        }
+        assert_eq!(stamps.len(), 0);
     }
 }

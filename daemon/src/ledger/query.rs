@@ -6,7 +6,7 @@ use harness_proto::api::{ListReceipts, MAX_PAGE, Position, ReceiptFilter, Receip
 use harness_proto::member::Roster;
 use harness_proto::merkle::inclusion_proof;
 use harness_proto::receipt::{Leaf, Receipt};
-use harness_proto::{Code, Digest, Error, NodeId, Result, Scope, SpaceId};
+use harness_proto::{Code, Digest, Error, Name, NodeId, Result, Scope, SpaceId};
 use serde_json::value::RawValue;
 
 use super::Ledger;
@@ -38,16 +38,22 @@ impl Ledger {
     pub fn list(&self, query: &ListReceipts) -> Result<Receipts> {
         let limit = query.limit.unwrap_or(DEFAULT_PAGE).clamp(1, MAX_PAGE);
         let (found, next) = self.search(&query.filter, query.cursor.as_deref().map(str::parse).transpose()?, limit)?;
-        let roster = self.roster();
-        let away = roster.present().filter(|member| !self.host.net.reaches(member.id));
-        let unreachable: Vec<_> = away.map(|member| member.name.clone()).collect();
-        let catching_up = self.logs.borrow().values().any(|record| record.size > record.covered);
+        let (unreachable, incomplete) = self.gaps();
         Ok(Receipts {
             receipts: found.into_iter().map(|(found, receipt)| ReceiptSummary::of(found.leaf.id(), receipt)).collect(),
             next: next.map(|stamp| stamp.to_string()),
-            incomplete: catching_up || !unreachable.is_empty(),
+            incomplete,
             unreachable,
         })
+    }
+
+    /// The members that are out of reach, and whether any receipts may be missing here.
+    pub(super) fn gaps(&self) -> (Vec<Name>, bool) {
+        let roster = self.roster();
+        let away = roster.present().filter(|member| !self.host.net.reaches(member.id));
+        let unreachable: Vec<_> = away.map(|member| member.name.clone()).collect();
+        let incomplete = !unreachable.is_empty() || self.logs.borrow().values().any(|log| log.size > log.covered);
+        (unreachable, incomplete)
     }
 
     /// A page of the receipts that meet `filter`, and where the next starts.

@@ -238,7 +238,7 @@ impl Draft<'_> {
         let stamp = known.unwrap_or(Stamp(receipt.at.millis(), self.counters.filed + 1));
         if known.is_none() {
             self.counters.filed += 1;
-            index::insert(&mut self.tables, stamp, &receipt);
+            index::insert(&mut self.tables, stamp, &receipt)?;
             self.tables.put(id, &stamp)?;
         }
         let carried = || leaf.signed().filter(|_| known.is_none()).map(Place::Carried);

@@ -16,7 +16,7 @@ use harness_proto::policy::{Action, Need, Via};
 use harness_proto::{Error, Name, Result};
 use parking_lot::{Mutex, RwLock};
 
-pub use denials::{Denials, Ruling};
+pub use denials::Denials;
 
 use self::rules::Rules;
 

@@ -14,7 +14,7 @@ use super::Finding;
 use crate::client::{Client, fresh_id};
 use crate::git::Repo;
 use crate::session::Session;
-use crate::setup::{Aim, Host, Plan, hook_command};
+use crate::setup::{Aim, Host, Plan, editing_tools, hook_command, turns_hooks_off};
 
 const GUARD_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -107,8 +107,15 @@ async fn prove(session: &Session, repo: &Repo, hosts: &[Host]) -> Result<Vec<Fin
 /// The reason for the denial, if there is one.
 async fn try_edit(session: &Session, repo: &Repo, host: Host, file: &str, path: &RepoPath) -> Result<String> {
     let settings = std::fs::read_to_string(repo.root().join(file)).map_err(Error::internal)?;
-    let off = || Error::invalid(format!("{file} turns all hooks off"), "Remove `disableAllHooks` from it.");
-    let words = hook_command(&settings, host)?.ok_or_else(off)?;
+    for name in [file, ".claude/settings.local.json"].into_iter().take(if host == Host::Claude { 2 } else { 1 }) {
+        if std::fs::read_to_string(repo.root().join(name)).map_or(Ok(false), |text| turns_hooks_off(&text, host))? {
+            return Err(Error::invalid(format!("{name} turns all hooks off"), "Remove `disableAllHooks` from it."));
+        }
+    }
+    let words = hook_command(&settings, host)?.ok_or_else(|| {
+        let hint = format!("Make the `matcher` of its PreToolUse hook {}.", editing_tools(host));
+        Error::invalid(format!("{file} doesn't run it for every tool that edits"), hint)
+    })?;
     // A repository can name any program, and `doctor` must be safe to run in one that you don't trust.
     if words[0] != "harnessctl" && std::env::current_exe().is_ok_and(|own| own != *words[0]) {
         let hint = format!("Make the command in {file} `harnessctl hook`.");

@@ -141,7 +141,11 @@ impl Receipts {
                 session.output.show(&verified.map_err(|error| error.context(file.display()))?, |bundle| {
                     let signers = bundle.signers.iter().map(|(id, name)| (name.as_str(), plain(id)));
                     Report::line([good("verified"), strong(count(bundle.receipts, "receipt")), plain("signed by")])
-                        .fields(signers)
+                        .fields(
+                            signers.chain(
+                                bundle.incomplete.then(|| ("caution", plain("its exporter may have lacked some"))),
+                            ),
+                        )
                 })
             }
         }

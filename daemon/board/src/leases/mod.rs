@@ -316,6 +316,7 @@ impl<T: Tables> Board<T> {
             quiet_ms: now.max(self.meta.now).since(lease.heard),
             pid: lease.process.map(|process| process.pid),
             base: lease.worktree.as_ref().and_then(|worktree| worktree.commit.clone()),
+            worktree: lease.worktree.as_ref().map(|worktree| worktree.id),
             offered_to: lease.offer.as_ref().map(|(to, _)| to.clone()),
             warnings: Vec::new(),
         }
