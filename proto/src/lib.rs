@@ -22,6 +22,7 @@ pub mod command;
 pub mod envelope;
 pub mod event;
 pub mod evidence;
+pub mod frame;
 pub mod grant;
 pub mod guard;
 pub mod ingress;

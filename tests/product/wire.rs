@@ -1,150 +1,12 @@
-//! A peer of our own making, which speaks docs/protocol.md to a real daemon, well and badly.
+//! What a daemon makes of envelopes, from the handshake to the replay mark.
 
-use harness_daemon::Credentials;
-use harness_proto::checkpoint::{Checkpoint, LogId};
-use harness_proto::envelope::{Freshness, Postmark, seal};
-use harness_proto::manifest::Terms;
-use harness_proto::merkle::Frontier;
-use harness_proto::receipt::{Receipt, SignedReceipt};
-use harness_proto::ticket::Ticket;
-use harness_proto::{Digest, Domain, NodeId, SecretKey, SpaceId, SpaceTime, canonical};
+use harness_proto::envelope::{Postmark, seal};
+use harness_proto::receipt::SignedReceipt;
+use harness_proto::{Domain, SecretKey, canonical};
 use serde_json::{Value, json};
-use tokio::runtime::Runtime;
-use uuid::Uuid;
 
-use crate::support::{Node, column, length, text};
-
-pub struct Peer {
-    pub key: SecretKey,
-    pub space: SpaceId,
-    node: NodeId,
-    connection: quinn::Connection,
-    channel: Digest,
-    counter: u64,
-    runtime: Runtime,
-}
-
-impl Peer {
-    fn dial(node: &Node, seed: u8) -> Self {
-        let (status, key, runtime) = (node.status(), SecretKey::from_seed([seed; 32]), Runtime::new().unwrap());
-        let id = text(&status["node"]["id"]).parse().unwrap();
-        let connection = runtime.block_on(async {
-            let endpoint = quinn::Endpoint::client("127.0.0.1:0".parse().unwrap()).unwrap();
-            let client = Credentials::new(&key).unwrap().client().unwrap();
-            endpoint
-                .connect_with(client, text(&status["node"]["listen"]).parse().unwrap(), "harnessd")
-                .unwrap()
-                .await
-                .unwrap()
-        });
-        let mut channel = Digest([0; 32]);
-        connection.export_keying_material(&mut channel.0, b"EXPORTER-harnessd-channel", b"").unwrap();
-        let space = serde_json::from_value(status["space"]["id"].clone()).unwrap();
-        Self { key, space, node: id, connection, channel, counter: 0, runtime }
-    }
-
-    fn hello(&mut self, versions: Value, suites: Value) -> Result<Value, String> {
-        self.ask(
-            &json!({"hello": {"software": "test", "boot": Uuid::now_v7(), "versions": versions, "suites": suites}}),
-        )
-    }
-
-    fn connect(node: &Node, seed: u8) -> Self {
-        let mut peer = Self::dial(node, seed);
-        assert_eq!(
-            peer.hello(json!([7, 1]), json!(["from-the-future", "ed25519-jcs-v1"])).unwrap()["versions"],
-            json!([1])
-        );
-        peer
-    }
-
-    /// Returns the roster too.
-    pub fn member(node: &Node, seed: u8, role: &str) -> (Self, Value) {
-        let ticket: Ticket = node.ticket(&format!("--role {role}")).parse().unwrap();
-        let mut peer = Self::connect(node, seed);
-        let applicant = json!({"name": format!("peer{seed}"), "nameIsChosen": true, "presence": {"addresses": [], "roaming": true}});
-        let welcome = peer.ask(&json!({"space.join": {"secret": ticket.secret, "applicant": applicant}})).unwrap();
-        (peer, welcome["roster"].clone())
-    }
-
-    fn postmark(&mut self) -> Postmark {
-        self.counter += 1;
-        let freshness = Freshness::Live { channel: self.channel, counter: self.counter };
-        Postmark {
-            terms: Terms::BASE,
-            id: Uuid::now_v7(),
-            audience: Some(self.node),
-            space: Some(self.space),
-            freshness,
-        }
-    }
-
-    fn seal(&mut self, message: &Value) -> String {
-        let postmark = self.postmark();
-        seal(&self.key, postmark, message).unwrap()
-    }
-
-    /// The reply, or the code of the refusal.
-    pub fn ask(&mut self, message: &Value) -> Result<Value, String> {
-        let envelope = self.seal(message);
-        self.send(&envelope)
-    }
-
-    fn send(&self, envelope: &str) -> Result<Value, String> {
-        self.send_frame(envelope.len() as u32, envelope)
-    }
-
-    fn send_frame(&self, length: u32, content: &str) -> Result<Value, String> {
-        let frame = self.runtime.block_on(async {
-            let (mut send, mut receive) = self.connection.open_bi().await.unwrap();
-            let _ = send.write_all(&[&length.to_be_bytes(), content.as_bytes()].concat()).await;
-            receive.read_to_end(1 << 20).await.unwrap()
-        });
-        let answer: Value = serde_json::from_slice(&frame[4..]).unwrap();
-        let (payload, signature) = (&answer["payload"], text(&answer["signature"]).parse().unwrap());
-        self.node.verify(Domain::Envelope, canonical::render(payload).unwrap().as_bytes(), &signature).unwrap();
-        if payload["type"] == "reply" { Ok(payload["body"].clone()) } else { Err(text(&payload["body"]["code"])) }
-    }
-
-    /// A signed batch that adds an item.
-    fn batch(&self, roster: &Value, title: &str) -> String {
-        let request = json!({"id": title, "agent": "x", "command": {"addItem": {"title": title}}});
-        let freshness = Freshness::Stored { seen: SpaceTime(0) };
-        let postmark =
-            Postmark { terms: Terms::BASE, id: Uuid::now_v7(), audience: None, space: Some(self.space), freshness };
-        seal(
-            &self.key,
-            postmark,
-            &json!({"board.batch": {"incarnation": roster["incarnation"], "requests": [request]}}),
-        )
-        .unwrap()
-    }
-
-    pub fn log(&self) -> LogId {
-        LogId::Node(self.key.id(), Uuid::nil())
-    }
-
-    pub fn receipt(&self, item: &str) -> SignedReceipt {
-        let receipt = json!({"version": 1, "kind": "note", "space": self.space, "node": "peer", "nodeId": self.key.id(), "agent": "x@peer", "at": "2026-01-01T00:00:00Z", "item": item});
-        serde_json::from_value::<Receipt>(receipt).unwrap().sign(&self.key).unwrap()
-    }
-
-    /// A page of this peer's log that holds `receipts` from `from` on, under a checkpoint of all of them.
-    pub fn page(&self, receipts: &[SignedReceipt], from: usize) -> Value {
-        let mut tree = Frontier::default();
-        receipts.iter().for_each(|receipt| drop(tree.push(receipt.text.as_bytes())));
-        let checkpoint = Checkpoint::unsigned(self.space, self.log(), tree.head()).signed_by(&self.key).note();
-        json!({"ledger.page": {"from": from, "receipts": receipts[from..], "checkpoint": checkpoint, "proof": []}})
-    }
-}
-
-fn proposal(roster: &Value, batch: &str) -> Value {
-    json!({"board.propose": {"to": {"incarnation": roster["incarnation"], "raftId": 1}, "batch": batch}})
-}
-
-pub fn refusal(code: &str) -> Result<Value, String> {
-    Err(code.into())
-}
+use crate::support::peer::{Peer, proposal, refusal};
+use crate::support::{Node, column, length};
 
 fn titles(node: &Node) -> Value {
     column(&ctl!(node, "work list").ok()["items"], "title")
@@ -154,8 +16,14 @@ fn titles(node: &Node) -> Value {
 fn a_peer_with_no_common_version_or_suite_is_refused() {
     let node = Node::started("a");
     node.add(&["one"]);
-    assert_eq!(Peer::dial(&node, 1).hello(json!([2, 3]), json!(["ed25519-jcs-v1"])), refusal("incompatible-peer"));
-    assert_eq!(Peer::dial(&node, 1).hello(json!([1]), json!(["legacy"])), refusal("incompatible-peer"));
+    assert_eq!(
+        Peer::dial(&node, SecretKey::from_seed([1; 32])).hello(json!([2, 3]), json!(["ed25519-jcs-v1"])),
+        refusal("incompatible-peer")
+    );
+    assert_eq!(
+        Peer::dial(&node, SecretKey::from_seed([1; 32])).hello(json!([1]), json!(["legacy"])),
+        refusal("incompatible-peer")
+    );
 
     let (mut peer, _) = Peer::member(&node, 1, "peer");
     let mut payload =

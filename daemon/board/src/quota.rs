@@ -26,3 +26,43 @@ impl<T: Tables> Board<T> {
         self.tables.put(key, &spent)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use harness_proto::SpaceId;
+    use harness_proto::lease::{Acquire, Finish, LeaseRef, Verdict};
+
+    use super::*;
+    use crate::table::{Bytes, Direction, Lookup, Range};
+
+    /// The quota needs no scans.
+    #[derive(Default)]
+    struct Memory(std::collections::BTreeMap<Bytes, Option<Bytes>>);
+
+    impl Lookup for Memory {
+        fn get_bytes(&self, key: &[u8]) -> Result<Option<Bytes>> {
+            Ok(self.0.get(key).cloned().flatten())
+        }
+
+        fn scan_bytes(&self, _: Range, _: Direction, _: usize) -> Result<Vec<(Bytes, Bytes)>> {
+            Ok(Vec::new())
+        }
+    }
+
+    impl Tables for Memory {
+        fn set_bytes(&mut self, key: Bytes, value: Option<Bytes>) {
+            self.0.insert(key, value);
+        }
+    }
+
+    #[test]
+    fn a_guest_that_has_spent_its_share_can_only_end_its_leases() {
+        let mut board = Board::load(SpaceId::default(), Memory::default()).unwrap();
+        let (take, end) =
+            (Acquire::default().into(), Finish::new(LeaseRef::Item("x".parse().unwrap()), Verdict::Done).into());
+        board.charge_guest(NodeId([1; 32]), &take, MAX_GUEST_BYTES - RECORD_BYTES).unwrap();
+        assert_eq!(board.charge_guest(NodeId([1; 32]), &take, 0).unwrap_err().code, Code::TooLarge);
+        board.charge_guest(NodeId([1; 32]), &end, 0).unwrap();
+        board.charge_guest(NodeId([2; 32]), &take, 0).unwrap();
+    }
+}

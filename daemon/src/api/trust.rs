@@ -20,7 +20,7 @@ pub async fn govern(context: Context, GovernPeer { node, measure, role }: Govern
     let (space, deadline) = (context.space()?, context.caller.deadline);
     space.catch_up(deadline).await?;
     let node = find(&space, &node, measure)?;
-    if matches!(measure, Measure::Suspend | Measure::Evict) {
+    if matches!(measure, Measure::Suspend | Measure::Evict) && node != space.host.id {
         keep_a_quorum(&space, node)?;
     }
     space

@@ -5,9 +5,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use harness_proto::envelope::{Freshness, Postmark, seal};
-use harness_proto::ingress::{Accepted, Channel, Inbound, check_size};
+use harness_proto::ingress::{Accepted, Channel, Inbound};
 use harness_proto::manifest::{Manifest, Terms};
-use harness_proto::{Code, Digest, Error, NodeId, ReplayWindow, Result, SecretKey, Signer, SpaceId};
+use harness_proto::{Code, Digest, Error, NodeId, ReplayWindow, Result, SecretKey, Signer, SpaceId, frame};
 use parking_lot::Mutex;
 use quinn::{Connection, RecvStream, SendStream};
 use serde::de::DeserializeOwned;
@@ -236,15 +236,12 @@ impl Link {
             Freshness::Live { channel: self.channel.binding, counter: self.sent.fetch_add(1, Ordering::Relaxed) };
         let postmark =
             Postmark { terms: self.channel.terms, id, audience: Some(self.channel.remote), space, freshness };
-        let envelope = seal(&self.key, postmark, message)?;
-        check_size(envelope.len(), MAX_FRAME_BYTES)?;
-        Ok([&(envelope.len() as u32).to_be_bytes(), envelope.as_bytes()].concat())
+        frame::wrap(&seal(&self.key, postmark, message)?, MAX_FRAME_BYTES)
     }
 }
 
 async fn read_length(stream: &mut RecvStream, limit_bytes: usize) -> Result<usize> {
-    let length = stream.read_u32().await.map_err(unreachable)? as usize;
-    check_size(length, limit_bytes).map(|()| length)
+    frame::length(stream.read_u32().await.map_err(unreachable)?.to_be_bytes(), limit_bytes)
 }
 
 /// Memory is taken as the bytes come, and not on the sender's word.

@@ -6,19 +6,24 @@ use serde_json::Value;
 use super::{Node, PATIENCE};
 
 /// One kept-alive connection to a node's API, as another program would make it.
-pub struct Api(BufReader<UnixStream>);
+pub struct Api(BufReader<UnixStream>, String);
 
 impl Api {
     pub fn connect(node: &Node) -> Self {
         let stream = UnixStream::connect(node.socket()).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        Self(BufReader::new(stream))
+        Self(BufReader::new(stream), String::new())
+    }
+
+    pub fn showing(self, token: &str) -> Self {
+        Self(self.0, format!("Authorization: Bearer {token}\r\n"))
     }
 
     /// The HTTP status and the JSON body.
     pub fn post(&mut self, agent: &str, call: &str, body: &str) -> (u16, Value) {
         let request = format!(
-            "POST /v1/{call} HTTP/1.1\r\nHost: x\r\nHarness-Agent: {agent}\r\nContent-Length: {}\r\n\r\n{body}",
+            "POST /v1/{call} HTTP/1.1\r\nHost: x\r\nHarness-Agent: {agent}\r\n{}Content-Length: {}\r\n\r\n{body}",
+            self.1,
             body.len()
         );
         // The daemon may refuse a request before it has read all of it.

@@ -14,6 +14,7 @@ mod command;
 mod git;
 mod mcp;
 mod node;
+pub mod peer;
 mod proxy;
 pub mod ruflo;
 

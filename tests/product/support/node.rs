@@ -47,6 +47,21 @@ impl Node {
         self
     }
 
+    pub fn write_policy(&self, rules: &str) {
+        std::fs::write(self.home.join("policy.cedar"), rules).unwrap();
+    }
+
+    pub fn adopt_policy(&self, rules: &str) {
+        self.write_policy(rules);
+        ctl!(self, "policy reload").ok();
+    }
+
+    /// Its row for another node in `peer list`, or null.
+    pub fn peer(&self, name: &str) -> Value {
+        let peers = ctl!(self, "peer list").ok()["peers"].clone();
+        peers.as_array().unwrap().iter().find(|peer| peer["name"] == name).cloned().unwrap_or_default()
+    }
+
     pub fn running(mut self) -> Self {
         self.start();
         self

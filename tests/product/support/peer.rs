@@ -1,0 +1,179 @@
+//! A peer of our own making, which speaks docs/protocol.md to a real daemon, well and badly.
+
+use harness_daemon::Credentials;
+use harness_proto::checkpoint::{Checkpoint, LogId};
+use harness_proto::envelope::{Freshness, Postmark, seal};
+use harness_proto::manifest::Terms;
+use harness_proto::merkle::Frontier;
+use harness_proto::receipt::{Receipt, SignedReceipt};
+use harness_proto::ticket::Ticket;
+use harness_proto::{Digest, Domain, NodeId, SecretKey, SpaceId, SpaceTime, canonical};
+use serde_json::{Value, json};
+use tokio::runtime::Runtime;
+use uuid::Uuid;
+
+use super::{Node, text};
+
+pub struct Peer {
+    pub key: SecretKey,
+    pub space: SpaceId,
+    pub node: NodeId,
+    connection: quinn::Connection,
+    channel: Digest,
+    counter: u64,
+    runtime: Runtime,
+}
+
+impl Peer {
+    pub fn dial(node: &Node, key: SecretKey) -> Self {
+        let (status, runtime) = (node.status(), Runtime::new().unwrap());
+        let id = text(&status["node"]["id"]).parse().unwrap();
+        let connection = runtime.block_on(async {
+            let endpoint = quinn::Endpoint::client("127.0.0.1:0".parse().unwrap()).unwrap();
+            let client = Credentials::new(&key).unwrap().client().unwrap();
+            endpoint
+                .connect_with(client, text(&status["node"]["listen"]).parse().unwrap(), "harnessd")
+                .unwrap()
+                .await
+                .unwrap()
+        });
+        let mut channel = Digest([0; 32]);
+        connection.export_keying_material(&mut channel.0, b"EXPORTER-harnessd-channel", b"").unwrap();
+        let space = serde_json::from_value(status["space"]["id"].clone()).unwrap();
+        Self { key, space, node: id, connection, channel, counter: 0, runtime }
+    }
+
+    pub fn hello(&mut self, versions: Value, suites: Value) -> Result<Value, String> {
+        self.ask(
+            &json!({"hello": {"software": "test", "boot": Uuid::now_v7(), "versions": versions, "suites": suites}}),
+        )
+    }
+
+    pub fn connect(node: &Node, seed: u8) -> Self {
+        Self::connect_with(node, SecretKey::from_seed([seed; 32]))
+    }
+
+    pub fn connect_with(node: &Node, key: SecretKey) -> Self {
+        let mut peer = Self::dial(node, key);
+        assert_eq!(
+            peer.hello(json!([7, 1]), json!(["from-the-future", "ed25519-jcs-v1"])).unwrap()["versions"],
+            json!([1])
+        );
+        peer
+    }
+
+    /// Returns the roster too.
+    pub fn member(node: &Node, seed: u8, role: &str) -> (Self, Value) {
+        let ticket: Ticket = node.ticket(&format!("--role {role}")).parse().unwrap();
+        let mut peer = Self::connect(node, seed);
+        let welcome = peer.ask(&peer.joining(&ticket)).unwrap();
+        (peer, welcome["roster"].clone())
+    }
+
+    pub fn applicant(&self) -> Value {
+        let name = format!("peer-{}", self.key.id().short());
+        json!({"name": name, "nameIsChosen": true, "presence": {"addresses": [], "roaming": true}})
+    }
+
+    pub fn joining(&self, ticket: &Ticket) -> Value {
+        json!({"space.join": {"secret": ticket.secret, "applicant": self.applicant()}})
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.connection.close_reason().is_some()
+    }
+
+    pub fn postmark(&mut self) -> Postmark {
+        self.counter += 1;
+        let freshness = Freshness::Live { channel: self.channel, counter: self.counter };
+        Postmark {
+            terms: Terms::BASE,
+            id: Uuid::now_v7(),
+            audience: Some(self.node),
+            space: Some(self.space),
+            freshness,
+        }
+    }
+
+    pub fn seal(&mut self, message: &Value) -> String {
+        let postmark = self.postmark();
+        seal(&self.key, postmark, message).unwrap()
+    }
+
+    /// The reply, or the code of the refusal.
+    pub fn ask(&mut self, message: &Value) -> Result<Value, String> {
+        let envelope = self.seal(message);
+        self.send(&envelope)
+    }
+
+    pub fn send(&self, envelope: &str) -> Result<Value, String> {
+        self.send_frame(envelope.len() as u32, envelope)
+    }
+
+    pub fn send_frame(&self, length: u32, content: &str) -> Result<Value, String> {
+        let payload = self.exchange(length, content).ok_or("no answer")?;
+        if payload["type"] == "reply" { Ok(payload["body"].clone()) } else { Err(text(&payload["body"]["code"])) }
+    }
+
+    /// The payload of the answer, whose signature must be the node's.
+    pub fn exchange(&self, length: u32, content: &str) -> Option<Value> {
+        let frame = self.runtime.block_on(async {
+            let (mut send, mut receive) = self.connection.open_bi().await.ok()?;
+            let _ = send.write_all(&[&length.to_be_bytes(), content.as_bytes()].concat()).await;
+            receive.read_to_end(1 << 20).await.ok()
+        })?;
+        let mut answer: Value = serde_json::from_slice(frame.get(4..)?).unwrap();
+        let (payload, signature) = (answer["payload"].take(), text(&answer["signature"]).parse().unwrap());
+        self.node.verify(Domain::Envelope, canonical::render(&payload).unwrap().as_bytes(), &signature).unwrap();
+        Some(payload)
+    }
+
+    /// A signed batch that adds an item.
+    pub fn batch(&self, roster: &Value, title: &str) -> String {
+        self.batch_of(roster, title, &json!({"addItem": {"title": title}}))
+    }
+
+    pub fn batch_of(&self, roster: &Value, id: &str, command: &Value) -> String {
+        let requests = [json!({"id": id, "agent": "x", "command": command})];
+        let freshness = Freshness::Stored { seen: SpaceTime(0) };
+        let postmark =
+            Postmark { terms: Terms::BASE, id: Uuid::now_v7(), audience: None, space: Some(self.space), freshness };
+        let batch = json!({"board.batch": {"incarnation": roster["incarnation"], "requests": requests}});
+        seal(&self.key, postmark, &batch).unwrap()
+    }
+
+    /// The code with which the node or its board refuses a command, if either does.
+    pub fn order(&mut self, roster: &Value, command: &Value) -> Option<String> {
+        let batch = self.batch_of(roster, &Uuid::now_v7().to_string(), command);
+        self.ask(&proposal(roster, &batch)).map_or_else(Some, |answer| {
+            let verdicts = &answer["applied"]["verdicts"];
+            let outcome = verdicts.get("Ok").map_or(verdicts, |outcomes| &outcomes[0]["result"]);
+            outcome.get("Ok").is_none().then(|| text(&outcome["Err"]["code"]))
+        })
+    }
+
+    pub fn log(&self) -> LogId {
+        LogId::Node(self.key.id(), Uuid::nil())
+    }
+
+    pub fn receipt(&self, item: &str) -> SignedReceipt {
+        let receipt = json!({"version": 1, "kind": "note", "space": self.space, "node": "peer", "nodeId": self.key.id(), "agent": "x@peer", "at": "2026-01-01T00:00:00Z", "item": item});
+        serde_json::from_value::<Receipt>(receipt).unwrap().sign(&self.key).unwrap()
+    }
+
+    /// A page of this peer's log that holds `receipts` from `from` on, under a checkpoint of all of them.
+    pub fn page(&self, receipts: &[SignedReceipt], from: usize) -> Value {
+        let mut tree = Frontier::default();
+        receipts.iter().for_each(|receipt| drop(tree.push(receipt.text.as_bytes())));
+        let checkpoint = Checkpoint::unsigned(self.space, self.log(), tree.head()).signed_by(&self.key).note();
+        json!({"ledger.page": {"from": from, "receipts": receipts[from..], "checkpoint": checkpoint, "proof": []}})
+    }
+}
+
+pub fn proposal(roster: &Value, batch: &str) -> Value {
+    json!({"board.propose": {"to": {"incarnation": roster["incarnation"], "raftId": 1}, "batch": batch}})
+}
+
+pub fn refusal(code: &str) -> Result<Value, String> {
+    Err(code.into())
+}
