@@ -150,3 +150,20 @@ pub enum Command {
     #[command(name = crate::supervise::watchdog::COMMAND, hide = true)]
     Watchdog,
 }
+
+impl Cli {
+    /// A hook runs around every tool call, and describing all the other commands would be much of its time.
+    pub fn read() -> Result<Self, clap::Error> {
+        #[derive(Parser)]
+        struct Bare {
+            #[command(flatten)]
+            globals: Globals,
+        }
+
+        if std::env::args_os().skip(1).eq(["hook"]) {
+            return Bare::try_parse_from(["harnessctl"])
+                .map(|Bare { globals }| Self { globals, command: Command::Hook });
+        }
+        Self::try_parse()
+    }
+}

@@ -59,7 +59,12 @@ fn seated_name(repo: &Repo, usual: &Name, starter: Starter) -> Option<Name> {
     let (mut processes, mut line) = (Processes::default(), Vec::new());
     let mut next = Some(std::os::unix::process::parent_id());
     while let Some(ancestor) = next.filter(|_| line.len() < MAX_ANCESTORS).and_then(|pid| processes.with_pid(pid)) {
-        next = ancestor.parent.filter(|_| Some(ancestor.process.pid) != declared);
+        // A hook is in a hurry, and the nearest host is its own.
+        let is_last = match declared {
+            Some(pid) => ancestor.process.pid == pid,
+            None => starter != Starter::Shell && (is_known(&ancestor) || name_of(&seats, ancestor.process).is_some()),
+        };
+        next = ancestor.parent.filter(|_| !is_last);
         line.push(ancestor);
     }
     if let Some(pid) = declared.filter(|pid| line.last().is_none_or(|top| top.process.pid != *pid)) {

@@ -6,7 +6,7 @@ use harness_config::Home;
 use harness_proto::api::Call;
 use harness_proto::lease::Hold;
 use harness_proto::token::Bearer;
-use harness_proto::{Error, RepoId, RequestId, Resource, Result};
+use harness_proto::{Error, Name, RepoId, RequestId, Resource, Result};
 
 use crate::capture::Echo;
 use crate::cli::Globals;
@@ -31,10 +31,7 @@ impl Session {
     }
 
     pub fn within(repo: Option<Repo>, globals: &Globals, starter: Starter) -> Result<Self> {
-        // Never a flag, which other users could read in the list of processes.
-        let token = std::env::var("HARNESS_TOKEN").ok().filter(|token| !token.is_empty());
-        let token: Option<Bearer> = token.map(|token| token.parse()).transpose()?;
-        let named = globals.agent.clone().or_else(|| Some(token.as_ref()?.agent.clone()));
+        let (token, named) = (token()?, named_agent(globals)?);
         let client = Client {
             home: Home::locate(globals.home.as_deref())?,
             agent: named.map_or_else(|| default_agent(repo.as_ref(), starter), Ok)?,
@@ -111,4 +108,14 @@ impl Session {
     fn identity(&self, repo: &Repo) -> Result<Identity> {
         self.identity.get_or_init(|| repo.identity()).clone()
     }
+}
+
+/// Never a flag, which other users could read in the list of processes.
+fn token() -> Result<Option<Bearer>> {
+    std::env::var("HARNESS_TOKEN").ok().filter(|token| !token.is_empty()).map(|token| token.parse()).transpose()
+}
+
+/// The agent that was asked for, or else that of the token.
+pub fn named_agent(globals: &Globals) -> Result<Option<Name>> {
+    Ok(globals.agent.clone().or(token()?.map(|token| token.agent)))
 }

@@ -7,7 +7,8 @@ use harness_proto::ticket::Ticket;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let summed = format!("harness1{}", BASE32_NOPAD.encode(&[bytes, &Digest::of(bytes).0[..4]].concat()));
-    for ticket in [&*String::from_utf8_lossy(bytes), &summed].into_iter().filter_map(|text| text.parse::<Ticket>().ok()) {
+    for ticket in [&*String::from_utf8_lossy(bytes), &summed].into_iter().filter_map(|text| text.parse::<Ticket>().ok())
+    {
         assert_eq!(ticket.to_string().parse::<Ticket>().unwrap().to_string(), ticket.to_string());
     }
 });

@@ -19,7 +19,13 @@ pub fn key() -> SecretKey {
 }
 
 pub fn channel(key: &SecretKey) -> Channel {
-    Channel { local: NodeId([3; 32]), remote: key.id(), remote_key: key.public(), binding: Digest::of(""), terms: Terms::BASE }
+    Channel {
+        local: NodeId([3; 32]),
+        remote: key.id(),
+        remote_key: key.public(),
+        binding: Digest::of(""),
+        terms: Terms::BASE,
+    }
 }
 
 pub fn sealed(key: &SecretKey, message: &Value) -> Result<String> {

@@ -93,6 +93,12 @@ macro_rules! commands {
                     $(Self::$command(command) => command.need(),)+
                 }
             }
+
+            fn needs(&self) -> Vec<Need> {
+                match self {
+                    $(Self::$command(command) => command.needs(),)+
+                }
+            }
         }
 
         $(impl From<$command> for Command {

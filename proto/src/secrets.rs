@@ -59,15 +59,17 @@ pub fn refuse_in(value: &impl Serialize) -> Result<()> {
 /// Masking errs towards hiding, but people write about tokens and passwords, and must not be refused for it.
 fn is_likely(found: &Captures) -> bool {
     let whole = found.get_match().as_bytes();
-    let Some(value) = found.iter().skip(1).flatten().last().map(|value| value.as_bytes()) else {
-        return !whole
-            .split(|byte| b"-_".contains(byte))
-            .all(|word| word.len() < 16 && word.iter().all(u8::is_ascii_lowercase));
-    };
+    let value = found.iter().flatten().last().map_or(whole, |value| value.as_bytes());
     let is_placeholder = value.first().is_some_and(|first| b"$<[{*%".contains(first))
         || ["password", "pass", "secret", "token"].iter().any(|word| value.eq_ignore_ascii_case(word.as_bytes()));
-    let is_random = value.len() >= 16 && value.iter().any(u8::is_ascii_digit) && !value.contains(&b'(');
-    !is_placeholder && (is_random || whole.starts_with(b"://"))
+    // Names and paths come in short words.
+    let is_random = |word: &[u8]| {
+        let has = |kind: fn(&u8) -> bool| word.iter().any(kind);
+        (word.len() >= 12 && has(u8::is_ascii_digit) && has(u8::is_ascii_alphabetic))
+            || (word.len() >= 20 && word.iter().filter(|byte| byte.is_ascii_uppercase()).count() > word.len() / 4)
+    };
+    let has_random = value.split(|byte| !byte.is_ascii_alphanumeric()).any(is_random) && !value.contains(&b'(');
+    !is_placeholder && (has_random || whole.starts_with(b"://"))
 }
 
 #[derive(Default)]
@@ -119,6 +121,26 @@ impl Masker {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_credential_is_refused_and_talk_of_one_is_not() {
+        let filler = "aB3".repeat(12);
+        let starts = ["ghp_", "password=", "Bearer ", "-----BEGIN PRIVATE KEY-----\n"];
+        let others = [format!("AKIA{}", "QZ".repeat(8)), "postgres://app:hunter2@db/x".into()];
+        for secret in starts.map(|start| format!("{start}{filler}")).iter().chain(&others) {
+            assert_eq!(refuse_in(secret).map_err(|error| error.code), Err(Code::SecretFound), "{secret}");
+        }
+        for talk in [
+            "sk-1234-fix-login-redirect-loop",
+            "hf_hub_download_utils_v2.py",
+            "api_key = process.env.S3_API_KEY",
+            "token: https://example.com/oauth2/token",
+            "npm_package_devDependencies_typescript",
+            "files that start with -----BEGIN PRIVATE KEY----- are skipped",
+        ] {
+            assert_eq!(refuse_in(&talk), Ok(()), "{talk}");
+        }
+    }
 
     #[test]
     fn credentials_are_masked_and_the_text_around_them_is_not() {

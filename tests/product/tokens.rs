@@ -96,3 +96,18 @@ fn a_secret_is_refused_in_text_that_would_spread_and_reaches_no_error_or_log() {
     let log = node.stop();
     assert!([&secret, &ticket].iter().all(|secret| !log.contains(*secret) && !is_stored_in(&node.home, secret)));
 }
+
+#[test]
+fn a_token_gets_nothing_by_another_door_and_its_hook_still_guards() {
+    let (node, repo) = (serving(), Repo::enrolled(""));
+    node.add(&["free"]);
+    ctl!(node, "claim taken --create --path src --agent ann").at(&repo).ok();
+    let token = text(&ctl!(node, "token create --agent box --can read,claim,work.cancel").ok()["token"]);
+    for line in ["work cancel taken", "claim new --create", "claim free --resource production"] {
+        assert!(text(&remote(&node, &token, line).refused(6, "denied")["hint"]).contains("token list"));
+    }
+    remote(&node, &token, "claim free").ok();
+    remote(&node, &token, "work cancel free").ok();
+    let answer = remote(&node, &token, "hook").input(&crate::hook::edit(&repo.root, "src/app.rs")).ok();
+    assert_eq!(answer["hookSpecificOutput"]["permissionDecision"], "deny");
+}

@@ -42,8 +42,11 @@ impl Peer {
             Self::Evict { node } => (node, Measure::Evict, None),
         };
         session.output.show(&session.write(&GovernPeer { node, measure, role }).await?, |peer| {
-            let now =
-                if peer.state == MemberState::Member { good(format_args!("a {}", peer.role)) } else { bad(peer.state) };
+            let now = if peer.state == MemberState::Member {
+                good(format_args!("a member, as {}", peer.role))
+            } else {
+                bad(peer.state)
+            };
             Report::line([strong(&peer.name), dim(peer.id.short()), plain("is"), now])
         })
     }

@@ -20,7 +20,7 @@ use crate::git::Repo;
 use crate::guard::admit;
 use crate::naming::{Starter, default_agent};
 use crate::output::{Output, Report};
-use crate::session::Session;
+use crate::session::{Session, named_agent};
 
 /// A host that tires of a hook lets the edit through, so all of this must end well within its 5 seconds.
 const GUARD_TIMEOUT: Span = Span::seconds(2);
@@ -45,7 +45,8 @@ pub async fn execute(globals: &Globals) -> Result<()> {
     let here = own_folder.join(event.cwd.as_deref().unwrap_or(".".as_ref()));
     let repo = Repo::containing(&here).ok().flatten();
     // One name for all that follows, whichever repositories the edits are in.
-    let agent = globals.agent.clone().map_or_else(|| default_agent(repo.as_ref(), event.starter()), Ok)?;
+    let agent =
+        named_agent(globals).unwrap_or_default().map_or_else(|| default_agent(repo.as_ref(), event.starter()), Ok)?;
     let globals = Globals { agent: Some(agent), timeout: globals.timeout.min(GUARD_TIMEOUT), ..globals.clone() };
 
     let answer = match guard(&globals, &here, event.edits()).await {

@@ -29,7 +29,7 @@ use harness_proto::grant::RevokeGrant;
 use harness_proto::guard::Heed;
 use harness_proto::lease::{Extend, Handoff, Withdraw};
 use harness_proto::policy::{Group, Guarded};
-use harness_proto::work::{AddNote, CancelItem, EditItem, ReopenItem};
+use harness_proto::work::{AddNote, EditItem, ReopenItem};
 use harness_proto::{Class, Code, Error, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -93,7 +93,7 @@ impl Api {
             .call(work::add)
             .call(work::change::<EditItem>)
             .call(work::change::<AddNote>)
-            .call(work::change::<CancelItem>)
+            .call(work::cancel)
             .call(work::change::<ReopenItem>)
             .call(work::list)
             .call(work::show)
@@ -189,7 +189,9 @@ impl Routes {
                 let bearer = context.token.as_ref().map(|(bearer, _)| bearer.clone());
                 let call: C =
                     read(request, if bearer.is_some() { limit_bytes.min(MAX_RUN_BYTES) } else { limit_bytes }).await?;
-                context.authorize(call.need()).await?;
+                for need in call.needs() {
+                    context.authorize(need).await?;
+                }
                 call.check_text()?;
                 let is_read = call.need().action.group() == Group::Read;
                 let reply = handler(context, call).await;

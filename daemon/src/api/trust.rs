@@ -20,6 +20,11 @@ pub async fn govern(context: Context, GovernPeer { node, measure, role }: Govern
     let (space, deadline) = (context.space()?, context.caller.deadline);
     space.catch_up(deadline).await?;
     let node = find(&space, &node, measure)?;
+    let has_other_role = |member: &Member| role.is_some_and(|role| role != member.role);
+    if measure == Measure::Approve && space.roster().member(node).is_some_and(has_other_role) {
+        let hint = "To change its role, have it leave the space and join again.";
+        return Err(Code::AlreadyExists.error("that node is a member already, in another role", hint));
+    }
     if matches!(measure, Measure::Suspend | Measure::Evict) && node != space.host.id {
         keep_a_quorum(&space, node)?;
     }

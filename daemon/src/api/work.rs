@@ -2,7 +2,8 @@ use harness_proto::api::{
     Call, Events, Export, Exported, Import, Items, ListEvents, ListItems, MAX_PAGE, ShowItem, ShownItem,
 };
 use harness_proto::command::Order;
-use harness_proto::work::{AddItem, Imported, Item};
+use harness_proto::policy::{Action, Guarded, Need};
+use harness_proto::work::{AddItem, CancelItem, Imported, Item};
 use harness_proto::{Error, Result};
 use tokio::time::{Instant, timeout_at};
 
@@ -17,6 +18,17 @@ pub async fn add(context: Context, add: AddItem) -> Result<Box<Item>> {
 
 pub async fn change<C: Call + Order<Answer = C::Reply>>(context: Context, change: C) -> Result<C::Reply> {
     context.space()?.order(&context.caller, change).await
+}
+
+/// Ending another agent's claim is as grave as stealing it.
+pub async fn cancel(context: Context, cancel: CancelItem) -> Result<Box<Item>> {
+    let space = context.space()?;
+    space.catch_up(context.caller.deadline).await?;
+    let holder = space.replica.read(|board| board.holder_of(&cancel.id))?;
+    if holder.is_some_and(|holder| holder != context.agent()) {
+        context.authorize(Need { action: Action::Steal, ..cancel.need() }).await?;
+    }
+    change(context, cancel).await
 }
 
 pub async fn list(context: Context, query: ListItems) -> Result<Items> {

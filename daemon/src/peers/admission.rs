@@ -70,8 +70,10 @@ fn authorize_batch(space: &Arc<Space>, batch: &str) -> Result<()> {
         .stored_in(space.id, SpaceTime(0)..=SpaceTime(u64::MAX))?;
     let admitted = fresh.admit(|signer, _| space.roster().member(signer.id).cloned().ok_or_else(stranger))?;
     let each = |member: &Member, Signed::Batch { requests, .. }: &Signed| {
-        requests.iter().try_for_each(|request| {
-            let (principal, need) = (Principal::of(member, Some(&request.agent)), request.command.need());
+        let mut needs =
+            requests.iter().flat_map(|request| request.command.needs().into_iter().map(move |need| (request, need)));
+        needs.try_for_each(|(request, need)| {
+            let principal = Principal::of(member, Some(&request.agent));
             let ruling =
                 space.host.policy.rule_on(Some(space), &Question { principal, via: Via::Peer, in_scope: true, need });
             ruling.now().map_err(|denial| denial.with(|details| details.request_id = Some(request.id.clone())))

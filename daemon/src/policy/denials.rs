@@ -15,6 +15,7 @@ use crate::pace::Pace;
 use crate::space::Space;
 use crate::tasks::wall_clock;
 
+const TOKEN_RULE: &str = "a-token-does-only-what-it-names";
 const RECEIPT_EVERY: Duration = Duration::from_secs(6);
 const RECEIPT_BURST: u32 = 20;
 
@@ -79,8 +80,11 @@ impl Ruling {
 fn refusal(Denial { principal, action, about, rules, .. }: &Denial, role: &str) -> harness_proto::Error {
     let about = about.as_ref().map(|about| format!(" on {about}")).unwrap_or_default();
     let why = if rules.is_empty() { "no rule permits it".into() } else { format!("by {}", rules.join(", ")) };
-    let hint =
-        format!("Ask whoever runs the node that refused it; `harnessctl policy explain {action}` there says more.");
+    let hint = if rules.iter().any(|rule| rule == TOKEN_RULE) {
+        format!("This token lacks {action}. On its node, `harnessctl token list` shows what it can do.")
+    } else {
+        format!("Ask whoever runs the node that refused it; `harnessctl policy explain {action}` there says more.")
+    };
     let rules = if rules.is_empty() { vec!["default-deny".into()] } else { rules.clone() };
     Code::Denied
         .error(format!("{principal} ({role}) is denied {action}{about}: {why}"), hint)

@@ -196,7 +196,8 @@ impl Space {
         self.group.borrow().clone().ok_or_else(|| {
             Code::NoQuorum.error(
                 format!("this node is waiting for the voters of {} to take it back; nothing was changed", self.name),
-                "Bring them up. If they are gone for good, use `harnessctl space recover`.",
+                "Bring them up. If they are up, the backup may be from before a `key rotate`: restore a later one. \
+                 Only if they are gone for good, use `harnessctl space recover`.",
             )
         })
     }

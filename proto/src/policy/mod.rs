@@ -78,6 +78,11 @@ pub struct Need {
 pub trait Guarded: Serialize + Sized {
     fn need(&self) -> Need;
 
+    /// The same, and then whatever else it does on the way.
+    fn needs(&self) -> Vec<Need> {
+        vec![self.need()]
+    }
+
     /// Refuses secrets in text that would leave the node.
     fn check_text(&self) -> Result<()> {
         let action = self.need().action;

@@ -62,15 +62,28 @@ needs! {
     work::ReopenItem: |call| about(EditWork, Some(&call.id), []);
     work::AddNote: |call| about(NoteWork, Some(&call.id), []);
     work::CancelItem: |call| about(CancelWork, Some(&call.id), []);
-    lease::Acquire: |call| match &call.target {
-        None => holding(Lock, None, &call.hold),
-        Some(Target::Item { id, .. }) => holding(Claim, Some(id), &call.hold),
-        Some(Target::Next { .. }) => holding(Claim, None, &call.hold),
-    };
     lease::Extend: |call| holding(Lock, None, &call.hold);
     lease::Handoff: |call| Need::on(Handoff, &call.to);
     lease::TakeOver: |call| if call.reason.is_some() { Steal } else { Handoff }.into();
     guard::Inspect: |call| Need { paths: call.paths.iter().map(ToString::to_string).collect(), ..Edit.into() };
+}
+
+impl Guarded for lease::Acquire {
+    fn need(&self) -> Need {
+        match &self.target {
+            None => holding(Lock, None, &self.hold),
+            Some(Target::Item { id, .. }) => holding(Claim, Some(id), &self.hold),
+            Some(Target::Next { .. }) => holding(Claim, None, &self.hold),
+        }
+    }
+
+    fn needs(&self) -> Vec<Need> {
+        let (claim, Hold { paths, resources, .. }) = (self.need(), &self.hold);
+        let creates = matches!(self.target, Some(Target::Item { create: true, .. }));
+        let locks = self.target.is_some() && !(paths.is_empty() && resources.is_empty());
+        let more = [creates.then_some(AddWork), locks.then_some(Lock)].into_iter().flatten();
+        [claim.action].into_iter().chain(more).map(|action| Need { action, ..claim.clone() }).collect()
+    }
 }
 
 impl Guarded for lease::Finish {

@@ -58,7 +58,10 @@ pub async fn examine(session: &Session, can_lease: bool) -> Vec<Finding> {
         ));
     }
     installed.retain(|host| *host == Host::Git || host.hooks_file().is_some());
-    if !installed.is_empty() && !can_lease {
+    if !installed.is_empty() && session.client.token.is_some() {
+        let message = "they were not tried, as that takes two agents and a token is one";
+        findings.push(Finding::warning("guards", message, "Run this with no token, on the node's machine."));
+    } else if !installed.is_empty() && !can_lease {
         findings.push(Finding::failed("guards", "they can't be tried without a lease", "Put right what is above."));
     } else if !installed.is_empty() {
         findings
