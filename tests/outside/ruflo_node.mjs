@@ -24,6 +24,8 @@ function emit(name, event) {
   if (name.startsWith("federation:inbound:")) print({ accepted: event.message });
 }
 
+/** @typedef {{name: string, handler(input: object): Promise<unknown>}} Tool */
+
 const plugin = new AgentFederationPlugin();
 await plugin.initialize({
   config: { nodeId: "real", endpoint, host: "127.0.0.1", port: Number(port) },
@@ -36,7 +38,8 @@ await plugin.initialize({
  * @param {string} name
  * @param {object} input
  */
-const call = (name, input) => plugin.registerMCPTools().find((tool) => tool.name === name).handler(input);
+const call = (name, input) =>
+  plugin.registerMCPTools().find((/** @type {Tool} */ tool) => tool.name === name).handler(input);
 
 await call("federation_init", { endpoint });
 await call("federation_join", { endpoint: bridge.endpoint, manifest: bridge });

@@ -17,7 +17,9 @@ def server(agent: str, home: str, checkout: str) -> StdioServerParameters:
 
 async def call(client: Client, tool: str, *, refused: str | None = None, **arguments: object) -> Any:
     result = await client.call_tool(tool, arguments)
-    reply = json.loads(result.content[0].text)
+    [content] = result.content
+    assert content.type == "text"
+    reply = json.loads(content.text)
     assert (reply["error"]["code"] if result.is_error else None) == refused, (tool, reply)
     return reply.get("error", reply)
 

@@ -21,7 +21,7 @@ def verifies(envelope: Envelope, key_id: str, public: str) -> bool:
 
 def main(path: str, signer: str, other: str) -> None:
     lines = Path(path).read_text(encoding="utf-8").splitlines()
-    trees = set()
+    trees: set[str] = set()
     for line in lines:
         envelope = Envelope.from_dict(json.loads(line))
         assert verifies(envelope, signer, signer)

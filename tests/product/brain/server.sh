@@ -1,3 +1,4 @@
+#!/bin/sh
 # A small MCP server. It lists two tools on two pages, and its first argument makes it misbehave.
 # It leaves a child of its own running, and writes both pids to the file `pids`.
 sleep 600 >/dev/null &
