@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use crate::Samples;
 use crate::support::{Api, Node, Repo, bytes_in, length};
+use crate::usage::memory_mb;
 
 const WRITERS: usize = 32;
 /// Each round is two runs, a lock and its release.
@@ -41,13 +42,6 @@ fn fill(node: &Node, model: &Value, writer: usize) {
         }
         api.ok(&agent, "leases/finish", &json!({"lease": fence, "verdict": "release"}));
     }
-}
-
-fn peak_mb(node: &Node) -> u64 {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", node.process().pid())).unwrap();
-    let kib: u64 =
-        status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse().ok()).unwrap();
-    kib * 1024 / 1_000_000
 }
 
 fn query(node: &Node) {
@@ -88,7 +82,7 @@ pub fn with_a_million_receipts() {
     });
     println!("  wrote {} in {:.0?}; {} MB on disk", ROUNDS * 4, start.elapsed(), bytes_in(&node.home) / 1_000_000);
     query(&node);
-    println!("  peak memory {} MB", peak_mb(&node));
+    println!("  peak memory {:.0} MB", memory_mb(node.process().pid(), "VmHWM"));
 
     node.stop();
     let start = Instant::now();
@@ -96,5 +90,5 @@ pub fn with_a_million_receipts() {
     node.await_quorum();
     println!("  restarted in {:.1?}", start.elapsed());
     query(&node);
-    println!("  peak memory {} MB", peak_mb(&node));
+    println!("  peak memory {:.0} MB", memory_mb(node.process().pid(), "VmHWM"));
 }

@@ -7,16 +7,27 @@
 #[expect(dead_code, unused_imports, reason = "the tests use the rest")]
 mod support;
 
+mod baseline;
 mod brain;
 mod claims;
 mod commands;
+mod formats;
+mod idle;
 mod ledger;
+mod scale;
+mod usage;
+mod versus;
 
 use std::time::{Duration, Instant};
 
 fn main() {
     let wanted: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     let benchmarks: [(&str, fn()); _] = [
+        ("etcd", versus::against_etcd),
+        ("formats", formats::against_ruflo),
+        ("idle", idle::cost_of_leading),
+        ("busy", idle::beside_a_compiler),
+        ("scale", scale::ten_times_the_usual),
         ("full-board", claims::on_a_full_board),
         ("week", claims::after_a_week),
         ("ledger", ledger::with_a_million_receipts),
@@ -41,6 +52,14 @@ impl Samples {
         let result = work();
         self.0.push(start.elapsed());
         result
+    }
+
+    /// As many calls, and as much warming up, as Ruflo's side gets.
+    fn repeat(calls: usize, mut work: impl FnMut()) -> Self {
+        let mut samples = Self::default();
+        (0..calls / 5).for_each(|_| work());
+        (0..calls).for_each(|_| samples.time(&mut work));
+        samples
     }
 
     fn percentile_ms(&mut self, percent: usize) -> f64 {

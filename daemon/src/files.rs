@@ -1,7 +1,7 @@
 //! The data directory: its lock, its format, the node's key, and where the rest goes.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{ErrorKind, Write};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -107,6 +107,15 @@ fn check_format(path: &Path) -> Result<bool> {
         )),
         Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(false),
         Err(cause) => Err(Error::storage(format!("{}: {cause}", path.display()))),
+    }
+}
+
+/// A restart may cure a fault of the disk. It can't cure a damaged file, so that error gives the `way_back`.
+pub fn failure(path: &Path, cause: &io::Error, way_back: &str) -> Error {
+    match cause.kind() {
+        ErrorKind::InvalidData | ErrorKind::InvalidInput | ErrorKind::UnexpectedEof => Code::StorageFailed
+            .error(format!("{} is damaged: {cause}", path.display()), format!("{way_back} See docs/reliability.md.")),
+        _ => Error::storage(format!("{}: {cause}", path.display())),
     }
 }
 

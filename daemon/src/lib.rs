@@ -25,6 +25,7 @@ mod spaces;
 mod store;
 mod tasks;
 mod tokens;
+mod watermark;
 
 use std::io::Write;
 use std::path::PathBuf;

@@ -38,6 +38,15 @@ pub async fn to_the_end<R: Send + 'static>(work: impl Future<Output = Result<R>>
     tokio::spawn(work).await.map_err(Error::internal)?
 }
 
+/// Gives up on `work` as soon as `refusal` has an error, and doesn't start it if it has one already.
+pub async fn unless<R>(refusal: impl Future<Output = Error>, work: impl Future<Output = Result<R>>) -> Result<R> {
+    tokio::select! {
+        biased;
+        error = refusal => Err(error),
+        result = work => result,
+    }
+}
+
 /// Runs them all at once, until one succeeds.
 pub async fn first_ok<R>(tries: impl IntoIterator<Item = impl Future<Output = Result<R>>>) -> Option<R> {
     let mut tries: FuturesUnordered<_> = tries.into_iter().collect();

@@ -186,3 +186,8 @@ fn work_that_was_claimed_in_another_worktree_is_judged_only_there() {
     agent.refused("work_finish", json!({}), "invalid-request");
     assert_eq!(agent.ok("work_finish", json!({"cwd": "../other"}))["stillHeld"], json!([lock]));
 }
+
+#[test]
+fn a_message_with_no_end_is_not_kept_for_ever() {
+    ctl!(Node::new("a"), "mcp").at("/").input(&" ".repeat(9 << 20)).refused(2, "too-large");
+}

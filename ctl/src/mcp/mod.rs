@@ -24,6 +24,8 @@ use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use serde_json::{Map, Value};
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
+use tokio_util::io::InspectReader;
+use tokio_util::sync::CancellationToken;
 
 pub use tools::ToolSet;
 
@@ -33,6 +35,7 @@ use crate::cli::{Globals, examples};
 use crate::naming::Starter;
 use crate::session::Session;
 
+const MAX_MESSAGE_BYTES: usize = 8 << 20;
 const MAX_CALLS_AT_ONCE: usize = 32;
 /// Longer than the daemon ever holds an `attend` open for a renewal.
 const ATTEND_TIMEOUT: Span = Span::seconds(45);
@@ -61,8 +64,16 @@ impl Mcp {
         // Each call is a request of its own, and nothing but the protocol may reach standard output.
         let globals = Globals { request_id: None, json: true, ..globals };
         let server = Server { globals: globals.clone(), tools: self.tools, calls: Semaphore::new(MAX_CALLS_AT_ONCE) };
+        let (overrun, mut line_bytes) = (CancellationToken::new(), 0);
+        let too_long = overrun.clone();
+        let input = InspectReader::new(tokio::io::stdin(), move |read: &[u8]| {
+            line_bytes = read.iter().rev().position(|byte| *byte == b'\n').unwrap_or(line_bytes + read.len());
+            if line_bytes > MAX_MESSAGE_BYTES {
+                too_long.cancel();
+            }
+        });
         let serving = async {
-            match server.serve((tokio::io::stdin(), tokio::io::stdout())).await {
+            match server.serve((input, tokio::io::stdout())).await {
                 Ok(running) => running.waiting().await.map(drop).map_err(Error::internal),
                 Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
                 Err(cause) => Err(Error::invalid(cause.to_string(), "This command is for an MCP client to start.")),
@@ -71,6 +82,9 @@ impl Mcp {
         tokio::select! {
             served = serving => served,
             () = attend(&globals) => Ok(()),
+            () = overrun.cancelled() => {
+                Err(Code::TooLarge.error(format!("a message is over {MAX_MESSAGE_BYTES} bytes"), "Send less at once."))
+            }
         }
     }
 }

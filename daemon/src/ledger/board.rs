@@ -3,6 +3,7 @@
 //! The replica deposits the leaves that it derives. Those from before a snapshot are fetched from any
 //! member and proved against the replica's own root, so no member's word is taken for them.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -80,14 +81,16 @@ impl Ledger {
     fn read_leaves(&self, log: LogId, from: u64, end: u64) -> Result<Vec<Leaf>> {
         const PAGE_BYTES: usize = 512 << 10;
         let (mut leaves, mut bytes) = (Vec::new(), 0);
-        for index in from..end {
-            let Some(leaf) = self.tables.get(&tables::leaves(log).number(index))? else { break };
-            bytes += leaf.text.len();
-            leaves.push(leaf);
-            if bytes >= PAGE_BYTES {
-                break;
+        let key = |index| tables::leaves(log).number(index);
+        self.tables.walk_bytes(tables::leaves(log).all().starting_at(key(from)), |found, record| {
+            let index = from + leaves.len() as u64;
+            if index >= end || bytes >= PAGE_BYTES || found != key(index).into_bytes() {
+                return Ok(ControlFlow::Break(()));
             }
-        }
+            bytes += record.len();
+            leaves.push(serde_json::from_slice(record).map_err(Error::storage)?);
+            Ok(ControlFlow::Continue(()))
+        })?;
         Ok(leaves)
     }
 

@@ -1,8 +1,8 @@
 //! Finds receipts by any mix of facets, newest first, without reading those that don't match.
 //!
-//! A facet's stamps are kept in blocks, each under the key of its oldest, since sled needs memory for every few keys.
+//! A facet's stamps are kept in blocks, each under the key of its oldest.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::ops::Bound;
 use std::str::FromStr;
@@ -39,6 +39,10 @@ pub enum Facet<'a> {
 /// A receipt's time, and its number in the order of filing here. It is the same in every facet's index.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Stamp(pub u64, pub u64);
+
+/// New entries of the indexes, gathered so that a commit reads and writes each block once.
+#[derive(Default)]
+pub struct Additions(BTreeMap<Bytes, Vec<Stamp>>);
 
 /// The receipts that have at least one facet of each term.
 pub struct Matches<'a, L> {
@@ -92,7 +96,17 @@ pub fn folders(scope: &Scope) -> Vec<String> {
     [0].into_iter().chain(start.match_indices('/').map(|(at, _)| at + 1)).map(|end| start[..end].into()).collect()
 }
 
-pub fn insert(tables: &mut impl Tables, stamp: Stamp, receipt: &Receipt) -> Result<()> {
+impl Additions {
+    pub fn add(&mut self, stamp: Stamp, receipt: &Receipt) {
+        prefixes_of(receipt).into_iter().for_each(|prefix| self.0.entry(prefix).or_default().push(stamp));
+    }
+
+    pub fn write(self, tables: &mut impl Tables) -> Result<()> {
+        self.0.into_iter().try_for_each(|(prefix, stamps)| post(tables, &prefix, stamps))
+    }
+}
+
+fn prefixes_of(receipt: &Receipt) -> BTreeSet<Bytes> {
     let source = receipt.run.as_ref().and_then(|run| Some((run, run.source.as_ref()?.files())));
     let pass = source.as_ref().filter(|(run, files)| run.proves(run.command_digest, files).is_ok());
     let facets = [
@@ -109,20 +123,27 @@ pub fn insert(tables: &mut impl Tables, stamp: Stamp, receipt: &Receipt) -> Resu
         prefixes.extend(folders.pop().map(|folder| Facet::At(&folder).prefix()));
         prefixes.extend(folders.iter().map(|folder| Facet::Below(folder).prefix()));
     }
-    prefixes.iter().try_for_each(|prefix| post(tables, prefix, stamp))
+    prefixes
 }
 
-fn post(tables: &mut impl Tables, prefix: &[u8], stamp: Stamp) -> Result<()> {
-    let block = tables.scan_bytes(up_to(prefix, stamp), Direction::Descending, 1)?.pop();
-    let mut stamps: Vec<_> = block.iter().flat_map(|(_, value)| unpack(value)).collect();
-    // Most come in order of time, and leave the block before them full.
-    if stamps.len() == BLOCK_STAMPS && stamps.last() < Some(&stamp) {
-        stamps.clear();
-    }
-    stamps.insert(stamps.partition_point(|other| *other < stamp), stamp);
-    for block in stamps.chunks(if stamps.len() > BLOCK_STAMPS { BLOCK_STAMPS / 2 + 1 } else { BLOCK_STAMPS }) {
-        let packed = block.iter().flat_map(|stamp| stamp.to_bytes()).collect();
-        tables.set_bytes([prefix, &block[0].to_bytes()].concat(), Some(packed));
+fn post(tables: &mut impl Tables, prefix: &[u8], mut stamps: Vec<Stamp>) -> Result<()> {
+    stamps.sort();
+    while let Some(newest) = stamps.last() {
+        let block = tables.scan_bytes(up_to(prefix, *newest), Direction::Descending, 1)?.pop();
+        let mut merged: Vec<_> = block.iter().flat_map(|(_, value)| unpack(value)).collect();
+        let added = stamps.split_off(stamps.partition_point(|stamp| Some(stamp) < merged.first()));
+        // Most come in order of time, and leave the blocks before them full.
+        let in_order = merged.last() < added.first();
+        if in_order && merged.len() == BLOCK_STAMPS {
+            merged.clear();
+        }
+        merged.extend(added);
+        merged.sort();
+        let size = if in_order { BLOCK_STAMPS } else { merged.len().div_ceil(merged.len().div_ceil(BLOCK_STAMPS)) };
+        for block in merged.chunks(size) {
+            let packed = block.iter().flat_map(|stamp| stamp.to_bytes()).collect();
+            tables.set_bytes([prefix, &block[0].to_bytes()].concat(), Some(packed));
+        }
     }
     Ok(())
 }
@@ -243,7 +264,7 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let mut tables = Store::open(dir.path()).unwrap().stage();
         let mut stamps: Vec<_> = (1..1000).map(|n| Stamp(if n % 3 == 0 { n * 7919 % 500 } else { n / 2 }, n)).collect();
-        stamps.iter().for_each(|stamp| post(&mut tables, &Facet::Kind("run").prefix(), *stamp).unwrap());
+        stamps.chunks(7).for_each(|some| post(&mut tables, &Facet::Kind("run").prefix(), some.into()).unwrap());
         stamps.sort();
         let mut matches = Matches::new(&tables, vec![vec![Facet::Kind("run")]], None, None);
         while let Step::Hit(found) = matches.step().unwrap() {

@@ -12,7 +12,7 @@ use harness_proto::receipt::Leaf;
 use harness_proto::{Code, Digest, Error, Result, SpaceId};
 use tokio::sync::{mpsc, oneshot};
 
-use super::index::{self, Stamp};
+use super::index::{Additions, Stamp};
 use super::tables::{self, CarriedCursor, Counters, Forked, LOWEST_STORED_LEVEL, LogRecord, Place, Witness};
 use super::{Checked, Ledger, output};
 use crate::store::Staged;
@@ -53,6 +53,7 @@ struct Draft<'a> {
     tables: Staged,
     counters: Counters,
     touched: BTreeMap<LogId, (LogRecord, Frontier)>,
+    index: Additions,
 }
 
 /// A commit, and what is to be published once it is durable.
@@ -117,7 +118,8 @@ impl Ledger {
 
     fn draft(&self, works: Vec<Work>) -> Result<Drafted> {
         let counters = self.tables.get(&tables::counters())?.unwrap_or_default();
-        let mut draft = Draft { ledger: self, tables: self.tables.stage(), counters, touched: BTreeMap::new() };
+        let (touched, index) = Default::default();
+        let mut draft = Draft { ledger: self, tables: self.tables.stage(), counters, touched, index };
         let (mut results, mut forks) = (Vec::new(), Vec::new());
         for work in works {
             let mut result = Ok(());
@@ -138,7 +140,8 @@ impl Ledger {
             results.push(result);
         }
 
-        let Draft { mut tables, counters, touched, .. } = draft;
+        let Draft { mut tables, counters, touched, index, .. } = draft;
+        index.write(&mut tables)?;
         let mut logs = Vec::new();
         for (log, (mut record, frontier)) in touched {
             if log == self.own || log.writer().is_none() {
@@ -238,7 +241,7 @@ impl Draft<'_> {
         let stamp = known.unwrap_or(Stamp(receipt.at.millis(), self.counters.filed + 1));
         if known.is_none() {
             self.counters.filed += 1;
-            index::insert(&mut self.tables, stamp, &receipt)?;
+            self.index.add(stamp, &receipt);
             self.tables.put(id, &stamp)?;
         }
         let carried = || leaf.signed().filter(|_| known.is_none()).map(Place::Carried);

@@ -34,7 +34,7 @@ use crate::host::Host;
 use crate::ledger::Ledger;
 use crate::mail::Post;
 use crate::policy::Denials;
-use crate::tasks::{Tasks, blocking, wall_clock};
+use crate::tasks::{Tasks, blocking, unless, wall_clock};
 
 /// How long a list waits for a leader before it answers from the replica as it is.
 const STALE_AFTER: Duration = Duration::from_millis(1500);
@@ -178,18 +178,15 @@ impl Space {
             .ok_or_else(|| roster.ever(self.host.id).and_then(Member::barred).unwrap_or_else(refuse))
     }
 
-    /// A node that is suspended or evicted has no quorum to wait for.
-    async fn unless_barred<R>(&self, work: impl Future<Output = Result<R>>) -> Result<R> {
+    /// Ends once this node is suspended or evicted, when it has no quorum to wait for.
+    async fn barred(&self) -> Error {
         let (mut roster, mut barred) = (self.roster.subscribe(), None);
         let is_barred = |roster: &Arc<Roster>| {
             barred = roster.ever(self.host.id).filter(|me| !me.is_present()).and_then(Member::barred);
             barred.is_some()
         };
-        tokio::select! {
-            biased;
-            () = async { drop(roster.wait_for(is_barred).await) } => Err(barred.unwrap_or_else(group::no_quorum)),
-            result = work => result,
-        }
+        drop(roster.wait_for(is_barred).await);
+        barred.unwrap_or_else(group::no_quorum)
     }
 
     pub fn group(&self) -> Result<Arc<Group>> {
@@ -215,8 +212,8 @@ impl Space {
     /// Also says whether the answer is the remembered one to an earlier request with this id.
     pub async fn order_once<O: Order>(&self, caller: &Caller, order: O) -> Result<(O::Answer, bool)> {
         let request = Request { id: caller.request_id.clone(), agent: caller.agent.clone(), command: order.into() };
-        let outcome = async { self.group_by(caller.deadline).await?.submit(request, caller.deadline).await };
-        let outcome = self.unless_barred(outcome).await?;
+        let group = unless(self.barred(), self.group_by(caller.deadline)).await?;
+        let outcome = group.submit(request, caller.deadline, self.barred()).await?;
         let answer =
             O::answer(outcome.result?).ok_or_else(|| Error::internal("the board answered another kind of command"))?;
         Ok((answer, outcome.replayed))
@@ -224,7 +221,7 @@ impl Space {
 
     /// Brings the replica up to date, and returns the space time.
     pub async fn catch_up(&self, deadline: Instant) -> Result<SpaceTime> {
-        self.unless_barred(async { Ok(self.group_by(deadline).await?.catch_up(deadline).await?.time) }).await
+        unless(self.barred(), async { Ok(self.group_by(deadline).await?.catch_up(deadline).await?.time) }).await
     }
 
     /// Brings the replica up to date if that can be done soon.

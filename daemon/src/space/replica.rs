@@ -187,6 +187,7 @@ impl Replica {
             Ok(Changes::new())
         })
         .await?;
+        tracing::info!(%space, index = self.position().index(), "installed a snapshot");
         self.drop_other_generations().await
     }
 

@@ -27,8 +27,12 @@ impl Clocks {
             .expect("the shim is built with the tests")
     }
 
-    pub fn of_node(&self, mut node: Node) -> Node {
+    pub fn govern(&self, node: &mut Node) {
         node.env = vec![("LD_PRELOAD", Self::shim().into()), ("CLOCK_SHIM_FILE", self.0.path().into())];
+    }
+
+    pub fn of_node(&self, mut node: Node) -> Node {
+        self.govern(&mut node);
         node.running()
     }
 

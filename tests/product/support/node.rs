@@ -18,6 +18,8 @@ pub struct Node {
     pub home: PathBuf,
     pub flags: Vec<String>,
     pub env: Vec<(&'static str, OsString)>,
+    /// The network namespace to run in.
+    pub namespace: Option<String>,
     process: Option<Process>,
     dir: TempDir,
 }
@@ -30,7 +32,7 @@ impl Node {
         let dir = tempfile::tempdir().unwrap();
         let home = dir.path().join("home");
         std::fs::create_dir(&home).unwrap();
-        Self { name: name.into(), home, flags: Vec::new(), env: Vec::new(), process: None, dir }
+        Self { name: name.into(), home, flags: Vec::new(), env: Vec::new(), namespace: None, process: None, dir }
     }
 
     pub fn started(name: &str) -> Self {
@@ -81,8 +83,11 @@ impl Node {
     }
 
     pub fn daemon(&self) -> Command {
-        let mut daemon = isolated(env!("CARGO_BIN_EXE_harnessd"));
+        let entering = self.namespace.iter().flat_map(|namespace| ["ip", "netns", "exec", namespace]);
+        let words: Vec<_> = entering.chain([env!("CARGO_BIN_EXE_harnessd")]).collect();
+        let mut daemon = isolated(words[0]);
         daemon
+            .args(&words[1..])
             .arg("--home")
             .arg(&self.home)
             .args(["--name", &self.name])

@@ -15,7 +15,7 @@ use super::leader::Proposed;
 use super::{Group, RETRY, no_quorum};
 use crate::message::Message;
 use crate::space::raft::Applied;
-use crate::tasks::wall_clock;
+use crate::tasks::{unless, wall_clock};
 
 pub const MAX_QUEUED: usize = 4096;
 /// While these are out, requests gather into the next batch.
@@ -36,8 +36,13 @@ enum Fate {
 }
 
 impl Group {
-    /// An error is `no-quorum` only if the request is certain never to take effect.
-    pub async fn submit(&self, request: Request, deadline: Instant) -> Result<Outcome> {
+    /// An error is `no-quorum`, or the one that `barred` gives, only if the request is certain never to take effect.
+    pub async fn submit(
+        &self,
+        request: Request,
+        deadline: Instant,
+        barred: impl Future<Output = Error>,
+    ) -> Result<Outcome> {
         let text = canonical::to_string(&request)
             .map_err(|cause| Error::invalid(cause.to_string(), "Use a smaller number."))?;
         Error::at_most(MAX_COMMAND_BYTES, text.len(), "bytes in one request")?;
@@ -71,7 +76,7 @@ impl Group {
             }
             Err(no_quorum())
         };
-        match timeout_at(deadline, tries).await.unwrap_or_else(|_| Err(no_quorum())) {
+        match timeout_at(deadline, unless(barred, tries)).await.unwrap_or_else(|_| Err(no_quorum())) {
             Err(error) if in_doubt && error.code != Code::StorageFailed => Err(Error::outcome_unknown(&request.id)),
             result => result,
         }

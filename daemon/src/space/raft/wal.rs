@@ -20,6 +20,8 @@ use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
 use super::{Payload, Types};
+use crate::files;
+use crate::watermark::Watermark;
 
 const FILE_BYTES: usize = 4 << 20;
 const CACHE_BYTES: usize = 8 << 20;
@@ -27,7 +29,11 @@ const CACHE_BYTES: usize = 8 << 20;
 const MESSAGE_BYTES: u64 = 1 << 20;
 
 #[derive(Clone)]
-pub struct Wal(Arc<RwLock<RaftLog<Records>>>);
+pub struct Wal {
+    log: Arc<RwLock<RaftLog<Records>>>,
+    /// The index after the last synced entry.
+    end: Arc<Watermark>,
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 struct Records;
@@ -36,7 +42,7 @@ struct Records;
 struct Json<T>(T);
 
 enum Synced {
-    Entries(IOFlushed<Types>),
+    Entries(IOFlushed<Types>, Arc<Watermark>, u64),
     Waiter(oneshot::Sender<io::Result<()>>),
 }
 
@@ -74,7 +80,7 @@ impl<T: DeserializeOwned> Decode for Json<T> {
 impl raft_log::Callback for Synced {
     fn send(self, result: io::Result<()>) {
         match self {
-            Self::Entries(callback) => callback.io_completed(result),
+            Self::Entries(callback, mark, end) => callback.io_completed(result.and_then(|()| mark.raise(end))),
             Self::Waiter(waiter) => drop(waiter.send(result)),
         }
     }
@@ -82,21 +88,27 @@ impl raft_log::Callback for Synced {
 
 impl Wal {
     pub fn open(dir: &Path) -> Result<Self> {
+        let files = dir.join("log");
+        files::create_dir(&files)?;
         let mut config =
-            raft_log::Config::new(dir.to_str().ok_or_else(|| Error::storage("the home's path is not UTF-8"))?);
+            raft_log::Config::new(files.to_str().ok_or_else(|| Error::storage("the home's path is not UTF-8"))?);
         config.log_cache_capacity = Some(CACHE_BYTES);
         config.wal.chunk_max_size = Some(FILE_BYTES);
         config.wal.read_buffer_size = Some(256 << 10);
         // Sync whatever is waiting, and never wait for more.
         config.wal.flush_batch_wait = Some(Duration::ZERO);
-        let log = RaftLog::open(Arc::new(config))
-            .map_err(|cause| Error::storage(format!("the Raft log in {}: {cause}", dir.display())))?;
-        Ok(Self(Arc::new(RwLock::new(log))))
+        let opened = RaftLog::open(Arc::new(config)).and_then(|log| {
+            let end = Watermark::open(&dir.join("synced"), end_of(&log))?;
+            Ok(Self { log: Arc::new(RwLock::new(log)), end: Arc::new(end) })
+        });
+        let way_back =
+            "Delete that folder and start again. If this node was the only voter, then run `harnessctl space recover`.";
+        opened.map_err(|cause| files::failure(dir, &cause, way_back))
     }
 
     fn read(&self, from: u64, to: u64, budget_bytes: u64) -> io::Result<Vec<EntryOf<Types>>> {
         let (mut entries, mut bytes) = (Vec::new(), 0);
-        for record in self.0.read().read(from, to.max(from)) {
+        for record in self.log.read().read(from, to.max(from)) {
             let (id, payload) = record?;
             bytes += <Records as raft_log::Types>::payload_size(&payload);
             entries.push(EntryOf::<Types> { log_id: id.0, payload: payload.0 });
@@ -110,12 +122,16 @@ impl Wal {
     async fn write_and_sync<R>(&self, write: impl FnOnce(&mut RaftLog<Records>) -> io::Result<R>) -> io::Result<()> {
         let (waiter, synced) = oneshot::channel();
         {
-            let mut log = self.0.write();
+            let mut log = self.log.write();
             write(&mut log)?;
             log.flush(true, Some(Synced::Waiter(waiter)))?;
         }
         synced.await.map_err(io::Error::other)?
     }
+}
+
+fn end_of(log: &RaftLog<Records>) -> u64 {
+    log.log_state().last().map(|id| id.0).next_index()
 }
 
 impl RaftLogReader<Types> for Wal {
@@ -141,7 +157,7 @@ impl RaftLogReader<Types> for Wal {
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<VoteOf<Types>>> {
-        Ok(self.0.read().log_state().vote().map(|vote| vote.0))
+        Ok(self.log.read().log_state().vote().map(|vote| vote.0))
     }
 }
 
@@ -150,7 +166,7 @@ impl RaftLogStorage<Types> for Wal {
     type LogReader = Self;
 
     async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
-        let log = self.0.read();
+        let log = self.log.read();
         let state = log.log_state();
         Ok(LogState { last_purged_log_id: state.purged().map(|id| id.0), last_log_id: state.last().map(|id| id.0) })
     }
@@ -167,19 +183,18 @@ impl RaftLogStorage<Types> for Wal {
     where
         I: IntoIterator<Item = EntryOf<Types>> + Send,
     {
-        let mut log = self.0.write();
+        let mut log = self.log.write();
         log.append(entries.into_iter().map(|entry| (Json(entry.log_id), Json(entry.payload))))?;
-        log.flush(true, Some(Synced::Entries(callback)))
+        let synced = Synced::Entries(callback, self.end.clone(), end_of(&log));
+        log.flush(true, Some(synced))
     }
 
     async fn truncate_after(&mut self, last: Option<LogIdOf<Types>>) -> io::Result<()> {
+        // No earlier append may raise the mark once it is lowered.
+        self.write_and_sync(|_| Ok(())).await?;
         self.write_and_sync(|log| {
-            let (first, end) = (
-                log.log_state().purged().map(|id| id.0).next_index(),
-                log.log_state().last().map(|id| id.0).next_index(),
-            );
-            let from = last.next_index().max(first);
-            if from < end { log.truncate(from).map(drop) } else { Ok(()) }
+            let from = last.next_index().max(log.log_state().purged().map(|id| id.0).next_index());
+            if from < end_of(log) { self.end.lower(from).and_then(|()| log.truncate(from).map(drop)) } else { Ok(()) }
         })
         .await
     }

@@ -1,0 +1,16 @@
+//! What a process uses, as Linux tells it.
+
+use std::fs;
+use std::time::Duration;
+
+/// `VmRSS` is what it has now, and `VmHWM` the most that it has had.
+pub fn memory_mb(pid: u32, field: &str) -> f64 {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
+    line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() * 1024.0 / 1e6
+}
+
+pub fn cpu_time(pid: u32) -> Duration {
+    let clock = nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(pid as i32)).unwrap();
+    clock.now().unwrap().into()
+}

@@ -1,0 +1,99 @@
+//! The checks on the nodes once all is healed: nothing acknowledged is lost, and the replicas are equal.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use harness_proto::Digest;
+use serde_json::{Value, json};
+
+use crate::history::Stored;
+use crate::judge::{Kind, Violation};
+use crate::support::{Api, Node, PATIENCE, text};
+
+/// Mail and receipts spread in their own time, so only what is still wrong after a while counts.
+pub fn audit(nodes: &[Node], acknowledged: &[Stored]) -> Vec<Violation> {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        let (mut found, mut states, is_last) = (Vec::new(), BTreeMap::new(), Instant::now() > deadline);
+        let mut report = |kind, detail| found.push(Violation { kind, key: None, detail });
+        for node in nodes {
+            let Holdings { stored, state } = match Holdings::of(node) {
+                Ok(holdings) => holdings,
+                Err(fault) => {
+                    report(Kind::ReplicasDiffer, format!("{}: {fault}", node.name));
+                    continue;
+                }
+            };
+            let (is_due, here) = (
+                |thing: &&Stored| !matches!(thing, Stored::Mail { to, .. } if *to != node.name),
+                BTreeSet::from_iter(&stored),
+            );
+            if let Some(lost) = acknowledged.iter().filter(is_due).find(|thing| !here.contains(thing)) {
+                report(Kind::Lost, format!("{} lacks {lost:?}", node.name));
+            }
+            if let Some(letter) = out_of_order(&stored, acknowledged) {
+                report(Kind::MailOutOfOrder, format!("{letter:?}"));
+            }
+            states.insert(&node.name, state);
+        }
+        if BTreeSet::from_iter(states.values()).len() > 1 {
+            report(Kind::ReplicasDiffer, format!("{states:#?}"));
+        }
+        if found.is_empty() || is_last {
+            return found;
+        }
+        std::thread::sleep(Duration::from_millis(300));
+    }
+}
+
+/// A letter that came twice, or after a later one. One that its sender gave up on may come at any time.
+fn out_of_order<'a>(stored: &'a [Stored], acknowledged: &[Stored]) -> Option<&'a Stored> {
+    let (acknowledged, mut seen, mut latest) = (BTreeSet::from_iter(acknowledged), BTreeSet::new(), BTreeMap::new());
+    stored.iter().find(|letter| {
+        let Stored::Mail { from, number, .. } = letter else { return false };
+        !seen.insert(*letter) || (acknowledged.contains(letter) && latest.insert(from, number) > Some(number))
+    })
+}
+
+struct Holdings {
+    stored: Vec<Stored>,
+    /// A digest of the items, and the size and root of each log. The board's covers every grant and release.
+    state: Vec<String>,
+}
+
+impl Holdings {
+    fn of(node: &Node) -> Result<Self, Value> {
+        let mut api = Api::connect(node);
+        let mut all = |call: &str, mut ask: Value, field: &str| {
+            let mut rows = Vec::new();
+            loop {
+                let (status, page) = api.post("reader", call, &ask.to_string());
+                if status != 200 || page["stale"] == true {
+                    return Err(json!({call: page["error"], "stale": page["stale"]}));
+                }
+                rows.extend_from_slice(page[field].as_array().unwrap());
+                if page["next"].is_null() {
+                    return Ok(rows);
+                }
+                ask["cursor"] = page["next"].clone();
+            }
+        };
+        if let Some(lease) = all("leases/list", json!({}), "leases")?.pop() {
+            return Err(json!({"not expired": lease}));
+        }
+        let (items, logs) = (all("work/export", json!({}), "items")?, all("receipts/verify", json!({}), "logs")?);
+        let receipts = all("receipts/list", json!({"filter": {"kind": "run"}, "limit": 1000}), "receipts")?;
+        let mail = all("mail/inbox", json!({"limit": 1000}), "messages")?;
+
+        let letter = |message: &Value| Stored::Mail {
+            to: node.name.clone(),
+            from: text(&message["from"]),
+            number: text(&message["body"]).parse().unwrap(),
+        };
+        let mut stored: Vec<_> = mail.iter().map(letter).collect();
+        stored.extend(items.iter().map(|item| Stored::Item(text(&item["id"]))));
+        stored.extend(receipts.iter().map(|receipt| Stored::Receipt(text(&receipt["id"]))));
+        let roots = logs.iter().map(|log| format!("{} {} {}", log["node"], log["size"], log["root"]));
+        Ok(Self { stored, state: roots.chain([Digest::of(json!(items).to_string()).to_string()]).collect() })
+    }
+}

@@ -1,0 +1,123 @@
+//! Power cuts and a full disk, on an ext4 file system in a file.
+//!
+//! What was never synced is only in the mounted file system's cache. So a copy of its file, made as the
+//! daemons die, is the disk after a power cut.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+
+use nix::sys::signal::Signal;
+use tempfile::TempDir;
+
+use crate::namespaces::run;
+use crate::support::{Network, Node, Process, text};
+use crate::trial::{Tally, Trial, configured, rounds};
+
+struct Disk(TempDir);
+
+impl Disk {
+    fn new(megabytes: u64) -> Self {
+        let disk = Self(tempfile::tempdir().unwrap());
+        File::create(disk.path("image")).and_then(|image| image.set_len(megabytes << 20)).unwrap();
+        run(&format!("mkfs.ext4 -q -E lazy_itable_init=0,lazy_journal_init=0 {}", disk.path("image").display()));
+        fs::create_dir(disk.path("mounted")).unwrap();
+        disk.mount();
+        disk
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    /// The journal's own timer would save what the daemons had not.
+    fn mount(&self) {
+        run(&format!("mount -o loop,commit=600 {} {}", self.path("image").display(), self.path("mounted").display()));
+    }
+
+    fn unmount(&self) -> bool {
+        Command::new("umount").arg("--lazy").arg(self.path("mounted")).status().is_ok_and(|status| status.success())
+    }
+
+    /// Carries on from the image, so that each recovery is also the start of the next crash.
+    fn cut_power(&self) {
+        run(&format!("cp --sparse=always {} {}", self.path("image").display(), self.path("copy").display()));
+        assert!(self.unmount());
+        fs::rename(self.path("copy"), self.path("image")).unwrap();
+        self.mount();
+    }
+
+    fn nodes(&self, network: &Network, count: usize) -> Vec<Node> {
+        let node = |n| {
+            let mut node = Node::new(&format!("n{n}"));
+            node.home = self.path("mounted").join(&node.name);
+            fs::create_dir(&node.home).unwrap();
+            let mut node = configured(node);
+            run(&format!("sync --file-system {}", node.home.display()));
+            network.start(&mut node);
+            node
+        };
+        (0..count).map(node).collect()
+    }
+}
+
+impl Drop for Disk {
+    fn drop(&mut self) {
+        self.unmount();
+    }
+}
+
+#[test]
+#[ignore = "needs root and loop devices"]
+fn as_root_power_cuts_lose_nothing_that_was_acknowledged() {
+    let round = |(seed, cuts): (u64, usize)| {
+        let (disk, network, mut dice) = (Disk::new(512), Network::new(), fastrand::Rng::with_seed(seed));
+        let mut nodes = disk.nodes(&network, if seed.is_multiple_of(2) { 1 } else { 3 });
+        let (mut trial, mut compacted) = (Trial::begin(&nodes, seed), None);
+        for _ in 0..cuts {
+            let before = std::mem::replace(&mut compacted, nodes[0].status()["space"]["compacted"].as_u64());
+            trial.tally.add("cuts with compaction since the last", usize::from(compacted > before));
+            std::thread::sleep(Duration::from_millis(dice.u64(..800)));
+            nodes.iter().for_each(|node| node.process().signal(Signal::SIGKILL));
+            nodes.iter_mut().for_each(Node::kill);
+            trial.note("power cut".into());
+            fs::write(disk.path("mounted/unsynced"), "lost").unwrap();
+            disk.cut_power();
+            assert!(!disk.path("mounted/unsynced").exists(), "the image holds what was never synced");
+            trial.tally.add("crash images", 1);
+            nodes.iter_mut().for_each(|node| network.start(node));
+            trial.await_grants(5);
+        }
+        trial.end(&nodes)
+    };
+    println!("{}", rounds(100).map(round).sum::<Tally>());
+}
+
+#[test]
+#[ignore = "needs root and loop devices"]
+fn as_root_a_full_disk_is_a_clear_error_and_a_restart_with_room_cures_it() {
+    let (disk, network) = (Disk::new(96), Network::new());
+    let mut nodes = disk.nodes(&network, 1);
+    let (trial, node) = (Trial::begin(&nodes, 3), &mut nodes[0]);
+    for _ in 0..5 {
+        let mut ballast = File::create(disk.path("mounted/ballast")).unwrap();
+        for size in [1 << 20, 1 << 10] {
+            while ballast.write_all(&vec![1; size]).and_then(|()| ballast.sync_data()).is_ok() {}
+        }
+        let error = trial.await_storage_error();
+        assert!(text(&error["hint"]).contains("space"), "{error}");
+        node.kill();
+
+        // With no room it may start or not, but it must say why.
+        let mut again = Process::start(node.daemon());
+        crate::support::wait_until("it starts or ends", || again.has_ended() || again.stderr().contains(" ready "));
+        assert!(!again.has_ended() || again.stderr().contains("No space left"), "{}", again.stderr());
+        drop(again);
+        ballast.set_len(0).and_then(|()| ballast.sync_all()).unwrap();
+        network.start(node);
+        trial.await_grants(20);
+    }
+    println!("{}", trial.end(&nodes));
+}

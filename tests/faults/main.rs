@@ -1,0 +1,57 @@
+//! Real daemons under faults, judged by what their clients were told. docs/reliability.md has the method.
+//!
+//! `FAULT_SEED` and `FAULT_COUNT` set the ignored runs, which are long or need root.
+#![cfg(target_os = "linux")]
+
+#[macro_use]
+#[path = "../product/support/mod.rs"]
+#[expect(dead_code, unused_imports, reason = "the other tests use the rest")]
+mod support;
+
+mod audit;
+mod client;
+mod damage;
+mod disk;
+mod history;
+mod judge;
+mod model;
+mod namespaces;
+mod nemesis;
+mod trial;
+
+use nemesis::{Fault, torment};
+use support::Network;
+use trial::{Tally, rounds};
+
+#[test]
+fn each_kind_of_fault_on_three_nodes() {
+    println!("{}", torment(&Network::new(), 3, 1, Fault::ALL.into()));
+}
+
+#[test]
+fn each_kind_of_fault_on_five_nodes() {
+    println!("{}", torment(&Network::new(), 5, 2, Fault::ALL.into()));
+}
+
+#[test]
+#[ignore = "takes a quarter of an hour"]
+fn long_run() {
+    let size = |seed| if seed % 2 == 0 { 3 } else { 5 };
+    let round = |(seed, count)| torment(&Network::new(), size(seed), seed, Fault::draw(&Fault::ALL, seed, count));
+    println!("{}", rounds(1000).map(round).sum::<Tally>());
+}
+
+#[test]
+#[ignore = "needs a release build on a small machine"]
+fn twenty_five_nodes() {
+    let round = |(seed, count)| torment(&Network::new(), 25, seed, Fault::draw(&Fault::ALL, seed, count));
+    println!("{}", rounds(50).map(round).sum::<Tally>());
+}
+
+#[test]
+#[ignore = "needs root, iproute2 and nftables"]
+fn as_root_across_network_namespaces() {
+    let faults = [Fault::Partition, Fault::OneWay, Fault::Bridge, Fault::Kill, Fault::Pause];
+    let round = |(seed, count)| torment(&namespaces::Hosts::new(), 5, seed, Fault::draw(&faults, seed, count));
+    println!("{}", rounds(50).map(round).sum::<Tally>());
+}
