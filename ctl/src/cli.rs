@@ -58,7 +58,9 @@ pub struct Globals {
     pub timeout: Span,
 }
 
+// Building every command's flags would take longer than a claim.
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Start this machine's node in the background, and wait until it is ready
     #[command(after_help = examples!("harnessctl up", "harnessctl up --name laptop --roaming"))]
@@ -152,18 +154,11 @@ pub enum Command {
 }
 
 impl Cli {
-    /// A hook runs around every tool call, and describing all the other commands would be much of its time.
-    pub fn read() -> Result<Self, clap::Error> {
-        #[derive(Parser)]
-        struct Bare {
-            #[command(flatten)]
-            globals: Globals,
-        }
-
-        if std::env::args_os().skip(1).eq(["hook"]) {
-            return Bare::try_parse_from(["harnessctl"])
-                .map(|Bare { globals }| Self { globals, command: Command::Hook });
-        }
-        Self::try_parse()
+    /// With every command built, and no `help` among them.
+    #[cfg(feature = "brain")]
+    pub fn in_full() -> clap::Command {
+        let mut program = <Self as clap::CommandFactory>::command().disable_help_subcommand(true);
+        program.build();
+        program
     }
 }

@@ -1,10 +1,15 @@
 //! RFC 8785 canonical JSON, less the numbers that two programs could read differently.
 //!
-//! `serde_jcs` is the reference: it writes the fractions here, and a property test holds the rest of
-//! this writer, which is several times faster, to it.
+//! `serde_json` writes the text, and each object's members are put in order as it closes. `serde_jcs` is the
+//! reference: it writes the fractions here, and a property test holds the rest to it.
+
+use std::cell::RefCell;
+use std::io::{self, Write};
+use std::ops::Range;
 
 use serde::Serialize;
-use serde_json::{Number, Value};
+use serde_json::Value;
+use serde_json::ser::{CompactFormatter, Formatter, Serializer};
 
 use crate::{Code, Error, Result};
 
@@ -12,76 +17,161 @@ use crate::{Code, Error, Result};
 pub const MAX_SAFE_INTEGER: u64 = (1 << 53) - 1;
 
 pub fn to_string(value: &impl Serialize) -> Result<String> {
-    render(&serde_json::to_value(value).map_err(Error::internal)?)
+    let text = RefCell::new(Vec::with_capacity(1024));
+    let canon = Canon { text: &text, members: Vec::with_capacity(32), objects: Vec::new(), spare: Vec::new() };
+    value.serialize(&mut Serializer::with_formatter(Shared(&text), canon)).map_err(refuse)?;
+    String::from_utf8(text.into_inner()).map_err(Error::internal)
 }
 
 pub fn render(value: &Value) -> Result<String> {
-    let mut out = Vec::with_capacity(512);
-    write(value, &mut out)?;
-    String::from_utf8(out).map_err(Error::internal)
+    to_string(value)
 }
 
-/// Parses text that must already be canonical, which also rules out duplicate keys.
+/// Requires text to be canonical, which also rules out duplicate keys.
+pub fn check(text: &str) -> Result<()> {
+    let mut reader = serde_json::Deserializer::from_str(text);
+    require_same(&to_string(&serde_transcode::Transcoder::new(&mut reader))?, text)
+}
+
+/// Parses text that must already be canonical.
 pub fn parse(text: &str) -> Result<Value> {
     let value = serde_json::from_str(text).map_err(|cause| refuse(format!("not JSON: {cause}")))?;
-    if render(&value)? != text {
-        return Err(refuse("the JSON is not in canonical form".into()));
-    }
-    Ok(value)
+    require_same(&render(&value)?, text).map(|()| value)
 }
 
-fn write(value: &Value, out: &mut Vec<u8>) -> Result<()> {
-    match value {
-        Value::Number(number) => write_number(number, out)?,
-        Value::Array(elements) => {
-            out.push(b'[');
-            for (index, element) in elements.iter().enumerate() {
-                if index > 0 {
-                    out.push(b',');
-                }
-                write(element, out)?;
-            }
-            out.push(b']');
-        }
-        Value::Object(members) => {
-            let mut members: Vec<_> = members.iter().collect();
-            members.sort_by(|(a, _), (b, _)| a.encode_utf16().cmp(b.encode_utf16()));
-            out.push(b'{');
-            for (index, (key, member)) in members.into_iter().enumerate() {
-                if index > 0 {
-                    out.push(b',');
-                }
-                serde_json::to_writer(&mut *out, key).map_err(Error::internal)?;
-                out.push(b':');
-                write(member, out)?;
-            }
-            out.push(b'}');
-        }
-        Value::Null | Value::Bool(_) | Value::String(_) => {
-            serde_json::to_writer(out, value).map_err(Error::internal)?
-        }
+fn require_same(canonical: &str, text: &str) -> Result<()> {
+    if canonical == text { Ok(()) } else { Err(refuse("the JSON is not in canonical form")) }
+}
+
+fn refuse(fault: impl ToString) -> Error {
+    Code::MalformedEnvelope.error(fault.to_string(), "Send RFC 8785 canonical JSON, with integers below 2^53.")
+}
+
+/// A formatter can only append to its writer, so it gets at the text this way.
+struct Shared<'a>(&'a RefCell<Vec<u8>>);
+
+struct Canon<'a> {
+    text: &'a RefCell<Vec<u8>>,
+    /// Of all the objects that are open, and where in that list each one's begin.
+    members: Vec<Member>,
+    objects: Vec<usize>,
+    spare: Vec<u8>,
+}
+
+/// Places in the text. The key's includes its quotes.
+struct Member {
+    key: Range<usize>,
+    end: usize,
+}
+
+impl Write for Shared<'_> {
+    #[inline]
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.write_all(bytes).map(|()| bytes.len())
+    }
+
+    #[inline]
+    fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.0.borrow_mut().write_all(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+macro_rules! integers {
+    ($($write:ident $type:ty),+) => {
+        $(fn $write<W: ?Sized + Write>(&mut self, out: &mut W, number: $type) -> io::Result<()> {
+            require_exact(number as f64, true)?;
+            CompactFormatter.$write(out, number)
+        })+
+    };
+}
+
+impl Formatter for Canon<'_> {
+    integers!(write_i64 i64, write_u64 u64, write_i128 i128, write_u128 u128);
+
+    fn write_f32<W: ?Sized + Write>(&mut self, out: &mut W, number: f32) -> io::Result<()> {
+        self.write_f64(out, number.into())
+    }
+
+    fn write_f64<W: ?Sized + Write>(&mut self, out: &mut W, number: f64) -> io::Result<()> {
+        // From 1e21 on, a number is written with an exponent and nobody takes it for an exact integer.
+        require_exact(number, number.abs() < 1e21)?;
+        Ok(serde_jcs::to_writer(out, &number)?)
+    }
+
+    fn write_raw_fragment<W: ?Sized + Write>(&mut self, out: &mut W, fragment: &str) -> io::Result<()> {
+        out.write_all(render(&serde_json::from_str(fragment)?).map_err(io::Error::other)?.as_bytes())
+    }
+
+    fn begin_object<W: ?Sized + Write>(&mut self, out: &mut W) -> io::Result<()> {
+        self.objects.push(self.members.len());
+        out.write_all(b"{")
+    }
+
+    fn begin_object_key<W: ?Sized + Write>(&mut self, out: &mut W, first: bool) -> io::Result<()> {
+        CompactFormatter.begin_object_key(out, first)?;
+        let at = self.text.borrow().len();
+        self.members.push(Member { key: at..at, end: at });
+        Ok(())
+    }
+
+    fn end_object_key<W: ?Sized + Write>(&mut self, _: &mut W) -> io::Result<()> {
+        self.members.last_mut().into_iter().for_each(|member| member.key.end = self.text.borrow().len());
+        Ok(())
+    }
+
+    fn end_object_value<W: ?Sized + Write>(&mut self, _: &mut W) -> io::Result<()> {
+        self.members.last_mut().into_iter().for_each(|member| member.end = self.text.borrow().len());
+        Ok(())
+    }
+
+    fn end_object<W: ?Sized + Write>(&mut self, out: &mut W) -> io::Result<()> {
+        let first = self.objects.pop().unwrap_or_default();
+        sort(&mut self.members[first..], &mut self.text.borrow_mut(), &mut self.spare)?;
+        self.members.truncate(first);
+        out.write_all(b"}")
+    }
+}
+
+fn require_exact(number: f64, looks_whole: bool) -> io::Result<()> {
+    if number == 0.0 && number.is_sign_negative() {
+        return Err(io::Error::other("negative zero has no canonical form of its own"));
+    }
+    if looks_whole && number.abs() > MAX_SAFE_INTEGER as f64 {
+        return Err(io::Error::other(format!("an integer near {number} is beyond 2^53")));
     }
     Ok(())
 }
 
-fn write_number(number: &Number, out: &mut Vec<u8>) -> Result<()> {
-    let double = number.as_f64().unwrap_or(f64::NAN);
-    if double == 0.0 && double.is_sign_negative() {
-        return Err(refuse("negative zero has no canonical form of its own".into()));
-    }
-    // From 1e21 on, a number is written with an exponent and nobody takes it for an exact integer.
-    if double.abs() > MAX_SAFE_INTEGER as f64 && double.abs() < 1e21 {
-        return Err(refuse(format!("the integer {number} is beyond 2^53")));
-    }
-    if number.is_f64() {
-        serde_jcs::to_writer(out, &double).map_err(Error::internal)
+/// Puts `members`, which end `text`, in the order of their keys' UTF-16 units.
+fn sort(members: &mut [Member], text: &mut Vec<u8>, spare: &mut Vec<u8>) -> io::Result<()> {
+    let [Member { key: Range { start, .. }, .. }, _, ..] = *members else { return Ok(()) };
+    let key = |member: &Member| &text[member.key.start + 1..member.key.end - 1];
+    // Bytes sort the same way, except in escapes and from U+E000 on.
+    if members.iter().flat_map(key).fold(true, |plain, byte| plain & (*byte != b'\\') & (*byte < 0xee)) {
+        if members.is_sorted_by(|a, b| key(a).iter().lt(key(b))) {
+            return Ok(());
+        }
+        members.sort_unstable_by(|a, b| key(a).iter().cmp(key(b)));
     } else {
-        serde_json::to_writer(out, number).map_err(Error::internal)
+        let decoded = |member: &Member| serde_json::from_slice::<String>(&text[member.key.clone()]).unwrap_or_default();
+        members.sort_by_cached_key(|member| Vec::from_iter(decoded(member).encode_utf16()));
     }
-}
-
-fn refuse(message: String) -> Error {
-    Code::MalformedEnvelope.error(message, "Send RFC 8785 canonical JSON, with integers below 2^53.")
+    if members.array_windows().any(|[a, b]| key(a) == key(b)) {
+        return Err(io::Error::other("a key is given twice"));
+    }
+    spare.clear();
+    spare.extend_from_slice(&text[start..]);
+    text.truncate(start);
+    for member in members {
+        text.extend_from_slice(&spare[member.key.start - start..member.end - start]);
+        text.push(b',');
+    }
+    text.pop();
+    Ok(())
 }
 
 #[cfg(test)]
@@ -92,7 +182,10 @@ mod tests {
     use super::*;
 
     fn json() -> impl Strategy<Value = Value> {
-        let text = || prop::collection::vec(any::<char>(), 0..6).prop_map(String::from_iter);
+        let any_text = prop::collection::vec(any::<char>(), 0..6).prop_map(String::from_iter);
+        // Keys that start with each other, and have characters on both sides of the quote.
+        let close = prop::collection::vec(prop::sample::select(&[' ', '!', '#', 'a', 'é']), 0..3);
+        let text = move || prop_oneof![any_text.clone(), close.clone().prop_map(String::from_iter)];
         let safe = MAX_SAFE_INTEGER as i64;
         let leaf = prop_oneof![
             Just(Value::Null),
@@ -118,7 +211,9 @@ mod tests {
         fn agrees_with_serde_jcs(value in json()) {
             let text = render(&value).unwrap();
             prop_assert_eq!(&text, &serde_jcs::to_string(&value).unwrap());
-            prop_assert!(parse(&text).is_ok());
+            prop_assert!(parse(&text).is_ok() && check(&text).is_ok());
+            let plain = value.to_string();
+            prop_assert_eq!(check(&plain).is_ok(), plain == text);
         }
     }
 
@@ -127,8 +222,9 @@ mod tests {
         let deep = "[".repeat(1000);
         let texts =
             [r#"{"a":1,"a":1}"#, r#"{"b":1,"a":1}"#, r#""\ud800""#, "-0", "9007199254740992", "-9007199254740993"];
-        for text in texts.into_iter().chain(["100000000000000000000", "1.0", " 1", &deep]) {
-            assert_eq!(parse(text).unwrap_err().code, Code::MalformedEnvelope, "{text}");
+        for text in texts.into_iter().chain(["100000000000000000000", "1.0", " 1", "1 ", r#"{"\n":1,"\n":1}"#, &deep]) {
+            let codes = [parse(text).map(drop), check(text)].map(|result| result.unwrap_err().code);
+            assert_eq!(codes, [Code::MalformedEnvelope; 2], "{text}");
         }
         assert!(parse("9007199254740991").is_ok());
     }

@@ -2,15 +2,14 @@
 //!
 //! A message is any value that serializes as `{TYPE: BODY}`, as an enum's variants do.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::value::RawValue;
 use uuid::Uuid;
 
 use crate::manifest::Terms;
 use crate::{Digest, Domain, Error, NodeId, Result, SecretKey, SpaceId, SpaceTime, canonical};
-
-pub(crate) const OPENING: &str = r#"{"payload":"#;
-pub(crate) const BEFORE_SIGNATURE: &str = r#","signature":"#;
 
 /// What the sender chooses about an envelope, besides its message.
 #[derive(Clone, Copy, Debug)]
@@ -38,7 +37,7 @@ pub enum Freshness {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Header {
+pub(crate) struct Header<Body> {
     pub version: u32,
     pub suite: String,
     pub id: Uuid,
@@ -46,23 +45,23 @@ pub(crate) struct Header {
     pub audience: Option<NodeId>,
     pub space: Option<SpaceId>,
     pub freshness: Freshness,
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub body: Body,
 }
 
 /// Signs `message` and returns the envelope's canonical text.
 pub fn seal(key: &SecretKey, postmark: Postmark, message: &impl Serialize) -> Result<String> {
     let Postmark { terms, id, audience, space, freshness } = postmark;
-    let header =
-        Header { version: terms.version, suite: terms.suite.into(), id, sender: key.id(), audience, space, freshness };
-    let tagged = match serde_json::to_value(message).map_err(Error::internal)? {
-        Value::Object(tagged) if tagged.len() == 1 => tagged.into_iter().next(),
-        _ => None,
+    let tagged = canonical::to_string(message)?;
+    let members: BTreeMap<String, &RawValue> = serde_json::from_str(&tagged).map_err(Error::internal)?;
+    let Ok([(kind, body)]) = <[_; 1]>::try_from(Vec::from_iter(members)) else {
+        return Err(Error::internal("a message must have one type and one body"));
     };
-    let (kind, body) = tagged.ok_or_else(|| Error::internal("a message must have one type and one body"))?;
-
-    let mut payload = serde_json::to_value(header).map_err(Error::internal)?;
-    payload["type"] = kind.into();
-    payload["body"] = body;
-    let payload = canonical::render(&payload)?;
+    let (version, suite, sender) = (terms.version, terms.suite.into(), key.id());
+    let header = Header { version, suite, id, sender, audience, space, freshness, kind, body: () };
+    // The body is canonical already, and only the audience comes before it.
+    let payload = canonical::to_string(&header)?.replacen(r#""body":null"#, &format!(r#""body":{body}"#), 1);
     let signature = key.sign(Domain::Envelope, payload.as_bytes());
-    Ok(format!(r#"{OPENING}{payload}{BEFORE_SIGNATURE}"{signature}"}}"#))
+    Ok(format!(r#"{{"payload":{payload},"signature":"{signature}"}}"#))
 }

@@ -8,10 +8,11 @@ use std::ops::RangeInclusive;
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::{Map, Value};
+use serde::de::value::{MapAccessDeserializer, MapDeserializer};
+use serde_json::value::RawValue;
 use uuid::Uuid;
 
-use crate::envelope::{BEFORE_SIGNATURE, Freshness, Header, OPENING};
+use crate::envelope::{Freshness, Header};
 use crate::manifest::Terms;
 use crate::{
     Code, Digest, Domain, Error, NodeId, PublicKey, ReplayWindow, Result, Signature, Signer, SpaceId, SpaceTime,
@@ -20,7 +21,7 @@ use crate::{
 
 /// An envelope on its way in, holding a message `M`, that has come as far as `Step`.
 pub struct Inbound<M, Step> {
-    header: Header,
+    header: Header<()>,
     message: M,
     step: Step,
 }
@@ -69,28 +70,22 @@ impl<'a, M: DeserializeOwned> Inbound<M, Parsed<'a>> {
     pub fn parse(bytes: &'a [u8], limit_bytes: usize) -> Result<Self> {
         #[derive(Deserialize)]
         #[serde(deny_unknown_fields)]
-        struct Seal {
+        struct Sealed<'a> {
+            #[serde(borrow)]
+            payload: &'a RawValue,
             signature: Signature,
         }
 
         check_size(bytes.len(), limit_bytes)?;
         let text = str::from_utf8(bytes).map_err(malformed)?;
-        let mut envelope = canonical::parse(text)?;
-        let Some(Value::Object(mut fields)) = envelope.as_object_mut().and_then(|envelope| envelope.remove("payload"))
-        else {
-            return Err(malformed("it has no payload"));
-        };
-        let Seal { signature } = serde_json::from_value(envelope).map_err(malformed)?;
-        let (Some(Value::String(kind)), Some(body)) = (fields.remove("type"), fields.remove("body")) else {
-            return Err(malformed("it has no type or no body"));
-        };
-        let header = serde_json::from_value(fields.into()).map_err(malformed)?;
-        let message = serde_json::from_value(Map::from_iter([(kind, body)]).into()).map_err(malformed)?;
-
-        // The text is canonical and has two members, so the signed bytes can be cut out of it.
-        let payload = text.strip_prefix(OPENING).and_then(|rest| rest.rsplit_once(BEFORE_SIGNATURE));
-        let (payload, _) = payload.ok_or_else(|| malformed("it has no signature"))?;
-        Ok(Self { header, message, step: Parsed { payload, signature } })
+        canonical::check(text)?;
+        let Sealed { payload, signature } = read_object(text)?;
+        let Header::<&RawValue> { version, suite, id, sender, audience, space, freshness, kind, body } =
+            read_object(payload.get())?;
+        let tagged = MapAccessDeserializer::new(MapDeserializer::new(std::iter::once((kind.as_str(), body))));
+        let message = M::deserialize(tagged).map_err(malformed)?;
+        let header = Header { version, suite, id, sender, audience, space, freshness, kind, body: () };
+        Ok(Self { header, message, step: Parsed { payload: payload.get(), signature } })
     }
 
     pub fn verify(self) -> Result<Inbound<M, Signed>> {
@@ -201,6 +196,11 @@ impl<M, Step> Inbound<M, Step> {
     }
 }
 
+/// serde would also fill a struct from an array.
+fn read_object<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T> {
+    if text.starts_with('{') { serde_json::from_str(text).map_err(malformed) } else { Err(malformed("not an object")) }
+}
+
 fn malformed(cause: impl std::fmt::Display) -> Error {
     Code::MalformedEnvelope.error(format!("malformed envelope: {cause}"), "docs/protocol.md gives the format.")
 }
@@ -211,7 +211,7 @@ fn misaddressed(fault: &str) -> Error {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
     use crate::SecretKey;

@@ -1,9 +1,13 @@
 /// Serializes a type through its `Display` and `FromStr`, and debugs it the same way.
 macro_rules! serde_as_text {
     ($type:ty) => {
+        serde_as_text!($type, |value, serializer| serializer.collect_str(value));
+    };
+    ($type:ty, |$value:ident, $serializer:ident| $write:expr) => {
         impl serde::Serialize for $type {
-            fn serialize<S: serde::Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
-                serializer.collect_str(self)
+            fn serialize<S: serde::Serializer>(&self, $serializer: S) -> std::result::Result<S::Ok, S::Error> {
+                let $value = self;
+                $write
             }
         }
 
@@ -61,7 +65,7 @@ macro_rules! checked_text {
             }
         }
 
-        serde_as_text!($type);
+        serde_as_text!($type, |text, serializer| serializer.serialize_str(&text.0));
     };
 }
 

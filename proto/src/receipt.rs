@@ -144,8 +144,8 @@ impl From<SignedReceipt> for Leaf {
 }
 
 fn read(text: &str, space: SpaceId) -> Result<Receipt> {
-    let value = canonical::parse(text).map_err(|cause| refuse(text, cause))?;
-    let receipt: Receipt = serde_json::from_value(value).map_err(|cause| refuse(text, cause))?;
+    canonical::check(text).map_err(|cause| refuse(text, cause))?;
+    let receipt: Receipt = serde_json::from_str(text).map_err(|cause| refuse(text, cause))?;
     if receipt.space == space { Ok(receipt) } else { Err(refuse(text, "it belongs to another space")) }
 }
 

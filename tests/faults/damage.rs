@@ -93,6 +93,17 @@ fn no_damage_to_any_file_is_taken_for_less_data() {
 }
 
 #[test]
+fn a_start_that_was_cut_short_is_no_damage() {
+    let mut node = Node::started("a");
+    fill(&node);
+    let expected = holdings(&node);
+    node.kill();
+    fs::write(node.home.join("store/snap.0000000000FFFFFF.generating"), "").unwrap();
+    node.start();
+    assert_eq!(holdings(&node), expected);
+}
+
+#[test]
 fn a_voter_with_a_damaged_log_rejoins_without_it() {
     let mut cluster = Cluster::of_three();
     fill(&cluster[0]);

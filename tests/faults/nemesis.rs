@@ -233,15 +233,16 @@ impl Fabric for Network {
     }
 
     fn spoil(&self, fault: Fault, strength: f64) {
-        self.change_weather(|weather| match fault {
+        let weather = &mut self.state.lock().unwrap().weather;
+        match fault {
             Fault::Loss => weather.loss = 0.05 + 0.45 * strength,
             Fault::Duplication => weather.duplication = 0.2 + 0.8 * strength,
             _ => weather.delay = Duration::from_secs_f64(0.01 + 0.3 * strength),
-        });
+        }
     }
 
     fn heal(&self) {
         self.isolate(&[]);
-        self.change_weather(|weather| *weather = Default::default());
+        self.state.lock().unwrap().weather = Default::default();
     }
 }

@@ -52,7 +52,7 @@ fn a_suspended_node_is_cut_off_everywhere_and_its_lease_runs_out_before_it_moves
     ctl!(cluster[2], "peer resume guest").ok();
     wait_until("it is back", || ctl!(guest, "renew {fence} --timeout 500ms").finish().status == 4);
     ctl!(guest, "lock --resource r").ok();
-    assert_eq!(length(&ctl!(guest, "receipts list --kind suspend").ok()["receipts"]), 1);
+    wait_until("it has the receipt", || length(&ctl!(guest, "receipts list --kind suspend").ok()["receipts"]) == 1);
 }
 
 #[test]

@@ -149,6 +149,7 @@ impl<T: Tables> Board<T> {
     }
 
     fn save_meta(&mut self) -> Result<()> {
+        self.logs.save(&mut self.tables)?;
         self.tables.put(meta_key(), &self.meta)
     }
 }

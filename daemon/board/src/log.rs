@@ -26,6 +26,8 @@ pub(crate) struct Logs {
     edges: Vec<(LogId, Frontier)>,
     #[serde(skip)]
     derived: Vec<Derived>,
+    #[serde(skip)]
+    is_changed: bool,
 }
 
 /// Whom a change is put down to.
@@ -38,6 +40,10 @@ fn logs_key() -> Key<Logs> {
 impl Logs {
     pub fn load(tables: &impl Lookup) -> Result<Self> {
         Ok(tables.get(&logs_key())?.unwrap_or_default())
+    }
+
+    pub fn save(&mut self, tables: &mut impl Tables) -> Result<()> {
+        if std::mem::take(&mut self.is_changed) { tables.put(logs_key(), self) } else { Ok(()) }
     }
 }
 
@@ -84,6 +90,7 @@ impl<T: Tables> Board<T> {
         edge.push(text.as_bytes());
         self.logs.edges.push((log, edge));
         self.logs.derived.push(Derived { log, index, text });
-        self.tables.put(logs_key(), &self.logs)
+        self.logs.is_changed = true;
+        Ok(())
     }
 }

@@ -169,7 +169,13 @@ impl Link {
         let id = Uuid::now_v7();
         let frame = self.frame(id, space, message)?;
         // A peer that refuses stops reading, so a failed write is explained by its answer.
-        if send.write_all(&frame).await.is_ok() && tokio::io::copy(&mut body, &mut send).await.is_ok() {
+        // quinn never wakes a write that is stopped while both windows are full, so the stop is awaited too.
+        let stopped = send.stopped();
+        let written = async {
+            send.write_all(&frame).await?;
+            tokio::io::copy(&mut body, &mut send).await
+        };
+        if tokio::select! { biased; written = written => written.is_ok(), _ = stopped => false } {
             let _ = send.finish();
         }
         drop(send);

@@ -233,7 +233,7 @@ impl Replica {
             self.deposit(&mut state)?;
             let mut derived = self.derived.lock();
             let leaves = derived.begin_commit();
-            with.extend(derived.base().qualify(&leaves));
+            with.append(&mut derived.base().qualify(&leaves));
             (with, state.board.tables_mut().begin_commit(), state.board.tables().base().clone(), state.position.clone())
         };
         if changes.is_empty() && staged.is_empty() && position == *stored {
@@ -241,7 +241,8 @@ impl Replica {
         }
         let mut pointer = self.store.stage();
         pointer.put(position_key(self.space), &position)?;
-        changes.extend(view.qualify(&staged).into_iter().chain(pointer.into_changes()));
+        changes.append(&mut view.qualify(&staged));
+        changes.extend(pointer.into_changes());
         self.store.commit(changes).await?;
 
         let mut state = self.state.write();

@@ -4,7 +4,7 @@
 //! follows each flush with `fdatasync`, 8 MiB segments, and no value over 32 KiB, since a page
 //! above a quarter of a segment goes to a file that sled never syncs.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io;
 use std::ops::{Bound, RangeBounds};
 use std::path::Path;
@@ -41,6 +41,7 @@ type Head = (IVec, IVec);
 
 impl Engine {
     pub fn open(dir: &Path) -> io::Result<Self> {
+        remove_unfinished_snapshots(dir)?;
         let config =
             sled::Config::new().path(dir).segment_size(SEGMENT_BYTES).cache_capacity(CACHE_BYTES).flush_every_ms(None);
         let db = config.open()?;
@@ -154,6 +155,18 @@ impl Engine {
         }
         Ok((Block::unpack(&packed).ok_or_else(|| damaged("a block can't be read"))?, overflow))
     }
+}
+
+/// A start that a kill or a full disk cut short leaves one, and sled would take it for the newest and refuse to open.
+fn remove_unfinished_snapshots(dir: &Path) -> io::Result<()> {
+    fs::create_dir_all(dir)?;
+    for entry in dir.read_dir()? {
+        let path = entry?.path();
+        if path.extension().is_some_and(|kind| kind == "generating") {
+            fs::remove_file(path)?;
+        }
+    }
+    Ok(())
 }
 
 fn count_commits(db: &sled::Db) -> io::Result<u64> {

@@ -99,8 +99,9 @@ impl Staged {
     }
 
     pub fn into_changes(mut self) -> Changes {
-        let changes = self.begin_commit();
-        self.base.qualify(&changes)
+        let mut changes = Arc::unwrap_or_clone(self.committing);
+        changes.append(&mut self.pending);
+        changes.into_iter().map(|(key, value)| (self.base.full_key(&key), value)).collect()
     }
 
     pub async fn commit(self) -> Result<()> {

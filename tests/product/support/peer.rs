@@ -119,7 +119,8 @@ impl Peer {
     pub fn exchange(&self, length: u32, content: &str) -> Option<Value> {
         let frame = self.runtime.block_on(async {
             let (mut send, mut receive) = self.connection.open_bi().await.ok()?;
-            let _ = send.write_all(&[&length.to_be_bytes(), content.as_bytes()].concat()).await;
+            let (frame, stopped) = ([&length.to_be_bytes(), content.as_bytes()].concat(), send.stopped());
+            tokio::select! { _ = send.write_all(&frame) => {}, _ = stopped => {} }
             receive.read_to_end(1 << 20).await.ok()
         })?;
         let mut answer: Value = serde_json::from_slice(frame.get(4..)?).unwrap();

@@ -12,7 +12,7 @@ use super::{Node, text};
 /// UDP relays on loopback that nodes advertise in place of their own ports, so that tests can spoil links.
 pub struct Network {
     runtime: Runtime,
-    state: Arc<Mutex<State>>,
+    pub state: Arc<Mutex<State>>,
 }
 
 /// What befalls each packet. Its delay is anything up to `delay`, so packets also overtake each other.
@@ -23,11 +23,11 @@ pub struct Weather {
     pub delay: Duration,
 }
 
-struct State {
+pub struct State {
     addresses: HashMap<String, SocketAddr>,
     /// From the first to the second.
     cut: HashSet<[String; 2]>,
-    weather: Weather,
+    pub weather: Weather,
     dice: fastrand::Rng,
 }
 
@@ -75,10 +75,6 @@ impl Network {
         let outside = state.addresses.keys().filter(|name| !names.contains(&name.as_str()));
         let pairs = outside.flat_map(|other| names.iter().flat_map(move |one| [[*one, other], [other, *one]]));
         state.cut = pairs.map(|pair| pair.map(String::from)).collect();
-    }
-
-    pub fn change_weather(&self, change: impl FnOnce(&mut Weather)) {
-        change(&mut self.state.lock().unwrap().weather);
     }
 }
 

@@ -4,7 +4,6 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use clap::CommandFactory;
 use harness_brain::servers::Servers;
 use harness_brain::{Brain, Ecosystem, Fact, History, Node, Sources, Tool};
 use harness_proto::api::{Export, GetStatus, ListPeers, ListReceipts, Status};
@@ -94,7 +93,7 @@ pub fn brain(session: &Session, daemon: &Daemon, own_tools: &[Value], saved: Opt
     };
     Ok(Brain::new(Sources {
         tools,
-        commands: commands(&Cli::command(), "").into_iter().map(|command| daemon.vouch_for(command)).collect(),
+        commands: commands(&Cli::in_full(), "").into_iter().map(|command| daemon.vouch_for(command)).collect(),
         servers: servers.views(now),
         ecosystem: Ecosystem::discover(&root),
         problems: servers.problems,

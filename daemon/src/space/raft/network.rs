@@ -3,19 +3,21 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
+use futures_util::stream::{self, BoxStream, Stream, StreamExt};
 use harness_proto::member::{Incarnation, Roster};
 use harness_proto::{Error, RaftId, Result, SpaceId};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
-use openraft::network::RPCOption;
+use openraft::network::{RPCOption, stream_append_sequential};
 use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest, TransferLeaderResponse,
-    VoteRequest, VoteResponse,
+    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, StreamAppendResult, TransferLeaderRequest,
+    TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::type_config::alias::{SnapshotOf, VoteOf};
 use openraft::{EmptyNode, RaftNetworkFactory, RaftNetworkV2};
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{SnapshotData, Types};
 use crate::message::{Addressee, Message};
@@ -24,6 +26,8 @@ use crate::net::{Link, Net, Urgency, unreachable};
 /// openraft suggests one heartbeat, which a large append or a slow disk would never meet.
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+/// How long news of a commit waits for the next entry, which would otherwise queue behind it.
+const HOLD_EMPTY: Duration = Duration::from_millis(1);
 
 /// The way from a Raft id to a link.
 #[derive(Clone)]
@@ -67,6 +71,7 @@ impl RaftNetworkFactory<Types> for Route {
 }
 
 type Rpc<T> = Result<T, RPCError<Types>>;
+type Appended<'s> = BoxStream<'s, Rpc<StreamAppendResult<Types>>>;
 
 impl Client {
     async fn call<T: DeserializeOwned>(&self, message: impl FnOnce(Addressee) -> Message) -> Rpc<T> {
@@ -97,6 +102,24 @@ impl RaftNetworkV2<Types> for Client {
         _: RPCOption,
     ) -> Rpc<AppendEntriesResponse<Types>> {
         self.call(|to| Message::Append { to, request }).await
+    }
+
+    fn stream_append<'s, S>(&'s mut self, input: S, option: RPCOption) -> BoxFuture<'s, Rpc<Appended<'s>>>
+    where
+        S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
+    {
+        let worth_sending = stream::unfold(input.fuse(), async |mut input| {
+            let mut request = input.next().await?;
+            // The next request starts at the same entry, so it says all that an empty one does.
+            let deadline = Instant::now() + HOLD_EMPTY;
+            while request.entries.is_empty()
+                && let Ok(Some(next)) = timeout_at(deadline, input.next()).await
+            {
+                request = next;
+            }
+            Some((request, input))
+        });
+        stream_append_sequential(self, Box::pin(worth_sending), option)
     }
 
     async fn vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> Rpc<VoteResponse<Types>> {

@@ -24,7 +24,7 @@ use crate::files;
 use crate::watermark::Watermark;
 
 const FILE_BYTES: usize = 4 << 20;
-const CACHE_BYTES: usize = 8 << 20;
+const CACHE_BYTES: usize = 2 << 20;
 /// With one more entry of the largest size, and escaping, this still fits a frame.
 const MESSAGE_BYTES: u64 = 1 << 20;
 
