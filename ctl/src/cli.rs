@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 use harness_config::NodeFlags;
 use harness_proto::{Address, Name, RequestId, Span};
 
@@ -154,10 +154,19 @@ pub enum Command {
 }
 
 impl Cli {
+    /// Help and usage errors describe other commands, so they come from a second parse with all of them built.
+    pub fn read() -> Result<Self, clap::Error> {
+        Self::try_parse().map_err(|error| {
+            let mut program = Self::command();
+            program.build();
+            program.try_get_matches().err().unwrap_or(error)
+        })
+    }
+
     /// With every command built, and no `help` among them.
     #[cfg(feature = "brain")]
     pub fn in_full() -> clap::Command {
-        let mut program = <Self as clap::CommandFactory>::command().disable_help_subcommand(true);
+        let mut program = Self::command().disable_help_subcommand(true);
         program.build();
         program
     }

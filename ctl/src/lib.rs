@@ -22,8 +22,8 @@ mod task;
 
 use std::process::ExitCode;
 
+use clap::CommandFactory;
 use clap::error::ErrorKind;
-use clap::{CommandFactory, Parser};
 use harness_proto::secrets::Masker;
 use harness_proto::{Error, Result};
 
@@ -36,7 +36,7 @@ use crate::session::Session;
 const RUN_FAILURES: u8 = 120;
 
 pub fn main() -> ExitCode {
-    let cli = match Cli::try_parse() {
+    let cli = match Cli::read() {
         Ok(cli) => cli,
         Err(error) => return refuse_usage(&error),
     };
