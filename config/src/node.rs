@@ -14,7 +14,7 @@ use crate::ruflo::Ruflo;
 
 const DEFAULT_PORT: u16 = 7420;
 
-/// The flags that `harnessd` and `harnessctl up` share. Each overrides the file.
+// The flags that `harnessd` and `harnessctl up` share. A doc comment would replace the help of `up`.
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct NodeFlags {
     /// This node's name [default: the name it had before, or the host's]

@@ -145,12 +145,12 @@ fn open(path: &Path) -> Result<(SecretKey, File)> {
 fn ask_first(seat: &Seat) -> Error {
     let members = seat.roster.present().map(|member| member.name.as_str()).collect::<Vec<_>>().join(", ");
     let message = format!(
-        "this node was the only voter of {} (members: {members}), so restoring it starts the space afresh and voids every lease \
-         and ticket; the old node and all holders of leases must be stopped",
+        "this node was the only voter of {} (members: {members}), so restoring it takes every member back to the backup and voids \
+         every lease and ticket; the old node and all holders of leases must be stopped",
         seat.name
     );
     Code::ConfirmationNeeded.error(
         message,
-        "If they are, repeat with --yes. If the space has gained other voters since the backup, use --rejoin.",
+        "If they are, repeat with --yes. If another peer has a later copy, use --rejoin, and then `space recover` there if it has no quorum.",
     )
 }

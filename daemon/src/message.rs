@@ -2,7 +2,7 @@
 
 use harness_proto::member::{Applicant, Incarnation, Roster};
 use harness_proto::policy::{Action, Guarded, Need};
-use harness_proto::{Digest, Name, NodeId, RaftId, SpaceId};
+use harness_proto::{Digest, Name, NodeId, RaftId, SpaceId, SpaceTime};
 use openraft::raft::{AppendEntriesRequest, TransferLeaderRequest, VoteRequest};
 use openraft::type_config::alias::{SnapshotMetaOf, VoteOf};
 use serde::{Deserialize, Serialize};
@@ -33,6 +33,8 @@ pub enum Message {
     /// What does your wall clock say?
     #[serde(rename = "space.clock")]
     Clock {},
+    #[serde(rename = "space.progress")]
+    Progress {},
 
     #[serde(rename = "board.propose")]
     Propose { to: Addressee, batch: String },
@@ -79,7 +81,7 @@ impl Guarded for Message {
             Propose { .. } => Action::Propose,
             Append { .. } | PreVote { .. } | Vote { .. } | Transfer { .. } | Snapshot { .. } => Action::Raft,
             Rejoin {} | Roster {} | Reach {} | Clock {} | Barrier { .. } | Deliver { .. } | Swap(_) => Action::Sync,
-            Sizes {} | Page(_) | Heads(_) | Leaves(_) => Action::Sync,
+            Progress {} | Sizes {} | Page(_) | Heads(_) | Leaves(_) => Action::Sync,
             Output { .. } => Action::ReadReceipts,
         })
     }
@@ -107,4 +109,11 @@ pub struct Addressee {
 pub struct Welcome {
     pub name: Name,
     pub roster: Roster,
+}
+
+/// The answer to `space.progress`. Unlike a Raft index, a board's time outlives the loss of the log.
+#[derive(Serialize, Deserialize)]
+pub struct Progress {
+    pub incarnation: Incarnation,
+    pub time: SpaceTime,
 }

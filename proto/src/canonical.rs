@@ -29,6 +29,10 @@ pub fn render(value: &Value) -> Result<String> {
 
 /// Requires text to be canonical, which also rules out duplicate keys.
 pub fn check(text: &str) -> Result<()> {
+    // `serde_json` reads such an object as the JSON in its value, so `parse` would refuse the text later.
+    if text.contains(r#"{"$serde_json::private::RawValue":"#) {
+        return Err(refuse("an object starts with a reserved key"));
+    }
     let mut reader = serde_json::Deserializer::from_str(text);
     require_same(&to_string(&serde_transcode::Transcoder::new(&mut reader))?, text)
 }
@@ -222,7 +226,10 @@ mod tests {
         let deep = "[".repeat(1000);
         let texts =
             [r#"{"a":1,"a":1}"#, r#"{"b":1,"a":1}"#, r#""\ud800""#, "-0", "9007199254740992", "-9007199254740993"];
-        for text in texts.into_iter().chain(["100000000000000000000", "1.0", " 1", "1 ", r#"{"\n":1,"\n":1}"#, &deep]) {
+        let reserved = r#"[{"$serde_json::private::RawValue":"1"}]"#;
+        for text in
+            texts.into_iter().chain([reserved, "100000000000000000000", "1.0", " 1", "1 ", r#"{"\n":1,"\n":1}"#, &deep])
+        {
             let codes = [parse(text).map(drop), check(text)].map(|result| result.unwrap_err().code);
             assert_eq!(codes, [Code::MalformedEnvelope; 2], "{text}");
         }

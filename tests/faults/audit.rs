@@ -97,3 +97,16 @@ impl Holdings {
         Ok(Self { stored, state: roots.chain([Digest::of(json!(items).to_string()).to_string()]).collect() })
     }
 }
+
+#[test]
+fn a_letter_is_out_of_order_if_it_is_repeated_or_overtaken() {
+    let letters = |numbers: &[u64]| {
+        numbers
+            .iter()
+            .map(|number| Stored::Mail { to: "a".into(), from: "b".into(), number: *number })
+            .collect::<Vec<_>>()
+    };
+    let is_wrong = |stored: &[u64]| out_of_order(&letters(stored), &letters(&[1, 3])).is_some();
+    assert!(!is_wrong(&[1, 3]) && !is_wrong(&[1, 3, 2]));
+    assert!(is_wrong(&[3, 1]) && is_wrong(&[1, 1, 3]) && is_wrong(&[1, 2, 2, 3]));
+}

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use crate::support::{Api, Cluster, Node, Process, column, wait_until};
+use crate::support::{Api, Cluster, Node, Process, column, text, wait_until};
 
 const EACH: usize = 30;
 
@@ -150,4 +150,28 @@ fn a_node_with_a_damaged_store_is_restored_and_catches_up() {
     node.await_voters(&Cluster::NAMES);
     let expected = [items, leases, json!([]), runs];
     wait_until("it has all but its mail again", || holdings(node) == expected);
+}
+
+#[test]
+fn a_sole_voter_gets_back_from_a_peer_what_its_backup_lacks() {
+    let mut voter = Node::started("a");
+    let laptop = Node::new("laptop").with_flags("--roaming").running().join(&voter, "");
+    ctl!(voter, "backup early").ok();
+    voter.add(&["newer"]);
+    laptop.await_state("newer", "ready");
+    voter.kill();
+    spoil(&voter.home.join("store/db"), DAMAGES[0].1, 5);
+    let warning = ctl!(voter, "restore early --force").refused(2, "confirmation-needed");
+    assert!(text(&warning["hint"]).contains("--rejoin"), "{warning}");
+
+    ctl!(voter, "restore early --force --rejoin").ok();
+    voter.start();
+    wait_until("they are connected", || {
+        ctl!(voter, "peer list --timeout 200ms").finish().json()["peers"][1]["connected"] == true
+    });
+    let refusal = ctl!(voter, "space recover --yes").refused(3, "blocked");
+    assert!(text(&refusal["hint"]).contains("Recover on laptop"), "{refusal}");
+    ctl!(laptop, "space recover --yes").ok();
+    voter.await_voters(&["a"]);
+    ctl!(voter, "claim newer").ok();
 }

@@ -16,6 +16,8 @@ use crate::namespaces::run;
 use crate::support::{Network, Node, Process, text};
 use crate::trial::{Tally, Trial, configured, rounds};
 
+const COMPACTED: &str = "cuts with compaction since the last";
+
 struct Disk(TempDir);
 
 impl Disk {
@@ -78,7 +80,7 @@ fn as_root_power_cuts_lose_nothing_that_was_acknowledged() {
         let (mut trial, mut compacted) = (Trial::begin(&nodes, seed), None);
         for _ in 0..cuts {
             let before = std::mem::replace(&mut compacted, nodes[0].status()["space"]["compacted"].as_u64());
-            trial.tally.add("cuts with compaction since the last", usize::from(compacted > before));
+            trial.tally.add(COMPACTED, usize::from(before.is_some() && compacted > before));
             std::thread::sleep(Duration::from_millis(dice.u64(..800)));
             nodes.iter().for_each(|node| node.process().signal(Signal::SIGKILL));
             nodes.iter_mut().for_each(Node::kill);
@@ -92,7 +94,9 @@ fn as_root_power_cuts_lose_nothing_that_was_acknowledged() {
         }
         trial.end(&nodes)
     };
-    println!("{}", rounds(100).map(round).sum::<Tally>());
+    let tally = rounds(100).map(round).sum::<Tally>();
+    println!("{tally}");
+    assert!(tally.count(COMPACTED) > 0, "the log was never compacted");
 }
 
 #[test]

@@ -38,7 +38,9 @@ fn each_kind_of_fault_on_five_nodes() {
 fn long_run() {
     let size = |seed| if seed % 2 == 0 { 3 } else { 5 };
     let round = |(seed, count)| torment(&Network::new(), size(seed), seed, Fault::draw(&Fault::ALL, seed, count));
-    println!("{}", rounds(1000).map(round).sum::<Tally>());
+    let tally = rounds(1000).map(round).sum::<Tally>();
+    println!("{tally}");
+    assert!(tally.count(nemesis::SNAPSHOTS) > 0, "no node fell far enough behind");
 }
 
 #[test]

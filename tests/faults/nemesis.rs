@@ -10,6 +10,8 @@ use nix::sys::signal::Signal;
 use crate::support::{Clocks, Network, Node, wait_until};
 use crate::trial::{Tally, Trial, configured};
 
+pub const SNAPSHOTS: &str = "snapshots installed, other than at a join";
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
     Kill,
@@ -218,7 +220,8 @@ impl Nemesis<'_> {
     fn read_log(&mut self, node: usize) {
         let log = self.nodes[node].process().stderr();
         assert!(!log.contains("panicked") && !log.contains("ERROR"), "{log}");
-        self.trial.tally.add("snapshots installed", log.matches("installed a snapshot").count());
+        let installed = log.matches("installed a snapshot").count();
+        self.trial.tally.add(SNAPSHOTS, installed.saturating_sub(log.matches(" joined ").count()));
         self.trial.tally.add("leaders elected", log.matches(" leading ").count());
     }
 }

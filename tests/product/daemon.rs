@@ -209,7 +209,12 @@ fn bad_usage_has_the_error_shape_and_every_command_has_examples() {
         let help = ctl!(node, "{command} --help").for_people().finish().stdout;
         assert!(help.contains("Examples:\n  "), "{command}: {help}");
         let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
-        let names = listed.filter(|line| !line.starts_with("   ")).filter_map(|line| line.split_whitespace().next());
+        let names = listed.filter(|line| !line.starts_with("   ")).map(|line| {
+            let (name, description) =
+                line.trim().split_once(' ').unwrap_or_else(|| panic!("{line} has no description"));
+            assert!(name != "up" || description.contains("Start"), "{line}");
+            name
+        });
         commands.extend(names.filter(|name| *name != "help").map(|name| format!("{command} {name}")));
     }
 }

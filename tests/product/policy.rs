@@ -181,7 +181,7 @@ fn every_type_of_message_asks_the_policy() {
     let messages = json!({
         "space.join": {"secret": SpaceId::default(), "applicant": peer.applicant()},
         "space.apply": {"applicant": peer.applicant()},
-        "space.rejoin": {}, "space.roster": {}, "space.reach": {}, "space.clock": {},
+        "space.rejoin": {}, "space.roster": {}, "space.reach": {}, "space.clock": {}, "space.progress": {},
         "board.propose": {"to": to, "batch": peer.batch(&roster, "x")},
         "board.barrier": {"to": to},
         "raft.append": {"to": to, "request": {"vote": vote, "prev_log_id": null, "entries": [], "leader_commit": null}},

@@ -46,6 +46,7 @@ pub async fn act(
         Message::Rejoin {} => reply(space.order(&Caller::daemon(DECISION_TIMEOUT)?, Reseat { node: sender }).await?),
         Message::Roster {} => reply(space.roster()),
         Message::Clock {} => reply(wall_clock()),
+        Message::Progress {} => reply(space.progress()),
         Message::Reach {} => reply(
             space
                 .roster()

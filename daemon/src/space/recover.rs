@@ -1,8 +1,12 @@
 //! `space recover`: a new incarnation from what this node holds.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
 
+use futures_util::future::join_all;
 use harness_proto::api::{RecoverSpace, Recovered};
+use harness_proto::command::Entry;
 use harness_proto::member::{Incarnation, Member, Role};
 use harness_proto::{Code, Error, NodeId, Result};
 use openraft::{EntryPayload, RaftLogReader};
@@ -10,7 +14,13 @@ use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::Space;
+use super::group::Group;
+use super::raft::Payload;
+use crate::message::{Message, Progress};
+use crate::net::{Link, Urgency};
 use crate::tasks::wall_clock;
+
+const ASK_TIMEOUT: Duration = Duration::from_secs(1);
 
 impl Space {
     pub async fn recover(&self, ask: RecoverSpace) -> Result<Recovered> {
@@ -52,23 +62,23 @@ impl Space {
             members: names(&kept),
             removed: names(&lost),
         };
+        if let Some(peer) = self.peer_ahead().await? {
+            let name = roster.name_of(peer);
+            return Err(Code::Blocked.error(
+                format!("{name} has writes that this node lacks, and recovering here would lose them"),
+                format!("Recover on {name}. To give those writes up, stop it and try again."),
+            ));
+        }
         if !ask.confirmed {
             return Err(ask_first(&plan));
         }
 
-        // The lost leader may have acknowledged entries that it never told us were committed.
-        let mut tail = Vec::new();
-        if let Some(group) = self.stop_group().await {
-            let from = self.replica.position().index() + 1;
-            tail = group.wal.clone().try_get_log_entries(from..).await.map_err(Error::storage)?;
-        }
+        let tail = self.unapplied(self.stop_group().await).await?;
         let removed: BTreeSet<NodeId> = lost.iter().map(|member| member.id).collect();
         // Applied only with the new incarnation, since the old one may never commit them.
         let begun = self.begin_incarnation(&mut seat, |board| {
             for entry in &tail {
-                if let EntryPayload::Normal(payload) = &entry.payload {
-                    drop(board.apply(&payload.0)?);
-                }
+                drop(board.apply(entry)?);
             }
             board.recover(incarnation, self.host.id, &removed, wall_clock())
         });
@@ -76,6 +86,35 @@ impl Space {
         self.start_group(&seat).await?;
         tracing::warn!(space = %self.name, incarnation = incarnation.number, removed = ?plan.removed, "recovered");
         Ok(plan)
+    }
+
+    pub fn progress(&self) -> Progress {
+        self.replica.read(|board| Progress { incarnation: board.roster().incarnation, time: board.now() })
+    }
+
+    /// The connected peer whose board has got furthest, if that is past all that this node holds.
+    async fn peer_ahead(&self) -> Result<Option<NodeId>> {
+        let (tail, ours) = (self.unapplied(self.group().ok()).await?, self.progress());
+        let latest = tail.iter().map(|entry| entry.time).fold(ours.time, Ord::max);
+        let ask = async |link: Arc<Link>| {
+            let theirs: Progress = link.ask(self.id, &Message::Progress {}, Urgency::Prompt, ASK_TIMEOUT).await.ok()?;
+            (theirs.incarnation == ours.incarnation && theirs.time > latest).then(|| (theirs.time, link.peer()))
+        };
+        Ok(join_all(self.connected_peers().into_iter().map(ask))
+            .await
+            .into_iter()
+            .flatten()
+            .max()
+            .map(|(_, peer)| peer))
+    }
+
+    /// The lost leader may have acknowledged entries that it never told us were committed.
+    async fn unapplied(&self, group: Option<Arc<Group>>) -> Result<Vec<Arc<Entry>>> {
+        let Some(group) = group else { return Ok(Vec::new()) };
+        let from = self.replica.position().index() + 1;
+        let logged = group.wal.clone().try_get_log_entries(from..).await.map_err(Error::storage)?;
+        let own = |payload| if let EntryPayload::Normal(Payload(entry)) = payload { Some(entry) } else { None };
+        Ok(logged.into_iter().map(|entry| entry.payload).filter_map(own).collect())
     }
 }
 

@@ -199,7 +199,7 @@ impl Space {
     }
 
     /// Only a peer's word is taken on who the members are.
-    fn connected_peers(&self) -> Vec<Arc<Link>> {
+    pub(super) fn connected_peers(&self) -> Vec<Arc<Link>> {
         self.roster()
             .present()
             .filter(|member| member.role == Role::Peer)

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::net::UdpSocket;
 use tokio::runtime::Runtime;
 
-use super::{Node, text};
+use super::{Node, wait_for};
 
 /// UDP relays on loopback that nodes advertise in place of their own ports, so that tests can spoil links.
 pub struct Network {
@@ -52,7 +52,9 @@ impl Network {
         let front = is_new.then(|| self.runtime.block_on(UdpSocket::bind("127.0.0.1:0")).unwrap());
         node.flags.extend(front.iter().map(|front| format!("--advertise={}", front.local_addr().unwrap())));
         node.start();
-        let real = text(&ctl!(node, "status --timeout 20ms").ok()["node"]["listen"]).parse().unwrap();
+        // Its status would wait for a quorum, which it can't have until the relay knows where it is.
+        let listen = |log: String| log.split_once(" listen=")?.1.split_once(' ')?.0.parse().ok();
+        let real = wait_for("the daemon says where it listens", || listen(node.process().stderr()));
         self.state.lock().unwrap().addresses.insert(node.name.clone(), real);
         if let Some(front) = front {
             self.runtime.spawn(relay(Arc::new(front), node.name.clone(), self.state.clone()));

@@ -60,8 +60,9 @@ pub fn config(settings: &Settings) -> Result<openraft::Config> {
 #[cfg(test)]
 mod tests {
     use harness_proto::SpaceId;
-    use openraft::StorageError;
+    use openraft::storage::RaftLogStorage;
     use openraft::testing::log::{StoreBuilder, Suite};
+    use openraft::{StorageError, Vote};
     use tempfile::TempDir;
 
     use super::*;
@@ -84,5 +85,20 @@ mod tests {
     #[tokio::test(flavor = "multi_thread")]
     async fn the_log_and_the_state_machine_pass_openrafts_storage_suite() {
         Suite::test_all(OnDisk).await.unwrap();
+    }
+
+    #[tokio::test]
+    async fn a_log_that_has_lost_its_last_vote_is_refused() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut wal = Wal::open(dir.path()).unwrap();
+        wal.save_vote(&Vote::new(3, 1)).await.unwrap();
+        let mut files = dir.path().join("log").read_dir().unwrap().map(|entry| entry.unwrap().path());
+        let file = files.find(|file| file.extension().is_some_and(|kind| kind == "wal")).unwrap();
+        let before = std::fs::read(&file).unwrap();
+        wal.save_vote(&Vote::new(3, 2)).await.unwrap();
+        drop(wal);
+        std::fs::write(file, before).unwrap();
+        let error = Wal::open(dir.path()).err().unwrap();
+        assert!(error.message.contains("is damaged"), "{error}");
     }
 }

@@ -33,6 +33,8 @@ pub struct Wal {
     log: Arc<RwLock<RaftLog<Records>>>,
     /// The index after the last synced entry.
     end: Arc<Watermark>,
+    /// The rank of the last synced vote.
+    voted: Arc<Watermark>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -99,10 +101,11 @@ impl Wal {
         config.wal.flush_batch_wait = Some(Duration::ZERO);
         let opened = RaftLog::open(Arc::new(config)).and_then(|log| {
             let end = Watermark::open(&dir.join("synced"), end_of(&log))?;
-            Ok(Self { log: Arc::new(RwLock::new(log)), end: Arc::new(end) })
+            let voted = Watermark::open(&dir.join("voted"), log.log_state().vote().map_or(0, |vote| rank(&vote.0)))?;
+            Ok(Self { log: Arc::new(RwLock::new(log)), end: Arc::new(end), voted: Arc::new(voted) })
         });
         let way_back =
-            "Delete that folder and start again. If this node was the only voter, then run `harnessctl space recover`.";
+            "Delete that folder and start again. If the space then has no quorum, run `harnessctl space recover`.";
         opened.map_err(|cause| files::failure(dir, &cause, way_back))
     }
 
@@ -132,6 +135,11 @@ impl Wal {
 
 fn end_of(log: &RaftLog<Records>) -> u64 {
     log.log_state().last().map(|id| id.0).next_index()
+}
+
+/// Votes are ordered by term, and within one by Raft id, which is a small number.
+fn rank(vote: &VoteOf<Types>) -> u64 {
+    vote.leader_id.term.saturating_mul(1 << 24).saturating_add(vote.leader_id.node_id)
 }
 
 impl RaftLogReader<Types> for Wal {
@@ -176,7 +184,8 @@ impl RaftLogStorage<Types> for Wal {
     }
 
     async fn save_vote(&mut self, vote: &VoteOf<Types>) -> io::Result<()> {
-        self.write_and_sync(|log| log.save_vote(Json(*vote))).await
+        self.write_and_sync(|log| log.save_vote(Json(*vote))).await?;
+        self.voted.raise(rank(vote))
     }
 
     async fn append<I>(&mut self, entries: I, callback: IOFlushed<Types>) -> io::Result<()>
