@@ -129,7 +129,7 @@ impl Settings {
             listen: flags.listen.or(file.listen).unwrap_or((Ipv4Addr::UNSPECIFIED, DEFAULT_PORT).into()),
             advertise,
             roaming: flags.roaming.or(file.roaming),
-            heartbeat: file.raft.heartbeat.map_or(Span(100), |Heartbeat(span)| span),
+            heartbeat: file.raft.heartbeat.map_or(Span(150), |Heartbeat(span)| span),
             log_entries: file.raft.log_entries.unwrap_or(const { NonZeroU32::new(5000).unwrap() }),
         })
     }

@@ -117,13 +117,13 @@ fn a_changed_address_heals_itself() {
 
 #[test]
 fn a_leader_that_is_shut_down_hands_over_first() {
-    // With this heartbeat an election would take 12 seconds or more, and the command gives up before.
+    // With this heartbeat an election would take 6 seconds or more, and the command gives up before.
     let mut cluster = Cluster::joining(
         Cluster::NAMES.map(|name| Node::new(name).with_config("[raft]\nheartbeat = \"2s\"").running()),
     )
     .led_by_first();
     cluster[0].stop();
-    ctl!(cluster[1], "lock --resource r --timeout 8s").ok();
+    ctl!(cluster[1], "lock --resource r --timeout 5s").ok();
 }
 
 #[test]

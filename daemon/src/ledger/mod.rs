@@ -8,6 +8,7 @@ pub mod tables;
 mod board;
 mod evidence;
 mod export;
+mod ids;
 mod index;
 mod output;
 mod query;

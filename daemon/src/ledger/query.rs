@@ -1,7 +1,7 @@
 //! Listing and showing receipts, from this node's own copy.
 
 use harness_board::Pattern;
-use harness_board::table::{Direction, Lookup, prefixed};
+use harness_board::table::Lookup;
 use harness_proto::api::{ListReceipts, MAX_PAGE, Position, ReceiptFilter, ReceiptSummary, Receipts, ShownReceipt};
 use harness_proto::member::Roster;
 use harness_proto::merkle::inclusion_proof;
@@ -9,9 +9,9 @@ use harness_proto::receipt::{Leaf, Receipt};
 use harness_proto::{Code, Digest, Error, Name, NodeId, Result, Scope, SpaceId};
 use serde_json::value::RawValue;
 
-use super::Ledger;
 use super::index::{self, Facet, Matches, Stamp, Step};
 use super::tables::{self, Place};
+use super::{Ledger, ids};
 
 const DEFAULT_PAGE: usize = 100;
 /// How many jumps through the indexes one page may take.
@@ -136,14 +136,14 @@ impl Ledger {
             let message = format!("there is no receipt {typed} on this node");
             Code::NotFound.error(message, "`harnessctl receipts list` shows the ids.")
         };
-        let key = |fill: &str| {
+        let filled = |fill: &str| {
             let whole = format!("{}{hex}{}", Digest::PREFIX, fill.repeat(64_usize.saturating_sub(hex.len())));
-            whole.parse::<Digest>().map(|id| tables::ids().raw(&id.0).into_bytes()).map_err(|_| unknown())
+            whole.parse::<Digest>().map_err(|_| unknown())
         };
-        let range = (prefixed(key("0")?).0, prefixed(key("f")?).1);
-        match &self.tables.scan_bytes(range, Direction::Ascending, 2)?[..] {
+        let (low, high) = (filled("0")?, filled("f")?);
+        match ids::find(&self.tables, low..=high, if low == high { 1 } else { 2 })?[..] {
             [] => Err(unknown()),
-            [(_, stamp)] if !hex.is_empty() => self.at(serde_json::from_slice(stamp).map_err(Error::storage)?),
+            [stamp] if !hex.is_empty() => self.at(stamp),
             _ => Err(Error::invalid(format!("several receipts start with {typed:?}"), "Give more of the id.")),
         }
     }

@@ -133,10 +133,6 @@ pub fn place(stamp: Stamp) -> Key<Place> {
     places().raw(&stamp.to_bytes())
 }
 
-pub fn ids() -> Key<Stamp> {
-    Key::table("id")
-}
-
 pub fn witnesses(log: LogId) -> Key<Witness> {
     of_log("witness", log)
 }

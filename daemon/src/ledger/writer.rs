@@ -14,7 +14,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::index::{Additions, Stamp};
 use super::tables::{self, CarriedCursor, Counters, Forked, LOWEST_STORED_LEVEL, LogRecord, Place, Witness};
-use super::{Checked, Ledger, output};
+use super::{Checked, Ledger, ids, output};
 use crate::store::Staged;
 use crate::tasks::blocking;
 
@@ -171,7 +171,7 @@ impl Draft<'_> {
 
     fn append_own(&mut self, checked: Checked, logs: Option<Logs>) -> Result<()> {
         let id = checked.leaf.id();
-        if self.tables.get(&tables::ids().raw(&id.0))?.is_some() {
+        if self.tables.get(&ids::signed(checked.receipt.at, id))?.is_some() {
             return Ok(());
         }
         self.append(self.ledger.own, vec![checked], true)?;
@@ -235,14 +235,16 @@ impl Draft<'_> {
 
     /// Indexes a receipt once, and notes its place in its log when that is known.
     fn file(&mut self, Checked { leaf, receipt }: Checked, position: Option<Position>) -> Result<()> {
-        let id = tables::ids().raw(&leaf.id().0);
+        let id = leaf.id();
         // No receipt of the board's comes twice, so those are spared the look.
-        let known = if leaf.signature.is_some() { self.tables.get(&id)? } else { None };
+        let signed = leaf.signature.is_some().then(|| ids::signed(receipt.at, id));
+        let known = signed.as_ref().map_or(Ok(None), |key| self.tables.get(key))?;
         let stamp = known.unwrap_or(Stamp(receipt.at.millis(), self.counters.filed + 1));
         if known.is_none() {
             self.counters.filed += 1;
             self.index.add(stamp, &receipt);
-            self.tables.put(id, &stamp)?;
+            ids::add(&mut self.tables, id, stamp)?;
+            signed.map_or(Ok(()), |key| self.tables.put(key, &stamp))?;
         }
         let carried = || leaf.signed().filter(|_| known.is_none()).map(Place::Carried);
         position

@@ -28,7 +28,7 @@ impl Space {
             return Err(Code::Denied.error("only a peer can recover a space", "Do it on a node whose role is peer."));
         }
         // Time for elections, however little the caller would wait.
-        if self.catch_up(Instant::now() + self.host.settings.heartbeat.duration() * 30).await.is_ok() {
+        if self.catch_up(Instant::now() + self.host.settings.heartbeat.duration() * 20).await.is_ok() {
             return Err(Code::Blocked
                 .error(format!("{} has a quorum, so there is nothing to recover", self.name), "Carry on as usual."));
         }

@@ -14,7 +14,7 @@ use super::Group;
 use crate::message::Message;
 use crate::space::raft::Types;
 
-const ROUND: Duration = Duration::from_millis(100);
+const ROUND: Duration = Duration::from_millis(200);
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(10);
 const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(2);
 /// A voter that has been away this long gives its place to a live peer, if there is one to spare.

@@ -43,8 +43,8 @@ pub fn config(settings: &Settings) -> Result<openraft::Config> {
     let config = openraft::Config {
         heartbeat_interval: heartbeat_ms,
         // A follower first waits out the leader's lease, which is as long as the longer of these.
-        election_timeout_min: heartbeat_ms * 5 / 2,
-        election_timeout_max: heartbeat_ms * 7 / 2,
+        election_timeout_min: heartbeat_ms * 5 / 3,
+        election_timeout_max: heartbeat_ms * 7 / 3,
         enable_pre_vote: Some(true),
         // A leader's space clock belongs to one term and one process.
         enable_leader_restore: Some(false),
