@@ -1,7 +1,7 @@
 //! Filing what comes from the board: its own log, and the receipts that verdicts carry.
 //!
 //! The replica deposits the leaves that it derives. Those from before a snapshot are fetched from any
-//! member and proved against the replica's own root, so no member's word is taken for them.
+//! member and proved against a root of the replica's own, so no member's word is taken for them.
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -143,10 +143,12 @@ impl Ledger {
                 self.write(Work::Derived(log, derived)).await?;
                 continue;
             }
+            // Towards the newest tree, two members with different gaps would each wait for the other.
+            let end = tables::end_of_gap(&self.tables, log, from)?.filter(|end| end.size < head.size).unwrap_or(head);
             let mut fetched = Err(unreachable("no member is connected"));
             let links = self.host.net.links_to(self.roster().present().map(|member| member.id));
             for link in links {
-                fetched = self.fetch(&link, log, from, head).await;
+                fetched = self.fetch(&link, log, from, end).await;
                 if fetched.is_ok() {
                     break;
                 }

@@ -6,7 +6,7 @@ use harness_proto::api::Position;
 use harness_proto::checkpoint::{Fork, LogId, Note};
 use harness_proto::evidence::Logs;
 use harness_proto::member::Incarnation;
-use harness_proto::merkle::{Frontier, Subtree};
+use harness_proto::merkle::{Frontier, Subtree, TreeHead};
 use harness_proto::receipt::{Leaf, SignedReceipt};
 use harness_proto::{Digest, Error, NodeId, Result, Signature, SpaceId};
 use serde::{Deserialize, Serialize};
@@ -88,6 +88,21 @@ pub fn view(space: SpaceId, store: &Store) -> View {
 /// Puts a receipt of the board's where the ledger will find it and file it.
 pub fn deposit(tables: &mut impl Tables, Derived { log, index, text }: Derived) -> Result<()> {
     tables.put(leaves(log).number(index), &Leaf { text, signature: None })
+}
+
+/// Notes the tree that a snapshot brought, which is where a gap in the leaves ends.
+pub fn end_gap(tables: &mut impl Tables, log: LogId, TreeHead { size, root }: TreeHead) -> Result<()> {
+    tables.put(gap_ends(log).number(size), &(size, root))
+}
+
+/// The first such tree that has the leaf at `index`.
+pub fn end_of_gap(tables: &impl Lookup, log: LogId, index: u64) -> Result<Option<TreeHead>> {
+    let first = tables.list(gap_ends(log).all().after(gap_ends(log).number(index)), 1)?.pop();
+    Ok(first.map(|(size, root)| TreeHead { size, root }))
+}
+
+fn gap_ends(log: LogId) -> Key<(u64, Digest)> {
+    of_log("gap", log)
 }
 
 fn of_log<V>(table: &str, log: LogId) -> Key<V> {

@@ -251,6 +251,7 @@ impl Space {
         }
         let wal = blocking(move || Wal::open(&dir)).await?;
         let route = Route {
+            transfers: Default::default(),
             net: self.host.net.clone(),
             space: self.id,
             incarnation: seat.roster.incarnation,

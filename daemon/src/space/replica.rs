@@ -182,9 +182,11 @@ impl Replica {
         let view = tables(&self.store, space, generation);
         dump::load(file, &view).await?;
         let board = blocking(move || Board::load(space, view.stage())).await?;
+        let mut gaps = ledger::tables::view(space, &self.store).stage();
+        board.log_heads().try_for_each(|(log, head)| ledger::tables::end_gap(&mut gaps, log, head))?;
         self.commit(|state| {
             *state = State { board, position: Position { generation, applied, membership } };
-            Ok(Changes::new())
+            Ok(gaps.into_changes())
         })
         .await?;
         tracing::info!(%space, index = self.position().index(), "installed a snapshot");

@@ -55,9 +55,8 @@ impl Group {
         wal: Wal,
     ) -> Result<Arc<Self>> {
         let config = Arc::new(raft::config(&host.settings)?);
-        let raft = Raft::new(raft_id, config, route.clone(), wal.clone(), Machine(replica.clone()))
-            .await
-            .map_err(Error::storage)?;
+        let machine = Machine { replica: replica.clone(), transfers: route.transfers.clone() };
+        let raft = Raft::new(raft_id, config, route.clone(), wal.clone(), machine).await.map_err(Error::storage)?;
         let (proposals, queue) = mpsc::channel(propose::MAX_QUEUED);
         let group = Arc::new(Self {
             raft,

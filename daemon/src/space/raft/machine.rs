@@ -14,11 +14,15 @@ use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMe
 use openraft::{RaftSnapshotBuilder, Snapshot, SnapshotMeta};
 
 use super::Types;
+use super::network::Transfers;
 use crate::space::replica::{Pinned, Replica};
 use crate::store::dump::Summary;
 
 #[derive(Clone)]
-pub struct Machine(pub Arc<Replica>);
+pub struct Machine {
+    pub replica: Arc<Replica>,
+    pub transfers: Transfers,
+}
 
 pub enum SnapshotData {
     Stored(Pinned),
@@ -36,7 +40,7 @@ impl SnapshotData {
 
 impl Machine {
     async fn stored(&self) -> io::Result<SnapshotOf<Types, SnapshotData>> {
-        let (position, pinned) = self.0.pin().await;
+        let (position, pinned) = self.replica.pin().await;
         let meta = SnapshotMeta { last_log_id: position.applied, last_membership: position.membership };
         Ok(Snapshot { meta, snapshot: SnapshotData::Stored(pinned) })
     }
@@ -47,7 +51,7 @@ impl RaftStateMachine<Types> for Machine {
     type SnapshotBuilder = Self;
 
     async fn applied_state(&mut self) -> io::Result<(Option<LogIdOf<Types>>, StoredMembershipOf<Types>)> {
-        let position = self.0.position();
+        let position = self.replica.position();
         Ok((position.applied, position.membership))
     }
 
@@ -56,11 +60,11 @@ impl RaftStateMachine<Types> for Machine {
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
     {
         while let Some((entry, responder)) = entries.try_next().await? {
-            let applied = self.0.apply(&entry).map_err(io::Error::other)?;
+            let applied = self.replica.apply(&entry).map_err(io::Error::other)?;
             if let Some(responder) = responder {
                 responder.send(applied);
             }
-            self.0.keep_pace().await.map_err(io::Error::other)?;
+            self.replica.keep_pace().await.map_err(io::Error::other)?;
         }
         Ok(())
     }
@@ -71,7 +75,7 @@ impl RaftStateMachine<Types> for Machine {
 
     async fn install_snapshot(&mut self, meta: &SnapshotMetaOf<Types>, snapshot: SnapshotData) -> io::Result<()> {
         let (file, _) = snapshot.into_file().await.map_err(io::Error::other)?;
-        self.0.install(meta.last_log_id, meta.last_membership.clone(), file).await.map_err(io::Error::other)
+        self.replica.install(meta.last_log_id, meta.last_membership.clone(), file).await.map_err(io::Error::other)
     }
 
     async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, SnapshotData>>> {
@@ -83,7 +87,9 @@ impl RaftSnapshotBuilder<Types> for Machine {
     type SnapshotData = SnapshotData;
 
     async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, SnapshotData>> {
-        self.0.flush().await.map_err(io::Error::other)?;
+        // The log is purged next. A member that finds the entries after its snapshot gone needs another, without end.
+        self.transfers.ended().await;
+        self.replica.flush().await.map_err(io::Error::other)?;
         self.stored().await
     }
 }

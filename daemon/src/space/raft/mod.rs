@@ -78,7 +78,7 @@ mod tests {
             let replica = Replica::open(SpaceId::default(), store, dir.path().into()).await.unwrap();
             crate::files::create_dir(&dir.path().join("wal")).unwrap();
             let wal = Wal::open(&dir.path().join("wal")).unwrap();
-            Ok((dir, wal, Machine(replica)))
+            Ok((dir, wal, Machine { replica, transfers: Default::default() }))
         }
     }
 

@@ -36,11 +36,22 @@ pub struct Route {
     pub space: SpaceId,
     pub incarnation: Incarnation,
     pub roster: watch::Receiver<Arc<Roster>>,
+    pub transfers: Transfers,
 }
+
+/// The snapshots that are on their way to other members. Each holds a receiver.
+#[derive(Clone, Default)]
+pub struct Transfers(watch::Sender<()>);
 
 pub struct Client {
     route: Route,
     target: RaftId,
+}
+
+impl Transfers {
+    pub async fn ended(&self) {
+        let _ = timeout(SNAPSHOT_TIMEOUT, self.0.closed()).await;
+    }
 }
 
 impl Route {
@@ -83,7 +94,7 @@ impl Client {
         vote: VoteOf<Types>,
         snapshot: SnapshotOf<Types, SnapshotData>,
     ) -> Result<SnapshotResponse<Types>> {
-        let link = self.route.link(self.target)?;
+        let (link, _under_way) = (self.route.link(self.target)?, self.route.transfers.0.subscribe());
         let (file, dump) = snapshot.snapshot.into_file().await?;
         let message = Message::Snapshot { to: self.route.addressee(self.target), vote, meta: snapshot.meta, dump };
         let body = tokio::io::BufReader::with_capacity(256 << 10, tokio::fs::File::from_std(file));
