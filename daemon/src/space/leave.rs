@@ -47,8 +47,8 @@ impl Space {
             if !still_in_charge {
                 match self.order(&caller.again(), Become { state: MemberState::Left }).await {
                     Err(refusal) if refusal.code == Code::Blocked => {}
-                    // A retry of a departure that did take effect comes from a stranger.
-                    Err(refusal) if refusal.code == Code::Denied => break Ok(()),
+                    // A retry of a departure that did take effect comes from a stranger, who gets no verdict.
+                    Err(doubt) if doubt.code == Code::OutcomeUnknown && self.is_a_stranger().await => break Ok(()),
                     result => break result.map(drop),
                 }
             }
@@ -58,6 +58,13 @@ impl Space {
             let _ = self.order(&Caller::daemon(Duration::from_secs(1))?, Become { state: MemberState::Member }).await;
         }
         left
+    }
+
+    /// Whether some peers are connected, and none of them counts this node as a member.
+    async fn is_a_stranger(&self) -> bool {
+        let answers = self.rosters_of_peers().await;
+        !answers.is_empty()
+            && answers.iter().all(|answer| answer.as_ref().is_err_and(|no| no.code == Code::UnknownPeer))
     }
 
     /// Stops the space and deletes this node's copy.

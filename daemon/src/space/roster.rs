@@ -90,8 +90,11 @@ impl Space {
     pub async fn learn(&self, roster: Roster) -> Result<()> {
         let mut seat = self.seat.lock().await;
         // A peer that had not yet heard of a resume may have made us mark a roster that is otherwise current.
+        // Only our own mark is undone: another node's, on its own copy, must not spread.
+        let has_us = |roster: &Roster| roster.member(self.host.id).is_some();
         let is_amended = (roster.incarnation, roster.version) == (seat.roster.incarnation, seat.roster.version)
-            && roster != seat.roster;
+            && has_us(&roster)
+            && !has_us(&seat.roster);
         if seat.left || !(roster.supersedes(&seat.roster) || is_amended) {
             return Ok(());
         }
@@ -154,11 +157,7 @@ impl Space {
 
     /// After a long sleep the leader may be a node that this one has never heard of.
     async fn ask_for_rosters(&self) -> Result<()> {
-        let peers = self.connected_peers();
-        let answers =
-            join_all(peers.iter().map(|link| link.ask(self.id, &Message::Roster {}, Urgency::Prompt, ASK_TIMEOUT)))
-                .await;
-        for answer in answers {
+        for answer in self.rosters_of_peers().await {
             match answer {
                 Ok(roster) => self.learn(roster).await?,
                 Err(refusal) if let Some(state) = refusal.details.standing => self.accept_sentence(state).await?,
@@ -166,6 +165,11 @@ impl Space {
             }
         }
         Ok(())
+    }
+
+    pub(super) async fn rosters_of_peers(&self) -> Vec<Result<Roster>> {
+        let peers = self.connected_peers();
+        join_all(peers.iter().map(|link| link.ask(self.id, &Message::Roster {}, Urgency::Prompt, ASK_TIMEOUT))).await
     }
 
     /// A barred node gets no roster, so it marks its own copy. The one that resumes it will be newer.
