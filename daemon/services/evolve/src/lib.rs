@@ -1,0 +1,1 @@
+//! Searches for better agent files, and claims only the gains that hold on unseen tasks.

@@ -1,0 +1,1 @@
+//! Picks the cheapest model that does the job, and promotes a router only on observed results.
