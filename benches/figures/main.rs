@@ -7,6 +7,7 @@
 #[expect(dead_code, unused_imports, reason = "the tests use the rest")]
 mod support;
 
+mod audit;
 mod baseline;
 mod brain;
 mod claims;
@@ -14,6 +15,7 @@ mod commands;
 mod formats;
 mod idle;
 mod ledger;
+mod router;
 mod scale;
 mod usage;
 mod versus;
@@ -34,6 +36,8 @@ fn main() {
         ("source", commands::source_against_ruflo),
         ("hook", commands::hook_calls),
         ("brain", brain::against_ruflo),
+        ("router", router::measure),
+        ("audit", audit::measure),
     ];
     for (name, run) in
         benchmarks.into_iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|word| word == name))

@@ -1,5 +1,7 @@
 //! What both programs read from their machine: a node's directories and file, a repository's file, and processes.
 
+pub mod audit;
+pub mod router;
 pub mod ruflo;
 
 mod file;
@@ -9,6 +11,6 @@ mod process;
 mod project;
 
 pub use home::Home;
-pub use node::{NodeFlags, Settings};
+pub use node::{NodeFlags, Service, Settings};
 pub use process::{Living, Processes};
 pub use project::{Profile, Project};

@@ -6,10 +6,12 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use harness_proto::member::Presence;
-use harness_proto::{Address, Code, Error, Label, Name, Result, Span};
+use harness_proto::{Address, Code, Error, Label, Name, Result, Span, keywords};
 use serde::Deserialize;
 
 use crate::Home;
+use crate::audit::Audit;
+use crate::router::Router;
 use crate::ruflo::Ruflo;
 
 const DEFAULT_PORT: u16 = 7420;
@@ -37,6 +39,15 @@ pub struct NodeFlags {
     pub config: Option<PathBuf>,
 }
 
+keywords! {
+    /// Those that the daemon hosts.
+    Service, "service" {
+        Audit = "audit",
+        Evolve = "evolve",
+        Router = "router",
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub name: Option<Name>,
@@ -50,6 +61,9 @@ pub struct Settings {
     pub capabilities: BTreeSet<Label>,
     pub detect_capabilities: bool,
     pub ruflo: Ruflo,
+    pub disable: BTreeSet<Service>,
+    pub audit: Audit,
+    pub router: Router,
     /// Raft's heartbeat. Election timeouts are multiples of it.
     pub heartbeat: Span,
     /// How many applied entries the Raft log keeps, and how many more it grows by between purges.
@@ -68,6 +82,9 @@ struct File {
     capabilities: BTreeSet<Label>,
     detect_capabilities: Option<bool>,
     ruflo: Ruflo,
+    disable: BTreeSet<Service>,
+    audit: Audit,
+    router: Router,
     raft: RaftSection,
 }
 
@@ -125,6 +142,9 @@ impl Settings {
             capabilities: file.capabilities,
             detect_capabilities: file.detect_capabilities.unwrap_or(true),
             ruflo: file.ruflo,
+            disable: file.disable,
+            audit: file.audit,
+            router: file.router,
             name: flags.name.or(file.name),
             listen: flags.listen.or(file.listen).unwrap_or((Ipv4Addr::UNSPECIFIED, DEFAULT_PORT).into()),
             advertise,

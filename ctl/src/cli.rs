@@ -7,8 +7,8 @@ use harness_config::NodeFlags;
 use harness_proto::{Address, Name, RequestId, Span};
 
 use crate::commands::{
-    backup, brain, envelope, gate, guard, leases, mail, peers, receipts, ruflo, run, source, spaces, trust, watch,
-    work, worker,
+    audit, backup, brain, envelope, evolve, gate, guard, leases, mail, peers, receipts, route, ruflo, run, source,
+    spaces, trust, watch, work, worker,
 };
 
 /// Appends examples to a command's help.
@@ -131,6 +131,12 @@ pub enum Command {
     /// What tools, agents and skills are really here, and which of them suit a task
     #[command(subcommand, after_help = examples!("harnessctl brain recommend 'review this pull request'", "harnessctl brain probe"))]
     Brain(brain::Brain),
+    #[command(flatten)]
+    Route(route::Commands),
+    #[command(flatten)]
+    Audit(audit::Commands),
+    #[command(flatten)]
+    Evolve(evolve::Commands),
     /// Tokens for callers over TCP, or in a sandbox
     #[command(subcommand, after_help = examples!("harnessctl token create --agent ci --can read --can claim"))]
     Token(trust::Token),

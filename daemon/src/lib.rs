@@ -1,7 +1,7 @@
 //! `harnessd`. This file is the one place where its parts are wired together.
 //!
-//! Dependencies point one way: `api` and `peers` use `spaces`, which uses `space`, `ledger` and `mail`,
-//! which use `host`, `net` and `store`.
+//! Dependencies point one way: `services` uses `api`; `api` and `peers` use `spaces`, which uses `space`, `ledger` and
+//! `mail`, which use `host`, `net` and `store`.
 
 mod api;
 mod applying;
@@ -20,6 +20,7 @@ mod net;
 mod pace;
 mod peers;
 mod policy;
+mod services;
 mod space;
 mod spaces;
 mod store;
@@ -131,6 +132,8 @@ async fn run(cli: Cli) -> Result<()> {
 
     let (bridge, actions) = (Bridge::open(&spaces, &tasks).await?, Actions::open(&host, &tasks));
 
+    let services = services::start(&spaces, &tasks).await?;
+
     let socket = home.socket()?;
     let tcp = host.settings.api_listen.map(Tcp::bind).transpose()?;
     let api = Api {
@@ -142,9 +145,9 @@ async fn run(cli: Cli) -> Result<()> {
         actions,
     };
     if let Some(tcp) = tcp {
-        tasks.spawn(tcp.serve(Api { needs_token: true, ..api.clone() }.router()));
+        tasks.spawn(tcp.serve(Api { needs_token: true, ..api.clone() }.router(services.clone())));
     }
-    let router = api.router();
+    let router = api.router(services);
     let api = tokio::spawn(
         axum::serve(Socket::bind(&socket)?, router)
             .with_graceful_shutdown(drain.clone().cancelled_owned())

@@ -114,6 +114,7 @@ pub enum Code {
     AlreadyRunning,
     Interrupted,
     CapabilityMissing,
+    Unconfined,
 
     StaleFence,
 
@@ -123,6 +124,8 @@ pub enum Code {
     StorageFailed,
     Unreachable,
     Overloaded,
+    /// The service was left out of the build, or is switched off.
+    Degraded,
 
     Denied,
     NotHolder,
@@ -161,9 +164,9 @@ impl Code {
             | CursorExpired | ConfirmationNeeded | UnsupportedFormat | MalformedEnvelope | IncompatiblePeer
             | AddressInUse | CommandNotFound | CommandNotExecutable | SecretFound => Class::BadInput,
             Held | Blocked | NothingReady | AlreadyExists | WaitTimeout | WorktreeInUse | Closed | AlreadyRunning
-            | Interrupted | CapabilityMissing => Class::Unavailable,
+            | Interrupted | CapabilityMissing | Unconfined => Class::Unavailable,
             StaleFence => Class::StaleFence,
-            NoDaemon | NoQuorum | OutcomeUnknown | StorageFailed | Unreachable | Overloaded | Internal => {
+            NoDaemon | NoQuorum | OutcomeUnknown | StorageFailed | Unreachable | Overloaded | Degraded | Internal => {
                 Class::CannotTell
             }
             Denied | NotHolder | InvalidTicket | UnknownPeer | BadSignature | WrongAudience | Replayed => {

@@ -1,7 +1,8 @@
 /// Serializes a type through its `Display` and `FromStr`, and debugs it the same way.
+#[macro_export]
 macro_rules! serde_as_text {
     ($type:ty) => {
-        serde_as_text!($type, |value, serializer| serializer.collect_str(value));
+        $crate::serde_as_text!($type, |value, serializer| serializer.collect_str(value));
     };
     ($type:ty, |$value:ident, $serializer:ident| $write:expr) => {
         impl serde::Serialize for $type {
@@ -26,6 +27,7 @@ macro_rules! serde_as_text {
 }
 
 /// Declares a string that `$check` has accepted. The check returns the rule that was broken.
+#[macro_export]
 macro_rules! checked_text {
     ($(#[$doc:meta])* $type:ident, $what:literal, $max_bytes:expr, $check:expr) => {
         $(#[$doc])*
@@ -65,11 +67,12 @@ macro_rules! checked_text {
             }
         }
 
-        serde_as_text!($type, |text, serializer| serializer.serialize_str(&text.0));
+        $crate::serde_as_text!($type, |text, serializer| serializer.serialize_str(&text.0));
     };
 }
 
 /// Declares an enum whose variants are spelt the same in JSON, on the command line and in output.
+#[macro_export]
 macro_rules! keywords {
     ($(#[$doc:meta])* $type:ident, $what:literal { $($(#[$variant_doc:meta])* $variant:ident = $word:literal,)+ }) => {
         $(#[$doc])*
@@ -102,11 +105,12 @@ macro_rules! keywords {
             }
         }
 
-        serde_as_text!($type);
+        $crate::serde_as_text!($type);
     };
 }
 
 /// Declares types in the API's spelling. Calls also refuse fields that they don't know.
+#[macro_export]
 macro_rules! shapes {
     (calls { $($call:item)+ } replies { $($reply:item)+ }) => {
         $(#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
@@ -116,5 +120,18 @@ macro_rules! shapes {
         $(#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
         #[serde(rename_all = "camelCase")]
         $reply)+
+    };
+}
+
+/// Gives each call its path under `/v1/` and its reply, and lists the paths as `PATHS`.
+#[macro_export]
+macro_rules! calls {
+    ($($path:literal $call:ty => $reply:ty,)+) => {
+        $(impl $crate::api::Call for $call {
+            const PATH: &str = concat!("/v1/", $path);
+            type Reply = $reply;
+        })+
+
+        pub const PATHS: &[&str] = &[$(concat!("/v1/", $path)),+];
     };
 }

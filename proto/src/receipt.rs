@@ -38,6 +38,15 @@ pub struct Receipt {
     pub denial: Option<Denial>,
     #[serde(flatten)]
     pub product: Option<ProductDecision>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub report: Option<Report>,
+}
+
+/// What a service found or decided. Every node stores and relays it, and only that service reads its `data`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Report {
+    pub summary: Text,
+    data: serde_json::Value,
 }
 
 /// A change of ownership or membership, in the board's log.
@@ -74,8 +83,24 @@ pub struct Leaf {
 impl Receipt {
     /// A receipt with only what they all have.
     pub fn new(kind: Name, space: SpaceId, (node_id, node): (NodeId, Name), at: Timestamp) -> Self {
-        let (agent, item, fence, run, change, gate, denial, product) = Default::default();
-        Self { version: 1, kind, space, node, node_id, agent, at, item, fence, run, change, gate, denial, product }
+        let (agent, item, fence, run, change, gate, denial, product, report) = Default::default();
+        Self {
+            version: 1,
+            kind,
+            space,
+            node,
+            node_id,
+            agent,
+            at,
+            item,
+            fence,
+            run,
+            change,
+            gate,
+            denial,
+            product,
+            report,
+        }
     }
 
     pub fn sign(&self, key: &SecretKey) -> Result<SignedReceipt> {
@@ -93,6 +118,17 @@ impl Receipt {
     /// Whether receipts of this kind come from the board's log, and from no node's.
     pub fn is_boards(kind: &Name) -> bool {
         EventKind::ALL.iter().any(|event| event.receipt_kind() == Some(kind.as_str()))
+    }
+}
+
+impl Report {
+    pub fn new(summary: &str, data: &impl Serialize) -> Result<Self> {
+        Ok(Self { summary: summary.parse()?, data: serde_json::to_value(data).map_err(Error::internal)? })
+    }
+
+    /// `None` for a shape that this release doesn't know, which any member may have signed.
+    pub fn read<'a, T: Deserialize<'a>>(&'a self) -> Option<T> {
+        T::deserialize(&self.data).ok()
     }
 }
 

@@ -5,6 +5,7 @@
 #[macro_use]
 mod support;
 
+mod audit;
 mod backlog;
 mod backup;
 #[cfg(feature = "brain")]
@@ -15,6 +16,7 @@ mod cluster;
 mod daemon;
 mod demo;
 mod doctor;
+mod evolve;
 mod export;
 mod gate;
 mod guards;
@@ -32,6 +34,7 @@ mod outside_programs;
 mod paths;
 mod policy;
 mod receipts;
+mod router;
 mod ruflo;
 mod ruflo_actions;
 mod ruflo_outside;

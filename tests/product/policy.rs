@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use harness_proto::api::PATHS;
+use harness_proto::api::{BACKUP_PATH, EXPORT_PATH, PATHS};
 use harness_proto::ruflo::{MessageType, Signing};
 use harness_proto::{Digest, SpaceId};
 use serde_json::{Value, json};
@@ -145,7 +145,7 @@ fn every_route_asks_the_policy() {
     };
     let for_nothing = Api::connect(&node).ok("x", "tokens/create", &json!({"actions": []}));
     let mut api = Api::connect(&node).showing(&text(&for_nothing["token"]));
-    for call in PATHS.iter().map(|path| path.trim_start_matches("/v1/")) {
+    for call in PATHS.iter().chain(&[BACKUP_PATH, EXPORT_PATH]).map(|path| path.trim_start_matches("/v1/")) {
         let (status, reply) = api.post("x", call, &body(call).to_string());
         assert!(status == 403 && reply["error"]["rules"].to_string().contains("a-token-does-only"), "{call}: {reply}");
     }

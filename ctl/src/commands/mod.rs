@@ -1,9 +1,12 @@
 //! One module for each group of commands: its flags, its calls and its report.
 
+pub mod audit;
 pub mod backup;
 pub mod brain;
+pub mod degraded;
 pub mod doctor;
 pub mod envelope;
+pub mod evolve;
 pub mod gate;
 pub mod guard;
 pub mod leases;
@@ -11,6 +14,7 @@ pub mod mail;
 pub mod node;
 pub mod peers;
 pub mod receipts;
+pub mod route;
 pub mod ruflo;
 pub mod run;
 pub mod source;
@@ -33,6 +37,9 @@ pub async fn dispatch(session: &Session, command: Command) -> Result<u8> {
     let done = match command {
         Command::Run(run) => return run.execute(session).await,
         Command::Doctor => return doctor::execute(session).await,
+        Command::Route(route) => return route.execute(session).await,
+        Command::Audit(audit) => return audit.execute(session).await,
+        Command::Evolve(evolve) => return evolve.execute(session).await,
         Command::Setup(setup) => setup.execute(session),
         Command::Guard(guard) => guard.execute(session).await,
         Command::Up(flags) => node::up(session, flags).await,

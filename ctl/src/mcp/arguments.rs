@@ -108,6 +108,7 @@ fn read(kind: Kind, value: Value) -> Result<Value, String> {
             let whole = |number: &f64| number.fract() == 0.0 && *number >= 0.0;
             unquoted().as_f64().filter(whole).map(|number| (number as u64).into()).ok_or("a whole number".into())
         }
+        Kind::Decimal => unquoted().as_f64().map(Into::into).ok_or("a number".into()),
         Kind::Flag => {
             plain(&value).to_ascii_lowercase().parse::<bool>().map(Into::into).map_err(|_| "true or false".into())
         }

@@ -3,10 +3,13 @@
 //! It keeps no state of its own. Two servers for one agent are as good as one, and one that ends releases nothing.
 
 mod arguments;
+mod audit;
 mod evidence;
+mod evolve;
 mod leases;
 mod mail;
 mod reply;
+mod route;
 mod tools;
 mod work;
 

@@ -6,7 +6,7 @@ use harness_proto::Result;
 use serde_json::{Map, Value, json};
 
 use super::arguments::Arguments;
-use super::{evidence, leases, mail, work};
+use super::{audit, evidence, evolve, leases, mail, route, work};
 use crate::commands::brain;
 use crate::session::Session;
 
@@ -14,14 +14,14 @@ use crate::session::Session;
 pub enum ToolSet {
     /// What an agent needs each day
     Core,
-    /// Also the older guidance_* tools
+    /// Also the router, the auditor, the evolver and the older guidance_* tools
     All,
 }
 
 pub struct Tool {
     pub name: &'static str,
-    about: &'static str,
-    reads_only: bool,
+    pub about: &'static str,
+    pub reads_only: bool,
     pub parameters: &'static [Parameter],
     pub run: for<'a> fn(&'a Session, &'a Arguments) -> LocalBoxFuture<'a, Result<Value>>,
 }
@@ -38,23 +38,24 @@ pub enum Kind {
     Text,
     Texts,
     Number,
+    Decimal,
     Flag,
     OneOf(&'static [&'static str]),
 }
 
-use Kind::{Flag, Number, OneOf, Text, Texts};
+use Kind::{Decimal, Flag, Number, OneOf, Text, Texts};
 
-const fn may(name: &'static str, kind: Kind, about: &'static str) -> Parameter {
+pub const fn may(name: &'static str, kind: Kind, about: &'static str) -> Parameter {
     Parameter { name, kind, required: false, about }
 }
 
-const fn must(name: &'static str, kind: Kind, about: &'static str) -> Parameter {
+pub const fn must(name: &'static str, kind: Kind, about: &'static str) -> Parameter {
     Parameter { name, kind, required: true, about }
 }
 
 macro_rules! tools {
     ($($name:literal, reads_only: $reads_only:literal, $run:path, $about:literal, [$($parameter:expr),*];)+) => {
-        &[$(Tool {
+        &[$($crate::mcp::tools::Tool {
             name: $name,
             about: $about,
             reads_only: $reads_only,
@@ -63,6 +64,7 @@ macro_rules! tools {
         }),+]
     };
 }
+pub(super) use tools;
 
 const PATHS: Parameter = may("paths", Texts, "Files, folders or globs");
 const FENCE: Parameter = may("fence", Number, "Your lease, if you hold several");
@@ -151,7 +153,8 @@ static MORE: &[Tool] = tools! {
 
 impl ToolSet {
     pub(super) fn tools(self) -> impl Iterator<Item = &'static Tool> {
-        CORE.iter().chain(MORE.iter().filter(move |_| self == Self::All))
+        let more = [MORE, route::TOOLS, audit::TOOLS, evolve::TOOLS].into_iter().flatten();
+        CORE.iter().chain(more.filter(move |_| self == Self::All))
     }
 
     /// The entries of a `tools/list` result.
@@ -181,6 +184,7 @@ impl Parameter {
             Text => json!({"type": "string"}),
             Texts => json!({"type": "array", "items": {"type": "string"}}),
             Number => json!({"type": "integer"}),
+            Decimal => json!({"type": "number"}),
             Flag => json!({"type": "boolean"}),
             OneOf(words) => json!({"type": "string", "enum": words}),
         };

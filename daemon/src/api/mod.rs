@@ -1,12 +1,13 @@
 //! The HTTP/JSON API on the node's private socket. `harness_proto::api` names its calls.
 
+pub mod receipts;
+
 mod context;
 mod evidence;
 mod guards;
 mod leases;
 mod mail;
 mod node;
-mod receipts;
 mod ruflo;
 mod socket;
 mod spaces;
@@ -37,10 +38,10 @@ use tokio::io::AsyncReadExt;
 use tokio_util::io::ReaderStream;
 use tokio_util::sync::CancellationToken;
 
+pub use context::Context;
 pub use socket::Socket;
 pub use tcp::Tcp;
 
-use self::context::Context;
 use crate::bridge::{Actions, Bridge};
 use crate::spaces::Spaces;
 
@@ -69,8 +70,9 @@ struct Download {
 }
 
 impl Api {
-    pub fn router(self) -> Router {
-        Routes(Router::new())
+    /// Its own calls, beside those of the services.
+    pub fn router(self, services: Routes) -> Router {
+        services
             .call(node::status)
             .call(node::examine)
             .call(node::stop)
@@ -153,25 +155,31 @@ impl Api {
     }
 }
 
-struct Routes(Router<Api>);
+#[derive(Clone, Default)]
+pub struct Routes(Router<Api>);
 
 impl Routes {
-    fn call<C: Call + Send + 'static, F: Future<Output = Result<C::Reply>> + Send + 'static>(
+    pub fn call<C: Call + Send + 'static, F: Future<Output = Result<C::Reply>> + Send + 'static>(
         self,
-        handler: fn(Context, C) -> F,
+        handler: impl Fn(Context, C) -> F + Clone + Send + Sync + 'static,
     ) -> Self {
         self.call_up_to(MAX_BODY_BYTES, handler)
     }
 
-    fn call_up_to<C: Call + Send + 'static, F: Future<Output = Result<C::Reply>> + Send + 'static>(
+    pub fn call_up_to<C: Call + Send + 'static, F: Future<Output = Result<C::Reply>> + Send + 'static>(
         self,
         limit_bytes: usize,
-        handler: fn(Context, C) -> F,
+        handler: impl Fn(Context, C) -> F + Clone + Send + Sync + 'static,
     ) -> Self {
         self.route(C::PATH, limit_bytes, handler, |reply| json(StatusCode::OK, &reply))
     }
 
-    /// The only way to add a route, so that none lacks a policy check.
+    /// Answers every call under `/v1/FOLDER/` with an error.
+    pub fn refuse(self, folder: &str, error: Error) -> Self {
+        Self(self.0.route(&format!("/v1/{folder}/{{*call}}"), post(async move || failure(error))))
+    }
+
+    /// The only way to add a route that does anything, so that none lacks a policy check.
     fn route<
         C: Guarded + DeserializeOwned + Send + 'static,
         R: 'static,
@@ -180,7 +188,7 @@ impl Routes {
         self,
         path: &str,
         limit_bytes: usize,
-        handler: fn(Context, C) -> F,
+        handler: impl Fn(Context, C) -> F + Clone + Send + Sync + 'static,
         respond: fn(R) -> Response,
     ) -> Self {
         let serve = move |State(api): State<Api>, request: Request| async move {

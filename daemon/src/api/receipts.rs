@@ -24,18 +24,13 @@ pub async fn record(context: Context, RecordRun { item, fence, run, logs }: Reco
 }
 
 /// The start of a receipt of the calling agent's.
-pub(super) fn draft(context: &Context, space: &Space, kind: &str, at: Timestamp) -> Result<Receipt> {
+pub fn draft(context: &Context, space: &Space, kind: &str, at: Timestamp) -> Result<Receipt> {
     let me = space.me()?;
     let agent = Some(format!("{}@{}", context.caller.agent, me.name));
     Ok(Receipt { agent, ..Receipt::new(kind.parse()?, space.id, (me.id, me.name), at) })
 }
 
-pub(super) async fn issue(
-    context: &Context,
-    space: &Space,
-    receipt: Receipt,
-    logs: Option<Logs>,
-) -> Result<SignedReceipt> {
+pub async fn issue(context: &Context, space: &Space, receipt: Receipt, logs: Option<Logs>) -> Result<SignedReceipt> {
     let signed = space.ledger.record(receipt, logs).await?;
     space.ledger.spread_own(context.caller.deadline).await;
     Ok(signed)
@@ -70,7 +65,7 @@ pub async fn verify(context: Context, _: VerifyLedger) -> Result<Verified> {
     blocking(move || space.ledger.verify()).await
 }
 
-pub async fn export(context: Context, ask: ExportReceipts) -> Result<Download> {
+pub(super) async fn export(context: Context, ask: ExportReceipts) -> Result<Download> {
     let space = context.space()?;
     settle(&context, &space, &ask.filter).await;
     Ok(Download { heading: Vec::new(), file: blocking(move || space.ledger.export(&ask)).await? })

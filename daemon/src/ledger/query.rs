@@ -18,7 +18,7 @@ const DEFAULT_PAGE: usize = 100;
 const MAX_STEPS: usize = 5_000;
 
 /// A receipt as it is stored.
-pub(super) struct Found {
+pub struct Found {
     pub leaf: Leaf,
     pub position: Option<Position>,
 }
@@ -48,7 +48,7 @@ impl Ledger {
     }
 
     /// The members that are out of reach, and whether any receipts may be missing here.
-    pub(super) fn gaps(&self) -> (Vec<Name>, bool) {
+    pub fn gaps(&self) -> (Vec<Name>, bool) {
         let roster = self.roster();
         let away = roster.present().filter(|member| !self.host.net.reaches(member.id));
         let unreachable: Vec<_> = away.map(|member| member.name.clone()).collect();
@@ -58,7 +58,7 @@ impl Ledger {
 
     /// A page of the receipts that meet `filter`, and where the next starts.
     #[expect(clippy::type_complexity, reason = "a page and its cursor")]
-    pub(super) fn search(
+    pub fn search(
         &self,
         filter: &ReceiptFilter,
         start: Option<Stamp>,

@@ -56,18 +56,6 @@ pub trait Call: Guarded + DeserializeOwned {
     type Reply: Serialize + DeserializeOwned;
 }
 
-macro_rules! calls {
-    ($($path:literal $call:ty => $reply:ty,)+) => {
-        $(impl Call for $call {
-            const PATH: &str = concat!("/v1/", $path);
-            type Reply = $reply;
-        })+
-
-        /// Of every call, those that answer with a file included.
-        pub const PATHS: &[&str] = &[BACKUP_PATH, EXPORT_PATH, $(concat!("/v1/", $path)),+];
-    };
-}
-
 calls! {
     "node/status" GetStatus => Status,
     "node/examine" Examine => Examined,

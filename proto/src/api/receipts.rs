@@ -8,7 +8,7 @@ use crate::receipt::Receipt;
 use crate::{Digest, Fence, ItemId, Name, NodeId, RepoId, RepoPath, Scope, Signature, Timestamp, TreeId};
 
 const SUMMARY_PATHS: usize = 8;
-const SUMMARY_COMMAND_CHARS: usize = 120;
+const SUMMARY_CHARS: usize = 120;
 
 shapes! {
     calls {
@@ -112,6 +112,8 @@ shapes! {
             pub command: Option<String>,
             pub tree: Option<TreeId>,
             pub exit_code: Option<u8>,
+            /// The start of a service's report.
+            pub summary: Option<String>,
         }
 
         pub struct ShownReceipt {
@@ -199,11 +201,12 @@ keywords! {
 impl ReceiptSummary {
     pub fn of(id: Digest, receipt: Receipt) -> Self {
         let tree = receipt.tree().cloned();
-        let Receipt { kind, node, at, agent, item, fence, run, change, .. } = receipt;
+        let Receipt { kind, node, at, agent, item, fence, run, change, report, .. } = receipt;
         let (holder, mut paths) = change.map(|change| (change.holder, change.paths)).unwrap_or_default();
         paths.truncate(SUMMARY_PATHS);
-        let command = run.as_ref().map(|run| run.command.join(" ").chars().take(SUMMARY_COMMAND_CHARS).collect());
+        let command = run.as_ref().map(|run| run.command.join(" ").chars().take(SUMMARY_CHARS).collect());
         let (exit_code, profile) = (run.as_ref().map(|run| run.exit_code), run.and_then(|run| run.profile));
-        Self { id, kind, node, at, agent, item, fence, holder, paths, profile, command, tree, exit_code }
+        let summary = report.map(|report| format!("{:.SUMMARY_CHARS$}", report.summary));
+        Self { id, kind, node, at, agent, item, fence, holder, paths, profile, command, tree, exit_code, summary }
     }
 }

@@ -37,10 +37,13 @@ macro_rules! actions {
 
 actions! {
     Read: Status = "status", ReadWork = "work.read", ReadLeases = "leases.read", ReadReceipts = "receipts.read",
-        ReadMail = "mail.read", ReadPeers = "peers.read", Edit = "edit", CallTool = "mcp.call";
+        ReadMail = "mail.read", ReadPeers = "peers.read", Edit = "edit", CallTool = "mcp.call",
+        ReadRouter = "route.read";
     Work: AddWork = "work.add", EditWork = "work.edit", NoteWork = "work.note", CancelWork = "work.cancel",
         Claim = "claim", Lock = "lock", Keep = "leases.keep", Handoff = "handoff", Finish = "finish",
-        Record = "run.record", SendMail = "mail.send", Publish = "publish", Tokens = "tokens";
+        Record = "run.record", SendMail = "mail.send", Publish = "publish", Tokens = "tokens",
+        Route = "route", TrainRouter = "route.train", Audit = "audit.record", Evolve = "evolve.record",
+        Promote = "promote";
     Govern: Invite = "invite", Approve = "approve", Suspend = "suspend", Evict = "evict", Steal = "steal",
         Grant = "grant", Recover = "recover";
     Admin: Administer = "node.admin";

@@ -99,20 +99,14 @@ pub async fn guidance(
 #[cfg(not(feature = "brain"))]
 mod absent {
     use super::{Brain, Map, Result, Session, Value};
-    use crate::output::{Report, plain, warning};
-
-    const REASON: &str = "this harnessctl was built without the `brain` feature";
+    use crate::commands::degraded;
 
     pub async fn execute(_: Brain, session: &Session) -> Result<()> {
-        session.output.show(&degraded(), |_| Report::line([warning("degraded:"), plain(REASON)]))
+        degraded::show(session.output, degraded::without("brain"))
     }
 
     pub async fn guidance(_: &Session, _: &[Value], _: &str, _: &Map<String, Value>) -> Result<Value> {
-        Ok(degraded())
-    }
-
-    fn degraded() -> Value {
-        serde_json::json!({"degraded": true, "reason": REASON})
+        degraded::answer(degraded::without("brain"))
     }
 }
 

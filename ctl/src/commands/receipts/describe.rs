@@ -30,7 +30,8 @@ pub fn list(all: &Receipts) -> Report {
             .profile
             .as_ref()
             .map(ToString::to_string)
-            .or_else(|| Some(format!("{:.48}", receipt.command.as_ref()?)));
+            .or_else(|| Some(format!("{:.48}", receipt.command.as_ref()?)))
+            .or_else(|| receipt.summary.clone());
         [
             strong(short(receipt.id)),
             plain(&receipt.kind),
@@ -67,7 +68,8 @@ pub fn receipt(shown: &ShownReceipt, receipt: &Receipt) -> Report {
         .flat_map(run)
         .chain(receipt.product.iter().flat_map(crate::commands::ruflo::decision))
         .chain(receipt.change.iter().flat_map(change))
-        .chain(receipt.gate.iter().flat_map(gate));
+        .chain(receipt.gate.iter().flat_map(gate))
+        .chain(receipt.report.iter().map(|report| ("summary", plain(&report.summary))));
     let ledger = [("ledger", plain(anchor)), ("witnesses", output::list(&shown.witnesses))];
     let report =
         Report::line([strong(&receipt.kind), plain(shown.id)]).fields(common.into_iter().chain(own).chain(ledger));

@@ -1,0 +1,3 @@
+//! The auditor's figures.
+
+pub fn measure() {}

@@ -1,0 +1,3 @@
+//! The router's figures.
+
+pub fn measure() {}

@@ -1,0 +1,5 @@
+//! The evolver's tools.
+
+use super::tools::Tool;
+
+pub static TOOLS: &[Tool] = &[];

@@ -1,0 +1,5 @@
+//! The router's tools.
+
+use super::tools::Tool;
+
+pub static TOOLS: &[Tool] = &[];
