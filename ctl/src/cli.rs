@@ -159,9 +159,23 @@ pub enum Command {
     Watchdog,
 }
 
+/// A hook runs at each of an agent's tool calls, and even naming the other commands takes a fifth of its time.
+#[derive(Parser)]
+struct HookOnly {
+    #[command(flatten)]
+    globals: Globals,
+    #[arg(value_parser = ["hook"])]
+    _command: String,
+}
+
 impl Cli {
     /// Help and usage errors describe other commands, so they come from a second parse with all of them built.
     pub fn read() -> Result<Self, clap::Error> {
+        if std::env::args_os().any(|word| word == "hook")
+            && let Ok(HookOnly { globals, .. }) = HookOnly::try_parse()
+        {
+            return Ok(Self { globals, command: Command::Hook });
+        }
         Self::try_parse().map_err(|error| {
             let mut program = Self::command();
             program.build();
