@@ -16,6 +16,7 @@ use super::{Ledger, ids};
 const DEFAULT_PAGE: usize = 100;
 /// How many jumps through the indexes one page may take.
 const MAX_STEPS: usize = 5_000;
+const WORTH_A_THREAD: usize = 16;
 
 /// A receipt as it is stored.
 pub struct Found {
@@ -90,22 +91,44 @@ impl Ledger {
                 .any(|held| Pattern::new(&Scope::Pattern(held.clone())).overlaps(pattern))
         };
         let (mut matches, mut page) = (Matches::new(&self.tables, terms, start, filter.since), Vec::new());
-        for _ in 0..MAX_STEPS {
-            let stamp = match matches.step()? {
-                Step::Hit(stamp) => stamp,
-                Step::Miss => continue,
-                Step::End => return Ok((page, None)),
-            };
-            let found = self.at(stamp)?;
-            let receipt = found.parsed()?;
-            if pattern.as_ref().is_none_or(|pattern| on_path(&receipt, pattern)) {
-                if page.len() == limit {
-                    return Ok((page, Some(stamp)));
+        let (mut steps, mut is_over) = (0..MAX_STEPS, false);
+        while !is_over && !steps.is_empty() {
+            let mut hits = Vec::new();
+            while !is_over && page.len() + hits.len() <= limit && steps.next().is_some() {
+                match matches.step()? {
+                    Step::Hit(stamp) => hits.push(stamp),
+                    Step::Miss => {}
+                    Step::End => is_over = true,
                 }
-                page.push((found, receipt));
+            }
+            for (stamp, (found, receipt)) in hits.iter().zip(self.read_all(&hits)?) {
+                if pattern.as_ref().is_none_or(|pattern| on_path(&receipt, pattern)) {
+                    if page.len() == limit {
+                        return Ok((page, Some(*stamp)));
+                    }
+                    page.push((found, receipt));
+                }
             }
         }
-        Ok((page, Some(matches.candidate)))
+        Ok((page, (!is_over).then_some(matches.candidate)))
+    }
+
+    /// Receipts of one item or tree lie far apart, and reading them is nearly all of a query's time.
+    fn read_all(&self, stamps: &[Stamp]) -> Result<Vec<(Found, Receipt)>> {
+        let read = |stamps: &[Stamp]| -> Result<Vec<_>> {
+            let parse = |found: Found| found.parsed().map(|receipt| (found, receipt));
+            stamps.iter().map(|stamp| self.at(*stamp).and_then(parse)).collect()
+        };
+        if stamps.len() < WORTH_A_THREAD {
+            return read(stamps);
+        }
+        let (newer, older) = stamps.split_at(stamps.len() / 2);
+        std::thread::scope(|threads| {
+            let older = std::thread::Builder::new().spawn_scoped(threads, || read(older)).map_err(Error::internal)?;
+            let mut all = read(newer)?;
+            all.extend(older.join().map_err(|_| Error::internal("reading receipts panicked"))??);
+            Ok(all)
+        })
     }
 
     /// Checks the receipt against its signature and its checkpoint before it shows it.
