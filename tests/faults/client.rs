@@ -84,7 +84,8 @@ impl Client {
                     held = self.call(key, Ask::Claim, ttl);
                 }
             }
-            sleep(Duration::from_millis(self.dice.u64(..2 * self.stage.nodes.len() as u64 + 5)));
+            // There is a client for each node and each node applies each call, all on one machine.
+            sleep(Duration::from_millis(self.dice.u64(..self.stage.nodes.len().pow(2).max(10) as u64)));
         }
     }
 

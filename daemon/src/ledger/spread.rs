@@ -18,13 +18,13 @@ use super::tables::{self, LogRecord};
 use super::writer::{Extension, Work};
 use crate::message::Message;
 use crate::net::{Link, Urgency};
-use crate::space::attend::attend_links;
+use crate::space::attend::{attend_links, relay_pause};
 use crate::tasks::blocking;
 
 pub(super) const ASK_TIMEOUT: Duration = Duration::from_secs(30);
 const RETRY: Duration = Duration::from_millis(200);
-/// A log's own node usually delivers within this, and then nobody else need.
-const RELAY_AFTER: Duration = Duration::from_millis(500);
+/// For another member to finish sending the same log.
+const YIELD: Duration = Duration::from_millis(500);
 /// How long a new receipt's writer waits for the connected members to have it.
 const DELIVERY_WAIT: Duration = Duration::from_secs(1);
 
@@ -109,7 +109,8 @@ impl Ledger {
                 .await
                 .map(drop);
             if !own {
-                sleep(RELAY_AFTER).await;
+                // A log's own node usually delivers within this, and then nobody else need.
+                sleep(relay_pause(&self.roster())).await;
                 theirs = None;
             }
             match self.top_up(link, own, theirs.take()).await {
@@ -151,8 +152,7 @@ impl Ledger {
             let end = from + page.receipts.len() as u64;
             *size = link.ask(self.space, &Message::Page(page), Urgency::Bulk, ASK_TIMEOUT).await?;
             if *size != end && *size < covered {
-                // Somebody else is sending the same log.
-                sleep(RELAY_AFTER).await;
+                sleep(YIELD).await;
             }
         }
         Ok(())

@@ -25,6 +25,8 @@ use crate::tasks::blocking;
 const MAX_CHECKPOINTS: usize = 256;
 /// A checkpoint is shown this long after it is signed, by when the other member usually has its leaves.
 const SHOW_AFTER: Duration = Duration::from_millis(500);
+/// Every member shows every other each log's checkpoint, so they pace themselves to give each this long for one.
+const TO_JUDGE_ONE: Duration = Duration::from_millis(20);
 const MAX_PAUSE: Duration = Duration::from_secs(8);
 
 #[derive(Serialize, Deserialize)]
@@ -136,7 +138,8 @@ impl Ledger {
                 }
                 continue;
             }
-            sleep(SHOW_AFTER).await;
+            let from_all = if news.is_empty() { records.len() * self.roster().present().count() } else { 0 };
+            sleep(SHOW_AFTER.max(TO_JUDGE_ONE * from_all as u32)).await;
             let mut progressed = false;
             for page in records.chunks(MAX_CHECKPOINTS).chain(records.is_empty().then_some(&[][..])) {
                 let heads = Heads {

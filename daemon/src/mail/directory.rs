@@ -16,7 +16,7 @@ use uuid::Uuid;
 use super::{BRIEFLY, Office, tables};
 use crate::message::Message;
 use crate::net::{Link, Urgency};
-use crate::space::attend::attend_links;
+use crate::space::attend::{attend_links, relay_pause};
 use crate::tasks::{to_the_end, wall_clock};
 
 /// On one node. Past this, and past `FORGET_AFTER`, the longest unseen are forgotten.
@@ -138,10 +138,14 @@ impl Directory {
 
     async fn keep_telling(self: Arc<Self>, link: Arc<Link>) {
         let mut rolls = self.rolls.subscribe();
+        let own = |rolls: &BTreeMap<_, Sealed>| rolls.get(&self.office.host.id).map(|roll| roll.version);
         loop {
-            rolls.mark_unchanged();
+            let told = own(&rolls.borrow_and_update());
             if self.swap(&link).await.is_ok_and(|agreed| agreed) {
                 let _ = rolls.changed().await;
+                // Its own roll goes at once, and others' in their turn.
+                let is_new = rolls.wait_for(|rolls| own(rolls) != told);
+                let _ = timeout(relay_pause(&self.office.roster()), is_new).await.map(drop);
             } else {
                 sleep(BRIEFLY).await;
             }

@@ -2,12 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use harness_proto::member::Roster;
 use tokio::sync::watch;
 use tokio::task::{AbortHandle, JoinSet};
 
 use crate::net::{Link, Net};
+
+/// How often one link is used to pass on other members' news. There is a link for each member and news
+/// from each, so at a fixed pace a node's work would grow with the square of their number.
+pub fn relay_pause(roster: &Roster) -> Duration {
+    Duration::from_millis(100) * roster.present().count().max(5) as u32
+}
 
 /// Runs `attend` on the link to each member. It starts afresh on a new link, and when the member gets
 /// a new Raft id, since it may then have been restored and hold less than it said.
