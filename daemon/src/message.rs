@@ -68,6 +68,9 @@ pub enum Message {
     /// A sealed parcel for `node`, which is the one asked or one that it is connected to.
     #[serde(rename = "mail.deliver")]
     Deliver { node: NodeId, parcel: String },
+    /// What did your agents send that nobody will read?
+    #[serde(rename = "mail.dead")]
+    DeadMail {},
     /// Sealed rolls of agents, and the versions that the asker has. The answer has any newer ones.
     #[serde(rename = "agents.swap")]
     Swap(Swap),
@@ -83,6 +86,7 @@ impl Guarded for Message {
             Rejoin {} | Roster {} | Reach {} | Clock {} | Barrier { .. } | Deliver { .. } | Swap(_) => Action::Sync,
             Progress {} | Sizes {} | Page(_) | Heads(_) | Leaves(_) => Action::Sync,
             Output { .. } => Action::ReadReceipts,
+            DeadMail {} => Action::Oversee,
         })
     }
 }
@@ -116,4 +120,6 @@ pub struct Welcome {
 pub struct Progress {
     pub incarnation: Incarnation,
     pub time: SpaceTime,
+    /// The last Raft entry, for people to see the lag by.
+    pub applied: Option<u64>,
 }

@@ -5,6 +5,7 @@ use std::fmt::{self, Write};
 use std::str::FromStr;
 
 use data_encoding::{BASE64, BASE64URL_NOPAD};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -21,7 +22,8 @@ pub enum LogId {
 }
 
 /// The text of a checkpoint. It says nothing until [`Note::open`] has read it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "SignedNote")]
 pub struct Note(String);
 
 /// A log at one size, and the nodes that say so.
@@ -34,7 +36,7 @@ pub struct Checkpoint {
 }
 
 /// Two checkpoints by a log's own node that no one history could give.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Fork {
     pub smaller: Note,

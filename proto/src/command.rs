@@ -1,5 +1,6 @@
 //! What enters a space's log, and what the board answers.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::grant::{AddGrant, Grant, RevokeGrant};
@@ -76,7 +77,7 @@ pub enum Reply {
 }
 
 /// The answer to a command that has nothing to tell.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Noted {}
 
 macro_rules! commands {

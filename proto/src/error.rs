@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::Deref;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::event::EventKind;
@@ -14,12 +15,14 @@ use crate::{Digest, Fence, ItemId, Name, RepoPath, RequestId, Timestamp};
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A stable code for programs, and a message and a next step for people.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct Error(Box<Problem>);
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Problem {
+    /// Later releases add codes.
+    #[schemars(with = "String")]
     pub code: Code,
     pub message: String,
     pub hint: String,
@@ -28,7 +31,7 @@ pub struct Problem {
 }
 
 /// Facts that a program may want without parsing the message.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Details {
     #[serde(skip_serializing_if = "Option::is_none")]

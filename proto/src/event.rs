@@ -1,5 +1,6 @@
 //! What happened on a board, in the order that every replica agrees on.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Digest, Fence, ItemId, Name, RepoId, RepoPath, Resource, Text, Timestamp};
@@ -71,7 +72,7 @@ impl EventKind {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Event {
     /// One more than the event before. Give it to `watch --cursor` to get those after it.
     pub cursor: u64,
@@ -81,7 +82,7 @@ pub struct Event {
     pub subject: Subject,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Subject {
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -14,10 +15,11 @@ const MAX_CHECK_BYTES: usize = 16 * 1024;
 /// Named checks, each with its command.
 pub type Checks = BTreeMap<Name, Vec<String>>;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Run {
     /// Tells apart two runs that are otherwise alike.
+    #[schemars(with = "String")]
     pub run_id: Uuid,
     /// With secrets masked. The digest is of the real words.
     pub command: Vec<String>,
@@ -42,7 +44,7 @@ pub struct Run {
 }
 
 /// The state of a repository's working files.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Source {
     pub repo: Option<RepoId>,
@@ -58,7 +60,7 @@ pub struct Source {
 }
 
 /// Files that are to be judged: a revision's, or the working ones.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Files {
     pub repo: Option<RepoId>,
@@ -68,20 +70,20 @@ pub struct Files {
 }
 
 /// What a run was declared to depend on, besides its source.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Build {
     pub inputs: Vec<Input>,
     pub toolchains: Vec<Toolchain>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Input {
     pub path: String,
     #[serde(flatten)]
     pub content: Content,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Toolchain {
     pub command: Vec<String>,
     /// What the command printed.
@@ -90,13 +92,13 @@ pub struct Toolchain {
     pub digest: Digest,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Content {
     pub digest: Digest,
     pub bytes: u64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct OutputDigests {
     /// Of every byte, as the command wrote it.
     pub stdout: Content,
@@ -106,7 +108,7 @@ pub struct OutputDigests {
 }
 
 /// As much of a run's output as is kept, with secrets masked.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Logs {
     pub stdout: String,
@@ -137,7 +139,7 @@ keywords! {
 }
 
 /// The receipt that proves one check, or what is missing.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Finding {
     pub profile: Name,

@@ -1,5 +1,6 @@
 //! Leave to do something that no role, lease or passing run implies.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::lease::Recipient;
@@ -12,7 +13,7 @@ keywords! {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Grant {
     pub id: u64,
@@ -23,7 +24,7 @@ pub struct Grant {
     pub expires_at: Timestamp,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct AddGrant {
     pub action: Action,
@@ -32,7 +33,7 @@ pub struct AddGrant {
     pub ttl_ms: Span,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RevokeGrant {
     pub id: u64,

@@ -1,12 +1,13 @@
 //! The question that is asked wherever work lands: may this agent change these files?
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::event::EventKind;
 use crate::lease::{Hold, Recipient};
 use crate::{Code, Digest, Error, Fence, ItemId, RepoId, RepoPath, Text, Timestamp};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Inspect {
     pub landing: Landing,
@@ -20,7 +21,7 @@ pub struct Inspect {
     pub strict: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub enum Landing {
     Edit,
@@ -37,7 +38,7 @@ pub enum Landing {
 }
 
 /// A lease that ended without its holder's word, and that the holder may think it still has.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Loss {
     pub fence: Fence,
     pub item: Option<ItemId>,
@@ -49,7 +50,7 @@ pub struct Loss {
 }
 
 /// The agent knows that it has lost this lease, or with none that it has lost any.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Heed {
     pub fence: Option<Fence>,

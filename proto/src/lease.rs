@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::evidence::Files;
@@ -19,7 +20,7 @@ pub const DEFAULT_TTL: Span = Span::seconds(15 * 60);
 /// A waiter that isn't kept for this long loses its place, and any grant that it hasn't confirmed.
 pub const WAITER_TTL: Span = Span::seconds(3);
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Lease {
     pub fence: Fence,
@@ -53,7 +54,7 @@ pub struct Lease {
 }
 
 /// Paths and resources, held together or not at all.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Hold {
     /// The caller's repository, which `paths` are in.
@@ -63,7 +64,7 @@ pub struct Hold {
 }
 
 /// Where on its node a holder works.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Worktree {
     /// The digest of its path.
@@ -76,7 +77,7 @@ pub struct Worktree {
 }
 
 /// A process on the holder's node, which a lease lives as long as.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Process {
     pub pid: u32,
@@ -85,7 +86,7 @@ pub struct Process {
     pub started: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase", deny_unknown_fields)]
 pub enum Target {
     Item {
@@ -103,7 +104,7 @@ pub enum Target {
     },
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default, deny_unknown_fields)]
 pub struct Acquire {
     /// `None` for a lock.
@@ -120,7 +121,7 @@ pub struct Acquire {
     pub attended: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged)]
 pub enum Acquired {
     Granted(Box<Lease>),
@@ -132,7 +133,7 @@ pub enum Acquired {
 }
 
 /// A lease by its fence, or whichever lease is on an item.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "a fence or an item id")]
 pub enum LeaseRef {
     Fence(Fence),
@@ -140,7 +141,7 @@ pub enum LeaseRef {
 }
 
 /// Restarts a lease's time, and confirms one that was waited for.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Renew {
     pub lease: LeaseRef,
@@ -148,7 +149,7 @@ pub struct Renew {
 }
 
 /// Adds to a lease, keeping its fence.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Extend {
     pub fence: Fence,
@@ -156,7 +157,7 @@ pub struct Extend {
     pub worktree: Option<Worktree>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum Verdict {
     Release,
@@ -164,7 +165,7 @@ pub enum Verdict {
     Fail,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Finish {
     pub lease: LeaseRef,
@@ -195,7 +196,7 @@ impl Finish {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Finished {
     pub fence: Fence,
     pub item: Option<ItemId>,
@@ -204,7 +205,7 @@ pub struct Finished {
 }
 
 /// Offers a lease. It stays with its holder until the recipient accepts.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Handoff {
     pub fence: Fence,
@@ -213,7 +214,7 @@ pub struct Handoff {
 }
 
 /// Moves a lease to the caller under a new fence.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct TakeOver {
     pub fence: Fence,
@@ -228,7 +229,7 @@ pub struct TakeOver {
 }
 
 /// Leaves the queue, giving back any grant that was not confirmed.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Withdraw {
     pub waiter: WaiterId,

@@ -49,6 +49,9 @@ mod scope;
 mod text;
 mod time;
 
+#[doc(hidden)]
+pub use schemars;
+
 pub use digest::{Digest, Hasher};
 pub use error::{Class, Code, Details, Error, Result};
 pub use ids::{Agent, Fence, RaftId, SpaceId, WaiterId};

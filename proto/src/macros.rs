@@ -4,7 +4,21 @@ macro_rules! serde_as_text {
     ($type:ty) => {
         $crate::serde_as_text!($type, |value, serializer| serializer.collect_str(value));
     };
-    ($type:ty, |$value:ident, $serializer:ident| $write:expr) => {
+    ($type:ty, |$value:ident, $serializer:ident| $write:expr $(, $key:literal: $rule:expr)*) => {
+        impl $crate::schemars::JsonSchema for $type {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($type).into()
+            }
+
+            fn schema_id() -> std::borrow::Cow<'static, str> {
+                concat!(module_path!(), "::", stringify!($type)).into()
+            }
+
+            fn json_schema(_: &mut $crate::schemars::SchemaGenerator) -> $crate::schemars::Schema {
+                $crate::schemars::json_schema!({"type": "string" $(, $key: $rule)*})
+            }
+        }
+
         impl serde::Serialize for $type {
             fn serialize<S: serde::Serializer>(&self, $serializer: S) -> std::result::Result<S::Ok, S::Error> {
                 let $value = self;
@@ -67,7 +81,7 @@ macro_rules! checked_text {
             }
         }
 
-        $crate::serde_as_text!($type, |text, serializer| serializer.serialize_str(&text.0));
+        $crate::serde_as_text!($type, |text, serializer| serializer.serialize_str(&text.0), "maxLength": Self::MAX_BYTES);
     };
 }
 
@@ -105,7 +119,7 @@ macro_rules! keywords {
             }
         }
 
-        $crate::serde_as_text!($type);
+        $crate::serde_as_text!($type, |word, serializer| serializer.collect_str(word), "enum": [$($word),+]);
     };
 }
 
@@ -113,11 +127,11 @@ macro_rules! keywords {
 #[macro_export]
 macro_rules! shapes {
     (calls { $($call:item)+ } replies { $($reply:item)+ }) => {
-        $(#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+        $(#[derive(Clone, Debug, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
         #[serde(rename_all = "camelCase", deny_unknown_fields)]
         $call)+
 
-        $(#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+        $(#[derive(Clone, Debug, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
         #[serde(rename_all = "camelCase")]
         $reply)+
     };

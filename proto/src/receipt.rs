@@ -1,5 +1,6 @@
 //! Records of what happened, each named by the SHA-256 of its canonical JSON.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::event::EventKind;
@@ -65,7 +66,7 @@ pub struct Change {
 }
 
 /// A receipt's canonical text and its node's signature.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SignedReceipt {
     pub text: String,

@@ -1,5 +1,6 @@
 //! The words of Ruflo's formats that appear in our own errors, receipts and API. `harness-ruflo` has the formats.
 
+use schemars::JsonSchema;
 use serde::de::IntoDeserializer;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -10,7 +11,7 @@ use crate::{Code, Digest, Error};
 macro_rules! exact_words {
     ($(#[$doc:meta])* $type:ident, $what:literal { $($(#[$variant_doc:meta])* $variant:ident = $word:literal,)+ }) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize, JsonSchema)]
         pub enum $type {
             $($(#[$variant_doc])* #[serde(rename = $word)] $variant,)+
         }
@@ -150,7 +151,7 @@ keywords! {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Issue {
     /// Such as `$.subject.id`.
     pub path: String,

@@ -1,3 +1,4 @@
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 checked_text!(
@@ -14,7 +15,7 @@ checked_text!(
 );
 
 /// The files that a lease or an item is about.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(untagged)]
 pub enum Scope {
     /// A glob covers what it matches, and a plain path covers itself and all below it.

@@ -58,6 +58,7 @@ pub(crate) struct Items {
     open: BTreeMap<ItemId, Box<ItemRecord>>,
     ranked: BTreeMap<Rank, ItemId>,
     ready: Ready,
+    counts: BTreeMap<ItemState, usize>,
     /// For any item, the open items that come after it.
     dependents: BTreeMap<ItemId, BTreeSet<ItemId>>,
     /// Ready items kept out of `ready` until the lease on their paths ends, so that each is passed
@@ -133,6 +134,10 @@ impl Items {
         self.open.len()
     }
 
+    pub fn count(&self, state: ItemState) -> usize {
+        self.counts.get(&state).copied().unwrap_or(0)
+    }
+
     pub fn open(&self, id: &ItemId) -> Option<&ItemRecord> {
         self.open.get(id).map(Box::as_ref)
     }
@@ -173,6 +178,7 @@ impl Items {
         for earlier in &item.after {
             self.dependents.entry(earlier.clone()).or_default().insert(item.id.clone());
         }
+        *self.counts.entry(item.state()).or_default() += 1;
         self.ranked.insert(item.rank(), item.id.clone());
         self.open.insert(item.id.clone(), Box::new(item));
     }
@@ -180,6 +186,7 @@ impl Items {
     fn remove(&mut self, id: &ItemId) -> bool {
         let Some(item) = self.open.remove(id) else { return false };
         self.ready.remove(&item);
+        self.counts.entry(item.state()).and_modify(|count| *count -= 1);
         self.ranked.remove(&item.rank());
         for earlier in &item.after {
             if self.dependents.get_mut(earlier).is_some_and(|later| later.remove(id) && later.is_empty()) {

@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use harness_proto::api::{Check, Export, Exported, Items, Leases, ListItems, ListLeases, MAX_PAGE};
+use harness_proto::api::{Check, Export, Exported, Items, Leases, ListItems, ListLeases, MAX_PAGE, Tally};
 use harness_proto::lease::{Lease, LeaseRef};
 use harness_proto::work::{ItemDetail, ItemState, PortableItem};
 use harness_proto::{Agent, Code, Error, Fence, ItemId, Result, SpaceTime, Span};
@@ -86,6 +86,12 @@ impl<T: Tables> Board<T> {
             })?;
         }
         Ok(page)
+    }
+
+    pub fn tally(&self) -> Tally {
+        let [ready, blocked, claimed, parked] =
+            [ItemState::Ready, ItemState::Blocked, ItemState::Claimed, ItemState::Parked].map(|state| self.items.count(state));
+        Tally { ready, blocked, claimed, parked, leases: self.leases.count() }
     }
 
     pub fn show_item(&self, id: &ItemId) -> Result<ItemDetail> {

@@ -1,7 +1,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use harness_proto::api::{
-    Acknowledge, Acknowledged, Agents, Folder, Inbox, KnownAgent, ListAgents, MAX_PAGE, Outbox, ReadInbox, ReadOutbox,
+    Acknowledge, Acknowledged, Agents, DeadMail, Folder, Inbox, KnownAgent, ListAgents, ListDeadMail, MAX_PAGE, Outbox, ReadInbox, ReadOutbox,
     SendMail, Sent,
 };
 use harness_proto::lease::Recipient;
@@ -41,6 +41,11 @@ pub async fn acknowledge(context: Context, Acknowledge { ids }: Acknowledge) -> 
 
 pub async fn outbox(context: Context, ask: ReadOutbox) -> Result<Outbox> {
     context.space_if_any()?.map_or(Ok(Outbox::default()), |space| space.post.outbox(&context.caller.agent, &ask))
+}
+
+pub async fn dead(context: Context, _: ListDeadMail) -> Result<DeadMail> {
+    let Some(space) = context.space_if_any()? else { return Ok(DeadMail::default()) };
+    Ok(space.post.dead_mail().await)
 }
 
 pub async fn agents(context: Context, _: ListAgents) -> Result<Agents> {

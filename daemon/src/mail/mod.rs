@@ -7,6 +7,7 @@
 pub mod bridged;
 
 mod courier;
+mod dead;
 mod directory;
 mod inbox;
 mod outbox;

@@ -100,7 +100,7 @@ impl Post {
         Ok(Outbox { messages: page.rows, next: page.next })
     }
 
-    fn posted(&self, Outgoing { id, destination, letter, state, reason, .. }: Outgoing) -> Posted {
+    pub(super) fn posted(&self, Outgoing { id, destination, letter, state, reason, .. }: Outgoing) -> Posted {
         let roster = self.office.roster();
         let death = match state {
             MailState::Acknowledged | MailState::Dead => None,

@@ -94,6 +94,7 @@ pub async fn act(
             let admits = |origin: &_, from: &_, to: &_| admission::admits_letter(&space, origin, from, to);
             reply(space.post.hand_to(fellow(&space, node)?, parcel, &admits).await?)
         }
+        Message::DeadMail {} => reply(space.post.own_dead_mail().await?),
         Message::Swap(swap) => reply(space.post.directory.answer(swap).await?),
     }
 }

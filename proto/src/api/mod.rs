@@ -3,6 +3,7 @@
 //! What is common to all calls travels in [`header`]s.
 
 mod mail;
+mod overview;
 mod receipts;
 mod ruflo;
 mod trust;
@@ -10,10 +11,12 @@ mod trust;
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub use mail::*;
+pub use overview::*;
 pub use receipts::*;
 pub use ruflo::*;
 pub use trust::*;
@@ -51,21 +54,23 @@ pub const MAX_PAGE: usize = 1000;
 pub const BACKUP_PATH: &str = "/v1/node/backup";
 pub const EXPORT_PATH: &str = "/v1/receipts/export";
 
-pub trait Call: Guarded + DeserializeOwned {
+pub trait Call: Guarded + DeserializeOwned + JsonSchema {
     const PATH: &str;
-    type Reply: Serialize + DeserializeOwned;
+    type Reply: Serialize + DeserializeOwned + JsonSchema;
 }
 
 calls! {
     "node/status" GetStatus => Status,
     "node/examine" Examine => Examined,
     "node/stop" Stop => Noted,
+    "node/dashboard" OpenDashboard => Dashboard,
     "node/rotate-key" RotateKey => Rotated,
     "peers/govern" GovernPeer => Peer,
     "peers/invite" Invite => Invitation,
     "peers/join" Join => Joined,
     "peers/list" ListPeers => Peers,
     "spaces/list" ListSpaces => Spaces,
+    "spaces/overview" GetOverview => Overview,
     "spaces/create" CreateSpace => SpaceSummary,
     "spaces/use" UseSpace => SpaceSummary,
     "spaces/leave" LeaveSpace => SpaceSummary,
@@ -110,6 +115,7 @@ calls! {
     "tokens/revoke" RevokeToken => Tokens,
     "policy/reload" ReloadPolicy => PolicySummary,
     "policy/explain" Explain => Explained,
+    "policy/rights" ListRights => Rights,
     "policy/tool" UseTool => Noted,
     "ruflo/manifest" RufloManifest => serde_json::Value,
     "ruflo/join" RufloJoin => RufloPeer,
@@ -122,6 +128,7 @@ calls! {
     "mail/inbox" ReadInbox => Inbox,
     "mail/ack" Acknowledge => Acknowledged,
     "mail/outbox" ReadOutbox => Outbox,
+    "mail/dead" ListDeadMail => DeadMail,
     "agents/list" ListAgents => Agents,
 }
 

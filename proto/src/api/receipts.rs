@@ -118,6 +118,7 @@ shapes! {
 
         pub struct ShownReceipt {
             pub id: Digest,
+            #[schemars(with = "serde_json::Map<String, serde_json::Value>")]
             pub receipt: Box<RawValue>,
             /// Null in the board's log.
             pub signature: Option<Signature>,

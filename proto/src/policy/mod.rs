@@ -4,6 +4,7 @@ mod needs;
 
 use std::collections::BTreeSet;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result};
@@ -45,7 +46,7 @@ actions! {
         Route = "route", TrainRouter = "route.train", Audit = "audit.record", Evolve = "evolve.record",
         Promote = "promote";
     Govern: Invite = "invite", Approve = "approve", Suspend = "suspend", Evict = "evict", Steal = "steal",
-        Grant = "grant", Recover = "recover";
+        Grant = "grant", Recover = "recover", Oversee = "mail.oversee";
     Admin: Administer = "node.admin";
     Wire: Join = "join", Sync = "sync", Propose = "propose", Raft = "raft";
     Outside: RufloMessage = "ruflo.message", ProductAction = "product.action";
@@ -63,7 +64,7 @@ keywords! {
 }
 
 /// An action, and what it is about.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Need {
     pub action: Action,

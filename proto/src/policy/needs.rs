@@ -26,9 +26,9 @@ macro_rules! needs {
 }
 
 needs! {
-    api::GetStatus, api::Examine => Status;
+    api::GetStatus, api::Examine, api::GetOverview, api::ListRights => Status;
     api::Stop, api::Join, api::ListSpaces, api::CreateSpace, api::UseSpace, api::LeaveSpace => Administer;
-    api::TakeBackup, api::RotateKey, api::ReloadPolicy, api::Explain => Administer;
+    api::TakeBackup, api::RotateKey, api::ReloadPolicy, api::Explain, api::OpenDashboard => Administer;
     api::ListPeers, api::ListAgents, api::ListGrants => ReadPeers;
     api::ListItems, api::Export, api::ListEvents => ReadWork;
     api::Check, api::ListLeases, api::ListLosses => ReadLeases;
@@ -39,6 +39,7 @@ needs! {
     api::RufloManifest, api::RufloList => ReadPeers;
     api::RufloJoin, api::RufloSetState, api::RufloRemove => Administer;
     api::RecoverSpace => Recover;
+    api::ListDeadMail => Oversee;
     grant::RevokeGrant => Grant;
     member::Admit => Invite;
     member::Apply, member::Reseat, member::Presence, member::Become => Sync;

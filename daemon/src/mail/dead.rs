@@ -1,0 +1,72 @@
+//! Mail that nobody will read. Only its sender's node knows, so each member is asked for its own.
+
+use std::cmp::Reverse;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use harness_board::table::Lookup;
+use harness_proto::Result;
+use harness_proto::api::{DeadLetter, DeadMail};
+use harness_proto::mail::MailState;
+use harness_proto::member::Member;
+
+use super::{BRIEFLY, Post, tables};
+use crate::message::Message;
+use crate::net::Urgency;
+use crate::tasks::blocking;
+
+const MAX_SHOWN: usize = 100;
+const MAX_EXAMINED: usize = 20_000;
+const BODY_CHARS: usize = 200;
+
+impl Post {
+    pub async fn dead_mail(self: &Arc<Self>) -> DeadMail {
+        let (roster, host) = (self.office.roster(), &self.office.host);
+        let ask = async |member: &Member| {
+            if member.id == host.id {
+                return self.own_dead_mail().await;
+            }
+            host.net.require_link(member.id)?.ask(self.office.space, &Message::DeadMail {}, Urgency::Bulk, BRIEFLY).await
+        };
+        let mut all = DeadMail::default();
+        for (member, answer) in roster.present().zip(join_all(roster.present().map(ask)).await) {
+            let Ok(DeadMail { messages, truncated, .. }) = answer else {
+                all.unreachable.push(member.name.clone());
+                continue;
+            };
+            // A member speaks only for its own agents.
+            let own = format!("@{}", member.name);
+            all.messages.extend(messages.into_iter().filter(|letter| letter.from.ends_with(&own)));
+            all.truncated |= truncated;
+        }
+        newest(all)
+    }
+
+    pub async fn own_dead_mail(self: &Arc<Self>) -> Result<DeadMail> {
+        let post = self.clone();
+        blocking(move || {
+            let (node, mut dead, mut examined) = (post.office.roster().name_of(post.office.host.id), DeadMail::default(), 0);
+            post.office.tables.walk(tables::outboxes().all().descending(), |outgoing| {
+                let from = format!("{}@{node}", outgoing.letter.from);
+                let mut posted = post.posted(outgoing);
+                if posted.state == MailState::Dead {
+                    posted.body = format!("{:.BODY_CHARS$}", posted.body).parse()?;
+                    dead.messages.push(DeadLetter { from, posted });
+                }
+                examined += 1;
+                dead.truncated = examined == MAX_EXAMINED;
+                Ok(if dead.truncated { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+            })?;
+            Ok(newest(dead))
+        })
+        .await
+    }
+}
+
+fn newest(mut dead: DeadMail) -> DeadMail {
+    dead.messages.sort_by_key(|letter| Reverse(letter.posted.sent_at));
+    dead.truncated |= dead.messages.len() > MAX_SHOWN;
+    dead.messages.truncate(MAX_SHOWN);
+    dead
+}
