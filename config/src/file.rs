@@ -2,6 +2,8 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 use harness_proto::{Code, Result};
+use schemars::generate::SchemaSettings;
+use schemars::{JsonSchema, Schema};
 use serde::de::DeserializeOwned;
 
 /// Reads a TOML file, or gives `None` if there is none. An error names the file and the line.
@@ -26,4 +28,9 @@ pub(crate) fn parse<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T> {
             .at_line(line)
             .context(path.display())
     })
+}
+
+/// In the draft that TOML editors read.
+pub(crate) fn schema<T: JsonSchema>() -> Schema {
+    SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true).into_generator().into_root_schema_for::<T>()
 }

@@ -11,6 +11,6 @@ mod process;
 mod project;
 
 pub use home::Home;
-pub use node::{NodeFlags, Service, Settings};
+pub use node::{LogFormat, NodeFlags, Service, Settings};
 pub use process::{Living, Processes};
 pub use project::{Profile, Project};

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 
 use harness_proto::member::Presence;
 use harness_proto::{Address, Code, Error, Label, Name, Result, Span, keywords};
+use schemars::{JsonSchema, Schema};
 use serde::Deserialize;
 
 use crate::Home;
@@ -34,6 +35,12 @@ pub struct NodeFlags {
     /// Also serve the API on this TCP address, without encryption, to callers with a token [default: off]
     #[arg(long, value_name = "ADDR")]
     pub api_listen: Option<SocketAddr>,
+    /// Serve /metrics, /healthz and /readyz on this TCP address, to anybody [default: only on the socket]
+    #[arg(long, value_name = "ADDR")]
+    pub metrics_listen: Option<SocketAddr>,
+    /// text, or json for one object a line [default: text]
+    #[arg(long, value_name = "FORMAT")]
+    pub log_format: Option<LogFormat>,
     /// A TOML file of settings [default: config.toml in the home, if it is there]
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
@@ -48,6 +55,13 @@ keywords! {
     }
 }
 
+keywords! {
+    LogFormat, "log format" {
+        Text = "text",
+        Json = "json",
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub name: Option<Name>,
@@ -55,6 +69,8 @@ pub struct Settings {
     pub advertise: Vec<Address>,
     pub roaming: Option<bool>,
     pub api_listen: Option<SocketAddr>,
+    pub metrics_listen: Option<SocketAddr>,
+    pub log_format: LogFormat,
     /// The most of any other node's receipts that this one stores, in each space.
     pub peer_ledger_bytes: u64,
     pub policy_file: PathBuf,
@@ -70,39 +86,59 @@ pub struct Settings {
     pub log_entries: NonZeroU32,
 }
 
-#[derive(Default, Deserialize)]
+/// A node's `config.toml`.
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(rename = "config.toml")]
 struct File {
+    /// The node's name in the spaces that it joins. Default: the last name used, or the host's.
     name: Option<Name>,
+    /// The UDP address for QUIC. `[::]:7420` adds IPv6. Port 0 takes the last port used, or any. Default: `0.0.0.0:7420`.
     listen: Option<SocketAddr>,
+    /// One `HOST:PORT` or a list, for others to dial. Default: the `listen` address, or each interface's.
     advertise: Option<Addresses>,
+    /// The machine sleeps or moves, so it must not vote. Default: the last value used, or `false`.
     roaming: Option<bool>,
+    /// The TCP address for callers with a token. Default: off.
     api_listen: Option<SocketAddr>,
+    /// The TCP address for `/metrics`, `/healthz` and `/readyz`, which need no token. Default: off.
+    metrics_listen: Option<SocketAddr>,
+    /// `text`, or `json` for one object a line. Default: `text`.
+    log_format: Option<LogFormat>,
+    /// The most receipts to keep of any other node in a space. Past it, that node's newer ones are missing here.
+    /// Default: 8 GiB.
     peer_ledger_bytes: Option<u64>,
+    /// Up to 48 names for what this node has, which `work add --needs` asks for.
     capabilities: BTreeSet<Label>,
+    /// Add the system, the architecture, and those of `cargo` (also `rust`), `claude`, `codex`, `docker`, `git`, `go`,
+    /// `java`, `node`, `python`, `gpu` and `xcode` whose program is on the PATH at the start. Default: `true`.
     detect_capabilities: Option<bool>,
     ruflo: Ruflo,
+    /// Services to switch off, of `audit`, `evolve` and `router`. Their calls answer `degraded`.
     disable: BTreeSet<Service>,
     audit: Audit,
     router: Router,
     raft: RaftSection,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "a HOST:PORT that other nodes can dial, or a list of them")]
 enum Addresses {
     One(Address),
     Several(Vec<Address>),
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct RaftSection {
+    /// From `20ms` to `2s`, above the round trip between voters. An election starts after 4 to 5 silent beats.
+    /// Default: `150ms`.
     heartbeat: Option<Heartbeat>,
+    /// How many applied entries the Raft log keeps. A node further behind gets a snapshot. Default: `5000`.
     log_entries: Option<NonZeroU32>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 struct Heartbeat(Span);
 
@@ -119,6 +155,10 @@ impl TryFrom<String> for Heartbeat {
 }
 
 impl Settings {
+    pub fn schema() -> Schema {
+        crate::file::schema::<File>()
+    }
+
     pub fn load(home: &Home, flags: NodeFlags) -> Result<Self> {
         let file: File = match &flags.config {
             Some(path) => crate::file::read(path)?.ok_or_else(|| {
@@ -137,6 +177,8 @@ impl Settings {
         Error::at_most(Presence::MAX_CAPABILITIES - 16, file.capabilities.len(), "capabilities")?;
         Ok(Self {
             api_listen: flags.api_listen.or(file.api_listen),
+            metrics_listen: flags.metrics_listen.or(file.metrics_listen),
+            log_format: flags.log_format.or(file.log_format).unwrap_or(LogFormat::Text),
             peer_ledger_bytes: file.peer_ledger_bytes.unwrap_or(8 << 30),
             policy_file: home.policy_file(),
             capabilities: file.capabilities,
@@ -163,6 +205,8 @@ impl NodeFlags {
         args.extend(self.listen.iter().map(|address| format!("--listen={address}").into()));
         args.extend(self.advertise.iter().map(|address| format!("--advertise={address}").into()));
         args.extend(self.api_listen.iter().map(|address| format!("--api-listen={address}").into()));
+        args.extend(self.metrics_listen.iter().map(|address| format!("--metrics-listen={address}").into()));
+        args.extend(self.log_format.iter().map(|format| format!("--log-format={format}").into()));
         args.extend(self.roaming.iter().map(|roaming| format!("--roaming={roaming}").into()));
         args.extend(self.config.iter().flat_map(|path| ["--config".into(), path.into()]));
         args

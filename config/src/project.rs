@@ -3,37 +3,40 @@ use std::path::Path;
 
 use harness_proto::evidence::Checks;
 use harness_proto::{Code, Name, RepoId, Result};
+use schemars::{JsonSchema, Schema};
 use serde::Deserialize;
 
 /// A repository's `.harness/project.toml`.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Project {
-    /// The repository's id, in place of its root commit.
+    /// The repository's id. Default: its root commit.
     pub repo: Option<RepoId>,
+    /// The space for commands run in the repository. Default: the node's current space.
     pub space: Option<Name>,
-    /// An edit needs a lease, and a guard that gets no answer denies.
+    /// An edit needs a lease, and a guard that gets no answer denies. Default: `false`.
     pub strict: bool,
-    /// Refuse a second writer in one worktree, where otherwise we warn.
+    /// Refuse a second writing agent in one worktree, rather than warn. Default: `false`.
     pub worktree_per_writer: bool,
     pub profiles: BTreeMap<Name, Profile>,
 }
 
 /// A named check.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Profile {
+    /// A check: a program and its arguments, which no shell reads.
     pub command: Argv,
     /// Files, from the repository's root, whose digests its receipts record.
     #[serde(default)]
     pub inputs: Vec<String>,
-    /// Commands that print the versions of the tools that it uses.
+    /// Commands that print the versions of the tools that it uses, such as `[["rustc", "--version"]]`.
     #[serde(default)]
     pub toolchains: Vec<Argv>,
 }
 
 /// A program and its arguments. No shell reads them.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "Vec<String>")]
 pub struct Argv(pub Vec<String>);
 
@@ -47,6 +50,10 @@ impl TryFrom<Vec<String>> for Argv {
 
 impl Project {
     pub const PATH: &str = ".harness/project.toml";
+
+    pub fn schema() -> Schema {
+        crate::file::schema::<Self>()
+    }
 
     /// The settings of the worktree at `root`, if it is enrolled.
     pub fn load(root: &Path) -> Result<Option<Self>> {

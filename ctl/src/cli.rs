@@ -7,8 +7,8 @@ use harness_config::NodeFlags;
 use harness_proto::{Address, Name, RequestId, Span};
 
 use crate::commands::{
-    audit, backup, brain, envelope, evolve, gate, guard, leases, mail, peers, receipts, route, ruflo, run, source,
-    spaces, trust, watch, work, worker,
+    audit, backup, brain, describe, envelope, evolve, gate, guard, leases, mail, peers, receipts, route, ruflo, run, source,
+    spaces, trust, ui, watch, work, worker,
 };
 
 /// Appends examples to a command's help.
@@ -71,6 +71,7 @@ pub enum Command {
     /// Show the node and the health of its space
     #[command(after_help = examples!("harnessctl status", "harnessctl status --json | jq .space.quorum"))]
     Status,
+    Ui(ui::Ui),
     Setup(crate::setup::Setup),
     /// Check the daemon, its peers, clocks, disk and this repository's set-up, and prove that its guards block
     #[command(after_help = examples!("harnessctl doctor"))]
@@ -155,6 +156,8 @@ pub enum Command {
     Guard(guard::Guard),
     Backup(backup::Backup),
     Restore(backup::Restore),
+    #[command(flatten)]
+    Describe(describe::Commands),
     #[command(name = crate::supervise::watchdog::COMMAND, hide = true)]
     Watchdog,
 }
@@ -184,7 +187,6 @@ impl Cli {
     }
 
     /// With every command built, and no `help` among them.
-    #[cfg(feature = "brain")]
     pub fn in_full() -> clap::Command {
         let mut program = Self::command().disable_help_subcommand(true);
         program.build();

@@ -51,10 +51,11 @@ fn execute(Cli { globals, command }: Cli) -> Result<u8> {
     }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::internal)?;
     let status = runtime.block_on(async {
-        // These two find out where they are for each thing that their host asks.
         match command {
+            // These two find out where they are for each thing that their host asks.
             Command::Hook => hook::execute(&globals).await.map(|()| 0),
             Command::Mcp(server) => server.execute(globals).await.map(|()| 0),
+            Command::Describe(command) => command.execute(Output { json: globals.json }).map(|()| 0),
             command => commands::dispatch(&Session::new(&globals, Starter::Shell)?, command).await,
         }
     });

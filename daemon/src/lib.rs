@@ -31,11 +31,12 @@ mod watermark;
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::Duration;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use futures_util::future::join_all;
-use harness_config::{Home, NodeFlags, Settings};
+use harness_config::{Home, LogFormat, NodeFlags, Settings};
 use harness_proto::api::Failure;
 use harness_proto::{Error, Result};
 use tokio::signal::unix::{SignalKind, signal};
@@ -44,7 +45,8 @@ use tracing::info;
 
 pub use net::tls::Credentials;
 
-use crate::api::{Api, Socket, Tcp};
+use crate::api::monitor::{self, Meters};
+use crate::api::{Api, Dashboards, Socket, Tcp};
 use crate::backup::SoleVoter;
 use crate::bridge::{Actions, Bridge};
 use crate::files::DataDir;
@@ -71,6 +73,12 @@ struct Cli {
     home: Option<PathBuf>,
     #[command(flatten)]
     node: NodeFlags,
+    /// Print a shell's completions for harnessd, and exit
+    #[arg(long, value_name = "SHELL")]
+    completions: Option<clap_complete::Shell>,
+    /// Print the man page, and exit
+    #[arg(long)]
+    man: bool,
     /// For `harnessctl`: leave the terminal, and report the start as one line of JSON on standard output
     #[arg(long, hide = true)]
     detach: bool,
@@ -88,7 +96,14 @@ struct Cli {
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    logging::start();
+    if let Some(shell) = cli.completions {
+        clap_complete::generate(shell, &mut Cli::command(), "harnessd", &mut std::io::stdout());
+        return ExitCode::SUCCESS;
+    }
+    if cli.man {
+        let written = clap_mangen::Man::new(Cli::command()).render(&mut std::io::stdout());
+        return written.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
     let reports = cli.detach || cli.restore.is_some() || cli.check_policy.is_some();
     let result = tokio::runtime::Runtime::new().map_err(Error::internal).and_then(|runtime| {
         let result = runtime.block_on(run(cli));
@@ -100,7 +115,7 @@ pub fn main() -> ExitCode {
     if reports {
         report(&Failure { error });
     } else {
-        let _ = writeln!(std::io::stderr(), "error: {error}\nhint: {}", error.hint);
+        logging::fatal(&error);
     }
     status.into()
 }
@@ -108,6 +123,7 @@ pub fn main() -> ExitCode {
 async fn run(cli: Cli) -> Result<()> {
     let home = Home::locate(cli.home.as_deref())?;
     if let Some((file, sole_voter)) = cli.restore.zip(cli.sole_voter) {
+        logging::start(LogFormat::Text);
         report(&backup::restore(&DataDir::open(&home)?, &file, sole_voter, cli.replace).await?);
         return Ok(());
     }
@@ -116,6 +132,7 @@ async fn run(cli: Cli) -> Result<()> {
         return Ok(());
     }
     let settings = Settings::load(&home, cli.node)?;
+    logging::start(settings.log_format);
     if cli.detach {
         nix::unistd::setsid().map_err(Error::internal)?;
         std::env::set_current_dir("/").map_err(Error::internal)?;
@@ -135,21 +152,28 @@ async fn run(cli: Cli) -> Result<()> {
     let services = services::start(&spaces, &tasks).await?;
 
     let socket = home.socket()?;
-    let tcp = host.settings.api_listen.map(Tcp::bind).transpose()?;
+    let tcp = host.settings.api_listen.map(|address| Tcp::bind(address, "--api-listen")).transpose()?;
+    let metrics = host.settings.metrics_listen.map(|address| Tcp::bind(address, "--metrics-listen")).transpose()?;
     let api = Api {
         spaces: spaces.clone(),
         stop: stop.clone(),
         tcp: tcp.as_ref().map(Tcp::address),
+        metrics: metrics.as_ref().map(Tcp::address),
         needs_token: false,
         bridge,
         actions,
+        services: Arc::new(services),
+        dashboards: Arc::new(Dashboards::new(tasks.clone())),
+        meters: Arc::new(Meters::new()?),
     };
     if let Some(tcp) = tcp {
-        tasks.spawn(tcp.serve(Api { needs_token: true, ..api.clone() }.router(services.clone())));
+        tasks.spawn(tcp.serve(Api { needs_token: true, ..api.clone() }.router()));
     }
-    let router = api.router(services);
+    if let Some(tcp) = metrics {
+        tasks.spawn(tcp.serve(monitor::routes().with_state(api.clone())));
+    }
     let api = tokio::spawn(
-        axum::serve(Socket::bind(&socket)?, router)
+        axum::serve(Socket::bind(&socket)?, api.router())
             .with_graceful_shutdown(drain.clone().cancelled_owned())
             .into_future(),
     );

@@ -33,6 +33,13 @@ pub struct Held {
     pub pace: Arc<Pace>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kept {
+    OnDisk,
+    /// It ends when the daemon stops.
+    InMemory,
+}
+
 fn tokens() -> Key<(Digest, Token)> {
     Key::table("token")
 }
@@ -73,6 +80,7 @@ impl Tokens {
         space: SpaceId,
         parent: Option<&Bearer>,
         ask: CreateToken,
+        kept: Kept,
     ) -> Result<Created> {
         let _writing = self.writing.lock().await;
         // Under the lock, so that none is made from a token that has just been revoked.
@@ -111,7 +119,8 @@ impl Tokens {
         Error::at_most(MAX_TOKENS, kin + 1, "tokens")?;
         let token = Token { id, agent, space, actions, expires_at: latest.min(now + ttl), made_from };
         let held = Held { token: token.clone(), pace: parent.map_or_else(new_pace, |parent| parent.pace) };
-        self.change(|old| old.expires_at <= now, Some((digest, held))).await?;
+        self.change(|old| old.expires_at <= now, (kept == Kept::OnDisk).then_some((digest, &token))).await?;
+        self.live.write().insert(digest, held);
         Ok(Created { token: bearer.reveal(), terms: token })
     }
 
@@ -128,17 +137,14 @@ impl Tokens {
         self.change(|other| is_under(other, &token.id), None).await.map(|()| revoked)
     }
 
-    async fn change(&self, goes: impl Fn(&Token) -> bool, new: Option<(Digest, Held)>) -> Result<()> {
+    async fn change(&self, goes: impl Fn(&Token) -> bool, new: Option<(Digest, &Token)>) -> Result<()> {
         let mut changes = self.store.stage();
         // Out of memory first, so that a failed write leaves nothing usable that shouldn't be.
         for (digest, _) in self.live.write().extract_if(.., |_, held| goes(&held.token)) {
             changes.delete(tokens().raw(&digest.0));
         }
-        new.iter()
-            .try_for_each(|(digest, held)| changes.put(tokens().raw(&digest.0), &(*digest, held.token.clone())))?;
-        changes.commit().await?;
-        self.live.write().extend(new);
-        Ok(())
+        new.into_iter().try_for_each(|(digest, token)| changes.put(tokens().raw(&digest.0), &(digest, token.clone())))?;
+        changes.commit().await
     }
 }
 

@@ -114,6 +114,7 @@ fn every_route_asks_the_policy() {
         "peers/govern" => json!({"node": "x", "measure": "evict"}),
         "peers/invite" => json!({"role": "peer", "ttlMs": 1000, "uses": 1}),
         "peers/join" => json!({"ticket": "x"}),
+        "node/dashboard" => json!({"ttlMs": 1000}),
         "spaces/create" => json!({"name": "x"}),
         "work/add" => json!({"title": "x"}),
         "work/note" => json!({"id": "x", "text": "x"}),
@@ -194,6 +195,7 @@ fn every_type_of_message_asks_the_policy() {
         "ledger.leaves": {"log": peer.log(), "from": 0, "size": 1},
         "ledger.output": {"node": id, "receipt": digest},
         "mail.deliver": {"node": id, "parcel": ""},
+        "mail.dead": {},
         "agents.swap": {"versions": {}, "rolls": []},
     });
     // The daemon names the types that it knows, so none can be missing here.

@@ -4,6 +4,7 @@ pub mod audit;
 pub mod backup;
 pub mod brain;
 pub mod degraded;
+pub mod describe;
 pub mod doctor;
 pub mod envelope;
 pub mod evolve;
@@ -20,6 +21,7 @@ pub mod run;
 pub mod source;
 pub mod spaces;
 pub mod trust;
+pub mod ui;
 pub mod watch;
 pub mod work;
 pub mod worker;
@@ -45,6 +47,7 @@ pub async fn dispatch(session: &Session, command: Command) -> Result<u8> {
         Command::Up(flags) => node::up(session, flags).await,
         Command::Down => node::down(session).await,
         Command::Status => node::status(session).await,
+        Command::Ui(ui) => ui.execute(session).await,
         Command::Invite(invite) => invite.execute(session).await,
         Command::Join(join) => join.execute(session).await,
         Command::Peer(peer) => peer.execute(session).await,
@@ -81,7 +84,7 @@ pub async fn dispatch(session: &Session, command: Command) -> Result<u8> {
         Command::Key(key) => key.execute(session).await,
         Command::Backup(backup) => backup.execute(session).await,
         Command::Restore(restore) => restore.execute(session).await,
-        Command::Watchdog | Command::Hook | Command::Mcp(_) => Err(Error::internal("that starts before any session")),
+        Command::Watchdog | Command::Hook | Command::Mcp(_) | Command::Describe(_) => Err(Error::internal("that starts before any session")),
     };
     done.map(|()| 0)
 }

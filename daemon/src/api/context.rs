@@ -64,9 +64,12 @@ impl Context {
     pub async fn authorize(&self, need: Need) -> Result<()> {
         // The handler will say what is wrong with the space, if it needs one.
         let space = self.api.spaces.find(self.space.as_ref()).ok().flatten();
+        self.api.spaces.host.policy.rule_on(space.as_ref(), &self.question(space.as_deref(), need)).recorded().await
+    }
+
+    pub fn question(&self, space: Option<&Space>, need: Need) -> Question {
         let in_scope = self.token.as_ref().is_none_or(|(_, token)| token.actions.contains(&need.action));
-        let question = Question { principal: self.principal(space.as_deref()), via: self.via, in_scope, need };
-        self.api.spaces.host.policy.rule_on(space.as_ref(), &question).recorded().await
+        Question { principal: self.principal(space), via: self.via, in_scope, need }
     }
 
     /// A node in no space is a peer of the one that it would start.

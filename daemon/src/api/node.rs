@@ -7,8 +7,10 @@ use harness_proto::api::{
 use harness_proto::command::Noted;
 use harness_proto::member::Member;
 use harness_proto::{Error, Result, Timestamp};
+use tokio::time::Instant;
 
 use super::{Context, Download};
+use crate::host::Host;
 use crate::message::Message;
 use crate::net::Urgency;
 use crate::space::Space;
@@ -25,19 +27,20 @@ pub async fn status(context: Context, _: GetStatus) -> Result<Status> {
         listen: host.net.address(),
         advertise: host.presence().addresses,
         api_listen: context.api.tcp,
+        metrics_listen: context.api.metrics,
         roaming: host.identity.roaming,
         pid: std::process::id(),
         version: env!("CARGO_PKG_VERSION").into(),
     };
     let space = match space {
-        Some(space) => Some(space_status(&space, &context).await),
+        Some(space) => Some(space_status(&space, context.caller.deadline).await),
         None => None,
     };
     Ok(Status { pending: context.api.spaces.pending(), node, agent: context.caller.agent, space, problem })
 }
 
-async fn space_status(space: &Space, context: &Context) -> SpaceStatus {
-    let (reading, estranged) = tokio::join!(space.try_catch_up(context.caller.deadline), space.estranged());
+pub async fn space_status(space: &Space, deadline: Instant) -> SpaceStatus {
+    let (reading, estranged) = tokio::join!(space.try_catch_up(deadline), space.estranged());
     let quorum = !reading.stale;
     let (roster, group) = (space.roster(), space.group());
     let voter_ids = group.as_ref().map(|group| group.voters()).unwrap_or_default();
@@ -63,8 +66,7 @@ async fn space_status(space: &Space, context: &Context) -> SpaceStatus {
 
 pub async fn examine(context: Context, _: Examine) -> Result<Examined> {
     let host = &context.api.spaces.host;
-    let disk = rustix::fs::statvfs(host.dir.store()).map_err(Error::storage)?;
-    let mut examined = Examined { free_bytes: disk.f_bavail.saturating_mul(disk.f_frsize), clocks: Vec::new() };
+    let mut examined = Examined { free_bytes: free_bytes(host)?, clocks: Vec::new() };
     let Some(space) = context.space_if_any()? else { return Ok(examined) };
     let roster = space.roster();
     let offset = async |member: &Member| {
@@ -77,12 +79,17 @@ pub async fn examine(context: Context, _: Examine) -> Result<Examined> {
     Ok(examined)
 }
 
+pub fn free_bytes(host: &Host) -> Result<u64> {
+    let disk = rustix::fs::statvfs(host.dir.store()).map_err(Error::storage)?;
+    Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
+}
+
 pub async fn stop(context: Context, _: Stop) -> Result<Noted> {
     context.api.stop.cancel();
     Ok(Noted {})
 }
 
-pub async fn backup(context: Context, _: TakeBackup) -> Result<Download> {
+pub(super) async fn backup(context: Context, _: TakeBackup) -> Result<Download> {
     let (heading, file) = crate::backup::take(&context.api.spaces).await?;
     Ok(Download { heading, file })
 }

@@ -1,6 +1,7 @@
+use futures_util::future::join_all;
 use harness_board::Application;
 use harness_proto::api::{
-    CreateSpace, Invitation, Invite, Join, Joined, LeaveSpace, ListPeers, ListSpaces, Peer, Peers, RecoverSpace,
+    CreateSpace, GetOverview, Overview, ReplicaLag, Invitation, Invite, Join, Joined, LeaveSpace, ListPeers, ListSpaces, Peer, Peers, RecoverSpace,
     Recovered, SpaceSummary, Spaces, UseSpace,
 };
 use harness_proto::member::{Applicant, Issue, Member, MemberState, Role};
@@ -90,6 +91,26 @@ pub async fn list(context: Context, _: ListSpaces) -> Result<Spaces> {
     let mut spaces: Vec<_> = context.api.spaces.all().iter().map(|space| summary(&context, space)).collect();
     spaces.sort_by(|a, b| a.name.cmp(&b.name));
     Ok(Spaces { spaces })
+}
+
+pub async fn overview(context: Context, _: GetOverview) -> Result<Overview> {
+    let Some(space) = context.space_if_any()? else { return Ok(Overview::default()) };
+    let roster = space.roster();
+    let applied = async |member: &Member| {
+        if member.id == space.host.id {
+            return space.progress().applied;
+        }
+        space.progress_of(&*space.host.net.link(member.id)?).await?.applied
+    };
+    let all = join_all(roster.present().map(applied)).await;
+    let furthest = all.iter().flatten().copied().max().unwrap_or(0);
+    let describe = |(member, applied): (&Member, Option<u64>)| ReplicaLag {
+        node: member.name.clone(),
+        applied,
+        lag: applied.map(|applied| furthest - applied),
+    };
+    let replicas = roster.present().zip(all).map(describe).collect();
+    Ok(Overview { tally: space.replica.read(|board| board.tally()), replicas })
 }
 
 pub async fn create(context: Context, create: CreateSpace) -> Result<SpaceSummary> {

@@ -1,4 +1,4 @@
-//! The API over TCP, for callers with a token. Anybody may connect, so connections are few and idle ones are short.
+//! HTTP over TCP. Anybody may connect, so connections are few and idle ones are short.
 
 use std::io::ErrorKind;
 use std::net::SocketAddr;
@@ -23,12 +23,13 @@ pub struct Tcp {
 }
 
 impl Tcp {
-    pub fn bind(address: SocketAddr) -> Result<Self> {
+    /// `flag` is how the user chooses the address.
+    pub fn bind(address: SocketAddr, flag: &str) -> Result<Self> {
         let listener = std::net::TcpListener::bind(address).map_err(|cause| {
             let code = if cause.kind() == ErrorKind::AddrInUse { Code::AddressInUse } else { Code::InvalidConfig };
             code.error(
                 format!("can't listen on TCP {address}: {cause}"),
-                "Give --api-listen a free address of this machine.",
+                format!("Give {flag} one that is free on this machine."),
             )
         })?;
         let address = listener.set_nonblocking(true).and_then(|()| listener.local_addr()).map_err(Error::internal)?;

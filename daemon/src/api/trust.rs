@@ -2,11 +2,11 @@
 
 use futures_util::future::join_all;
 use harness_proto::api::{
-    Explain, Explained, GovernPeer, Peer, PolicySummary, ReloadPolicy, RotateKey, Rotated, UseTool,
+    Explain, Explained, GovernPeer, ListRights, Rights, Peer, PolicySummary, ReloadPolicy, RotateKey, Rotated, UseTool,
 };
 use harness_proto::command::Noted;
 use harness_proto::member::{Govern, Measure, Member, Role};
-use harness_proto::policy::Via;
+use harness_proto::policy::{Action, Via};
 use harness_proto::token::{CreateToken, Created, ListTokens, RevokeToken, Tokens};
 use harness_proto::{Code, Error, NodeId, Result};
 use tokio::time::{Instant, timeout_at};
@@ -15,6 +15,7 @@ use super::{Context, spaces};
 use crate::policy::{Answer, Principal, Question};
 use crate::space::Space;
 use crate::tasks::{blocking, to_the_end, wall_clock};
+use crate::tokens::Kept;
 
 pub async fn govern(context: Context, GovernPeer { node, measure, role }: GovernPeer) -> Result<Peer> {
     let (space, deadline) = (context.space()?, context.caller.deadline);
@@ -102,7 +103,7 @@ pub async fn create_token(context: Context, ask: CreateToken) -> Result<Created>
     let space = context.space_or_first().await?;
     to_the_end(async move {
         let parent = context.token.as_ref().map(|(bearer, _)| bearer);
-        space.host.tokens.create(context.caller.agent.clone(), space.id, parent, ask).await
+        space.host.tokens.create(context.caller.agent.clone(), space.id, parent, ask, Kept::OnDisk).await
     })
     .await
 }
@@ -139,6 +140,15 @@ pub async fn explain(context: Context, Explain { principal, via, need }: Explain
     let question = Question { principal: asker, via: via.unwrap_or(usual), in_scope: true, need };
     let Answer { verdict, observed } = host.policy.decide(space.as_ref().map(|space| &space.name), &question);
     Ok(Explained { principal: question.principal.name(), role: question.principal.role(), verdict, observed })
+}
+
+pub async fn rights(context: Context, _: ListRights) -> Result<Rights> {
+    let (space, policy) = (context.space_if_any()?, &context.api.spaces.host.policy);
+    let is_allowed = |action: &Action| {
+        let question = context.question(space.as_deref(), (*action).into());
+        policy.decide(space.as_ref().map(|space| &space.name), &question).verdict.allowed
+    };
+    Ok(Rights { actions: Action::ALL.iter().copied().filter(is_allowed).collect() })
 }
 
 /// The policy check that every call gets is the whole of this one.

@@ -89,7 +89,14 @@ impl Space {
     }
 
     pub fn progress(&self) -> Progress {
-        self.replica.read(|board| Progress { incarnation: board.roster().incarnation, time: board.now() })
+        let applied = self.replica.position().applied.map(|id| id.index);
+        self.replica.read(|board| Progress { incarnation: board.roster().incarnation, time: board.now(), applied })
+    }
+
+    /// `None` if the member doesn't answer, or is in another incarnation.
+    pub async fn progress_of(&self, link: &Link) -> Option<Progress> {
+        let theirs: Progress = link.ask(self.id, &Message::Progress {}, Urgency::Prompt, ASK_TIMEOUT).await.ok()?;
+        Some(theirs).filter(|theirs| theirs.incarnation == self.progress().incarnation)
     }
 
     /// The connected peer whose board has got furthest, if that is past all that this node holds.
@@ -97,8 +104,7 @@ impl Space {
         let (tail, ours) = (self.unapplied(self.group().ok()).await?, self.progress());
         let latest = tail.iter().map(|entry| entry.time).fold(ours.time, Ord::max);
         let ask = async |link: Arc<Link>| {
-            let theirs: Progress = link.ask(self.id, &Message::Progress {}, Urgency::Prompt, ASK_TIMEOUT).await.ok()?;
-            (theirs.incarnation == ours.incarnation && theirs.time > latest).then(|| (theirs.time, link.peer()))
+            self.progress_of(&link).await.filter(|theirs| theirs.time > latest).map(|theirs| (theirs.time, link.peer()))
         };
         Ok(join_all(self.connected_peers().into_iter().map(ask))
             .await

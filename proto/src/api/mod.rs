@@ -288,6 +288,7 @@ shapes! {
             pub advertise: Vec<Address>,
             /// Where callers with a token are served.
             pub api_listen: Option<SocketAddr>,
+            pub metrics_listen: Option<SocketAddr>,
             pub roaming: bool,
             pub pid: u32,
             pub version: String,

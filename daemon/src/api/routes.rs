@@ -1,0 +1,160 @@
+//! How a handler becomes a route: its body is read, policy is asked, and its answer or error is sent.
+
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use harness_proto::api::{Call, Failure};
+use harness_proto::policy::{Group, Guarded};
+use harness_proto::{Class, Code, Error, Result};
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::io::AsyncReadExt;
+use tokio_util::io::ReaderStream;
+
+use super::openapi::{self, Operation};
+use super::{Api, Context, MAX_RUN_BYTES};
+
+const MAX_BODY_BYTES: usize = 1 << 20;
+const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Default)]
+pub struct Routes {
+    router: Router<Api>,
+    operations: Vec<Operation>,
+}
+
+/// An answer that is a file, after some bytes of its own.
+pub(super) struct Download {
+    pub heading: Vec<u8>,
+    pub file: std::fs::File,
+}
+
+impl Routes {
+    pub fn call<C: Call + Send + 'static, F: Future<Output = Result<C::Reply>> + Send + 'static>(
+        self,
+        handler: impl Fn(Context, C) -> F + Clone + Send + Sync + 'static,
+    ) -> Self {
+        self.call_up_to(MAX_BODY_BYTES, handler)
+    }
+
+    pub fn call_up_to<C: Call + Send + 'static, F: Future<Output = Result<C::Reply>> + Send + 'static>(
+        mut self,
+        limit_bytes: usize,
+        handler: impl Fn(Context, C) -> F + Clone + Send + Sync + 'static,
+    ) -> Self {
+        self.operations.push(Operation::call::<C>());
+        self.route(C::PATH, limit_bytes, handler, |reply| json(StatusCode::OK, &reply))
+    }
+
+    pub(super) fn download<
+        C: Guarded + DeserializeOwned + JsonSchema + Send + 'static,
+        F: Future<Output = Result<Download>> + Send + 'static,
+    >(
+        mut self,
+        path: &'static str,
+        handler: impl Fn(Context, C) -> F + Clone + Send + Sync + 'static,
+    ) -> Self {
+        self.operations.push(Operation::download::<C>(path));
+        self.route(path, MAX_BODY_BYTES, handler, Download::respond)
+    }
+
+    /// Answers every call under `/v1/FOLDER/` with an error.
+    pub fn refuse(self, folder: &str, error: Error) -> Self {
+        Self { router: self.router.route(&format!("/v1/{folder}/{{*call}}"), post(async move || failure(error))), ..self }
+    }
+
+    /// These routes, and the document that describes them. It is made once, if anybody asks.
+    pub(super) fn into_router(self) -> Router<Api> {
+        let document = Arc::new(LazyLock::new(move || openapi::document(&self.operations).to_string()));
+        let serve = async move || ([(header::CONTENT_TYPE, "application/json")], String::clone(&document));
+        self.router.route(openapi::PATH, get(serve))
+    }
+
+    /// The only way to add a route that does anything, so that none lacks a policy check.
+    fn route<
+        C: Guarded + DeserializeOwned + Send + 'static,
+        R: 'static,
+        F: Future<Output = Result<R>> + Send + 'static,
+    >(
+        self,
+        path: &'static str,
+        limit_bytes: usize,
+        handler: impl Fn(Context, C) -> F + Clone + Send + Sync + 'static,
+        respond: fn(R) -> Response,
+    ) -> Self {
+        let serve = move |State(api): State<Api>, request: Request| async move {
+            let reply = async {
+                let context = Context::new(api.clone(), request.headers()).await?;
+                let bearer = context.token.as_ref().map(|(bearer, _)| bearer.clone());
+                let call: C =
+                    read(request, if bearer.is_some() { limit_bytes.min(MAX_RUN_BYTES) } else { limit_bytes }).await?;
+                for need in call.needs() {
+                    context.authorize(need).await?;
+                }
+                call.check_text()?;
+                let is_read = call.need().action.group() == Group::Read;
+                let reply = handler(context, call).await;
+                // A long wait must not outlast its token.
+                bearer
+                    .iter()
+                    .filter(|_| is_read)
+                    .try_for_each(|bearer| api.spaces.host.tokens.recognize(bearer).map(drop))?;
+                reply
+            };
+            let started = Instant::now();
+            let reply = reply.await;
+            api.meters.count(path, reply.as_ref().err(), started.elapsed());
+            reply.map_or_else(failure, respond)
+        };
+        Self { router: self.router.route(path, post(serve)), ..self }
+    }
+}
+
+async fn read<C: DeserializeOwned>(request: Request, limit_bytes: usize) -> Result<C> {
+    let body = tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(request.into_body(), limit_bytes)).await;
+    let body = body.map_err(|_| Error::invalid("the request's body did not come in time", "Send it whole."))?;
+    let body = body
+        .map_err(|_| Code::TooLarge.error(format!("the request is over {limit_bytes} bytes"), "Send less at once."))?;
+    serde_json::from_slice(if body.is_empty() { b"{}" } else { &body })
+        .map_err(|cause| Error::invalid(cause.to_string(), "docs/api.md gives each call's fields."))
+}
+
+impl Download {
+    fn respond(Self { heading, file }: Self) -> Response {
+        let length = match file.metadata() {
+            Ok(found) => (heading.len() as u64 + found.len()).to_string(),
+            Err(cause) => return failure(Error::storage(cause)),
+        };
+        let bytes = std::io::Cursor::new(heading).chain(tokio::fs::File::from_std(file));
+        let headers = [(header::CONTENT_TYPE, "application/octet-stream"), (header::CONTENT_LENGTH, &length)];
+        (headers, Body::from_stream(ReaderStream::with_capacity(bytes, 256 << 10))).into_response()
+    }
+}
+
+pub(super) fn failure(error: Error) -> Response {
+    let status = match (error.code, error.code.class()) {
+        (Code::NotFound, _) => StatusCode::NOT_FOUND,
+        (Code::TooLarge, _) => StatusCode::PAYLOAD_TOO_LARGE,
+        (_, Class::CheckFailed) => StatusCode::UNPROCESSABLE_ENTITY,
+        (_, Class::BadInput) => StatusCode::BAD_REQUEST,
+        (_, Class::Unavailable) => StatusCode::CONFLICT,
+        (_, Class::StaleFence) => StatusCode::PRECONDITION_FAILED,
+        (_, Class::CannotTell) => StatusCode::SERVICE_UNAVAILABLE,
+        (_, Class::NotAllowed) => StatusCode::FORBIDDEN,
+    };
+    json(status, &Failure { error: error.masked() })
+}
+
+fn json(status: StatusCode, value: &impl Serialize) -> Response {
+    match serde_json::to_vec(value) {
+        Ok(body) => (status, [(header::CONTENT_TYPE, "application/json")], body).into_response(),
+        Err(cause) => (StatusCode::INTERNAL_SERVER_ERROR, cause.to_string()).into_response(),
+    }
+}
