@@ -3,13 +3,7 @@
 use serde_json::json;
 
 use crate::export::two_signers;
-use crate::support::{Node, Repo, outside};
-
-fn python(node: &Node, script: &str, arguments: &str) -> String {
-    let python = outside("HARNESS_TEST_TOOLS", "bin/python");
-    let line = format!("'{}' '{}/tests/outside/{script}' {arguments}", python.display(), env!("CARGO_MANIFEST_DIR"));
-    node.sh(node.dir(), &line).finish().printed()
-}
+use crate::support::{Node, Repo, python};
 
 #[test]
 #[ignore = "needs HARNESS_TEST_TOOLS"]
@@ -18,7 +12,7 @@ fn securesystemslib_verifies_the_dsse_export_and_rfc8785_gives_each_receipts_id(
     let ([a, _b], ids) = two_signers(&repo);
     ctl!(a, "receipts export --format dsse --out all").ok();
     let tree = repo.git("rev-parse HEAD^{tree}");
-    assert_eq!(python(&a, "verify_dsse.py", &format!("all {}", ids.join(" "))), format!("8 verified, on {tree}"));
+    assert_eq!(python(&a, "verify_dsse.py", &format!("all {}", ids.join(" "))).finish().printed(), format!("8 verified, on {tree}"));
 }
 
 #[test]
@@ -27,6 +21,6 @@ fn the_official_python_client_drives_two_agents_on_two_nodes() {
     let (a, repo) = (Node::started("a"), Repo::enrolled(crate::gate::PROJECT));
     let (b, clone) = (Node::started("b").join(&a, ""), repo.clone_as("clone", ""));
     let places = [&a.home, &repo.root, &b.home, &clone].map(|path| path.display().to_string());
-    python(&a, "two_agents.py", &shell_words::join(places));
+    python(&a, "two_agents.py", &shell_words::join(places)).finish().printed();
     assert_eq!([&b.item("fix")["state"], &b.item("fix")["history"][0]["holder"]], [&json!("done"), &json!("ann@a")]);
 }

@@ -12,6 +12,7 @@ mod api;
 mod clocks;
 mod command;
 mod git;
+pub mod http;
 mod mcp;
 mod node;
 pub mod peer;
@@ -83,4 +84,11 @@ pub fn outside(variable: &str, path: &str) -> PathBuf {
     let found = std::path::absolute(Path::new(&folder).join(path)).unwrap();
     assert!(found.exists(), "{} is missing", found.display());
     found
+}
+
+/// A script of tests/outside, under the Python that `.ci/run` installs.
+pub fn python(node: &Node, script: &str, arguments: &str) -> Ctl {
+    let python = outside("HARNESS_TEST_TOOLS", "bin/python");
+    let line = format!("'{}' '{}/tests/outside/{script}' {arguments}", python.display(), env!("CARGO_MANIFEST_DIR"));
+    node.sh(node.dir(), &line)
 }

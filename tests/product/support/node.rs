@@ -16,6 +16,7 @@ use super::{Ctl, Process, column, length, text, wait_for, wait_until};
 pub struct Node {
     pub name: String,
     pub home: PathBuf,
+    pub program: PathBuf,
     pub flags: Vec<String>,
     pub env: Vec<(&'static str, OsString)>,
     /// The network namespace to run in.
@@ -32,7 +33,8 @@ impl Node {
         let dir = tempfile::tempdir().unwrap();
         let home = dir.path().join("home");
         std::fs::create_dir(&home).unwrap();
-        Self { name: name.into(), home, flags: Vec::new(), env: Vec::new(), namespace: None, process: None, dir }
+        let program = env!("CARGO_BIN_EXE_harnessd").into();
+        Self { name: name.into(), home, program, flags: Vec::new(), env: Vec::new(), namespace: None, process: None, dir }
     }
 
     pub fn started(name: &str) -> Self {
@@ -84,7 +86,7 @@ impl Node {
 
     pub fn daemon(&self) -> Command {
         let entering = self.namespace.iter().flat_map(|namespace| ["ip", "netns", "exec", namespace]);
-        let words: Vec<_> = entering.chain([env!("CARGO_BIN_EXE_harnessd")]).collect();
+        let words: Vec<_> = entering.chain(self.program.to_str()).collect();
         let mut daemon = isolated(words[0]);
         daemon
             .args(&words[1..])

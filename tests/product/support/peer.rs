@@ -115,15 +115,19 @@ impl Peer {
         if payload["type"] == "reply" { Ok(payload["body"].clone()) } else { Err(text(&payload["body"]["code"])) }
     }
 
-    /// The payload of the answer, whose signature must be the node's.
-    pub fn exchange(&self, length: u32, content: &str) -> Option<Value> {
+    pub fn answer_to(&self, length: u32, content: &str) -> Option<String> {
         let frame = self.runtime.block_on(async {
             let (mut send, mut receive) = self.connection.open_bi().await.ok()?;
             let (frame, stopped) = ([&length.to_be_bytes(), content.as_bytes()].concat(), send.stopped());
             tokio::select! { _ = send.write_all(&frame) => {}, _ = stopped => {} }
             receive.read_to_end(1 << 20).await.ok()
         })?;
-        let mut answer: Value = serde_json::from_slice(frame.get(4..)?).unwrap();
+        Some(String::from_utf8(frame.get(4..)?.into()).unwrap())
+    }
+
+    /// The payload of the answer, whose signature must be the node's.
+    pub fn exchange(&self, length: u32, content: &str) -> Option<Value> {
+        let mut answer: Value = serde_json::from_str(&self.answer_to(length, content)?).unwrap();
         let (payload, signature) = (answer["payload"].take(), text(&answer["signature"]).parse().unwrap());
         self.node.verify(Domain::Envelope, canonical::render(&payload).unwrap().as_bytes(), &signature).unwrap();
         Some(payload)
