@@ -68,7 +68,7 @@ impl Api {
         self.routes()
             .into_router()
             .method_not_allowed_fallback(async || {
-                failure(Error::invalid("every call is a POST", "docs/api.md lists the calls."))
+                failure(Error::invalid("every call is a POST", "GET /openapi.json lists the calls."))
             })
             .merge(watched)
             .fallback(async || {

@@ -123,7 +123,7 @@ async fn read<C: DeserializeOwned>(request: Request, limit_bytes: usize) -> Resu
     let body = body
         .map_err(|_| Code::TooLarge.error(format!("the request is over {limit_bytes} bytes"), "Send less at once."))?;
     serde_json::from_slice(if body.is_empty() { b"{}" } else { &body })
-        .map_err(|cause| Error::invalid(cause.to_string(), "docs/api.md gives each call's fields."))
+        .map_err(|cause| Error::invalid(cause.to_string(), "GET /openapi.json gives each call's fields."))
 }
 
 impl Download {
