@@ -6,18 +6,18 @@ import { h, svg } from "./dom.js";
 /** @typedef {{ name: string, points: [time: number, value: number][] }} Series */
 /** @typedef {{ id: string, parents: string[], label: string, detail: string, tone: Tone }} Vertex */
 
-const PLOT = { width: 900, height: 210, left: 64, right: 16, top: 12, bottom: 26 };
+const PLOT = { width: 620, height: 200, left: 64, right: 16, top: 12, bottom: 26 };
 const BOX = { width: 168, height: 42, across: 40, down: 10 };
 
-/** @param {number} time @param {number} extentMs How much time is in view. */
+/** @param {number} time @param {number} extentMs How much time is in view, or Infinity to name a day of UTC. */
 export function moment(time, extentMs) {
   const date = new Date(time);
-  if (extentMs > 172_800_000) return date.toLocaleDateString([], { month: "short", day: "numeric" });
+  if (extentMs > 172_800_000) return date.toLocaleDateString([], { month: "short", day: "numeric", timeZone: extentMs === Infinity ? "UTC" : undefined });
   return date.toLocaleTimeString([], { timeStyle: extentMs > 600_000 ? "short" : "medium" });
 }
 
 /** @param {string} label @param {Series[]} series @param {(value: number) => string} format */
-export function lines(label, series, format) {
+export function lines(label, series, format, { isDaily = false } = {}) {
   const points = series.flatMap((one) => one.points);
   const [first, last] = [Math.min(...points.map(([time]) => time)), Math.max(...points.map(([time]) => time))];
   const most = Math.max(...points.map(([, value]) => value)) || 1;
@@ -33,7 +33,7 @@ export function lines(label, series, format) {
     svg("text", { x: PLOT.left - 8, y: y(value) + 4, "text-anchor": "end" }, format(value)),
   ]);
   const ends = [...new Set([first, last])].map((time, index) =>
-    svg("text", { x: x(time), y: PLOT.height - 6, "text-anchor": index ? "end" : "start" }, moment(time, last - first)),
+    svg("text", { x: x(time), y: PLOT.height - 6, "text-anchor": index ? "end" : "start" }, moment(time, isDaily ? Infinity : last - first)),
   );
   const drawn = series.map(({ name, points }, index) =>
     svg("g", { class: `series s${index % 6}` }, [
