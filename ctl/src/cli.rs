@@ -7,8 +7,8 @@ use harness_config::NodeFlags;
 use harness_proto::{Address, Name, RequestId, Span};
 
 use crate::commands::{
-    audit, backup, brain, describe, envelope, evolve, gate, guard, leases, mail, peers, receipts, route, ruflo, run, source,
-    spaces, trust, ui, watch, work, worker,
+    audit, backup, brain, describe, envelope, evolve, gate, guard, leases, mail, peers, receipts, route, ruflo, run,
+    source, spaces, trust, ui, watch, work, worker,
 };
 
 /// Appends examples to a command's help.

@@ -143,7 +143,8 @@ impl Tokens {
         for (digest, _) in self.live.write().extract_if(.., |_, held| goes(&held.token)) {
             changes.delete(tokens().raw(&digest.0));
         }
-        new.into_iter().try_for_each(|(digest, token)| changes.put(tokens().raw(&digest.0), &(digest, token.clone())))?;
+        new.into_iter()
+            .try_for_each(|(digest, token)| changes.put(tokens().raw(&digest.0), &(digest, token.clone())))?;
         changes.commit().await
     }
 }

@@ -14,7 +14,12 @@ fn open(node: &Node, flags: &str) -> (String, String) {
 }
 
 fn post(address: &str, token: &str, call: &str, body: &str) -> http::Reply {
-    http::send(address, &format!("POST /v1/{call}"), &["Host: localhost", &format!("Authorization: Bearer {token}")], body)
+    http::send(
+        address,
+        &format!("POST /v1/{call}"),
+        &["Host: localhost", &format!("Authorization: Bearer {token}")],
+        body,
+    )
 }
 
 #[test]
@@ -43,7 +48,9 @@ fn its_token_does_only_what_the_page_does_and_ends_with_the_daemon() {
     let mut node = Node::started("a");
     let ((address, token), (same, viewer)) = (open(&node, ""), open(&node, "--read-only"));
     assert_eq!(address, same);
-    for (call, body) in [("node/stop", "{}"), ("tokens/create", "{}"), ("node/dashboard", r#"{"ttlMs": 1}"#), ("mail/inbox", "{}")] {
+    for (call, body) in
+        [("node/stop", "{}"), ("tokens/create", "{}"), ("node/dashboard", r#"{"ttlMs": 1}"#), ("mail/inbox", "{}")]
+    {
         assert_eq!(post(&address, &token, call, body).status, 403, "{call}");
     }
     assert_eq!(post(&address, &viewer, "work/add", r#"{"title": "x"}"#).status, 403);
@@ -75,7 +82,9 @@ fn night(repo: &Repo) -> Cluster {
     ctl!(b, "claim held --agent holder --path '<i>odd.rs'").at(repo).ok();
     a.unread("reader");
     ctl!(c, "send reader@a {markup} --agent writer --ttl 100ms").ok();
-    wait_until("the letter is dead", || column(&ctl!(c, "outbox --agent writer").ok()["messages"], "state") == json!(["dead"]));
+    wait_until("the letter is dead", || {
+        column(&ctl!(c, "outbox --agent writer").ok()["messages"], "state") == json!(["dead"])
+    });
     nodes
 }
 
@@ -92,7 +101,8 @@ fn chromium_shows_three_live_nodes_and_acts_on_them_by_keyboard() {
         "homes": nodes.iter().map(|node| &node.home).collect::<Vec<_>>(),
         "markup": MARKUP,
     });
-    let script = format!("CHROMIUM=$(command -v chromium) node '{}/tests/outside/dashboard.mjs'", env!("CARGO_MANIFEST_DIR"));
+    let script =
+        format!("CHROMIUM=$(command -v chromium) node '{}/tests/outside/dashboard.mjs'", env!("CARGO_MANIFEST_DIR"));
     let browse = fresh.sh(&repo, &script).env("NODE_PATH", outside("HARNESS_TEST_TOOLS", "node_modules"));
     // Each of its steps has a time limit of its own.
     let ran = browse.input(&given.to_string()).into_command().output().unwrap();

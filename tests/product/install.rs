@@ -24,7 +24,8 @@ fn the_tarball_and_the_deb_each_run_the_demo_and_hold_working_pages_completions_
         assert!(run("HARNESS_BIN=$PWD/bin share/doc/harnessd/deploy/demo.sh").contains("verified"));
         assert!(run("man -M share/man harnessctl-work-add").contains("--require"));
         assert!(run("man -M share/man harnessd").contains("--roaming"));
-        let complete = "COMP_WORDS=(harnessctl work add --pri); COMP_CWORD=3; _harnessctl harnessctl --pri add; echo $COMPREPLY";
+        let complete =
+            "COMP_WORDS=(harnessctl work add --pri); COMP_CWORD=3; _harnessctl harnessctl --pri add; echo $COMPREPLY";
         assert_eq!(run(&format!("bash -c '. share/bash-completion/completions/harnessctl; {complete}'")), "--priority");
     }
 
@@ -34,7 +35,9 @@ fn the_tarball_and_the_deb_each_run_the_demo_and_hold_working_pages_completions_
         let placed = format!("sed \"s|^ExecStart=|&$PWD/deb/usr/bin/|\" {unit} > harnessd.service");
         let verify = "XDG_RUNTIME_DIR=$PWD MANPATH=$PWD/deb/usr/share/man systemd-analyze verify";
         assert_eq!(sh(&format!("{placed}; {verify} --{folder} ./harnessd.service 2>&1")).finish().printed(), "");
-        sh(&format!("systemd-analyze security --offline=true --threshold={most} ./harnessd.service")).finish().printed();
+        sh(&format!("systemd-analyze security --offline=true --threshold={most} ./harnessd.service"))
+            .finish()
+            .printed();
     }
 }
 

@@ -38,7 +38,8 @@ fn the_quick_start_runs_as_written() {
     let ([Detached(first), Detached(second)], repo) = (&machines, Repo::new());
     let desktop = repo.beside("desktop");
     fs::create_dir(&desktop).unwrap();
-    let browser = "cp \"$1\" \"$(dirname \"$0\")/opening\" && mv \"$(dirname \"$0\")/opening\" \"$(dirname \"$0\")/opened\"";
+    let browser =
+        "cp \"$1\" \"$(dirname \"$0\")/opening\" && mv \"$(dirname \"$0\")/opening\" \"$(dirname \"$0\")/opened\"";
     for (path, script) in [(repo.root.join("agent.sh"), "echo working"), (desktop.join("xdg-open"), browser)] {
         fs::write(&path, format!("#!/bin/sh\n{script}\n")).unwrap();
         fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
@@ -63,7 +64,8 @@ fn the_quick_start_runs_as_written() {
 fn the_command_reference_is_the_help() {
     fn describe(node: &Node, path: &str, page: &mut String) {
         let help = node.ctl(&format!("{path} --help")).for_people().env("COLUMNS", "110").finish().printed();
-        let listed = help.split_once("\nCommands:\n").and_then(|(_, rest)| rest.split("\n\n").next()).unwrap_or_default();
+        let listed =
+            help.split_once("\nCommands:\n").and_then(|(_, rest)| rest.split("\n\n").next()).unwrap_or_default();
         let mut shown = help.clone();
         // The flags that all commands take are shown once, with the first.
         if let Some((own, rest)) = help.split_once("\nEverywhere:\n").filter(|_| !path.is_empty()) {
@@ -108,7 +110,8 @@ fn the_configuration_reference_is_the_schema() {
         let mark = format!("<!-- Generated from `harnessctl schema {file}`. -->\n\n");
         let start = page.find(&mark).unwrap() + mark.len();
         let end = start + page[start..].find("\n\n").unwrap() + 1;
-        let table = format!("| Key | Meaning | Default |\n|---|---|---|\n{}", rows("", &ctl!(node, "schema {file}").ok()));
+        let table =
+            format!("| Key | Meaning | Default |\n|---|---|---|\n{}", rows("", &ctl!(node, "schema {file}").ok()));
         page.replace_range(start..end, &table);
     }
     expect_file("docs/configuration.md", &page);

@@ -14,20 +14,23 @@ fn get(node: &Node, path: &str) -> (u16, String) {
 /// The value of the one series that has this name and these labels, among others.
 fn metric(node: &Node, name: &str, labels: &str) -> f64 {
     let all = get(node, "/metrics").1;
-    let is_it = |line: &&str| line.split(['{', ' ']).next() == Some(&format!("harnessd_{name}")) && line.contains(labels);
+    let is_it =
+        |line: &&str| line.split(['{', ' ']).next() == Some(&format!("harnessd_{name}")) && line.contains(labels);
     let [line] = all.lines().filter(is_it).collect::<Vec<_>>()[..] else { panic!("no one {name} {labels} in {all}") };
     line.rsplit(' ').next().unwrap().parse().unwrap()
 }
 
 #[test]
 fn metrics_and_probes_follow_the_board_and_the_loss_of_a_quorum() {
-    let mut nodes = Cluster::joining(Cluster::NAMES.map(|name| Node::new(name).with_flags(WATCHED).running())).led_by_first();
+    let mut nodes =
+        Cluster::joining(Cluster::NAMES.map(|name| Node::new(name).with_flags(WATCHED).running())).led_by_first();
     let a = &nodes[0];
     a.add(&["private-one", "two", "three"]);
     ctl!(a, "work add four --after two").ok();
     ctl!(a, "claim private-one --agent x").ok();
     ctl!(a, "claim private-one --agent y").refused(3, "held");
-    let items = ["ready", "blocked", "claimed", "parked"].map(|state| metric(a, "items", &format!("state=\"{state}\"")));
+    let items =
+        ["ready", "blocked", "claimed", "parked"].map(|state| metric(a, "items", &format!("state=\"{state}\"")));
     assert_eq!(items, [2.0, 1.0, 1.0, 0.0]);
     assert_eq!(metric(a, "calls_total", r#"call="leases/acquire",code="held""#), 1.0);
     assert_eq!(metric(a, "call_seconds_count", r#"call="work/add""#), 4.0);
@@ -65,7 +68,11 @@ fn json_logs_are_one_object_a_line_to_the_last_error() {
     assert!(!log.contains(&secret));
     let events = read(log);
     assert!(events.iter().any(|event| event["message"] == "created" && event["space"].is_string()), "{events:?}");
-    assert!(events.iter().any(|event| event["message"] == "ready" && event["name"] == "a" && event["timestamp"].is_string()));
+    assert!(
+        events
+            .iter()
+            .any(|event| event["message"] == "ready" && event["name"] == "a" && event["timestamp"].is_string())
+    );
 }
 
 #[test]
@@ -107,6 +114,7 @@ fn the_openapi_document_is_valid_and_real_replies_conform_to_it() {
         assert_eq!(status, expected, "{call}: {reply}");
         format!("{}\n", json!([format!("/v1/{call}"), body, status, reply]))
     };
-    let lines: String = calls.into_iter().chain(lists.split(' ').map(|call| (call, json!({}), 200))).map(exchange).collect();
+    let lines: String =
+        calls.into_iter().chain(lists.split(' ').map(|call| (call, json!({}), 200))).map(exchange).collect();
     assert_eq!(python(&node, "check_openapi.py", "openapi.json").input(&lines).finish().printed(), "22 conform");
 }

@@ -12,7 +12,10 @@ fn securesystemslib_verifies_the_dsse_export_and_rfc8785_gives_each_receipts_id(
     let ([a, _b], ids) = two_signers(&repo);
     ctl!(a, "receipts export --format dsse --out all").ok();
     let tree = repo.git("rev-parse HEAD^{tree}");
-    assert_eq!(python(&a, "verify_dsse.py", &format!("all {}", ids.join(" "))).finish().printed(), format!("8 verified, on {tree}"));
+    assert_eq!(
+        python(&a, "verify_dsse.py", &format!("all {}", ids.join(" "))).finish().printed(),
+        format!("8 verified, on {tree}")
+    );
 }
 
 #[test]

@@ -73,7 +73,8 @@ fn write(folder: &Path) {
     ctl!(a, "grant add publish --to maker").ok();
     let token = ctl!(a, "token create --agent ci").ok()["token"].clone();
     let (mut peer, roster) = Peer::member(&a, 1, "guest");
-    let questions = [json!({"space.roster": {}}), json!({"agents.swap": {"versions": {}, "rolls": []}}), json!({"?": {}})];
+    let questions =
+        [json!({"space.roster": {}}), json!({"agents.swap": {"versions": {}, "rolls": []}}), json!({"?": {}})];
     let mut envelopes = vec![peer.batch(&roster, "sealed before")];
     for question in questions.map(|question| peer.seal(&question)) {
         envelopes.extend([peer.answer_to(question.len() as u32, &question).unwrap(), question]);
@@ -115,7 +116,8 @@ fn open(folder: &Path) {
     ctl!(a, "claim held --agent other").refused(3, "held");
 
     let trusted: Vec<_> = facts["ids"].as_array().unwrap().iter().map(text).collect();
-    let verified = ctl!(Node::new("offline"), "receipts verify '{}/bundle' --trust {}", folder.display(), trusted.join(","));
+    let verified =
+        ctl!(Node::new("offline"), "receipts verify '{}/bundle' --trust {}", folder.display(), trusted.join(","));
     assert!(verified.ok()["receipts"].as_u64() >= Some(8));
 
     // The port in it may be taken by now.

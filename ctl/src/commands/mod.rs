@@ -84,7 +84,9 @@ pub async fn dispatch(session: &Session, command: Command) -> Result<u8> {
         Command::Key(key) => key.execute(session).await,
         Command::Backup(backup) => backup.execute(session).await,
         Command::Restore(restore) => restore.execute(session).await,
-        Command::Watchdog | Command::Hook | Command::Mcp(_) | Command::Describe(_) => Err(Error::internal("that starts before any session")),
+        Command::Watchdog | Command::Hook | Command::Mcp(_) | Command::Describe(_) => {
+            Err(Error::internal("that starts before any session"))
+        }
     };
     done.map(|()| 0)
 }

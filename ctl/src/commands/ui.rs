@@ -35,14 +35,18 @@ pub struct Ui {
 
 impl Ui {
     pub async fn execute(self, session: &Session) -> Result<()> {
-        let opened = session.write(&OpenDashboard { port: self.port, ttl_ms: self.ttl, read_only: self.read_only }).await?;
+        let opened =
+            session.write(&OpenDashboard { port: self.port, ttl_ms: self.ttl, read_only: self.read_only }).await?;
         session.output.show(&opened, |opened| Report::line([plain(&opened.url)]))?;
         if session.output.json {
             return Ok(());
         }
-        let lasts = format!("Keep this link to yourself. It ends {}, or when harnessd stops.", relative(opened.expires_at));
+        let lasts =
+            format!("Keep this link to yourself. It ends {}, or when harnessd stops.", relative(opened.expires_at));
         session.output.aside(&Report::line([dim(lasts)]));
-        if !self.no_open && let Err(cause) = browse(session, &opened.url) {
+        if !self.no_open
+            && let Err(cause) = browse(session, &opened.url)
+        {
             session.output.warn(format_args!("no browser could be started ({cause}), so open the link yourself"));
         }
         Ok(())

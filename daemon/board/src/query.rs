@@ -90,7 +90,8 @@ impl<T: Tables> Board<T> {
 
     pub fn tally(&self) -> Tally {
         let [ready, blocked, claimed, parked] =
-            [ItemState::Ready, ItemState::Blocked, ItemState::Claimed, ItemState::Parked].map(|state| self.items.count(state));
+            [ItemState::Ready, ItemState::Blocked, ItemState::Claimed, ItemState::Parked]
+                .map(|state| self.items.count(state));
         Tally { ready, blocked, claimed, parked, leases: self.leases.count() }
     }
 

@@ -81,16 +81,22 @@ pub async fn open(context: Context, OpenDashboard { port, ttl_ms, read_only }: O
     let space = context.space_or_first().await?;
     let address = context.api.dashboards.serve(&context.api, port)?;
     // An inbox is its agent's, and reading it includes acknowledging.
-    let reads = Action::ALL.iter().copied().filter(|action| action.group() == Group::Read && *action != Action::ReadMail);
-    let actions: BTreeSet<_> = reads.chain([Action::Oversee]).chain(BUTTONS.into_iter().filter(|_| !read_only)).collect();
+    let reads =
+        Action::ALL.iter().copied().filter(|action| action.group() == Group::Read && *action != Action::ReadMail);
+    let actions: BTreeSet<_> =
+        reads.chain([Action::Oversee]).chain(BUTTONS.into_iter().filter(|_| !read_only)).collect();
     let (agent, ask) = (context.caller.agent, CreateToken { actions: Some(actions), ttl_ms: Some(ttl_ms) });
-    let made = to_the_end(async move { space.host.tokens.create(agent, space.id, None, ask, Kept::InMemory).await }).await?;
+    let made =
+        to_the_end(async move { space.host.tokens.create(agent, space.id, None, ask, Kept::InMemory).await }).await?;
     Ok(Dashboard { url: format!("http://{address}/#token={}", made.token), expires_at: made.terms.expires_at })
 }
 
 fn router(api: &Api) -> Router {
     let add = |router: Router, &(path, kind, text): &(&'static str, &'static str, &'static str)| {
-        router.route(if path == "/index.html" { "/" } else { path }, get(async move || ([(header::CONTENT_TYPE, kind)], text)))
+        router.route(
+            if path == "/index.html" { "/" } else { path },
+            get(async move || ([(header::CONTENT_TYPE, kind)], text)),
+        )
     };
     FILES.iter().fold(Api { needs_token: true, ..api.clone() }.router(), add).layer(from_fn(guard))
 }
@@ -108,10 +114,13 @@ async fn guard(request: Request, next: Next) -> Response {
 /// Any other name that leads here is some site's own. The port is free, so that a tunnel can have another.
 fn check_site(headers: &HeaderMap) -> Result<()> {
     let host = headers.get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
-    let is_loopback =
-        |host: &Authority| ["127.0.0.1", "localhost", "[::1]"].iter().any(|name| host.host().eq_ignore_ascii_case(name));
-    let is_origin = |host: &Authority| headers.get_all(header::ORIGIN).iter().all(|origin| *origin == format!("http://{host}"));
+    let is_loopback = |host: &Authority| {
+        ["127.0.0.1", "localhost", "[::1]"].iter().any(|name| host.host().eq_ignore_ascii_case(name))
+    };
+    let is_origin =
+        |host: &Authority| headers.get_all(header::ORIGIN).iter().all(|origin| *origin == format!("http://{host}"));
     host.filter(is_loopback).filter(is_origin).map(drop).ok_or_else(|| {
-        Code::Denied.error("the dashboard answers only its own page, on loopback", "Open the link from `harnessctl ui`.")
+        Code::Denied
+            .error("the dashboard answers only its own page, on loopback", "Open the link from `harnessctl ui`.")
     })
 }

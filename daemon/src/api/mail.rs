@@ -1,8 +1,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use harness_proto::api::{
-    Acknowledge, Acknowledged, Agents, DeadMail, Folder, Inbox, KnownAgent, ListAgents, ListDeadMail, MAX_PAGE, Outbox, ReadInbox, ReadOutbox,
-    SendMail, Sent,
+    Acknowledge, Acknowledged, Agents, DeadMail, Folder, Inbox, KnownAgent, ListAgents, ListDeadMail, MAX_PAGE, Outbox,
+    ReadInbox, ReadOutbox, SendMail, Sent,
 };
 use harness_proto::lease::Recipient;
 use harness_proto::mail::{AgentState, Audience};

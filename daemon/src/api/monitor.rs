@@ -88,7 +88,10 @@ async fn readiness(api: &Api) -> Result<()> {
     health(api)?;
     let (spaces, deadline) = (api.spaces.all(), Instant::now() + PATIENCE / 2);
     let answers = join_all(spaces.iter().map(|space| space.catch_up(deadline))).await;
-    spaces.iter().zip(answers).try_for_each(|(space, answer)| answer.map(drop).map_err(|error| error.context(&space.name)))
+    spaces
+        .iter()
+        .zip(answers)
+        .try_for_each(|(space, answer)| answer.map(drop).map_err(|error| error.context(&space.name)))
 }
 
 fn unavailable(error: Error) -> Response {
@@ -98,7 +101,8 @@ fn unavailable(error: Error) -> Response {
 async fn metrics(State(api): State<Api>) -> Response {
     let spaces = api.spaces.all();
     let samples = join_all(spaces.iter().map(|space| sample(space))).await;
-    let text = node::free_bytes(&api.spaces.host).and_then(|free| render(&api, free, &samples).map_err(Error::internal));
+    let text =
+        node::free_bytes(&api.spaces.host).and_then(|free| render(&api, free, &samples).map_err(Error::internal));
     text.map_or_else(failure, |text| ([(header::CONTENT_TYPE, TEXT_FORMAT)], text).into_response())
 }
 

@@ -67,7 +67,10 @@ impl Routes {
 
     /// Answers every call under `/v1/FOLDER/` with an error.
     pub fn refuse(self, folder: &str, error: Error) -> Self {
-        Self { router: self.router.route(&format!("/v1/{folder}/{{*call}}"), post(async move || failure(error))), ..self }
+        Self {
+            router: self.router.route(&format!("/v1/{folder}/{{*call}}"), post(async move || failure(error))),
+            ..self
+        }
     }
 
     /// These routes, and the document that describes them. It is made once, if anybody asks.

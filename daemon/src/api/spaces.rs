@@ -1,8 +1,8 @@
 use futures_util::future::join_all;
 use harness_board::Application;
 use harness_proto::api::{
-    CreateSpace, GetOverview, Overview, ReplicaLag, Invitation, Invite, Join, Joined, LeaveSpace, ListPeers, ListSpaces, Peer, Peers, RecoverSpace,
-    Recovered, SpaceSummary, Spaces, UseSpace,
+    CreateSpace, GetOverview, Invitation, Invite, Join, Joined, LeaveSpace, ListPeers, ListSpaces, Overview, Peer,
+    Peers, RecoverSpace, Recovered, ReplicaLag, SpaceSummary, Spaces, UseSpace,
 };
 use harness_proto::member::{Applicant, Issue, Member, MemberState, Role};
 use harness_proto::ticket::Ticket;

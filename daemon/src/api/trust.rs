@@ -2,7 +2,7 @@
 
 use futures_util::future::join_all;
 use harness_proto::api::{
-    Explain, Explained, GovernPeer, ListRights, Rights, Peer, PolicySummary, ReloadPolicy, RotateKey, Rotated, UseTool,
+    Explain, Explained, GovernPeer, ListRights, Peer, PolicySummary, ReloadPolicy, Rights, RotateKey, Rotated, UseTool,
 };
 use harness_proto::command::Noted;
 use harness_proto::member::{Govern, Measure, Member, Role};

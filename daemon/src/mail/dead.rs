@@ -27,7 +27,10 @@ impl Post {
             if member.id == host.id {
                 return self.own_dead_mail().await;
             }
-            host.net.require_link(member.id)?.ask(self.office.space, &Message::DeadMail {}, Urgency::Bulk, BRIEFLY).await
+            host.net
+                .require_link(member.id)?
+                .ask(self.office.space, &Message::DeadMail {}, Urgency::Bulk, BRIEFLY)
+                .await
         };
         let mut all = DeadMail::default();
         for (member, answer) in roster.present().zip(join_all(roster.present().map(ask)).await) {
@@ -46,7 +49,8 @@ impl Post {
     pub async fn own_dead_mail(self: &Arc<Self>) -> Result<DeadMail> {
         let post = self.clone();
         blocking(move || {
-            let (node, mut dead, mut examined) = (post.office.roster().name_of(post.office.host.id), DeadMail::default(), 0);
+            let (node, mut dead, mut examined) =
+                (post.office.roster().name_of(post.office.host.id), DeadMail::default(), 0);
             post.office.tables.walk(tables::outboxes().all().descending(), |outgoing| {
                 let from = format!("{}@{node}", outgoing.letter.from);
                 let mut posted = post.posted(outgoing);

@@ -27,7 +27,8 @@ pub fn get_on_socket(node: &Node, path: &str) -> Reply {
 
 fn exchange(mut stream: impl Read + Write, start: &str, headers: &[&str], body: &str) -> Reply {
     let headers: String = headers.iter().map(|header| format!("{header}\r\n")).collect();
-    let request = format!("{start} HTTP/1.1\r\n{headers}Connection: close\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+    let request =
+        format!("{start} HTTP/1.1\r\n{headers}Connection: close\r\nContent-Length: {}\r\n\r\n{body}", body.len());
     stream.write_all(request.as_bytes()).unwrap();
     let reply = std::io::read_to_string(stream).unwrap();
     let (head, body) = reply.split_once("\r\n\r\n").unwrap();

@@ -34,7 +34,16 @@ impl Node {
         let home = dir.path().join("home");
         std::fs::create_dir(&home).unwrap();
         let program = env!("CARGO_BIN_EXE_harnessd").into();
-        Self { name: name.into(), home, program, flags: Vec::new(), env: Vec::new(), namespace: None, process: None, dir }
+        Self {
+            name: name.into(),
+            home,
+            program,
+            flags: Vec::new(),
+            env: Vec::new(),
+            namespace: None,
+            process: None,
+            dir,
+        }
     }
 
     pub fn started(name: &str) -> Self {
