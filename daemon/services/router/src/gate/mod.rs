@@ -1,0 +1,167 @@
+//! Whether a challenger has earned promotion. It sees outcomes of the randomised trial, and never a prediction.
+
+mod bounds;
+
+use harness_proto::keywords;
+use serde::{Deserialize, Serialize};
+
+use self::bounds::{Bounded, Weighed};
+use crate::log::Outcome;
+
+/// For each measure, in each arm.
+const LEAST_OUTCOMES: usize = 30;
+/// How many standard errors apart the arms' rates of reporting may be. Chance exceeds this once in 1,000.
+const MAX_REPORTING_GAP: f64 = 3.3;
+
+keywords! {
+    #[derive(Default)]
+    Rule, "rule" {
+        /// More quality, at much the same cost and speed.
+        #[default]
+        Better = "better",
+        /// Much the same quality and speed, at less cost.
+        Cheaper = "cheaper",
+    }
+}
+
+keywords! {
+    /// From best to worst.
+    Verdict, "verdict" {
+        Pass = "pass",
+        Insufficient = "insufficient-evidence",
+        Fail = "fail",
+    }
+}
+
+keywords! {
+    Measure, "measure" {
+        Quality = "quality",
+        Cost = "cost",
+        Latency = "p95-latency",
+    }
+}
+
+/// The first attempts that one router served.
+#[derive(Clone, Default)]
+pub struct Evidence {
+    picks: usize,
+    /// Each with the inverse of its arm's share at the time, so that the share may change during a trial.
+    outcomes: Vec<(Outcome, f64)>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Judgement {
+    pub rule: Rule,
+    pub verdict: Verdict,
+    pub promotable: bool,
+    /// Why not.
+    pub reasons: Vec<String>,
+    pub criteria: Vec<Criterion>,
+}
+
+/// Changes are relative: 0.02 is 2% up. Null is unknown or unbounded.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Criterion {
+    pub measure: Measure,
+    pub verdict: Verdict,
+    /// The change in quality must be above this, and the others below it.
+    pub threshold: f64,
+    pub incumbent: Reading,
+    pub challenger: Reading,
+    pub change: Option<f64>,
+    pub low: Option<f64>,
+    pub high: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Reading {
+    pub outcomes: usize,
+    pub value: Option<f64>,
+}
+
+impl Evidence {
+    pub fn add(&mut self, outcome: Option<Outcome>, arm_share: f64) {
+        self.picks += 1;
+        self.outcomes.extend(outcome.map(|outcome| (outcome, 1.0 / arm_share)));
+    }
+
+    fn sample(&self, measure: Measure) -> Vec<Weighed> {
+        let value = |outcome: &Outcome| match measure {
+            Measure::Quality => Some(outcome.quality.get()),
+            Measure::Cost => outcome.cost_usd.map(|cost| cost.get()),
+            Measure::Latency => outcome.latency_ms.map(|latency| latency.get()),
+        };
+        self.outcomes.iter().filter_map(|(outcome, weight)| Some((value(outcome)?, *weight))).collect()
+    }
+}
+
+impl Rule {
+    pub fn judge(self, incumbent: &Evidence, challenger: &Evidence) -> Judgement {
+        let judged = Measure::ALL.iter().map(|measure| self.criterion(*measure, [incumbent, challenger]));
+        let (criteria, reasons): (Vec<_>, Vec<_>) = judged.unzip();
+        let verdict = criteria.iter().map(|criterion| criterion.verdict).max().unwrap_or(Verdict::Insufficient);
+        let reasons = reasons.into_iter().flatten().collect();
+        Judgement { rule: self, verdict, promotable: verdict == Verdict::Pass, reasons, criteria }
+    }
+
+    fn threshold(self, measure: Measure) -> f64 {
+        match (self, measure) {
+            (Self::Better, Measure::Quality) => 0.02,
+            (Self::Better, Measure::Cost) => 0.01,
+            (Self::Cheaper, Measure::Quality) => -0.02,
+            (Self::Cheaper, Measure::Cost) => -0.05,
+            (_, Measure::Latency) => 0.05,
+        }
+    }
+
+    fn criterion(self, measure: Measure, arms: [&Evidence; 2]) -> (Criterion, Option<String>) {
+        let (samples, threshold) = (arms.map(|arm| arm.sample(measure)), self.threshold(measure));
+        let estimate = match measure {
+            Measure::Quality => Bounded::score,
+            Measure::Cost => Bounded::mean,
+            Measure::Latency => Bounded::p95,
+        };
+        let found = samples.each_ref().map(|sample| (!sample.is_empty()).then(|| estimate(sample)));
+        let counts = samples.each_ref().map(Vec::len);
+        let [incumbent, challenger] = [0, 1].map(|arm| Reading { outcomes: counts[arm], value: found[arm].map(|x| x.value) });
+        let ratios = match found {
+            [Some(base), Some(new)] if counts.iter().all(|count| *count >= LEAST_OUTCOMES) => new.over(base),
+            _ => [None; 3],
+        };
+        // Rounded, so that a change of exactly the threshold is on neither side of it.
+        let [change, low, high] = ratios.map(|ratio| ratio.map(|ratio| ((ratio - 1.0) * 1e9).round() / 1e9 + 0.0));
+
+        let (is_above, is_below) = (low.is_some_and(|low| low > threshold), high.is_some_and(|high| high < threshold));
+        let (is_met, is_missed, side) = match measure {
+            Measure::Quality => (is_above, high.is_some_and(|high| high <= threshold), "above"),
+            _ => (is_below, low.is_some_and(|low| low >= threshold), "below"),
+        };
+        let wanted = format!("{side} {:+.0}%", threshold * 100.0);
+        let tally = format!("{} of the incumbent's {} picks and {} of the challenger's {}", counts[0], arms[0].picks, counts[1], arms[1].picks);
+        let (verdict, reason) = if low.is_none() {
+            (Verdict::Insufficient, format!("it is known for {tally}, and each needs {LEAST_OUTCOMES}"))
+        } else if is_lopsided(counts, arms.map(|arm| arm.picks)) {
+            (Verdict::Insufficient, format!("it is known for {tally}, so the missing outcomes may hide a difference"))
+        } else if is_missed {
+            (Verdict::Fail, format!("the change is not {wanted}"))
+        } else if is_met {
+            (Verdict::Pass, String::new())
+        } else {
+            (Verdict::Insufficient, format!("the change may or may not be {wanted}"))
+        };
+        let reason = (verdict != Verdict::Pass).then(|| format!("{measure}: {reason}"));
+        (Criterion { measure, verdict, threshold, incumbent, challenger, change, low, high }, reason)
+    }
+}
+
+/// A router whose failures hang or crash, and so go unreported, would look better than it is.
+fn is_lopsided(reported: [usize; 2], picks: [usize; 2]) -> bool {
+    let ([a, b], [of_a, of_b]) = (reported.map(|count| count as f64), picks.map(|count| count as f64));
+    let pooled = (a + b) / (of_a + of_b);
+    (a / of_a - b / of_b).abs() > MAX_REPORTING_GAP * (pooled * (1.0 - pooled) * (1.0 / of_a + 1.0 / of_b)).sqrt()
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,128 @@
+use fastrand::Rng;
+
+use super::*;
+use crate::learn::tests::normal;
+
+/// The chance of success, and the scales of a log-normal cost and latency.
+type Truth = (f64, f64, f64);
+
+const BASE: Truth = (0.7, 1.0, 1000.0);
+
+fn outcome(quality: f64, cost: f64, latency: f64) -> Option<Outcome> {
+    let (cost_usd, latency_ms) = (Some(cost.try_into().unwrap()), Some(latency.try_into().unwrap()));
+    Some(Outcome { quality: quality.try_into().unwrap(), cost_usd, latency_ms })
+}
+
+fn run((quality, cost, latency): Truth, picks: usize, rng: &mut Rng) -> Evidence {
+    let mut evidence = Evidence::default();
+    for _ in 0..picks {
+        let (won, spread) = (rng.f64() < quality, [0.6, 0.3].map(|sigma| (sigma * normal(rng)).exp()));
+        evidence.add(outcome(won.into(), cost * spread[0], latency * spread[1]), 0.5);
+    }
+    evidence
+}
+
+fn passes(rule: Rule, challenger: Truth, picks: usize, trials: u64) -> usize {
+    let trial = |seed: &u64| {
+        let mut rng = Rng::with_seed(*seed);
+        rule.judge(&run(BASE, picks, &mut rng), &run(challenger, picks, &mut rng)).promotable
+    };
+    (0..trials).filter(trial).count()
+}
+
+fn verdicts(judgement: &Judgement) -> Vec<Verdict> {
+    judgement.criteria.iter().map(|criterion| criterion.verdict).collect()
+}
+
+#[test]
+fn a_challenger_that_never_ran_is_refused() {
+    let (incumbent, mut unreported) = (run(BASE, 500, &mut Rng::with_seed(1)), Evidence::default());
+    (0..500).for_each(|_| unreported.add(None, 0.5));
+    for (rule, challenger) in Rule::ALL.iter().flat_map(|rule| [(rule, Evidence::default()), (rule, unreported.clone())]) {
+        let judgement = rule.judge(&incumbent, &challenger);
+        assert_eq!((judgement.promotable, verdicts(&judgement)), (false, vec![Verdict::Insufficient; 3]));
+    }
+}
+
+#[test]
+fn failing_any_one_criterion_is_a_no() {
+    use Verdict::{Fail, Pass};
+    let mut rng = Rng::with_seed(2);
+    let incumbent = run(BASE, 3000, &mut rng);
+    for (rule, challenger, expected) in [
+        (Rule::Better, (0.85, 0.8, 800.0), [Pass, Pass, Pass]),
+        (Rule::Better, (0.62, 0.8, 800.0), [Fail, Pass, Pass]),
+        (Rule::Better, (0.85, 1.2, 800.0), [Pass, Fail, Pass]),
+        (Rule::Better, (0.85, 0.8, 1300.0), [Pass, Pass, Fail]),
+        (Rule::Cheaper, (0.6, 0.5, 800.0), [Fail, Pass, Pass]),
+        (Rule::Cheaper, (0.85, 1.1, 800.0), [Pass, Fail, Pass]),
+        (Rule::Cheaper, (0.85, 0.5, 1300.0), [Pass, Pass, Fail]),
+    ] {
+        let judgement = rule.judge(&incumbent, &run(challenger, 3000, &mut rng));
+        assert_eq!(verdicts(&judgement), expected, "{judgement:?}");
+        assert_eq!(judgement.verdict, if expected.contains(&Fail) { Fail } else { Pass });
+    }
+}
+
+#[test]
+fn an_equal_challenger_passes_at_most_20_of_1000_trials() {
+    for (&rule, picks) in Rule::ALL.iter().flat_map(|rule| [(rule, 120), (rule, 500)]) {
+        let passed = passes(rule, BASE, picks, 1000);
+        println!("{rule}, equal, {picks} picks an arm: {passed} of 1000");
+        assert!(passed <= 20);
+    }
+}
+
+/// The hardest cases: far ahead on two measures, and exactly at the threshold of the third.
+#[test]
+fn a_challenger_on_one_threshold_passes_at_most_20_of_1000_trials() {
+    for challenger in [(0.714, 0.3, 300.0), (1.0, 1.01, 300.0), (1.0, 0.3, 1050.0)] {
+        let passed = passes(Rule::Better, challenger, 300, 1000);
+        println!("{challenger:?}: {passed} of 1000");
+        assert!(passed <= 20);
+    }
+}
+
+#[test]
+fn a_truly_better_challenger_passes() {
+    let passed = passes(Rule::Better, (0.85, 0.8, 800.0), 500, 200);
+    println!("better: {passed} of 200");
+    assert!(passed >= 190);
+}
+
+#[test]
+fn equal_quality_at_half_the_cost_passes_only_the_second_rule() {
+    let half = (0.7, 0.5, 900.0);
+    assert_eq!([Rule::Better, Rule::Cheaper].map(|rule| passes(rule, half, 40_000, 3)), [0, 3]);
+}
+
+#[test]
+fn thresholds_are_strict_and_free_models_compare() {
+    let steady = |quality, cost, latency| {
+        let mut evidence = Evidence::default();
+        (0..200).for_each(|_| evidence.add(outcome(quality, cost, latency), 0.5));
+        evidence
+    };
+    let judge = |base, cost, latency| Rule::Better.judge(&steady(0.0, base, 100.0), &steady(1.0, cost, latency)).verdict;
+    assert_eq!([judge(1.0, 1.009, 104.9), judge(0.0, 0.0, 100.0)], [Verdict::Pass; 2]);
+    assert_eq!([judge(1.0, 1.01, 100.0), judge(1.0, 1.0, 105.0), judge(0.0, 0.1, 100.0)], [Verdict::Fail; 3]);
+}
+
+#[test]
+fn unreported_failures_do_not_make_a_winner() {
+    let mut rng = Rng::with_seed(3);
+    let (incumbent, mut challenger) = (run(BASE, 500, &mut rng), run((1.0, 0.5, 500.0), 300, &mut rng));
+    assert!(Rule::Better.judge(&incumbent, &challenger).promotable);
+    (0..200).for_each(|_| challenger.add(None, 0.5));
+    assert_eq!(Rule::Better.judge(&incumbent, &challenger).verdict, Verdict::Insufficient);
+}
+
+#[test]
+fn raising_the_share_as_work_gets_easier_does_not_make_a_winner() {
+    let (mut arms, mut rng) = ([Evidence::default(), Evidence::default()], Rng::with_seed(4));
+    for (share, chance) in [(0.05, 0.4), (0.5, 0.9)].into_iter().flat_map(|period| [period; 4000]) {
+        let (arm, share) = if rng.f64() < share { (1, share) } else { (0, 1.0 - share) };
+        arms[arm].add(outcome((rng.f64() < chance).into(), 1.0, 1.0), share);
+    }
+    assert!(!Rule::Better.judge(&arms[0], &arms[1]).promotable);
+}

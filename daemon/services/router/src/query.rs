@@ -1,0 +1,126 @@
+//! What the router keeps of a prompt: its length, the hashes of its words, and the caller's embedding.
+
+use std::hash::Hasher;
+
+use fnv::FnvHasher;
+use harness_proto::{Error, Result};
+use serde::{Deserialize, Serialize};
+
+/// The rest of a prompt counts only towards its length.
+const MAX_WORDS: usize = 2048;
+const MAX_EMBEDDING: usize = 4096;
+const WORD_BITS: u32 = 20;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Query {
+    pub chars: u32,
+    pub(crate) words: Vec<u32>,
+    pub embedding: Option<Embedding>,
+}
+
+/// A direction: finite, and not all zeros.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(try_from = "Vec<f32>")]
+pub struct Embedding(Vec<f32>);
+
+impl Query {
+    pub fn new(prompt: &str, embedding: Option<Embedding>) -> Result<Self> {
+        let prompt = prompt.trim_start_matches('\u{feff}').trim();
+        if prompt.is_empty() && embedding.is_none() {
+            return Err(Error::invalid("the `prompt` is missing or empty", "Give a prompt, an embedding or both."));
+        }
+        let chars = prompt.chars().filter(|c| *c != '\r').count().try_into().unwrap_or(u32::MAX);
+        Ok(Self { chars, words: hash_words(prompt), embedding })
+    }
+
+    /// All that is shared of a prompt.
+    pub fn of_length(chars: u32) -> Self {
+        Self { chars, ..Self::default() }
+    }
+
+    /// Each word and each pair of neighbours, with how often it occurs.
+    pub(crate) fn terms(&self) -> Vec<(u32, u32)> {
+        let pair = |pair: &[u32]| spread(u64::from(pair[0]) << 32 | u64::from(pair[1]), 31) | 1 << 31;
+        let mut all: Vec<_> = self.words.iter().copied().chain(self.words.windows(2).map(pair)).collect();
+        all.sort_unstable();
+        all.chunk_by(u32::eq).map(|run| (run[0], run.len() as u32)).collect()
+    }
+}
+
+impl Embedding {
+    pub fn size(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Refuses any size but `wanted`, which is that of `whose` embeddings.
+    pub fn check_size(&self, wanted: usize, whose: &str) -> Result<()> {
+        if self.size() == wanted {
+            return Ok(());
+        }
+        let theirs = if wanted == 0 { "none".into() } else { wanted.to_string() };
+        let message = format!("the embedding has {} numbers, and {whose} has {theirs}", self.size());
+        Err(Error::invalid(message, "Use one embedding model throughout, or leave the embedding out."))
+    }
+
+    pub(crate) fn unit(&self) -> impl Iterator<Item = f32> {
+        let length = self.0.iter().map(|x| f64::from(*x).powi(2)).sum::<f64>().sqrt();
+        self.0.iter().map(move |x| (f64::from(*x) / length) as f32)
+    }
+}
+
+impl TryFrom<Vec<f32>> for Embedding {
+    type Error = Error;
+
+    fn try_from(numbers: Vec<f32>) -> Result<Self> {
+        Error::at_most(MAX_EMBEDDING, numbers.len(), "numbers in an embedding")?;
+        if numbers.iter().all(|x| x.is_finite()) && numbers.iter().any(|x| *x != 0.0) {
+            return Ok(Self(numbers));
+        }
+        Err(Error::invalid("an embedding must be finite numbers, not all zero", "Check what made it."))
+    }
+}
+
+pub(crate) fn hash_words(text: &str) -> Vec<u32> {
+    let (mut words, mut open) = (Vec::new(), None::<FnvHasher>);
+    for c in text.chars().chain([' ']) {
+        let in_word = c.is_alphanumeric() || c == '_';
+        if in_word {
+            let hasher = open.get_or_insert_default();
+            c.to_lowercase().for_each(|lower| hasher.write(lower.encode_utf8(&mut [0; 4]).as_bytes()));
+        }
+        // Chinese and Japanese have no spaces, so each of their characters ends a word.
+        if !in_word || ('\u{3040}'..='\u{9fff}').contains(&c) {
+            words.extend(open.take().map(|hasher| spread(hasher.finish(), WORD_BITS)));
+            if words.len() == MAX_WORDS {
+                break;
+            }
+        }
+    }
+    words
+}
+
+/// Fibonacci hashing, down to `bits`.
+fn spread(value: u64, bits: u32) -> u32 {
+    (value.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - bits)) as u32
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn case_punctuation_and_line_endings_change_no_term() {
+        let [plain, typed] = ["fix the\nÉtude", "\u{feff}FIX the\r\nétude\r\n"].map(|text| Query::new(text, None).unwrap());
+        assert_eq!((plain.chars, plain.terms()), (typed.chars, typed.terms()));
+        assert_eq!(plain.terms().len(), 5);
+        assert_eq!(hash_words("修复错误").len(), 4);
+        assert_eq!(hash_words(&"word ".repeat(5000)).len(), MAX_WORDS);
+    }
+
+    /// Stored artifacts and decisions hold these, so another hash needs another format.
+    #[test]
+    fn the_hash_of_a_word_is_fixed() {
+        // The published FNV-1a of "a".
+        assert_eq!(hash_words("A"), [spread(0xaf63_dc4c_8601_ec8c, 20)]);
+    }
+}
