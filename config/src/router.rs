@@ -1,7 +1,44 @@
 //! The `[router]` section.
 
+use std::collections::BTreeMap;
+
+use harness_proto::Label;
 use serde::Deserialize;
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Router {}
+pub struct Router {
+    /// The quality that a pick asks for, unless it names its own.
+    pub bar: UpTo<1>,
+    /// The share of picks that go to a model at random, so that retraining learns about them all.
+    pub explore: UpTo<1>,
+    pub share_outcomes: bool,
+    pub models: BTreeMap<Label, Prices>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Prices {
+    pub input_usd_per_mtok: UpTo<100_000>,
+    pub output_usd_per_mtok: UpTo<100_000>,
+}
+
+/// A number from zero to `MAX`.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "f64")]
+pub struct UpTo<const MAX: u32>(pub f64);
+
+impl Default for Router {
+    fn default() -> Self {
+        Self { bar: UpTo(0.7), explore: UpTo(0.0), share_outcomes: false, models: BTreeMap::new() }
+    }
+}
+
+impl<const MAX: u32> TryFrom<f64> for UpTo<MAX> {
+    type Error = String;
+
+    fn try_from(number: f64) -> Result<Self, String> {
+        let is_in_range = (0.0..=MAX.into()).contains(&number);
+        is_in_range.then_some(Self(number.abs())).ok_or_else(|| format!("{number} is not a number from 0 to {MAX}"))
+    }
+}

@@ -1,5 +1,6 @@
 //! One command, run under its lease and given a receipt. `run` and `worker` both come here.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
@@ -8,7 +9,7 @@ use harness_proto::evidence::{Build, Run, Source, command_digest};
 use harness_proto::lease::{Finish, Lease, LeaseRef, Verdict};
 use harness_proto::receipt::{MAX_RECEIPT_BYTES, SignedReceipt};
 use harness_proto::work::ItemState;
-use harness_proto::{Code, Digest, Error, Fence, ItemId, Name, Result, canonical};
+use harness_proto::{Code, Digest, Error, Fence, ItemId, Label, Name, Result, canonical};
 use serde::Serialize;
 
 use crate::acquire::Granted;
@@ -27,6 +28,8 @@ pub struct Plan {
     pub profile: Option<Name>,
     /// Where to run it, if not here.
     pub directory: Option<PathBuf>,
+    /// Variables to set, beside those of its lease.
+    pub env: Vec<(&'static str, OsString)>,
     pub declared: Declared,
     /// Skip it if these files have passed it on a trusted node.
     pub cached: bool,
@@ -52,6 +55,15 @@ pub struct Ran {
     state: Option<ItemState>,
     /// Nothing ran, and `receipt` is of an earlier pass.
     pub cached: bool,
+    #[serde(flatten)]
+    pub routed: Option<Routed>,
+}
+
+/// The model that the router chose for a run.
+#[derive(Serialize)]
+pub struct Routed {
+    pub model: Label,
+    pub decision: String,
 }
 
 impl Plan {
@@ -66,7 +78,7 @@ impl Plan {
         };
         // Refused now, and not once it has run. The rest of a receipt needs room too.
         Error::at_most(MAX_RECEIPT_BYTES / 2, canonical::to_string(&command)?.len(), "bytes in the command")?;
-        Ok(Self { command, profile, directory, declared: Declared::default(), cached: false })
+        Ok(Self { command, profile, directory, env: Vec::new(), declared: Declared::default(), cached: false })
     }
 }
 
@@ -78,12 +90,19 @@ impl Task<'_> {
         let (source, build, pass) = self.unless_unstarted(session, self.prepare(session).await).await?;
         if let Some(receipt) = pass {
             let state = self.complete(session, None, source).await?;
-            return Ok(Ran { receipt, exit_code: 0, fence, item, state, cached: true });
+            return Ok(Ran { receipt, exit_code: 0, fence, item, state, cached: true, routed: None });
         }
 
         let (started_at, directory) = (SystemTime::now().into(), plan.directory.as_deref());
-        let job =
-            Job { session, command: &plan.command, directory, lease, foreground: self.foreground, echo: self.echo };
+        let job = Job {
+            session,
+            command: &plan.command,
+            directory,
+            env: &plan.env,
+            lease,
+            foreground: self.foreground,
+            echo: self.echo,
+        };
         let (exit, capture) = self.unless_unstarted(session, job.supervise(tenure.as_mut(), signals).await).await?;
         let finished_at = SystemTime::now().into();
         let (output, source_after) = tokio::join!(capture.finish(), capture_source(session));
@@ -131,10 +150,10 @@ impl Task<'_> {
             Err(error) if ended_by_holder || Tenure::ended_by_holder(&error) => None,
             finished => finished.map_err(|error| error.with(|details| details.receipt = Some(receipt)))?,
         };
-        Ok(Ran { receipt, exit_code, fence, item, state, cached: false })
+        Ok(Ran { receipt, exit_code, fence, item, state, cached: false, routed: None })
     }
 
-    fn lease(&self) -> Option<&Lease> {
+    pub fn lease(&self) -> Option<&Lease> {
         self.granted.as_ref().map(|granted| &*granted.lease)
     }
 
@@ -161,7 +180,7 @@ impl Task<'_> {
     }
 
     /// When nothing ran, the lease is given back and its item loses no attempt.
-    async fn unless_unstarted<T>(&self, session: &Session, result: Result<T>) -> Result<T> {
+    pub async fn unless_unstarted<T>(&self, session: &Session, result: Result<T>) -> Result<T> {
         if let Err(error) = &result {
             let _ = self.finish(session, Verdict::Release, &format!("could not start: {error}"), None).await;
         }
@@ -223,6 +242,7 @@ impl Ran {
         let item = self.item.as_ref().zip(self.state).into_iter();
         let item = item.flat_map(|(item, state)| [strong(item), plain("is"), work::state(state)]);
         let receipt = dim(format_args!("receipt {}", receipts::short(self.receipt)));
-        Report::line([exit, list(self.state.map(|_| "-"))].into_iter().chain(item).chain([plain("-"), receipt]))
+        let model = list(self.routed.iter().map(|routed| format!("on {}", routed.model)));
+        Report::line([exit, model, list(self.state.map(|_| "-"))].into_iter().chain(item).chain([plain("-"), receipt]))
     }
 }

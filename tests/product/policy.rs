@@ -160,7 +160,7 @@ fn every_mcp_tool_asks_the_policy() {
     assert!(length(&tools) > 12);
     for tool in tools.as_array().unwrap() {
         let required = tool["inputSchema"]["required"].as_array().into_iter().flatten();
-        let refused = agent.refused(&text(&tool["name"]), required.map(|name| (text(name), "x")).collect(), "denied");
+        let refused = agent.refused(&text(&tool["name"]), required.map(|name| (text(name), "1")).collect(), "denied");
         assert_eq!(refused["rules"], json!(["no-tools"]));
     }
 

@@ -10,6 +10,8 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::leases::{Things, claim_request};
+use super::route::Aim;
+use super::route::cascade::Cascade;
 use crate::acquire::acquire;
 use crate::cli::examples;
 use crate::client::is_transient;
@@ -23,7 +25,8 @@ const IDLE_LOOK: Span = Span::seconds(30);
 
 /// Run a command for each ready item, as `run --next` would, until stopped
 #[derive(Args)]
-#[command(after_help = examples!("harnessctl worker --jobs 4 -- ./agent.sh", "harnessctl worker --label docs --drain -- ./write-docs.sh"))]
+#[command(after_help = examples!("harnessctl worker --jobs 4 -- ./agent.sh", "harnessctl worker --label docs --drain -- ./write-docs.sh", "harnessctl worker --route --bar 0 -- ./agent.sh"))]
+#[command(mut_arg("bar", |bar| bar.requires("route")), mut_arg("cost_weight", |weight| weight.requires("route")))]
 pub struct Worker {
     /// Only items with this label
     #[arg(long, value_name = "L")]
@@ -37,6 +40,11 @@ pub struct Worker {
     /// Exit once nothing is ready and nothing is running
     #[arg(long)]
     drain: bool,
+    /// Give the command the router's model in HARNESS_MODEL, move up after each failure, and record the outcomes
+    #[arg(long)]
+    route: bool,
+    #[command(flatten)]
+    aim: Aim,
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<String>,
 }
@@ -45,6 +53,7 @@ struct Crew<'a> {
     session: &'a Session,
     worker: &'a Worker,
     plan: Plan,
+    cascade: Option<Cascade>,
     ask: Acquire,
     signals: Signals,
     /// How many slots are claiming or running.
@@ -71,6 +80,7 @@ impl Worker {
             session,
             worker: &self,
             plan,
+            cascade: if self.route { Some(Cascade::open(session, self.aim).await?) } else { None },
             ask,
             signals: Signals::catch(false)?,
             busy: watch::Sender::new(self.jobs),
@@ -126,7 +136,10 @@ impl Crew<'_> {
             foreground: false,
             echo: self.session.echo(),
         };
-        let ran = task.perform(self.session, &self.signals).await?;
+        let ran = match &self.cascade {
+            Some(cascade) => cascade.attempt(task, self.session, &self.signals).await?,
+            None => task.perform(self.session, &self.signals).await?,
+        };
         self.has_run.set(true);
         self.session.output.show(&ran, Ran::describe)
     }

@@ -6,6 +6,7 @@ mod tenure;
 mod terminal;
 pub mod watchdog;
 
+use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -39,6 +40,7 @@ pub struct Job<'a> {
     pub session: &'a Session,
     pub command: &'a [String],
     pub directory: Option<&'a Path>,
+    pub env: &'a [(&'static str, OsString)],
     pub lease: Option<&'a Lease>,
     pub foreground: bool,
     pub echo: Echo,
@@ -129,7 +131,8 @@ impl Job<'_> {
         command
             .envs(client.home.chosen().map(|home| ("HARNESS_HOME", home)))
             .envs(client.remote.iter().map(|address| ("HARNESS_API", address.as_str())))
-            .envs(client.space.iter().map(|space| ("HARNESS_SPACE", space.as_str())));
+            .envs(client.space.iter().map(|space| ("HARNESS_SPACE", space.as_str())))
+            .envs(self.env.iter().cloned());
         if let Some(lease) = self.lease {
             command.env("HARNESS_FENCE", lease.fence.to_string()).env_remove("HARNESS_ITEM");
             command.envs(lease.item.iter().map(|item| ("HARNESS_ITEM", item.as_str())));

@@ -153,7 +153,8 @@ impl Goal {
                 (1, quality - weight.get() * cost_usd / reference_cost.max(1e-12), -cost_usd)
             }
         };
-        let better = |best: usize, next: usize| if merit(estimates[next]) > merit(estimates[best]) { next } else { best };
+        let better =
+            |best: usize, next: usize| if merit(estimates[next]) > merit(estimates[best]) { next } else { best };
         (0..estimates.len()).fold(0, better)
     }
 }
@@ -231,7 +232,8 @@ mod tests {
         let (catalog, query) = (Catalog::default(), Query::new("rename the deadlock", None).unwrap());
         let bandit = Router::train(examples(12, 1), Method::Bandit, &|_| {}).unwrap();
         for (router, models) in [(None, 3), (Some(&bandit), 2)] {
-            let (policy, goal) = (Policy { router, catalog: &catalog, explore: 0.2 }, Goal::Bar(0.6.try_into().unwrap()));
+            let (policy, goal) =
+                (Policy { router, catalog: &catalog, explore: 0.2 }, Goal::Bar(0.6.try_into().unwrap()));
             // Weighed by the inverse of its chance, each model counts as if it had been picked every time.
             let mut weighed = BTreeMap::<Model, f64>::new();
             let mut seeds = Rng::with_seed(1);

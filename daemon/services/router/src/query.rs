@@ -110,7 +110,8 @@ mod tests {
 
     #[test]
     fn case_punctuation_and_line_endings_change_no_term() {
-        let [plain, typed] = ["fix the\nÉtude", "\u{feff}FIX the\r\nétude\r\n"].map(|text| Query::new(text, None).unwrap());
+        let [plain, typed] =
+            ["fix the\nÉtude", "\u{feff}FIX the\r\nétude\r\n"].map(|text| Query::new(text, None).unwrap());
         assert_eq!((plain.chars, plain.terms()), (typed.chars, typed.terms()));
         assert_eq!(plain.terms().len(), 5);
         assert_eq!(hash_words("修复错误").len(), 4);

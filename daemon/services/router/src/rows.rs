@@ -116,10 +116,11 @@ fn parse<R: DeserializeOwned>(text: &str) -> Result<R> {
         return Err(Error::invalid("not a JSON object", HINT));
     }
     let mut parser = serde_json::Deserializer::from_str(text);
-    let row = serde_path_to_error::deserialize(&mut parser).map_err(|cause| match cause.path().to_string().as_str() {
-        "." | "?" => Error::invalid(fault(cause.inner()), HINT),
-        path => Error::invalid(format!("`{path}`: {}", fault(cause.inner())), HINT),
-    })?;
+    let row =
+        serde_path_to_error::deserialize(&mut parser).map_err(|cause| match cause.path().to_string().as_str() {
+            "." | "?" => Error::invalid(fault(cause.inner()), HINT),
+            path => Error::invalid(format!("`{path}`: {}", fault(cause.inner())), HINT),
+        })?;
     parser.end().map_err(|cause| Error::invalid(fault(&cause), HINT))?;
     Ok(row)
 }

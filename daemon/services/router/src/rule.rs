@@ -45,7 +45,10 @@ impl Catalog {
 
     /// Costs alone: a price says nothing of quality.
     pub(crate) fn estimates(&self, query: &Query) -> Estimates {
-        self.0.iter().map(|(model, price)| (model.clone(), Estimate { quality: None, cost_usd: price.of(query) })).collect()
+        self.0
+            .iter()
+            .map(|(model, price)| (model.clone(), Estimate { quality: None, cost_usd: price.of(query) }))
+            .collect()
     }
 
     /// What the rule chooses among on a node with no models in its configuration.

@@ -61,7 +61,8 @@ impl Frame {
                 a.cost_usd + (b.cost_usd - a.cost_usd) * (wanted - a.quality) / (b.quality - a.quality)
             }
         };
-        Some(if cost == self.reference.cost_usd { 1.0 } else { cost / self.reference.cost_usd }).filter(|c| c.is_finite())
+        Some(if cost == self.reference.cost_usd { 1.0 } else { cost / self.reference.cost_usd })
+            .filter(|c| c.is_finite())
     }
 
     /// The mean height of the hull from the cheapest model's cost to the reference's.
@@ -85,7 +86,8 @@ mod tests {
 
     #[test]
     fn figures_match_a_case_worked_on_paper() {
-        let points = |all: &[(f64, f64)]| all.iter().map(|&(cost_usd, quality)| Point { cost_usd, quality }).collect::<Vec<_>>();
+        let points =
+            |all: &[(f64, f64)]| all.iter().map(|&(cost_usd, quality)| Point { cost_usd, quality }).collect::<Vec<_>>();
         let singles = points(&[(10.0, 1.0), (2.0, 0.6), (12.0, 0.9)]);
         let frame = Frame::of(&singles);
         let near = |found: f64, expected: f64| assert!((found - expected).abs() < 2e-4, "{found} for {expected}");

@@ -79,7 +79,8 @@ struct Case {
 
 /// Scores a router on rows that it was not trained on.
 pub fn on(router: &Router, rows: &[Example]) -> Result<Evaluation> {
-    let models = models_in(rows).into_iter().filter(|model| router.fit().models.contains_key(model)).collect::<Vec<_>>();
+    let models =
+        models_in(rows).into_iter().filter(|model| router.fit().models.contains_key(model)).collect::<Vec<_>>();
     if models.is_empty() {
         return Err(Error::invalid("the rows have none of the router's models", "Check the models' names."));
     }
@@ -97,7 +98,8 @@ pub fn across_folds(rows: &[Example], folds: usize, progress: &dyn Fn(Progress))
     let (dealt, models, mut cases) = (deal(rows.len(), folds), Vec::from_iter(models_in(rows)), Vec::new());
     for fold in 0..folds {
         let side = |held_out: bool| rows.iter().zip(&dealt).filter(move |(_, dealt)| (**dealt == fold) == held_out);
-        let overall = |done: Progress| Progress { percent: ((fold * 100 + usize::from(done.percent)) / folds) as u8, ..done };
+        let overall =
+            |done: Progress| Progress { percent: ((fold * 100 + usize::from(done.percent)) / folds) as u8, ..done };
         let training = side(false).map(|(row, _)| row.clone()).collect();
         let router = Router::train(training, Method::default(), &|done| progress(overall(done)))?;
         cases.extend(side(true).filter_map(|(row, _)| Case::new(&router, row, &models)));
@@ -113,7 +115,8 @@ impl Case {
     /// `None` unless both the row and the router have all the models.
     fn new(router: &Router, row: &Example, models: &[Model]) -> Option<Self> {
         let known = &router.fit().models;
-        let real = |model| row.results.get(model).map(|seen| Estimate { quality: Some(seen.quality), cost_usd: seen.cost });
+        let real =
+            |model| row.results.get(model).map(|seen| Estimate { quality: Some(seen.quality), cost_usd: seen.cost });
         let real = models.iter().map(real).collect::<Option<_>>()?;
         let columns = models.iter().map(|model| known.keys().position(|known| known == model));
         let columns: Vec<_> = columns.collect::<Option<_>>()?;
@@ -121,8 +124,14 @@ impl Case {
             let all = router.predict_by(*method, &row.query);
             (*method, columns.iter().map(|column| all[*column]).collect())
         };
-        let by_rule = by_cost(models.len(), |model| known[&models[model]].mean_cost_usd)[rule::place(&row.query, models.len())];
-        Some(Self { real, predicted: Method::ALL.iter().map(predict).collect(), by_rule, reference_cost: router.reference_cost() })
+        let by_rule =
+            by_cost(models.len(), |model| known[&models[model]].mean_cost_usd)[rule::place(&row.query, models.len())];
+        Some(Self {
+            real,
+            predicted: Method::ALL.iter().map(predict).collect(),
+            by_rule,
+            reference_cost: router.reference_cost(),
+        })
     }
 
     fn result(&self, model: usize) -> Point {
@@ -195,7 +204,8 @@ fn summarize(cases: &[Case], models: Vec<Model>, rows: usize, method: Method) ->
             case.result(goal.best(method.map_or(&case.real, |method| &case.predicted[&method]), case.reference_cost))
         }))
     };
-    let both = |&method| (method, MethodScore { score: sweep(&weights, Some(method)), by_bar: sweep(&bars, Some(method)) });
+    let both =
+        |&method| (method, MethodScore { score: sweep(&weights, Some(method)), by_bar: sweep(&bars, Some(method)) });
     let methods: BTreeMap<_, _> = Method::ALL.iter().map(both).collect();
     let best = Frame::of(&singles[0]).reference;
     Ok(Evaluation {

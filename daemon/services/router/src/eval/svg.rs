@@ -24,12 +24,15 @@ impl Evaluation {
             (method.to_string(), &found.score, format!(r#"stroke="{colour}" stroke-width="{width}""#))
         });
         let bounds = [("random mixing", &self.random_mixing, "6 4"), ("oracle", &self.oracle, "2 3")];
-        let bounds = bounds.map(|(name, score, dashes)| (name.into(), score, format!(r##"stroke="#555" stroke-dasharray="{dashes}""##)));
+        let bounds = bounds.map(|(name, score, dashes)| {
+            (name.into(), score, format!(r##"stroke="#555" stroke-dasharray="{dashes}""##))
+        });
         let lines: Vec<_> = methods.chain(bounds).collect();
         let axes = Axes::around(lines.iter().flat_map(|(_, score, _)| &score.curve).chain(self.models.values()));
 
         let mut parts = vec![
-            r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 800 480" font-family="sans-serif" font-size="12">"#.into(),
+            r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 800 480" font-family="sans-serif" font-size="12">"#
+                .into(),
             format!("<title>Quality against cost on {} prompts</title>", self.rows),
             r#"<rect width="800" height="480" fill="white"/>"#.into(),
             text(LEFT, 28.0, "start", &format!("Mean quality against mean cost, on {} prompts", self.rows)),
@@ -53,7 +56,10 @@ impl Evaluation {
         for (model, point) in &self.models {
             let (x, y) = axes.place(point);
             let anchor = if x > LEFT + 0.8 * (RIGHT - LEFT) { "end" } else { "start" };
-            parts.extend([format!(r#"<circle cx="{x:.1}" cy="{y:.1}" r="4"/>"#), text(x, y + 17.0, anchor, model.as_str())]);
+            parts.extend([
+                format!(r#"<circle cx="{x:.1}" cy="{y:.1}" r="4"/>"#),
+                text(x, y + 17.0, anchor, model.as_str()),
+            ]);
         }
         parts.join("\n") + "\n</svg>\n"
     }
@@ -78,7 +84,8 @@ impl Axes {
     /// The grid lines and labels at a share of the way along both axes.
     fn tick(&self, share: f64) -> String {
         let point = Point { cost_usd: self.dearest * share, quality: self.worst + (self.best - self.worst) * share };
-        let ((x, y), digits) = (self.place(&point), (1.0 - (self.dearest / f64::from(TICKS)).log10().floor()).max(0.0) as usize);
+        let ((x, y), digits) =
+            (self.place(&point), (1.0 - (self.dearest / f64::from(TICKS)).log10().floor()).max(0.0) as usize);
         format!(r##"<path stroke="#e4e4e4" d="M{x:.1} {TOP}V{BOTTOM}M{LEFT} {y:.1}H{RIGHT}"/>"##)
             + &text(x, BOTTOM + 18.0, "middle", &format!("{:.digits$}", point.cost_usd))
             + &text(LEFT - 8.0, y + 4.0, "end", &format!("{:.2}", point.quality))
@@ -87,6 +94,7 @@ impl Axes {
 
 fn text(x: f64, y: f64, anchor: &str, words: &str) -> String {
     // A model's name has no control characters, but may have the two others that XML forbids.
-    let words = words.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace(['\u{fffe}', '\u{ffff}'], " ");
+    let words =
+        words.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace(['\u{fffe}', '\u{ffff}'], " ");
     format!(r#"<text x="{x:.1}" y="{y:.1}" text-anchor="{anchor}">{words}</text>"#)
 }

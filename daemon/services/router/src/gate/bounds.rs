@@ -32,7 +32,8 @@ impl Bounded {
     /// Of values from 0 to 1. The bounds count one more of each end, so a short run of successes proves little.
     pub fn score(sample: &[Weighed]) -> Self {
         let weight = total(sample) / effective_size(sample);
-        let (value, padded) = (Self::mean(sample).value, Self::mean(&[sample, &[(0.0, weight), (1.0, weight)]].concat()));
+        let (value, padded) =
+            (Self::mean(sample).value, Self::mean(&[sample, &[(0.0, weight), (1.0, weight)]].concat()));
         let (low, high) = (padded.value - padded.below, padded.value + padded.above);
         Self { value, below: (value - low).max(0.0), above: (high - value).max(0.0) }
     }

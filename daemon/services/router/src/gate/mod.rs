@@ -125,7 +125,8 @@ impl Rule {
         };
         let found = samples.each_ref().map(|sample| (!sample.is_empty()).then(|| estimate(sample)));
         let counts = samples.each_ref().map(Vec::len);
-        let [incumbent, challenger] = [0, 1].map(|arm| Reading { outcomes: counts[arm], value: found[arm].map(|x| x.value) });
+        let [incumbent, challenger] =
+            [0, 1].map(|arm| Reading { outcomes: counts[arm], value: found[arm].map(|x| x.value) });
         let ratios = match found {
             [Some(base), Some(new)] if counts.iter().all(|count| *count >= LEAST_OUTCOMES) => new.over(base),
             _ => [None; 3],
@@ -139,7 +140,10 @@ impl Rule {
             _ => (is_below, low.is_some_and(|low| low >= threshold), "below"),
         };
         let wanted = format!("{side} {:+.0}%", threshold * 100.0);
-        let tally = format!("{} of the incumbent's {} picks and {} of the challenger's {}", counts[0], arms[0].picks, counts[1], arms[1].picks);
+        let tally = format!(
+            "{} of the incumbent's {} picks and {} of the challenger's {}",
+            counts[0], arms[0].picks, counts[1], arms[1].picks
+        );
         let (verdict, reason) = if low.is_none() {
             (Verdict::Insufficient, format!("it is known for {tally}, and each needs {LEAST_OUTCOMES}"))
         } else if is_lopsided(counts, arms.map(|arm| arm.picks)) {

@@ -38,7 +38,9 @@ fn verdicts(judgement: &Judgement) -> Vec<Verdict> {
 fn a_challenger_that_never_ran_is_refused() {
     let (incumbent, mut unreported) = (run(BASE, 500, &mut Rng::with_seed(1)), Evidence::default());
     (0..500).for_each(|_| unreported.add(None, 0.5));
-    for (rule, challenger) in Rule::ALL.iter().flat_map(|rule| [(rule, Evidence::default()), (rule, unreported.clone())]) {
+    for (rule, challenger) in
+        Rule::ALL.iter().flat_map(|rule| [(rule, Evidence::default()), (rule, unreported.clone())])
+    {
         let judgement = rule.judge(&incumbent, &challenger);
         assert_eq!((judgement.promotable, verdicts(&judgement)), (false, vec![Verdict::Insufficient; 3]));
     }
@@ -103,7 +105,8 @@ fn thresholds_are_strict_and_free_models_compare() {
         (0..200).for_each(|_| evidence.add(outcome(quality, cost, latency), 0.5));
         evidence
     };
-    let judge = |base, cost, latency| Rule::Better.judge(&steady(0.0, base, 100.0), &steady(1.0, cost, latency)).verdict;
+    let judge =
+        |base, cost, latency| Rule::Better.judge(&steady(0.0, base, 100.0), &steady(1.0, cost, latency)).verdict;
     assert_eq!([judge(1.0, 1.009, 104.9), judge(0.0, 0.0, 100.0)], [Verdict::Pass; 2]);
     assert_eq!([judge(1.0, 1.01, 100.0), judge(1.0, 1.0, 105.0), judge(0.0, 0.1, 100.0)], [Verdict::Fail; 3]);
 }

@@ -54,7 +54,8 @@ impl Corpus {
         }
 
         let lengths = Array2::from_shape_fn((rows, 2), |(row, measure)| lengths(queries[row])[measure]);
-        let scales = [0, 1].map(|measure| (lengths.column(measure).sum() / rows as f64, lengths.column(measure).std(0.0)));
+        let scales =
+            [0, 1].map(|measure| (lengths.column(measure).sum() / rows as f64, lengths.column(measure).std(0.0)));
         let given: Vec<_> = queries.iter().filter_map(|query| query.embedding.as_ref()).collect();
         let mut centre = Array1::zeros(given.first().map_or(0, |embedding| embedding.size()));
         given.iter().for_each(|one| centre.scaled_add(1.0 / given.len() as f32, &Array1::from_iter(one.unit())));

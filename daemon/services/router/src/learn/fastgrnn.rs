@@ -78,7 +78,10 @@ impl FastGrnn {
             let batch = lessons.batch(&hidden);
             lessons.train(&weights, &means, MAX_EPOCHS, |epoch, net| {
                 let predicted = net.forward(&batch).1.dot(&net.output) + &means;
-                hidden.iter().zip(predicted.rows()).for_each(|(row, found)| held_out[epoch].row_mut(*row).assign(&found));
+                hidden
+                    .iter()
+                    .zip(predicted.rows())
+                    .for_each(|(row, found)| held_out[epoch].row_mut(*row).assign(&found));
             });
         }
         // One net predicts both, and a product needs no common unit.
@@ -99,7 +102,13 @@ impl<'a> Lessons<'a> {
         Batch { queries: rows.iter().map(|row| self.queries[*row]).collect(), context }
     }
 
-    fn train(self, weights: &Table, means: &Array1<f64>, epochs: usize, mut after: impl FnMut(usize, &Weights)) -> Weights {
+    fn train(
+        self,
+        weights: &Table,
+        means: &Array1<f64>,
+        epochs: usize,
+        mut after: impl FnMut(usize, &Weights),
+    ) -> Weights {
         let (mut rng, centred) = (Rng::with_seed(0), &self.targets.values - means);
         let mut net = Weights::random(self.context.ncols(), means.len(), &mut rng);
         let mut adam = Adam { momentum: net.zeroed(), energy: net.zeroed(), steps: 0 };
@@ -234,15 +243,18 @@ mod tests {
     #[test]
     fn gradients_match_numerical_ones() {
         let mut rng = Rng::with_seed(2);
-        let queries = ["one two three four five six seven two nine", "short", "a b c d e"].map(|text| Query::new(text, None).unwrap());
+        let queries = ["one two three four five six seven two nine", "short", "a b c d e"]
+            .map(|text| Query::new(text, None).unwrap());
         let mut net = Weights::random(5, 4, &mut rng);
         net.parts().into_iter().for_each(|part| part.mapv_inplace(|_| 0.5 * normal(&mut rng)));
         let mut noise = |columns| Matrix::from_shape_simple_fn((3, columns), || rng.f64());
-        let (batch, wanted, weights) = (Batch { queries: queries.iter().collect(), context: noise(5) }, noise(4), noise(4));
+        let (batch, wanted, weights) =
+            (Batch { queries: queries.iter().collect(), context: noise(5) }, noise(4), noise(4));
         let loss = |net: &Weights| ((net.forward(&batch).1.dot(&net.output) - &wanted).pow2() * &weights).sum() / 2.0;
 
         let mut slope = net.gradient(&batch, &wanted, &weights);
-        let used: Vec<_> = queries.iter().flat_map(|query| &query.words).map(|word| *word as usize % VOCABULARY).collect();
+        let used: Vec<_> =
+            queries.iter().flat_map(|query| &query.words).map(|word| *word as usize % VOCABULARY).collect();
         for (part, slope) in slope.parts().into_iter().enumerate() {
             assert!(slope.iter().any(|slope| slope.abs() > 1e-3), "part {part} has a gradient");
             for (at, slope) in slope.indexed_iter().filter(|(at, _)| part > 0 || at.0 == 0 || used.contains(&at.0)) {

@@ -100,7 +100,10 @@ impl Router {
     pub fn train(mut examples: Vec<Example>, method: Method, progress: &dyn Fn(Progress)) -> Result<Self> {
         let models: BTreeSet<_> = examples.iter().flat_map(|example| example.results.keys().cloned()).collect();
         if models.is_empty() {
-            return Err(Error::invalid("there is nothing to train on", "Give a file of rows, or record some outcomes."));
+            return Err(Error::invalid(
+                "there is nothing to train on",
+                "Give a file of rows, or record some outcomes.",
+            ));
         }
         Error::at_most(MAX_MODELS, models.len(), "models")?;
         Error::at_most(MAX_ROWS, examples.len(), "rows")?;
@@ -176,7 +179,10 @@ impl Router {
 
     /// Refuses an embedding that it could not use.
     pub fn check(&self, query: &Query) -> Result<()> {
-        query.embedding.iter().try_for_each(|embedding| embedding.check_size(self.corpus.embedding_size(), "the router's"))
+        query
+            .embedding
+            .iter()
+            .try_for_each(|embedding| embedding.check_size(self.corpus.embedding_size(), "the router's"))
     }
 
     pub fn predict(&self, query: &Query) -> Estimates {
@@ -215,10 +221,13 @@ impl Router {
                 Method::FastGrnn => net.predict(query, self.corpus.dense(query), targets),
                 Method::Bandit => self.bandit.lock().predict(query),
             };
-            mixed.indexed_iter_mut().for_each(|(column, sum)| *sum += shares.of_column(column, 2 * models) * found[column]);
+            mixed
+                .indexed_iter_mut()
+                .for_each(|(column, sum)| *sum += shares.of_column(column, 2 * models) * found[column]);
         }
         let at = |column| targets.possible(column, mixed[column]);
-        let estimate = |model| Estimate { quality: Some(at(model)), cost_usd: at(models + model) * targets.mean_costs[model] };
+        let estimate =
+            |model| Estimate { quality: Some(at(model)), cost_usd: at(models + model) * targets.mean_costs[model] };
         (0..models).map(estimate).collect()
     }
 

@@ -83,7 +83,10 @@ impl<'a> System<'a> {
                 break;
             }
             let ratio = |above: &Array1<f64>, below: &Array1<f64>| {
-                Array1::from_shape_fn(open.len(), |column| if open[column] { above[column] / below[column] } else { 0.0 })
+                Array1::from_shape_fn(
+                    open.len(),
+                    |column| if open[column] { above[column] / below[column] } else { 0.0 },
+                )
             };
             let image = apply(&direction);
             let step = ratio(&size, &dots(&direction, &image));
@@ -109,7 +112,8 @@ mod tests {
     #[test]
     fn the_fit_matches_a_closed_form() {
         let cases = [("aa", 1.0, 1.0), ("bb", 0.0, 2.0), ("cc", 0.5, 6.0), ("dd", 0.9, 3.0)];
-        let line = |(prompt, q, c)| format!(r#"{{"prompt":"{prompt}","outcomes":{{"m":{{"quality":{q},"cost_usd":{c}}}}}}}"#);
+        let line =
+            |(prompt, q, c)| format!(r#"{{"prompt":"{prompt}","outcomes":{{"m":{{"quality":{q},"cost_usd":{c}}}}}}}"#);
         let examples = rows::examples(&cases.map(line).join("\n"), &Catalog::default()).unwrap();
         let corpus = Corpus::new(&examples.iter().map(|one| &one.query).collect::<Vec<_>>());
         let targets = Targets::new(&examples, &["m".parse().unwrap()]);
@@ -118,7 +122,10 @@ mod tests {
             let query = Query::new(prompt, None).unwrap();
             let found = ridge.predict(&corpus.kernel_row(&query, &corpus.similarities(&query)), &targets);
             let expected = [0.6 + (quality - 0.6) / 4.0, 1.0 + (cost / 3.0 - 1.0) / 1.25];
-            assert!((found[0] - expected[0]).abs() < 1e-6 && (found[1] - expected[1]).abs() < 1e-6, "{prompt}: {found}");
+            assert!(
+                (found[0] - expected[0]).abs() < 1e-6 && (found[1] - expected[1]).abs() < 1e-6,
+                "{prompt}: {found}"
+            );
         }
     }
 

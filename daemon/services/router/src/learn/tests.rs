@@ -65,7 +65,10 @@ fn selection_probabilities_undo_a_skewed_log() {
 #[test]
 fn cross_validation_shrinks_a_fit_to_noise() {
     let (mut noise, mut rng) = (examples(200, 3), Rng::with_seed(9));
-    noise.iter_mut().flat_map(|example| example.results.values_mut()).for_each(|seen| seen.quality = f64::from(rng.bool()));
+    noise
+        .iter_mut()
+        .flat_map(|example| example.results.values_mut())
+        .for_each(|seen| seen.quality = f64::from(rng.bool()));
     let (signal, noise) = (train(examples(200, 3)), train(noise));
     assert!(noise.fit().lambda.quality > signal.fit().lambda.quality, "{:?} {:?}", noise.fit(), signal.fit());
     // A coin's variance is a quarter, and only a leak between folds could beat it.

@@ -1,0 +1,165 @@
+//! A challenger's share of traffic, the gate on what came of it, and promotion and rollback.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use harness_proto::receipt::{Receipt, Report};
+use harness_proto::{Code, Digest, Error, Result};
+use harness_router::api::{Gated, GetRouters, JudgeChallenger, Promote, Rollback, Routers, SetTrial, Swapped};
+use harness_router::gate::{Evidence, Judgement, Rule};
+use harness_router::log::{Arm, Decision};
+use serde::Serialize;
+
+use super::Service;
+use super::lineup::{Lineup, Loaded, number};
+use crate::api::{Context, receipts};
+use crate::services::promotion;
+use crate::space::Space;
+use crate::tasks::{blocking, wall_clock};
+
+/// More would be a promotion with no grant, and would teach less.
+const MAX_SHARE: f64 = 0.5;
+/// Kinds of receipt.
+const PROMOTE: &str = "route-promote";
+const ROLLBACK: &str = "route-rollback";
+
+/// What the receipt of a promotion or a rollback says. A router that is null is the rule.
+#[derive(Serialize)]
+struct Swap {
+    from: Option<Named>,
+    to: Option<Named>,
+    grant: u64,
+    gate: Option<Judgement>,
+}
+
+#[derive(Serialize)]
+struct Named {
+    version: u64,
+    digest: Digest,
+}
+
+impl Service {
+    pub async fn set_trial(self: Arc<Self>, context: Context, SetTrial { share }: SetTrial) -> Result<Routers> {
+        if share.get() > MAX_SHARE {
+            let message = format!("a challenger's share is at most {MAX_SHARE}");
+            return Err(Error::invalid(message, "It gets the rest when it is promoted."));
+        }
+        let _changing = self.changing.lock().await;
+        let mut lineup = Lineup::clone(&self.lineup());
+        lineup.require_challenger()?;
+        lineup.state.trial.share = share.get();
+        self.adopt(lineup).await?;
+        self.clone().status(context, GetRouters {}).await
+    }
+
+    pub async fn gate(self: Arc<Self>, _: Context, JudgeChallenger { rule }: JudgeChallenger) -> Result<Gated> {
+        self.judge(self.lineup(), rule).await
+    }
+
+    pub async fn promote(self: Arc<Self>, context: Context, Promote { rule }: Promote) -> Result<Swapped> {
+        let (_changing, before) = (self.changing.lock().await, self.lineup());
+        if let Some(swapped) = repeated(&before, &context, PROMOTE) {
+            return swapped;
+        }
+        let space = context.space_or_first().await?;
+        let grant = promotion::grant(&context, &space).await?;
+        let challenger = before.require_challenger()?.clone();
+        let Gated { judgement, .. } = self.judge(before.clone(), rule).await?;
+        if !judgement.promotable {
+            let message = format!("the gate's verdict is {}: {}", judgement.verdict, judgement.reasons.join("; "));
+            return Err(
+                Code::GateFailed.error(message, "See `harnessctl route gate`, and `route trial` for its share.")
+            );
+        }
+        let mut lineup = before.with(Some(challenger), None, &self.journal);
+        lineup.state.earlier.extend(number(&before.incumbent));
+        self.swap(&context, &space, lineup, grant, Some(judgement)).await
+    }
+
+    /// The router that goes is the challenger again, unless there is a newer one.
+    pub async fn rollback(self: Arc<Self>, context: Context, _: Rollback) -> Result<Swapped> {
+        let (_changing, before) = (self.changing.lock().await, self.lineup());
+        if let Some(swapped) = repeated(&before, &context, ROLLBACK) {
+            return swapped;
+        }
+        let space = context.space_or_first().await?;
+        let grant = promotion::grant(&context, &space).await?;
+        if before.incumbent.is_none() {
+            return Err(Code::NotFound.error("there is no router to roll back", "The three-tier rule is answering."));
+        }
+        let (service, earlier) = (self.clone(), before.state.earlier.last().copied());
+        let restored =
+            blocking(move || earlier.map(|one| service.artifacts.load(one, &service.journal)).transpose()).await?;
+        let challenger = restored.as_ref().and(before.routers().last().cloned());
+        let mut lineup = before.with(restored, challenger, &self.journal);
+        lineup.state.earlier.pop();
+        self.swap(&context, &space, lineup, grant, None).await
+    }
+
+    /// The receipt comes first, so that no crash leaves a change without one. A gate's judgement makes it a promotion.
+    async fn swap(
+        &self,
+        context: &Context,
+        space: &Space,
+        mut lineup: Lineup,
+        grant: u64,
+        gate: Option<Judgement>,
+    ) -> Result<Swapped> {
+        let (old, new) = (self.lineup().incumbent.clone(), lineup.incumbent.clone());
+        let (from, to, kind) = (number(&old), number(&new), if gate.is_some() { PROMOTE } else { ROLLBACK });
+        let [said_from, said_to] = [from, to].map(|one| one.map_or("the rule".into(), |one| format!("router {one}")));
+        let named = |loaded: Arc<Loaded>| Named { version: loaded.version.version, digest: loaded.version.digest };
+        let swap = Swap { from: old.map(named), to: new.map(named), grant, gate };
+        let report = Some(Report::new(&format!("{said_to} takes over from {said_from}"), &swap)?);
+        let receipt = Receipt { report, ..receipts::draft(context, space, kind, wall_clock())? };
+        let swapped = Swapped { from, to, receipt: receipts::issue(context, space, receipt, None).await?.id() };
+        lineup.state.last_swap = Some((context.caller.request_id.clone(), kind.parse()?, swapped.clone()));
+        self.adopt(lineup).await.map(|()| swapped)
+    }
+
+    async fn judge(self: &Arc<Self>, lineup: Arc<Lineup>, rule: Rule) -> Result<Gated> {
+        self.store_shadows().await?;
+        let (service, trial) = (self.clone(), lineup.state.trial);
+        blocking(move || {
+            let (mut units, mut shadowed, mut disagreements) = (Vec::new(), 0, 0);
+            let mut tasks = HashMap::new();
+            service.journal.each_from(trial.from, |entry| {
+                let Decision { task, arm, arm_probability, outcome, choice, .. } = &entry.decision;
+                if entry.decision.trial != Some(trial.number) || !entry.decision.is_first_attempt() {
+                    return Ok(());
+                }
+                if let Some(shadow) = service.journal.shadow(entry.serial)? {
+                    (shadowed, disagreements) = (shadowed + 1, disagreements + u64::from(shadow.model != choice.model));
+                }
+                // A pick that could only have gone one way compares nothing.
+                if *arm_probability < 1.0 {
+                    // A task is drawn once, so it counts once, by its first outcome.
+                    let place = task.clone().map_or(units.len(), |task| *tasks.entry(task).or_insert(units.len()));
+                    match units.get_mut(place) {
+                        None => units.push((*arm, *outcome, *arm_probability)),
+                        Some(unit @ (_, None, _)) => *unit = (*arm, *outcome, *arm_probability),
+                        Some(_) => {}
+                    }
+                }
+                Ok(())
+            })?;
+            let (mut old, mut new) = (Evidence::default(), Evidence::default());
+            for (arm, outcome, share) in units {
+                if arm == Arm::Challenger { &mut new } else { &mut old }.add(outcome, share);
+            }
+            let mut judgement = rule.judge(&old, &new);
+            if let Err(none) = lineup.require_challenger() {
+                judgement.reasons = vec![none.to_string()];
+            }
+            let (incumbent, challenger) = (number(&lineup.incumbent), number(&lineup.challenger));
+            Ok(Gated { incumbent, challenger, judgement, shadowed, disagreements })
+        })
+        .await
+    }
+}
+
+fn repeated(lineup: &Lineup, context: &Context, kind: &str) -> Option<Result<Swapped>> {
+    let (id, done, swapped) = lineup.state.last_swap.clone().filter(|(id, ..)| *id == context.caller.request_id)?;
+    let reused = || Code::RequestIdReused.error(format!("request id {id} was used for a {done}"), "Give another.");
+    Some(if done.as_str() == kind { Ok(swapped) } else { Err(reused()) })
+}
