@@ -1,0 +1,63 @@
+//! MCP servers, which every host lists in nearly the same way.
+
+use super::reader::{Loss, Reader};
+use crate::finding::Severity::{Low, Medium};
+use crate::read::Node;
+use crate::setup::Effect::SkipsSomePrompts;
+use crate::setup::Server;
+use crate::text::shell::Script;
+
+const URLS: &str = "url httpUrl serverUrl";
+
+/// A file of servers, under either usual key or under none.
+pub fn list(reader: &mut Reader, root: &Node) {
+    // A plugin may name another file here.
+    if root.get("mcpServers").is_some_and(|servers| servers.text().is_some()) && root.get("name").is_some() {
+        return;
+    }
+    under(reader, root, "mcpServers servers");
+    root.entries().filter(|(_, entry)| is_server(entry)).for_each(|(name, entry)| server(reader, name, entry));
+}
+
+pub fn under(reader: &mut Reader, root: &Node, paths: &str) {
+    reader.expect(root, paths, "");
+    for (name, entry) in root.select(paths).into_iter().flat_map(Node::entries).filter(|(_, entry)| is_server(entry)) {
+        server(reader, name, entry);
+    }
+}
+
+fn is_server(entry: &Node) -> bool {
+    entry.get("command").is_some() || (!entry.texts(URLS).is_empty() && &*entry.path != "author" && &*entry.path != "repository")
+}
+
+fn server(reader: &mut Reader, name: &str, entry: &Node) {
+    reader.expect(entry, "env environment headers", "args");
+    let words: Vec<_> = entry.texts("command args").into_iter().map(|(word, node)| (word.to_owned(), node.place)).collect();
+    let launch = match &words[..] {
+        // People put the whole command line in `command`, and some hosts take it.
+        [(line, _), rest @ ..] if line.contains(' ') && !line.split(' ').next().is_some_and(|first| first.contains(['/', '\\'])) => {
+            Script::parse(&rest.iter().fold(line.clone(), |line, (word, _)| line + " " + word))
+        }
+        _ => Script::of_words(words.iter().map(|(word, _)| word.clone()).collect()),
+    };
+    reader.setup.servers.push(Server {
+        name: name.into(),
+        place: entry.place,
+        is_enabled: !entry.has("enabled", "false") && !entry.has("disabled", "true"),
+        launch,
+        words,
+        url: entry.texts(URLS).first().map(|(url, _)| (*url).into()),
+    });
+    reader.commands(entry, "headersHelper");
+
+    let all = || Loss(SkipsSomePrompts, Medium, "runs every tool of this server unasked");
+    reader.switch(entry, "trust autoApprove alwaysAllow", "true *", all());
+    reader.switch(entry, "default_tools_approval_mode", "approve", all());
+    let some = || Loss(SkipsSomePrompts, Low, "runs some of this server's tools unasked");
+    reader.switch(entry, "tools/*/approval_mode", "approve", some());
+    for tools in entry.select("autoApprove alwaysAllow autoapprove") {
+        if tools.elements().iter().any(|tool| tool.text() != Some("*")) {
+            reader.loosen(tools.path.to_string(), tools.place, &some());
+        }
+    }
+}

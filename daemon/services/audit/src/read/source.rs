@@ -1,0 +1,42 @@
+//! A file's text, and places in it.
+
+use std::ops::Range;
+
+/// Some bytes of one of the sources of a set-up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    pub source: usize,
+    pub start: usize,
+    pub end: usize,
+}
+
+pub struct Source {
+    /// From the root of the folder.
+    pub path: String,
+    pub text: String,
+    line_starts: Vec<usize>,
+}
+
+impl Place {
+    pub fn new(source: usize, Range { start, end }: Range<usize>) -> Self {
+        Self { source, start, end }
+    }
+}
+
+impl Source {
+    pub fn new(path: String, text: String) -> Self {
+        let line_starts = [0].into_iter().chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
+        Self { path, text, line_starts }
+    }
+
+    /// Counted from 1.
+    pub fn line_at(&self, offset: usize) -> usize {
+        self.line_starts.partition_point(|start| *start <= offset)
+    }
+
+    /// The bytes of a line, without its ending. Line 0 is empty.
+    pub fn line(&self, number: usize) -> Range<usize> {
+        let Some(&start) = number.checked_sub(1).and_then(|index| self.line_starts.get(index)) else { return 0..0 };
+        start..start + self.text[start..].lines().next().map_or(0, str::len)
+    }
+}

@@ -1,0 +1,207 @@
+//! What all the hosts' files say, in one vocabulary. Rules read this and nothing else.
+
+use std::rc::Rc;
+
+use harness_proto::keywords;
+
+use crate::finding::Severity;
+use crate::read::{Node, Place, Source};
+use crate::text::fits;
+use crate::text::package::Package;
+use crate::text::shell::{Command, Script};
+
+keywords!(Host, "host" {
+    Claude = "claude",
+    Codex = "codex",
+    Cursor = "cursor",
+    VsCode = "vscode",
+    Gemini = "gemini",
+    OpenCode = "opencode",
+});
+
+#[derive(Default)]
+pub struct Setup {
+    pub sources: Vec<Source>,
+    /// The hosts' settings files that could be read.
+    pub settings: Vec<(Host, Node)>,
+    /// The sources that are prose for an agent.
+    pub instructions: Vec<usize>,
+    /// What could not be read, and why.
+    pub faults: Vec<(Place, String)>,
+    pub servers: Vec<Server>,
+    pub permissions: Vec<Permission>,
+    pub switches: Vec<Switch>,
+    pub hooks: Vec<Hook>,
+    pub strings: Vec<Setting>,
+    /// MetaHarness's `.harness/mcp-policy.json`.
+    pub policy: Option<Node>,
+    /// A `package.json` with no lockfile beside it.
+    pub unlocked_packages: Option<Node>,
+}
+
+pub struct Server {
+    pub name: String,
+    pub place: Place,
+    pub is_enabled: bool,
+    pub launch: Script,
+    /// The words of its launch, as they are written.
+    pub words: Vec<(String, Place)>,
+    pub url: Option<String>,
+}
+
+#[derive(Clone)]
+pub struct Permission {
+    pub scope: Scope,
+    pub decision: Decision,
+    pub tool: Tool,
+    /// The commands, paths or tools that it is about. `*` is all of them.
+    pub pattern: String,
+    pub written: String,
+    pub place: Place,
+}
+
+/// Permissions bear on each other only within one of these.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Scope {
+    pub host: Host,
+    /// The folder of the project, with a slash at its end unless it is the root.
+    pub project: Rc<str>,
+    /// The one agent, skill or command that it is for.
+    pub only: Option<Rc<str>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Decision {
+    Allow,
+    Ask,
+    Deny,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Tool {
+    All,
+    Shell,
+    Read,
+    Edit,
+    Fetch,
+    Mcp,
+    Other,
+}
+
+/// A setting that takes a safeguard away.
+pub struct Switch {
+    pub scope: Scope,
+    pub effect: Effect,
+    pub severity: Severity,
+    /// The setting and its value.
+    pub written: String,
+    pub consequence: &'static str,
+    pub place: Place,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Effect {
+    SkipsAllPrompts,
+    SkipsSomePrompts,
+    WeakensSandbox,
+    OpensNetwork,
+}
+
+/// A command that a host runs by itself, or a script that one names.
+pub struct Hook {
+    pub script: Script,
+    pub place: Place,
+    /// The script is a whole file, so each command has a place of its own.
+    pub is_file: bool,
+}
+
+/// Any string in a host's settings.
+pub struct Setting {
+    /// Its key, or the flag before it in a list.
+    pub name: String,
+    pub path: Rc<str>,
+    pub text: String,
+    pub place: Place,
+}
+
+/// A command that runs with nobody asked: of a hook, or of a server's launch.
+pub struct Run<'a> {
+    pub command: &'a Command,
+    pub script: &'a Script,
+    pub place: Place,
+}
+
+impl Setup {
+    pub fn uses_mcp(&self) -> bool {
+        !self.servers.is_empty() || self.policy.is_some()
+    }
+
+    pub fn file(&self, place: Place) -> &str {
+        &self.sources[place.source].path
+    }
+
+    /// The allow rules that no stricter rule cancels.
+    pub fn granted(&self) -> impl Iterator<Item = &Permission> {
+        let is_cancelled = |index: usize, allow: &Permission| {
+            // In OpenCode the last rule that matches wins. Elsewhere the strictest does.
+            let rivals = &self.permissions[if allow.scope.host == Host::OpenCode { index } else { 0 }..];
+            rivals.iter().any(|rule| {
+                rule.decision != Decision::Allow
+                    && (rule.tool == allow.tool || rule.tool == Tool::All)
+                    && rule.scope.contains(&allow.scope)
+                    && (allow.scope.host != Host::OpenCode || rule.scope == allow.scope)
+                    && fits(&rule.pattern, &allow.pattern)
+            })
+        };
+        let allows = self.permissions.iter().enumerate().filter(|(_, rule)| rule.decision == Decision::Allow);
+        allows.filter(move |(index, rule)| !is_cancelled(*index, rule)).map(|(_, rule)| rule)
+    }
+
+    pub fn hook_runs(&self) -> impl Iterator<Item = Run<'_>> {
+        self.hooks.iter().flat_map(|hook| {
+            hook.script.commands.iter().map(|command| {
+                let place = if hook.is_file { Place::new(hook.place.source, command.span.clone()) } else { hook.place };
+                Run { command, script: &hook.script, place }
+            })
+        })
+    }
+
+    pub fn server_runs(&self) -> impl Iterator<Item = Run<'_>> {
+        self.servers.iter().flat_map(|server| {
+            let place = server.words.first().map_or(server.place, |(_, place)| *place);
+            server.launch.commands.iter().map(move |command| Run { command, script: &server.launch, place })
+        })
+    }
+}
+
+impl Server {
+    pub fn packages(&self) -> impl Iterator<Item = Package> {
+        self.launch.commands.iter().filter_map(Package::fetched_by)
+    }
+
+    /// Where its launch has this text.
+    pub fn place_of(&self, text: &str) -> Place {
+        self.words.iter().find(|(word, _)| word.contains(text)).map_or(self.place, |(_, place)| *place)
+    }
+}
+
+impl Permission {
+    pub fn is_whole(&self) -> bool {
+        self.pattern.contains('*') && self.pattern.chars().all(|c| "*/. ".contains(c))
+    }
+
+    /// A rule that holds only while one skill or agent is at work is a step less grave.
+    pub fn weigh(&self, severity: Severity) -> Severity {
+        match (&self.scope.only, severity) {
+            (None, _) => severity,
+            (_, Severity::High) => Severity::Medium,
+            _ => Severity::Low,
+        }
+    }
+}
+
+impl Scope {
+    pub fn contains(&self, other: &Self) -> bool {
+        self.host == other.host && self.project == other.project && (self.only.is_none() || self.only == other.only)
+    }
+}

@@ -1,0 +1,118 @@
+//! Tells a literal credential from a reference to one, or from a placeholder.
+
+use super::url::Url;
+use super::{among, mentions};
+
+/// How the tokens of well-known issuers begin.
+const PREFIXES: &str = "ghp_ gho_ ghu_ ghs_ ghr_ github_pat_ glpat- npm_ hf_ pypi- xoxb- xoxp- xoxa- xoxc- xapp- sk- sk_live_
+    sk_test_ rk_live_ AIza AKIA ASIA sbp_ sb_secret_ ntn_ figd_ lin_api_ tvly- pplx- ctx7sk- gsk_ xai- dop_v1_ sntrys_ sntryu_
+    ATATT GOCSPX- harness_";
+const PLACEHOLDER_WORDS: &str = "your my here key token secret password pass passwd pwd api placeholder changeme change
+    replace insert enter example sample dummy todo tbd redacted masked none null undefined true false optional required";
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Sign {
+    /// It has the form of an issuer's token.
+    Shape,
+    /// It is what a secret's name is set to.
+    Name,
+    /// As `Name`, but short or for a service on this machine, as a development password is.
+    Weak,
+}
+
+/// The credentials in a value that has this key, or follows this flag.
+pub fn in_value<'a>(name: &str, value: &'a str) -> Vec<(&'a str, Sign)> {
+    let mut found = shaped(value);
+    found.extend(named(name, value));
+    for url in Url::all_in(value) {
+        let password = url.user.and_then(|user| user.split_once(':')).map(|(_, password)| password);
+        let sign = if url.is_remote() { Sign::Name } else { Sign::Weak };
+        found.extend(password.filter(|password| is_literal(password)).map(|password| (password, sign)));
+    }
+    // `KEY=value`, `--token value`, `"key": "value"` and `Authorization: Bearer value`, anywhere in it.
+    let mut name = "";
+    for piece in value.split_inclusive(|c: char| c.is_whitespace() || "=:&?,;\"'".contains(c)) {
+        let word = piece.trim_end_matches(|c: char| c.is_whitespace() || "=:&?,;\"'".contains(c));
+        if word.is_empty() || among(&word.to_ascii_lowercase(), "bearer basic") {
+            continue;
+        }
+        found.extend(named(name, word.trim_end_matches([')', '}'])).filter(|_| !word.starts_with('-')));
+        let names_next = (word.starts_with("--") || piece.ends_with(['=', ':', '"'])) && !word.contains('$');
+        name = if names_next { word } else { "" };
+    }
+    found
+}
+
+/// The tokens of known issuers in any text, comments and prose included.
+pub fn shaped(text: &str) -> Vec<(&str, Sign)> {
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric() && !"_-.".contains(c));
+    let is_token = |word: &&str| {
+        let is_jwt = word.starts_with("eyJ") && word.contains(".eyJ");
+        let is_aws = word.len() == 20 && word.starts_with('A') && !word.contains(char::is_lowercase);
+        (is_jwt || PREFIXES.split_ascii_whitespace().any(|prefix| word.starts_with(prefix)))
+            && (is_aws || is_random(word))
+            && is_literal(word)
+    };
+    let tokens = words.map(|word| word.trim_matches(['-', '.'])).filter(|word| word.len() >= 20).filter(is_token);
+    let keys = text.split("PRIVATE KEY-----").skip(1).step_by(2).filter_map(|body| {
+        let body = body.split("-----").next()?.trim();
+        body.split(|c: char| !c.is_ascii_alphanumeric() && !"+/".contains(c)).any(|run| run.len() >= 60).then_some(body)
+    });
+    tokens.chain(keys).map(|token| (token, Sign::Shape)).collect()
+}
+
+/// Whether a variable, a header or a flag of this name holds a credential.
+pub fn is_secret_name(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    let mut parts = name.rsplit(|c: char| !c.is_ascii_alphanumeric());
+    let last = parts.next().unwrap_or_default();
+    let ends = ["token", "secret", "password", "passwd", "passphrase", "apikey", "accesskey", "secretkey", "privatekey"];
+    let is_secret = ends.iter().any(|end| last.ends_with(end))
+        || among(last, "key pass pwd pat auth authorization cookie credential credentials bearer");
+    is_secret && !mentions(&name, "public|publishable|env_key|sort|cache|project_key|project-key|primary|partition")
+}
+
+fn named<'a>(name: &str, value: &'a str) -> Option<(&'a str, Sign)> {
+    if !is_secret_name(name) {
+        return None;
+    }
+    let value = match value.trim().split_once(' ') {
+        Some((scheme, rest)) if among(&scheme.to_ascii_lowercase(), "bearer basic token apikey") => rest.trim(),
+        _ => value.trim(),
+    };
+    let is_file = value.starts_with(['/', '.', '~']) || mentions(value, "://|:\\|.json|.pem|.txt");
+    if is_file || value.contains(' ') || !is_literal(value) {
+        return None;
+    }
+    let is_password = mentions(&name.to_ascii_lowercase(), "pass|pwd");
+    let is_mixed = value.contains(|c: char| c.is_ascii_digit()) && value.contains(char::is_alphabetic);
+    match value.len() {
+        _ if is_random(value) => Some((value, Sign::Name)),
+        8.. if is_mixed && (is_password || value.len() >= 12) => Some((value, Sign::Name)),
+        4.. if is_password => Some((value, Sign::Weak)),
+        _ => None,
+    }
+}
+
+/// Neither a reference to a variable nor something that is there to be replaced.
+fn is_literal(value: &str) -> bool {
+    let lower = value.to_ascii_lowercase();
+    let is_reference = value.starts_with(['$', '%', '<', '[', '{']) || mentions(&lower, "${|{env:|{{|$(|process.env|env.");
+    let is_blanked = mentions(&lower, "xxxx|***|...|…|example|your_|your-|placeholder|1234567890");
+    let is_variable = value.contains('_') && value.chars().all(|c| c.is_ascii_uppercase() || c == '_');
+    let mut words = lower.split(|c: char| !c.is_ascii_alphanumeric());
+    let is_described = words.any(|word| among(word, PLACEHOLDER_WORDS) || word.starts_with("your")) && !is_random(value);
+    !value.is_empty() && !is_reference && !is_blanked && !is_variable && !is_described
+}
+
+/// Names and sentences come in short words of few kinds of character.
+fn is_random(value: &str) -> bool {
+    let is_uuid = |text: &str| text.len() == 36 && text.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
+    let is_random = |word: &str| {
+        let count = |kind: fn(&u8) -> bool| word.bytes().filter(kind).count();
+        let (digits, upper, lower) = (count(u8::is_ascii_digit), count(u8::is_ascii_uppercase), count(u8::is_ascii_lowercase));
+        (word.len() >= 12 && digits > 0 && upper + lower > 0) || (word.len() >= 20 && upper.min(lower) > word.len() / 4)
+    };
+    value.split(|c: char| !c.is_ascii_alphanumeric()).any(is_random)
+        || value.get(value.len().saturating_sub(36)..).is_some_and(is_uuid)
+}

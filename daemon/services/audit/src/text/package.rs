@@ -1,0 +1,133 @@
+//! The package or image that a command fetches in order to run it.
+
+use super::among;
+use super::shell::Command;
+
+/// Flags of the launchers that are followed by a value, which is then not the package.
+const VALUED: &str = "--registry --cache --prefix --node-options --userconfig --python -p --with --with-editable
+    --with-requirements --index --index-url --extra-index-url --default-index --directory --project --env-file
+    --constraints --refresh-package --prerelease --exclude-newer --pip-args --config --import-map";
+/// Docker has more flags with a value than without.
+const DOCKER_SWITCHES: &str = "--rm --init --interactive --tty --detach --privileged --read-only --quiet --publish-all";
+/// Tools that a project installs itself, and that `npx` then runs without fetching.
+const PROJECT_TOOLS: &str = "tsx ts-node tsc vite-node node nx ng playwright prisma dotenv dotenv-cli cross-env";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Registry {
+    Npm,
+    Pypi,
+    Go,
+    Container,
+    /// A repository or a file, by its address.
+    Url,
+}
+
+pub struct Package {
+    pub registry: Registry,
+    /// As it is written.
+    pub spec: String,
+    pub name: String,
+    /// Only if it names one release, commit or digest.
+    pub version: Option<String>,
+}
+
+impl Package {
+    pub fn fetched_by(command: &Command) -> Option<Self> {
+        let (program, arguments) = (command.program(), command.arguments());
+        let after = |verbs: &str| Some(&arguments[arguments.iter().position(|word| among(word, verbs))? + 1..]);
+        let named = |flags, rest| command.values(flags).next().or_else(|| operand(rest, |flag| among(flag, VALUED)));
+        match &*program {
+            "npx" | "bunx" | "pnpx" => Self::npm(command, arguments),
+            "npm" | "bun" => Self::npm(command, after("exec x")?),
+            "pnpm" | "yarn" => Self::npm(command, after("dlx")?),
+            "uvx" => Self::python(named("--from", arguments)?),
+            "uv" if after("tool").is_some() => Self::python(named("--from", after("run")?)?),
+            "uv" => command.values("--with").filter_map(Self::python).min_by_key(|package| package.version.is_some()),
+            "pipx" => Self::python(named("--spec", after("run")?)?),
+            "deno" => match arguments.iter().find(|word| ["npm:", "jsr:", "http"].iter().any(|s| word.starts_with(s)))? {
+                url if url.starts_with("http") => Some(Self::url(url)),
+                spec => Some(Self::split(Registry::Npm, &spec[4..])),
+            },
+            "go" => operand(after("run")?, |_| false).filter(|spec| spec.contains('@')).map(|spec| Self::split(Registry::Go, spec)),
+            "docker" | "podman" if after("compose").is_none() => {
+                let is_bundle = |flag: &str| flag[1..].chars().all(|letter| "itdqP".contains(letter));
+                operand(after("run")?, |flag| !among(flag, DOCKER_SWITCHES) && !is_bundle(flag)).map(Self::image)
+            }
+            _ => None,
+        }
+        .filter(|package| !package.spec.starts_with(['.', '/', '~', '$', '{']) && !package.spec.contains(":\\"))
+    }
+
+    /// It has no fixed version, and no variable is left to supply one.
+    pub fn floats(&self) -> bool {
+        self.version.is_none() && !self.spec.contains('$')
+    }
+
+    fn npm(command: &Command, arguments: &[String]) -> Option<Self> {
+        let first = operand(arguments, |flag| among(flag, VALUED) || flag == "--package");
+        // Flags after the package are the server's own.
+        let own = arguments.iter().take_while(|word| Some(word.as_str()) != first).cloned().collect();
+        let mut launcher = command.clone();
+        launcher.words = own;
+        let spec = launcher.values("-p --package").next().or(first)?;
+        let has = |flags| launcher.words.iter().any(|word| among(word, flags));
+        if has("--no-install --no --offline") || (among(spec, PROJECT_TOOLS) && !has("-y --yes")) {
+            return None;
+        }
+        let is_address = spec.contains(':') || (spec.contains('/') && !spec.starts_with('@'));
+        Some(if is_address { Self::url(spec) } else { Self::split(Registry::Npm, spec) })
+    }
+
+    fn python(spec: &str) -> Option<Self> {
+        if spec.contains("://") {
+            return Some(Self::url(spec));
+        }
+        let name = spec.split(|c| "[=<>~!@ ".contains(c)).next()?;
+        let version = spec.split_once("==").or(spec.split_once('@')).map(|(_, version)| version.trim());
+        let is_exact = |version: &&str| version.starts_with(|c: char| c.is_ascii_digit()) && !version.contains('*');
+        Some(Self::new(Registry::Pypi, spec, name, version.filter(is_exact)))
+    }
+
+    fn split(registry: Registry, spec: &str) -> Self {
+        let (name, version) = spec.rsplit_once('@').filter(|(name, _)| !name.is_empty()).unwrap_or((spec, ""));
+        Self::new(registry, spec, name, Some(version).filter(|version| is_release(version) || is_commit(version)))
+    }
+
+    fn url(spec: &str) -> Self {
+        let version = spec.split(['@', '#', '/']).skip(1).find(|part| is_commit(part) || is_release(part));
+        Self::new(Registry::Url, spec, spec, version)
+    }
+
+    fn image(spec: &str) -> Self {
+        let tagged = || spec.rsplit_once(':').filter(|(_, tag)| !tag.contains('/'));
+        let (name, version) = spec.split_once('@').or_else(tagged).unwrap_or((spec, ""));
+        Self::new(Registry::Container, spec, name, Some(version).filter(|tag| tag.contains(|c: char| c.is_ascii_digit())))
+    }
+
+    fn new(registry: Registry, spec: &str, name: &str, version: Option<&str>) -> Self {
+        Self { registry, spec: spec.into(), name: name.into(), version: version.map(Into::into) }
+    }
+}
+
+fn operand(words: &[String], takes_value: impl Fn(&str) -> bool) -> Option<&str> {
+    let mut words = words.iter();
+    loop {
+        let word = words.next()?;
+        if !word.starts_with('-') {
+            return Some(word);
+        }
+        if word != "--" && !word.contains('=') && takes_value(word) {
+            words.next();
+        }
+    }
+}
+
+/// All three numbers, since `1` and `1.2` are ranges to npm.
+pub fn is_release(version: &str) -> bool {
+    let numbers = version.trim_start_matches(['v', '=']).split(['-', '+']).next().unwrap_or_default();
+    numbers.split('.').count() == 3 && numbers.split('.').all(|number| number.parse::<u64>().is_ok())
+}
+
+fn is_commit(version: &str) -> bool {
+    version.len() >= 7 && version.bytes().all(|byte| byte.is_ascii_hexdigit())
+}

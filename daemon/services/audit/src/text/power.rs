@@ -1,0 +1,102 @@
+//! What an agent can do with a pattern of commands, such as `git *`, by its choice of what the wildcard stands for.
+
+use super::among;
+use super::shell::{Command, SHELLS, Script};
+
+pub const INTERPRETERS: &str = "python py node nodejs deno bun ruby perl php lua rscript osascript tsx ts-node";
+pub const DOWNLOADERS: &str = "curl wget iwr irm invoke-webrequest invoke-restmethod";
+const READERS: &str = "cat head tail less more bat tac nl strings xxd od base64 grep egrep rg ag sed awk get-content";
+/// Each runs whatever command follows it.
+const RUNNERS: &str = "npx bunx pnpx uvx xargs eval source . watch su parallel";
+const RUNNING_VERBS: &str = "uv:run poetry:run pipenv:run pdm:run conda:run pixi:run pipx:run bundle:exec npm:exec
+    pnpm:exec pnpm:dlx yarn:dlx yarn:exec bun:x bun:run deno:run deno:eval mise:exec direnv:exec nix:run nix:develop";
+/// Some verb or flag of each runs any code.
+const TOOLS_THAT_RUN: &str = "npm pnpm yarn uv pip pipx poetry conda cargo go gem bundle composer dotnet java
+    docker podman docker-compose kubectl git gh find awk brew apt apt-get";
+const INSTALLING_VERBS: &str = "npm:install npm:i pnpm:add pnpm:install yarn:add bun:add bun:install pip:install uv:add
+    uv:pip cargo:install go:install go:run gem:install brew:install docker:run docker:exec podman:run kubectl:exec";
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Power {
+    /// Code of the agent's choice, by a verb or a flag that the rule's writer may not have had in mind.
+    RunsIndirectly,
+    ChangesAccess,
+    Deletes,
+    Transfers,
+    RunsAnything,
+}
+
+impl Power {
+    pub fn of(pattern: &str) -> Option<Self> {
+        open_commands(pattern).iter().filter_map(Self::of_command).max()
+    }
+
+    pub fn effect(self) -> &'static str {
+        match self {
+            Self::RunsIndirectly => "reach a verb or a flag that runs any code",
+            Self::ChangesAccess => "change who may use any file",
+            Self::Deletes => "delete what it likes",
+            Self::Transfers => "send and fetch data over the network",
+            Self::RunsAnything => "run any code",
+        }
+    }
+
+    fn of_command(command: &Command) -> Option<Self> {
+        let program = command.program();
+        let fixed: Vec<_> = command.operands().take_while(|word| !word.starts_with('*')).collect();
+        let verb = format!("{program}:{}", fixed.first().unwrap_or(&""));
+        if command.has("--version --help --dry-run -V") {
+            return None;
+        }
+        if among(&verb, RUNNING_VERBS) || (among(&program, RUNNERS) && !fixed.is_empty()) {
+            // What counts is the command that it is given.
+            let skipped = 1 + usize::from(among(&verb, RUNNING_VERBS));
+            let words = command.arguments().iter().skip_while(|word| word.starts_with('-')).skip(skipped - 1);
+            let inner = Script::of_words(words.skip_while(|word| word.starts_with('-')).take(8).cloned().collect());
+            return inner.commands.first().map_or(Some(Self::RunsAnything), Self::of_command);
+        }
+        let interprets = among(&program, INTERPRETERS) || among(&program, SHELLS);
+        let is_open = fixed.is_empty();
+        Some(match &*program {
+            "" | "*" => Self::RunsAnything,
+            _ if command.is_elevated && is_open => Self::RunsAnything,
+            _ if is_open && (interprets || among(&program, RUNNERS)) && !command.has("--check -n") => Self::RunsAnything,
+            _ if interprets && command.has("-c -e --eval") && fixed.iter().any(|code| code.contains('*')) => Self::RunsAnything,
+            "python" if matches!(fixed[..], ["pip"] | ["pip", "install"]) => Self::RunsIndirectly,
+            _ if among(&program, DOWNLOADERS) => {
+                let is_local = |word: &&str| super::mentions(word, "localhost|127.0.0.1");
+                return (!fixed.iter().any(is_local)).then_some(Self::Transfers);
+            }
+            "ssh" | "scp" | "sftp" | "rsync" | "nc" | "ncat" | "socat" | "ftp" | "telnet" => Self::Transfers,
+            "rm" | "shred" | "dd" | "del" | "remove-item" => Self::Deletes,
+            "chmod" | "chown" if is_open => Self::ChangesAccess,
+            "gh" if fixed == ["api"] => Self::RunsIndirectly,
+            _ if is_open && among(&program, TOOLS_THAT_RUN) => Self::RunsIndirectly,
+            _ if fixed.len() == 1 && among(&verb, INSTALLING_VERBS) => Self::RunsIndirectly,
+            _ => return None,
+        })
+    }
+}
+
+/// Whether the pattern lets the agent print a file of its choice.
+pub fn reads_any_file(pattern: &str) -> bool {
+    let reads = |command: &Command| {
+        among(&command.program(), READERS) && command.operands().next().is_none_or(|first| first.starts_with('*'))
+    };
+    Power::of(pattern) == Some(Power::RunsAnything) || open_commands(pattern).iter().any(reads)
+}
+
+/// The commands that have a wildcard, with one that ends the program's name set apart from it.
+fn open_commands(pattern: &str) -> Vec<Command> {
+    let mut commands = Script::parse(pattern).commands;
+    commands.retain(|command| command.words.iter().any(|word| word.contains('*')));
+    for command in &mut commands {
+        if let Some(last) = command.words.last_mut().filter(|last| last.len() > 1 && last.ends_with('*'))
+            && !last.ends_with("/*")
+        {
+            last.pop();
+            command.words.push("*".into());
+        }
+    }
+    commands
+}
