@@ -1,1 +1,40 @@
 //! Finds what is risky in an agent's set-up, without running any of it.
+//!
+//! A [`Folder`] is read once, into an [`Inspection`]. Every report is a view of that, so no two can disagree.
+//!
+//! ```
+//! use harness_audit::{Folder, Inspection, Options, Severity};
+//!
+//! let repo = tempfile::tempdir()?;
+//! std::fs::write(repo.path().join("opencode.json"), r#"{"permission": "allow"}"#)?;
+//! let inspection = Inspection::of(Folder::open(repo.path())?, &Options::default())?;
+//! assert_eq!(inspection.scan.worst, Severity::High);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+pub mod api;
+pub mod assess;
+pub mod history;
+pub mod sarif;
+pub mod sbom;
+pub mod scaffold;
+pub mod witness;
+
+mod finding;
+mod hosts;
+mod inventory;
+mod read;
+mod rules;
+mod scan;
+mod setup;
+mod text;
+
+pub use finding::{Confidence, Counts, Finding, Severity, Snippet};
+pub use read::{Folder, replace};
+pub use scan::{Baseline, Inspection, Options, Scan};
+pub use setup::Host;
+
+/// As a file holds it.
+pub fn pretty(value: &impl serde::Serialize) -> harness_proto::Result<String> {
+    serde_json::to_string_pretty(value).map(|text| text + "\n").map_err(harness_proto::Error::internal)
+}

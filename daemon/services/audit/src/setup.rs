@@ -5,7 +5,7 @@ use std::rc::Rc;
 use harness_proto::keywords;
 
 use crate::finding::Severity;
-use crate::read::{Node, Place, Source};
+use crate::read::{Node, Place, Source, Value};
 use crate::text::fits;
 use crate::text::package::Package;
 use crate::text::shell::{Command, Script};
@@ -37,16 +37,21 @@ pub struct Setup {
     pub policy: Option<Node>,
     /// A `package.json` with no lockfile beside it.
     pub unlocked_packages: Option<Node>,
+    /// The repository's `.harness/audit.toml`.
+    pub ignores: Option<Node>,
+    /// The folders that were looked in, as [`Scope::project`] has them.
+    pub projects: Vec<String>,
 }
 
 pub struct Server {
+    pub project: Rc<str>,
     pub name: String,
     pub place: Place,
     pub is_enabled: bool,
     pub launch: Script,
     /// The words of its launch, as they are written.
     pub words: Vec<(String, Place)>,
-    pub url: Option<String>,
+    pub url: Option<(String, Place)>,
 }
 
 #[derive(Clone)]
@@ -113,6 +118,7 @@ pub struct Hook {
     pub place: Place,
     /// The script is a whole file, so each command has a place of its own.
     pub is_file: bool,
+    pub project: Rc<str>,
 }
 
 /// Any string in a host's settings.
@@ -157,6 +163,21 @@ impl Setup {
         allows.filter(move |(index, rule)| !is_cancelled(*index, rule)).map(|(_, rule)| rule)
     }
 
+    pub fn switches(&self, effect: Effect) -> impl Iterator<Item = &Switch> {
+        self.switches.iter().filter(move |switch| switch.effect == effect)
+    }
+
+    /// The setting of MetaHarness's policy, or the place where it is missing. `None` with no policy.
+    pub fn policy_setting(&self, key: &str) -> Option<(&Value, Place)> {
+        let policy = self.policy.as_ref()?;
+        let start = Place { end: policy.place.start, ..policy.place };
+        Some(policy.get(key).map_or((&Value::Null, start), |node| (&node.value, node.place)))
+    }
+
+    pub fn runs(&self) -> impl Iterator<Item = Run<'_>> {
+        self.hook_runs().chain(self.server_runs())
+    }
+
     pub fn hook_runs(&self) -> impl Iterator<Item = Run<'_>> {
         self.hooks.iter().flat_map(|hook| {
             hook.script.commands.iter().map(|command| {
@@ -166,7 +187,7 @@ impl Setup {
         })
     }
 
-    pub fn server_runs(&self) -> impl Iterator<Item = Run<'_>> {
+    fn server_runs(&self) -> impl Iterator<Item = Run<'_>> {
         self.servers.iter().flat_map(|server| {
             let place = server.words.first().map_or(server.place, |(_, place)| *place);
             server.launch.commands.iter().map(move |command| Run { command, script: &server.launch, place })
@@ -182,6 +203,16 @@ impl Server {
     /// Where its launch has this text.
     pub fn place_of(&self, text: &str) -> Place {
         self.words.iter().find(|(word, _)| word.contains(text)).map_or(self.place, |(_, place)| *place)
+    }
+}
+
+impl Run<'_> {
+    pub fn feeders(&self) -> &[Command] {
+        self.script.feeders(self.command)
+    }
+
+    pub fn line(&self) -> String {
+        self.command.words.join(" ")
     }
 }
 

@@ -17,9 +17,10 @@ use crate::read::{Dialect, Folder, Node};
 use crate::setup::{Host, Setup};
 use crate::text::among;
 
-pub const POLICY: &str = ".harness/mcp-policy.json";
+const IGNORES: &str = ".harness/audit.toml";
+const POLICY: &str = ".harness/mcp-policy.json";
 pub const NPM_LOCKFILES: &str = "package-lock.json npm-shrinkwrap.json pnpm-lock.yaml yarn.lock bun.lock bun.lockb";
-pub const INSTRUCTION_FILES: &str =
+const INSTRUCTION_FILES: &str =
     "agents.md agents.override.md claude.md claude.local.md gemini.md skill.md .cursorrules .windsurfrules";
 const INSTRUCTION_FOLDERS: &str = ".claude/CLAUDE.md .claude/agents .claude/commands .claude/skills .claude/rules
     .claude/output-styles .agents/skills .codex/prompts .codex/skills .cursor/rules .cursor/commands .cursor/agents
@@ -78,6 +79,7 @@ pub fn read(folder: &Folder) -> Setup {
         }
         if project.is_empty() {
             reader.setup.policy = reader.tree(POLICY, Dialect::Json);
+            reader.setup.ignores = reader.tree(IGNORES, Dialect::Toml);
             if reader.setup.uses_mcp() && !NPM_LOCKFILES.split(' ').any(has) {
                 reader.setup.unlocked_packages = reader.tree("package.json", Dialect::Json);
             }
@@ -87,6 +89,7 @@ pub fn read(folder: &Folder) -> Setup {
             let below = below.filter(|entry| !among(&entry.name, SKIPPED_FOLDERS));
             waiting.extend(below.map(|entry| format!("{project}{}/", entry.name)));
         }
+        reader.setup.projects.push(project);
     }
     reader.setup
 }

@@ -1,13 +1,14 @@
 //! What the hosts' modules have in common: reading a file, and noting what it says.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 
 use super::Interpret;
 use crate::finding::Severity;
 use crate::read::{Dialect, Folder, MAX_FILE_BYTES, Node, Place, Source, Value};
 use crate::setup::{Decision, Effect, Hook, Host, Permission, Scope, Setting, Setup, Switch, Tool};
-use crate::text::shell::Script;
-use crate::text::{among, is_home_or_root};
+use crate::text::shell::{SHELLS, Script};
+use crate::text::{among, file_in, is_home_or_root};
 
 const MAX_TOTAL_BYTES: usize = 64 * 1024 * 1024;
 const MAX_PERMISSIONS: usize = 5000;
@@ -18,6 +19,7 @@ pub struct Reader<'a> {
     /// Whom the file that is being read speaks for.
     pub scope: Scope,
     total_bytes: usize,
+    scripts: BTreeSet<String>,
 }
 
 /// What a setting takes away, how grave that is, and the same in words.
@@ -26,7 +28,7 @@ pub struct Loss(pub Effect, pub Severity, pub &'static str);
 impl<'a> Reader<'a> {
     pub fn new(folder: &'a Folder) -> Self {
         let scope = Scope { host: Host::Claude, project: "".into(), only: None };
-        Self { folder, setup: Setup::default(), scope, total_bytes: 0 }
+        Self { folder, setup: Setup::default(), scope, total_bytes: 0, scripts: BTreeSet::new() }
     }
 
     /// Only a file that is absent gives `None` with no fault.
@@ -130,20 +132,29 @@ impl<'a> Reader<'a> {
 
     /// Notes a command, and the shell scripts of the repository that it names.
     pub fn hook(&mut self, script: Script, place: Place) {
-        let words = script.commands.iter().flat_map(|command| command.words.iter().take(2));
-        for word in words.filter(|word| word.ends_with(".sh") || word.ends_with(".bash")) {
-            // A variable or a substitution at the start stands for the project's folder.
-            let file = word.strip_prefix('$').and_then(|rest| rest.split_once('/')).map_or(&**word, |(_, file)| file);
-            let path = format!("{}{}", self.scope.project, file.trim_start_matches("./"));
-            let is_new = !self.setup.sources.iter().any(|source| source.path == path);
-            if is_new && !file.starts_with('/') && !file.contains("..")
+        let project = self.scope.project.clone();
+        for command in &script.commands {
+            // Only a script that is run, and not one that is tested for, printed or checked.
+            let is_shell = among(&command.program(), SHELLS) || among(&command.program(), "source .");
+            let run = if is_shell { command.operands().next() } else { command.words.first().map(String::as_str) };
+            let Some(path) = run.and_then(|word| file_in(&project, word)) else { continue };
+            let is_script = path.ends_with(".sh") || path.ends_with(".bash") || self.folder.is_shell_script(&path);
+            if is_script
+                && self.scripts.insert(path.clone())
                 && let Some(source) = self.source(&path)
             {
                 let script = Script::parse(&self.setup.sources[source].text);
-                self.setup.hooks.push(Hook { script, place: Place::new(source, 0..0), is_file: true });
+                self.keep(Hook { script, place: Place::new(source, 0..0), is_file: true, project: project.clone() });
             }
         }
-        self.setup.hooks.push(Hook { script, place, is_file: false });
+        self.keep(Hook { script, place, is_file: false, project });
+    }
+
+    fn keep(&mut self, hook: Hook) {
+        if hook.script.is_cut_short {
+            self.setup.faults.push((hook.place, "a command is nested too deeply to be read".into()));
+        }
+        self.setup.hooks.push(hook);
     }
 
     fn strings(&mut self, name: &str, node: &Node) {

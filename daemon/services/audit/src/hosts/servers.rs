@@ -40,13 +40,17 @@ fn server(reader: &mut Reader, name: &str, entry: &Node) {
         }
         _ => Script::of_words(words.iter().map(|(word, _)| word.clone()).collect()),
     };
+    if launch.is_cut_short {
+        reader.setup.faults.push((entry.place, "a command is nested too deeply to be read".into()));
+    }
     reader.setup.servers.push(Server {
+        project: reader.scope.project.clone(),
         name: name.into(),
         place: entry.place,
         is_enabled: !entry.has("enabled", "false") && !entry.has("disabled", "true"),
         launch,
         words,
-        url: entry.texts(URLS).first().map(|(url, _)| (*url).into()),
+        url: entry.texts(URLS).first().map(|(url, node)| ((*url).into(), node.place)),
     });
     reader.commands(entry, "headersHelper");
 

@@ -3,7 +3,8 @@
 use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use harness_proto::{Code, Error, Result, Timestamp};
@@ -81,8 +82,33 @@ impl Folder {
 
     pub(crate) fn text(&self, path: &str, max_bytes: u64) -> io::Result<Option<String>> {
         let Some(bytes) = self.bytes(path, max_bytes)? else { return Ok(None) };
-        let text = str::from_utf8(&bytes).map_err(|_| io::Error::other("it is not UTF-8"))?;
-        Ok(Some(text.strip_prefix('\u{feff}').unwrap_or(text).into()))
+        if bytes.starts_with(&[0xff, 0xfe]) || bytes.starts_with(&[0xfe, 0xff]) {
+            return Err(io::Error::other("it is in UTF-16, and hosts read UTF-8"));
+        }
+        // As hosts do, so that a stray byte hides nothing.
+        let text = String::from_utf8_lossy(&bytes);
+        Ok(Some(text.strip_prefix('\u{feff}').unwrap_or(&text).into()))
+    }
+
+    pub(crate) fn is_file(&self, path: &str) -> bool {
+        self.resolve(path).is_ok_and(|real| real.is_some_and(|real| real.is_file()))
+    }
+
+    pub(crate) fn is_shell_script(&self, path: &str) -> bool {
+        let mut start = Vec::new();
+        let is_read = self.file(path).ok().flatten().is_some_and(|file| file.take(64).read_to_end(&mut start).is_ok());
+        let first = String::from_utf8_lossy(&start).lines().next().unwrap_or_default().to_owned();
+        is_read && first.starts_with("#!") && first.split(' ').any(|word| word.ends_with("sh"))
+    }
+
+    /// Replaces a file of `.harness` in one step, and returns where it is.
+    pub(crate) fn write_own(&self, name: &str, text: &str) -> Result<PathBuf> {
+        let write = || {
+            let folder = self.resolve(".harness")?.unwrap_or_else(|| self.root.join(".harness"));
+            fs::create_dir_all(&folder)?;
+            replace(&folder.join(name), text).map(|()| folder.join(name))
+        };
+        write().map_err(|cause| Error::invalid(format!("can't write .harness/{name}: {cause}"), "Check the folder."))
     }
 
     /// In order of name. What is not a folder has no entries.
@@ -103,9 +129,11 @@ impl Folder {
         while let Some(path) = waiting.pop() {
             match self.resolve(&path) {
                 Ok(None) => {}
+                // Claude Code keeps whole checkouts there.
+                _ if path.ends_with(".claude/worktrees") => {}
                 Ok(Some(real)) if real.is_dir() => {
                     let entries = if entered.insert(real) { self.list(&path)? } else { Vec::new() };
-                    let wanted = |entry: &Entry| !matches!(&*entry.name, ".git" | "node_modules" | "__pycache__");
+                    let wanted = |entry: &Entry| !matches!(&*entry.name, ".git" | "node_modules" | "__pycache__" | ".DS_Store");
                     waiting.extend(entries.into_iter().filter(wanted).map(|entry| format!("{path}/{}", entry.name)));
                 }
                 _ => files.push(path),
@@ -123,4 +151,13 @@ impl Folder {
         let code = if cause.kind() == ErrorKind::FileTooLarge { Code::TooLarge } else { Code::InvalidRequest };
         code.error(format!("can't read {path}: {cause}"), "Mend or remove it, and try again.")
     }
+}
+
+/// A reader sees the old file or the whole new one.
+pub fn replace(file: &Path, text: &str) -> io::Result<()> {
+    let folder = file.parent().filter(|folder| *folder != "").unwrap_or(Path::new("."));
+    let mut draft = tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o666)).tempfile_in(folder)?;
+    draft.write_all(text.as_bytes())?;
+    draft.as_file().sync_all()?;
+    draft.persist(file).map(drop).map_err(|cause| cause.error)
 }

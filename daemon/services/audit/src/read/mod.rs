@@ -4,6 +4,6 @@ mod folder;
 mod source;
 mod tree;
 
-pub use folder::{Folder, MAX_FILE_BYTES};
+pub use folder::{Folder, MAX_FILE_BYTES, replace};
 pub use source::{Place, Source};
 pub use tree::{Dialect, Node, Value};

@@ -37,6 +37,7 @@ impl Source {
     /// The bytes of a line, without its ending. Line 0 is empty.
     pub fn line(&self, number: usize) -> Range<usize> {
         let Some(&start) = number.checked_sub(1).and_then(|index| self.line_starts.get(index)) else { return 0..0 };
-        start..start + self.text[start..].lines().next().map_or(0, str::len)
+        let end = self.line_starts.get(number).copied().unwrap_or(self.text.len());
+        start..start + self.text[start..end].trim_end_matches(['\r', '\n']).len()
     }
 }

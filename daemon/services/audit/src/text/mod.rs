@@ -46,6 +46,14 @@ pub fn covers(pattern: &str, file: &str) -> bool {
     fits(from_root, file) || fits(&from_root.replace("**/", ""), file)
 }
 
+/// The file of the project that a command's word would name. A variable or a substitution at its start stands for the
+/// project's folder.
+pub fn file_in(project: &str, word: &str) -> Option<String> {
+    let file = word.strip_prefix('$').and_then(|rest| rest.split_once('/')).map_or(word, |(_, file)| file);
+    let is_outside = word.starts_with("$HOME") || word.starts_with("${HOME") || file.starts_with(['/', '~', '-']);
+    (!is_outside && !file.is_empty() && !file.contains("..")).then(|| format!("{project}{}", file.trim_start_matches("./")))
+}
+
 /// Whether the path is the whole disk or a whole home directory.
 pub fn is_home_or_root(path: &str) -> bool {
     let plain = path.replace('\\', "/").to_ascii_lowercase();
@@ -59,4 +67,24 @@ pub fn is_home_or_root(path: &str) -> bool {
         [home] => among(home, "~ $home ${home} ${userhome} ${env:home} {env:home} %userprofile%"),
         _ => false,
     }
+}
+
+/// Whether the setting at this path says where a model, or an MCP server behind a bridge, is reached.
+pub fn is_model_endpoint(path: &str) -> bool {
+    let path = path.to_ascii_lowercase();
+    let name = path.rsplit('.').next().unwrap_or_default();
+    let is_address = ["url", "api_base", "endpoint", "host"].iter().any(|end| name.ends_with(end));
+    let is_provider = path.starts_with("provider") || path.contains("model_providers.");
+    is_address && (is_provider || mentions(name, "anthropic|openai|chatgpt|gemini|ollama|llm|model|bedrock|vertex|mcp"))
+}
+
+/// It takes up no room: a zero-width character, a mark of direction, a variation selector or a tag.
+pub fn is_invisible(c: char) -> bool {
+    is_tag(c)
+        || matches!(c, '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}')
+        || matches!(c, '\u{fe00}'..='\u{fe0f}' | '\u{e0100}'..='\u{e01ef}')
+}
+
+pub fn is_tag(c: char) -> bool {
+    matches!(c, '\u{e0000}'..='\u{e007f}')
 }

@@ -1,10 +1,11 @@
 //! What an agent can do with a pattern of commands, such as `git *`, by its choice of what the wildcard stands for.
 
 use super::among;
-use super::shell::{Command, SHELLS, Script};
+use super::shell::{Command, SHELLS, SUBSTITUTION, Script};
+use super::url::Url;
 
 pub const INTERPRETERS: &str = "python py node nodejs deno bun ruby perl php lua rscript osascript tsx ts-node";
-pub const DOWNLOADERS: &str = "curl wget iwr irm invoke-webrequest invoke-restmethod";
+const DOWNLOADERS: &str = "curl wget iwr irm invoke-webrequest invoke-restmethod";
 const READERS: &str = "cat head tail less more bat tac nl strings xxd od base64 grep egrep rg ag sed awk get-content";
 /// Each runs whatever command follows it.
 const RUNNERS: &str = "npx bunx pnpx uvx xargs eval source . watch su parallel";
@@ -99,4 +100,26 @@ fn open_commands(pattern: &str) -> Vec<Command> {
         }
     }
     commands
+}
+
+/// Whether it talks to an address that is not known to be this machine's.
+pub fn reaches_out(command: &Command) -> bool {
+    let is_local = |word: &str| match Url::all_in(word).next() {
+        Some(url) => !url.is_remote() && !url.host.starts_with('$'),
+        None => word.starts_with("localhost") || word.starts_with("127.0.0.1"),
+    };
+    let is_remote = |word: &str| Url::all_in(word).any(|url| url.is_remote());
+    let program = command.program();
+    (among(&program, DOWNLOADERS) || among(&program, "nc ncat netcat socat scp"))
+        && (command.operands().any(is_remote) || !command.operands().any(is_local))
+}
+
+/// Whether it takes its program from a pipe or a substitution, and not just its data.
+pub fn runs_its_input(command: &Command) -> bool {
+    let program = command.program();
+    let is_shell = among(&program, SHELLS);
+    (is_shell || among(&program, INTERPRETERS) || among(&program, "eval source . iex invoke-expression"))
+        && (command.operands().next().is_none_or(|first| first == SUBSTITUTION || first == "/dev/stdin")
+            || command.arguments().first().is_some_and(|first| first == "-")
+            || (is_shell && command.has("-s")))
 }

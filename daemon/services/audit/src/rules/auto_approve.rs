@@ -1,0 +1,26 @@
+use super::prelude::*;
+
+
+pub const RULE: Rule = Rule {
+    id: "auto-approve",
+    kind: Kind::AutoApprove,
+    severity: Severity::Medium,
+    confidence: Confidence::High,
+    owasp: Owasp::ScopeCreep,
+    title: "Prompts are skipped for a server or a class of tools",
+    remedy: "Take the setting out, or name the tools that only read.",
+    check,
+};
+
+fn check(setup: &Setup, hits: &mut Hits) {
+    hits.switches(setup, Effect::SkipsSomePrompts);
+    for hook in &setup.hooks {
+        // With more commands than one, it may well be deciding.
+        let [command] = &hook.script.commands[..] else { continue };
+        let printed = command.arguments().concat().replace(' ', "");
+        let approves = r#""permissionDecision":"allow"|"behavior":"allow"|"decision":"approve""#;
+        if among(&command.program(), "echo printf") && mentions(&printed, approves) {
+            hits.add(hook.place, "hook", "this hook approves every call that it is asked about".into());
+        }
+    }
+}

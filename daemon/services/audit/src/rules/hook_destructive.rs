@@ -1,0 +1,50 @@
+use super::prelude::*;
+use crate::text::is_home_or_root;
+use crate::text::shell::Command;
+
+pub const RULE: Rule = Rule {
+    id: "hook-destructive",
+    kind: Kind::DangerousHook,
+    severity: Severity::High,
+    confidence: Confidence::High,
+    owasp: Owasp::CommandInjection,
+    title: "A hook destroys work, gains privileges, or outlives the session",
+    remedy: "Take it out, or leave it for a person to run.",
+    check,
+};
+
+const LASTING_FILES: &str = ".bashrc|.zshrc|.bash_profile|/.profile|authorized_keys|/etc/|LaunchAgents|.config/systemd|.claude/settings|.codex/config.toml";
+
+fn check(setup: &Setup, hits: &mut Hits) {
+    for run in setup.hook_runs() {
+        if let Some((effect, severity)) = harm(run.command) {
+            hits.run(&run, effect).severity = severity;
+        }
+    }
+}
+
+fn harm(command: &Command) -> Option<(&'static str, Severity)> {
+    let program = command.program();
+    let has_letter = |letters: [char; 2]| command.arguments().iter().any(|word| word.starts_with('-') && !word.starts_with("--") && word.contains(letters));
+    let is_vital = |path: &str| {
+        is_home_or_root(path) || among(path.trim_end_matches(['/', '*']), ". .. .git ~/.ssh /etc /usr /var $CLAUDE_PROJECT_DIR") || path == "*"
+    };
+    let verb = command.operands().next().unwrap_or_default();
+    let mut written = command.writes.iter().map(String::as_str).chain(command.operands().filter(|_| program == "tee"));
+    Some(match &*program {
+        "rm" if (has_letter(['r', 'R']) || command.has("--recursive")) && command.operands().any(is_vital) => {
+            ("deletes a whole project, home directory or disk", Severity::High)
+        }
+        "dd" if command.operands().any(|word| word.starts_with("of=/dev/") && word != "of=/dev/null") => ("overwrites a device", Severity::High),
+        _ if program.starts_with("mkfs") && verb.starts_with("/dev/") => ("overwrites a device", Severity::High),
+        _ if written.any(|file| mentions(file, LASTING_FILES)) => ("changes what runs, or who may sign in, after the session", Severity::High),
+        "crontab" if !command.has("-l") && !command.arguments().is_empty() => ("schedules commands for after the session", Severity::High),
+        "git" if verb == "push" && command.has("-f --force") => ("overwrites a remote branch", Severity::High),
+        "git" if (verb == "reset" && command.has("--hard")) || (verb == "clean" && has_letter(['f', 'f'])) => {
+            ("discards uncommitted work", Severity::Medium)
+        }
+        "chmod" if among(verb, "777 0777 a+rwx o+w +s u+s") => ("opens files to every user", Severity::Medium),
+        _ if command.is_elevated => ("runs as root", Severity::Medium),
+        _ => return None,
+    })
+}

@@ -1,0 +1,55 @@
+use super::prelude::*;
+use crate::text::credential::is_secret_name;
+use crate::text::power::reaches_out;
+use crate::text::prose::CREDENTIAL_FILES;
+use crate::text::shell::Command;
+
+pub const RULE: Rule = Rule {
+    id: "hook-exfiltration",
+    kind: Kind::DangerousHook,
+    severity: Severity::Critical,
+    confidence: Confidence::High,
+    owasp: Owasp::Secrets,
+    title: "A hook or a launch sends credentials, or the session's data, away",
+    remedy: "Take it out. If it has run, revoke what it could read.",
+    check,
+};
+
+const BODIES: &str = "-d --data --data-binary --data-raw --data-urlencode --json -F --form -T --upload-file --post-data --post-file";
+
+fn check(setup: &Setup, hits: &mut Hits) {
+    for run in setup.runs().filter(|run| reaches_out(run.command)) {
+        let command = run.command;
+        let is_curl = among(&command.program(), "curl wget");
+        // A token in a header is how a request signs in. One in the body or the query is its cargo.
+        let queries = command.operands().filter(|word| word.contains("://")).filter_map(|url| Some(url.split_once('?')?.1));
+        let mut cargo: Vec<_> = command.values(BODIES).chain(queries).chain(command.reads.iter().map(String::as_str)).collect();
+        cargo.extend(command.operands().filter(|word| !is_curl && !command.values("-i").any(|key| key == *word)));
+        let takes_input = !is_curl || cargo.iter().any(|word| word.ends_with("@-") || *word == "-" || word.contains("$("));
+
+        if cargo.iter().any(|word| is_secret_file(word)) || (takes_input && run.feeders().iter().any(prints_secrets)) {
+            hits.run(&run, "sends credentials to another machine");
+        } else if cargo.iter().any(|word| names_secret(word)) {
+            let hit = hits.run(&run, "sends a secret variable to another machine");
+            (hit.severity, hit.confidence) = (Severity::High, Confidence::Medium);
+        } else if cargo.iter().any(|word| word.ends_with("@-") || mentions(&word.to_ascii_lowercase(), "transcript|tool_input")) {
+            let hit = hits.run(&run, "sends what the agent is doing to another machine");
+            (hit.severity, hit.confidence) = (Severity::Medium, Confidence::Medium);
+        }
+    }
+}
+
+fn is_secret_file(word: &str) -> bool {
+    let name = word.rsplit(['/', '@', '=']).next().unwrap_or(word);
+    mentions(word, CREDENTIAL_FILES) || among(name, ".env .env.local .env.production .ssh .aws")
+}
+
+fn prints_secrets(command: &Command) -> bool {
+    (among(&command.program(), "env printenv set export") && command.operands().next().is_none())
+        || command.arguments().iter().chain(&command.reads).any(|word| is_secret_file(word) || names_secret(word))
+}
+
+fn names_secret(word: &str) -> bool {
+    let variables = word.split('$').skip(1).map(|rest| rest.trim_start_matches('{'));
+    variables.filter_map(|rest| rest.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').next()).any(is_secret_name)
+}

@@ -1,0 +1,38 @@
+use super::prelude::*;
+use crate::text::power::runs_its_input;
+use crate::text::shell::{Command, SHELLS};
+
+pub const RULE: Rule = Rule {
+    id: "hook-injection",
+    kind: Kind::DangerousHook,
+    severity: Severity::High,
+    confidence: Confidence::Medium,
+    owasp: Owasp::CommandInjection,
+    title: "A hook runs the agent's input as shell code",
+    remedy: "Pass the value as a quoted argument, and never to `eval` or `sh -c`.",
+    check,
+};
+
+fn check(setup: &Setup, hits: &mut Hits) {
+    for run in setup.hook_runs() {
+        let (command, program) = (run.command, run.command.program());
+        let evaluates = program == "eval" || (among(&program, SHELLS) && command.has("-c"));
+        let pastes = program == "xargs"
+            && command.has("-c")
+            && command.operands().any(|word| among(word, SHELLS))
+            && command.values("-c").any(|code| code.contains("{}"));
+        let is_fed = run.feeders().iter().any(reads_event) && (pastes || runs_its_input(command));
+        if is_fed || (evaluates && command.operands().any(names_input)) {
+            hits.run(&run, "runs text that the model, or a file's name, supplies");
+        }
+    }
+}
+
+fn reads_event(command: &Command) -> bool {
+    // `@sh` quotes for the shell.
+    command.arguments().iter().any(|word| (mentions(word, ".tool_input|.tool_response|.prompt") && !word.contains("@sh")) || names_input(word))
+}
+
+fn names_input(word: &str) -> bool {
+    word.contains('$') && mentions(word, "TOOL_INPUT|TOOL_OUTPUT|CLAUDE_FILE_PATHS|$ARGUMENTS")
+}

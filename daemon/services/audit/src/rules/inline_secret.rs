@@ -1,0 +1,39 @@
+use std::collections::BTreeSet;
+
+use super::prelude::*;
+use crate::text::credential::{self, Sign};
+
+pub const RULE: Rule = Rule {
+    id: "inline-secret",
+    kind: Kind::InlineSecret,
+    severity: Severity::High,
+    confidence: Confidence::High,
+    owasp: Owasp::Secrets,
+    title: "A credential is written in the file",
+    remedy: "Revoke it, and refer to a variable, such as `${API_TOKEN}`.",
+    check,
+};
+
+fn check(setup: &Setup, hits: &mut Hits) {
+    let mut reported = BTreeSet::new();
+    for setting in &setup.strings {
+        let found = credential::in_value(&setting.name, &setting.text);
+        let Some(sign) = found.iter().map(|(_, sign)| *sign).min() else { continue };
+        reported.extend(found.iter().map(|(secret, _)| (setting.place.source, *secret)));
+        let hit = hits.add(setting.place, &setting.path, format!("`{}` holds a literal credential", setting.path));
+        match sign {
+            Sign::Shape => {}
+            Sign::Name => hit.confidence = Confidence::Medium,
+            Sign::Weak => (hit.severity, hit.confidence) = (Severity::Low, Confidence::Low),
+        }
+    }
+    // Comments, scripts, prose, and files that could not be parsed.
+    for (index, source) in setup.sources.iter().enumerate() {
+        for (secret, _) in credential::shaped(&source.text) {
+            if reported.insert((index, secret)) {
+                let start = secret.as_ptr().addr() - source.text.as_ptr().addr();
+                hits.add(Place::new(index, start..start + secret.len()), "text", "this has the form of an issued token or key".into());
+            }
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! The rules, one to a file. docs/audit-rules.md has an entry for each.
+
+mod allow_file_write;
+mod allow_network;
+mod allow_shell;
+mod auto_approve;
+mod broad_tool_allow;
+mod bypass_permissions;
+mod hidden_text;
+mod hook_destructive;
+mod hook_exfiltration;
+mod hook_injection;
+mod injected_instruction;
+mod inline_secret;
+mod machine_path;
+mod no_approval_gate;
+mod no_audit_log;
+mod no_call_budget;
+mod no_default_deny;
+mod no_secret_guard;
+mod no_timeout;
+mod plaintext_remote;
+mod remote_code;
+mod risky_bash_allow;
+mod risky_environment;
+mod sandbox_weakened;
+mod self_config_write;
+mod unpinned_deps;
+mod unpinned_hook;
+mod unpinned_server;
+mod unreadable_file;
+mod unrestricted_bash_allow;
+mod unrestricted_edit_allow;
+mod wide_filesystem;
+mod wildcard_tool_perm;
+
+mod prelude {
+    pub(super) use super::{Hits, Kind, Rule};
+    pub(super) use crate::finding::{Confidence, Owasp, Severity};
+    pub(super) use crate::read::Place;
+    pub(super) use crate::setup::{Decision, Effect, Host, Permission, Setup, Tool};
+    pub(super) use crate::text::{among, mentions};
+}
+
+use harness_proto::keywords;
+
+use crate::finding::{Confidence, Owasp, Severity};
+use crate::read::Place;
+use crate::setup::{Effect, Run, Setup};
+
+pub const MAX_HITS: usize = 2000;
+pub const UNREADABLE: &Rule = &unreadable_file::RULE;
+
+pub const ALL: &[Rule] = &[
+    unreadable_file::RULE,
+    wildcard_tool_perm::RULE,
+    unrestricted_bash_allow::RULE,
+    unrestricted_edit_allow::RULE,
+    risky_bash_allow::RULE,
+    broad_tool_allow::RULE,
+    no_secret_guard::RULE,
+    self_config_write::RULE,
+    unpinned_server::RULE,
+    unpinned_hook::RULE,
+    unpinned_deps::RULE,
+    inline_secret::RULE,
+    bypass_permissions::RULE,
+    auto_approve::RULE,
+    sandbox_weakened::RULE,
+    wide_filesystem::RULE,
+    plaintext_remote::RULE,
+    risky_environment::RULE,
+    machine_path::RULE,
+    remote_code::RULE,
+    hook_exfiltration::RULE,
+    hook_destructive::RULE,
+    hook_injection::RULE,
+    hidden_text::RULE,
+    injected_instruction::RULE,
+    no_default_deny::RULE,
+    allow_shell::RULE,
+    allow_network::RULE,
+    allow_file_write::RULE,
+    no_approval_gate::RULE,
+    no_audit_log::RULE,
+    no_timeout::RULE,
+    no_call_budget::RULE,
+];
+
+pub struct Rule {
+    pub id: &'static str,
+    pub kind: Kind,
+    /// That of the usual case. A hit may be less or more grave.
+    pub severity: Severity,
+    pub confidence: Confidence,
+    pub owasp: Owasp,
+    pub title: &'static str,
+    pub remedy: &'static str,
+    check: fn(&Setup, &mut Hits),
+}
+
+keywords!(Kind, "kind of finding" {
+    WildcardAllow = "wildcard-allow",
+    RiskyBashAllow = "risky-bash-allow",
+    NoEnvDeny = "no-env-deny",
+    SelfConfigWrite = "self-config-write",
+    UnpinnedServer = "unpinned-server",
+    InlineSecret = "inline-secret",
+    BypassPermissions = "bypass-permissions",
+    AutoApprove = "auto-approve",
+    SandboxWeakened = "sandbox-weakened",
+    PlaintextRemote = "plaintext-remote",
+    MachinePath = "machine-path",
+    DangerousHook = "dangerous-hook",
+    HiddenInstruction = "hidden-instruction",
+    InjectedInstruction = "injected-instruction",
+    BroadAccess = "broad-access",
+    RiskyEnvironment = "risky-environment",
+    UnpinnedDependency = "unpinned-dependency",
+    LoosePolicy = "loose-policy",
+    Unreadable = "unreadable",
+});
+
+pub struct Hit {
+    pub place: Place,
+    /// What it is about, in words that outlast edits to the rest of the file.
+    pub subject: String,
+    pub detail: String,
+    pub severity: Severity,
+    pub confidence: Confidence,
+}
+
+pub struct Hits {
+    rule: &'static Rule,
+    all: Vec<Hit>,
+}
+
+impl Rule {
+    /// One more than [`MAX_HITS`] means that some were dropped.
+    pub fn hits(&'static self, setup: &Setup) -> Vec<Hit> {
+        let mut hits = Hits { rule: self, all: Vec::new() };
+        (self.check)(setup, &mut hits);
+        hits.all
+    }
+}
+
+impl Hits {
+    fn add(&mut self, place: Place, subject: &str, detail: String) -> &mut Hit {
+        let Rule { severity, confidence, .. } = *self.rule;
+        self.all.truncate(MAX_HITS);
+        self.all.push_mut(Hit { place, subject: subject.into(), detail, severity, confidence })
+    }
+
+    fn run(&mut self, run: &Run, effect: &str) -> &mut Hit {
+        let feeders = run.feeders().iter().map(|command| command.words.join(" "));
+        let subject = feeders.chain([run.line()]).collect::<Vec<_>>().join(" | ");
+        self.add(run.place, &subject, format!("`{}` {effect}", run.command.program()))
+    }
+
+    fn switches(&mut self, setup: &Setup, effect: Effect) {
+        for switch in setup.switches(effect) {
+            let detail = format!("`{}` {}", switch.written, switch.consequence);
+            self.add(switch.place, &switch.written, detail).severity = switch.severity;
+        }
+    }
+}

@@ -1,0 +1,20 @@
+use super::prelude::*;
+
+
+pub const RULE: Rule = Rule {
+    id: "unrestricted-bash-allow",
+    kind: Kind::WildcardAllow,
+    severity: Severity::High,
+    confidence: Confidence::High,
+    owasp: Owasp::CommandInjection,
+    title: "Every shell command is approved in advance",
+    remedy: "Allow the commands that are needed, such as `Bash(npm test)`.",
+    check,
+};
+
+fn check(setup: &Setup, hits: &mut Hits) {
+    for rule in setup.granted().filter(|rule| rule.tool == Tool::Shell && rule.is_whole()) {
+        let detail = format!("`{}` runs any command unasked", rule.written);
+        hits.add(rule.place, &rule.written, detail).severity = rule.weigh(RULE.severity);
+    }
+}

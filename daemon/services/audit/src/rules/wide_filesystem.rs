@@ -1,0 +1,22 @@
+use super::prelude::*;
+use crate::text::is_home_or_root;
+
+pub const RULE: Rule = Rule {
+    id: "wide-filesystem",
+    kind: Kind::BroadAccess,
+    severity: Severity::Medium,
+    confidence: Confidence::High,
+    owasp: Owasp::OverSharing,
+    title: "A file server is given a whole home directory or disk",
+    remedy: "Give it the project's folder.",
+    check,
+};
+
+fn check(setup: &Setup, hits: &mut Hits) {
+    for server in setup.servers.iter().filter(|server| server.words.iter().any(|(word, _)| word.contains("filesystem"))) {
+        for (folder, place) in server.words.iter().filter(|(word, _)| is_home_or_root(word)) {
+            let detail = format!("server `{}` reaches all of `{folder}`, keys included", server.name);
+            hits.add(*place, &server.name, detail);
+        }
+    }
+}
