@@ -9,6 +9,7 @@ use crate::read::{Node, Place, Source, Value};
 use crate::text::fits;
 use crate::text::package::Package;
 use crate::text::shell::{Command, Script};
+use crate::text::url::Url;
 
 keywords!(Host, "host" {
     Claude = "claude",
@@ -198,6 +199,10 @@ impl Setup {
 impl Server {
     pub fn packages(&self) -> impl Iterator<Item = Package> {
         self.launch.commands.iter().filter_map(Package::fetched_by)
+    }
+
+    pub fn is_remote(&self) -> bool {
+        self.is_enabled && self.url.as_ref().is_some_and(|(url, _)| Url::all_in(url).next().is_none_or(|url| url.is_remote()))
     }
 
     /// Where its launch has this text.

@@ -1,0 +1,121 @@
+//! A bill of materials: what the lockfiles name, and the MCP servers that the hosts would start.
+
+mod npm;
+mod python;
+mod spdx;
+mod toml_locks;
+
+use harness_proto::{Code, Error, Result};
+
+pub use spdx::Document;
+
+use crate::hosts::NPM_LOCKFILES;
+use crate::read::Folder;
+use crate::scan::Inspection;
+use crate::setup::Server;
+use crate::text::package::Registry;
+use crate::text::url::Url;
+
+const MAX_LOCKFILE_BYTES: u64 = 64 << 20;
+const MAX_PACKAGES: usize = 200_000;
+
+/// Where a package is from, as a package URL's type.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Ecosystem {
+    Cargo,
+    Npm,
+    Pypi,
+    Golang,
+    Docker,
+    /// Of the repository itself, or of no registry.
+    #[default]
+    None,
+}
+
+#[derive(Default)]
+struct Component {
+    ecosystem: Ecosystem,
+    name: String,
+    version: Option<String>,
+    /// SPDX's name for the algorithm, and hex digits.
+    checksum: Option<(&'static str, String)>,
+    comment: Option<String>,
+    is_dev: bool,
+    /// By place in the same file's list.
+    needs: Vec<usize>,
+}
+
+/// The components of one file, or what is wrong with it.
+type Parsed = Result<Vec<Component>, String>;
+
+pub fn document(inspection: &Inspection, include_dev: bool) -> Result<Document> {
+    let Inspection { folder, setup, mask, .. } = inspection;
+    // A server that was not read would be missing from the list.
+    if let Some((place, cause)) = setup.faults.first() {
+        return Err(Error::invalid(format!("{}: {}", setup.file(*place), mask.text(cause)), "Mend it, and try again."));
+    }
+    let mut lists = Vec::new();
+    for project in &setup.projects {
+        for entry in folder.list(project).map_err(|cause| Folder::refusal(project, cause))? {
+            let is_locked = |lockfiles: &str| {
+                let mut folders = project.match_indices('/').map(|(at, _)| &project[..=at]).chain([""]);
+                folders.any(|above| lockfiles.split(' ').any(|name| name != "bun.lockb" && folder.is_file(&format!("{above}{name}"))))
+            };
+            let parse: fn(&str) -> Parsed = match &*entry.name {
+                "Cargo.lock" => toml_locks::cargo,
+                "package-lock.json" | "npm-shrinkwrap.json" => npm::package_lock,
+                "pnpm-lock.yaml" => npm::pnpm,
+                "yarn.lock" => npm::yarn,
+                "bun.lock" => npm::bun,
+                "package.json" if !is_locked(NPM_LOCKFILES) => npm::manifest,
+                "uv.lock" | "poetry.lock" | "pdm.lock" | "pylock.toml" => toml_locks::python,
+                "Pipfile.lock" => python::pipfile,
+                "requirements.txt" => python::requirements,
+                _ => continue,
+            };
+            let path = format!("{project}{}", entry.name);
+            let text = folder.text(&path, MAX_LOCKFILE_BYTES).map_err(|cause| Folder::refusal(&path, cause))?;
+            let unreadable = |fault| Error::invalid(format!("{path}: {fault}"), "Have its package manager write it again.");
+            lists.push(parse(&text.unwrap_or_default()).map_err(unreadable)?);
+            Error::at_most(MAX_PACKAGES, lists.iter().map(Vec::len).sum(), "packages")?;
+        }
+    }
+    lists.extend((!setup.servers.is_empty()).then(|| setup.servers.iter().map(|server| of_server(server, inspection)).collect()));
+    if lists.is_empty() {
+        let message = format!("{} has no lockfile and no MCP server", folder.root().display());
+        return Err(Code::NotFound.error(message, "Have the package manager write its lockfile."));
+    }
+    Document::new(&folder.name(), folder.as_of(), &lists, include_dev)
+}
+
+/// Of an address only the host is told, since the rest may be a credential.
+fn of_server(server: &Server, Inspection { setup, mask, .. }: &Inspection) -> Component {
+    let package = server.packages().next();
+    let address = server.url.as_ref().map(|(url, _)| url).or(package.as_ref().map(|package| &package.spec));
+    let host = address.and_then(|address| Url::all_in(address).next()).map(|url| format!(", at {}", url.host));
+    let comment = format!("MCP server `{}` in {}{}", server.name, setup.file(server.place), host.unwrap_or_default());
+    let (ecosystem, name, version) = match package {
+        Some(package) => match package.registry {
+            Registry::Npm => (Ecosystem::Npm, package.name, package.version),
+            Registry::Pypi => (Ecosystem::Pypi, python::normal(&package.name), package.version),
+            Registry::Go => (Ecosystem::Golang, package.name, package.version),
+            Registry::Container => (Ecosystem::Docker, package.name, package.version),
+            Registry::Url => (Ecosystem::None, server.name.clone(), package.version),
+        },
+        None => (Ecosystem::None, server.name.clone(), None),
+    };
+    let version = version.map(|version| mask.name(&version));
+    Component { ecosystem, name: mask.name(&name), version, comment: Some(mask.text(&comment)), ..Component::default() }
+}
+
+impl Component {
+    fn new(ecosystem: Ecosystem, name: &str, version: Option<&str>) -> Self {
+        // In place of a version there may be an address, with a credential in it.
+        let version = version.filter(|version| version.starts_with(|c: char| c.is_ascii_digit()) && !version.contains(['/', ' ']));
+        Self { ecosystem, name: name.into(), version: version.map(Into::into), ..Self::default() }
+    }
+}
+
+fn json(text: &str) -> Result<serde_json::Map<String, serde_json::Value>, String> {
+    serde_json::from_str(text).map_err(|cause| format!("it is not a JSON object, at line {}", cause.line()))
+}
