@@ -57,6 +57,15 @@ impl Project {
         crate::file::parse(text, Self::PATH.as_ref())
     }
 
+    /// Arguments for git. With no `repo`, the id is the last line of the first of these that prints any.
+    pub fn root_commit_queries() -> impl Iterator<Item = Vec<&'static str>> {
+        // The default branch first, so that a worktree on an orphan branch gets the same answer.
+        // First parents only, so that merging in another history doesn't change it.
+        let flags = ["--no-replace-objects", "rev-list", "--max-parents=0", "--first-parent", "--ignore-missing"];
+        let tips: [&[&str]; 4] = [&["refs/remotes/origin/HEAD"], &["refs/heads/main", "refs/heads/master"], &["main-worktree/HEAD"], &["HEAD"]];
+        tips.into_iter().map(move |tip| [&flags, tip, &["--"]].concat())
+    }
+
     pub fn profile(&self, name: &Name) -> Result<&Profile> {
         self.profiles.get(name).ok_or_else(|| {
             let hint = match self.profiles.keys().map(Name::as_str).collect::<Vec<_>>().join(", ") {

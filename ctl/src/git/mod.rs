@@ -51,16 +51,8 @@ impl Identity {
         if common_dir.join("shallow").exists() {
             return Ok(Self::Shallow);
         }
-        // The default branch first, so that a worktree on an orphan branch gets the same answer.
-        // First parents only, so that merging in another history doesn't change it.
-        let flags = ["--no-replace-objects", "rev-list", "--max-parents=0", "--first-parent", "--ignore-missing"];
-        for tip in [
-            &["refs/remotes/origin/HEAD"][..],
-            &["refs/heads/main", "refs/heads/master"],
-            &["main-worktree/HEAD"],
-            &["HEAD"],
-        ] {
-            if let Some(root) = text(git().args(flags).args(tip).arg("--"))?.lines().last() {
+        for query in Project::root_commit_queries() {
+            if let Some(root) = text(git().args(query))?.lines().last() {
                 return root.parse().map(Self::Known);
             }
         }

@@ -84,13 +84,24 @@ impl Host {
         if let Some(file) = self.hooks_file() {
             plan.rewrite(&at(file), |text| json::hooks(text, self, repo.project.strict, aim))?;
         }
-        match self {
-            Self::Claude => plan.rewrite(&at(".mcp.json"), |text| json::server(text, self, aim)),
-            Self::Codex => plan.rewrite(&at(".codex/config.toml"), |text| codex::server(text, aim)),
-            Self::Cursor => plan.rewrite(&at(".cursor/mcp.json"), |text| json::server(text, self, aim)),
-            Self::Vscode => plan.rewrite(&at(".vscode/mcp.json"), |text| json::server(text, self, aim)),
-            Self::Git => git_hooks::in_checkout(plan, repo, aim),
+        match self.servers_file() {
+            Some(file) => plan.rewrite(&at(file), |text| self.server(text, aim)),
+            None => git_hooks::in_checkout(plan, repo, aim),
         }
+    }
+
+    fn servers_file(self) -> Option<&'static str> {
+        match self {
+            Self::Claude => Some(".mcp.json"),
+            Self::Codex => Some(".codex/config.toml"),
+            Self::Cursor => Some(".cursor/mcp.json"),
+            Self::Vscode => Some(".vscode/mcp.json"),
+            Self::Git => None,
+        }
+    }
+
+    fn server(self, text: Option<&str>, aim: Aim) -> Result<Option<String>> {
+        if self == Self::Codex { codex::server(text, aim) } else { json::server(text, self, aim) }
     }
 
     fn found_in(root: &Path) -> BTreeSet<Self> {
@@ -168,6 +179,24 @@ impl Setup {
         hosts.iter().try_for_each(|host| host.plan(&mut plan, repo, aim))?;
         Ok((plan, hosts))
     }
+}
+
+/// What `setup` would add, for a harness that is not on disk yet.
+#[cfg(feature = "audit")]
+pub fn plug_in(files: &mut harness_audit::scaffold::Files, hosts: impl Iterator<Item = Host>) -> Result<()> {
+    let mut edit = |path, change: &dyn Fn(Option<&str>) -> Result<Option<String>>| {
+        change(files.text(path)).map(|text| text.into_iter().for_each(|text| files.put(path, text)))
+    };
+    edit("AGENTS.md", &|text| text::instructions(text, Aim::Install))?;
+    for host in hosts {
+        if let Some(file) = host.hooks_file() {
+            edit(file, &|text| json::hooks(text, host, false, Aim::Install))?;
+        }
+        if let Some(file) = host.servers_file() {
+            edit(file, &|text| host.server(text, Aim::Install))?;
+        }
+    }
+    Ok(())
 }
 
 fn describe(Outcome { changes, dry_run, next, .. }: &Outcome) -> Report {

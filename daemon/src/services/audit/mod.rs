@@ -1,13 +1,42 @@
-//! The auditor's calls, under `/v1/audit/`.
+//! The auditor's calls, under `/v1/audit/`. It keeps nothing but receipts.
+
+mod queries;
+mod schedule;
 
 use std::sync::Arc;
 
+use harness_audit::api::{RecordAudit, Recorded};
+use harness_audit::history::Audit;
 use harness_proto::Result;
+use harness_proto::receipt::Receipt;
 
-use crate::api::Routes;
+use crate::api::receipts::{draft, issue};
+use crate::api::{Context, Routes};
+use crate::space::Space;
 use crate::spaces::Spaces;
-use crate::tasks::Tasks;
+use crate::tasks::{Tasks, blocking};
 
-pub async fn start(routes: Routes, _: &Arc<Spaces>, _: &Tasks) -> Result<Routes> {
-    Ok(routes)
+pub async fn start(routes: Routes, spaces: &Arc<Spaces>, tasks: &Tasks) -> Result<Routes> {
+    if !spaces.host.settings.audit.repos.is_empty() {
+        tasks.spawn(schedule::run(spaces.clone()));
+    }
+    Ok(routes
+        .call(record)
+        .call(|context, call| query(context, call, queries::show))
+        .call(|context, call| query(context, call, queries::list))
+        .call(|context, call| query(context, call, queries::trend))
+        .call(|context, call| query(context, call, queries::history))
+        .call(|context, call| query(context, call, queries::fleet)))
+}
+
+/// Needs no quorum: the log is this node's own.
+async fn record(context: Context, RecordAudit { audit }: RecordAudit) -> Result<Recorded> {
+    let (report, space) = (Some(audit.report()?), context.space_or_first().await?);
+    let receipt = Receipt { report, ..draft(&context, &space, Audit::RECEIPT_KIND, audit.finished_at)? };
+    Ok(Recorded { key: issue(&context, &space, receipt, None).await?.id() })
+}
+
+async fn query<C: Send + 'static, R: Send + 'static>(context: Context, call: C, answer: fn(Option<&Space>, C) -> Result<R>) -> Result<R> {
+    let space = context.space_if_any()?;
+    blocking(move || answer(space.as_deref(), call)).await
 }

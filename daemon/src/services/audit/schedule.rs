@@ -1,0 +1,78 @@
+//! Audits the repositories that the node's settings name, at its start and then at intervals.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+
+use harness_audit::Folder;
+use harness_audit::history::Audit;
+use harness_config::Project;
+use harness_proto::policy::{Action, Need, Via};
+use harness_proto::receipt::Receipt;
+use harness_proto::{Error, Name, RepoId, Result};
+use tokio::time::sleep;
+
+use crate::policy::{Principal, Question};
+use crate::spaces::Spaces;
+use crate::tasks::{blocking, to_the_end};
+
+pub async fn run(spaces: Arc<Spaces>) {
+    let settings = &spaces.host.settings.audit;
+    // A new node may be about to join a space, and should not have made one of its own by then.
+    if spaces.current().is_none() {
+        let patience = sleep(settings.every.duration());
+        tokio::select! {
+            () = patience => {}
+            () = joined(&spaces) => {}
+        }
+    }
+    loop {
+        for path in &settings.repos {
+            if let Err(error) = record(&spaces, path.clone()).await {
+                tracing::warn!("the audit of {} was not recorded: {}", path.display(), error.masked());
+            }
+        }
+        sleep(settings.every.duration()).await;
+    }
+}
+
+async fn joined(spaces: &Spaces) {
+    while spaces.current().is_none_or(|space| space.me().is_err()) {
+        sleep(std::time::Duration::from_secs(1)).await;
+    }
+}
+
+async fn record(spaces: &Arc<Spaces>, path: PathBuf) -> Result<()> {
+    let (audit, wanted) = blocking(move || take(&path)).await?;
+    let (found, all) = (spaces.find(wanted.as_ref())?, spaces.clone());
+    let space = match found {
+        Some(space) => space,
+        None => to_the_end(async move { all.first().await }).await?,
+    };
+    let me = space.me()?;
+    let need = Need::on(Action::Audit, &audit.repo);
+    let question = Question { principal: Principal::of(&me, None), via: Via::Socket, in_scope: true, need };
+    spaces.host.policy.rule_on(Some(&space), &question).recorded().await?;
+    let receipt = Receipt::new(Audit::RECEIPT_KIND.parse()?, space.id, (me.id, me.name), audit.finished_at);
+    space.ledger.record(Receipt { report: Some(audit.report()?), ..receipt }, None).await.map(drop)
+}
+
+/// Returns the repository's space too.
+fn take(path: &Path) -> Result<(Audit, Option<Name>)> {
+    let folder = Folder::open(path)?;
+    let root = folder.root().to_owned();
+    let project = Project::load(&root)?.ok_or_else(|| Error::invalid("it is not enrolled", "Run `harnessctl setup` there."))?;
+    let id = project.repo.or_else(|| root_commit(&root));
+    let repo = Audit::subject(&folder, id.map(|id| (id, &*root)));
+    Ok((Audit::take(folder, repo)?, project.space))
+}
+
+fn root_commit(root: &Path) -> Option<RepoId> {
+    if !root.join(".git").exists() || root.join(".git/shallow").exists() {
+        return None;
+    }
+    Project::root_commit_queries().find_map(|query| {
+        let output = Command::new("git").args(query).current_dir(root).stdin(Stdio::null()).output().ok()?;
+        String::from_utf8(output.stdout).ok()?.lines().last()?.parse().ok()
+    })
+}
