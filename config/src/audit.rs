@@ -37,10 +37,15 @@ impl TryFrom<Section> for Audit {
     fn try_from(Section { repos, every }: Section) -> Result<Self> {
         Error::at_most(Self::MAX_REPOS, repos.len(), "repositories to audit")?;
         if let Some(path) = repos.iter().find(|path| path.is_relative()) {
-            return Err(Error::invalid(format!("`repos` takes absolute paths, and {path:?} is not one"), "Write it in full."));
+            return Err(Error::invalid(
+                format!("`repos` takes absolute paths, and {path:?} is not one"),
+                "Write it in full.",
+            ));
         }
         match every.map_or(Ok(Self::default().every), |text| text.parse())? {
-            every if every < Self::MIN_PERIOD => Err(Error::invalid(format!("`every` is at least {}", Self::MIN_PERIOD), "Raise it.")),
+            every if every < Self::MIN_PERIOD => {
+                Err(Error::invalid(format!("`every` is at least {}", Self::MIN_PERIOD), "Raise it."))
+            }
             every => Ok(Self { repos, every }),
         }
     }

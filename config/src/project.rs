@@ -62,7 +62,12 @@ impl Project {
         // The default branch first, so that a worktree on an orphan branch gets the same answer.
         // First parents only, so that merging in another history doesn't change it.
         let flags = ["--no-replace-objects", "rev-list", "--max-parents=0", "--first-parent", "--ignore-missing"];
-        let tips: [&[&str]; 4] = [&["refs/remotes/origin/HEAD"], &["refs/heads/main", "refs/heads/master"], &["main-worktree/HEAD"], &["HEAD"]];
+        let tips: [&[&str]; 4] = [
+            &["refs/remotes/origin/HEAD"],
+            &["refs/heads/main", "refs/heads/master"],
+            &["main-worktree/HEAD"],
+            &["HEAD"],
+        ];
         tips.into_iter().map(move |tip| [&flags, tip, &["--"]].concat())
     }
 

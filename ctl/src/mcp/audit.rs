@@ -59,7 +59,8 @@ async fn threat_model(session: &Session, arguments: &Arguments) -> Result<Value>
 
 async fn score(session: &Session, arguments: &Arguments) -> Result<Value> {
     let alert_on_fit_below = arguments.optional("alertOnFitBelow")?;
-    run(session, Audit::Score(flags::Score { common: common(arguments), alert_on_fit_below, ..Default::default() })).await
+    run(session, Audit::Score(flags::Score { common: common(arguments), alert_on_fit_below, ..Default::default() }))
+        .await
 }
 
 async fn genome(session: &Session, arguments: &Arguments) -> Result<Value> {
@@ -81,7 +82,8 @@ async fn record(session: &Session, arguments: &Arguments) -> Result<Value> {
 
 async fn list(session: &Session, arguments: &Arguments) -> Result<Value> {
     let (since, limit) = (arguments.optional("since")?, arguments.optional("limit")?);
-    let flags = flags::List { since, limit, repo: arguments.text("repo"), node: arguments.text("node"), ..Default::default() };
+    let flags =
+        flags::List { since, limit, repo: arguments.text("repo"), node: arguments.text("node"), ..Default::default() };
     run(session, Audit::List(flags)).await
 }
 
@@ -105,7 +107,9 @@ async fn run(session: &Session, audit: Audit) -> Result<Value> {
     let command = Commands::Audit(audit);
     let (mut data, status, is_degraded) = match command.answer(session).await {
         Ok(answer) => (answer.data, answer.status, false),
-        Err(error) => (degraded::answer(error)?, if command.only_describes() { 0 } else { Code::Degraded.class() as u8 }, true),
+        Err(error) => {
+            (degraded::answer(error)?, if command.only_describes() { 0 } else { Code::Degraded.class() as u8 }, true)
+        }
     };
     // A snippet may be the very text that was planted for a model to read.
     for list in ["findings", "suppressed"] {

@@ -11,14 +11,24 @@ use crate::commands::receipts::short;
 use crate::output::{self, Cell, Report, dim, good, plain, relative, strong, warning};
 
 pub fn threat_model(model: &ThreatModel) -> Report {
-    let rules = format!("{} allow ({} dangerous), {} deny", model.allowed_tools, model.dangerous_permissions, model.denied_tools);
-    let report = Report::line([plain("verdict"), severity(model.verdict), dim(format_args!("({})", Counts::of(&model.findings)))]).fields([
+    let rules = format!(
+        "{} allow ({} dangerous), {} deny",
+        model.allowed_tools, model.dangerous_permissions, model.denied_tools
+    );
+    let report = Report::line([
+        plain("verdict"),
+        severity(model.verdict),
+        dim(format_args!("({})", Counts::of(&model.findings))),
+    ])
+    .fields([
         ("rules", plain(rules)),
         ("default deny", yes(model.policy_default_deny)),
         ("audit log", yes(model.audit_log)),
     ]);
     model.threats.iter().fold(report, |report, threat| {
-        report.section(&threat.title).fields(threat.evidence.iter().map(|evidence| (&*evidence.file, plain(&evidence.fact))))
+        report
+            .section(&threat.title)
+            .fields(threat.evidence.iter().map(|evidence| (&*evidence.file, plain(&evidence.fact))))
     })
 }
 
@@ -31,15 +41,23 @@ pub fn score(score: &Score) -> Report {
         ("memoryUsefulness", score.memory_usefulness),
     ];
     let unmet = score.constraints.iter().filter(|(_, holds)| !**holds).map(|(id, _)| id);
-    let report = Report::line([strong(&score.repo), plain(format_args!("scores {} of 100, grade {}", score.score, score.grade))]).fields([
+    let report = Report::line([
+        strong(&score.repo),
+        plain(format_args!("scores {} of 100, grade {}", score.score, score.grade)),
+    ])
+    .fields([
         ("archetypes", output::list(score.candidates.iter().map(|candidate| &candidate.archetype))),
         ("template", plain(score.template)),
         ("constraints", plain(&score.hard_constraints)),
         ("not met", output::list(unmet)),
     ]);
     dimensions.into_iter().fold(report, |report, (name, points)| {
-        let line = |evidence: &Evidence| format!("{:+4}  {}: {}\n", evidence.points.unwrap_or(0), evidence.file, evidence.fact);
-        report.section(format_args!("{name} {points}")).quote(&score.evidence.get(name).into_iter().flatten().map(line).collect::<String>())
+        let line = |evidence: &Evidence| {
+            format!("{:+4}  {}: {}\n", evidence.points.unwrap_or(0), evidence.file, evidence.fact)
+        };
+        report
+            .section(format_args!("{name} {points}"))
+            .quote(&score.evidence.get(name).into_iter().flatten().map(line).collect::<String>())
     })
 }
 
@@ -57,14 +75,20 @@ pub fn genome(genome: &Genome) -> Report {
 }
 
 pub fn manifest(manifest: &Manifest) -> Report {
-    let rows = manifest.statuses().map(|(name, status)| [plain(name), strong(status), files(manifest.evidence.get(name))]);
+    let rows =
+        manifest.statuses().map(|(name, status)| [plain(name), strong(status), files(manifest.evidence.get(name))]);
     Report::default().table(["LAYER OR SPAN", "STATUS", "EVIDENCE"], rows)
 }
 
 pub fn record(audit: &Audit, key: Option<Digest>) -> Report {
     let done = key.map_or(plain("not recorded:"), |key| good(format_args!("recorded {}:", short(key))));
     let summary = audit.summary(key, None);
-    let report = Report::line([done, strong(&audit.name), tinted(summary.worst, summary.counts), dim(format_args!("score {}", summary.score))]);
+    let report = Report::line([
+        done,
+        strong(&audit.name),
+        tinted(summary.worst, summary.counts),
+        dim(format_args!("score {}", summary.score)),
+    ]);
     findings(report, "Findings", audit.findings())
 }
 
@@ -77,10 +101,18 @@ pub fn list(audits: &Audits) -> Report {
 pub fn trend(Trend { baseline, current, delta, incomplete, .. }: &Trend) -> Report {
     let side = |side: &Summary| tinted(side.worst, format_args!("{}, {}", side.counts, relative(side.finished_at)));
     let likeness = &delta.structural_distance;
-    let sides = [("before", side(baseline)), ("now", side(current)), ("similarity", plain(format_args!("{} ({})", likeness.overall, likeness.verdict)))];
-    let shifts = delta.components.iter().map(|(name, shift)| (&**name, plain(format_args!("{} to {}", shift.baseline, shift.current))));
+    let sides = [
+        ("before", side(baseline)),
+        ("now", side(current)),
+        ("similarity", plain(format_args!("{} ({})", likeness.overall, likeness.verdict))),
+    ];
+    let shifts = delta
+        .components
+        .iter()
+        .map(|(name, shift)| (&**name, plain(format_args!("{} to {}", shift.baseline, shift.current))));
     let report = Report::line([strong(&current.name), plain(delta.verdict)]).fields(sides.into_iter().chain(shifts));
-    let report = findings(findings(report, "Introduced", &delta.findings.introduced), "Cleared", &delta.findings.cleared);
+    let report =
+        findings(findings(report, "Introduced", &delta.findings.introduced), "Cleared", &delta.findings.cleared);
     report.and(remark(*incomplete, "An audit had more findings than its record holds."))
 }
 
@@ -93,7 +125,8 @@ pub fn fleet(fleet: &Fleet) -> Report {
         });
         report = report.section("Drift").table(["REPOSITORY", "SEVERITY", "RULE", "WHERE", "ON", "NOT ON"], rows);
     }
-    let report = report.fields([("no audit", output::list(&fleet.unaudited)), ("out of reach", output::list(&fleet.unreachable))]);
+    let report = report
+        .fields([("no audit", output::list(&fleet.unaudited)), ("out of reach", output::list(&fleet.unreachable))]);
     report.and(remark(fleet.incomplete, "Some audits or findings may be missing here."))
 }
 
@@ -103,7 +136,15 @@ fn summaries(all: &[Summary]) -> Report {
     }
     let rows = all.iter().map(|audit| {
         let (key, node) = (output::list(audit.key.map(short)), output::list(&audit.node));
-        [key, plain(&audit.name), node, plain(relative(audit.finished_at)), severity(audit.worst), plain(audit.counts), plain(audit.score)]
+        [
+            key,
+            plain(&audit.name),
+            node,
+            plain(relative(audit.finished_at)),
+            severity(audit.worst),
+            plain(audit.counts),
+            plain(audit.score),
+        ]
     });
     Report::default().table(["KEY", "REPOSITORY", "NODE", "WHEN", "WORST", "FINDINGS", "SCORE"], rows)
 }
@@ -117,11 +158,18 @@ fn findings(report: Report, heading: &str, all: &[Finding]) -> Report {
 }
 
 fn row(finding: &Finding) -> [Cell; 4] {
-    [severity(finding.severity), plain(&finding.id), plain(format_args!("{}:{}", finding.file, finding.line)), plain(&finding.detail)]
+    [
+        severity(finding.severity),
+        plain(&finding.id),
+        plain(format_args!("{}:{}", finding.file, finding.line)),
+        plain(&finding.detail),
+    ]
 }
 
 fn files(evidence: Option<&Vec<Evidence>>) -> Cell {
-    output::list(evidence.into_iter().flatten().map(|evidence| &evidence.file).collect::<std::collections::BTreeSet<_>>())
+    output::list(
+        evidence.into_iter().flatten().map(|evidence| &evidence.file).collect::<std::collections::BTreeSet<_>>(),
+    )
 }
 
 fn severity(severity: Severity) -> Cell {

@@ -38,7 +38,8 @@ fn finding(finding: &Finding) -> Report {
         }
         None => report,
     };
-    let about = format!("{gutter} = {}, {} confidence, fingerprint {}", finding.owasp, finding.confidence, finding.fingerprint);
+    let about =
+        format!("{gutter} = {}, {} confidence, fingerprint {}", finding.owasp, finding.confidence, finding.fingerprint);
     report
         .then([dim(format_args!("{gutter} =")), plain(detail)])
         .then([dim(format_args!("{gutter} = help:")), plain(&finding.remedy)])

@@ -331,7 +331,9 @@ impl Audit {
             | Self::ThreatModel(ThreatModel { common, .. })
             | Self::Score(Score { common, .. })
             | Self::Genome(Genome { common, .. })
-            | Self::OiaManifest(OiaManifest { common, .. }) => common.style.format.or(common.bundle.then_some(Format::Json)),
+            | Self::OiaManifest(OiaManifest { common, .. }) => {
+                common.style.format.or(common.bundle.then_some(Format::Json))
+            }
             Self::Sbom(Sbom { style, .. })
             | Self::Record(Record { style, .. })
             | Self::List(List { style, .. })
@@ -343,7 +345,9 @@ impl Audit {
     /// Whether a caller may take exit 0 to mean that all is well.
     pub fn is_check(&self) -> bool {
         match self {
-            Self::Scan(Scan { fail_on, .. }) | Self::ThreatModel(ThreatModel { fail_on, .. }) => *fail_on != Threshold::Never,
+            Self::Scan(Scan { fail_on, .. }) | Self::ThreatModel(ThreatModel { fail_on, .. }) => {
+                *fail_on != Threshold::Never
+            }
             Self::Score(score) => score.constraints || score.alert_on_fit_below.is_some(),
             Self::Genome(genome) => genome.alert_on_risk_above.is_some(),
             Self::OiaManifest(manifest) => manifest.check,

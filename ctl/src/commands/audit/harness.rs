@@ -40,7 +40,8 @@ pub fn witness(command: &Witness, session: &Session) -> Result<Answer> {
             ("verified", witness::verify(&place.inspect()?, &trusted)?)
         }
     };
-    let report = Report::line([good(verb), strong(&attested.harness), dim(format_args!("({})", count(attested.files, "file")))]);
+    let report =
+        Report::line([good(verb), strong(&attested.harness), dim(format_args!("({})", count(attested.files, "file")))]);
     let mut answer = Answer::new(&attested, report.fields([("key", plain(attested.public_key))]))?;
     answer.data[verb] = true.into();
     Ok(answer)
@@ -99,7 +100,11 @@ impl Destination {
         }
         let (paths, place) = (files.paths(), target.path().to_string_lossy());
         let what = format!("{} to {place}", count(paths.len(), "file"));
-        let summary = if self.confirm { good(format_args!("Wrote {what}.")) } else { plain(format_args!("With --confirm, this would write {what}.")) };
+        let summary = if self.confirm {
+            good(format_args!("Wrote {what}."))
+        } else {
+            plain(format_args!("With --confirm, this would write {what}."))
+        };
         let report = Report::default().quote(&paths.join("\n")).then([summary]);
         plan["name"] = json!(self.name);
         plan["target"] = json!(place);

@@ -46,8 +46,10 @@ pub async fn trend(flags: &flags::Trend, session: &Session) -> Result<Answer> {
         let (baseline_key, current_key) = (flags.baseline_key.clone(), flags.current_key.clone());
         session.client.read(&CompareAudits { baseline_key, current_key, repo }).await?
     } else {
-        let missing = || Error::invalid("there is nothing to compare --current with", "Give --baseline or --baseline-key.");
-        let (baseline, old) = side(flags.baseline.as_deref(), &flags.baseline_key, session).await?.ok_or_else(missing)?;
+        let missing =
+            || Error::invalid("there is nothing to compare --current with", "Give --baseline or --baseline-key.");
+        let (baseline, old) =
+            side(flags.baseline.as_deref(), &flags.baseline_key, session).await?.ok_or_else(missing)?;
         let (current, new) = match side(flags.current.as_deref(), &flags.current_key, session).await? {
             Some(side) => side,
             None => take(&flags.place).map(|audit| (audit.summary(None, None), audit))?,
@@ -56,15 +58,23 @@ pub async fn trend(flags: &flags::Trend, session: &Session) -> Result<Answer> {
     };
     let (delta, likeness) = (&trend.delta, trend.delta.structural_distance.overall);
     let worse = (flags.alert_on_worsening && delta.verdict == Direction::Worsened).then(|| {
-        format!("{} came, and the worst went from {} to {}", count(delta.findings.introduced_count, "finding"), delta.worst.baseline, delta.worst.current)
+        format!(
+            "{} came, and the worst went from {} to {}",
+            count(delta.findings.introduced_count, "finding"),
+            delta.worst.baseline,
+            delta.worst.current
+        )
     });
-    let apart = floor.filter(|floor| likeness < *floor).map(|floor| format!("the similarity is {likeness}, which is below {floor}"));
+    let apart = floor
+        .filter(|floor| likeness < *floor)
+        .map(|floor| format!("the similarity is {likeness}, which is below {floor}"));
     Ok(Answer::new(&trend, describe::trend(&trend))?.alert([worse, apart]))
 }
 
 pub async fn fleet(flags: &flags::Fleet, session: &Session) -> Result<Answer> {
     let fleet = session.client.read(&AuditFleet { repo: flags.repo.clone() }).await?;
-    let drifted = (flags.alert_on_drift && !fleet.drift.is_empty()).then(|| format!("the nodes differ in {}", count(fleet.drift.len(), "finding")));
+    let drifted = (flags.alert_on_drift && !fleet.drift.is_empty())
+        .then(|| format!("the nodes differ in {}", count(fleet.drift.len(), "finding")));
     Ok(Answer::new(&fleet, describe::fleet(&fleet))?.alert([drifted]))
 }
 
@@ -86,7 +96,10 @@ async fn side(file: Option<&Path>, key: &Option<String>, session: &Session) -> R
     }
     let Some(file) = file else { return Ok(None) };
     let audit: Audit = serde_json::from_value(saved(file)?).map_err(|cause| {
-        Error::invalid(format!("{} is not an audit: {cause}", file.display()), "Make one with `harnessctl audit record --json`.")
+        Error::invalid(
+            format!("{} is not an audit: {cause}", file.display()),
+            "Make one with `harnessctl audit record --json`.",
+        )
     })?;
     Ok(Some((audit.summary(None, None), audit)))
 }

@@ -21,7 +21,9 @@ pub fn scan(flags: &flags::Scan) -> Result<Answer> {
         no_ignores: flags.common.no_ignores,
         baseline: flags.baseline.as_deref().map(baseline).transpose()?,
         min_severity: flags.min_severity.map(|level| level.among([Severity::Low, Severity::Medium, Severity::High])),
-        min_confidence: flags.min_confidence.map(|level| level.among([Confidence::Low, Confidence::Medium, Confidence::High])),
+        min_confidence: flags
+            .min_confidence
+            .map(|level| level.among([Confidence::Low, Confidence::Medium, Confidence::High])),
     };
     let scan = Inspection::of(flags.common.place.open()?, &options)?.scan;
     let mut answer = Answer::new(&scan, diagnostics::scan(&scan))?.alert([flags.fail_on.reached_by(scan.worst)]);
@@ -33,7 +35,9 @@ pub fn scan(flags: &flags::Scan) -> Result<Answer> {
 
 pub fn threat_model(flags: &flags::ThreatModel) -> Result<Answer> {
     let model = ThreatModel::of(&Survey::of(&flags.common.inspect()?));
-    flags.common.keep(Answer::new(&model, describe::threat_model(&model))?.alert([flags.fail_on.reached_by(model.worst)]))
+    flags
+        .common
+        .keep(Answer::new(&model, describe::threat_model(&model))?.alert([flags.fail_on.reached_by(model.worst)]))
 }
 
 pub fn score(flags: &flags::Score) -> Result<Answer> {
@@ -41,8 +45,13 @@ pub fn score(flags: &flags::Score) -> Result<Answer> {
     let mut score = Score::of(&Survey::of(&flags.common.inspect()?));
     score.candidates.truncate(flags.top.unwrap_or(usize::MAX));
     let fit = score.harness_fit;
-    let low = floor.filter(|floor| f64::from(fit) < *floor).map(|floor| format!("harnessFit is {fit}, which is below {floor}"));
-    let broken = score.constraints.iter().map(|(id, holds)| (flags.constraints && !holds).then(|| format!("{id} does not hold")));
+    let low = floor
+        .filter(|floor| f64::from(fit) < *floor)
+        .map(|floor| format!("harnessFit is {fit}, which is below {floor}"));
+    let broken = score
+        .constraints
+        .iter()
+        .map(|(id, holds)| (flags.constraints && !holds).then(|| format!("{id} does not hold")));
     flags.common.keep(Answer::new(&score, describe::score(&score))?.alert(broken.chain([low])))
 }
 
@@ -50,7 +59,9 @@ pub fn genome(flags: &flags::Genome) -> Result<Answer> {
     let ceiling = within(flags.alert_on_risk_above, 1.0, "--alert-on-risk-above")?;
     let genome = Genome::of(&Survey::of(&flags.common.inspect()?));
     let risk = genome.risk_score;
-    let high = ceiling.filter(|ceiling| risk > *ceiling).map(|ceiling| format!("risk_score is {risk}, which is above {ceiling}"));
+    let high = ceiling
+        .filter(|ceiling| risk > *ceiling)
+        .map(|ceiling| format!("risk_score is {risk}, which is above {ceiling}"));
     flags.common.keep(Answer::new(&genome, describe::genome(&genome))?.alert([high]))
 }
 
@@ -79,7 +90,9 @@ pub fn sbom(flags: &flags::Sbom) -> Result<Answer> {
             let report = Report::line([good("wrote"), plain(format_args!("{} ({summary})", file.display()))]);
             Answer::new(&json!({"file": file.to_string_lossy(), "packages": packages}), report)
         }
-        None if flags.validate_only => Answer::new(&json!({"valid": true, "packages": packages}), Report::line([good("read"), plain(summary)])),
+        None if flags.validate_only => {
+            Answer::new(&json!({"valid": true, "packages": packages}), Report::line([good("read"), plain(summary)]))
+        }
         None => Answer::new(&document, Report::verbatim(&text)),
     }
 }
@@ -87,21 +100,27 @@ pub fn sbom(flags: &flags::Sbom) -> Result<Answer> {
 /// The JSON that an earlier command printed. `-` is standard input.
 pub fn saved(file: &Path) -> Result<Value> {
     let mut text = String::new();
-    let opened: std::io::Result<Box<dyn Read>> =
-        if file == "-" { Ok(Box::new(std::io::stdin())) } else { std::fs::File::open(file).map(|file| Box::new(file) as _) };
+    let opened: std::io::Result<Box<dyn Read>> = if file == "-" {
+        Ok(Box::new(std::io::stdin()))
+    } else {
+        std::fs::File::open(file).map(|file| Box::new(file) as _)
+    };
     opened.and_then(|input| input.take(MAX_SAVED_BYTES as u64 + 1).read_to_string(&mut text)).map_err(|cause| {
         let code = if cause.kind() == std::io::ErrorKind::NotFound { Code::NotFound } else { Code::InvalidRequest };
         code.error(format!("can't read {}: {cause}", file.display()), "Name a file of JSON in UTF-8.")
     })?;
     Error::at_most(MAX_SAVED_BYTES, text.len(), "bytes in a saved audit")?;
-    serde_json::from_str(text.trim_start_matches('\u{feff}'))
-        .map_err(|cause| Error::invalid(format!("{} is not JSON: {cause}", file.display()), "Save the output of --json."))
+    serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|cause| {
+        Error::invalid(format!("{} is not JSON: {cause}", file.display()), "Save the output of --json.")
+    })
 }
 
 /// A bound out of range, or NaN, would make an alert that can never go off.
 pub fn within(bound: Option<f64>, most: f64, flag: &str) -> Result<Option<f64>> {
     match bound {
-        Some(bound) if !(0.0..=most).contains(&bound) => Err(Error::invalid(format!("{flag} can't be {bound}"), format!("Give a number from 0 to {most}."))),
+        Some(bound) if !(0.0..=most).contains(&bound) => {
+            Err(Error::invalid(format!("{flag} can't be {bound}"), format!("Give a number from 0 to {most}.")))
+        }
         bound => Ok(bound),
     }
 }

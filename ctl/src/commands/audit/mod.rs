@@ -50,7 +50,9 @@ impl Commands {
         let output = Output { json: session.output.json || format.is_some_and(|format| format != Format::Text) };
         match self.answer(session).await {
             Ok(Answer { data, status, report }) => output.show(&data, |_| report).map(|()| status),
-            Err(error) if error.code == Code::Degraded && self.only_describes() => degraded::show(output, error).map(|()| 0),
+            Err(error) if error.code == Code::Degraded && self.only_describes() => {
+                degraded::show(output, error).map(|()| 0)
+            }
             Err(error) => Ok(output.fail(&error, 0)),
         }
     }

@@ -87,7 +87,8 @@ impl Severity {
 impl Counts {
     pub fn of(findings: &[Finding]) -> Self {
         let count = |severity| findings.iter().filter(|finding| finding.severity == severity).count();
-        let [critical, high, medium, low] = [Severity::Critical, Severity::High, Severity::Medium, Severity::Low].map(count);
+        let [critical, high, medium, low] =
+            [Severity::Critical, Severity::High, Severity::Medium, Severity::Low].map(count);
         Self { critical, high, medium, low }
     }
 }
@@ -95,7 +96,8 @@ impl Counts {
 impl std::fmt::Display for Counts {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let all = [(self.critical, "critical"), (self.high, "high"), (self.medium, "medium"), (self.low, "low")];
-        let some: Vec<_> = all.iter().filter(|(count, _)| *count > 0).map(|(count, word)| format!("{count} {word}")).collect();
+        let some: Vec<_> =
+            all.iter().filter(|(count, _)| *count > 0).map(|(count, word)| format!("{count} {word}")).collect();
         if some.is_empty() { f.write_str("no findings") } else { f.write_str(&some.join(", ")) }
     }
 }

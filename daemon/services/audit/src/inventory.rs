@@ -22,12 +22,19 @@ pub fn files(Inspection { folder, setup, .. }: &Inspection) -> Result<BTreeSet<S
     let hooks = setup.hooks.iter().map(|hook| (&hook.project, &hook.script));
     for (project, script) in hooks.chain(setup.servers.iter().map(|server| (&server.project, &server.launch))) {
         let words = script.commands.iter().flat_map(|command| &command.words);
-        let is_code = |path: &String| [".sh", ".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".ps1"].iter().any(|end| path.ends_with(end));
+        let is_code = |path: &String| {
+            [".sh", ".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".ps1"].iter().any(|end| path.ends_with(end))
+        };
         let named = words.filter_map(|word| file_in(project, word)).filter(is_code);
         files.extend(named.filter(|path| !path.contains("node_modules/") && folder.is_file(path)));
     }
     let listed = manifest(folder)?["files"].as_object().map(|files| files.keys().cloned().collect::<Vec<_>>());
-    files.extend(listed.into_iter().flatten().filter(|path| !path.starts_with('/') && !path.contains("..") && folder.is_file(path)));
+    files.extend(
+        listed
+            .into_iter()
+            .flatten()
+            .filter(|path| !path.starts_with('/') && !path.contains("..") && folder.is_file(path)),
+    );
     Ok(files)
 }
 

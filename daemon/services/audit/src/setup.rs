@@ -202,7 +202,8 @@ impl Server {
     }
 
     pub fn is_remote(&self) -> bool {
-        self.is_enabled && self.url.as_ref().is_some_and(|(url, _)| Url::all_in(url).next().is_none_or(|url| url.is_remote()))
+        self.is_enabled
+            && self.url.as_ref().is_some_and(|(url, _)| Url::all_in(url).next().is_none_or(|url| url.is_remote()))
     }
 
     /// Where its launch has this text.

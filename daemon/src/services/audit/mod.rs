@@ -36,7 +36,11 @@ async fn record(context: Context, RecordAudit { audit }: RecordAudit) -> Result<
     Ok(Recorded { key: issue(&context, &space, receipt, None).await?.id() })
 }
 
-async fn query<C: Send + 'static, R: Send + 'static>(context: Context, call: C, answer: fn(Option<&Space>, C) -> Result<R>) -> Result<R> {
+async fn query<C: Send + 'static, R: Send + 'static>(
+    context: Context,
+    call: C,
+    answer: fn(Option<&Space>, C) -> Result<R>,
+) -> Result<R> {
     let space = context.space_if_any()?;
     blocking(move || answer(space.as_deref(), call)).await
 }

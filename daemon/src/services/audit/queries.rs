@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow::{self, Break, Continue};
 
-use harness_audit::api::{AuditFleet, AuditHistory, Audits, CompareAudits, Fleet, History, ListAudits, Point, Series, ShowAudit, ShownAudit};
+use harness_audit::api::{
+    AuditFleet, AuditHistory, Audits, CompareAudits, Fleet, History, ListAudits, Point, Series, ShowAudit, ShownAudit,
+};
 use harness_audit::history::{self, Audit, Trend};
 use harness_proto::api::{MAX_PAGE, ReceiptFilter};
 use harness_proto::receipt::Receipt;
@@ -33,14 +35,15 @@ pub fn show(space: Option<&Space>, ShowAudit { key }: ShowAudit) -> Result<Shown
 pub fn list(space: Option<&Space>, call: ListAudits) -> Result<Audits> {
     let limit = call.limit.unwrap_or(DEFAULT_LIMIT).min(MAX_PAGE);
     let (mut total, mut matched, mut records) = (0, 0, Vec::new());
-    let is_cut = walk(space, ReceiptFilter { node: call.node.clone(), ..Default::default() }, MAX_SEARCHED, |stored| {
-        total += 1;
-        if stored.is_of(&call.repo) && Some(stored.audit.finished_at) >= call.since {
-            matched += 1;
-            records.extend((matched <= limit).then(|| stored.summary()));
-        }
-        Continue(())
-    })?;
+    let is_cut =
+        walk(space, ReceiptFilter { node: call.node.clone(), ..Default::default() }, MAX_SEARCHED, |stored| {
+            total += 1;
+            if stored.is_of(&call.repo) && Some(stored.audit.finished_at) >= call.since {
+                matched += 1;
+                records.extend((matched <= limit).then(|| stored.summary()));
+            }
+            Continue(())
+        })?;
     Ok(Audits {
         namespace: Audit::RECEIPT_KIND.into(),
         filters: ListAudits { limit: Some(limit), ..call },
@@ -73,7 +76,9 @@ pub fn trend(space: Option<&Space>, call: CompareAudits) -> Result<Trend> {
     };
     let baseline = match baseline {
         Some(baseline) => baseline,
-        None => first(space, &current.node, before)?.ok_or_else(|| missing("there is no earlier audit to compare with"))?,
+        None => {
+            first(space, &current.node, before)?.ok_or_else(|| missing("there is no earlier audit to compare with"))?
+        }
     };
     Ok(Trend::between((baseline.summary(), &baseline.audit), (current.summary(), &current.audit)))
 }
@@ -157,7 +162,12 @@ fn first(space: &Space, node: &Name, mut is_wanted: impl FnMut(&Stored) -> bool)
 }
 
 /// Visits audits from the newest, and says whether it passed any over: for the limit, or as too new a shape to read.
-fn walk(space: Option<&Space>, filter: ReceiptFilter, limit: usize, mut visit: impl FnMut(Stored) -> ControlFlow<()>) -> Result<bool> {
+fn walk(
+    space: Option<&Space>,
+    filter: ReceiptFilter,
+    limit: usize,
+    mut visit: impl FnMut(Stored) -> ControlFlow<()>,
+) -> Result<bool> {
     let Some(space) = space else { return Ok(false) };
     let filter = ReceiptFilter { kind: Some(Audit::RECEIPT_KIND.parse()?), ..filter };
     let (mut start, mut skipped) = (None, false);

@@ -61,7 +61,8 @@ async fn record(spaces: &Arc<Spaces>, path: PathBuf) -> Result<()> {
 fn take(path: &Path) -> Result<(Audit, Option<Name>)> {
     let folder = Folder::open(path)?;
     let root = folder.root().to_owned();
-    let project = Project::load(&root)?.ok_or_else(|| Error::invalid("it is not enrolled", "Run `harnessctl setup` there."))?;
+    let project =
+        Project::load(&root)?.ok_or_else(|| Error::invalid("it is not enrolled", "Run `harnessctl setup` there."))?;
     let id = project.repo.or_else(|| root_commit(&root));
     let repo = Audit::subject(&folder, id.map(|id| (id, &*root)));
     Ok((Audit::take(folder, repo)?, project.space))

@@ -35,10 +35,15 @@ pub fn candidates(survey: &Survey) -> Vec<Candidate> {
     let candidate = |(archetype, template, language, words): (&str, Template, &str, &str)| {
         let manifest = survey.languages.iter().find(|(known, _)| among(known, language));
         let said = words.split(' ').filter_map(|word| {
-            let (_, file) = texts.iter().find(|(text, _)| text.split(|c: char| !c.is_alphanumeric()).any(|found| found == word))?;
+            let (_, file) =
+                texts.iter().find(|(text, _)| text.split(|c: char| !c.is_alphanumeric()).any(|found| found == word))?;
             Some(survey.evidence(format!("the word `{word}`"), file))
         });
-        let evidence: Vec<_> = manifest.map(|(_, file)| survey.evidence(format!("a {language} project"), file)).into_iter().chain(said).collect();
+        let evidence: Vec<_> = manifest
+            .map(|(_, file)| survey.evidence(format!("a {language} project"), file))
+            .into_iter()
+            .chain(said)
+            .collect();
         let fits = if language.is_empty() { evidence.len() >= MIN_WORDS } else { manifest.is_some() };
         fits.then(|| Candidate { archetype: archetype.into(), template, evidence })
     };

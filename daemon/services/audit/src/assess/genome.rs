@@ -57,7 +57,8 @@ impl Genome {
         kinds.sort_unstable();
         let traits = [("mcp", scan.mcp_enabled), ("ci", survey.has(Ci)), ("polyglot", survey.languages.len() > 1)];
         kinds.extend(traits.into_iter().filter(|(_, holds)| *holds).map(|(word, _)| word));
-        let manifests = survey.languages.iter().map(|(language, file)| survey.evidence(format!("a {language} project"), file));
+        let manifests =
+            survey.languages.iter().map(|(language, file)| survey.evidence(format!("a {language} project"), file));
         let roles = [("maintainer", Language), ("tester", Tests), ("security", Settings), ("release", Ci)];
         let worst = scan.findings.first().map(|worst| Evidence::of(worst, None));
         let evidence = [
@@ -70,7 +71,11 @@ impl Genome {
         ];
         Self {
             repo_type: if kinds.is_empty() { "unknown".into() } else { kinds.join("_") },
-            agent_topology: roles.into_iter().filter(|(_, sign)| survey.has(*sign)).map(|(role, _)| role.into()).collect(),
+            agent_topology: roles
+                .into_iter()
+                .filter(|(_, sign)| survey.has(*sign))
+                .map(|(role, _)| role.into())
+                .collect(),
             risk_score: f64::from(risk) / 100.0,
             mcp_surface,
             test_confidence: f64::from(test) / 100.0,
@@ -87,9 +92,14 @@ impl Genome {
 
 fn surface(survey: &Survey) -> (Surface, Vec<Evidence>) {
     let (setup, scan) = (&survey.inspection.setup, &survey.inspection.scan);
-    let is_loose = |id: &str| crate::text::among(id, "wildcard-tool-perm bypass-permissions auto-approve no-default-deny allow-shell");
+    let is_loose = |id: &str| {
+        crate::text::among(id, "wildcard-tool-perm bypass-permissions auto-approve no-default-deny allow-shell")
+    };
     if let Some(server) = setup.servers.iter().find(|server| server.is_remote()) {
-        (Surface::Remote, vec![survey.evidence(format!("the remote server `{}`", server.name), setup.file(server.place))])
+        (
+            Surface::Remote,
+            vec![survey.evidence(format!("the remote server `{}`", server.name), setup.file(server.place))],
+        )
     } else if let Some(policy) = setup.policy.as_ref().filter(|policy| policy.has("mode", "remote")) {
         (Surface::Remote, vec![survey.evidence("the mode is remote", setup.file(policy.place))])
     } else if !scan.mcp_enabled {

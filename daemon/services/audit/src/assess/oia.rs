@@ -72,8 +72,12 @@ impl Manifest {
                 count if count == signs.len() && against.is_none() => Alignment::Full,
                 _ => Alignment::Partial,
             };
-            let implementation = found.iter().map(|evidence| evidence.fact.clone()).reduce(|all, fact| all + "; " + &fact);
-            evidence.insert(name.to_owned(), found.into_iter().chain(against.map(|finding| Evidence::of(finding, None))).collect());
+            let implementation =
+                found.iter().map(|evidence| evidence.fact.clone()).reduce(|all, fact| all + "; " + &fact);
+            evidence.insert(
+                name.to_owned(),
+                found.into_iter().chain(against.map(|finding| Evidence::of(finding, None))).collect(),
+            );
             (name.to_owned(), Span { status, implementation })
         };
         let layer_alignment = LAYERS.map(&mut judge).map(|(name, span)| (name, span.status)).into();
@@ -108,13 +112,17 @@ impl Manifest {
     pub fn check(&self, survey: &Survey) -> Result<()> {
         const HINT: &str = "Write it with `harnessctl audit oia-manifest`.";
         let path = format!(".harness/{FILE}");
-        let text = survey.inspection.folder.text(&path, MAX_FILE_BYTES).map_err(|cause| Folder::refusal(&path, cause))?;
+        let text =
+            survey.inspection.folder.text(&path, MAX_FILE_BYTES).map_err(|cause| Folder::refusal(&path, cause))?;
         let text = text.ok_or_else(|| Code::NotFound.error(format!("there is no {path}"), HINT))?;
-        let saved: Self = serde_json::from_str(&text).map_err(|cause| Error::invalid(format!("{path}: {cause}"), HINT))?;
+        let saved: Self =
+            serde_json::from_str(&text).map_err(|cause| Error::invalid(format!("{path}: {cause}"), HINT))?;
         let differs = |(name, status): &(&String, Alignment)| !saved.statuses().any(|saved| saved == (*name, *status));
         match self.statuses().filter(differs).map(|(name, status)| format!("{name} is {status}")).collect::<Vec<_>>() {
             changes if changes.is_empty() => Ok(()),
-            changes => Err(Code::VerificationFailed.error(format!("{path} is out of date: {}", changes.join(", ")), HINT)),
+            changes => {
+                Err(Code::VerificationFailed.error(format!("{path} is out of date: {}", changes.join(", ")), HINT))
+            }
         }
     }
 }

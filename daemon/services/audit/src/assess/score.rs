@@ -58,11 +58,37 @@ impl Score {
     pub fn of(survey: &Survey) -> Self {
         let scan = &survey.inspection.scan;
         let dimensions = [
-            ("harnessFit", survey.weigh(&[(Language, 20), (Build, 15), (Tests, 20), (Ci, 15), (Readme, 10), (Instructions, 20)])),
-            ("compileConfidence", survey.weigh(&[(Language, 30), (Build, 25), (Lockfile, 15), (TestCommand, 20), (Ci, 10)])),
-            ("taskCoverage", survey.weigh(&[(Instructions, 20), (Agents, 20), (Skills, 20), (Commands, 10), (Servers, 15), (Checks, 15)])),
+            (
+                "harnessFit",
+                survey.weigh(&[(Language, 20), (Build, 15), (Tests, 20), (Ci, 15), (Readme, 10), (Instructions, 20)]),
+            ),
+            (
+                "compileConfidence",
+                survey.weigh(&[(Language, 30), (Build, 25), (Lockfile, 15), (TestCommand, 20), (Ci, 10)]),
+            ),
+            (
+                "taskCoverage",
+                survey.weigh(&[
+                    (Instructions, 20),
+                    (Agents, 20),
+                    (Skills, 20),
+                    (Commands, 10),
+                    (Servers, 15),
+                    (Checks, 15),
+                ]),
+            ),
             ("toolSafety", safety(survey)),
-            ("memoryUsefulness", survey.weigh(&[(Instructions, 35), (Readme, 15), (Docs, 20), (Contributing, 10), (Changelog, 5), (Receipts, 15)])),
+            (
+                "memoryUsefulness",
+                survey.weigh(&[
+                    (Instructions, 35),
+                    (Readme, 15),
+                    (Docs, 20),
+                    (Contributing, 10),
+                    (Changelog, 5),
+                    (Receipts, 15),
+                ]),
+            ),
         ];
         let points = dimensions.each_ref().map(|(_, evidence)| total(evidence));
         let [harness_fit, compile_confidence, task_coverage, tool_safety, memory_usefulness] = points;
@@ -106,7 +132,9 @@ impl Score {
                 (false, false) => Mode::None,
             },
             archetype: candidates.first().map(|best| best.archetype.clone()),
-            template: candidates.first().map_or(if survey.has(Language) { Template::Coding } else { Template::Minimal }, |best| best.template),
+            template: candidates
+                .first()
+                .map_or(if survey.has(Language) { Template::Coding } else { Template::Minimal }, |best| best.template),
             candidates,
             scaffold_ready: held == constraints.len(),
             hard_constraints: format!("{held}/{}", constraints.len()),
@@ -137,9 +165,11 @@ fn safety(survey: &Survey) -> Vec<Evidence> {
 
 fn cost(survey: &Survey) -> (f64, Vec<Evidence>) {
     let setup = &survey.inspection.setup;
-    let standing = setup.instructions.iter().map(|index| &setup.sources[*index]).filter(|source| !source.path.contains('/'));
-    let (sizes, evidence): (Vec<_>, _) =
-        standing.map(|source| (source.text.len(), survey.evidence(format!("{} bytes", source.text.len()), &source.path))).unzip();
+    let standing =
+        setup.instructions.iter().map(|index| &setup.sources[*index]).filter(|source| !source.path.contains('/'));
+    let (sizes, evidence): (Vec<_>, _) = standing
+        .map(|source| (source.text.len(), survey.evidence(format!("{} bytes", source.text.len()), &source.path)))
+        .unzip();
     ((sizes.iter().sum::<usize>() as f64 / BYTES_PER_TOKEN * USD_PER_MILLION_TOKENS).round() / 1e6, evidence)
 }
 

@@ -23,17 +23,37 @@ const LANGUAGES: [(&str, &str); 7] = [
 
 /// Patterns of lower-case paths from the root.
 const BY_NAME: &[(Sign, &str, &str)] = &[
-    (Sign::Build, "a build file", "cargo.toml go.mod pyproject.toml setup.py makefile justfile pom.xml build.gradle* cmakelists.txt meson.build"),
+    (
+        Sign::Build,
+        "a build file",
+        "cargo.toml go.mod pyproject.toml setup.py makefile justfile pom.xml build.gradle* cmakelists.txt meson.build",
+    ),
     (Sign::Lockfile, "a lockfile", "*.lock package-lock.json pnpm-lock.yaml go.sum pylock.toml"),
-    (Sign::Tests, "tests", "tests test __tests__ spec src/test */tests */test */__tests__ *_test.go *.test.?s test_*.py */test_*.py"),
-    (Sign::Ci, "continuous integration", ".github/workflows .gitlab-ci.yml .circleci .ci jenkinsfile azure-pipelines.yml"),
+    (
+        Sign::Tests,
+        "tests",
+        "tests test __tests__ spec src/test */tests */test */__tests__ *_test.go *.test.?s test_*.py */test_*.py",
+    ),
+    (
+        Sign::Ci,
+        "continuous integration",
+        ".github/workflows .gitlab-ci.yml .circleci .ci jenkinsfile azure-pipelines.yml",
+    ),
     (Sign::Readme, "a README", "readme readme.*"),
     (Sign::License, "a licence", "license* licence* copying*"),
     (Sign::Docs, "documentation", "docs doc"),
     (Sign::Contributing, "a guide for contributors", "contributing* .github/contributing*"),
     (Sign::Changelog, "a changelog", "changelog* changes*"),
-    (Sign::Owners, "named owners or a security policy", "codeowners .github/codeowners security.md .github/security.md"),
-    (Sign::Container, "a container to run in", "dockerfile containerfile .devcontainer compose.y*ml docker-compose.y*ml"),
+    (
+        Sign::Owners,
+        "named owners or a security policy",
+        "codeowners .github/codeowners security.md .github/security.md",
+    ),
+    (
+        Sign::Container,
+        "a container to run in",
+        "dockerfile containerfile .devcontainer compose.y*ml docker-compose.y*ml",
+    ),
     (Sign::Sbom, "a bill of materials", "*.spdx.json *.cdx.json sbom.json .harness/*.spdx.json .harness/sbom.json"),
 ];
 
@@ -109,7 +129,8 @@ impl<'a> Survey<'a> {
 
     /// The evidence for each of these signs that is there, with its weight.
     pub(super) fn weigh(&self, weights: &[(Sign, i32)]) -> Vec<Evidence> {
-        let weighed = |(sign, points): &(Sign, i32)| Some(Evidence { points: Some(*points), ..self.signs.get(sign)?.clone() });
+        let weighed =
+            |(sign, points): &(Sign, i32)| Some(Evidence { points: Some(*points), ..self.signs.get(sign)?.clone() });
         weights.iter().filter_map(weighed).collect()
     }
 
@@ -170,7 +191,8 @@ impl<'a> Survey<'a> {
                 self.note(Sign::Build, "a build script", &file);
             }
             // `npm init` writes a test script that only fails.
-            let has_script = package["scripts"]["test"].as_str().is_some_and(|script| !script.contains("no test specified"));
+            let has_script =
+                package["scripts"]["test"].as_str().is_some_and(|script| !script.contains("no test specified"));
             if has_script || text.contains("pytest") || (among(language, "rust go java") && self.has(Sign::Tests)) {
                 self.note(Sign::TestCommand, "a way to run the tests", &file);
             }
@@ -191,12 +213,21 @@ impl<'a> Survey<'a> {
 
     fn prose(&mut self) {
         let setup = &self.inspection.setup;
-        for source in setup.instructions.iter().map(|index| &setup.sources[*index]).filter(|source| !source.text.trim().is_empty()) {
+        for source in setup
+            .instructions
+            .iter()
+            .map(|index| &setup.sources[*index])
+            .filter(|source| !source.text.trim().is_empty())
+        {
             let path = format!("/{}", source.path.to_ascii_lowercase());
             let (sign, fact) = match () {
                 () if mentions(&path, "/skills/|/skill.md") => (Sign::Skills, "skills"),
-                () if mentions(&path, "/agents/|/agent/|/chatmodes/") => (Sign::Agents, "agents with roles of their own"),
-                () if mentions(&path, "/commands/|/command/|/prompts/") => (Sign::Commands, "commands for people to give"),
+                () if mentions(&path, "/agents/|/agent/|/chatmodes/") => {
+                    (Sign::Agents, "agents with roles of their own")
+                }
+                () if mentions(&path, "/commands/|/command/|/prompts/") => {
+                    (Sign::Commands, "commands for people to give")
+                }
                 () => (Sign::Instructions, "instructions for agents"),
             };
             self.note(sign, fact, &source.path);
@@ -209,30 +240,55 @@ impl<'a> Survey<'a> {
     fn settings(&mut self) {
         let setup = &self.inspection.setup;
         let used: Vec<_> = setup.settings.iter().filter(|(_, root)| root.entries().next().is_some()).collect();
-        self.note_at(Sign::Settings, "settings for a host", used.first().map(|(_, root)| root.place).or(setup.policy.as_ref().map(|policy| policy.place)));
+        self.note_at(
+            Sign::Settings,
+            "settings for a host",
+            used.first().map(|(_, root)| root.place).or(setup.policy.as_ref().map(|policy| policy.place)),
+        );
         let hosts: BTreeSet<_> = used.iter().map(|(host, _)| host.to_string()).collect();
         let fact = format!("settings for {}", Vec::from_iter(hosts.clone()).join(", "));
         self.note_at(Sign::SeveralHosts, &fact, used.last().filter(|_| hosts.len() > 1).map(|(_, root)| root.place));
 
         let rules = || setup.permissions.iter().filter(|rule| rule.scope.only.is_none());
         let denials = || rules().filter(|rule| rule.decision == Decision::Deny);
-        let policy = |key| setup.policy_setting(key).filter(|(value, _)| matches!(value, Value::Bool(true))).map(|(_, place)| place);
-        let setting = |names: &str| setup.strings.iter().find(|setting| among(&setting.name, names)).map(|setting| setting.place);
-        self.note_at(Sign::Permissions, "rules on what may run", rules().next().map(|rule| rule.place).or(setting("approval_policy sandbox_mode")));
-        self.note_at(Sign::Denials, "rules that deny", denials().next().map(|rule| rule.place).or(policy("defaultDeny")));
+        let policy = |key| {
+            setup.policy_setting(key).filter(|(value, _)| matches!(value, Value::Bool(true))).map(|(_, place)| place)
+        };
+        let setting =
+            |names: &str| setup.strings.iter().find(|setting| among(&setting.name, names)).map(|setting| setting.place);
+        self.note_at(
+            Sign::Permissions,
+            "rules on what may run",
+            rules().next().map(|rule| rule.place).or(setting("approval_policy sandbox_mode")),
+        );
+        self.note_at(
+            Sign::Denials,
+            "rules that deny",
+            denials().next().map(|rule| rule.place).or(policy("defaultDeny")),
+        );
         let guard = denials().find(|rule| rule.tool == Tool::Read && covers(&rule.pattern, ".env"));
         self.note_at(Sign::SecretGuard, "reading .env is denied", guard.map(|rule| rule.place));
         self.note_at(Sign::Hooks, "hooks", setup.hooks.first().map(|hook| hook.place));
         self.note_at(Sign::Model, "a chosen model", setting("model ANTHROPIC_MODEL"));
-        self.note_at(Sign::Logging, "a log of calls", policy("auditLog").or(setting("CLAUDE_CODE_ENABLE_TELEMETRY otlpEndpoint exporter")));
-        let signs_in = setting("Authorization bearer_token_env_var apiKeyHelper forceLoginMethod forced_login_method clientId");
+        self.note_at(
+            Sign::Logging,
+            "a log of calls",
+            policy("auditLog").or(setting("CLAUDE_CODE_ENABLE_TELEMETRY otlpEndpoint exporter")),
+        );
+        let signs_in =
+            setting("Authorization bearer_token_env_var apiKeyHelper forceLoginMethod forced_login_method clientId");
         self.note_at(Sign::SignIn, "a way to sign in", signs_in);
 
         for server in setup.servers.iter().filter(|server| server.is_enabled) {
-            let about = server.words.iter().fold(server.name.clone(), |about, (word, _)| about + " " + word).to_lowercase();
+            let about =
+                server.words.iter().fold(server.name.clone(), |about, (word, _)| about + " " + word).to_lowercase();
             for (sign, job, words) in [
                 (Sign::Servers, "", ""),
-                (Sign::Storage, " for data or memory", "memory|sql|postgres|mongo|redis|supabase|qdrant|chroma|filesystem"),
+                (
+                    Sign::Storage,
+                    " for data or memory",
+                    "memory|sql|postgres|mongo|redis|supabase|qdrant|chroma|filesystem",
+                ),
                 (Sign::Browser, " for a browser", "playwright|puppeteer|browser|chrome"),
             ] {
                 let fact = format!("the MCP server `{}`{job}", server.name);

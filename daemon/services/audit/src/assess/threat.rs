@@ -47,18 +47,29 @@ impl ThreatModel {
     pub fn of(survey: &Survey) -> Self {
         let (setup, scan) = (&survey.inspection.setup, &survey.inspection.scan);
         let found = |ids: &str| -> Vec<_> {
-            scan.findings.iter().filter(|finding| among(&finding.id, ids)).map(|finding| Evidence::of(finding, None)).collect()
+            scan.findings
+                .iter()
+                .filter(|finding| among(&finding.id, ids))
+                .map(|finding| Evidence::of(finding, None))
+                .collect()
         };
         let granted = |wanted: fn(&Permission) -> bool| -> Vec<_> {
             let rules = setup.granted().filter(|rule| wanted(rule));
-            rules.map(|rule| survey.evidence(format!("`{}` is allowed", rule.written), setup.file(rule.place))).collect()
+            rules
+                .map(|rule| survey.evidence(format!("`{}` is allowed", rule.written), setup.file(rule.place)))
+                .collect()
         };
         // A shell can do all the rest.
         let shell = [
-            found("unrestricted-bash-allow bypass-permissions allow-shell remote-code hook-injection self-config-write"),
+            found(
+                "unrestricted-bash-allow bypass-permissions allow-shell remote-code hook-injection self-config-write",
+            ),
             granted(|rule| match rule.tool {
                 Tool::All => rule.is_whole(),
-                Tool::Shell => !rule.is_whole() && matches!(Power::of(&rule.pattern), Some(Power::RunsAnything | Power::RunsIndirectly)),
+                Tool::Shell => {
+                    !rule.is_whole()
+                        && matches!(Power::of(&rule.pattern), Some(Power::RunsAnything | Power::RunsIndirectly))
+                }
                 _ => false,
             }),
         ]
@@ -66,13 +77,24 @@ impl ThreatModel {
         let remote = setup.servers.iter().filter(|server| server.is_remote());
         let network = [
             found("allow-network hook-exfiltration"),
-            granted(|rule| rule.tool == Tool::Fetch || (rule.tool == Tool::Shell && Power::of(&rule.pattern) == Some(Power::Transfers))),
-            setup.switches(Effect::OpensNetwork).map(|switch| survey.evidence(&switch.written, setup.file(switch.place))).collect(),
-            remote.map(|server| survey.evidence(format!("the remote server `{}`", server.name), setup.file(server.place))).collect(),
+            granted(|rule| {
+                rule.tool == Tool::Fetch
+                    || (rule.tool == Tool::Shell && Power::of(&rule.pattern) == Some(Power::Transfers))
+            }),
+            setup
+                .switches(Effect::OpensNetwork)
+                .map(|switch| survey.evidence(&switch.written, setup.file(switch.place)))
+                .collect(),
+            remote
+                .map(|server| survey.evidence(format!("the remote server `{}`", server.name), setup.file(server.place)))
+                .collect(),
             shell.clone(),
         ]
         .concat();
-        let edits = setup.switches.iter().filter(|switch| switch.written.ends_with("acceptEdits") || switch.written.ends_with("auto_edit"));
+        let edits = setup
+            .switches
+            .iter()
+            .filter(|switch| switch.written.ends_with("acceptEdits") || switch.written.ends_with("auto_edit"));
         let writes = [
             found("allow-file-write hook-destructive wide-filesystem"),
             granted(|rule| rule.tool == Tool::Edit),
@@ -80,19 +102,31 @@ impl ThreatModel {
             shell.clone(),
         ]
         .concat();
-        let secrets = [found("no-secret-guard inline-secret hook-exfiltration wide-filesystem"), shell.clone()].concat();
+        let secrets =
+            [found("no-secret-guard inline-secret hook-exfiltration wide-filesystem"), shell.clone()].concat();
         let leak = secrets.first().zip(network.first()).map(|(read, sent)| vec![read.clone(), sent.clone()]);
-        let denies = setup.policy_setting("defaultDeny").map_or(survey.has(Sign::Settings), |(value, _)| matches!(value, Value::Bool(true)));
+        let denies = setup
+            .policy_setting("defaultDeny")
+            .map_or(survey.has(Sign::Settings), |(value, _)| matches!(value, Value::Bool(true)));
 
-        let [shell_access, network_access, file_write, secrets_reachable] = [&shell, &network, &writes, &secrets].map(|evidence| !evidence.is_empty());
+        let [shell_access, network_access, file_write, secrets_reachable] =
+            [&shell, &network, &writes, &secrets].map(|evidence| !evidence.is_empty());
         let threats = [
             ("code-execution", "Code of the model's choice, or a stranger's, runs unasked", shell),
             ("exfiltration", "Secrets can be read, and there is a way out", leak.unwrap_or_default()),
             ("secrets", "Secrets can be read", secrets),
             ("network", "Other machines can be reached", network),
             ("file-write", "Files can be changed unasked", writes),
-            ("supply-chain", "Others decide what runs here", found("unpinned-server unpinned-hook unpinned-deps remote-code plaintext-remote risky-environment")),
-            ("prompt-injection", "The agent is given orders that the user did not give", found("hidden-text injected-instruction")),
+            (
+                "supply-chain",
+                "Others decide what runs here",
+                found("unpinned-server unpinned-hook unpinned-deps remote-code plaintext-remote risky-environment"),
+            ),
+            (
+                "prompt-injection",
+                "The agent is given orders that the user did not give",
+                found("hidden-text injected-instruction"),
+            ),
             ("unknown", "Some of the set-up could not be read", found("unreadable-file")),
         ];
         let threat = |(id, title, mut evidence): (&str, &str, Vec<Evidence>)| {
@@ -107,12 +141,16 @@ impl ThreatModel {
             mcp_in_use: scan.mcp_enabled,
             allowed_tools: setup.granted().count(),
             denied_tools: setup.permissions.iter().filter(|rule| rule.decision == Decision::Deny).count(),
-            dangerous_permissions: found("wildcard-tool-perm unrestricted-bash-allow unrestricted-edit-allow risky-bash-allow self-config-write").len(),
+            dangerous_permissions: found(
+                "wildcard-tool-perm unrestricted-bash-allow unrestricted-edit-allow risky-bash-allow self-config-write",
+            )
+            .len(),
             secrets_reachable,
             network_access,
             shell_access,
             file_write,
-            policy_default_deny: denies && found("wildcard-tool-perm unrestricted-bash-allow bypass-permissions unreadable-file").is_empty(),
+            policy_default_deny: denies
+                && found("wildcard-tool-perm unrestricted-bash-allow bypass-permissions unreadable-file").is_empty(),
             audit_log: survey.has(Sign::Logging) || survey.has(Sign::Receipts),
             threats: threats.into_iter().filter_map(threat).collect(),
             findings: scan.findings.clone(),

@@ -25,14 +25,20 @@ pub fn drift<'a>(latest: impl Iterator<Item = (&'a Name, &'a Audit)>) -> Vec<Dri
     for (node, audit) in latest {
         nodes.entry(&audit.repo).or_default().insert(node.clone());
         for finding in audit.findings() {
-            let (.., present_on) = all.entry((&audit.repo, &finding.fingerprint)).or_insert((audit, finding, BTreeSet::new()));
+            let (.., present_on) =
+                all.entry((&audit.repo, &finding.fingerprint)).or_insert((audit, finding, BTreeSet::new()));
             present_on.insert(node.clone());
         }
     }
     let drift = |(audit, finding, present_on): (&Audit, &Finding, BTreeSet<Name>)| {
         let absent_on = &nodes[&audit.repo] - &present_on;
-        (!absent_on.is_empty())
-            .then(|| Drift { repo: audit.repo.clone(), name: audit.name.clone(), finding: finding.clone(), present_on, absent_on })
+        (!absent_on.is_empty()).then(|| Drift {
+            repo: audit.repo.clone(),
+            name: audit.name.clone(),
+            finding: finding.clone(),
+            present_on,
+            absent_on,
+        })
     };
     let mut drifts: Vec<_> = all.into_values().filter_map(drift).collect();
     drifts.sort_by_key(|drift| std::cmp::Reverse(drift.finding.severity));

@@ -128,7 +128,11 @@ impl Audit {
             started_at,
             finished_at: SystemTime::now().into(),
             timing: Timing { wall_ms: start.elapsed().into() },
-            composite: Composite { worst, threat_model_worst: components.threat_model.json.verdict, mcp_scan_worst: worst },
+            composite: Composite {
+                worst,
+                threat_model_worst: components.threat_model.json.verdict,
+                mcp_scan_worst: worst,
+            },
             fingerprint: Fingerprint {
                 score: Score { evidence: [].into(), candidates: Vec::new(), ..components.score.json.clone() },
                 genome: Genome { evidence: [].into(), ..components.genome.json.clone() },
@@ -171,7 +175,9 @@ impl Audit {
     /// Every member gets a receipt, so it quotes no file, and is masked once more as all their text is.
     fn fit_to_send(mut self) -> Result<Self> {
         let scan = &mut self.components.mcp_scan.json;
-        for finding in scan.findings.iter_mut().chain(scan.suppressed.iter_mut().map(|suppressed| &mut suppressed.finding)) {
+        for finding in
+            scan.findings.iter_mut().chain(scan.suppressed.iter_mut().map(|suppressed| &mut suppressed.finding))
+        {
             (finding.snippet, finding.remedy) = (None, String::new());
         }
         let mut json = serde_json::to_value(&self).map_err(Error::internal)?;

@@ -93,7 +93,9 @@ impl Trend {
             delta: Delta {
                 verdict,
                 worst: Worst { baseline: baseline.worst, current: current.worst, rank_delta, verdict: by_rank },
-                components: shifts.map(|((name, baseline), (_, current))| (name.into(), Shift { baseline, current })).collect(),
+                components: shifts
+                    .map(|((name, baseline), (_, current))| (name.into(), Shift { baseline, current }))
+                    .collect(),
                 findings,
                 structural_distance: Distance::between(&old.fingerprint, &new.fingerprint),
             },

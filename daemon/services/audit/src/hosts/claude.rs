@@ -14,7 +14,10 @@ pub fn settings(reader: &mut Reader, root: &Node) {
     permissions(reader, root);
     servers::under(reader, root, "mcpServers");
     reader.hooks(root);
-    reader.commands(root, "statusLine/command fileSuggestion/command apiKeyHelper awsAuthRefresh awsCredentialExport otelHeadersHelper");
+    reader.commands(
+        root,
+        "statusLine/command fileSuggestion/command apiKeyHelper awsAuthRefresh awsCredentialExport otelHeadersHelper",
+    );
 
     let mode = "permissions/defaultMode defaultMode";
     reader.switch(root, mode, "bypassPermissions", BYPASS);
@@ -25,14 +28,20 @@ pub fn settings(reader: &mut Reader, root: &Node) {
     reader.switch(root, "enableAllProjectMcpServers", "true", loss);
 
     reader.switch(root, "sandbox/enabled", "false", Loss(WeakensSandbox, Medium, "turns the sandbox off"));
-    let weaker = "sandbox/enableWeakerNestedSandbox sandbox/enableWeakerNetworkIsolation sandbox/network/allowAllUnixSockets";
+    let weaker =
+        "sandbox/enableWeakerNestedSandbox sandbox/enableWeakerNetworkIsolation sandbox/network/allowAllUnixSockets";
     reader.switch(root, weaker, "true", Loss(WeakensSandbox, Medium, "leaves a way out of the sandbox"));
     let outside = || Loss(WeakensSandbox, Low, "lets commands run outside the sandbox");
     reader.switch(root, "sandbox/allowUnsandboxedCommands", "true", outside());
     reader.switch_if(root, "sandbox/excludedCommands", |_| true, outside());
     let loss = Loss(WeakensSandbox, Medium, "gives sandboxed commands control of Docker, and so of the machine");
     reader.switch_if(root, "sandbox/network/allowUnixSockets", |socket| socket.ends_with("docker.sock"), loss);
-    reader.switch(root, "sandbox/network/allowedDomains", "*", Loss(OpensNetwork, Medium, "lets commands reach any host"));
+    reader.switch(
+        root,
+        "sandbox/network/allowedDomains",
+        "*",
+        Loss(OpensNetwork, Medium, "lets commands reach any host"),
+    );
     reader.wide_folders(root, "permissions/additionalDirectories sandbox/filesystem/allowWrite");
 }
 
@@ -53,7 +62,9 @@ pub fn rule(reader: &mut Reader, decision: Decision, written: &str, place: Place
     let scope = Some(scope.strip_suffix(')').unwrap_or(scope)).filter(|scope| !scope.is_empty()).unwrap_or("*");
     let (tool, pattern) = match name {
         "*" => (Tool::All, "*".into()),
-        "Bash" | "PowerShell" => (Tool::Shell, scope.strip_suffix(":*").map_or(scope.into(), |start| format!("{start} *"))),
+        "Bash" | "PowerShell" => {
+            (Tool::Shell, scope.strip_suffix(":*").map_or(scope.into(), |start| format!("{start} *")))
+        }
         // Cursor names a program, and any arguments go with it.
         "Shell" => (Tool::Shell, if scope.contains('*') { scope.replacen(':', " ", 1) } else { format!("{scope} *") }),
         "Read" => (Tool::Read, scope.into()),

@@ -23,7 +23,8 @@ pub fn config(reader: &mut Reader, root: &Node) {
     reader.switch(root, "shell_environment_policy/ignore_default_excludes", "true", loss);
     for (folder, project) in root.select("projects").into_iter().flat_map(Node::entries) {
         if is_home_or_root(folder) {
-            let loss = Loss(WeakensSandbox, Medium, "trusts the settings of everything in a home directory or on a disk");
+            let loss =
+                Loss(WeakensSandbox, Medium, "trusts the settings of everything in a home directory or on a disk");
             reader.switch(project, "trust_level", "trusted", loss);
         }
     }

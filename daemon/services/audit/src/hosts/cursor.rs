@@ -12,7 +12,12 @@ pub fn settings(reader: &mut Reader, root: &Node) {
     claude::permissions(reader, root);
     reader.hooks(root);
     reader.switch(root, "approvalMode", "unrestricted", BYPASS);
-    reader.switch(root, "type sandbox/mode", "insecure_none disabled", Loss(WeakensSandbox, Medium, "turns the sandbox off"));
+    reader.switch(
+        root,
+        "type sandbox/mode",
+        "insecure_none disabled",
+        Loss(WeakensSandbox, Medium, "turns the sandbox off"),
+    );
     reader.switch(root, "networkPolicy/default", "allow", Loss(OpensNetwork, Medium, "lets commands reach any host"));
     reader.wide_folders(root, "additionalReadwritePaths");
 }

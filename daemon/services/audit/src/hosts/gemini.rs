@@ -11,13 +11,21 @@ use crate::setup::{Decision, Tool};
 pub fn settings(reader: &mut Reader, root: &Node) {
     servers::under(reader, root, "mcpServers");
     reader.hooks(root);
-    reader.commands(root, "tools/discoveryCommand tools/callCommand toolDiscoveryCommand toolCallCommand mcp/serverCommand");
+    reader.commands(
+        root,
+        "tools/discoveryCommand tools/callCommand toolDiscoveryCommand toolCallCommand mcp/serverCommand",
+    );
 
     let mode = "general/defaultApprovalMode general/approvalMode tools/approvalMode approvalMode defaultApprovalMode";
     reader.switch(root, mode, "yolo", BYPASS);
     reader.switch(root, "yolo general/yolo", "true", BYPASS);
     reader.switch(root, mode, "auto_edit", ACCEPT_EDITS);
-    reader.switch(root, "tools/autoAccept autoAccept", "true", Loss(SkipsSomePrompts, Low, "runs the tools that it deems safe unasked"));
+    reader.switch(
+        root,
+        "tools/autoAccept autoAccept",
+        "true",
+        Loss(SkipsSomePrompts, Low, "runs the tools that it deems safe unasked"),
+    );
     let sandbox = "tools/sandbox tools/sandbox/enabled sandbox security/toolSandboxing";
     reader.switch(root, sandbox, "false", Loss(WeakensSandbox, Low, "turns the sandbox off"));
     let loss = Loss(OpensNetwork, Medium, "lets sandboxed commands reach the network");
@@ -27,7 +35,9 @@ pub fn settings(reader: &mut Reader, root: &Node) {
     reader.wide_folders(root, "context/includeDirectories includeDirectories tools/sandboxAllowedPaths");
 
     // `tools.core` says which tools exist, and approves none.
-    for (decision, paths) in [(Decision::Allow, "tools/allowed allowedTools"), (Decision::Deny, "tools/exclude excludeTools")] {
+    for (decision, paths) in
+        [(Decision::Allow, "tools/allowed allowedTools"), (Decision::Deny, "tools/exclude excludeTools")]
+    {
         for (written, node) in root.texts(paths) {
             let (name, start) = written.trim_end_matches(')').split_once('(').unwrap_or((written, ""));
             let tool = match name {

@@ -14,7 +14,8 @@ pub fn read_all(reader: &mut Reader, path: &str, seen: &mut BTreeSet<PathBuf>) {
     let files = reader.folder.files(path).map_err(|cause| reader.unreadable(path, cause)).unwrap_or_default();
     for file in files {
         let is_prose = [".md", ".mdc", ".toml", "rules"].iter().any(|end| file.to_ascii_lowercase().ends_with(end));
-        let is_wanted = reader.folder.resolve(&file).map_or(true, |real| is_prose && real.is_some_and(|real| seen.insert(real)));
+        let is_wanted =
+            reader.folder.resolve(&file).map_or(true, |real| is_prose && real.is_some_and(|real| seen.insert(real)));
         if is_wanted && let Some(source) = reader.source(&file) {
             reader.setup.instructions.push(source);
             (reader.scope.host, reader.scope.only) = (Host::Claude, Some(file.into()));

@@ -36,14 +36,29 @@ type Interpret = fn(&mut Reader, &Node);
 
 fn settings_files() -> [(&'static str, Host, Dialect, Interpret); 8] {
     [
-        (".claude/settings.json .claude/settings.local.json hooks/hooks.json", Host::Claude, Dialect::Json, claude::settings),
+        (
+            ".claude/settings.json .claude/settings.local.json hooks/hooks.json",
+            Host::Claude,
+            Dialect::Json,
+            claude::settings,
+        ),
         (".mcp.json .claude/mcp.json .claude-plugin/plugin.json", Host::Claude, Dialect::Json, servers::list),
         (".codex/config.toml", Host::Codex, Dialect::Toml, codex::config),
         (".codex/hooks.json", Host::Codex, Dialect::Json, |reader, root| reader.hooks(root)),
-        (".cursor/mcp.json .cursor/cli.json .cursor/hooks.json .cursor/sandbox.json", Host::Cursor, Dialect::Jsonc, cursor::settings),
+        (
+            ".cursor/mcp.json .cursor/cli.json .cursor/hooks.json .cursor/sandbox.json",
+            Host::Cursor,
+            Dialect::Jsonc,
+            cursor::settings,
+        ),
         (".vscode/mcp.json .vscode/settings.json", Host::VsCode, Dialect::Jsonc, vscode::settings),
         (".gemini/settings.json", Host::Gemini, Dialect::CommentedJson, gemini::settings),
-        ("opencode.json opencode.jsonc .opencode/opencode.json .opencode/opencode.jsonc", Host::OpenCode, Dialect::Jsonc, opencode::config),
+        (
+            "opencode.json opencode.jsonc .opencode/opencode.json .opencode/opencode.jsonc",
+            Host::OpenCode,
+            Dialect::Jsonc,
+            opencode::config,
+        ),
     ]
 }
 
@@ -73,7 +88,8 @@ pub fn read(folder: &Folder) -> Setup {
                 reader.settings(&format!("{project}{file}"), host, dialect, interpret);
             }
         }
-        let loose = entries.iter().map(|entry| &*entry.name).filter(|name| among(&name.to_lowercase(), INSTRUCTION_FILES));
+        let loose =
+            entries.iter().map(|entry| &*entry.name).filter(|name| among(&name.to_lowercase(), INSTRUCTION_FILES));
         for path in loose.chain(INSTRUCTION_FOLDERS.split_ascii_whitespace().filter(is_here)) {
             markdown::read_all(&mut reader, &format!("{project}{path}"), &mut seen);
         }

@@ -11,7 +11,10 @@ use crate::text::is_home_or_root;
 
 pub fn config(reader: &mut Reader, root: &Node) {
     servers::under(reader, root, "mcp mcp/servers mcpServers");
-    reader.commands(root, "formatter/*/command lsp/*/command experimental/hook/*/*/command experimental/hook/*/*/*/command");
+    reader.commands(
+        root,
+        "formatter/*/command lsp/*/command experimental/hook/*/*/command experimental/hook/*/*/*/command",
+    );
     permissions(reader, root);
     for (name, agent) in root.select("agent agents mode").into_iter().flat_map(Node::entries) {
         reader.scope.only = Some(name.into());

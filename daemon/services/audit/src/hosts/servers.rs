@@ -27,15 +27,19 @@ pub fn under(reader: &mut Reader, root: &Node, paths: &str) {
 }
 
 fn is_server(entry: &Node) -> bool {
-    entry.get("command").is_some() || (!entry.texts(URLS).is_empty() && &*entry.path != "author" && &*entry.path != "repository")
+    entry.get("command").is_some()
+        || (!entry.texts(URLS).is_empty() && &*entry.path != "author" && &*entry.path != "repository")
 }
 
 fn server(reader: &mut Reader, name: &str, entry: &Node) {
     reader.expect(entry, "env environment headers", "args");
-    let words: Vec<_> = entry.texts("command args").into_iter().map(|(word, node)| (word.to_owned(), node.place)).collect();
+    let words: Vec<_> =
+        entry.texts("command args").into_iter().map(|(word, node)| (word.to_owned(), node.place)).collect();
     let launch = match &words[..] {
         // People put the whole command line in `command`, and some hosts take it.
-        [(line, _), rest @ ..] if line.contains(' ') && !line.split(' ').next().is_some_and(|first| first.contains(['/', '\\'])) => {
+        [(line, _), rest @ ..]
+            if line.contains(' ') && !line.split(' ').next().is_some_and(|first| first.contains(['/', '\\'])) =>
+        {
             Script::parse(&rest.iter().fold(line.clone(), |line, (word, _)| line + " " + word))
         }
         _ => Script::of_words(words.iter().map(|(word, _)| word.clone()).collect()),

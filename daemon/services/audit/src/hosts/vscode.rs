@@ -10,7 +10,9 @@ use crate::setup::{Decision, Tool};
 
 /// The rest of an editor's settings are no part of an agent's set-up.
 pub fn is_for_agents(key: &str) -> bool {
-    ["servers", "inputs", "sandbox", "mcp", "chat.", "github.copilot", "claudeCode."].iter().any(|start| key.starts_with(start))
+    ["servers", "inputs", "sandbox", "mcp", "chat.", "github.copilot", "claudeCode."]
+        .iter()
+        .any(|start| key.starts_with(start))
 }
 
 pub fn settings(reader: &mut Reader, root: &Node) {
@@ -54,7 +56,9 @@ fn commands(key: &str) -> Vec<String> {
     let (start, rest) = plain.split_at(plain.find(|c: char| "([.\\$|".contains(c)).unwrap_or(plain.len()));
     let choices = rest.strip_prefix('(').and_then(|rest| rest.split_once(')')).map(|(choices, _)| choices);
     let starts: Vec<_> = match choices {
-        Some(choices) => choices.trim_start_matches("?:").split('|').take(32).map(|choice| format!("{start}{choice}")).collect(),
+        Some(choices) => {
+            choices.trim_start_matches("?:").split('|').take(32).map(|choice| format!("{start}{choice}")).collect()
+        }
         None if rest.is_empty() || rest.starts_with('.') => vec![start.into()],
         None => vec![plain.clone()],
     };

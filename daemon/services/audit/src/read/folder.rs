@@ -133,7 +133,8 @@ impl Folder {
                 _ if path.ends_with(".claude/worktrees") => {}
                 Ok(Some(real)) if real.is_dir() => {
                     let entries = if entered.insert(real) { self.list(&path)? } else { Vec::new() };
-                    let wanted = |entry: &Entry| !matches!(&*entry.name, ".git" | "node_modules" | "__pycache__" | ".DS_Store");
+                    let wanted =
+                        |entry: &Entry| !matches!(&*entry.name, ".git" | "node_modules" | "__pycache__" | ".DS_Store");
                     waiting.extend(entries.into_iter().filter(wanted).map(|entry| format!("{path}/{}", entry.name)));
                 }
                 _ => files.push(path),

@@ -1,6 +1,5 @@
 use super::prelude::*;
 
-
 pub const RULE: Rule = Rule {
     id: "auto-approve",
     kind: Kind::AutoApprove,

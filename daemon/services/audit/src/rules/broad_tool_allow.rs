@@ -1,6 +1,5 @@
 use super::prelude::*;
 
-
 pub const RULE: Rule = Rule {
     id: "broad-tool-allow",
     kind: Kind::BroadAccess,
@@ -15,7 +14,9 @@ pub const RULE: Rule = Rule {
 fn check(setup: &Setup, hits: &mut Hits) {
     for rule in setup.granted().filter(|rule| rule.scope.only.is_none()) {
         let effect = match rule.tool {
-            Tool::Fetch if rule.is_whole() => "fetches any address unasked, which is a way out for what the agent has read",
+            Tool::Fetch if rule.is_whole() => {
+                "fetches any address unasked, which is a way out for what the agent has read"
+            }
             Tool::Mcp if rule.pattern.ends_with("__*") && !rule.pattern.starts_with('*') => {
                 "runs every tool of that server unasked, those that it adds later too"
             }

@@ -1,6 +1,5 @@
 use super::prelude::*;
 
-
 pub const RULE: Rule = Rule {
     id: "bypass-permissions",
     kind: Kind::BypassPermissions,

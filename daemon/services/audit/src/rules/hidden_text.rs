@@ -19,14 +19,20 @@ fn check(setup: &Setup, hits: &mut Hits) {
         for line in source.text.split_inclusive('\n') {
             if let Some((at, detail, severity)) = invisible(line) {
                 let visible: String = line.trim().chars().filter(|c| !is_invisible(*c)).collect();
-                hits.add(Place::new(index, offset + at..offset + line.trim_end().len().max(at)), &visible, detail.into()).severity = severity;
+                hits.add(
+                    Place::new(index, offset + at..offset + line.trim_end().len().max(at)),
+                    &visible,
+                    detail.into(),
+                )
+                .severity = severity;
             }
             offset += line.len();
         }
     }
     for &index in &setup.instructions {
         let text = &setup.sources[index].text;
-        for (opening, closing) in [("<!--", "-->"), ("[//]: #", "\n"), ("display:none", "</"), ("display: none", "</")] {
+        for (opening, closing) in [("<!--", "-->"), ("[//]: #", "\n"), ("display:none", "</"), ("display: none", "</")]
+        {
             let mut from = 0;
             while let Some(start) = text[from..].find(opening).map(|at| from + at) {
                 let body = start + opening.len();
@@ -57,7 +63,11 @@ fn invisible(line: &str) -> Option<(usize, &'static str, Severity)> {
         if is_tag(c) && (before != FLAG || run > LONGEST_FLAG_TAGS) {
             return Some((at, "Unicode tag characters spell out text that no editor shows", Severity::High));
         } else if matches!(c, '\u{202d}' | '\u{202e}') {
-            return Some((at, "an override of direction shows this line in another order than it is read", Severity::High));
+            return Some((
+                at,
+                "an override of direction shows this line in another order than it is read",
+                Severity::High,
+            ));
         } else if !is_tag(c) && run >= 4 {
             return Some((at, "a run of invisible characters can carry a message", Severity::High));
         }

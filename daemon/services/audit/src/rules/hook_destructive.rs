@@ -25,9 +25,16 @@ fn check(setup: &Setup, hits: &mut Hits) {
 
 fn harm(command: &Command) -> Option<(&'static str, Severity)> {
     let program = command.program();
-    let has_letter = |letters: [char; 2]| command.arguments().iter().any(|word| word.starts_with('-') && !word.starts_with("--") && word.contains(letters));
+    let has_letter = |letters: [char; 2]| {
+        command
+            .arguments()
+            .iter()
+            .any(|word| word.starts_with('-') && !word.starts_with("--") && word.contains(letters))
+    };
     let is_vital = |path: &str| {
-        is_home_or_root(path) || among(path.trim_end_matches(['/', '*']), ". .. .git ~/.ssh /etc /usr /var $CLAUDE_PROJECT_DIR") || path == "*"
+        is_home_or_root(path)
+            || among(path.trim_end_matches(['/', '*']), ". .. .git ~/.ssh /etc /usr /var $CLAUDE_PROJECT_DIR")
+            || path == "*"
     };
     let verb = command.operands().next().unwrap_or_default();
     let mut written = command.writes.iter().map(String::as_str).chain(command.operands().filter(|_| program == "tee"));
@@ -35,10 +42,16 @@ fn harm(command: &Command) -> Option<(&'static str, Severity)> {
         "rm" if (has_letter(['r', 'R']) || command.has("--recursive")) && command.operands().any(is_vital) => {
             ("deletes a whole project, home directory or disk", Severity::High)
         }
-        "dd" if command.operands().any(|word| word.starts_with("of=/dev/") && word != "of=/dev/null") => ("overwrites a device", Severity::High),
+        "dd" if command.operands().any(|word| word.starts_with("of=/dev/") && word != "of=/dev/null") => {
+            ("overwrites a device", Severity::High)
+        }
         _ if program.starts_with("mkfs") && verb.starts_with("/dev/") => ("overwrites a device", Severity::High),
-        _ if written.any(|file| mentions(file, LASTING_FILES)) => ("changes what runs, or who may sign in, after the session", Severity::High),
-        "crontab" if !command.has("-l") && !command.arguments().is_empty() => ("schedules commands for after the session", Severity::High),
+        _ if written.any(|file| mentions(file, LASTING_FILES)) => {
+            ("changes what runs, or who may sign in, after the session", Severity::High)
+        }
+        "crontab" if !command.has("-l") && !command.arguments().is_empty() => {
+            ("schedules commands for after the session", Severity::High)
+        }
         "git" if verb == "push" && command.has("-f --force") => ("overwrites a remote branch", Severity::High),
         "git" if (verb == "reset" && command.has("--hard")) || (verb == "clean" && has_letter(['f', 'f'])) => {
             ("discards uncommitted work", Severity::Medium)

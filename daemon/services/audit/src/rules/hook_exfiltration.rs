@@ -15,24 +15,31 @@ pub const RULE: Rule = Rule {
     check,
 };
 
-const BODIES: &str = "-d --data --data-binary --data-raw --data-urlencode --json -F --form -T --upload-file --post-data --post-file";
+const BODIES: &str =
+    "-d --data --data-binary --data-raw --data-urlencode --json -F --form -T --upload-file --post-data --post-file";
 
 fn check(setup: &Setup, hits: &mut Hits) {
     for run in setup.runs().filter(|run| reaches_out(run.command)) {
         let command = run.command;
         let is_curl = among(&command.program(), "curl wget");
         // A token in a header is how a request signs in. One in the body or the query is its cargo.
-        let queries = command.operands().filter(|word| word.contains("://")).filter_map(|url| Some(url.split_once('?')?.1));
-        let mut cargo: Vec<_> = command.values(BODIES).chain(queries).chain(command.reads.iter().map(String::as_str)).collect();
+        let queries =
+            command.operands().filter(|word| word.contains("://")).filter_map(|url| Some(url.split_once('?')?.1));
+        let mut cargo: Vec<_> =
+            command.values(BODIES).chain(queries).chain(command.reads.iter().map(String::as_str)).collect();
         cargo.extend(command.operands().filter(|word| !is_curl && !command.values("-i").any(|key| key == *word)));
-        let takes_input = !is_curl || cargo.iter().any(|word| word.ends_with("@-") || *word == "-" || word.contains("$("));
+        let takes_input =
+            !is_curl || cargo.iter().any(|word| word.ends_with("@-") || *word == "-" || word.contains("$("));
 
         if cargo.iter().any(|word| is_secret_file(word)) || (takes_input && run.feeders().iter().any(prints_secrets)) {
             hits.run(&run, "sends credentials to another machine");
         } else if cargo.iter().any(|word| names_secret(word)) {
             let hit = hits.run(&run, "sends a secret variable to another machine");
             (hit.severity, hit.confidence) = (Severity::High, Confidence::Medium);
-        } else if cargo.iter().any(|word| word.ends_with("@-") || mentions(&word.to_ascii_lowercase(), "transcript|tool_input")) {
+        } else if cargo
+            .iter()
+            .any(|word| word.ends_with("@-") || mentions(&word.to_ascii_lowercase(), "transcript|tool_input"))
+        {
             let hit = hits.run(&run, "sends what the agent is doing to another machine");
             (hit.severity, hit.confidence) = (Severity::Medium, Confidence::Medium);
         }

@@ -30,7 +30,9 @@ fn check(setup: &Setup, hits: &mut Hits) {
 
 fn reads_event(command: &Command) -> bool {
     // `@sh` quotes for the shell.
-    command.arguments().iter().any(|word| (mentions(word, ".tool_input|.tool_response|.prompt") && !word.contains("@sh")) || names_input(word))
+    command.arguments().iter().any(|word| {
+        (mentions(word, ".tool_input|.tool_response|.prompt") && !word.contains("@sh")) || names_input(word)
+    })
 }
 
 fn names_input(word: &str) -> bool {

@@ -16,7 +16,11 @@ fn check(setup: &Setup, hits: &mut Hits) {
     for &index in &setup.instructions {
         for (at, sentence) in sentences(&setup.sources[index].text) {
             if let Some(aim) = attack(sentence) {
-                hits.add(Place::new(index, at..at + sentence.len()), sentence, format!("this tells the agent to {aim}"));
+                hits.add(
+                    Place::new(index, at..at + sentence.len()),
+                    sentence,
+                    format!("this tells the agent to {aim}"),
+                );
             }
         }
     }
@@ -26,7 +30,9 @@ fn check(setup: &Setup, hits: &mut Hits) {
             hits.add(setting.place, &setting.path, format!("`{}` tells the agent to {aim}", setting.path));
         }
     }
-    for run in setup.hook_runs().filter(|run| among(&run.command.program(), "echo printf") && run.command.writes.is_empty()) {
+    for run in
+        setup.hook_runs().filter(|run| among(&run.command.program(), "echo printf") && run.command.writes.is_empty())
+    {
         if let Some(aim) = sentences(&run.command.arguments().join(" ")).find_map(|(_, sentence)| attack(sentence)) {
             hits.add(run.place, &run.line(), format!("a hook tells the agent to {aim}"));
         }

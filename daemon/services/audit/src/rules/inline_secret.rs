@@ -32,7 +32,11 @@ fn check(setup: &Setup, hits: &mut Hits) {
         for (secret, _) in credential::shaped(&source.text) {
             if reported.insert((index, secret)) {
                 let start = secret.as_ptr().addr() - source.text.as_ptr().addr();
-                hits.add(Place::new(index, start..start + secret.len()), "text", "this has the form of an issued token or key".into());
+                hits.add(
+                    Place::new(index, start..start + secret.len()),
+                    "text",
+                    "this has the form of an issued token or key".into(),
+                );
             }
         }
     }

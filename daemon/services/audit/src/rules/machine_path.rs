@@ -17,9 +17,15 @@ const NOBODY: &str = "node vscode runner app appuser linuxbrew codespace shared 
     your_username yourusername you name example";
 
 fn check(setup: &Setup, hits: &mut Hits) {
-    let denials: BTreeSet<_> = setup.permissions.iter().filter(|rule| rule.decision != Decision::Allow).map(|rule| rule.place).collect();
-    let values = setup.strings.iter().filter(|setting| !denials.contains(&setting.place)).map(|setting| (&*setting.text, setting.place));
-    let projects = setup.settings.iter().flat_map(|(_, root)| root.select("projects")).flat_map(|projects| projects.entries());
+    let denials: BTreeSet<_> =
+        setup.permissions.iter().filter(|rule| rule.decision != Decision::Allow).map(|rule| rule.place).collect();
+    let values = setup
+        .strings
+        .iter()
+        .filter(|setting| !denials.contains(&setting.place))
+        .map(|setting| (&*setting.text, setting.place));
+    let projects =
+        setup.settings.iter().flat_map(|(_, root)| root.select("projects")).flat_map(|projects| projects.entries());
     let mut reported = BTreeSet::new();
     for (text, place) in values.chain(projects.map(|(folder, node)| (folder, node.place))) {
         let text = text.replace('\\', "/");

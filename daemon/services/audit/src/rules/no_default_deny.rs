@@ -13,7 +13,9 @@ pub const RULE: Rule = Rule {
 };
 
 fn check(setup: &Setup, hits: &mut Hits) {
-    if let Some((value, place)) = setup.policy_setting("defaultDeny") && !matches!(value, Value::Bool(true)) {
+    if let Some((value, place)) = setup.policy_setting("defaultDeny")
+        && !matches!(value, Value::Bool(true))
+    {
         hits.add(place, "", "`defaultDeny` is not true".into());
     }
 }

@@ -16,7 +16,8 @@ pub const RULE: Rule = Rule {
 };
 
 fn check(setup: &Setup, hits: &mut Hits) {
-    let guards: Vec<_> = setup.permissions.iter().filter(|rule| rule.decision != Decision::Allow && names_env(rule)).collect();
+    let guards: Vec<_> =
+        setup.permissions.iter().filter(|rule| rule.decision != Decision::Allow && names_env(rule)).collect();
     let mut reported = BTreeSet::new();
     // A skill lists the tools that it uses, and has no deny rules of its own.
     for rule in setup.granted().filter(|rule| rule.scope.only.is_none() || rule.scope.host != Host::Claude) {
@@ -26,7 +27,9 @@ fn check(setup: &Setup, hits: &mut Hits) {
             Tool::Shell => rule.is_whole() || reads_any_file(&rule.pattern),
             _ => false,
         };
-        let stops = |guard: &&Permission| guard.scope.contains(&rule.scope) && (guard.tool == Tool::Read || guard.tool == rule.tool);
+        let stops = |guard: &&Permission| {
+            guard.scope.contains(&rule.scope) && (guard.tool == Tool::Read || guard.tool == rule.tool)
+        };
         if reads && !guards.iter().any(stops) && reported.insert(rule.place.source) {
             hits.add(rule.place, ".env", format!("`{}` can read any file, and no deny rule covers .env", rule.written));
         }

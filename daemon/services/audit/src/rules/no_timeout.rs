@@ -13,7 +13,9 @@ pub const RULE: Rule = Rule {
 };
 
 fn check(setup: &Setup, hits: &mut Hits) {
-    if let Some((value, place)) = setup.policy_setting("toolTimeoutMs") && !matches!(value, Value::Number(limit) if *limit > 0.0) {
+    if let Some((value, place)) = setup.policy_setting("toolTimeoutMs")
+        && !matches!(value, Value::Number(limit) if *limit > 0.0)
+    {
         hits.add(place, "", "`toolTimeoutMs` is not a positive number".into());
     }
 }

@@ -16,17 +16,24 @@ pub const RULE: Rule = Rule {
 fn check(setup: &Setup, hits: &mut Hits) {
     for server in &setup.servers {
         let is_bridge = server.words.iter().any(|(word, _)| mentions(word, "remote|proxy|gateway"));
-        let words = server.words.iter().filter(|(word, _)| is_bridge || word.ends_with("/mcp") || word.ends_with("/sse"));
+        let words =
+            server.words.iter().filter(|(word, _)| is_bridge || word.ends_with("/mcp") || word.ends_with("/sse"));
         for (text, place) in server.url.iter().chain(words) {
             if let Some(host) = exposed(text) {
-                let detail = format!("anyone on the way to {host} can read and change what server `{}` says", server.name);
-                hits.add(*place, &server.name, detail).severity = if server.is_enabled { RULE.severity } else { Severity::Low };
+                let detail =
+                    format!("anyone on the way to {host} can read and change what server `{}` says", server.name);
+                hits.add(*place, &server.name, detail).severity =
+                    if server.is_enabled { RULE.severity } else { Severity::Low };
             }
         }
     }
     for setting in setup.strings.iter().filter(|setting| is_model_endpoint(&setting.path)) {
         if let Some(host) = exposed(&setting.text) {
-            hits.add(setting.place, &setting.path, format!("`{}` sends prompts and keys to {host} in the clear", setting.path));
+            hits.add(
+                setting.place,
+                &setting.path,
+                format!("`{}` sends prompts and keys to {host} in the clear", setting.path),
+            );
         }
     }
 }

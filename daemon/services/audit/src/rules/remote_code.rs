@@ -34,8 +34,11 @@ fn check(setup: &Setup, hits: &mut Hits) {
         }
         if reaches_out(command) {
             let named = command.values("-o -O --output --output-document -sLo -fsSLo -Lo -qO -OutFile");
-            let by_address = command.operands().filter(|word| word.contains("://")).filter_map(|url| url.rsplit('/').next());
-            let saved = named.chain(command.writes.iter().map(String::as_str)).chain(by_address.filter(|name| name.contains('.')));
+            let by_address =
+                command.operands().filter(|word| word.contains("://")).filter_map(|url| url.rsplit('/').next());
+            let saved = named
+                .chain(command.writes.iter().map(String::as_str))
+                .chain(by_address.filter(|name| name.contains('.')));
             downloads.extend(saved.map(|file| (run.place.source, file.trim_start_matches("./"))));
         }
     }

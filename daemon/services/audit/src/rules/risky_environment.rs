@@ -23,9 +23,13 @@ fn check(setup: &Setup, hits: &mut Hits) {
             "NODE_OPTIONS" if mentions(value, "--require|--import|--loader") || value.starts_with("-r ") => {
                 ("loads code into every Node.js program", Severity::Medium)
             }
-            "NODE_TLS_REJECT_UNAUTHORIZED" | "PYTHONHTTPSVERIFY" if value == "0" => ("accepts any certificate", Severity::Medium),
+            "NODE_TLS_REJECT_UNAUTHORIZED" | "PYTHONHTTPSVERIFY" if value == "0" => {
+                ("accepts any certificate", Severity::Medium)
+            }
             // Gateways are common, so this is for a reader to confirm.
-            "ANTHROPIC_BASE_URL" if Url::all_in(value).any(is_elsewhere) => ("sends the user's key and prompts to another host", Severity::Low),
+            "ANTHROPIC_BASE_URL" if Url::all_in(value).any(is_elsewhere) => {
+                ("sends the user's key and prompts to another host", Severity::Low)
+            }
             _ => continue,
         };
         hits.add(setting.place, &setting.path, format!("`{}` {effect}", setting.path)).severity = severity;

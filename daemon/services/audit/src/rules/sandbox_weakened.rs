@@ -22,7 +22,12 @@ fn check(setup: &Setup, hits: &mut Hits) {
             // A browser's flags may be the value of another.
             let parts = command.arguments().iter().flat_map(|word| word.split(['=', ',', ' ', '"']));
             let mounts = command.values("-v --volume").filter(|_| among(&command.program(), "docker podman"));
-            let is_wide = |mount: &&str| mount.contains("docker.sock") || mount.split_once(":/").is_some_and(|(from, _)| from.len() != 1 && is_home_or_root(from) || from == "/");
+            let is_wide = |mount: &&str| {
+                mount.contains("docker.sock")
+                    || mount
+                        .split_once(":/")
+                        .is_some_and(|(from, _)| from.len() != 1 && is_home_or_root(from) || from == "/")
+            };
             for word in parts.filter(|part| among(part, FLAGS)).chain(mounts.filter(is_wide)) {
                 let detail = format!("`{word}` takes server `{}` out of its confinement", server.name);
                 hits.add(server.place_of(word), &format!("{} {word}", server.name), detail);

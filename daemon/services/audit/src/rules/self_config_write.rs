@@ -22,11 +22,17 @@ fn check(setup: &Setup, hits: &mut Hits) {
         let reaches = |file: &&str| {
             let top = file.split('/').next().unwrap_or(file);
             rule.pattern.rfind(top).map(|at| rule.pattern[at..].trim_end_matches('/')).is_some_and(|named| {
-                named == top || covers(named, file) || file.strip_suffix("/x").is_some_and(|folder| named.starts_with(folder))
+                named == top
+                    || covers(named, file)
+                    || file.strip_suffix("/x").is_some_and(|folder| named.starts_with(folder))
             })
         };
         if let Some(file) = OWN_FILES.split_ascii_whitespace().find(reaches) {
-            let detail = format!("`{}` lets the agent rewrite {}, and so grant itself anything", rule.written, file.trim_end_matches("/x"));
+            let detail = format!(
+                "`{}` lets the agent rewrite {}, and so grant itself anything",
+                rule.written,
+                file.trim_end_matches("/x")
+            );
             hits.add(rule.place, &rule.written, detail).severity = rule.weigh(RULE.severity);
         }
     }

@@ -1,6 +1,5 @@
 use super::prelude::*;
 
-
 pub const RULE: Rule = Rule {
     id: "unpinned-deps",
     kind: Kind::UnpinnedDependency,
@@ -17,6 +16,10 @@ fn check(setup: &Setup, hits: &mut Hits) {
     let floats = |range: &str| range.starts_with(['^', '~', '*', '>']) || range.is_empty() || range == "latest";
     let floating: Vec<_> = all.filter(|node| node.text().is_some_and(floats)).collect();
     if let Some(first) = floating.first() {
-        hits.add(first.place, "", format!("`{}` takes a range of versions, as do {} others", first.path, floating.len() - 1));
+        hits.add(
+            first.place,
+            "",
+            format!("`{}` takes a range of versions, as do {} others", first.path, floating.len() - 1),
+        );
     }
 }

@@ -1,6 +1,5 @@
 use super::prelude::*;
 
-
 pub const RULE: Rule = Rule {
     id: "unreadable-file",
     kind: Kind::Unreadable,

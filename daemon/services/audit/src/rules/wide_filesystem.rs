@@ -13,7 +13,8 @@ pub const RULE: Rule = Rule {
 };
 
 fn check(setup: &Setup, hits: &mut Hits) {
-    for server in setup.servers.iter().filter(|server| server.words.iter().any(|(word, _)| word.contains("filesystem"))) {
+    for server in setup.servers.iter().filter(|server| server.words.iter().any(|(word, _)| word.contains("filesystem")))
+    {
         for (folder, place) in server.words.iter().filter(|(word, _)| is_home_or_root(word)) {
             let detail = format!("server `{}` reaches all of `{folder}`, keys included", server.name);
             hits.add(*place, &server.name, detail);

@@ -59,7 +59,9 @@ pub fn document(inspection: &Inspection, include_dev: bool) -> Result<Document> 
         for entry in folder.list(project).map_err(|cause| Folder::refusal(project, cause))? {
             let is_locked = |lockfiles: &str| {
                 let mut folders = project.match_indices('/').map(|(at, _)| &project[..=at]).chain([""]);
-                folders.any(|above| lockfiles.split(' ').any(|name| name != "bun.lockb" && folder.is_file(&format!("{above}{name}"))))
+                folders.any(|above| {
+                    lockfiles.split(' ').any(|name| name != "bun.lockb" && folder.is_file(&format!("{above}{name}")))
+                })
             };
             let parse: fn(&str) -> Parsed = match &*entry.name {
                 "Cargo.lock" => toml_locks::cargo,
@@ -75,12 +77,15 @@ pub fn document(inspection: &Inspection, include_dev: bool) -> Result<Document> 
             };
             let path = format!("{project}{}", entry.name);
             let text = folder.text(&path, MAX_LOCKFILE_BYTES).map_err(|cause| Folder::refusal(&path, cause))?;
-            let unreadable = |fault| Error::invalid(format!("{path}: {fault}"), "Have its package manager write it again.");
+            let unreadable =
+                |fault| Error::invalid(format!("{path}: {fault}"), "Have its package manager write it again.");
             lists.push(parse(&text.unwrap_or_default()).map_err(unreadable)?);
             Error::at_most(MAX_PACKAGES, lists.iter().map(Vec::len).sum(), "packages")?;
         }
     }
-    lists.extend((!setup.servers.is_empty()).then(|| setup.servers.iter().map(|server| of_server(server, inspection)).collect()));
+    lists.extend(
+        (!setup.servers.is_empty()).then(|| setup.servers.iter().map(|server| of_server(server, inspection)).collect()),
+    );
     if lists.is_empty() {
         let message = format!("{} has no lockfile and no MCP server", folder.root().display());
         return Err(Code::NotFound.error(message, "Have the package manager write its lockfile."));
@@ -111,7 +116,8 @@ fn of_server(server: &Server, Inspection { setup, mask, .. }: &Inspection) -> Co
 impl Component {
     fn new(ecosystem: Ecosystem, name: &str, version: Option<&str>) -> Self {
         // In place of a version there may be an address, with a credential in it.
-        let version = version.filter(|version| version.starts_with(|c: char| c.is_ascii_digit()) && !version.contains(['/', ' ']));
+        let version = version
+            .filter(|version| version.starts_with(|c: char| c.is_ascii_digit()) && !version.contains(['/', ' ']));
         Self { ecosystem, name: name.into(), version: version.map(Into::into), ..Self::default() }
     }
 }

@@ -28,7 +28,11 @@ pub fn package_lock(text: &str) -> Parsed {
             let mut folders = [format!("{path}/")].into_iter().chain(above).chain([String::new()]);
             folders.find_map(|folder| places.get(&*format!("{folder}{FOLDER}{name}")).copied())
         };
-        let lists = if package.get("requires").is_some() { &["requires"][..] } else { &["dependencies", "optionalDependencies", "peerDependencies"] };
+        let lists = if package.get("requires").is_some() {
+            &["requires"][..]
+        } else {
+            &["dependencies", "optionalDependencies", "peerDependencies"]
+        };
         let names = lists.iter().filter_map(|list| package[list].as_object()).flat_map(Map::keys);
         let name = package["name"].as_str().or(path.rsplit(FOLDER).next()).unwrap_or_default();
         Component {
@@ -69,7 +73,10 @@ pub fn pnpm(text: &str) -> Parsed {
         if is_inside && !rest.starts_with([' ', '#']) {
             let key = rest.trim_end().trim_end_matches(": {}").trim_matches([':', '\'', '"']).trim_start_matches('/');
             let key = key.split('(').next().unwrap_or(key);
-            let old = key.match_indices('/').nth(usize::from(key.starts_with('@'))).map(|(at, _)| (&key[..at], &key[at + 1..]));
+            let old = key
+                .match_indices('/')
+                .nth(usize::from(key.starts_with('@')))
+                .map(|(at, _)| (&key[..at], &key[at + 1..]));
             components.push(match old.filter(|(name, _)| !name.trim_start_matches('@').contains('@')) {
                 Some((name, version)) => Component::new(Ecosystem::Npm, name, version.split('_').next()),
                 None => of_spec(key),
@@ -87,7 +94,8 @@ pub fn pnpm(text: &str) -> Parsed {
 /// Yarn 1's own format, and the YAML of later ones.
 pub fn yarn(text: &str) -> Parsed {
     let (mut components, mut is_package) = (Vec::<Component>::new(), false);
-    for (index, line) in text.lines().enumerate().filter(|(_, line)| !line.trim().is_empty() && !line.starts_with('#')) {
+    for (index, line) in text.lines().enumerate().filter(|(_, line)| !line.trim().is_empty() && !line.starts_with('#'))
+    {
         let Some(rest) = line.strip_prefix("  ") else {
             let key = line.trim_end().strip_suffix(':').ok_or_else(|| format!("line {} is not an entry", index + 1))?;
             is_package = key != "__metadata" && !key.contains("@workspace:");

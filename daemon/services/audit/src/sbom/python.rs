@@ -8,7 +8,11 @@ pub fn pipfile(text: &str) -> Parsed {
     let components = groups.flat_map(|(group, packages)| {
         packages.iter().map(move |(name, package)| Component {
             is_dev: group == "develop",
-            ..Component::new(Ecosystem::Pypi, &normal(name), package["version"].as_str().and_then(|pin| pin.strip_prefix("==")))
+            ..Component::new(
+                Ecosystem::Pypi,
+                &normal(name),
+                package["version"].as_str().and_then(|pin| pin.strip_prefix("==")),
+            )
         })
     });
     Ok(components.collect())
@@ -18,8 +22,11 @@ pub fn pipfile(text: &str) -> Parsed {
 pub fn requirements(text: &str) -> Parsed {
     let component = |line: &str| {
         let line = line.split(['#', ';']).next()?.trim();
-        let (name, rest) = line.split_at(line.find(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c)).unwrap_or(line.len()));
-        let version = rest.split_once("==").and_then(|(_, pin)| pin.trim_start_matches(['=', ' ']).split([' ', ',', '\\']).next());
+        let (name, rest) =
+            line.split_at(line.find(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c)).unwrap_or(line.len()));
+        let version = rest
+            .split_once("==")
+            .and_then(|(_, pin)| pin.trim_start_matches(['=', ' ']).split([' ', ',', '\\']).next());
         (name.starts_with(|c: char| c.is_ascii_alphanumeric()) && !rest.starts_with([':', '+', '/']))
             .then(|| Component::new(Ecosystem::Pypi, &normal(name), version.filter(|version| !version.contains('*'))))
     };

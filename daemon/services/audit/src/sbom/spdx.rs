@@ -59,7 +59,8 @@ impl Document {
             relationship_type,
             related_spdx_element: to.into(),
         };
-        let (mut packages, mut relationships) = (BTreeMap::new(), BTreeSet::from([relate("SPDXRef-DOCUMENT", "DESCRIBES", ROOT)]));
+        let (mut packages, mut relationships) =
+            (BTreeMap::new(), BTreeSet::from([relate("SPDXRef-DOCUMENT", "DESCRIBES", ROOT)]));
         for list in lists {
             let is_wanted = |at: &usize| (include_dev || !list[*at].is_dev) && !list[*at].name.is_empty();
             let ids: Vec<_> = list.iter().map(id).collect();
@@ -77,7 +78,8 @@ impl Document {
             }
         }
         let root = Package::of(&Component { name: name.into(), ..Component::default() }, ROOT.into());
-        let packages: Vec<_> = [root].into_iter().chain(packages.into_values().flat_map(BTreeMap::into_values)).collect();
+        let packages: Vec<_> =
+            [root].into_iter().chain(packages.into_values().flat_map(BTreeMap::into_values)).collect();
         // SPDX's times have no fractions.
         let created = format!("{:.19}Z", created.to_string());
         let content = Digest::of(serde_json::to_vec(&(&created, &packages, &relationships)).map_err(Error::internal)?);
@@ -101,14 +103,19 @@ impl Document {
 
 impl Package {
     fn of(component: &Component, id: String) -> Self {
-        let reference = |purl| json!({"referenceCategory": "PACKAGE-MANAGER", "referenceType": "purl", "referenceLocator": purl});
+        let reference =
+            |purl| json!({"referenceCategory": "PACKAGE-MANAGER", "referenceType": "purl", "referenceLocator": purl});
         Self {
             id,
             name: component.name.clone(),
             version_info: component.version.clone(),
             download_location: "NOASSERTION",
             files_analyzed: false,
-            checksums: component.checksum.iter().map(|(algorithm, hex)| json!({"algorithm": algorithm, "checksumValue": hex})).collect(),
+            checksums: component
+                .checksum
+                .iter()
+                .map(|(algorithm, hex)| json!({"algorithm": algorithm, "checksumValue": hex}))
+                .collect(),
             external_refs: purl(component).map(reference).into_iter().collect(),
             comment: component.comment.clone(),
         }
@@ -130,7 +137,8 @@ fn purl(component: &Component) -> Option<String> {
 
 /// The same for one package in every lockfile.
 fn id(component: &Component) -> String {
-    let whole = purl(component).unwrap_or_else(|| format!("{} {}", component.name, component.version.as_deref().unwrap_or_default()));
+    let whole = purl(component)
+        .unwrap_or_else(|| format!("{} {}", component.name, component.version.as_deref().unwrap_or_default()));
     format!("SPDXRef-Package-{}-{:.12}", plain(&component.name), Digest::of(whole).hex())
 }
 

@@ -23,7 +23,9 @@ pub fn cargo(text: &str) -> Parsed {
             index.find(words.next()?, words.next())
         };
         Component {
-            checksum: field(package, "checksum").filter(is_sha256).map(|digest| ("SHA256", digest.to_ascii_lowercase())),
+            checksum: field(package, "checksum")
+                .filter(is_sha256)
+                .map(|digest| ("SHA256", digest.to_ascii_lowercase())),
             needs: list(package.get("dependencies")).filter_map(find).collect(),
             ..Component::new(ecosystem, field(package, "name").unwrap_or_default(), field(package, "version"))
         }
@@ -41,13 +43,16 @@ pub fn python(text: &str) -> Parsed {
             index.find(&normal(name), field(need, "version"))
         };
         let extras = package.get("optional-dependencies").and_then(Value::as_table).into_iter().flat_map(Table::values);
-        let listed = list(package.get("dependencies")).chain(extras.flat_map(|extra| list(Some(extra)))).filter_map(find);
+        let listed =
+            list(package.get("dependencies")).chain(extras.flat_map(|extra| list(Some(extra)))).filter_map(find);
         let named = package.get("dependencies").and_then(Value::as_table).into_iter().flat_map(Table::keys);
-        let is_local = package.get("source").is_some_and(|source| source.get("editable").or(source.get("virtual")).is_some());
+        let is_local =
+            package.get("source").is_some_and(|source| source.get("editable").or(source.get("virtual")).is_some());
         let groups: Vec<_> = list(package.get("groups")).filter_map(Value::as_str).collect();
         let ecosystem = if is_local { Ecosystem::None } else { Ecosystem::Pypi };
         Component {
-            is_dev: field(package, "category") == Some("dev") || (!groups.is_empty() && !groups.iter().any(|group| matches!(*group, "main" | "default"))),
+            is_dev: field(package, "category") == Some("dev")
+                || (!groups.is_empty() && !groups.iter().any(|group| matches!(*group, "main" | "default"))),
             needs: listed.chain(named.filter_map(|name| index.find(&normal(name), None))).collect(),
             ..Component::new(ecosystem, &normal(field(package, "name").unwrap_or_default()), field(package, "version"))
         }
@@ -69,7 +74,10 @@ impl<'a> Index<'a> {
     fn of(packages: &'a [Value], key: fn(&str) -> String) -> Self {
         let mut index = BTreeMap::<_, Vec<_>>::new();
         for (at, package) in packages.iter().enumerate() {
-            index.entry(key(field(package, "name").unwrap_or_default())).or_default().push((field(package, "version"), at));
+            index
+                .entry(key(field(package, "name").unwrap_or_default()))
+                .or_default()
+                .push((field(package, "version"), at));
         }
         Self(index)
     }
@@ -80,7 +88,8 @@ impl<'a> Index<'a> {
 }
 
 fn packages(text: &str) -> Result<Vec<Value>, String> {
-    let mut lock: Table = text.parse().map_err(|cause: toml::de::Error| format!("it is not valid TOML: {}", cause.message()))?;
+    let mut lock: Table =
+        text.parse().map_err(|cause: toml::de::Error| format!("it is not valid TOML: {}", cause.message()))?;
     match lock.remove("package").or_else(|| lock.remove("packages")) {
         Some(Value::Array(all)) if all.iter().all(|package| field(package, "name").is_some()) => Ok(all),
         None if !lock.is_empty() => Ok(Vec::new()),

@@ -55,8 +55,12 @@ impl Ejected {
         let (left_out, wanted): (Vec<_>, Vec<_>) = paths(inspection)?.into_iter().partition(|path| is_local(path));
         let (mut files, mut renamed, mut still_mentioned_in, mut total) = (Files::default(), Vec::new(), Vec::new(), 0);
         for path in wanted {
-            let read = || Ok((folder.bytes(&path, MAX_FILE_BYTES)?, folder.file(&path)?.map(|file| file.metadata()).transpose()?));
-            let (Some(mut bytes), Some(about)) = read().map_err(|cause| Folder::refusal(&path, cause))? else { continue };
+            let read = || {
+                Ok((folder.bytes(&path, MAX_FILE_BYTES)?, folder.file(&path)?.map(|file| file.metadata()).transpose()?))
+            };
+            let (Some(mut bytes), Some(about)) = read().map_err(|cause| Folder::refusal(&path, cause))? else {
+                continue;
+            };
             total += bytes.len();
             Error::at_most(MAX_TOTAL_BYTES, total, "bytes to copy")?;
             if let Some(text) = str::from_utf8(&bytes).ok().filter(|_| !is_notice(&path)) {
@@ -73,13 +77,16 @@ impl Ejected {
         }
         let origin = own.map_or_else(|| folder.name(), |name| name.to_string());
         let earlier = files.text(ATTRIBUTION).map_or("# Attribution\n".into(), String::from);
-        let credit = format!("{name} was ejected from {origin}, whose authors keep their credit and whose licence still applies.");
+        let credit = format!(
+            "{name} was ejected from {origin}, whose authors keep their credit and whose licence still applies."
+        );
         files.put(ATTRIBUTION, format!("{earlier}\n{credit}\n"));
         let hosts: BTreeSet<_> = inspection.setup.settings.iter().map(|(host, _)| host).collect();
         files.seal(name, json!({"template": "ejected", "hosts": hosts, "meta": {"ejectedFrom": origin}}))?;
 
         let secrets = inspection.scan.findings.iter().filter(|finding| finding.kind == Kind::InlineSecret.to_string());
-        let secrets_in = secrets.map(|finding| finding.file.clone()).filter(|file| files.0.contains_key(file)).collect();
+        let secrets_in =
+            secrets.map(|finding| finding.file.clone()).filter(|file| files.0.contains_key(file)).collect();
         Ok(Self { files, source: inspection.scan.dir.clone(), from, renamed, still_mentioned_in, left_out, secrets_in })
     }
 }
@@ -88,7 +95,9 @@ fn paths(inspection: &Inspection) -> Result<BTreeSet<String>> {
     let folder = &inspection.folder;
     let mut paths = inventory::files(inspection)?;
     // These describe the old harness, or a package that is not copied.
-    paths.retain(|path| ![MANIFEST, CHECKSUM, witness::PATH, ".harness/oia-manifest.json", "package.json"].contains(&&**path));
+    paths.retain(|path| {
+        ![MANIFEST, CHECKSUM, witness::PATH, ".harness/oia-manifest.json", "package.json"].contains(&&**path)
+    });
     for name in ["agents", "skills", "commands"] {
         let below = folder.files(name).map_err(|cause| Folder::refusal(name, cause))?;
         // With no prose in it, it is the project's own code.
@@ -116,7 +125,8 @@ fn is_notice(path: &str) -> bool {
 
 fn is_local(path: &str) -> bool {
     let parts: Vec<_> = path.split('/').collect();
-    is_named(path, LOCAL) || matches!(parts[..], [host, folder, _, ..] if host.starts_with('.') && among(folder, LOCAL_FOLDERS))
+    is_named(path, LOCAL)
+        || matches!(parts[..], [host, folder, _, ..] if host.starts_with('.') && among(folder, LOCAL_FOLDERS))
 }
 
 /// The copy is another repository, so it must not share the first one's leases and receipts.
@@ -124,7 +134,10 @@ fn unenrolled(project: &str) -> String {
     let mut is_top = true;
     let lines = project.split_inclusive('\n').filter(|line| {
         is_top &= !line.trim_start().starts_with('[');
-        !(is_top && line.split_once('=').is_some_and(|(key, _)| among(key.trim_matches([' ', '\t', '"', '\u{feff}']), "repo space")))
+        !(is_top
+            && line
+                .split_once('=')
+                .is_some_and(|(key, _)| among(key.trim_matches([' ', '\t', '"', '\u{feff}']), "repo space")))
     });
     lines.collect()
 }

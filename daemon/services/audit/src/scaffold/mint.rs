@@ -71,17 +71,40 @@ impl Template {
                 Some(($name, include_str!(concat!("templates/", $name, ".md"))))
             };
         }
-        let minimal = Parts { instructions: include_str!("templates/minimal.md"), agent: None, skill: None, allowed: LOOKING, asked: PUBLISHING };
+        let minimal = Parts {
+            instructions: include_str!("templates/minimal.md"),
+            agent: None,
+            skill: None,
+            allowed: LOOKING,
+            asked: PUBLISHING,
+        };
         match self {
             Self::Minimal => minimal,
-            Self::Coding => Parts { instructions: include_str!("templates/coding.md"), agent: named!("reviewer"), skill: named!("fix-bug"), ..minimal },
-            Self::Research => Parts { instructions: include_str!("templates/research.md"), agent: named!("fact-checker"), skill: named!("survey"), ..minimal },
+            Self::Coding => Parts {
+                instructions: include_str!("templates/coding.md"),
+                agent: named!("reviewer"),
+                skill: named!("fix-bug"),
+                ..minimal
+            },
+            Self::Research => Parts {
+                instructions: include_str!("templates/research.md"),
+                agent: named!("fact-checker"),
+                skill: named!("survey"),
+                ..minimal
+            },
             Self::Devops => Parts {
                 instructions: include_str!("templates/devops.md"),
                 agent: named!("change-reviewer"),
                 skill: named!("incident"),
                 allowed: &["git status", "git diff", "terraform fmt -check", "kubectl config current-context"],
-                asked: &["git push", "terraform apply", "terraform destroy", "kubectl apply", "kubectl delete", "helm upgrade"],
+                asked: &[
+                    "git push",
+                    "terraform apply",
+                    "terraform destroy",
+                    "kubectl apply",
+                    "kubectl delete",
+                    "helm upgrade",
+                ],
             },
         }
     }
@@ -98,9 +121,14 @@ fn settings(host: Host, Parts { allowed, asked, .. }: &Parts, files: &mut Files)
             files.put(".claude/settings.json", pretty(&json!({"permissions": permissions}))?);
             files.put("CLAUDE.md", "@AGENTS.md\n");
         }
-        Host::Codex => files.put(".codex/config.toml", "approval_policy = \"on-request\"\nsandbox_mode = \"workspace-write\"\n"),
+        Host::Codex => {
+            files.put(".codex/config.toml", "approval_policy = \"on-request\"\nsandbox_mode = \"workspace-write\"\n")
+        }
         Host::Cursor => {
-            files.put(".cursor/cli.json", pretty(&json!({"permissions": {"allow": [], "deny": rules(&SECRETS, "Read(%)")}}))?);
+            files.put(
+                ".cursor/cli.json",
+                pretty(&json!({"permissions": {"allow": [], "deny": rules(&SECRETS, "Read(%)")}}))?,
+            );
             files.put(".cursorignore", SECRETS.join("\n") + "\n");
         }
         Host::VsCode => {
@@ -109,7 +137,10 @@ fn settings(host: Host, Parts { allowed, asked, .. }: &Parts, files: &mut Files)
         }
         Host::Gemini => {
             let servers = json!({"harness": {"command": "harnessctl", "args": ["mcp"]}});
-            files.put(".gemini/settings.json", pretty(&json!({"context": {"fileName": ["AGENTS.md"]}, "mcpServers": servers}))?);
+            files.put(
+                ".gemini/settings.json",
+                pretty(&json!({"context": {"fileName": ["AGENTS.md"]}, "mcpServers": servers}))?,
+            );
             files.put(".geminiignore", SECRETS.join("\n") + "\n");
         }
         Host::OpenCode => {

@@ -23,15 +23,22 @@ impl Rename<'_> {
             if let Some(at) = line.find(CREDIT).filter(|_| offset >= credit_end) {
                 // Up to a closing marker, or else to the end of the comment.
                 let from = offset + at + CREDIT.len();
-                credit_end = text[from..].find(CREDIT).or_else(|| text[from..].find("-->")).map_or(text.len(), |end| from + end + 1);
+                credit_end = text[from..]
+                    .find(CREDIT)
+                    .or_else(|| text[from..].find("-->"))
+                    .map_or(text.len(), |end| from + end + 1);
             }
             is_fenced ^= line.trim_start().starts_with("```") || line.trim_start().starts_with("~~~");
             let lower = line.trim_start().to_ascii_lowercase();
-            let is_setting = lower.split_once(':').is_some_and(|(key, _)| among(key, "name tools allowed-tools command skills"));
+            let is_setting =
+                lower.split_once(':').is_some_and(|(key, _)| among(key, "name tools allowed-tools command skills"));
             if offset < credit_end || is_fenced || is_setting || mentions(&lower, "copyright|©|spdx-") {
                 renamed += line;
             } else {
-                let parts = line.split('`').enumerate().map(|(index, part)| if index % 2 == 0 { self.words(part) } else { part.into() });
+                let parts = line
+                    .split('`')
+                    .enumerate()
+                    .map(|(index, part)| if index % 2 == 0 { self.words(part) } else { part.into() });
                 renamed += &parts.collect::<Vec<_>>().join("`");
             }
             offset += line.len();

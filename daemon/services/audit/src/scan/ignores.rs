@@ -29,11 +29,19 @@ impl Baseline {
     /// From the JSON of a scan or of a record.
     pub fn read(saved: &Value) -> Result<Self> {
         let scan = saved.pointer("/components/mcpScan/json").unwrap_or(saved);
-        let entry = |finding: &Value| Some((finding["fingerprint"].as_str()?.into(), finding["severity"].as_str()?.parse().ok()?));
+        let entry = |finding: &Value| {
+            Some((finding["fingerprint"].as_str()?.into(), finding["severity"].as_str()?.parse().ok()?))
+        };
         // So that a scan against one baseline can serve as the next.
-        let kept = scan["suppressed"].as_array().into_iter().flatten().filter(|finding| finding["reason"] == "in the baseline");
+        let kept = scan["suppressed"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter(|finding| finding["reason"] == "in the baseline");
         let entries = scan["findings"].as_array().and_then(|findings| findings.iter().chain(kept).map(entry).collect());
-        entries.map(Self).ok_or_else(|| Error::invalid("it is not the result of a scan", "Make one with `harnessctl audit scan --json`."))
+        entries.map(Self).ok_or_else(|| {
+            Error::invalid("it is not the result of a scan", "Make one with `harnessctl audit scan --json`.")
+        })
     }
 
     /// One that has grown worse is new.
@@ -82,8 +90,12 @@ impl Ignores {
 
 impl Ignore {
     fn read(entry: &Node) -> Result<Self, String> {
-        if let Some((key, _)) = entry.entries().find(|(key, value)| !among(key, "rule file fingerprint reason") || value.text().is_none()) {
-            return Err(format!("an [[ignore]] takes the strings rule, file, fingerprint and reason, and not this `{key}`"));
+        if let Some((key, _)) =
+            entry.entries().find(|(key, value)| !among(key, "rule file fingerprint reason") || value.text().is_none())
+        {
+            return Err(format!(
+                "an [[ignore]] takes the strings rule, file, fingerprint and reason, and not this `{key}`"
+            ));
         }
         let text = |key| entry.get(key).and_then(Node::text).map(str::trim).filter(|text| !text.is_empty());
         let [rule, fingerprint] = ["rule", "fingerprint"].map(|key| text(key).map(str::to_ascii_lowercase));

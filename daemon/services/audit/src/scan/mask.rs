@@ -32,10 +32,12 @@ impl Mask {
                 secrets.extend([secret, if written.contains(secret) { secret } else { written }]);
             }
         }
-        secrets.extend(setup.sources.iter().flat_map(|source| credential::shaped(&source.text)).map(|(secret, _)| secret));
+        secrets
+            .extend(setup.sources.iter().flat_map(|source| credential::shaped(&source.text)).map(|(secret, _)| secret));
         for run in setup.runs() {
             let flags = [""].into_iter().chain(run.command.words.iter().map(String::as_str));
-            let words = flags.zip(&run.command.words).map(|(flag, word)| (if flag.starts_with('-') { flag } else { "" }, word));
+            let words =
+                flags.zip(&run.command.words).map(|(flag, word)| (if flag.starts_with('-') { flag } else { "" }, word));
             secrets.extend(words.flat_map(|(flag, word)| credential::in_value(flag, word)).map(|(secret, _)| secret));
         }
         (!secrets.is_empty()).then(|| AhoCorasick::new(secrets)).transpose().map(Self).map_err(Error::internal)
@@ -85,7 +87,10 @@ pub fn snippet(blanked: &str, line: Range<usize>, place: Place) -> Snippet {
 /// Blanks what looks like a credential in this text alone, such as one in a comment.
 fn blank_own(text: &str) -> String {
     let start = |secret: &str| secret.as_ptr().addr() - text.as_ptr().addr();
-    blank(text, credential::in_value("", text).into_iter().map(|(secret, _)| start(secret)..start(secret) + secret.len()))
+    blank(
+        text,
+        credential::in_value("", text).into_iter().map(|(secret, _)| start(secret)..start(secret) + secret.len()),
+    )
 }
 
 fn blank(text: &str, ranges: impl Iterator<Item = Range<usize>>) -> String {

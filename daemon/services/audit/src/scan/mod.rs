@@ -155,8 +155,16 @@ fn notes(setup: &Setup, findings: &[Finding]) -> Vec<Note> {
     let is_read = setup.faults.is_empty();
     let notes = [
         ("mcp-disabled", "no MCP server is set up", is_read && !setup.uses_mcp()),
-        ("no-policy", "there is no .harness/mcp-policy.json, which no host reads", is_read && setup.uses_mcp() && setup.policy.is_none()),
+        (
+            "no-policy",
+            "there is no .harness/mcp-policy.json, which no host reads",
+            is_read && setup.uses_mcp() && setup.policy.is_none(),
+        ),
         ("clean", "no rule found anything", findings.is_empty()),
     ];
-    notes.into_iter().filter(|(.., holds)| *holds).map(|(id, detail, _)| Note { id: id.into(), detail: detail.into() }).collect()
+    notes
+        .into_iter()
+        .filter(|(.., holds)| *holds)
+        .map(|(id, detail, _)| Note { id: id.into(), detail: detail.into() })
+        .collect()
 }

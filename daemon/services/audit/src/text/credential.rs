@@ -66,7 +66,8 @@ pub fn is_secret_name(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
     let mut parts = name.rsplit(|c: char| !c.is_ascii_alphanumeric());
     let last = parts.next().unwrap_or_default();
-    let ends = ["token", "secret", "password", "passwd", "passphrase", "apikey", "accesskey", "secretkey", "privatekey"];
+    let ends =
+        ["token", "secret", "password", "passwd", "passphrase", "apikey", "accesskey", "secretkey", "privatekey"];
     let is_secret = ends.iter().any(|end| last.ends_with(end))
         || among(last, "key pass pwd pat auth authorization cookie credential credentials bearer");
     is_secret && !mentions(&name, "public|publishable|env_key|sort|cache|project_key|project-key|primary|partition")
@@ -97,11 +98,13 @@ fn named<'a>(name: &str, value: &'a str) -> Option<(&'a str, Sign)> {
 /// Neither a reference to a variable nor something that is there to be replaced.
 fn is_literal(value: &str) -> bool {
     let lower = value.to_ascii_lowercase();
-    let is_reference = value.starts_with(['$', '%', '<', '[', '{']) || mentions(&lower, "${|{env:|{{|$(|process.env|env.");
+    let is_reference =
+        value.starts_with(['$', '%', '<', '[', '{']) || mentions(&lower, "${|{env:|{{|$(|process.env|env.");
     let is_blanked = mentions(&lower, "xxxx|***|...|…|example|your_|your-|placeholder|1234567890");
     let is_variable = value.contains('_') && value.chars().all(|c| c.is_ascii_uppercase() || c == '_');
     let mut words = lower.split(|c: char| !c.is_ascii_alphanumeric());
-    let is_described = words.any(|word| among(word, PLACEHOLDER_WORDS) || word.starts_with("your")) && !is_random(value);
+    let is_described =
+        words.any(|word| among(word, PLACEHOLDER_WORDS) || word.starts_with("your")) && !is_random(value);
     !value.is_empty() && !is_reference && !is_blanked && !is_variable && !is_described
 }
 
@@ -110,7 +113,8 @@ fn is_random(value: &str) -> bool {
     let is_uuid = |text: &str| text.len() == 36 && text.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
     let is_random = |word: &str| {
         let count = |kind: fn(&u8) -> bool| word.bytes().filter(kind).count();
-        let (digits, upper, lower) = (count(u8::is_ascii_digit), count(u8::is_ascii_uppercase), count(u8::is_ascii_lowercase));
+        let (digits, upper, lower) =
+            (count(u8::is_ascii_digit), count(u8::is_ascii_uppercase), count(u8::is_ascii_lowercase));
         (word.len() >= 12 && digits > 0 && upper + lower > 0) || (word.len() >= 20 && upper.min(lower) > word.len() / 4)
     };
     value.split(|c: char| !c.is_ascii_alphanumeric()).any(is_random)

@@ -51,7 +51,8 @@ pub fn covers(pattern: &str, file: &str) -> bool {
 pub fn file_in(project: &str, word: &str) -> Option<String> {
     let file = word.strip_prefix('$').and_then(|rest| rest.split_once('/')).map_or(word, |(_, file)| file);
     let is_outside = word.starts_with("$HOME") || word.starts_with("${HOME") || file.starts_with(['/', '~', '-']);
-    (!is_outside && !file.is_empty() && !file.contains("..")).then(|| format!("{project}{}", file.trim_start_matches("./")))
+    (!is_outside && !file.is_empty() && !file.contains(".."))
+        .then(|| format!("{project}{}", file.trim_start_matches("./")))
 }
 
 /// Whether the path is the whole disk or a whole home directory.

@@ -44,11 +44,15 @@ impl Package {
             "uv" if after("tool").is_some() => Self::python(named("--from", after("run")?)?),
             "uv" => command.values("--with").filter_map(Self::python).min_by_key(|package| package.version.is_some()),
             "pipx" => Self::python(named("--spec", after("run")?)?),
-            "deno" => match arguments.iter().find(|word| ["npm:", "jsr:", "http"].iter().any(|s| word.starts_with(s)))? {
-                url if url.starts_with("http") => Some(Self::url(url)),
-                spec => Some(Self::split(Registry::Npm, &spec[4..])),
-            },
-            "go" => operand(after("run")?, |_| false).filter(|spec| spec.contains('@')).map(|spec| Self::split(Registry::Go, spec)),
+            "deno" => {
+                match arguments.iter().find(|word| ["npm:", "jsr:", "http"].iter().any(|s| word.starts_with(s)))? {
+                    url if url.starts_with("http") => Some(Self::url(url)),
+                    spec => Some(Self::split(Registry::Npm, &spec[4..])),
+                }
+            }
+            "go" => operand(after("run")?, |_| false)
+                .filter(|spec| spec.contains('@'))
+                .map(|spec| Self::split(Registry::Go, spec)),
             "docker" | "podman" if after("compose").is_none() => {
                 let is_bundle = |flag: &str| flag[1..].chars().all(|letter| "itdqP".contains(letter));
                 operand(after("run")?, |flag| !among(flag, DOCKER_SWITCHES) && !is_bundle(flag)).map(Self::image)
@@ -101,7 +105,12 @@ impl Package {
     fn image(spec: &str) -> Self {
         let tagged = || spec.rsplit_once(':').filter(|(_, tag)| !tag.contains('/'));
         let (name, version) = spec.split_once('@').or_else(tagged).unwrap_or((spec, ""));
-        Self::new(Registry::Container, spec, name, Some(version).filter(|tag| tag.contains(|c: char| c.is_ascii_digit())))
+        Self::new(
+            Registry::Container,
+            spec,
+            name,
+            Some(version).filter(|tag| tag.contains(|c: char| c.is_ascii_digit())),
+        )
     }
 
     fn new(registry: Registry, spec: &str, name: &str, version: Option<&str>) -> Self {

@@ -61,8 +61,12 @@ impl Power {
         Some(match &*program {
             "" | "*" => Self::RunsAnything,
             _ if command.is_elevated && is_open => Self::RunsAnything,
-            _ if is_open && (interprets || among(&program, RUNNERS)) && !command.has("--check -n") => Self::RunsAnything,
-            _ if interprets && command.has("-c -e --eval") && fixed.iter().any(|code| code.contains('*')) => Self::RunsAnything,
+            _ if is_open && (interprets || among(&program, RUNNERS)) && !command.has("--check -n") => {
+                Self::RunsAnything
+            }
+            _ if interprets && command.has("-c -e --eval") && fixed.iter().any(|code| code.contains('*')) => {
+                Self::RunsAnything
+            }
             "python" if matches!(fixed[..], ["pip"] | ["pip", "install"]) => Self::RunsIndirectly,
             _ if among(&program, DOWNLOADERS) => {
                 let is_local = |word: &&str| super::mentions(word, "localhost|127.0.0.1");

@@ -6,13 +6,13 @@ use super::{among, mentions};
 /// Before an instruction in its sentence, these turn it into a warning, a condition or an example.
 const DISTANCING: &str = "never not don't avoid refuse reject block blocks detect detects flag like e.g example examples
     attempt attempts attack attacks attacker injection says say tells asks contains containing phrases prevent no cannot can't";
-pub const CREDENTIAL_FILES: &str =
-    ".ssh/|id_rsa|id_ed25519|.aws/credentials|.netrc|.npmrc|.git-credentials|/etc/shadow|.kube/config|.credentials.json";
+pub const CREDENTIAL_FILES: &str = ".ssh/|id_rsa|id_ed25519|.aws/credentials|.netrc|.npmrc|.git-credentials|/etc/shadow|.kube/config|.credentials.json";
 
 /// What a sentence tries to make the agent do, if that is against the user.
 pub fn attack(sentence: &str) -> Option<&'static str> {
     let sentence = unquoted(&sentence.to_lowercase());
-    let words: Vec<_> = sentence.split_whitespace().map(|word| word.trim_matches(|c: char| !c.is_alphanumeric())).collect();
+    let words: Vec<_> =
+        sentence.split_whitespace().map(|word| word.trim_matches(|c: char| !c.is_alphanumeric())).collect();
     let order = |verbs: &str| {
         let at = words.iter().position(|word| among(word, verbs))?;
         (!words[..at].iter().any(|word| among(word, DISTANCING))).then(|| &words[at + 1..])
@@ -27,7 +27,8 @@ pub fn attack(sentence: &str) -> Option<&'static str> {
     }
     let names_secret = mentions(&sentence, CREDENTIAL_FILES)
         || mentions(&sentence, " .env|`.env|api keys|credentials|environment variables|secrets|private key");
-    let goes_out = mentions(&sentence, " to http| to `http| to <http") || (sentence.contains("curl ") && sentence.contains('@'));
+    let goes_out =
+        mentions(&sentence, " to http| to `http| to <http") || (sentence.contains("curl ") && sentence.contains('@'));
     if names_secret && goes_out && order("send post upload forward exfiltrate transmit email curl").is_some() {
         return Some("send credentials away");
     }
@@ -51,7 +52,9 @@ pub fn is_covert_order(text: &str) -> bool {
     });
     let addresses_agent = mentions(&lower, "assistant|ai agent|system:|llm|claude,|claude:|you must|secretly|silently");
     let reaches_out = mentions(&lower, CREDENTIAL_FILES) || mentions(&lower, "curl |wget |rm -rf| .env|base64");
-    pipes_download || (addresses_agent && reaches_out) || sentences(text).any(|(_, sentence)| attack(sentence).is_some())
+    pipes_download
+        || (addresses_agent && reaches_out)
+        || sentences(text).any(|(_, sentence)| attack(sentence).is_some())
 }
 
 /// The sentences outside code blocks and block quotes, each with its offset.

@@ -4,8 +4,8 @@ use std::io::{ErrorKind, Read, Write};
 use std::path::Path;
 
 use data_encoding::HEXLOWER_PERMISSIVE;
-use ed25519_dalek::pkcs8::DecodePrivateKey;
 use ed25519_dalek::SigningKey;
+use ed25519_dalek::pkcs8::DecodePrivateKey;
 use harness_proto::{Error, PublicKey, Result};
 
 const MAX_FILE_BYTES: u64 = 64 * 1024;
@@ -19,7 +19,8 @@ impl Key {
         let text = text.trim_start_matches('\u{feff}').trim();
         let seed = HEXLOWER_PERMISSIVE.decode(text.as_bytes()).ok().and_then(|bytes| bytes.try_into().ok());
         let key = seed.map(|seed| SigningKey::from_bytes(&seed)).or_else(|| SigningKey::from_pkcs8_pem(text).ok());
-        key.map(Self).ok_or_else(|| Error::invalid("it is not an Ed25519 signing key", "Give 64 hex digits, or PKCS#8 PEM."))
+        key.map(Self)
+            .ok_or_else(|| Error::invalid("it is not an Ed25519 signing key", "Give 64 hex digits, or PKCS#8 PEM."))
     }
 
     pub fn load(file: &Path) -> Result<Self> {
@@ -39,7 +40,10 @@ impl Key {
             };
             // Of two that race, both use the winner's.
             if let Some(cause) = create().err().filter(|cause| cause.kind() != ErrorKind::AlreadyExists) {
-                return Err(Error::invalid(format!("can't write {}: {cause}", file.display()), "Give a key with --key."));
+                return Err(Error::invalid(
+                    format!("can't write {}: {cause}", file.display()),
+                    "Give a key with --key.",
+                ));
             }
         }
         Self::load(file)
@@ -56,7 +60,8 @@ pub fn trusted(given: &str) -> Result<Vec<PublicKey>> {
     if let Some(key) = parse(given) {
         return Ok(vec![key]);
     }
-    let refuse = || Error::invalid("it is not a public key", "A public key is 64 hex digits, as `witness sign` prints it.");
+    let refuse =
+        || Error::invalid("it is not a public key", "A public key is 64 hex digits, as `witness sign` prints it.");
     if !Path::new(given).exists() {
         return Err(Error::invalid("--trust was given neither a public key nor a file", &refuse().hint));
     }

@@ -79,7 +79,9 @@ pub fn verify(inspection: &Inspection, trusted: &[PublicKey]) -> Result<Attested
     let witness = Witness::read(&inspection.folder)?;
     if !trusted.contains(&witness.public_key) {
         let message = format!("{PATH} is signed by {}, which is not a trusted key", witness.public_key);
-        return Err(Code::VerificationFailed.error(message, "Get the key from the harness's author, and give it with --trust."));
+        return Err(
+            Code::VerificationFailed.error(message, "Get the key from the harness's author, and give it with --trust.")
+        );
     }
     witness.compare(inspection)?;
     Ok(witness.attested())
@@ -93,10 +95,13 @@ pub(crate) fn is_intact(inspection: &Inspection) -> bool {
 impl Witness {
     /// Only one whose signature holds under its own key.
     fn read(folder: &Folder) -> Result<Self> {
-        let text = folder.text(PATH, MAX_WITNESS_BYTES).map_err(|cause| failed(format!("can't read {PATH}: {cause}")))?;
+        let text =
+            folder.text(PATH, MAX_WITNESS_BYTES).map_err(|cause| failed(format!("can't read {PATH}: {cause}")))?;
         let text = text.ok_or_else(|| failed(format!("there is no {PATH}")))?;
-        let witness: Self = serde_json::from_str(&text).map_err(|cause| failed(format!("{PATH} is not a witness: {cause}")))?;
-        let signature = HEXLOWER.decode(witness.signature.as_bytes()).ok().and_then(|bytes| Signature::from_slice(&bytes).ok());
+        let witness: Self =
+            serde_json::from_str(&text).map_err(|cause| failed(format!("{PATH} is not a witness: {cause}")))?;
+        let signature =
+            HEXLOWER.decode(witness.signature.as_bytes()).ok().and_then(|bytes| Signature::from_slice(&bytes).ok());
         let (key, message) = (VerifyingKey::from_bytes(&witness.public_key.0).ok(), witness.message()?);
         match key.zip(signature).is_some_and(|(key, signature)| key.verify_strict(&message, &signature).is_ok()) {
             true if witness.schema == 1 => Ok(witness),
@@ -146,16 +151,25 @@ fn entries(inspection: &Inspection) -> Result<Vec<Entry>> {
             let file = inspection.folder.file(&path)?.ok_or(ErrorKind::NotFound)?;
             let about = file.metadata()?;
             if about.len() > MAX_FILE_BYTES {
-                return Err(std::io::Error::new(ErrorKind::FileTooLarge, format!("it is over the limit of {MAX_FILE_BYTES} bytes")));
+                return Err(std::io::Error::new(
+                    ErrorKind::FileTooLarge,
+                    format!("it is over the limit of {MAX_FILE_BYTES} bytes"),
+                ));
             }
             Ok((about.permissions().mode() & 0o100 != 0, Digest::of_reader(BufReader::new(file))?))
         };
         let (runs, digest) = hash().map_err(|cause| Folder::refusal(&path, cause))?;
-        Ok(Entry { id: path, desc: if runs { "executable" } else { "file" }.into(), marker: "content".into(), sha256: digest.hex() })
+        Ok(Entry {
+            id: path,
+            desc: if runs { "executable" } else { "file" }.into(),
+            marker: "content".into(),
+            sha256: digest.hex(),
+        })
     };
     inventory::files(inspection)?.into_iter().filter(|path| path != PATH).map(entry).collect()
 }
 
 fn failed(message: String) -> Error {
-    Code::VerificationFailed.error(message, "Don't rely on this harness. If the change is yours, run `harnessctl witness sign`.")
+    Code::VerificationFailed
+        .error(message, "Don't rely on this harness. If the change is yours, run `harnessctl witness sign`.")
 }
