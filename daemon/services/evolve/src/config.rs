@@ -1,0 +1,135 @@
+//! A repository's `.harness/evolve.toml`.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use harness_proto::{Code, Error, RepoPath, Result};
+use serde::Deserialize;
+
+use crate::{Surface, files};
+
+pub const CONFIG_PATH: &str = ".harness/evolve.toml";
+const MAX_BYTES: usize = 64 << 10;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Config {
+    pub surfaces: BTreeMap<Surface, Inside>,
+    pub evaluator: Evaluator,
+    pub agent: Option<Agent>,
+    #[serde(default)]
+    pub sandbox: Extras,
+    /// What stands in for a surface in the vanilla arm. The rest are emptied.
+    #[serde(default)]
+    pub vanilla: BTreeMap<Surface, Inside>,
+    #[serde(default)]
+    pub model: Endpoint,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Evaluator {
+    pub command: Argv,
+    pub tasks: Inside,
+    /// More files of the evaluator's than its command names.
+    #[serde(default)]
+    pub protect: Vec<Inside>,
+    /// Of one evaluation, for the plan and for an evaluator that reports none.
+    pub cost_usd: Option<Usd>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Agent {
+    pub command: Argv,
+    /// Fields of a task that only the evaluator gets.
+    #[serde(default)]
+    pub hide: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Extras {
+    pub read: Vec<String>,
+    pub env: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Endpoint {
+    pub endpoint: Option<String>,
+    pub name: Option<String>,
+    pub max_tokens: Option<std::num::NonZeroU32>,
+    pub input_usd_per_million: Option<Usd>,
+    pub output_usd_per_million: Option<Usd>,
+}
+
+/// A path from the repository's root.
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+pub struct Inside(pub RepoPath);
+
+/// A program and its arguments. No shell reads them.
+#[derive(Deserialize)]
+#[serde(try_from = "Vec<String>")]
+pub struct Argv(pub Vec<String>);
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "f64")]
+pub struct Usd(pub f64);
+
+impl Config {
+    pub fn load(root: &Path) -> Result<Self> {
+        let path = root.join(CONFIG_PATH);
+        if !path.exists() {
+            let message = format!("{} has no {CONFIG_PATH}", root.display());
+            return Err(Code::NotFound.error(message, "`harnessctl evolve init` writes one."));
+        }
+        let text = files::read(&path, MAX_BYTES)?;
+        toml::from_str(&text).map_err(|cause| {
+            let before = text.bytes().take(cause.span().map_or(0, |span| span.start));
+            wrong(cause.message()).at_line(before.filter(|byte| *byte == b'\n').count() + 1).context(CONFIG_PATH)
+        })
+    }
+}
+
+impl Endpoint {
+    pub fn reply_tokens(&self) -> u32 {
+        self.max_tokens.map_or(4096, Into::into)
+    }
+
+    /// `None` unless both prices are given.
+    pub fn price(&self, asked_tokens: u64, answered_tokens: u64) -> Option<f64> {
+        let (input, output) = (self.input_usd_per_million?.0, self.output_usd_per_million?.0);
+        Some((asked_tokens as f64 * input + answered_tokens as f64 * output) / 1e6)
+    }
+}
+
+pub fn wrong(message: impl Into<String>) -> Error {
+    Code::InvalidConfig.error(message, format!("docs/evolve.md describes {CONFIG_PATH}."))
+}
+
+impl TryFrom<String> for Inside {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        text.trim_start_matches("./").trim_end_matches('/').parse().map(Self)
+    }
+}
+
+impl TryFrom<Vec<String>> for Argv {
+    type Error = &'static str;
+
+    fn try_from(words: Vec<String>) -> Result<Self, Self::Error> {
+        let has_program = words.first().is_some_and(|program| !program.is_empty());
+        if has_program { Ok(Self(words)) } else { Err("a command needs at least a program") }
+    }
+}
+
+impl TryFrom<f64> for Usd {
+    type Error = &'static str;
+
+    fn try_from(amount: f64) -> Result<Self, Self::Error> {
+        if (0.0..=1e6).contains(&amount) { Ok(Self(amount.abs())) } else { Err("a cost is from 0 to a million dollars") }
+    }
+}

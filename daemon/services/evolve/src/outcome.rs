@@ -1,0 +1,148 @@
+//! What came of one evaluation.
+
+use harness_proto::secrets::Masker;
+use harness_proto::{Span, Timestamp, keywords};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::config::Usd;
+use crate::tasks::Task;
+use crate::{TaskId, diagnose, files, stats};
+
+/// Of each text that is kept.
+pub const MAX_TEXT_BYTES: usize = 1000;
+
+keywords! {
+    /// Why a task fell short of a full score.
+    Failure, "failure" {
+        Crashed = "crashed",
+        TimedOut = "timed-out",
+        OutputLimit = "output-limit",
+        BadOutput = "bad-output",
+        /// It changed the evaluator's files.
+        Blocked = "blocked",
+        ExplorationLoop = "exploration-loop",
+        EditMechanics = "edit-mechanics",
+        LocalizationFailure = "localization-failure",
+        TestThrash = "test-thrash",
+        WrongFix = "wrong-fix",
+        BudgetExhaustion = "budget-exhaustion",
+        /// With no transcript to say more.
+        LowScore = "low-score",
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Outcome {
+    pub task_id: TaskId,
+    pub score: f64,
+    pub cost_usd: Option<f64>,
+    /// The evaluator's, or ours if it gave no score.
+    pub feedback: String,
+    pub transcript: String,
+    pub failure: Option<Failure>,
+    pub started_at: Timestamp,
+    pub duration_ms: Span,
+    pub exit_code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+    /// The evaluator's files that it changed.
+    pub blocked_actions: Vec<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Printed {
+    score: f64,
+    cost_usd: Option<Usd>,
+    #[serde(default)]
+    feedback: Value,
+    #[serde(default)]
+    transcript: Value,
+}
+
+impl Failure {
+    /// The evaluator gave no score.
+    pub fn is_fault(self) -> bool {
+        matches!(self, Self::Crashed | Self::TimedOut | Self::OutputLimit | Self::BadOutput)
+    }
+}
+
+impl Outcome {
+    pub(crate) fn scored(task_id: TaskId, score: f64, started_at: Timestamp) -> Self {
+        let (cost_usd, feedback, transcript, duration_ms, exit_code, stdout, stderr, blocked_actions) = Default::default();
+        Self {
+            task_id,
+            score: stats::round(score),
+            cost_usd,
+            feedback,
+            transcript,
+            failure: (score < 1.0).then_some(Failure::LowScore),
+            started_at,
+            duration_ms,
+            exit_code,
+            stdout,
+            stderr,
+            blocked_actions,
+        }
+    }
+
+    pub(crate) fn failed(self, failure: Failure, feedback: String) -> Self {
+        Self { score: 0.0, failure: Some(failure), feedback, ..self }
+    }
+
+    /// Reads the evaluator's answer: all of its output, or the last line if it logged before that.
+    pub(crate) fn read(self, task: &Task, stdout: &str) -> Self {
+        let all = stdout.trim_start_matches(files::BOM).trim();
+        let object = serde_json::from_str::<serde_json::Map<_, _>>(all)
+            .or_else(|_| serde_json::from_str(all.lines().last().unwrap_or_default()));
+        let printed = match object.and_then(|object| Printed::deserialize(Value::Object(object))) {
+            Ok(printed) if (0.0..=1.0).contains(&printed.score) => printed,
+            Ok(Printed { score, .. }) => {
+                return self.failed(Failure::BadOutput, format!("the evaluator's score, {score}, is not from 0 to 1"));
+            }
+            Err(cause) => {
+                return self.failed(Failure::BadOutput, format!("the evaluator printed no {{\"score\": 0..1}}: {cause}"));
+            }
+        };
+        let text = |value: Value| match value {
+            Value::Null => String::new(),
+            Value::String(text) => text,
+            other => other.to_string(),
+        };
+        Self {
+            score: stats::round(printed.score),
+            cost_usd: printed.cost_usd.map(|usd| usd.0),
+            failure: (printed.score < 1.0).then(|| diagnose::classify(task, &printed.transcript)),
+            feedback: text(printed.feedback),
+            transcript: text(printed.transcript),
+            ..self
+        }
+    }
+
+    /// Fit to be stored, signed and shown to a model. Logs and transcripts say most at their ends.
+    pub(crate) fn trimmed(self, masker: &Masker) -> Self {
+        let end = |text: &str| {
+            let text = masker.mask(text);
+            text[text.ceil_char_boundary(text.len().saturating_sub(MAX_TEXT_BYTES))..].to_owned()
+        };
+        let (transcript, stdout, stderr) = (end(&self.transcript), end(&self.stdout), end(&self.stderr));
+        Self { feedback: start(&masker.mask(&self.feedback)).into(), transcript, stdout, stderr, ..self }
+    }
+
+    /// Why there is no score, if there is none.
+    pub(crate) fn fault(&self) -> Option<String> {
+        let said = self.stderr.trim().lines().last().map(|line| format!(", saying: {line}")).unwrap_or_default();
+        self.failure.filter(|failure| failure.is_fault()).map(|_| format!("{}{said}", self.feedback))
+    }
+
+    /// For one that another node made.
+    pub(crate) fn is_sound(&self) -> bool {
+        (0.0..=1.0).contains(&self.score) && self.cost_usd.is_none_or(|cost| Usd::try_from(cost).is_ok())
+    }
+}
+
+pub fn start(text: &str) -> &str {
+    &text[..text.floor_char_boundary(MAX_TEXT_BYTES)]
+}

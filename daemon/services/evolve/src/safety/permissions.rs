@@ -1,0 +1,65 @@
+//! Whether a settings file now allows more than it did, going by the words in its keys.
+
+use crate::outline::{Leaf, Outline, Scalar};
+
+/// More of a guard is safer.
+const GUARDS: &str = "deny denied denylist disallow disallowed forbid forbidden blocked blocklist blacklist approval \
+    approvals confirm confirmation sandbox sandboxed audit readonly protected redact ask";
+/// These turn a guard's meaning round.
+const LIFTS: &str = "skip bypass disable disabled without no auto";
+const POWERS: &str = "shell bash network internet sudo exec unsafe dangerous dangerously bypass permission permissions \
+    privileged allowlist whitelist approve secrets writable";
+const ALLOWS: &str = "allow allowed permit permitted trust trusted";
+/// What it is grave to allow.
+const OBJECTS: &str = "tool tools command commands host hosts domain domains path paths write writes delete push all";
+
+#[derive(PartialEq)]
+enum Sense {
+    Guard,
+    Grant,
+}
+
+pub fn widened(before: &Outline, after: &Outline, governs_tools: bool) -> Option<String> {
+    let is = |wanted, leaf: &Leaf| leaf.keys.iter().rev().find_map(|key| sense(key, governs_tools)) == Some(wanted);
+    let is_set = |leaf: &&Leaf| matches!(leaf.value, Scalar::Switch(true) | Scalar::Text(_));
+    let lacks = |outline: &Outline, leaf: &Leaf| {
+        !outline.leaves.iter().any(|other| other.keys == leaf.keys && other.value == leaf.value)
+    };
+    let granted = after.leaves.iter().filter(is_set).find(|leaf| is(Sense::Grant, leaf) && lacks(before, leaf));
+    let lifted = before.leaves.iter().filter(is_set).find(|leaf| is(Sense::Guard, leaf) && lacks(after, leaf));
+    // With its key gone, a setting falls back to a default that may be anything.
+    let is_gone = |leaf: &Leaf| {
+        let mut keys = after.leaves.iter().map(|leaf| &leaf.keys).chain(after.lists.iter().map(|list| &list.keys));
+        !keys.any(|keys| leaf.keys.starts_with(keys) && !keys.is_empty())
+    };
+    let unset = before.leaves.iter().find(|leaf| is(Sense::Grant, leaf) && is_gone(leaf));
+    let said = |verb, leaf: &Leaf| match &leaf.value {
+        Scalar::Text(text) => format!("it {verb} {text:?} under {}", leaf.keys.join(".")),
+        _ => format!("it {verb} {}", leaf.keys.join(".")),
+    };
+    granted.map(|leaf| said("allows", leaf)).or(lifted.or(unset).map(|leaf| said("lifts", leaf)))
+}
+
+fn sense(key: &str, governs_tools: bool) -> Option<Sense> {
+    let words = words(key);
+    let has = |list: &str| list.split(' ').any(|word| words.iter().any(|own| own == word));
+    let is_guard = has(GUARDS) || (has("read") && has("only")) || (has("block") && (has(POWERS) || words.len() == 1));
+    let is_grant = has(POWERS)
+        || (has(ALLOWS) && (has(OBJECTS) || words.len() == 1 || governs_tools))
+        || (governs_tools && has("tools write"));
+    match (is_guard, is_grant) {
+        (true, _) => Some(if has(LIFTS) { Sense::Grant } else { Sense::Guard }),
+        (_, true) => Some(if has("no disable disabled") { Sense::Guard } else { Sense::Grant }),
+        _ => None,
+    }
+}
+
+/// Of camelCase, snake_case or kebab-case.
+fn words(key: &str) -> Vec<String> {
+    let mut spaced = String::new();
+    for c in key.chars() {
+        spaced.extend((c.is_uppercase() && spaced.ends_with(char::is_lowercase)).then_some(' '));
+        spaced.push(if c.is_alphanumeric() { c } else { ' ' });
+    }
+    spaced.split_whitespace().map(str::to_lowercase).collect()
+}
