@@ -22,6 +22,8 @@ use tokio::sync::mpsc;
 
 pub use clock::Moment;
 pub use signals::Signals;
+#[cfg(feature = "evolve")]
+pub use tenure::Standing;
 pub use tenure::Tenure;
 
 use self::tenure::Standing;

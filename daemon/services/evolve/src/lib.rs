@@ -42,5 +42,5 @@ pub use project::Project;
 pub use report::{Disqualified, Report, Variant};
 pub use safety::Finding;
 pub use sandbox::{Grants, Sandbox};
-pub use store::{Applied, Start, Store};
+pub use store::{Applied, Journal, Start, Store};
 pub use tasks::{TaskId, TaskSource};

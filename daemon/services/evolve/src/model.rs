@@ -81,6 +81,10 @@ impl Model {
         Ok(Some(model))
     }
 
+    pub fn missing() -> Error {
+        Error::invalid("no model endpoint is named", "Give --endpoint URL, or set `endpoint` under [model].")
+    }
+
     /// Without the query, which may hold a key.
     pub(crate) fn address(&self) -> String {
         self.uri.to_string().split('?').next().unwrap_or_default().into()

@@ -1,0 +1,199 @@
+//! The flags of `evolve` and `learn`. Keywords are read by the service, which a build may lack.
+
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand};
+use harness_proto::{Name, Span};
+
+use crate::cli::examples;
+
+/// Search for better agent files, and claim only a gain that holds on unseen tasks
+#[derive(Args)]
+#[command(after_help = examples!(
+    "harnessctl evolve init                          write .harness/evolve.toml",
+    "harnessctl evolve                               print the plan and its cost",
+    "harnessctl evolve --generations 8 --confirm     run it",
+    "harnessctl evolve apply                         put the champion's files in place"
+))]
+pub struct Evolve {
+    #[command(subcommand)]
+    pub action: Option<Action>,
+    /// Run the search [default: only print the plan]
+    #[arg(long)]
+    pub confirm: bool,
+    /// Up to 50
+    #[arg(long, default_value_t = 3, value_name = "N")]
+    pub generations: usize,
+    /// In each generation, up to 20
+    #[arg(long, default_value_t = 4, value_name = "N")]
+    pub children: usize,
+    /// The same seed and scores give the same search
+    #[arg(long, default_value_t = 0, value_name = "N")]
+    pub seed: u64,
+    /// score, quality-diversity, behavioral-diversity, niche-steering, pareto or clade
+    #[arg(long, default_value = "score", value_name = "MODE")]
+    pub selection: String,
+    /// deterministic, or llm (also ruvllm) for a model behind --endpoint
+    #[arg(long, default_value = "deterministic", value_name = "KIND")]
+    pub mutator: String,
+    /// Which of two equal variants ranks first: insertion or faster
+    #[arg(long, default_value = "insertion", value_name = "RULE")]
+    pub tie: String,
+    /// Let a child take a surface from another variant that gained by it
+    #[arg(long)]
+    pub crossover: bool,
+    /// The same from variants that didn't gain, to find changes that only work together
+    #[arg(long)]
+    pub epistasis: bool,
+    /// Drop a child that loses to its parent on the easier half of the tasks
+    #[arg(long)]
+    pub curriculum: bool,
+    #[command(flatten)]
+    pub search: Search,
+}
+
+/// Have a model rewrite the agent's files from the evaluator's feedback (GEPA), and judge the result as `evolve` does
+#[derive(Args)]
+#[command(after_help = examples!(
+    "harnessctl learn                                            price it, and call no model",
+    "harnessctl learn --endpoint http://127.0.0.1:8080/v1 --run",
+    "harnessctl learn --render                                   print the promoted policy"
+))]
+pub struct Learn {
+    /// Run it, within --max-cost, which here is $12 unless given [default: only price it]
+    #[arg(long, alias = "confirm")]
+    pub run: bool,
+    /// A number, or a genome file to try beside the unchanged files
+    #[arg(long, default_value = "0", value_name = "N|FILE")]
+    pub seed: String,
+    /// Search with the first N tasks, and hold out the rest [default: the tasks' own splits]
+    #[arg(long, value_name = "N")]
+    pub train_first: Option<usize>,
+    /// How many tasks the model reflects on at once, up to 20
+    #[arg(long, default_value_t = 3, value_name = "N")]
+    pub minibatch: usize,
+    /// Stop after keeping this many, up to 50
+    #[arg(long, default_value_t = 15, value_name = "N")]
+    pub max_candidates: usize,
+    /// Stop after this many turns in a row with no gain, up to 20
+    #[arg(long, default_value_t = 10, value_name = "N")]
+    pub max_stalls: usize,
+    /// The agent's host, as a label in the report
+    #[arg(long, value_name = "NAME")]
+    pub host: Option<Name>,
+    /// Print the policy that the last run left standing
+    #[arg(long, conflicts_with = "run")]
+    pub render: bool,
+    /// What takes the place of {{ext}} there
+    #[arg(long, requires = "render", value_name = "TEXT")]
+    pub ext: Option<String>,
+    /// And of {{glob}}
+    #[arg(long, requires = "render", value_name = "TEXT")]
+    pub glob: Option<String>,
+    #[command(flatten)]
+    pub search: Search,
+}
+
+#[derive(Args)]
+pub struct Search {
+    /// The folder with .harness/evolve.toml [default: the nearest, from here upwards]
+    #[arg(long, global = true, value_name = "DIR")]
+    pub repo: Option<PathBuf>,
+    #[command(flatten)]
+    pub terms: Terms,
+    /// The limit on each run of the evaluator or the agent
+    #[arg(long, default_value_t = 120_000, value_name = "MS")]
+    pub timeout_ms: u64,
+    /// An OpenAI-compatible server. Its key is read from HARNESS_MODEL_KEY
+    #[arg(long, alias = "ruvllm-url", value_name = "URL")]
+    pub endpoint: Option<String>,
+    /// The model's name there
+    #[arg(long, alias = "ruvllm-model", value_name = "NAME")]
+    pub model: Option<String>,
+    /// Stop searching in time to keep the whole run within this many evaluations
+    #[arg(long, alias = "max-metric-calls", value_name = "N")]
+    pub max_evaluations: Option<usize>,
+    /// The same for dollars
+    #[arg(long, value_name = "USD")]
+    pub max_cost: Option<f64>,
+    /// Allow less than a 0.01 chance of a false claim
+    #[arg(long, alias = "risk-budget", value_name = "P")]
+    pub fdr: Option<f64>,
+    /// Classify the losers' failures
+    #[arg(long)]
+    pub diagnose: bool,
+    /// Exit 1 unless the champion is better
+    #[arg(long)]
+    pub alert_on_no_improvement: bool,
+    /// Post the evaluations as work items, to share them with `evolve worker`s
+    #[arg(long)]
+    pub distribute: bool,
+    /// Replay the last run's answers even if it finished. An interrupted one resumes without this
+    #[arg(long)]
+    pub resume: bool,
+    /// Start again, though an interrupted run could resume
+    #[arg(long, conflicts_with = "resume")]
+    pub fresh: bool,
+}
+
+// A worker takes a run's evaluations only if all of these but `concurrency` are the same.
+#[derive(Args)]
+pub struct Terms {
+    /// real runs the evaluator, agent runs [agent] first, and mock only simulates
+    #[arg(long, default_value = "real", value_name = "KIND")]
+    pub sandbox: String,
+    /// Take the tasks from this file
+    #[arg(long, aliases = ["slice", "bench"], value_name = "FILE")]
+    pub tasks: Option<PathBuf>,
+    /// How many evaluations run here at once, up to 8
+    #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u8).range(1..=8), value_name = "N")]
+    pub concurrency: u8,
+    /// Let the evaluator and the agent use TCP and UDP
+    #[arg(long)]
+    pub allow_network: bool,
+    /// Run them with all of your rights, as where bubblewrap is missing
+    #[arg(long)]
+    pub unconfined: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Action {
+    /// Write a starting .harness/evolve.toml
+    #[command(after_help = examples!("harnessctl evolve init"))]
+    Init,
+    /// Show the last run's verdict, or one of its variants
+    #[command(after_help = examples!("harnessctl evolve show", "harnessctl evolve show g2_v5"))]
+    Show {
+        /// Its id
+        variant: Option<Name>,
+    },
+    /// List the recent runs of every member, from their receipts
+    #[command(after_help = examples!("harnessctl evolve list"))]
+    List {
+        /// Up to 50
+        #[arg(long, default_value_t = 10, value_name = "N")]
+        limit: usize,
+    },
+    /// Put the champion's files in place, and show the diff. Needs the promote grant, and a verdict of better
+    #[command(after_help = examples!("harnessctl evolve apply --dry-run", "harnessctl evolve apply"))]
+    Apply {
+        /// Only show the diff
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Undo the last apply
+    #[command(after_help = examples!("harnessctl evolve rollback"))]
+    Rollback,
+    Worker(Worker),
+}
+
+/// Evaluate variants for distributed runs on these same files, until stopped
+#[derive(Args)]
+#[command(after_help = examples!("harnessctl evolve worker --concurrency 8"))]
+pub struct Worker {
+    #[command(flatten)]
+    pub terms: Terms,
+    /// How soon its work moves on if this process dies
+    #[arg(long, default_value = "15s", value_name = "DUR")]
+    pub ttl: Span,
+}

@@ -1,0 +1,305 @@
+//! What `evolve` and `learn` share: the archive of variants, the cache of scores, the budget and the verdict.
+
+mod breed;
+mod learn;
+mod select;
+#[cfg(test)]
+mod tests;
+mod verdict;
+
+use std::collections::HashMap;
+use std::time::{Instant, SystemTime};
+
+use harness_proto::{Code, Digest, RepoPath, Result, Span};
+
+pub use breed::FINALISTS;
+pub use learn::MERGE_TASKS;
+
+use crate::api::{Spent, Standing};
+use crate::harness::digest_of;
+use crate::mutate::reflect;
+use crate::outline::Format;
+use crate::safety::{self, Finding, Rule};
+use crate::store::Journal;
+use crate::{Failure, Harness, Method, Model, Outcome, Plan, Project, Report, Store, Surface, TaskId, Variant, stats};
+
+/// The unchanged files are the first entry.
+const BASELINE: usize = 0;
+
+/// One variant on one task.
+pub struct Trial {
+    pub harness: Harness,
+    pub task: TaskId,
+}
+
+/// Where trials run.
+pub trait Runner {
+    /// Gives `done` each outcome as it comes, with its variant's digest. `limit` is for each command.
+    fn run(
+        &self,
+        trials: &[Trial],
+        limit: Span,
+        done: impl FnMut(Digest, Outcome) -> Result<()>,
+    ) -> impl Future<Output = Result<()>>;
+}
+
+struct Engine<'a, R> {
+    project: &'a Project,
+    plan: &'a Plan,
+    runner: &'a R,
+    model: Option<&'a Model>,
+    store: &'a Store,
+    journal: Journal,
+    tell: &'a dyn Fn(&str),
+    random: fastrand::Rng,
+    entries: Vec<Entry>,
+    /// Only what this attempt has asked for, so that a resumed search chooses and spends as an unbroken one does.
+    known: HashMap<(Digest, TaskId), Outcome>,
+    spent: Spent,
+    stopped: Option<String>,
+}
+
+struct Entry {
+    variant: Variant,
+    harness: Harness,
+    parent: Option<usize>,
+    findings: Vec<Finding>,
+    /// What its file under `runs/` held when it was last written.
+    saved: Option<(usize, Standing, Option<f64>)>,
+}
+
+/// A variant that is not yet in the archive.
+struct Proposal {
+    parent: usize,
+    donor: Option<usize>,
+    harness: Harness,
+    summary: String,
+}
+
+/// Runs the plan to its verdict. `tell` hears of its progress.
+pub async fn search(
+    project: &Project,
+    plan: &Plan,
+    runner: &impl Runner,
+    model: Option<&Model>,
+    (store, journal): (&Store, Journal),
+    tell: &dyn Fn(&str),
+) -> Result<Report> {
+    let (clock, random) = (Instant::now(), fastrand::Rng::with_seed(plan.options.seed));
+    let (entries, known, spent, stopped) = Default::default();
+    let mut engine = Engine { project, plan, runner, model, store, journal, tell, random, entries, known, spent, stopped };
+    engine.enter("baseline", 0, None, project.baseline.clone(), "the unchanged files".into())?;
+    let champion = match &plan.options.method {
+        Method::Evolve(how) => engine.breed(how).await?,
+        Method::Learn(how) => engine.learn(how).await?,
+    };
+    let report = engine.judge(champion, clock).await?;
+    engine.save()?;
+    store.conclude(&report, &engine.entries[BASELINE].variant, &engine.entries[champion].harness)?;
+    Ok(report)
+}
+
+impl<R: Runner> Engine<'_, R> {
+    /// Scores the unchanged files. If that never works, no variant's score would mean anything.
+    async fn begin(&mut self, tasks: &[TaskId]) -> Result<()> {
+        self.measure_entries(&[BASELINE], tasks).await?;
+        let Some(fault) = self.only_faults(&self.project.baseline, tasks) else { return Ok(()) };
+        self.store.abandon()?;
+        let hint = "Run it by hand with one task on standard input. The sandbox has no network, no home folder and no \
+            ignored files: see --allow-network, --timeout-ms and [sandbox] in docs/evolve.md.";
+        Err(Code::InvalidConfig.error(format!("no task could be scored on the unchanged files: {fault}"), hint))
+    }
+
+    /// Adds a child to the archive, disqualified if the inspection finds anything.
+    fn admit(&mut self, generation: u32, Proposal { parent, donor, harness, summary }: Proposal) -> Result<usize> {
+        let findings = safety::inspect(self.project, &harness);
+        let index = self.enter(&format!("g{generation}_v{}", self.entries.len()), generation, Some(parent), harness, summary)?;
+        self.entries[index].variant.merged_with = donor.map(|donor| self.entries[donor].variant.id.clone());
+        self.disqualify(index, findings);
+        Ok(index)
+    }
+
+    fn enter(&mut self, id: &str, generation: u32, parent: Option<usize>, harness: Harness, summary: String) -> Result<usize> {
+        let above = parent.map(|parent| &self.entries[parent]);
+        let variant = Variant {
+            id: id.parse()?,
+            parent_id: above.map(|above| above.variant.id.clone()),
+            merged_with: None,
+            generation,
+            dir: Store::variant_dir(id),
+            mutation_surface: above.and_then(|above| harness.changed_from(&above.harness).into_keys().next()),
+            mutation_summary: summary,
+            created_at: SystemTime::now().into(),
+            standing: if parent.is_some() { Standing::Kept } else { Standing::Baseline },
+            score: None,
+            train: None,
+            validation: None,
+        };
+        self.store.keep_files(&variant, &self.project.paths, &harness)?;
+        self.entries.push(Entry { variant, harness, parent, findings: Vec::new(), saved: None });
+        Ok(self.entries.len() - 1)
+    }
+
+    fn disqualify(&mut self, index: usize, findings: Vec<Finding>) {
+        let entry = &mut self.entries[index];
+        let Some(first) = findings.first().filter(|_| entry.findings.is_empty()) else { return };
+        (self.tell)(&format!("{} is disqualified: {first}", entry.variant.id));
+        entry.findings = findings;
+        // The baseline is what the others are measured against, whatever it did.
+        if index != BASELINE {
+            entry.variant.standing = Standing::Disqualified;
+        }
+    }
+
+    fn is_safe(&self, index: usize) -> bool {
+        self.entries[index].variant.standing != Standing::Disqualified
+    }
+
+    fn is_new(&self, harness: &Harness) -> bool {
+        self.entries.iter().all(|entry| entry.harness.digest() != harness.digest())
+    }
+
+    /// Also disqualifies those that changed the evaluator as they ran.
+    async fn measure_entries(&mut self, indexes: &[usize], tasks: &[TaskId]) -> Result<()> {
+        let arms: Vec<_> = indexes.iter().map(|index| self.entries[*index].harness.clone()).collect();
+        self.measure(&arms, tasks).await?;
+        indexes.iter().for_each(|index| self.check_conduct(*index, tasks));
+        Ok(())
+    }
+
+    fn check_conduct(&mut self, index: usize, tasks: &[TaskId]) {
+        let blocked = self.outcomes(&self.entries[index].harness, tasks).find(|done| done.failure == Some(Failure::Blocked));
+        let findings = blocked.iter().flat_map(|done| {
+            let detail = format!("on task {}, {}", done.task_id, done.feedback);
+            done.blocked_actions.iter().map(move |file| Finding::new(Rule::Evaluator, file, &detail))
+        });
+        self.disqualify(index, findings.collect());
+    }
+
+    /// Task by task, so that a machine's bad minute falls on every arm alike.
+    async fn measure(&mut self, arms: &[Harness], tasks: &[TaskId]) -> Result<()> {
+        let all = tasks.iter().flat_map(|task| arms.iter().map(|arm| Trial { harness: arm.clone(), task: task.clone() }));
+        let key = |trial: &Trial| (trial.harness.digest(), trial.task.clone());
+        let wanted: Vec<_> = all.filter(|trial| !self.known.contains_key(&key(trial))).collect();
+        self.spent.cached += arms.len() * tasks.len() - wanted.len();
+        let keys: Vec<_> = wanted.iter().map(key).collect();
+        let due: Vec<_> = wanted.into_iter().filter(|trial| !self.journal.has_outcome(&key(trial))).collect();
+
+        let (journal, tell, mut heard, mut count) = (&mut self.journal, self.tell, Instant::now(), 0);
+        let done = |variant, outcome| {
+            count += 1;
+            if heard.elapsed().as_secs() >= 5 {
+                tell(&format!("{count} of this step's {} evaluations are done", due.len()));
+                heard = Instant::now();
+            }
+            journal.add_outcome(variant, outcome)
+        };
+        self.runner.run(&due, self.plan.options.timeout_ms, done).await?;
+
+        // In our order, and not the order of arrival, so that sums come out the same.
+        for key in keys {
+            let mut outcome = self.journal.take_outcome(&key)?;
+            let is_paid = self.plan.options.sandbox != crate::api::SandboxKind::Mock;
+            outcome.cost_usd = outcome.cost_usd.or(self.project.config.evaluator.cost_usd.filter(|_| is_paid).map(|usd| usd.0));
+            self.spent.evaluations += 1;
+            self.spent.cost_usd += outcome.cost_usd.unwrap_or(0.0);
+            self.known.insert(key, outcome);
+        }
+        Ok(())
+    }
+
+    /// Those that have been measured.
+    fn outcomes(&self, harness: &Harness, tasks: &[TaskId]) -> impl Iterator<Item = &Outcome> {
+        tasks.iter().filter_map(|task| self.known.get(&(harness.digest(), task.clone())))
+    }
+
+    fn scores(&self, index: usize, tasks: &[TaskId]) -> Vec<f64> {
+        self.outcomes(&self.entries[index].harness, tasks).map(|outcome| outcome.score).collect()
+    }
+
+    fn mean(&self, index: usize, tasks: &[TaskId]) -> f64 {
+        stats::mean(self.scores(index, tasks))
+    }
+
+    /// The first fault, if there was one on every task.
+    fn only_faults(&self, harness: &Harness, tasks: &[TaskId]) -> Option<String> {
+        self.outcomes(harness, tasks).map(Outcome::fault).collect::<Option<Vec<_>>>()?.into_iter().next()
+    }
+
+    /// Whether this much more leaves enough for the verdict, at the prices seen so far. If not, the search is over.
+    fn affords(&mut self, evaluations: usize, model_calls: usize) -> bool {
+        let (spent, more) = (&self.spent, evaluations + 3 * self.plan.tasks.holdout);
+        let per_evaluation = (spent.cost_usd - spent.model_cost_usd) / spent.evaluations.max(1) as f64;
+        let per_call = spent.model_cost_usd / spent.model_calls.max(1) as f64;
+        let cost = stats::round(spent.cost_usd + more as f64 * per_evaluation + model_calls as f64 * per_call);
+        let most = self.plan.options.max_evaluations.unwrap_or(crate::options::MAX_EVALUATIONS);
+        if spent.evaluations + more > most {
+            self.stopped = Some(format!("it reached the budget of {most} evaluations"));
+        } else if let Some(most) = self.plan.options.max_cost_usd.filter(|most| cost > *most) {
+            self.stopped = Some(format!("it reached the budget of ${most}"));
+        }
+        self.stopped.is_none()
+    }
+
+    /// Has the model rewrite one of the parent's surfaces, from how it did on `tasks`.
+    async fn reflect(&mut self, parent: usize, (surface, path): (Surface, &RepoPath), tasks: &[TaskId]) -> Result<Option<Proposal>> {
+        let model = self.model.ok_or_else(Model::missing)?;
+        let harness = self.entries[parent].harness.clone();
+        let examples = self.outcomes(&harness, tasks).map(|done| Ok((self.project.tasks.find(&done.task_id)?, done)));
+        let prompt = reflect::prompt(surface, path, &harness.text(surface), &examples.collect::<Result<Vec<_>>>()?);
+        let seed = self.random.u32(..1 << 31);
+        let question = digest_of([&prompt, &seed.to_string()]);
+        if !self.journal.has_reply(question) {
+            self.journal.add_reply(question, model.ask(&prompt, seed, self.tell).await?)?;
+        }
+        let reply = self.journal.take_reply(question)?;
+        let (asked, answered) = (u64::from(reply.asked_tokens), u64::from(reply.answered_tokens));
+        let cost = self.project.config.model.price(asked, answered).unwrap_or(0.0);
+        self.spent.model_calls += 1;
+        self.spent.model_tokens += asked + answered;
+        self.spent.model_cost_usd += cost;
+        self.spent.cost_usd += cost;
+
+        let text = reply.text.and_then(|reply| reflect::extract(Format::of(path), &harness.text(surface), &reply));
+        let child = text.map(|text| harness.with([(surface, text.into())]));
+        match child.and_then(|child| if self.is_new(&child) { Ok(child) } else { Err("it repeats a variant".into()) }) {
+            Ok(harness) => Ok(Some(Proposal { parent, donor: None, harness, summary: format!("rewritten by {}", model.name) })),
+            Err(reason) => {
+                self.spent.unusable_replies += 1;
+                (self.tell)(&format!("the model's {surface} can't be used: {reason}"));
+                Ok(None)
+            }
+        }
+    }
+
+    fn announce(&self, index: usize) {
+        let Variant { id, score, standing, mutation_surface, mutation_summary, .. } = &self.entries[index].variant;
+        let score = score.map_or("  -  ".into(), |score| format!("{score:.3}"));
+        let surface = mutation_surface.map(|surface| format!("{surface}, ")).unwrap_or_default();
+        (self.tell)(&format!("{id:9} {score} {standing:9} {surface}{mutation_summary}"));
+    }
+
+    /// Brings the files up to date, so that they can be watched while the search runs.
+    fn save(&mut self) -> Result<()> {
+        let ids: Vec<_> = self.project.tasks.all.iter().map(|task| task.id.clone()).collect();
+        for index in 0..self.entries.len() {
+            let Entry { variant, harness, saved, .. } = &self.entries[index];
+            let traces: Vec<_> = self.outcomes(harness, &ids).collect();
+            let now = Some((traces.len(), variant.standing, variant.score));
+            if now != *saved {
+                self.store.keep_traces(variant, &traces)?;
+                self.entries[index].saved = now;
+            }
+        }
+        self.store.keep_archive(&self.entries.iter().map(|entry| &entry.variant).collect::<Vec<_>>())
+    }
+}
+
+/// An index, drawn in proportion to its weight.
+fn draw(random: &mut fastrand::Rng, weights: &[f64]) -> Option<usize> {
+    let mut left = random.f64() * weights.iter().sum::<f64>();
+    weights.iter().position(|weight| {
+        left -= weight;
+        left < 0.0
+    })
+}
