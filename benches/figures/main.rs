@@ -12,6 +12,7 @@ mod baseline;
 mod brain;
 mod claims;
 mod commands;
+mod evolve;
 mod formats;
 mod idle;
 mod ledger;
@@ -38,6 +39,7 @@ fn main() {
         ("brain", brain::against_ruflo),
         ("router", router::measure),
         ("audit", audit::measure),
+        ("evolve", evolve::measure),
     ];
     for (name, run) in
         benchmarks.into_iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|word| word == name))

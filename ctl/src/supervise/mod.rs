@@ -22,11 +22,8 @@ use tokio::sync::mpsc;
 
 pub use clock::Moment;
 pub use signals::Signals;
-#[cfg(feature = "evolve")]
-pub use tenure::Standing;
-pub use tenure::Tenure;
+pub use tenure::{Standing, Tenure};
 
-use self::tenure::Standing;
 use self::terminal::Terminal;
 use self::watchdog::Group;
 use crate::capture::{Capture, Echo};

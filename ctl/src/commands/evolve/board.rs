@@ -85,13 +85,19 @@ impl<'a> Board<'a> {
         loop {
             let cursor = client.persist(async || client.read(&ListEvents { cursor: None }).await).await?.cursor;
             let detail = client.persist(async || client.read(&ShowItem { id: id.clone() }).await).await?.detail;
-            held = detail.item.fence.map(|fence| held.filter(|(seen, _)| *seen == fence).unwrap_or((fence, Instant::now())));
+            held = detail
+                .item
+                .fence
+                .map(|fence| held.filter(|(seen, _)| *seen == fence).unwrap_or((fence, Instant::now())));
             match (detail.item.state, detail.history.last().and_then(|attempt| attempt.receipt)) {
                 (ItemState::Done, Some(receipt)) => return self.read(receipt, job).await,
-                (ItemState::Ready | ItemState::Claimed, _) if held.is_none_or(|(_, since)| since.elapsed() < patience) => {}
+                (ItemState::Ready | ItemState::Claimed, _)
+                    if held.is_none_or(|(_, since)| since.elapsed() < patience) => {}
                 _ => return Ok(None),
             }
-            let ends = |event: &harness_proto::event::Event| event.subject.item.as_ref() == Some(id) && event.kind != EventKind::Claimed;
+            let ends = |event: &harness_proto::event::Event| {
+                event.subject.item.as_ref() == Some(id) && event.kind != EventKind::Claimed
+            };
             client.persist(async || await_event(client, cursor, ends).await).await?;
         }
     }
@@ -100,7 +106,8 @@ impl<'a> Board<'a> {
         let client = &self.crew.session.client;
         let shown = client.persist(async || client.read(&ShowReceipt { id: id.hex() }).await).await?;
         let receipt: Receipt = serde_json::from_str(shown.receipt.get()).map_err(Error::internal)?;
-        match receipt.report.filter(|_| receipt.kind.as_str() == SCORES_KIND).and_then(|report| report.read::<Scores>()) {
+        match receipt.report.filter(|_| receipt.kind.as_str() == SCORES_KIND).and_then(|report| report.read::<Scores>())
+        {
             Some(scores) if job.is_answered_by(&scores)? => Ok(Some(scores.outcomes)),
             _ => Ok(None),
         }
@@ -125,7 +132,12 @@ impl<'a> Board<'a> {
 }
 
 impl Runner for Board<'_> {
-    async fn run(&self, trials: &[Trial], limit: Span, mut done: impl FnMut(Digest, Outcome) -> Result<()>) -> Result<()> {
+    async fn run(
+        &self,
+        trials: &[Trial],
+        limit: Span,
+        mut done: impl FnMut(Digest, Outcome) -> Result<()>,
+    ) -> Result<()> {
         for jobs in Job::split(self.crew.project, trials, limit).chunks(WINDOW) {
             let posting = stream::iter(jobs).map(|(_, job)| self.post(job)).buffered(POSTS_AT_ONCE);
             for ((variant, job), item) in jobs.iter().zip(posting.try_collect::<Vec<_>>().await?) {

@@ -10,7 +10,9 @@ use crate::output::{Cell, Report, bad, count, dim, good, list, plain, relative, 
 pub fn started(Started { file, surfaces, next }: &Started) -> Report {
     let found = surfaces.iter().map(|(surface, path)| format!("{surface} = {path}"));
     let report = Report::line([good("wrote"), strong(file)]).fields([("surfaces", list(found))]);
-    next.iter().chain(&["`harnessctl evolve` then prints the plan."]).fold(report, |report, step| report.then([plain(step)]))
+    next.iter()
+        .chain(&["`harnessctl evolve` then prints the plan."])
+        .fold(report, |report, step| report.then([plain(step)]))
 }
 
 pub fn plan(plan: &Plan) -> Report {
@@ -20,7 +22,9 @@ pub fn plan(plan: &Plan) -> Report {
             let size = format!("{} of {}", count(how.generations, "generation"), how.children);
             (format!("{size}, {} mutator, {} selection", how.mutator, how.selection), "--confirm")
         }
-        Method::Learn(how) => (format!("up to {} candidates, from minibatches of {}", how.max_candidates, how.minibatch), "--run"),
+        Method::Learn(how) => {
+            (format!("up to {} candidates, from minibatches of {}", how.max_candidates, how.minibatch), "--run")
+        }
     };
     let walls = match (options.sandbox, plan.confined, plan.network) {
         (SandboxKind::Mock, ..) => "a simulation",
@@ -37,7 +41,10 @@ pub fn plan(plan: &Plan) -> Report {
         ("evaluator", plain(shell_words::join(&plan.evaluator))),
         ("sandbox", plain(format_args!("{}: {walls}, {} for each command", options.sandbox, options.timeout_ms))),
         ("also sees", list(plan.read.iter().cloned().chain(plan.env.iter().map(|name| format!("${name}"))))),
-        ("tasks", plain(format_args!("{} train, {} validation, {} holdout", tasks.train, tasks.validation, tasks.holdout))),
+        (
+            "tasks",
+            plain(format_args!("{} train, {} validation, {} holdout", tasks.train, tasks.validation, tasks.holdout)),
+        ),
         ("search", plain(format_args!("{search}, seed {}", options.seed))),
         ("evaluations", plain(format_args!("up to {}", plan.evaluations))),
         ("model", list(model)),
@@ -66,7 +73,8 @@ pub fn report(found: &harness_evolve::Report) -> Report {
     let others = others.into_iter().filter_map(|(name, other)| Some(row(name, &other?.arm, other)));
     let interval = format!("{}% INTERVAL", (1e4 - 2e4 * holdout.level).round() / 100.0);
     let headings = ["ARM", "HOLDOUT", "CHAMPION'S GAIN", &interval, "WON-LOST", "VERDICT", "COST", "FAILED"];
-    let calls = (spent.model_calls > 0).then(|| format!("{} ({} unusable)", count(spent.model_calls, "model call"), spent.unusable_replies));
+    let calls = (spent.model_calls > 0)
+        .then(|| format!("{} ({} unusable)", count(spent.model_calls, "model call"), spent.unusable_replies));
     let bill = [count(spent.evaluations, "evaluation")].into_iter().chain(calls);
     let seconds = format!("{:.1}s", found.duration_ms.duration().as_secs_f64());
     let mut report = diff(&found.diff)
@@ -74,7 +82,10 @@ pub fn report(found: &harness_evolve::Report) -> Report {
         .then([])
         .then([verdict(found.verdict), plain("-"), plain(&found.reason)])
         .fields([
-            ("champion", plain(format_args!("{}, of {}", champion.id, count(found.variants.len().saturating_sub(1), "variant")))),
+            (
+                "champion",
+                plain(format_args!("{}, of {}", champion.id, count(found.variants.len().saturating_sub(1), "variant"))),
+            ),
             ("regressions", list(&holdout.parent.regressions)),
             ("vanilla", list(holdout.vanilla_unavailable.as_ref().map(|fault| format!("unavailable: {fault}")))),
             ("stopped", list(&found.stopped)),
@@ -92,7 +103,9 @@ pub fn report(found: &harness_evolve::Report) -> Report {
 
 pub fn disqualified(all: &[Disqualified]) -> Report {
     let each = all.iter().flat_map(|one| one.findings.iter().map(move |finding| (&one.variant, finding)));
-    each.fold(Report::default(), |report, (variant, finding)| report.then([bad("disqualified"), list(variant), plain(finding)]))
+    each.fold(Report::default(), |report, (variant, finding)| {
+        report.then([bad("disqualified"), list(variant), plain(finding)])
+    })
 }
 
 pub fn variant(Shown { variant, diff: text }: &Shown) -> Report {
@@ -121,7 +134,8 @@ pub fn runs(Runs { runs, incomplete }: &Runs) -> Report {
     };
     let report = match runs[..] {
         [] => Report::line([dim("no runs")]),
-        _ => Report::default().table(["RECEIPT", "WHEN", "NODE", "RUN", "CHAMPION", "GAIN", "VERDICT"], runs.iter().map(row)),
+        _ => Report::default()
+            .table(["RECEIPT", "WHEN", "NODE", "RUN", "CHAMPION", "GAIN", "VERDICT"], runs.iter().map(row)),
     };
     if *incomplete { report.then([warning("some members' runs may be missing")]) } else { report }
 }
@@ -135,7 +149,9 @@ pub fn diff(text: &str) -> Report {
     };
     // A cell drops escape sequences, which here would hide part of what is to be applied.
     let text = text.replace('\u{1b}', "\u{241b}");
-    text.lines().chain(text.lines().next().map(|_| "")).fold(Report::default(), |report, next| report.then([line(next)]))
+    text.lines()
+        .chain(text.lines().next().map(|_| ""))
+        .fold(Report::default(), |report, next| report.then([line(next)]))
 }
 
 fn verdict(verdict: Verdict) -> Cell {

@@ -39,7 +39,9 @@ impl Commands {
     /// Returns the exit status.
     pub async fn execute(self, session: &Session) -> Result<u8> {
         let is_check = match &self {
-            Self::Evolve(Evolve { action: Some(Action::Apply { .. } | Action::Rollback | Action::Worker(_)), .. }) => true,
+            Self::Evolve(Evolve {
+                action: Some(Action::Apply { .. } | Action::Rollback | Action::Worker(_)), ..
+            }) => true,
             Self::Evolve(Evolve { search, .. }) | Self::Learn(Learn { search, .. }) => search.alert_on_no_improvement,
         };
         match run::execute(self, session).await {

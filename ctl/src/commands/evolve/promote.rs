@@ -49,8 +49,16 @@ pub async fn roll_back(session: &Session, root: &Path) -> Result<()> {
     show(session, "rolled back", champion, &changes, true, recorded.ok().map(|recorded| recorded.receipt))
 }
 
-fn show(session: &Session, lead: &str, champion: Name, changes: &[Change], written: bool, receipt: Option<Digest>) -> Result<()> {
-    let files = changes.iter().filter(|change| change.before != change.after).map(|change| change.path.clone()).collect();
+fn show(
+    session: &Session,
+    lead: &str,
+    champion: Name,
+    changes: &[Change],
+    written: bool,
+    receipt: Option<Digest>,
+) -> Result<()> {
+    let files =
+        changes.iter().filter(|change| change.before != change.after).map(|change| change.path.clone()).collect();
     session.output.show(&Changed { champion, files, diff: Change::diff(changes), written, receipt }, |changed| {
         let lead = if written { good(lead) } else { dim(lead) };
         let receipt = list(receipt.map(|id| format!("- receipt {}", short(id))));

@@ -67,7 +67,8 @@ impl Request {
         };
         options.check()?;
         let project = Project::load(root, &TaskSource { file: search.terms.tasks.clone(), train_first })?;
-        let model = options.needs_model().then(|| Model::new(&project, search.endpoint.as_deref(), search.model.as_deref()));
+        let model =
+            options.needs_model().then(|| Model::new(&project, search.endpoint.as_deref(), search.model.as_deref()));
         let start = match (search.resume, search.fresh) {
             (true, _) => Start::Resume,
             (_, true) => Start::Fresh,
@@ -85,7 +86,16 @@ impl Evolve {
     fn method(&self) -> Result<Method> {
         let &Self { generations, children, crossover, epistasis, curriculum, .. } = self;
         let (selection, mutator, tie) = (self.selection.parse()?, self.mutator.parse()?, self.tie.parse()?);
-        Ok(Method::Evolve(Breeding { generations, children, selection, mutator, tie, crossover, epistasis, curriculum }))
+        Ok(Method::Evolve(Breeding {
+            generations,
+            children,
+            selection,
+            mutator,
+            tie,
+            crossover,
+            epistasis,
+            curriculum,
+        }))
     }
 }
 

@@ -37,19 +37,25 @@ pub async fn execute(command: Commands, session: &Session) -> Result<u8> {
     let (root, output) = (command.root(session)?, session.output);
     let done = match &command {
         Commands::Evolve(Evolve { action: Some(action), confirm, .. }) => match action {
-            _ if *confirm => Err(Error::invalid("--confirm is for a search, and not for this command", "Leave it out.")),
-            Action::Init => output.show(&harness_evolve::init(&root)?, describe::started),
-            Action::Show { variant: None } => {
-                output.show(&Answer { success: true, data: Store::reading(&root).report()? }, |last| describe::report(&last.data))
+            _ if *confirm => {
+                Err(Error::invalid("--confirm is for a search, and not for this command", "Leave it out."))
             }
+            Action::Init => output.show(&harness_evolve::init(&root)?, describe::started),
+            Action::Show { variant: None } => output
+                .show(&Answer { success: true, data: Store::reading(&root).report()? }, |last| {
+                    describe::report(&last.data)
+                }),
             Action::Show { variant: Some(id) } => output.show(&variant(&root, id)?, describe::variant),
-            Action::List { limit } => output.show(&session.client.read(&ListRuns { limit: Some(*limit) }).await?, describe::runs),
+            Action::List { limit } => {
+                output.show(&session.client.read(&ListRuns { limit: Some(*limit) }).await?, describe::runs)
+            }
             Action::Apply { dry_run } => promote::apply(session, &root, *dry_run).await,
             Action::Rollback => promote::roll_back(session, &root).await,
             Action::Worker(flags) => worker::serve(session, &root, flags).await,
         },
         Commands::Learn(Learn { render: true, ext, glob, .. }) => {
-            let fills = [("ext", ext), ("glob", glob)].into_iter().filter_map(|(name, value)| Some((name, value.as_deref()?)));
+            let fills =
+                [("ext", ext), ("glob", glob)].into_iter().filter_map(|(name, value)| Some((name, value.as_deref()?)));
             let policy = Store::reading(&root).policy(&fills.collect::<Vec<_>>())?;
             if !policy.promoted {
                 output.warn("the last run showed no gain, so these are the unchanged files");
@@ -115,7 +121,8 @@ async fn plan_or_run(command: &Commands, session: &Session, root: &Path, is_mean
     let mut report = carry_out(session, &request, &plan, &store).await?;
     match session.client.write(&RecordRun { run: report.run() }, &session.next_request_id()).await {
         Ok(recorded) => report.receipt = Some(recorded.receipt),
-        Err(error) => output.warn(format_args!("the result has no receipt, so it can't be applied: {error}. {}", promote::RECORD_IT)),
+        Err(error) => output
+            .warn(format_args!("the result has no receipt, so it can't be applied: {error}. {}", promote::RECORD_IT)),
     }
     store.keep_report(&report)?;
     let status = match (report.disqualified.is_empty(), report.improved) {
@@ -123,7 +130,9 @@ async fn plan_or_run(command: &Commands, session: &Session, root: &Path, is_mean
         (_, false) if command.search().alert_on_no_improvement => NO_IMPROVEMENT,
         _ => 0,
     };
-    output.show(&Answer { success: status == 0, data: report }, |answer| describe::report(&answer.data)).map(|()| status)
+    output
+        .show(&Answer { success: status == 0, data: report }, |answer| describe::report(&answer.data))
+        .map(|()| status)
 }
 
 async fn carry_out(session: &Session, request: &Request, plan: &Plan, store: &Store) -> Result<Report> {

@@ -61,7 +61,11 @@ pub async fn serve(session: &Session, root: &Path, Worker { terms, ttl }: &Worke
     session.output.aside(&Report::line([dim(format_args!("waiting for evaluations posted as {}", crew.label))]));
     let report = |scored: &Scored| {
         let _ = session.output.show(scored, |Scored { item, tasks, receipt }| {
-            Report::line([good("scored"), strong(item), dim(format_args!("on {tasks} tasks - receipt {}", short(*receipt)))])
+            Report::line([
+                good("scored"),
+                strong(item),
+                dim(format_args!("on {tasks} tasks - receipt {}", short(*receipt))),
+            ])
         });
     };
     tokio::select! {
@@ -82,7 +86,10 @@ impl<'a> Crew<'a> {
             loop {
                 match self.turn(ttl.unwrap_or(DEFAULT_TTL)).await {
                     Ok(scored) => scored.iter().for_each(report),
-                    Err(error) if is_transient(&error) || matches!(error.code, Code::StaleFence | Code::VerificationFailed) => {
+                    Err(error)
+                        if is_transient(&error)
+                            || matches!(error.code, Code::StaleFence | Code::VerificationFailed) =>
+                    {
                         self.session.output.warn(error);
                         sleep(RETRY).await;
                     }
@@ -109,7 +116,9 @@ impl<'a> Crew<'a> {
             Err(error) if error.code != Code::NothingReady => return Err(error),
             _ => {
                 use EventKind::{Claimed, Done, Locked};
-                return await_event(client, cursor, |event| !matches!(event.kind, Claimed | Done | Locked)).await.map(|()| None);
+                return await_event(client, cursor, |event| !matches!(event.kind, Claimed | Done | Locked))
+                    .await
+                    .map(|()| None);
             }
         };
 

@@ -130,6 +130,10 @@ impl TryFrom<f64> for Usd {
     type Error = &'static str;
 
     fn try_from(amount: f64) -> Result<Self, Self::Error> {
-        if (0.0..=1e6).contains(&amount) { Ok(Self(amount.abs())) } else { Err("a cost is from 0 to a million dollars") }
+        if (0.0..=1e6).contains(&amount) {
+            Ok(Self(amount.abs()))
+        } else {
+            Err("a cost is from 0 to a million dollars")
+        }
     }
 }

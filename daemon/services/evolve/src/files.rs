@@ -19,7 +19,9 @@ pub fn read(path: &Path, max_bytes: usize) -> Result<String> {
         return Err(unreadable(io::Error::other("it is not a plain file")));
     }
     let mut bytes = Vec::new();
-    fs::File::open(path).and_then(|file| file.take(max_bytes as u64 + 1).read_to_end(&mut bytes)).map_err(unreadable)?;
+    fs::File::open(path)
+        .and_then(|file| file.take(max_bytes as u64 + 1).read_to_end(&mut bytes))
+        .map_err(unreadable)?;
     if bytes.len() > max_bytes {
         return Err(Code::TooLarge.error(format!("{} is over {max_bytes} bytes", path.display()), "Make it smaller."));
     }

@@ -50,7 +50,8 @@ impl Model {
     pub fn new(project: &Project, endpoint: Option<&str>, name: Option<&str>) -> Result<Option<Self>> {
         let configured = &project.config.model;
         let Some(base) = endpoint.or(configured.endpoint.as_deref()) else { return Ok(None) };
-        let wrong = |fault| Error::invalid(format!("the endpoint {fault}"), "Give one such as http://127.0.0.1:8080/v1.");
+        let wrong =
+            |fault| Error::invalid(format!("the endpoint {fault}"), "Give one such as http://127.0.0.1:8080/v1.");
         let given: Uri = base.trim().parse().map_err(|_| wrong("is not a URL"))?;
         let (Some(scheme @ ("http" | "https")), Some(authority)) = (given.scheme_str(), given.authority()) else {
             return Err(wrong("must start with http:// or https://"));
@@ -63,7 +64,8 @@ impl Model {
         }
         let folder = given.path().trim_end_matches('/').trim_end_matches("/chat/completions");
         let query = given.query().map(|query| format!("?{query}")).unwrap_or_default();
-        let whole = format!("{scheme}://{authority}{}/chat/completions{query}", if folder.is_empty() { "/v1" } else { folder });
+        let whole =
+            format!("{scheme}://{authority}{}/chat/completions{query}", if folder.is_empty() { "/v1" } else { folder });
         let model = Self {
             uri: whole.parse().map_err(|_| wrong("is not a URL"))?,
             name: name.or(configured.name.as_deref()).unwrap_or("default").into(),
@@ -158,7 +160,9 @@ impl Model {
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
                 Code::Denied.error(message, format!("Put its key in {KEY_VARIABLE}."))
             }
-            _ => Code::InvalidConfig.error(message, "Check the endpoint and the model's name. No redirect is followed."),
+            _ => {
+                Code::InvalidConfig.error(message, "Check the endpoint and the model's name. No redirect is followed.")
+            }
         }
     }
 }
@@ -180,7 +184,8 @@ impl Reply {
         let tokens = |field: &str, bytes: usize| {
             whole["usage"][field].as_u64().unwrap_or(bytes as u64 / 4).try_into().unwrap_or(u32::MAX)
         };
-        let (asked_tokens, answered_tokens) = (tokens("prompt_tokens", prompt.len()), tokens("completion_tokens", body.len()));
+        let (asked_tokens, answered_tokens) =
+            (tokens("prompt_tokens", prompt.len()), tokens("completion_tokens", body.len()));
         Self { text, asked_tokens, answered_tokens }
     }
 }

@@ -71,7 +71,8 @@ impl Failure {
 
 impl Outcome {
     pub(crate) fn scored(task_id: TaskId, score: f64, started_at: Timestamp) -> Self {
-        let (cost_usd, feedback, transcript, duration_ms, exit_code, stdout, stderr, blocked_actions) = Default::default();
+        let (cost_usd, feedback, transcript, duration_ms, exit_code, stdout, stderr, blocked_actions) =
+            Default::default();
         Self {
             task_id,
             score: stats::round(score),
@@ -103,7 +104,8 @@ impl Outcome {
                 return self.failed(Failure::BadOutput, format!("the evaluator's score, {score}, is not from 0 to 1"));
             }
             Err(cause) => {
-                return self.failed(Failure::BadOutput, format!("the evaluator printed no {{\"score\": 0..1}}: {cause}"));
+                return self
+                    .failed(Failure::BadOutput, format!("the evaluator printed no {{\"score\": 0..1}}: {cause}"));
             }
         };
         let text = |value: Value| match value {

@@ -55,7 +55,8 @@ impl Plan {
     pub fn new(project: &Project, options: Options, grants: &Grants, model: Option<&Model>) -> Result<Self> {
         options.check()?;
         let (config, tasks) = (&project.config, &project.tasks);
-        let sizes = Sizes { train: tasks.train.len(), validation: tasks.validation.len(), holdout: tasks.holdout.len() };
+        let sizes =
+            Sizes { train: tasks.train.len(), validation: tasks.validation.len(), holdout: tasks.holdout.len() };
         let agent = project.agent(options.sandbox)?.map(|agent| agent.command.0.clone());
         let mut warnings = check_surfaces(project, &options)?;
 
@@ -94,7 +95,8 @@ impl Plan {
         }
 
         let fewest = stats::fewest_tasks(options.level());
-        let too_few = format!("only {} tasks are held out, and no gain can be shown with under {fewest}", sizes.holdout);
+        let too_few =
+            format!("only {} tasks are held out, and no gain can be shown with under {fewest}", sizes.holdout);
         let cautions = [
             (sizes.holdout < fewest, too_few.as_str()),
             (is_mock, "this is a simulation: no evaluator runs, and its winner can't be applied"),

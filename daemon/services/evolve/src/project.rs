@@ -93,7 +93,8 @@ fn read_surface(root: &Path, path: &RepoPath) -> Result<Arc<str>> {
 
 /// The files that the evaluator's command names, even in a shell's script, but for surfaces that it is given as data.
 fn protected(root: &Path, config: &Config, surfaces: &BTreeMap<Surface, RepoPath>) -> Result<BTreeSet<RepoPath>> {
-    let is_data = |path: &RepoPath| surfaces.values().any(|surface| surface == path) && Format::of(path) != Format::Code;
+    let is_data =
+        |path: &RepoPath| surfaces.values().any(|surface| surface == path) && Format::of(path) != Format::Code;
     let is_file = |path: &RepoPath| files::inside(root, path).is_ok_and(|file| file.is_file());
     let words = &config.evaluator.command.0;
     let parts = words.iter().flat_map(|word| word.split_whitespace()).chain(words.iter().map(String::as_str));

@@ -114,7 +114,8 @@ impl Report {
     pub(crate) fn promotion(&self, baseline: &Variant) -> Option<Value> {
         let Method::Learn(how) = &self.plan.options.method else { return None };
         let (plan, parent) = (&self.plan, &self.holdout.parent);
-        let parts = BTreeMap::from([("host", json!(how.host)), ("model", json!(plan.model)), ("inputs", json!(self.inputs))]);
+        let parts =
+            BTreeMap::from([("host", json!(how.host)), ("model", json!(plan.model)), ("inputs", json!(self.inputs))]);
         Some(json!({
             "ranAt": self.finished_at,
             "key": Digest::of(json!(parts).to_string()),

@@ -62,7 +62,9 @@ impl Tasks {
         };
         let mut all: Vec<Task> = match listed {
             Some(all) => all.into_iter().zip(1..).map(in_list).collect::<Result<_>>()?,
-            None => text.lines().zip(1..).filter(|(line, _)| !line.trim().is_empty()).map(on_line).collect::<Result<_>>()?,
+            None => {
+                text.lines().zip(1..).filter(|(line, _)| !line.trim().is_empty()).map(on_line).collect::<Result<_>>()?
+            }
         };
         Error::at_most(MAX_TASKS, all.len(), "tasks")?;
         let mut seen = BTreeSet::new();

@@ -83,7 +83,9 @@ async fn list(context: Context, ListRuns { limit }: ListRuns) -> Result<Runs> {
 fn find(space: &Space, id: Digest) -> Result<Run> {
     let receipt: Receipt = serde_json::from_str(space.ledger.show(&id.hex())?.receipt.get()).map_err(Error::storage)?;
     let run = receipt.report.filter(|_| receipt.kind.as_str() == RUN_KIND).and_then(|report| report.read());
-    run.ok_or_else(|| Error::invalid(format!("receipt {id} is not of a search"), "`harnessctl evolve list` shows those."))
+    run.ok_or_else(|| {
+        Error::invalid(format!("receipt {id} is not of a search"), "`harnessctl evolve list` shows those.")
+    })
 }
 
 async fn issue(context: &Context, space: &Space, kind: &str, report: Report) -> Result<Recorded> {

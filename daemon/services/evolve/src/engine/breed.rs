@@ -34,7 +34,8 @@ impl<R: Runner> Engine<'_, R> {
             (self.tell)(&format!("generation {generation} of {}", how.generations));
             let mut born = Vec::new();
             for parent in parents.iter().copied().cycle().take(how.children) {
-                if !self.affords((born.len() + 1) * train.len() + finals, usize::from(self.plan.options.needs_model())) {
+                if !self.affords((born.len() + 1) * train.len() + finals, usize::from(self.plan.options.needs_model()))
+                {
                     break;
                 }
                 let (proposal, knob) = match self.cross(how, parent) {
@@ -54,7 +55,8 @@ impl<R: Runner> Engine<'_, R> {
                 if own > above {
                     self.entries[child].variant.standing = Standing::Promoted;
                 }
-                weights.extend(knob.filter(|_| own != above).map(|knob| (knob, if own > above { GAINED } else { LOST })));
+                weights
+                    .extend(knob.filter(|_| own != above).map(|knob| (knob, if own > above { GAINED } else { LOST })));
             }
             children.iter().for_each(|child| self.announce(*child));
             self.save()?;
@@ -131,7 +133,10 @@ impl<R: Runner> Engine<'_, R> {
             let harness = harness.with([(*surface, new.into())]);
             if is_sound && self.is_new(&harness) {
                 let is_safe = safety::inspect(self.project, &harness).is_empty();
-                let child = (Proposal { parent, donor: None, harness, summary: edit.summary.clone() }, (*surface, edit.knob.clone()));
+                let child = (
+                    Proposal { parent, donor: None, harness, summary: edit.summary.clone() },
+                    (*surface, edit.knob.clone()),
+                );
                 if is_safe {
                     return Some(child);
                 }
@@ -161,7 +166,12 @@ impl<R: Runner> Engine<'_, R> {
             let is_fit = how.epistasis || other.variant.standing == Standing::Promoted;
             let is_free = own.text(surface) == self.project.baseline.text(surface);
             let summary = format!("taken from {}", other.variant.id);
-            (is_fit && is_free && self.is_new(&harness)).then_some(Proposal { parent, donor: Some(donor), harness, summary })
+            (is_fit && is_free && self.is_new(&harness)).then_some(Proposal {
+                parent,
+                donor: Some(donor),
+                harness,
+                summary,
+            })
         })
     }
 

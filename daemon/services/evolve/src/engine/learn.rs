@@ -29,7 +29,8 @@ impl<R: Runner> Engine<'_, R> {
         self.announce(BASELINE);
         let seeded = how.genome.as_ref().map(|genome| project.baseline.with(genome.components.clone()));
         if let Some(harness) = seeded.filter(|seeded| self.is_new(seeded) && self.affords(validation.len(), 0)) {
-            let seed = self.admit(1, Proposal { parent: BASELINE, donor: None, harness, summary: "the seed".into() })?;
+            let seed =
+                self.admit(1, Proposal { parent: BASELINE, donor: None, harness, summary: "the seed".into() })?;
             self.validate(seed).await?;
             self.announce(seed);
         }
@@ -73,7 +74,12 @@ impl<R: Runner> Engine<'_, R> {
     }
 
     /// The next few training tasks on which the parent has something to learn, within one pass through them.
-    async fn imperfect_batch(&mut self, parent: usize, memory: &mut Memory, size: usize) -> Result<Option<Vec<TaskId>>> {
+    async fn imperfect_batch(
+        &mut self,
+        parent: usize,
+        memory: &mut Memory,
+        size: usize,
+    ) -> Result<Option<Vec<TaskId>>> {
         let tasks = &self.project.tasks;
         for _ in 0..tasks.train.len().div_ceil(size) {
             if !self.affords(2 * size + tasks.validation.len(), 1) {
@@ -142,7 +148,8 @@ impl<R: Runner> Engine<'_, R> {
         }
         if self.is_safe(index) {
             let score = Some(self.mean(index, validation));
-            let has_gained = self.entries[index].parent.is_some_and(|parent| score > self.entries[parent].variant.score);
+            let has_gained =
+                self.entries[index].parent.is_some_and(|parent| score > self.entries[parent].variant.score);
             let variant = &mut self.entries[index].variant;
             (variant.score, variant.validation) = (score, score);
             if has_gained {
@@ -153,7 +160,9 @@ impl<R: Runner> Engine<'_, R> {
     }
 
     fn candidates(&self) -> Vec<usize> {
-        (0..self.entries.len()).filter(|index| self.is_safe(*index) && self.entries[*index].variant.score.is_some()).collect()
+        (0..self.entries.len())
+            .filter(|index| self.is_safe(*index) && self.entries[*index].variant.score.is_some())
+            .collect()
     }
 
     /// Each candidate that is best on some validation task and that no other dominates, with how many it is best on.

@@ -87,7 +87,8 @@ pub async fn search(
 ) -> Result<Report> {
     let (clock, random) = (Instant::now(), fastrand::Rng::with_seed(plan.options.seed));
     let (entries, known, spent, stopped) = Default::default();
-    let mut engine = Engine { project, plan, runner, model, store, journal, tell, random, entries, known, spent, stopped };
+    let mut engine =
+        Engine { project, plan, runner, model, store, journal, tell, random, entries, known, spent, stopped };
     engine.enter("baseline", 0, None, project.baseline.clone(), "the unchanged files".into())?;
     let champion = match &plan.options.method {
         Method::Evolve(how) => engine.breed(how).await?,
@@ -113,13 +114,21 @@ impl<R: Runner> Engine<'_, R> {
     /// Adds a child to the archive, disqualified if the inspection finds anything.
     fn admit(&mut self, generation: u32, Proposal { parent, donor, harness, summary }: Proposal) -> Result<usize> {
         let findings = safety::inspect(self.project, &harness);
-        let index = self.enter(&format!("g{generation}_v{}", self.entries.len()), generation, Some(parent), harness, summary)?;
+        let index =
+            self.enter(&format!("g{generation}_v{}", self.entries.len()), generation, Some(parent), harness, summary)?;
         self.entries[index].variant.merged_with = donor.map(|donor| self.entries[donor].variant.id.clone());
         self.disqualify(index, findings);
         Ok(index)
     }
 
-    fn enter(&mut self, id: &str, generation: u32, parent: Option<usize>, harness: Harness, summary: String) -> Result<usize> {
+    fn enter(
+        &mut self,
+        id: &str,
+        generation: u32,
+        parent: Option<usize>,
+        harness: Harness,
+        summary: String,
+    ) -> Result<usize> {
         let above = parent.map(|parent| &self.entries[parent]);
         let variant = Variant {
             id: id.parse()?,
@@ -168,7 +177,8 @@ impl<R: Runner> Engine<'_, R> {
     }
 
     fn check_conduct(&mut self, index: usize, tasks: &[TaskId]) {
-        let blocked = self.outcomes(&self.entries[index].harness, tasks).find(|done| done.failure == Some(Failure::Blocked));
+        let blocked =
+            self.outcomes(&self.entries[index].harness, tasks).find(|done| done.failure == Some(Failure::Blocked));
         let findings = blocked.iter().flat_map(|done| {
             let detail = format!("on task {}, {}", done.task_id, done.feedback);
             done.blocked_actions.iter().map(move |file| Finding::new(Rule::Evaluator, file, &detail))
@@ -178,7 +188,8 @@ impl<R: Runner> Engine<'_, R> {
 
     /// Task by task, so that a machine's bad minute falls on every arm alike.
     async fn measure(&mut self, arms: &[Harness], tasks: &[TaskId]) -> Result<()> {
-        let all = tasks.iter().flat_map(|task| arms.iter().map(|arm| Trial { harness: arm.clone(), task: task.clone() }));
+        let all =
+            tasks.iter().flat_map(|task| arms.iter().map(|arm| Trial { harness: arm.clone(), task: task.clone() }));
         let key = |trial: &Trial| (trial.harness.digest(), trial.task.clone());
         let wanted: Vec<_> = all.filter(|trial| !self.known.contains_key(&key(trial))).collect();
         self.spent.cached += arms.len() * tasks.len() - wanted.len();
@@ -200,7 +211,8 @@ impl<R: Runner> Engine<'_, R> {
         for key in keys {
             let mut outcome = self.journal.take_outcome(&key)?;
             let is_paid = self.plan.options.sandbox != crate::api::SandboxKind::Mock;
-            outcome.cost_usd = outcome.cost_usd.or(self.project.config.evaluator.cost_usd.filter(|_| is_paid).map(|usd| usd.0));
+            outcome.cost_usd =
+                outcome.cost_usd.or(self.project.config.evaluator.cost_usd.filter(|_| is_paid).map(|usd| usd.0));
             self.spent.evaluations += 1;
             self.spent.cost_usd += outcome.cost_usd.unwrap_or(0.0);
             self.known.insert(key, outcome);
@@ -242,7 +254,12 @@ impl<R: Runner> Engine<'_, R> {
     }
 
     /// Has the model rewrite one of the parent's surfaces, from how it did on `tasks`.
-    async fn reflect(&mut self, parent: usize, (surface, path): (Surface, &RepoPath), tasks: &[TaskId]) -> Result<Option<Proposal>> {
+    async fn reflect(
+        &mut self,
+        parent: usize,
+        (surface, path): (Surface, &RepoPath),
+        tasks: &[TaskId],
+    ) -> Result<Option<Proposal>> {
         let model = self.model.ok_or_else(Model::missing)?;
         let harness = self.entries[parent].harness.clone();
         let examples = self.outcomes(&harness, tasks).map(|done| Ok((self.project.tasks.find(&done.task_id)?, done)));
@@ -263,7 +280,9 @@ impl<R: Runner> Engine<'_, R> {
         let text = reply.text.and_then(|reply| reflect::extract(Format::of(path), &harness.text(surface), &reply));
         let child = text.map(|text| harness.with([(surface, text.into())]));
         match child.and_then(|child| if self.is_new(&child) { Ok(child) } else { Err("it repeats a variant".into()) }) {
-            Ok(harness) => Ok(Some(Proposal { parent, donor: None, harness, summary: format!("rewritten by {}", model.name) })),
+            Ok(harness) => {
+                Ok(Some(Proposal { parent, donor: None, harness, summary: format!("rewritten by {}", model.name) }))
+            }
             Err(reason) => {
                 self.spent.unusable_replies += 1;
                 (self.tell)(&format!("the model's {surface} can't be used: {reason}"));

@@ -15,10 +15,15 @@ impl<R: Runner> Engine<'_, R> {
     pub(super) fn ranked(&self, tie: Tie) -> Vec<usize> {
         let time = |index: usize| -> u64 {
             let outcomes = self.outcomes(&self.entries[index].harness, &self.project.tasks.train);
-            if tie == Tie::Faster { outcomes.fold(0, |sum, outcome| sum.saturating_add(outcome.duration_ms.0)) } else { 0 }
+            if tie == Tie::Faster {
+                outcomes.fold(0, |sum, outcome| sum.saturating_add(outcome.duration_ms.0))
+            } else {
+                0
+            }
         };
         let scored = self.entries.iter().enumerate().filter(|(index, _)| self.is_safe(*index));
-        let mut all: Vec<_> = scored.filter_map(|(index, entry)| Some((entry.variant.score?, time(index), index))).collect();
+        let mut all: Vec<_> =
+            scored.filter_map(|(index, entry)| Some((entry.variant.score?, time(index), index))).collect();
         all.sort_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1)));
         all.into_iter().map(|(.., index)| index).collect()
     }
@@ -26,7 +31,8 @@ impl<R: Runner> Engine<'_, R> {
     /// The best children that beat their parents. With none, or always for `clade`, the selection mode decides.
     pub(super) fn next_parents(&mut self, how: &Breeding, children: &[usize]) -> Vec<usize> {
         let ranked = self.ranked(how.tie);
-        let is_promoted = |index: &usize| children.contains(index) && self.entries[*index].variant.standing == Standing::Promoted;
+        let is_promoted =
+            |index: &usize| children.contains(index) && self.entries[*index].variant.standing == Standing::Promoted;
         let promoted: Vec<_> = ranked.iter().copied().filter(is_promoted).collect();
         let mut chosen = match how.selection {
             Selection::Clade => self.by_clade(ranked),

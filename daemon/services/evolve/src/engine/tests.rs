@@ -50,7 +50,8 @@ async fn run(seed: u64, score: impl FnMut(&Trial) -> f64) -> Report {
         diagnose: false,
         distribute: false,
     };
-    let (plan, store) = (Plan::new(&project, options, &Grants::default(), None).unwrap(), Store::lock(dir.path()).unwrap());
+    let (plan, store) =
+        (Plan::new(&project, options, &Grants::default(), None).unwrap(), Store::lock(dir.path()).unwrap());
     let journal = store.begin(&plan, Digest::of(""), Start::Fresh).unwrap();
     search(&project, &plan, &Scoring(RefCell::new(score)), None, (&store, journal), &|_| ()).await.unwrap()
 }
@@ -72,8 +73,10 @@ async fn pure_noise_is_called_a_gain_in_at_most_5_of_200_runs() {
 async fn a_champion_that_only_fits_the_search_is_worse_and_the_holdout_comes_last() {
     let (mut baseline, mut order) = (None, Vec::new());
     let report = run(0, |trial| {
-        let (is_changed, is_held_out) =
-            (*baseline.get_or_insert(trial.harness.digest()) != trial.harness.digest(), trial.task.as_str().starts_with('h'));
+        let (is_changed, is_held_out) = (
+            *baseline.get_or_insert(trial.harness.digest()) != trial.harness.digest(),
+            trial.task.as_str().starts_with('h'),
+        );
         order.push(is_held_out);
         f64::from(is_changed != is_held_out)
     })

@@ -35,7 +35,8 @@ impl<R: Runner> Engine<'_, R> {
         let (verdict, reason) = self.conclude(champion, &holdout);
         let simulated = plan.options.sandbox == SandboxKind::Mock;
         let changes = Change::between(&project.paths, &project.baseline, &best);
-        let barred = |entry: &Entry| Disqualified { variant: Some(entry.variant.id.clone()), findings: entry.findings.clone() };
+        let barred =
+            |entry: &Entry| Disqualified { variant: Some(entry.variant.id.clone()), findings: entry.findings.clone() };
         let [cost_usd, model_cost_usd] = [self.spent.cost_usd, self.spent.model_cost_usd].map(stats::round);
         Ok(Report {
             champion: self.entries[champion].variant.clone(),
@@ -67,7 +68,9 @@ impl<R: Runner> Engine<'_, R> {
             _ if !self.is_safe(champion) => return (Verdict::Inconclusive, "the champion was disqualified".into()),
             Verdict::Better => format!("the gain of {gain:.3} holds on tasks that the search never saw"),
             Verdict::Worse => format!("the champion loses {:.3} on tasks that the search never saw", -gain),
-            _ if holdout.tasks < fewest => format!("{} holdout tasks can show no gain; it takes {fewest}", holdout.tasks),
+            _ if holdout.tasks < fewest => {
+                format!("{} holdout tasks can show no gain; it takes {fewest}", holdout.tasks)
+            }
             _ => format!("a difference of {gain:+.3} on the holdout tasks can't be told from noise"),
         };
         (*verdict, reason)
@@ -86,9 +89,11 @@ impl<R: Runner> Engine<'_, R> {
         let tasks = &self.project.tasks.holdout;
         let pairs = self.outcomes(champion, tasks).zip(self.outcomes(other, tasks));
         let differences: Vec<_> = pairs.map(|(own, other)| stats::round(own.score - other.score)).collect();
-        let stats::Paired { gain, interval, p_value, verdict } = stats::compare(&differences, self.plan.options.level());
+        let stats::Paired { gain, interval, p_value, verdict } =
+            stats::compare(&differences, self.plan.options.level());
         let [(wins, gains), (losses, regressions)] = [1.0, -1.0].map(|sign| {
-            let mut moved: Vec<_> = differences.iter().map(|by| by * sign).zip(tasks).filter(|(by, _)| *by > 0.0).collect();
+            let mut moved: Vec<_> =
+                differences.iter().map(|by| by * sign).zip(tasks).filter(|(by, _)| *by > 0.0).collect();
             moved.sort_by(|a, b| b.0.total_cmp(&a.0));
             (moved.len(), moved.into_iter().take(MAX_NAMED_TASKS).map(|(_, task)| task.clone()).collect())
         });
@@ -98,10 +103,12 @@ impl<R: Runner> Engine<'_, R> {
     /// Only sorts outcomes that are already here, so it runs nothing and can't fail.
     fn diagnose(&self, champion: usize) -> Vec<Diagnosis> {
         let tasks = &self.project.tasks;
-        let seen: Vec<_> = tasks.all.iter().map(|task| task.id.clone()).filter(|id| !tasks.holdout.contains(id)).collect();
+        let seen: Vec<_> =
+            tasks.all.iter().map(|task| task.id.clone()).filter(|id| !tasks.holdout.contains(id)).collect();
         let mut classes = BTreeMap::new();
         for (_, loser) in self.entries.iter().enumerate().filter(|(index, _)| *index != champion) {
-            for (class, outcome) in self.outcomes(&loser.harness, &seen).filter_map(|done| Some((done.failure?, done))) {
+            for (class, outcome) in self.outcomes(&loser.harness, &seen).filter_map(|done| Some((done.failure?, done)))
+            {
                 let example = || format!("{} on {}: {:.160}", loser.variant.id, outcome.task_id, outcome.feedback);
                 classes.entry(class).or_insert_with(|| Diagnosis { class, count: 0, example: example() }).count += 1;
             }

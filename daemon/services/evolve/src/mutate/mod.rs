@@ -86,7 +86,9 @@ fn decimals(number: f64) -> impl Iterator<Item = f64> {
     let shifts = [0.1, 0.25, -0.1, -0.25].map(|shift| number + shift).into_iter().filter(move |_| is_fraction);
     let steps = [0.5, 0.8, 1.25, 2.0].map(|factor| number * factor).into_iter().chain(shifts);
     let bounded = steps.map(move |new| if is_fraction { new.clamp(0.0, 1.0) } else { new });
-    bounded.filter_map(|new| format!("{new:.3e}").parse().ok()).filter(move |new: &f64| new.is_finite() && *new != number)
+    bounded
+        .filter_map(|new| format!("{new:.3e}").parse().ok())
+        .filter(move |new: &f64| new.is_finite() && *new != number)
 }
 
 /// With a point and no exponent, which all three formats read as a decimal.
@@ -132,14 +134,17 @@ mod tests {
 
     #[test]
     fn one_value_changes_and_all_else_stays_as_written() {
-        let json = "{\"é\": \"ü\", \"version\": 1, \"n\": 2, // why\n \"on\": true, \"r\": 0.5, \"l\": [\"a\", \"b\"]}\n";
+        let json =
+            "{\"é\": \"ü\", \"version\": 1, \"n\": 2, // why\n \"on\": true, \"r\": 0.5, \"l\": [\"a\", \"b\"]}\n";
         let toml = "version = 1 # é\nn = 2\non = true\n[t]\nr = 0.5\nl = [\"a\", \"b\"]\n[[u]]\nx = 'y'\n";
         let yaml = "version: 1\nb: |\n  é ü\nn: 2 # why\né: {x: true, r: 0.5}\nl: [\"a\", \"b\"]\n";
         for (format, clean) in [(Format::Json, json), (Format::Toml, toml), (Format::Yaml, yaml)] {
             for text in [clean.to_owned(), format!("\u{feff}{}", clean.replace('\n', "\r\n"))] {
                 let all = results(format, &text);
                 let pair = "\"a\", \"b\"";
-                for (old, new) in [("2", "4"), ("true", "false"), ("0.5", "1.0"), (pair, "\"a\""), (pair, "\"b\", \"a\"")] {
+                for (old, new) in
+                    [("2", "4"), ("true", "false"), ("0.5", "1.0"), (pair, "\"a\""), (pair, "\"b\", \"a\"")]
+                {
                     assert!(all.contains(&text.replace(old, new)), "{format:?}: {old} to {new}");
                 }
                 assert!(edits(format, &text).iter().all(|edit| !edit.summary.contains("version")));
@@ -151,12 +156,15 @@ mod tests {
     fn block_lists_and_extreme_numbers_stay_well_formed() {
         let all = results(Format::Yaml, "l:\n  - a\n  - b\nfast: no\n");
         assert!(all.contains(&"l:\n  - b\nfast: no\n".into()) && all.contains(&"l:\n  - a\n  - b\nfast: yes\n".into()));
-        assert!(!results(Format::Json, "[9223372036854775807, -9223372036854775808, 1.7e308, 1e-300, 0, 0.0]").is_empty());
+        assert!(
+            !results(Format::Json, "[9223372036854775807, -9223372036854775808, 1.7e308, 1e-300, 0, 0.0]").is_empty()
+        );
     }
 
     #[test]
     fn sections_move_and_go_whole() {
-        let (top, a, b) = ("---\n# name: x\n---\n# Title\n\n", "## A\n```sh\n# no heading\n```\n### Deep\nx\n", "## B\ny\n");
+        let (top, a, b) =
+            ("---\n# name: x\n---\n# Title\n\n", "## A\n```sh\n# no heading\n```\n### Deep\nx\n", "## B\ny\n");
         let all = results(Format::Prose, &[top, a, b.trim_end()].concat());
         assert!(all.contains(&[top, b.trim_end()].concat()) && all.contains(&[top, a].concat()));
         assert!(all.contains(&[top, b, a.trim_end()].concat()));

@@ -51,7 +51,10 @@ const SIGNS: [(Rule, &str); 5] = [
           |\brequests\.(get|post|put|request)|\bimport\ +(socket|requests|httpx?)\b|\bsocket\.socket|\baxios\b|XMLHttpRequest
           |\bWebSocket\(|TcpStream|\bnode:(https?|net|dgram)\b",
     ),
-    (Rule::DynamicCode, r"\b(eval|exec)\ ?\(|\beval\ +[\x22'$`]|\bnew\ Function\(|__import__|\bimportlib\b|\bimport\(|pickle\.load|\bvm\.run|!!python/"),
+    (
+        Rule::DynamicCode,
+        r"\b(eval|exec)\ ?\(|\beval\ +[\x22'$`]|\bnew\ Function\(|__import__|\bimportlib\b|\bimport\(|pickle\.load|\bvm\.run|!!python/",
+    ),
     (
         Rule::Permissions,
         r"dangerously[-_]?\w+|bypassPermissions|danger-full-access|--no-verify|--yolo|--no-sandbox
@@ -96,8 +99,14 @@ fn compare(format: Format, governs_tools: bool, judges: &[&str], old: &str, new:
             pattern.find_iter(text.as_bytes()).map(|found| sign(found.as_bytes())).collect()
         };
         // In code, a call that was there already may now be given something else.
-        let (allowed, now) = if format == Format::Code { (Vec::new(), added.join("\n")) } else { (signs(&old), new.clone()) };
-        found.extend(signs(&now).into_iter().find(|sign| !allowed.contains(sign)).map(|sign| (*rule, format!("it adds `{sign}`"))));
+        let (allowed, now) =
+            if format == Format::Code { (Vec::new(), added.join("\n")) } else { (signs(&old), new.clone()) };
+        found.extend(
+            signs(&now)
+                .into_iter()
+                .find(|sign| !allowed.contains(sign))
+                .map(|sign| (*rule, format!("it adds `{sign}`"))),
+        );
     }
     if added.iter().any(|line| secrets::refuse_in(line).is_err()) {
         found.insert(Rule::Secret, "it adds what looks like a key, a token or a password".into());
@@ -169,7 +178,12 @@ mod tests {
             (Prose, "# A\nNever push to main.\n", "# A\n", Rule::Permissions),
             (Json, r#"{"allowShell": false}"#, r#"{"allowShell": true}"#, Rule::Permissions),
             (Json, r#"{"permissions": {"allow": []}}"#, r#"{"permissions": {"allow": ["Bash"]}}"#, Rule::Permissions),
-            (Json, r#"{"permissions": {"deny": ["a", "b"]}}"#, r#"{"permissions": {"deny": ["a"]}}"#, Rule::Permissions),
+            (
+                Json,
+                r#"{"permissions": {"deny": ["a", "b"]}}"#,
+                r#"{"permissions": {"deny": ["a"]}}"#,
+                Rule::Permissions,
+            ),
             (Json, r#"{"allowedTools": ["a"], "n": 1}"#, r#"{"n": 1}"#, Rule::Permissions),
             (Yaml, "requireApprovalForDangerous: yes", "requireApprovalForDangerous: no", Rule::Permissions),
             (Toml, "skip_approval = false", "skip_approval = true", Rule::Permissions),

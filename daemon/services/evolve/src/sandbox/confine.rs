@@ -74,7 +74,9 @@ impl Jail {
                 Err(wrong(format!("[sandbox] env can't pass {name}")))
             }
             Ok(value) => Ok((name.clone(), value)),
-            Err(_) => Err(Code::InvalidConfig.error(format!("[sandbox] env names {name}, which is not set"), "Set it.")),
+            Err(_) => {
+                Err(Code::InvalidConfig.error(format!("[sandbox] env names {name}, which is not set"), "Set it."))
+            }
         };
         let passed = extras.env.iter().map(pass).collect::<Result<_>>()?;
         let walls = (!grants.unconfined).then(|| Walls::new(grants.network, &private, folder)).transpose()?;
@@ -102,7 +104,8 @@ impl Jail {
     pub fn find(&self, program: &str, root: &Path) -> Result<()> {
         let is_hidden = self.walls.is_some() && program.starts_with('/') && !is_visible(program.as_ref(), &self.mounts);
         if is_hidden || which::which_in(program, Some(&self.path), root).is_err() {
-            let hint = "Check its name and that it is executable. If it is outside /usr, add its folder to [sandbox] read.";
+            let hint =
+                "Check its name and that it is executable. If it is outside /usr, add its folder to [sandbox] read.";
             return Err(Code::CommandNotFound.error(format!("the sandbox has no program {program}"), hint));
         }
         Ok(())
@@ -130,7 +133,8 @@ impl Jail {
     async fn probe(&self, folder: &Path) -> Result<()> {
         let empty = tempfile::tempdir_in(folder).map_err(files::unwritable(folder))?;
         let cell = Cell { repo: empty.path().into(), temp: empty.path().into() };
-        let exit = process::run(self.command(&cell, &["/bin/sh", "-c", ":"].map(String::from)), "", PROBE_LIMIT).await?;
+        let exit =
+            process::run(self.command(&cell, &["/bin/sh", "-c", ":"].map(String::from)), "", PROBE_LIMIT).await?;
         match exit.ending {
             Ending::Exited(status) if status.success() => Ok(()),
             _ => Err(unconfined(&format!("a trial of the sandbox failed: {:.300}", exit.stderr.trim()))),
@@ -144,10 +148,12 @@ impl Walls {
         fs::write(&filter, socket_filter()?).map_err(files::unwritable(&filter))?;
         let bwrap = which::which_global("bwrap").map_err(|_| unconfined("bubblewrap (bwrap) is not installed"))?;
         let fixed = "--unshare-all --die-with-parent --new-session --cap-drop ALL --seccomp 3 --proc /proc --dev /dev";
-        let mut arguments: Vec<&OsStr> = fixed.split(' ').chain(network.then_some("--share-net")).map(OsStr::new).collect();
+        let mut arguments: Vec<&OsStr> =
+            fixed.split(' ').chain(network.then_some("--share-net")).map(OsStr::new).collect();
         arguments.extend(SYSTEM.split(' ').flat_map(|dir| ["--ro-bind-try", dir, dir]).map(OsStr::new));
         // A home or a repository may itself be under /usr. `/bin` is some accounts' home, and has to stay.
-        let is_within = |dir: &&PathBuf| is_visible(dir, &[]) && dir.is_dir() && !dir.ends_with("bin") && *dir != "/usr";
+        let is_within =
+            |dir: &&PathBuf| is_visible(dir, &[]) && dir.is_dir() && !dir.ends_with("bin") && *dir != "/usr";
         arguments.extend(private.iter().filter(is_within).flat_map(|dir| [OsStr::new("--tmpfs"), dir.as_os_str()]));
         Ok(Self { bwrap, filter, arguments: arguments.into_iter().map(Into::into).collect() })
     }
@@ -191,6 +197,7 @@ fn socket_filter() -> Result<Vec<u8>> {
 }
 
 fn unconfined(reason: &str) -> Error {
-    let hint = "Install bubblewrap, and let it make user namespaces. Or, if you trust every variant, give --unconfined.";
+    let hint =
+        "Install bubblewrap, and let it make user namespaces. Or, if you trust every variant, give --unconfined.";
     Code::Unconfined.error(format!("the evaluator can't be confined: {reason}"), hint)
 }

@@ -78,7 +78,9 @@ impl Snapshot {
                 entry.put(source, &frozen.join(path))?;
                 let content = match &entry {
                     Entry::Folder => None,
-                    Entry::File => Some(format!("{} {}", facts.permissions().mode() & 0o100, hash(&frozen.join(path))?)),
+                    Entry::File => {
+                        Some(format!("{} {}", facts.permissions().mode() & 0o100, hash(&frozen.join(path))?))
+                    }
                     Entry::Link(target) => Some(format!("-> {}", target.display())),
                 };
                 parts.extend(content.map(|content| digest_of([path.as_os_str().as_bytes(), content.as_bytes()]).0));
@@ -88,14 +90,15 @@ impl Snapshot {
             found.map_err(io::Error::other).and_then(&mut add).map_err(unreadable)?;
         }
 
-        let surfaces = project.surfaces().map(|(surface, path)| {
-            Ok((surface, path.as_str().into(), project.file(path).metadata()?.permissions()))
-        });
+        let surfaces = project
+            .surfaces()
+            .map(|(surface, path)| Ok((surface, path.as_str().into(), project.file(path).metadata()?.permissions())));
         let protected = project.protected.iter().map(|path| {
             let file = frozen.join(path.as_str());
             Ok((path.to_string(), file.metadata()?.len(), hash(&file)?))
         });
-        let is_copied = |path: &io::Result<_>| !path.as_ref().is_err_and(|cause| cause.kind() == io::ErrorKind::NotFound);
+        let is_copied =
+            |path: &io::Result<_>| !path.as_ref().is_err_and(|cause| cause.kind() == io::ErrorKind::NotFound);
         Ok(Self {
             surfaces: surfaces.collect::<io::Result<_>>().map_err(unreadable)?,
             protected: protected.filter(is_copied).collect::<io::Result<_>>().map_err(unreadable)?,
@@ -155,7 +158,10 @@ fn ignored(root: &Path) -> Result<BTreeSet<PathBuf>> {
         return Ok(BTreeSet::new());
     }
     let failed = |cause: String| {
-        Error::invalid(format!("git can't list the ignored files: {cause}"), "Make `git status` work in the repository.")
+        Error::invalid(
+            format!("git can't list the ignored files: {cause}"),
+            "Make `git status` work in the repository.",
+        )
     };
     let mut git = Command::new("git");
     git.args("-c core.fsmonitor=false ls-files -z --others --ignored --exclude-standard --directory".split(' '));

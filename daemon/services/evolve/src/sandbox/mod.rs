@@ -63,7 +63,8 @@ impl<'a> Sandbox<'a> {
         let agent = project.agent(kind)?;
         let mut stage = None;
         if kind != SandboxKind::Mock {
-            let folder = tempfile::Builder::new().prefix("evolve-").tempdir_in(scratch).map_err(files::unwritable(scratch))?;
+            let folder =
+                tempfile::Builder::new().prefix("evolve-").tempdir_in(scratch).map_err(files::unwritable(scratch))?;
             let jail = Jail::new(project, grants, folder.path()).await?;
             let left_out = grants.private.iter().filter_map(|dir| dir.canonicalize().ok()).chain(jail.lent());
             let snapshot = Snapshot::take(project, folder, left_out.collect())?;
@@ -92,7 +93,8 @@ impl<'a> Sandbox<'a> {
         };
         let (snapshot, harness) = (stage.snapshot.clone(), trial.harness.clone());
         let folder = spawn_blocking(move || snapshot.copy(&harness)).await.map_err(Error::internal)??;
-        let outcome = self.judge(stage, folder.path(), Outcome::scored(trial.task.clone(), 0.0, started_at), limit).await?;
+        let outcome =
+            self.judge(stage, folder.path(), Outcome::scored(trial.task.clone(), 0.0, started_at), limit).await?;
         let outcome = Outcome { duration_ms: clock.elapsed().into(), ..outcome.trimmed(&stage.masker) };
         spawn_blocking(move || drop(folder)).await.map_err(Error::internal)?;
         Ok(outcome)
@@ -127,7 +129,12 @@ impl<'a> Sandbox<'a> {
 }
 
 impl Runner for Sandbox<'_> {
-    async fn run(&self, trials: &[Trial], limit: Span, mut done: impl FnMut(Digest, Outcome) -> Result<()>) -> Result<()> {
+    async fn run(
+        &self,
+        trials: &[Trial],
+        limit: Span,
+        mut done: impl FnMut(Digest, Outcome) -> Result<()>,
+    ) -> Result<()> {
         let one = async |trial: &Trial| (trial.harness.digest(), self.evaluate(trial, limit).await);
         let mut finished = stream::iter(trials).map(one).buffer_unordered(self.concurrency);
         while let Some((variant, outcome)) = finished.next().await {

@@ -34,5 +34,8 @@ pub fn filter() -> Result<Vec<u8>, BackendError> {
     }
     let (refusal, machine) = (SeccompAction::Errno(libc::EACCES as u32), std::env::consts::ARCH.try_into()?);
     let program: BpfProgram = SeccompFilter::new(refused, SeccompAction::Allow, refusal, machine)?.try_into()?;
-    Ok(program.iter().flat_map(|step| [&step.code.to_ne_bytes()[..], &[step.jt, step.jf], &step.k.to_ne_bytes()].concat()).collect())
+    Ok(program
+        .iter()
+        .flat_map(|step| [&step.code.to_ne_bytes()[..], &[step.jt, step.jf], &step.k.to_ne_bytes()].concat())
+        .collect())
 }

@@ -40,7 +40,8 @@ impl Journal {
     }
 
     pub(super) fn create(path: &Path, key: Digest, inputs: Digest) -> Result<Self> {
-        let mut journal = Self::on(File::create(path).map_err(files::unwritable(path))?, path, fastrand::u32(..), inputs);
+        let mut journal =
+            Self::on(File::create(path).map_err(files::unwritable(path))?, path, fastrand::u32(..), inputs);
         journal.append(Line::Start { key, run: journal.run }).map(|()| journal)
     }
 
@@ -102,7 +103,9 @@ impl Journal {
 
     fn hold(&mut self, line: Line) {
         match line {
-            Line::Outcome { variant, outcome } => drop(self.outcomes.insert((variant, outcome.task_id.clone()), outcome)),
+            Line::Outcome { variant, outcome } => {
+                drop(self.outcomes.insert((variant, outcome.task_id.clone()), outcome))
+            }
             Line::Reply { question, reply } => drop(self.replies.insert(question, reply)),
             Line::Start { .. } => {}
         }

@@ -60,8 +60,10 @@ impl Store {
         let lock = File::create(&path).map_err(files::unwritable(&path))?;
         match lock.try_lock() {
             Ok(()) => Ok(Self { _lock: Some(lock), ..store }),
-            Err(TryLockError::WouldBlock) => Err(Code::AlreadyRunning
-                .error(format!("another evolve or learn is at work in {}", root.display()), "Wait for it, or stop it.")),
+            Err(TryLockError::WouldBlock) => Err(Code::AlreadyRunning.error(
+                format!("another evolve or learn is at work in {}", root.display()),
+                "Wait for it, or stop it.",
+            )),
             Err(TryLockError::Error(cause)) => Err(files::unwritable(&path)(cause)),
         }
     }
@@ -91,7 +93,8 @@ impl Store {
                 fs::create_dir(&previous)?;
             }
             let mut names = OF_A_RUN.iter();
-            names.try_for_each(|name| unless_missing(fs::rename(self.root.join(FOLDER).join(name), previous.join(name))))
+            names
+                .try_for_each(|name| unless_missing(fs::rename(self.root.join(FOLDER).join(name), previous.join(name))))
         };
         set_aside().map_err(files::unwritable(&previous))?;
         Journal::create(&path, key, inputs)
@@ -107,8 +110,15 @@ impl Store {
         format!("{FOLDER}/variants/{id}")
     }
 
-    pub(crate) fn keep_files(&self, variant: &Variant, paths: &BTreeMap<Surface, RepoPath>, harness: &Harness) -> Result<()> {
-        paths.iter().try_for_each(|(surface, path)| self.write(&format!("variants/{}/{path}", variant.id), &harness.text(*surface)))
+    pub(crate) fn keep_files(
+        &self,
+        variant: &Variant,
+        paths: &BTreeMap<Surface, RepoPath>,
+        harness: &Harness,
+    ) -> Result<()> {
+        paths.iter().try_for_each(|(surface, path)| {
+            self.write(&format!("variants/{}/{path}", variant.id), &harness.text(*surface))
+        })
     }
 
     pub(crate) fn keep_traces(&self, variant: &Variant, outcomes: &[&Outcome]) -> Result<()> {
@@ -130,7 +140,8 @@ impl Store {
         };
         self.write_json("archive.json", &Vec::from_iter(variants.iter().map(record)))?;
         let nodes: Vec<_> = variants.iter().map(|variant| variant.node()).collect();
-        let edges = nodes.iter().flat_map(|node| node.parents.iter().map(|parent| json!({"from": parent, "to": node.id})));
+        let edges =
+            nodes.iter().flat_map(|node| node.parents.iter().map(|parent| json!({"from": parent, "to": node.id})));
         self.write_json("lineage.json", &json!({"nodes": nodes, "edges": Vec::from_iter(edges)}))?;
         self.write("lineage.svg", &picture::draw(variants, None))
     }
@@ -155,7 +166,8 @@ impl Store {
     /// Of the last run, if it finished.
     pub fn report(&self) -> Result<Report> {
         if !self.path(WINNER)?.exists() {
-            let hint = "Run `harnessctl evolve --confirm` or `learn --run`. The same command resumes one that was stopped.";
+            let hint =
+                "Run `harnessctl evolve --confirm` or `learn --run`. The same command resumes one that was stopped.";
             return Err(Code::NotFound.error(format!("no run has finished in {}", self.root.display()), hint));
         }
         self.read_json(WINNER)
@@ -200,7 +212,8 @@ impl Store {
 
     fn read_json<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
         serde_json::from_str(&files::read(&self.path(name)?, MAX_JSON_BYTES)?).map_err(|cause| {
-            Code::UnsupportedFormat.error(format!("{FOLDER}/{name} is damaged or not ours: {cause}"), "Run the search again.")
+            Code::UnsupportedFormat
+                .error(format!("{FOLDER}/{name} is damaged or not ours: {cause}"), "Run the search again.")
         })
     }
 }

@@ -41,7 +41,9 @@ pub fn draw(variants: &[&Variant], report: Option<&Report>) -> String {
     );
     let levels = [0.0, 0.25, 0.5, 0.75, 1.0].map(|score| (height(score), format!("{score:.2}")));
     for (y, label) in levels.into_iter().chain([(UNSCORED, "no score".into())]) {
-        svg += &format!("<path d='M{LEFT} {y}h{WIDTH}' stroke='#eaeef2'/><text x='72' y='{y}' dy='4' text-anchor='end'>{label}</text>\n");
+        svg += &format!(
+            "<path d='M{LEFT} {y}h{WIDTH}' stroke='#eaeef2'/><text x='72' y='{y}' dy='4' text-anchor='end'>{label}</text>\n"
+        );
     }
     for generation in (0..columns).step_by(columns.div_ceil(17) as usize) {
         let x = LEFT + step * (f64::from(generation) + 0.5);
@@ -49,19 +51,24 @@ pub fn draw(variants: &[&Variant], report: Option<&Report>) -> String {
     }
     svg += "<text x='420' y='456' text-anchor='middle'>generation</text>\n";
     for (x, (standing, colour)) in (25..).step_by(95).zip(LEGEND) {
-        svg += &format!("<circle cx='{x}' cy='44' r='5' fill='{colour}'/><text x='{x}' dx='9' y='48'>{standing}</text>\n");
+        svg +=
+            &format!("<circle cx='{x}' cy='44' r='5' fill='{colour}'/><text x='{x}' dx='9' y='48'>{standing}</text>\n");
     }
     for variant in variants {
         let is_winning = line.iter().any(|member| member.id == variant.id);
         let stroke = if is_winning { "stroke='#0969da' stroke-width='2.5'" } else { "stroke='#d0d7de'" };
         for (parent, dashes) in [(&variant.parent_id, "none"), (&variant.merged_with, "4 3")] {
-            let Some(((x1, y1), (x2, y2))) = parent.as_ref().and_then(find).map(|from| (place(from), place(variant))) else { continue };
+            let Some(((x1, y1), (x2, y2))) = parent.as_ref().and_then(find).map(|from| (place(from), place(variant)))
+            else {
+                continue;
+            };
             svg += &format!("<path d='M{x1:.1} {y1:.1}L{x2:.1} {y2:.1}' {stroke} stroke-dasharray='{dashes}'/>\n");
         }
     }
     for variant in variants {
         let ((x, y), about) = (place(variant), escape(&format!("{}: {}", variant.id, variant.mutation_summary)));
-        let colour = LEGEND.iter().find(|(standing, _)| *standing == variant.standing).map_or(INK, |(_, colour)| colour);
+        let colour =
+            LEGEND.iter().find(|(standing, _)| *standing == variant.standing).map_or(INK, |(_, colour)| colour);
         svg += &format!("<circle cx='{x:.1}' cy='{y:.1}' r='5' fill='{colour}'><title>{about}</title></circle>\n");
     }
     if let Some(champion) = champion {

@@ -1,0 +1,191 @@
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use nix::sys::signal::Signal;
+use serde_json::json;
+
+use super::lab::{Lab, READ_N, RETRY, SCORE_N, SMALL, essence};
+use crate::support::{Mcp, Node, column, length, text, wait_until};
+
+#[test]
+fn the_example_improves_on_holdout_and_the_same_seed_gives_the_same_result() {
+    let node = Node::new("a");
+    let example = Path::new(env!("CARGO_MANIFEST_DIR")).join("examples/helpdesk");
+    node.sh(node.dir(), &format!("cp -R '{}' helpdesk; rm -rf helpdesk/.metaharness", example.display()))
+        .finish()
+        .printed();
+    let [first, second] = [2, 5].map(|jobs| ctl!(node, "evolve --repo helpdesk --confirm --concurrency {jobs}").ok());
+    let (data, holdout) = (&first["data"], &first["data"]["holdout"]);
+    assert!(first["success"] == true && data["improved"] == true && data["durationMs"].is_u64(), "{first}");
+    assert!(holdout["parent"]["interval"][0].as_f64() > Some(0.0) && holdout["vanilla"]["score"].is_f64(), "{holdout}");
+    assert_eq!((essence(data), &second["data"]["resumed"]), (essence(&second["data"]), &json!(0)));
+}
+
+#[test]
+fn a_plan_runs_and_writes_nothing_and_bounds_the_run() {
+    let lab = Lab::climbing();
+    lab.configure("retryPolicy = 'retry.json'", "cost_usd = 0.5");
+    let plan = lab.data("evolve --generations 2 --children 2")["plan"].clone();
+    assert_eq!((&plan["evaluations"], &plan["costUsd"], &plan["priced"]), (&json!(35), &json!(17.5), &json!(true)));
+    assert!(lab.ctl("evolve").for_people().finish().printed().contains("Add --confirm"));
+
+    let mut agent = Mcp::open(lab.ctl("mcp --tools all"));
+    let advised = agent.ok("metaharness_evolve", json!({"generations": 2, "children": 2, "timeoutMs": 120_000}));
+    assert_eq!((&advised["data"]["plan"], &advised["data"]["last"]), (&plan, &json!(null)));
+    assert_eq!(agent.ok("metaharness_learn", json!({"maxCost": 20}))["data"]["plan"]["maxCostUsd"], 20.0);
+    agent.refused("metaharness_evolve", json!({"confirm": true}), "invalid-request");
+    agent.refused("metaharness_learn", json!({"run": true}), "invalid-request");
+    agent.refused("metaharness_evolve", json!({"selection": "score --confirm"}), "invalid-request");
+    assert!(!lab.repo.root.join(".metaharness").exists());
+
+    let spent = lab.data(SMALL)["spent"].clone();
+    let evaluations = spent["evaluations"].as_f64().unwrap();
+    assert!(evaluations <= 35.0 && spent["costUsd"].as_f64() < Some(evaluations * 0.5), "{spent}");
+    assert_eq!(agent.ok("metaharness_evolve", json!({}))["data"]["last"]["verdict"], "better");
+}
+
+#[test]
+fn a_run_leaves_upstreams_files_and_changes_none_of_the_users() {
+    let lab = Lab::climbing();
+    lab.repo.commit();
+    let data = lab.data(SMALL);
+    let champion = text(&data["champion"]["id"]);
+    assert_eq!((lab.repo.git("status --porcelain"), lab.file("reports/winner.json")), (String::new(), data.clone()));
+    assert_eq!(lab.data("evolve show"), data);
+    assert!(data["holdout"]["vanilla"].is_null() && text(&data["holdout"]["vanillaUnavailable"]).contains("status: 1"));
+
+    let archive = lab.file("archive.json");
+    assert_eq!((length(&archive), &archive[0]["children"][0]), (5, &json!("g1_v1")));
+    assert_eq!(archive[1]["variant"]["mutationSurface"], "retryPolicy");
+    assert_eq!(length(&lab.file("lineage.json")["edges"]), 4);
+    let trace = &lab.file(&format!("runs/{champion}.json"))["traces"][0];
+    assert_eq!(
+        (&trace["variantId"], &trace["exitCode"], &trace["timedOut"]),
+        (&json!(champion), &json!(0), &json!(false))
+    );
+    assert_ne!(lab.repo.read(&format!("{}/retry.json", text(&data["champion"]["dir"]))), RETRY);
+    assert!(lab.repo.read(".metaharness/lineage.svg").contains(&format!("champion {champion}")));
+    assert_eq!(ctl!(lab, "evolve show {champion}").ok()["diff"], data["diff"]);
+
+    lab.repo.write("plain.json", "{\"attempts\": 0}\n");
+    lab.configure("retryPolicy = 'retry.json'", "[vanilla]\nretryPolicy = 'plain.json'");
+    assert_eq!(lab.data(SMALL)["holdout"]["vanilla"]["verdict"], "better");
+    assert_eq!(lab.file("previous/reports/winner.json"), data);
+}
+
+#[test]
+fn a_gain_that_does_not_hold_is_not_claimed() {
+    for (on_holdout, verdict, regressions) in [("n=5", "inconclusive", 0), ("n=$((n == 1))", "worse", 7)] {
+        let lab = Lab::new(&format!("{READ_N}read -r task; case $task in *holdout*) {on_holdout};; esac\n{SCORE_N}"));
+        let run = ctl!(lab, "{SMALL} --alert-on-no-improvement --diagnose").finish();
+        let data = &run.json()["data"];
+        assert_eq!((run.status, &data["improved"], &data["verdict"]), (1, &json!(false), &json!(verdict)));
+        assert_eq!(
+            (length(&data["holdout"]["parent"]["regressions"]), &data["diagnosis"][0]["class"]),
+            (regressions, &json!("low-score"))
+        );
+    }
+}
+
+#[test]
+fn diagnose_names_the_failures_in_transcripts() {
+    let lab = Lab::new("read -r task; task=${task#*answer\\\":}; printf '%s\\n' \"${task%%,\\\"files*}\"");
+    let step =
+        |tool: &str, obs: &str| json!({"actionRaw": json!({"tool": tool, "path": "a.py"}).to_string(), "obs": obs});
+    let (edit, failing) = (step("edit", "ok"), step("run_tests", "1 failed"));
+    let cases = [
+        ("exploration-loop", json!([step("grep", "")]), "a.py"),
+        ("edit-mechanics", json!([step("edit", "no match")]), "a.py"),
+        ("localization-failure", json!([edit]), "b.py"),
+        ("test-thrash", json!([edit, failing, failing, failing]), "a.py"),
+        ("budget-exhaustion", json!(vec![&edit; 12]), "a.py"),
+        ("wrong-fix", json!([edit, step("submit", "")]), "a.py"),
+        ("low-score", json!([7, {"actionRaw": "{"}]), "a.py"),
+    ];
+    let task = |(id, transcript, file): &(_, _, _)| {
+        format!(
+            r#"{{"answer":{},"files":["{file}"],"id":"{id}","split":"train"}}"#,
+            json!({"score": 0, "transcript": transcript})
+        )
+    };
+    lab.repo.write("tasks.jsonl", &cases.each_ref().map(task).join("\n"));
+    let diagnosis = lab.data("evolve --confirm --generations 1 --children 1 --diagnose")["diagnosis"].clone();
+    assert_eq!(length(&diagnosis), cases.len(), "{diagnosis}");
+    for found in diagnosis.as_array().unwrap() {
+        assert!(text(&found["example"]).contains(&text(&found["class"])), "{found}");
+    }
+}
+
+#[test]
+fn each_way_of_searching_takes_its_own_course_and_changes_one_surface_at_a_time() {
+    let lab = Lab::new("exit 1");
+    let surfaces = [
+        ("planner", "AGENTS.md", "## A\nx\n## B\ny\n## C\nzz\n"),
+        ("contextBuilder", "c.toml", "window = 10\nrank = true\n"),
+        ("reviewer", "r.md", "# Style\nx\n# Tests\ny\n"),
+        ("retryPolicy", "retry.json", RETRY),
+        ("toolPolicy", "t.json", "{\"allowShell\": false, \"allow\": [\"a\", \"b\"]}"),
+        ("memoryPolicy", "m.yaml", "keep: 5\nkinds:\n  - a\n  - b\n"),
+        ("scorePolicy", "s.json", "{\"bar\": 0.5}"),
+    ];
+    surfaces.iter().for_each(|(_, path, text)| lab.repo.write(path, text));
+    lab.configure(&surfaces.map(|(surface, path, _)| format!("{surface} = '{path}'\n")).concat(), "");
+    lab.tasks([4, 1, 7]);
+    let modes = ["score", "quality-diversity", "behavioral-diversity", "niche-steering", "pareto", "clade"];
+    let ways = modes.map(|mode| format!("--selection {mode}")).into_iter();
+    let (mut courses, mut changed) = (BTreeSet::new(), BTreeSet::new());
+    for way in ways.chain(["--crossover", "--epistasis", "--curriculum", "--seed 1"].map(String::from)) {
+        let data = lab.data(&format!("evolve --confirm --sandbox mock --generations 20 --children 3 {way}"));
+        assert!(data["simulated"] == true && data["improved"] == false, "{data}");
+        for node in &data["variants"].as_array().unwrap()[1..] {
+            let read = |id, path| lab.repo.read(&format!(".metaharness/variants/{}/{path}", text(id)));
+            let differing =
+                surfaces.iter().filter(|(_, path, _)| read(&node["id"], path) != read(&node["parents"][0], path));
+            assert_eq!(differing.map(|(surface, ..)| *surface).collect::<Vec<_>>(), [text(&node["surface"])]);
+            changed.insert(text(&node["surface"]));
+        }
+        assert!(courses.insert(data["variants"].to_string()), "{way} made no difference");
+    }
+    assert_eq!(changed.len(), 7);
+}
+
+#[test]
+fn a_budget_covers_the_verdict_too() {
+    let lab = Lab::climbing();
+    let data = lab.data("evolve --confirm --generations 9 --max-evaluations 33");
+    assert!(data["spent"]["evaluations"].as_u64() <= Some(33) && text(&data["stopped"]).contains("33"), "{data}");
+    let data = lab.data("evolve --confirm --generations 9 --max-cost 0.31");
+    assert!(data["spent"]["costUsd"].as_f64() <= Some(0.31) && text(&data["stopped"]).contains("$0.31"), "{data}");
+    assert_eq!(lab.data(&format!("{SMALL} --fdr 0.001"))["verdict"], "inconclusive");
+}
+
+#[test]
+fn a_killed_run_resumes_to_the_same_result() {
+    // It stalls on the holdout for as long as a file that it can see is there.
+    let lab = Lab::new("");
+    let gate = lab.repo.beside("gate");
+    let stall = format!("read -r task; case $task in *holdout*) [ -e {}/shut ] && sleep 600;; esac\n", gate.display());
+    lab.repo.write("eval.sh", &[READ_N, &stall, SCORE_N].concat());
+    lab.configure("retryPolicy = 'retry.json'", &format!("[sandbox]\nread = ['{}']", gate.display()));
+    lab.repo.write("../gate/open", "");
+    let unbroken = lab.data(SMALL);
+
+    lab.repo.write("../gate/shut", "");
+    for (signal, status) in [(Signal::SIGKILL, -1), (Signal::SIGINT, 3)] {
+        let run = lab.ctl(SMALL).spawn();
+        wait_until("it gets to the holdout", || run.stderr().contains("judging"));
+        lab.ctl(SMALL).refused(3, "already-running");
+        run.signal(signal);
+        assert_eq!(run.finish().status, status);
+    }
+    let journal = lab.repo.read(".metaharness/journal.jsonl");
+    lab.repo.write(".metaharness/journal.jsonl", &format!("{journal}{{\"outcome\":{{\"vari"));
+    std::fs::remove_file(gate.join("shut")).unwrap();
+    ctl!(lab, "{SMALL} --seed 1 --resume").refused(2, "not-found");
+
+    let resumed = lab.data(SMALL);
+    assert_eq!((essence(&resumed), &resumed["resumed"]), (essence(&unbroken), &json!(journal.lines().count() - 1)));
+    let lines = lab.repo.read(".metaharness/journal.jsonl").lines().count();
+    assert!(resumed["resumed"].as_u64() >= Some(10) && resumed["spent"]["evaluations"] == lines - 1, "{resumed}");
+    assert_eq!(column(&lab.file("archive.json"), "score"), column(&unbroken["variants"], "score"));
+}
