@@ -45,8 +45,8 @@ impl Snapshot {
         let mut ignored = ignored(root)?;
         let surface_files = project.surfaces().map(|(_, path)| project.file(path));
         let needed: Vec<_> = project.protected.iter().map(|path| project.file(path)).collect();
-        let lent = project.config.sandbox.read.iter().map(|path| root.join(path));
-        lent.for_each(|path| drop(ignored.remove(&path)));
+        // With no confinement there are no mounts, so what `read` names is copied.
+        ignored.retain(|path| project.config.sandbox.read.iter().all(|lent| root.join(lent) != *path));
         left_out.extend(surface_files.chain(project.task_files.clone()).chain([folder.path().into()]));
         let is_wanted = |path: &Path| {
             let is_ours = path.file_name().is_some_and(|name| name == ".git" || name == store::FOLDER);
