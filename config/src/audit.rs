@@ -3,20 +3,23 @@
 use std::path::PathBuf;
 
 use harness_proto::{Error, Result, Span};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "Section")]
 pub struct Audit {
     pub repos: Vec<PathBuf>,
     pub every: Span,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Section {
+    /// The absolute paths of up to 64 repositories that the daemon audits by itself. Default: none.
     #[serde(default)]
     repos: Vec<PathBuf>,
+    /// How often it does. Default: `1d`.
     every: Option<String>,
 }
 

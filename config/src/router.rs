@@ -3,20 +3,23 @@
 use std::collections::BTreeMap;
 
 use harness_proto::Label;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Router {
-    /// The quality that a pick asks for, unless it names its own.
+    /// The quality that a pick asks for, unless it names its own. Default: `0.7`.
     pub bar: UpTo<1>,
-    /// The share of picks that go to a model at random, so that retraining learns about them all.
+    /// The share of picks that go to a model at random, so that retraining learns about them all. Default: `0`.
     pub explore: UpTo<1>,
+    /// Tell the space which model scored what, without the prompts. Default: `false`.
     pub share_outcomes: bool,
+    /// A table for each model, with its `input_usd_per_mtok` and `output_usd_per_mtok`. Default: none.
     pub models: BTreeMap<Label, Prices>,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Prices {
     pub input_usd_per_mtok: UpTo<100_000>,
@@ -24,7 +27,7 @@ pub struct Prices {
 }
 
 /// A number from zero to `MAX`.
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "f64")]
 pub struct UpTo<const MAX: u32>(pub f64);
 

@@ -119,7 +119,7 @@ macro_rules! keywords {
             }
         }
 
-        $crate::serde_as_text!($type, |word, serializer| serializer.collect_str(word), "enum": [$($word),+]);
+        $crate::serde_as_text!($type, |word, serializer| serializer.collect_str(word), "enum": (&[$($word),+][..]));
     };
 }
 
