@@ -1,6 +1,7 @@
 //! What a scan reports.
 
 use harness_proto::keywords;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 keywords!(Severity, "severity" {
@@ -70,7 +71,7 @@ pub struct Snippet {
     pub after: String,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Counts {
     pub critical: usize,
     pub high: usize,

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 use harness_proto::keywords;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Catalog, Fraction, Method, Model, Query, Router, Weight, rule};
@@ -13,7 +14,7 @@ const DRAWS: usize = 64;
 
 pub type Estimates = BTreeMap<Model, Estimate>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Estimate {
     /// Null for a model of which only the price is known.

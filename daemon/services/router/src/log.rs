@@ -1,6 +1,7 @@
 //! What is kept of each pick, and of what came of it.
 
 use harness_proto::{Label, Name, Timestamp, checked_text, keywords};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::rows::{Example, Observed};
@@ -20,7 +21,7 @@ keywords! {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Decision {
     pub decision: DecisionId,
@@ -49,7 +50,7 @@ pub struct Outcome {
 }
 
 /// What the arm that did not answer would have picked.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Shadow {
     pub version: u64,

@@ -4,6 +4,7 @@ use std::hash::Hasher;
 
 use fnv::FnvHasher;
 use harness_proto::{Error, Result};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// The rest of a prompt counts only towards its length.
@@ -19,7 +20,7 @@ pub struct Query {
 }
 
 /// A direction: finite, and not all zeros.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "Vec<f32>")]
 pub struct Embedding(Vec<f32>);
 

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use harness_proto::{Span, Timestamp};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Model;
 use crate::log::Decision;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Spending {
     #[serde(flatten)]

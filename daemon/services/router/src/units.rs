@@ -1,12 +1,13 @@
 //! Numbers that are known to be finite and in range.
 
 use harness_proto::{Error, Result};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 macro_rules! bounded {
     ($($(#[$doc:meta])* $type:ident up to $max:literal;)+) => {$(
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, Serialize, Deserialize, JsonSchema)]
         #[serde(try_from = "f64")]
         pub struct $type(f64);
 

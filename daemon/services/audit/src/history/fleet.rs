@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use harness_proto::Name;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::record::Audit;
 use crate::finding::Finding;
 
 /// A finding that some nodes have, and others with the same repository don't.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Drift {
     pub repo: String,

@@ -5,6 +5,7 @@ use std::time::{Instant, SystemTime};
 use harness_proto::receipt::{MAX_RECEIPT_BYTES, Report};
 use harness_proto::secrets::Masker;
 use harness_proto::{Digest, Error, Name, RepoId, Result, Span, Timestamp};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -16,7 +17,7 @@ use crate::scan::{Inspection, Options, Scan};
 /// The rest is for the receipt around it.
 const MAX_BYTES: usize = MAX_RECEIPT_BYTES - 8 * 1024;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Audit {
     /// The same on every node that has this repository.
@@ -76,7 +77,7 @@ pub struct Fingerprint {
 }
 
 /// An audit in one row.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Summary {
     /// Its receipt and its node, if it came from the ledger.

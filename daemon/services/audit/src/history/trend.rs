@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use harness_proto::{Timestamp, keywords};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::record::{Audit, Fingerprint, Summary};
@@ -16,7 +17,7 @@ keywords!(Likeness, "likeness" {
     MajorDrift = "major-drift",
 });
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Trend {
     pub baseline: Summary,

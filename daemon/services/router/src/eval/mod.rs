@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use fastrand::Rng;
 use harness_proto::{Error, Result};
 use ndarray::{Array1, Array2};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use curve::Point;
@@ -23,7 +24,7 @@ const MAX_FOLDS: usize = 20;
 /// The cascade takes a check to fail on a result below this.
 const PASSING_QUALITY: f64 = 0.5;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Evaluation {
     pub rows: usize,

@@ -3,6 +3,7 @@
 mod bounds;
 
 use harness_proto::keywords;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use self::bounds::{Bounded, Weighed};
@@ -49,7 +50,7 @@ pub struct Evidence {
     outcomes: Vec<(Outcome, f64)>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Judgement {
     pub rule: Rule,

@@ -14,6 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use harness_proto::{Error, Result, keywords};
 use ndarray::Array1;
 use parking_lot::Mutex;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use targets::deal;
@@ -43,7 +44,7 @@ keywords! {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Progress {
     /// What is being fitted.
     pub stage: Method,
@@ -52,7 +53,7 @@ pub struct Progress {
 }
 
 /// What training was given, and what cross-validation made of it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Fit {
     pub method: Method,

@@ -33,7 +33,7 @@ impl Ridge {
     pub fn tune(kernel: &Kernel, targets: &Targets, progress: impl Fn(f64)) -> (Self, Table) {
         let (columns, folds): (_, Vec<_>) = (targets.values.ncols(), (0..FOLDS).map(|f| targets.without(f)).collect());
         let side_by_side = |tables: Vec<Table>| {
-            let joined = concatenate(Axis(1), &tables.iter().map(Table::view).collect::<Vec<_>>());
+            let joined = concatenate(Axis(1), &tables.iter().map(|table| table.view()).collect::<Vec<_>>());
             joined.expect("tables of one height").as_standard_layout().into_owned()
         };
         let weights = side_by_side(folds.iter().map(|(weights, _)| weights.clone()).collect());
