@@ -11,7 +11,7 @@ use crate::{Code, Digest, Error};
 macro_rules! exact_words {
     ($(#[$doc:meta])* $type:ident, $what:literal { $($(#[$variant_doc:meta])* $variant:ident = $word:literal,)+ }) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize, JsonSchema)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
         pub enum $type {
             $($(#[$variant_doc])* #[serde(rename = $word)] $variant,)+
         }
@@ -47,6 +47,7 @@ macro_rules! exact_words {
 
 exact_words! {
     /// Why something of Ruflo's was refused, spelt as its format spells it.
+    #[derive(JsonSchema)]
     Reason, "reason" {
         MissingMetadata = "MISSING_METADATA",
         PeerUnknown = "PEER_UNKNOWN",
@@ -88,6 +89,7 @@ exact_words! {
 
 exact_words! {
     /// What is wrong with one field of a product action or an observation.
+    #[derive(JsonSchema)]
     Fault, "fault" {
         Missing = "missing",
         UnknownField = "unknown_field",
@@ -102,6 +104,7 @@ exact_words! {
 }
 
 exact_words! {
+    #[derive(JsonSchema)]
     MessageType, "message type" {
         TaskAssignment = "task-assignment",
         MemoryQuery = "memory-query",
@@ -125,6 +128,7 @@ exact_words! {
 
 exact_words! {
     /// How a frame is signed.
+    #[derive(JsonSchema)]
     Signing, "signature version" {
         Jcs = "jcs-v1",
         /// Covers the id and the type, and little else.

@@ -22,8 +22,8 @@ pub fn select(held_out: &[(Method, Table)], targets: &Targets) -> (Both<Mix>, Ta
             *shares.entry(*method).or_default() += 1.0;
             sum += table;
         }
-        let part = ndarray::s![.., columns];
-        mixed.slice_mut(part).assign(&(&sum.slice(part) / ROUNDS as f64));
+        let part = Slice::from(columns);
+        mixed.slice_axis_mut(Axis(1), part).assign(&(&sum.slice_axis(Axis(1), part) / ROUNDS as f64));
         shares.into_iter().map(|(method, shares)| (method, shares / ROUNDS as f64)).collect()
     };
     (Both::from_fn(choose, targets.models()), mixed)

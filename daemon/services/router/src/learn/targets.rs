@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use fastrand::Rng;
-use ndarray::{Array1, Array2, Axis, Zip, s};
+use ndarray::{Array1, Array2, Axis, Slice, Zip};
 use serde::{Deserialize, Serialize};
 
 use crate::Model;
@@ -86,11 +86,12 @@ impl Targets {
 
     /// The mean squared error of some of the columns.
     pub fn error(&self, predicted: &Table, columns: Range<usize>) -> f64 {
-        let (part, mut sum) = (s![.., columns.clone()], 0.0);
-        Zip::from(predicted.slice(part)).and(self.values.slice(part)).and(self.weights.slice(part)).for_each(
-            |predicted, value, weight| sum += weight * (self.possible(columns.start, *predicted) - value).powi(2),
-        );
-        sum / self.weights.slice(part).sum()
+        let [predicted, values, weights] =
+            [predicted, &self.values, &self.weights].map(|table| table.slice_axis(Axis(1), columns.clone().into()));
+        let squares = Zip::from(predicted).and(values).and(weights).fold(0.0, |sum, predicted, value, weight| {
+            sum + weight * (self.possible(columns.start, *predicted) - value).powi(2)
+        });
+        squares / weights.sum()
     }
 
     pub fn errors(&self, predicted: &Table) -> Both<f64> {
@@ -107,7 +108,8 @@ impl Targets {
         let mut best = Table::zeros(self.values.dim());
         let choose = |columns: Range<usize>| {
             let place = least(held_out.iter().map(|predicted| self.error(predicted, columns.clone())));
-            best.slice_mut(s![.., columns.clone()]).assign(&held_out[place].slice(s![.., columns]));
+            let part = Slice::from(columns);
+            best.slice_axis_mut(Axis(1), part).assign(&held_out[place].slice_axis(Axis(1), part));
             settings[place]
         };
         (Both::from_fn(choose, self.models()), best)
