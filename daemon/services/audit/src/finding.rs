@@ -39,7 +39,7 @@ keywords!(
 );
 
 /// Its rule and kind are text, since a newer node may record some that this release lacks.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Finding {
     pub id: String,
@@ -64,7 +64,7 @@ pub struct Finding {
 }
 
 /// The finding's first line, with secrets masked, in three parts.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Snippet {
     pub before: String,
     pub text: String,

@@ -5,12 +5,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use harness_proto::{Error, Name, Result};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::harness::MAX_SURFACE_BYTES;
 use crate::{Harness, Surface, files};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Genome {
     pub components: BTreeMap<Surface, Arc<str>>,
 }

@@ -22,7 +22,7 @@ pub struct Estimate {
     pub cost_usd: f64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum Goal {
     /// The cheapest that is predicted to reach this quality, or else the best.
@@ -52,7 +52,7 @@ pub struct Retry {
     pub last: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Choice {
     pub model: Model,

@@ -19,7 +19,7 @@ pub struct Spending {
     pub days: Vec<Day>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Day {
     /// Its start, in UTC.
     pub day: Timestamp,
@@ -27,7 +27,7 @@ pub struct Day {
     pub totals: Totals,
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Totals {
     pub decisions: u64,

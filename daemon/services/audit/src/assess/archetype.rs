@@ -1,5 +1,6 @@
 //! What kind of project it is, by the words of its README and manifests.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::survey::{Evidence, Sign, Survey};
@@ -20,7 +21,7 @@ const ARCHETYPES: [(&str, Template, &str, &str); 8] = [
 /// One word proves little.
 const MIN_WORDS: usize = 2;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Candidate {
     pub archetype: String,
     pub template: Template,

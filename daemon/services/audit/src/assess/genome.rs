@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use harness_proto::keywords;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::survey::Sign::*;
@@ -17,7 +18,7 @@ keywords!(Surface, "MCP surface" {
 });
 keywords!(Readiness, "verdict" { Ready = "ready", NeedsWork = "needs-work", Blocked = "blocked", });
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Genome {
     pub repo_type: String,
     /// The roles that there is work for.

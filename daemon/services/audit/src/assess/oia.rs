@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use harness_proto::{Code, Error, Result, Timestamp, keywords};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::survey::Sign::{self, *};
@@ -38,7 +39,7 @@ const GUARDS: [&str; 3] = ["L7_governanceAndPolicy", "security", "policyEnforcem
 
 keywords!(Alignment, "alignment" { None = "none", Partial = "partial", Full = "full", });
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Manifest {
     pub schema: u32,
@@ -55,7 +56,7 @@ pub struct Manifest {
     pub evidence: BTreeMap<String, Vec<Evidence>>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Span {
     pub status: Alignment,
     pub implementation: Option<String>,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use harness_proto::{Timestamp, keywords};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::archetype::{self, Candidate};
@@ -22,7 +23,7 @@ const MAX_FINDINGS_CITED: usize = 25;
 keywords!(Grade, "grade" { A = "A", B = "B", C = "C", F = "F", });
 keywords!(Mode, "mode" { None = "none", Cli = "cli", CliAndMcp = "cli+mcp", });
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Score {
     pub schema: u32,

@@ -1,6 +1,7 @@
 //! What an agent here can reach with nobody asked, and what follows if it is misled.
 
 use harness_proto::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::survey::{Evidence, Sign, Survey};
@@ -12,7 +13,7 @@ use crate::text::power::Power;
 
 const MAX_CITED: usize = 8;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ThreatModel {
     pub schema: u32,
@@ -36,7 +37,7 @@ pub struct ThreatModel {
     pub verdict: Severity,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Threat {
     pub id: String,
     pub title: String,

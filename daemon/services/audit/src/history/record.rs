@@ -34,13 +34,13 @@ pub struct Audit {
     pub omitted: usize,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Timing {
     pub wall_ms: Span,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Composite {
     pub worst: Severity,
@@ -48,7 +48,7 @@ pub struct Composite {
     pub mcp_scan_worst: Severity,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Components {
     pub mcp_scan: Component<Scan>,
@@ -59,7 +59,7 @@ pub struct Components {
     pub oia_manifest: Component<Manifest>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Component<T> {
     pub label: String,
@@ -70,7 +70,7 @@ pub struct Component<T> {
 }
 
 /// The score and the genome without their evidence.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Fingerprint {
     pub score: Score,
     pub genome: Genome,

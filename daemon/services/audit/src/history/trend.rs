@@ -28,7 +28,7 @@ pub struct Trend {
     pub generated_at: Timestamp,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Delta {
     pub verdict: Direction,
@@ -39,7 +39,7 @@ pub struct Delta {
     pub structural_distance: Distance,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Worst {
     pub baseline: Severity,
@@ -48,13 +48,13 @@ pub struct Worst {
     pub verdict: Direction,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Shift {
     pub baseline: f64,
     pub current: f64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Changes {
     pub introduced_count: usize,
@@ -63,7 +63,7 @@ pub struct Changes {
     pub cleared: Vec<Finding>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Distance {
     /// The similarity, from 0 to 1.
     pub overall: f64,

@@ -7,6 +7,7 @@ use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
 use harness_proto::{Digest, Result};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use ignores::Baseline;
@@ -38,7 +39,7 @@ pub struct Inspection {
     pub(crate) mask: Mask,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Scan {
     pub dir: String,
@@ -53,14 +54,14 @@ pub struct Scan {
     pub notes: Vec<Note>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Suppressed {
     #[serde(flatten)]
     pub finding: Finding,
     pub reason: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Note {
     pub id: String,
     pub detail: String,

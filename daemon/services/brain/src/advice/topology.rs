@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use harness_proto::{Label, Name};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::search::Query;
@@ -26,7 +27,7 @@ pub struct Placement {
     pub nodes: Vec<Candidate>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Candidate {
     #[serde(flatten)]
     pub node: Node,

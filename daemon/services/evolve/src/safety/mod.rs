@@ -11,6 +11,7 @@ use std::sync::LazyLock;
 use harness_proto::secrets::{self, Masker};
 use harness_proto::{RepoPath, keywords};
 use regex::bytes::{Regex, RegexBuilder};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::outline::{Format, Outline, Scalar};
@@ -27,7 +28,7 @@ keywords! {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Finding {
     pub rule: Rule,
     pub file: String,

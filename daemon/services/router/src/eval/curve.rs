@@ -1,12 +1,13 @@
 //! The cost-quality curve of a set of operating points, and the two figures that sum it up.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 const KEPT_QUALITY: f64 = 0.95;
 const AUC_STEPS: usize = 1000;
 
 /// Means over the rows.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Point {
     pub cost_usd: f64,

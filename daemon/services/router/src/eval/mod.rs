@@ -45,7 +45,7 @@ pub struct Evaluation {
     pub cascade: Point,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct MethodScore {
     /// Over all cost weights.
@@ -56,7 +56,7 @@ pub struct MethodScore {
 }
 
 /// Deviations are over resamples of the rows.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Score {
     /// Null if it never keeps 95% of the reference's quality.

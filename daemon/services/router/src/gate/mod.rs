@@ -62,7 +62,7 @@ pub struct Judgement {
 }
 
 /// Changes are relative: 0.02 is 2% up. Null is unknown or unbounded.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Criterion {
     pub measure: Measure,
@@ -76,7 +76,7 @@ pub struct Criterion {
     pub high: Option<f64>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Reading {
     pub outcomes: usize,
     pub value: Option<f64>,

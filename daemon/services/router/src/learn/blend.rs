@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use ndarray::{Axis, Slice};
+
 use super::Method;
 use super::targets::{Both, Table, Targets, least};
 

@@ -70,7 +70,7 @@ pub struct Fit {
     pub errors: BTreeMap<Method, Both<f64>>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ModelFit {
     pub rows: usize,

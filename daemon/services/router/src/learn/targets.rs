@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use fastrand::Rng;
 use ndarray::{Array1, Array2, Axis, Slice, Zip};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Model;
@@ -20,7 +21,7 @@ const LEAST_COST: f64 = 0.1;
 pub type Table = Array2<f64>;
 
 /// One thing for quality, and another for cost.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Both<T> {
     pub quality: T,
     pub cost: T,
