@@ -96,7 +96,6 @@ pub enum Tool {
 
 /// A setting that takes a safeguard away.
 pub struct Switch {
-    pub scope: Scope,
     pub effect: Effect,
     pub severity: Severity,
     /// The setting and its value.

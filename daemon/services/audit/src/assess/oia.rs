@@ -29,7 +29,7 @@ const LAYERS: [(&str, &[Sign]); 9] = [
 const SPANS: [(&str, &[Sign]); 6] = [
     ("security", &[Denials, SecretGuard]),
     ("observability", &[Logging, Receipts]),
-    ("identity", &[SignIn, Witness]),
+    ("identity", &[Login, Witness]),
     ("governance", &[Witness, Owners]),
     ("policyEnforcement", &[Permissions, Hooks]),
     ("interoperability", &[Servers, SeveralHosts]),

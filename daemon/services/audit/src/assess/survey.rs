@@ -87,7 +87,7 @@ pub enum Sign {
     Servers,
     Settings,
     SeveralHosts,
-    SignIn,
+    Login,
     Skills,
     Storage,
     TestCommand,
@@ -278,7 +278,7 @@ impl<'a> Survey<'a> {
         );
         let signs_in =
             setting("Authorization bearer_token_env_var apiKeyHelper forceLoginMethod forced_login_method clientId");
-        self.note_at(Sign::SignIn, "a way to sign in", signs_in);
+        self.note_at(Sign::Login, "a way to sign in", signs_in);
 
         for server in setup.servers.iter().filter(|server| server.is_enabled) {
             let about =

@@ -103,7 +103,7 @@ impl<'a> Reader<'a> {
     }
 
     pub fn loosen(&mut self, written: String, place: Place, &Loss(effect, severity, consequence): &Loss) {
-        self.setup.switches.push(Switch { scope: self.scope.clone(), effect, severity, written, consequence, place });
+        self.setup.switches.push(Switch { effect, severity, written, consequence, place });
     }
 
     pub fn permit(&mut self, decision: Decision, tool: Tool, pattern: &str, written: String, place: Place) {

@@ -110,9 +110,9 @@ impl Command {
                 (in_wrapper, self.is_elevated) = (true, self.is_elevated || among(&name, "sudo doas"));
             } else if in_wrapper && word == "-u" {
                 taken += 1;
-            } else if !is_assignment
-                && !among(word, "if then elif else while until do ! {")
-                && !(in_wrapper && word.starts_with(|c: char| c == '-' || c.is_ascii_digit()))
+            } else if !(is_assignment
+                || among(word, "if then elif else while until do ! {")
+                || in_wrapper && word.starts_with(|c: char| c == '-' || c.is_ascii_digit()))
             {
                 break;
             }

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use harness_proto::{Label, Name};
-use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::search::Query;
@@ -27,7 +26,7 @@ pub struct Placement {
     pub nodes: Vec<Candidate>,
 }
 
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize)]
 pub struct Candidate {
     #[serde(flatten)]
     pub node: Node,
