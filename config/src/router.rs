@@ -31,6 +31,13 @@ pub struct Prices {
 #[serde(try_from = "f64")]
 pub struct UpTo<const MAX: u32>(pub f64);
 
+impl Router {
+    /// Of each model's input and output.
+    pub fn prices(&self) -> impl Iterator<Item = (Label, [f64; 2])> {
+        self.models.iter().map(|(model, of)| (model.clone(), [of.input_usd_per_mtok.0, of.output_usd_per_mtok.0]))
+    }
+}
+
 impl Default for Router {
     fn default() -> Self {
         Self { bar: UpTo(0.7), explore: UpTo(0.0), share_outcomes: false, models: BTreeMap::new() }

@@ -40,7 +40,7 @@ pub async fn execute(route: Route, session: &Session) -> Result<u8> {
         Route::Promote { standard } => {
             output.show(&session.write(&Promote { rule: standard.rule.parse()? }).await?, reports::swapped)
         }
-        Route::Rollback => output.show(&session.write(&Rollback {}).await?, reports::swapped),
+        Route::Rollback { to_rule } => output.show(&session.write(&Rollback { to_rule }).await?, reports::swapped),
     };
     done.map(|()| 0)
 }

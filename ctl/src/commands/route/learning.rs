@@ -4,11 +4,12 @@ use std::cell::Cell;
 use std::path::Path;
 use std::time::Duration;
 
+use harness_config::{NodeFlags, Settings};
 use harness_proto::{Error, Result};
 use harness_router::api::{self, Evaluate, GetRouters, MAX_FILE_BYTES, Predict, Predictions, Routers, Trained};
 use harness_router::eval::{self, Evaluation, Point, Score};
 use harness_router::log::Arm;
-use harness_router::{Catalog, Method, Progress, Router, rows};
+use harness_router::{Method, Progress, Router, rows};
 
 use super::reports::{dollars, fit, quality};
 use super::{Eval, Train};
@@ -16,7 +17,7 @@ use crate::commands::read_input;
 use crate::output::{Output, Report, count, dim, good, plain, strong};
 use crate::session::Session;
 
-const LOOK_EVERY: Duration = Duration::from_millis(200);
+const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 /// Tells of progress on standard error, once for each tenth.
 struct Meter {
@@ -81,7 +82,10 @@ pub async fn predict(file: &Path, challenger: bool, session: &Session) -> Result
 
 pub async fn evaluate(Eval { file, challenger, train, folds, svg }: Eval, session: &Session) -> Result<()> {
     let meter = Meter::new(session.output);
-    let examples = |file: &Path| rows::examples(&read(file)?, &Catalog::default()).map_err(in_file(Some(file)));
+    let examples = |file: &Path| {
+        let catalog = Settings::load(&session.client.home, NodeFlags::default())?.router.prices().collect();
+        rows::examples(&read(file)?, &catalog).map_err(in_file(Some(file)))
+    };
     let evaluation = match (train, folds) {
         (Some(train), _) => {
             let scored = examples(&file)?;
@@ -90,6 +94,10 @@ pub async fn evaluate(Eval { file, challenger, train, folds, svg }: Eval, sessio
         (_, Some(folds)) => eval::across_folds(&examples(&file)?, folds, &|done| meter.show(done))?,
         _ => session.client.long(&Evaluate { jsonl: read(&file)?, challenger }).await.map_err(in_file(Some(&file)))?,
     };
+    if evaluation.seen > 0 {
+        let seen = count(evaluation.seen, "prompt");
+        session.output.warn(format_args!("the router was trained on {seen} of these, which flatters its figures"));
+    }
     if let Some(path) = svg {
         std::fs::write(&path, evaluation.to_svg()).map_err(|cause| {
             Error::invalid(format!("can't write {}: {cause}", path.display()), "Choose another place.")

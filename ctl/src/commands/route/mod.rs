@@ -90,9 +90,13 @@ pub enum Route {
         #[command(flatten)]
         standard: Standard,
     },
-    /// Bring back the router from before the last promotion, or else the rule. This needs the same grant
+    /// Bring back the router from before the last promotion. This needs the same grant
     #[command(after_help = examples!("harnessctl route rollback --agent lead"))]
-    Rollback,
+    Rollback {
+        /// Discard every router instead. The rule answers, and the next to be trained serves at once
+        #[arg(long)]
+        to_rule: bool,
+    },
 }
 
 /// Choose a model for a prompt, and record the decision
@@ -189,7 +193,7 @@ pub struct Eval {
 
 #[derive(Args)]
 pub struct Standard {
-    /// better: quality up over 2%, cost under 1%. cheaper: quality down under 2%, cost over 5%. Both: p95 latency up under 5%
+    /// better: quality up over 2%, cost up under 1%. cheaper: quality down under 2%, cost down over 5%. Both: p95 latency up under 5%
     #[arg(long, default_value = "better", value_parser = ["better", "cheaper"], ignore_case = true)]
     rule: String,
 }

@@ -97,12 +97,12 @@ pub fn spending(Spending { total, models, days }: &Spending) -> Report {
         ]
     };
     let headings = |first| [first, "PICKS", "OUTCOMES", "QUALITY", "SPENT", "SAVED"];
-    let uncosted = total.decisions - total.outcomes + total.unpriced;
+    let uncosted = match total.decisions - total.outcomes + total.unpriced {
+        0 => String::new(),
+        picks => format!("No cost is known for {}.", count(picks, "pick")),
+    };
     Report::line([plain("spent"), dollars(total.spent_usd), plain("and saved about"), dollars(total.saved_usd)])
-        .then([dim(format_args!(
-            "Savings are against the best model. No cost is known for {}.",
-            count(uncosted, "pick")
-        ))])
+        .then([dim("Savings are against one attempt on the best model."), dim(uncosted)])
         .then([])
         .table(headings("MODEL"), models.iter().map(|(model, totals)| row(plain(model), totals)))
         .then([])
@@ -121,9 +121,9 @@ pub fn gated(Gated { incumbent, challenger, judgement, shadowed, disagreements }
     let row = |one: &Criterion| {
         let reading = |Reading { outcomes, value }: Reading| match (value, one.measure) {
             (None, _) => dim("none"),
-            (Some(value), Measure::Quality) => plain(format_args!("{value:.3} of {outcomes}")),
-            (Some(value), Measure::Cost) => plain(format_args!("{} of {outcomes}", amount(value))),
-            (Some(value), Measure::Latency) => plain(format_args!("{value:.0} ms of {outcomes}")),
+            (Some(value), Measure::Quality) => plain(format_args!("{value:.3} (n={outcomes})")),
+            (Some(value), Measure::Cost) => plain(format_args!("{} (n={outcomes})", amount(value))),
+            (Some(value), Measure::Latency) => plain(format_args!("{value:.0} ms (n={outcomes})")),
         };
         let change =
             one.low.map(|_| format!("{} ({} to {})", percent(one.change), percent(one.low), percent(one.high)));
@@ -148,7 +148,7 @@ pub fn gated(Gated { incumbent, challenger, judgement, shadowed, disagreements }
 
 pub fn swapped(Swapped { from, to, receipt }: &Swapped) -> Report {
     let receipt = dim(format_args!("- receipt {}", receipts::short(*receipt)));
-    Report::line([strong(name(*to)), good("serves now"), plain("in place of"), plain(name(*from)), receipt])
+    Report::line([strong(name(*to)), good("serves now"), plain("in place of"), plain(name(Some(*from))), receipt])
 }
 
 /// Empty if it is not known.

@@ -109,7 +109,12 @@ shapes! {
             pub rule: Rule,
         }
 
-        pub struct Rollback {}
+        #[derive(Default)]
+        #[serde(default)]
+        pub struct Rollback {
+            /// Discard every router, so that the rule answers and the next to be trained serves at once.
+            pub to_rule: bool,
+        }
     }
 
     replies {
@@ -174,9 +179,9 @@ shapes! {
             pub disagreements: u64,
         }
 
-        /// Null is the rule.
         pub struct Swapped {
-            pub from: Option<u64>,
+            pub from: u64,
+            /// Null is the rule.
             pub to: Option<u64>,
             pub receipt: Digest,
         }

@@ -79,11 +79,14 @@ pub struct Policy<'a> {
 impl Policy<'_> {
     /// Never empty.
     pub fn predict(self, query: &Query) -> Estimates {
-        match self.router {
-            None if self.catalog.0.is_empty() => Catalog::stand_in().estimates(query),
-            None => self.catalog.estimates(query),
-            Some(router) => self.catalog.estimates(query).into_iter().chain(router.predict(query)).collect(),
-        }
+        // A router of outcomes alone may know just one tier, and a failure still needs somewhere to go.
+        let catalog = match self.router.map(Router::fit) {
+            Some(fit) if fit.logged_rows < fit.rows => self.catalog,
+            fit => self.catalog.or_stand_in(fit.into_iter().flat_map(|fit| fit.models.keys())),
+        };
+        let mut estimates = catalog.estimates(query);
+        estimates.extend(self.router.into_iter().flat_map(|router| router.predict(query)));
+        estimates
     }
 
     /// The same `seed` gives the same first model, so each retry of a task climbs one ladder.

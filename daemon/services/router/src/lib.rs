@@ -29,7 +29,7 @@ mod units;
 pub use choose::{Choice, Estimate, Estimates, Goal, Policy, Retry, RoutedBy};
 pub use learn::{Fit, MAX_MODELS, MAX_ROWS, Method, Progress, Router};
 pub use query::{Embedding, Query};
-pub use rule::{Catalog, Price};
+pub use rule::Catalog;
 pub use shadow::ShadowQueue;
 pub use units::{Fraction, Millis, Usd, Weight};
 

@@ -1,4 +1,4 @@
-//! What the router keeps of a prompt: its length, the hashes of its words, and the caller's embedding.
+//! What the router keeps of a prompt: its length and make-up, the hashes of its words, and the caller's embedding.
 
 use std::hash::Hasher;
 
@@ -12,15 +12,17 @@ const MAX_WORDS: usize = 2048;
 const MAX_EMBEDDING: usize = 4096;
 const WORD_BITS: u32 = 20;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Query {
     pub chars: u32,
+    /// How many are digits, symbols and line ends, which tells sums and code from prose.
+    pub(crate) make_up: Option<[u32; 3]>,
     pub(crate) words: Vec<u32>,
     pub embedding: Option<Embedding>,
 }
 
 /// A direction: finite, and not all zeros.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "Vec<f32>")]
 pub struct Embedding(Vec<f32>);
 
@@ -30,8 +32,10 @@ impl Query {
         if prompt.is_empty() && embedding.is_none() {
             return Err(Error::invalid("the `prompt` is missing or empty", "Give a prompt, an embedding or both."));
         }
-        let chars = prompt.chars().filter(|c| *c != '\r').count().try_into().unwrap_or(u32::MAX);
-        Ok(Self { chars, words: hash_words(prompt), embedding })
+        let count = |is: fn(&char) -> bool| prompt.chars().filter(is).count().try_into().unwrap_or(u32::MAX);
+        let (chars, is_symbol) = (count(|c| *c != '\r'), |c: &char| !c.is_alphanumeric() && !c.is_whitespace());
+        let make_up = (chars > 0).then(|| [count(char::is_ascii_digit), count(is_symbol), count(|c| *c == '\n')]);
+        Ok(Self { chars, make_up, words: hash_words(prompt), embedding })
     }
 
     /// All that is shared of a prompt.
@@ -110,10 +114,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn case_punctuation_and_line_endings_change_no_term() {
+    fn case_and_line_endings_change_nothing() {
         let [plain, typed] =
             ["fix the\nÉtude", "\u{feff}FIX the\r\nétude\r\n"].map(|text| Query::new(text, None).unwrap());
-        assert_eq!((plain.chars, plain.terms()), (typed.chars, typed.terms()));
+        assert_eq!(plain, typed);
         assert_eq!(plain.terms().len(), 5);
         assert_eq!(hash_words("修复错误").len(), 4);
         assert_eq!(hash_words(&"word ".repeat(5000)).len(), MAX_WORDS);

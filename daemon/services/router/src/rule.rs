@@ -32,6 +32,12 @@ pub struct Price {
 #[derive(Clone, Debug, Default)]
 pub struct Catalog(pub BTreeMap<Model, Price>);
 
+impl FromIterator<(Model, [f64; 2])> for Catalog {
+    fn from_iter<I: IntoIterator<Item = (Model, [f64; 2])>>(prices: I) -> Self {
+        Self(prices.into_iter().map(|(model, [input, output])| (model, Price { input, output })).collect())
+    }
+}
+
 impl Price {
     fn of(self, query: &Query) -> f64 {
         ((f64::from(query.chars) / CHARS_PER_TOKEN).ceil() * self.input + OUTPUT_TOKENS * self.output) / 1e6
@@ -51,13 +57,13 @@ impl Catalog {
             .collect()
     }
 
-    /// What the rule chooses among on a node with no models in its configuration.
-    pub(crate) fn stand_in() -> &'static Self {
+    /// With no models configured, three stand in, for as long as the router has `learnt` of no others.
+    pub(crate) fn or_stand_in<'a>(&self, mut learnt: impl Iterator<Item = &'a Model>) -> &Self {
         static STAND_IN: LazyLock<Catalog> = LazyLock::new(|| {
-            let tiers = [("haiku", 1.0, 5.0), ("sonnet", 3.0, 15.0), ("opus", 5.0, 25.0)];
-            Catalog(tiers.map(|(name, input, output)| (name.parse().expect("a name"), Price { input, output })).into())
+            let tiers = [("haiku", [1.0, 5.0]), ("sonnet", [3.0, 15.0]), ("opus", [5.0, 25.0])];
+            tiers.into_iter().map(|(name, prices)| (name.parse().expect("a name"), prices)).collect()
         });
-        &STAND_IN
+        if self.0.is_empty() && learnt.all(|model| STAND_IN.0.contains_key(model)) { &STAND_IN } else { self }
     }
 }
 

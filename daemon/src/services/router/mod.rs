@@ -12,7 +12,7 @@ use std::sync::Arc;
 use harness_proto::api::Call;
 use harness_proto::{Error, Result};
 use harness_router::api::MAX_FILE_BYTES;
-use harness_router::{Catalog, Fraction, MAX_MODELS, Policy, Price, Progress, ShadowQueue};
+use harness_router::{Catalog, Fraction, MAX_MODELS, Policy, Progress, ShadowQueue};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
@@ -94,12 +94,9 @@ impl Hosting {
 
 impl Service {
     fn open(settings: harness_config::router::Router, tables: View) -> Result<Self> {
-        let prices = settings.models.into_iter().map(|(model, prices)| {
-            (model, Price { input: prices.input_usd_per_mtok.0, output: prices.output_usd_per_mtok.0 })
-        });
         let (artifacts, journal) = (Artifacts(tables.clone()), Journal::open(tables.clone())?);
         Ok(Self {
-            catalog: Catalog(prices.collect()),
+            catalog: settings.prices().collect(),
             bar: settings.bar.0.try_into()?,
             explore: settings.explore.0,
             shares_outcomes: settings.share_outcomes,

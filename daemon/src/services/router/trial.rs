@@ -26,7 +26,7 @@ const ROLLBACK: &str = "route-rollback";
 /// What the receipt of a promotion or a rollback says. A router that is null is the rule.
 #[derive(Serialize)]
 struct Swap {
-    from: Option<Named>,
+    from: Named,
     to: Option<Named>,
     grant: u64,
     gate: Option<Judgement>,
@@ -77,22 +77,23 @@ impl Service {
     }
 
     /// The router that goes is the challenger again, unless there is a newer one.
-    pub async fn rollback(self: Arc<Self>, context: Context, _: Rollback) -> Result<Swapped> {
+    pub async fn rollback(self: Arc<Self>, context: Context, Rollback { to_rule }: Rollback) -> Result<Swapped> {
         let (_changing, before) = (self.changing.lock().await, self.lineup());
         if let Some(swapped) = repeated(&before, &context, ROLLBACK) {
             return swapped;
         }
         let space = context.space_or_first().await?;
         let grant = promotion::grant(&context, &space).await?;
-        if before.incumbent.is_none() {
-            return Err(Code::NotFound.error("there is no router to roll back", "The three-tier rule is answering."));
+        let (service, mut lineup) = (self.clone(), before.with(None, None, &self.journal));
+        if to_rule {
+            lineup.state.earlier.clear();
+        } else {
+            let earlier = lineup.state.earlier.pop().ok_or_else(|| {
+                Code::NotFound.error("there is no promotion to undo", "To discard every router, add --to-rule.")
+            })?;
+            lineup.incumbent = Some(blocking(move || service.artifacts.load(earlier, &service.journal)).await?);
+            lineup.challenger = before.routers().last().cloned();
         }
-        let (service, earlier) = (self.clone(), before.state.earlier.last().copied());
-        let restored =
-            blocking(move || earlier.map(|one| service.artifacts.load(one, &service.journal)).transpose()).await?;
-        let challenger = restored.as_ref().and(before.routers().last().cloned());
-        let mut lineup = before.with(restored, challenger, &self.journal);
-        lineup.state.earlier.pop();
         self.swap(&context, &space, lineup, grant, None).await
     }
 
@@ -105,12 +106,13 @@ impl Service {
         grant: u64,
         gate: Option<Judgement>,
     ) -> Result<Swapped> {
-        let (old, new) = (self.lineup().incumbent.clone(), lineup.incumbent.clone());
-        let (from, to, kind) = (number(&old), number(&new), if gate.is_some() { PROMOTE } else { ROLLBACK });
-        let [said_from, said_to] = [from, to].map(|one| one.map_or("the rule".into(), |one| format!("router {one}")));
+        let none = || Code::NotFound.error("this node has no trained router", "The three-tier rule is answering.");
+        let (old, new) = (self.lineup().incumbent.clone().ok_or_else(none)?, lineup.incumbent.clone());
+        let (from, to, kind) = (old.version.version, number(&new), if gate.is_some() { PROMOTE } else { ROLLBACK });
+        let successor = to.map_or("the rule".into(), |to| format!("router {to}"));
         let named = |loaded: Arc<Loaded>| Named { version: loaded.version.version, digest: loaded.version.digest };
-        let swap = Swap { from: old.map(named), to: new.map(named), grant, gate };
-        let report = Some(Report::new(&format!("{said_to} takes over from {said_from}"), &swap)?);
+        let swap = Swap { from: named(old), to: new.map(named), grant, gate };
+        let report = Some(Report::new(&format!("{successor} takes over from router {from}"), &swap)?);
         let receipt = Receipt { report, ..receipts::draft(context, space, kind, wall_clock())? };
         let swapped = Swapped { from, to, receipt: receipts::issue(context, space, receipt, None).await?.id() };
         lineup.state.last_swap = Some((context.caller.request_id.clone(), kind.parse()?, swapped.clone()));

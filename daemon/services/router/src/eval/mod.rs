@@ -30,6 +30,8 @@ pub struct Evaluation {
     pub rows: usize,
     /// Rows that lack the result of some model.
     pub skipped: usize,
+    /// Scored rows whose prompt the router was trained on.
+    pub seen: usize,
     /// The method that answers, whose figures these two are.
     pub method: Method,
     pub c95: Option<f64>,
@@ -75,6 +77,7 @@ struct Case {
     real: Vec<Estimate>,
     predicted: BTreeMap<Method, Vec<Estimate>>,
     by_rule: usize,
+    is_seen: bool,
     reference_cost: f64,
 }
 
@@ -131,6 +134,7 @@ impl Case {
             real,
             predicted: Method::ALL.iter().map(predict).collect(),
             by_rule,
+            is_seen: router.has_seen(&row.query),
             reference_cost: router.reference_cost(),
         })
     }
@@ -212,6 +216,7 @@ fn summarize(cases: &[Case], models: Vec<Model>, rows: usize, method: Method) ->
     Ok(Evaluation {
         rows: cases.len(),
         skipped: rows - cases.len(),
+        seen: cases.iter().filter(|case| case.is_seen).count(),
         method,
         c95: methods[&method].score.c95,
         auc: methods[&method].score.auc,

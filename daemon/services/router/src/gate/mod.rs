@@ -11,6 +11,8 @@ use crate::log::Outcome;
 
 /// For each measure, in each arm.
 const LEAST_OUTCOMES: usize = 30;
+/// With fewer than this, no value is known to lie above a 95th percentile.
+const LEAST_LATENCIES: usize = 103;
 /// How many standard errors apart the arms' rates of reporting may be. Chance exceeds this once in 1,000.
 const MAX_REPORTING_GAP: f64 = 3.3;
 
@@ -153,8 +155,10 @@ impl Rule {
             (Verdict::Fail, format!("the change is not {wanted}"))
         } else if is_met {
             (Verdict::Pass, String::new())
+        } else if measure == Measure::Latency && counts[1] < LEAST_LATENCIES {
+            (Verdict::Insufficient, format!("it is known for {tally}, and the challenger needs {LEAST_LATENCIES}"))
         } else {
-            (Verdict::Insufficient, format!("the change may or may not be {wanted}"))
+            (Verdict::Insufficient, format!("the change may or may not be {wanted}, and more outcomes will narrow it"))
         };
         let reason = (verdict != Verdict::Pass).then(|| format!("{measure}: {reason}"));
         (Criterion { measure, verdict, threshold, incumbent, challenger, change, low, high }, reason)

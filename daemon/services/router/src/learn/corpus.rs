@@ -1,7 +1,7 @@
 //! The training prompts as vectors, indexed so that one pass compares a new prompt with them all.
 //!
 //! Two prompts' similarity is the cosine of their TF-IDF terms plus that of their embeddings. The kernel adds a
-//! constant and their lengths.
+//! constant, their lengths and their make-up.
 
 use std::ops::Range;
 
@@ -10,15 +10,19 @@ use rustc_hash::FxHashMap;
 
 use crate::Query;
 
-/// A constant, the length and its logarithm.
-const SHAPE: usize = 3;
+/// The length, its logarithm, and the three shares of the make-up.
+const MEASURES: usize = 5;
+/// Each measure's weight in the kernel, and how many deviations from the mean it may lie. Cost goes on rising with length.
+const REACH: [(f64, f64); MEASURES] = [(1.0, f64::MAX), (1.0, f64::MAX), (0.22, 4.0), (0.22, 4.0), (0.22, 4.0)];
+/// A constant, and the measures.
+const SHAPE: usize = 1 + MEASURES;
 
 pub struct Corpus {
     terms: FxHashMap<u32, Range<u32>>,
     /// Term by term, each row that has it.
     postings: Vec<Posting>,
-    /// The mean and the deviation of each measure of length.
-    scales: [(f64, f64); 2],
+    /// The mean and the deviation of each measure.
+    scales: [(f64, f64); MEASURES],
     shapes: Array2<f64>,
     /// Embeddings are measured from their mean, so a prompt with none is taken to be average.
     centre: Array1<f32>,
@@ -53,9 +57,10 @@ impl Corpus {
             start += run.len() as u32;
         }
 
-        let lengths = Array2::from_shape_fn((rows, 2), |(row, measure)| lengths(queries[row])[measure]);
-        let scales =
-            [0, 1].map(|measure| (lengths.column(measure).sum() / rows as f64, lengths.column(measure).std(0.0)));
+        let scales = std::array::from_fn(|measure| {
+            let known = Array1::from_iter(queries.iter().filter_map(|query| measures(query)[measure]));
+            known.mean().map_or((0.0, 0.0), |mean| (mean, known.std(0.0)))
+        });
         let given: Vec<_> = queries.iter().filter_map(|query| query.embedding.as_ref()).collect();
         let mut centre = Array1::zeros(given.first().map_or(0, |embedding| embedding.size()));
         given.iter().for_each(|one| centre.scaled_add(1.0 / given.len() as f32, &Array1::from_iter(one.unit())));
@@ -139,8 +144,12 @@ impl Corpus {
     }
 
     fn shape(&self, query: &Query) -> Array1<f64> {
-        let standard = |(length, (mean, deviation))| if deviation > 1e-6 { (length - mean) / deviation } else { 0.0 };
-        [1.0].into_iter().chain(lengths(query).into_iter().zip(self.scales).map(standard)).collect()
+        let standard = measures(query).into_iter().zip(self.scales).zip(REACH);
+        let standard = standard.map(|((value, (mean, deviation)), (weight, limit))| match value {
+            Some(value) if deviation > 1e-6 => weight * ((value - mean) / deviation).clamp(-limit, limit),
+            _ => 0.0,
+        });
+        [1.0].into_iter().chain(standard).collect()
     }
 
     fn embed(&self, query: &Query) -> Option<Array1<f32>> {
@@ -170,6 +179,8 @@ impl Kernel<'_> {
     }
 }
 
-fn lengths(query: &Query) -> [f64; 2] {
-    [f64::from(query.chars), f64::from(query.chars).ln_1p()]
+fn measures(query: &Query) -> [Option<f64>; MEASURES] {
+    let chars = f64::from(query.chars);
+    let share = |kind: usize| query.make_up.map(|counts| (f64::from(counts[kind]) / chars).sqrt());
+    [Some(chars), Some(chars.ln_1p()), share(0), share(1), share(2)]
 }

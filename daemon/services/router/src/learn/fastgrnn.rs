@@ -1,7 +1,7 @@
 //! A FastGRNN (Kusupati et al., 2018) that reads a prompt in a few stretches, trained by backpropagation with Adam.
 //!
 //! ```text
-//! a = x W + h U + c P      x: the learnt vectors of a stretch's words    c: the prompt's length and embedding
+//! a = x W + h U + c P      x: the learnt vectors of a stretch's words    c: the prompt's shape and embedding
 //! z = σ(a + b_z)
 //! h ← (ζ (1 - z) + ν) ⊙ tanh(a + b_h) + z ⊙ h
 //! ```

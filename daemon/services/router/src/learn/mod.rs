@@ -178,6 +178,10 @@ impl Router {
         self.artifact.examples.iter().filter(|example| !example.logged).cloned().collect()
     }
 
+    pub(crate) fn has_seen(&self, query: &Query) -> bool {
+        self.artifact.examples.iter().any(|example| example.query == *query)
+    }
+
     /// Refuses an embedding that it could not use.
     pub fn check(&self, query: &Query) -> Result<()> {
         query
