@@ -9,8 +9,8 @@ use crate::{Choice, FORMAT, Fraction, Goal, Millis, Model, Query, RoutedBy, Usd}
 
 checked_text!(
     /// A decision's id, or the start of one.
-    DecisionId, "decision id", 32, |text| {
-        if !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_hexdigit()) { Ok(()) } else { Err("it is hex digits") }
+    DecisionId, "decision id", 64, |text| {
+        if !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_graphic()) { Ok(()) } else { Err("it is one word") }
     }
 );
 
