@@ -36,7 +36,7 @@ async function open(address) {
 /** @param {Page} page @param {string} name */
 const region = (page, name) => page.getByRole("region", { name, exact: true });
 
-/** @param {Locator} place @param {string[]} texts */
+/** @param {Locator} place @param {(string | RegExp)[]} texts */
 async function shows(place, ...texts) {
   for (const text of texts) await place.getByText(text).locator("visible=true").first().waitFor();
 }
@@ -155,6 +155,15 @@ async function receipts(page) {
 }
 
 /** @param {Page} page */
+async function services(page) {
+  await turnTo(page, "services");
+  await shows(region(page, "Audit trend"), "<b>desk on a", /critical|high/);
+  await shows(region(page, "Router savings"), "2 picks on this node", "small");
+  await shows(region(page, "Evolve lineage"), "simulated", "baseline", "champion");
+  await examine(page, "services");
+}
+
+/** @param {Page} page */
 async function failures(page) {
   await turnTo(page, "morning");
   ctl(2, "down");
@@ -190,7 +199,7 @@ async function otherVisitors() {
 try {
   await otherVisitors();
   const page = await open(url);
-  for (const step of [morning, board, leases, receipts, failures]) await step(page);
+  for (const step of [morning, board, leases, receipts, services, failures]) await step(page);
   assert.deepEqual(faults, []);
 } finally {
   await browser.close();

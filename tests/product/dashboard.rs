@@ -63,9 +63,31 @@ fn its_token_does_only_what_the_page_does_and_ends_with_the_daemon() {
     assert_eq!(post(&open(&node, "").0, &token, "work/list", "{}").status, 403);
 }
 
+/// Two audits, two picks and a search, all in a project that is named in markup.
+pub fn use_services(node: &Node) {
+    let project = node.dir().join("<b>desk");
+    let copy = format!("cp -r '{}/examples/helpdesk' '<b>desk'", env!("CARGO_MANIFEST_DIR"));
+    node.sh(node.dir(), &format!("{copy} && cd '<b>desk' && git init --quiet && mkdir .claude")).finish().printed();
+    for allowed in ["Read(docs/**)", "Bash(*)"] {
+        let settings = json!({"permissions": {"allow": [allowed]}});
+        std::fs::write(project.join(".claude/settings.json"), settings.to_string()).unwrap();
+        ctl!(node, "audit record").at(&project).ok();
+    }
+    for prompt in ["Fix a typo", "Design the architecture of a distributed, secure scheduler"] {
+        let decision = ctl!(node, "route pick '{prompt}'").ok()["id"].clone();
+        ctl!(node, "route outcome {decision} --quality 1").ok();
+    }
+    ctl!(node, "evolve --confirm --sandbox mock --generations 3 --children 2").at(&project).ok();
+}
+
+pub const MODELS: &str = "[router.models]
+small = { input_usd_per_mtok = 1, output_usd_per_mtok = 5 }
+large = { input_usd_per_mtok = 15, output_usd_per_mtok = 75 }";
+
 /// A night's work on three nodes, with markup wherever a user can write.
 fn night(repo: &Repo) -> Cluster {
-    let nodes = Cluster::of_three();
+    let nodes = Cluster::joining(Cluster::NAMES.map(|name| Node::new(name).with_config(MODELS).running()));
+    use_services(&nodes[0]);
     let ([a, b, c], markup) = ([&nodes[0], &nodes[1], &nodes[2]], shell_words::quote(MARKUP));
     repo.write("state", "good");
     ctl!(a, "work add {markup} --id proved --body {markup} --require test --path src/auth").at(repo).ok();

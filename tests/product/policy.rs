@@ -144,12 +144,40 @@ fn every_route_asks_the_policy() {
         "mail/ack" => json!({"ids": []}),
         _ => json!({}),
     };
-    let for_nothing = Api::connect(&node).ok("x", "tokens/create", &json!({"actions": []}));
-    let mut api = Api::connect(&node).showing(&text(&for_nothing["token"]));
-    for call in PATHS.iter().chain(&[BACKUP_PATH, EXPORT_PATH]).map(|path| path.trim_start_matches("/v1/")) {
+    expect_refused(&node, &[PATHS, &[BACKUP_PATH, EXPORT_PATH]], body);
+}
+
+fn expect_refused(node: &Node, paths: &[&[&str]], body: impl Fn(&str) -> Value) {
+    let for_nothing = Api::connect(node).ok("x", "tokens/create", &json!({"actions": []}));
+    let mut api = Api::connect(node).showing(&text(&for_nothing["token"]));
+    for call in paths.concat().into_iter().map(|path| path.trim_start_matches("/v1/")) {
         let (status, reply) = api.post("x", call, &body(call).to_string());
         assert!(status == 403 && reply["error"]["rules"].to_string().contains("a-token-does-only"), "{call}: {reply}");
     }
+}
+
+#[test]
+#[cfg(all(feature = "audit", feature = "evolve", feature = "router"))]
+fn so_does_every_route_of_the_services() {
+    let node = Node::new("a").with_config(crate::dashboard::MODELS).running();
+    crate::dashboard::use_services(&node);
+    let read = |call: &str, body| Api::connect(&node).ok("x", call, &body);
+    let audit = read("audit/show", json!({"key": read("audit/list", json!({}))["records"][0]["key"]}));
+    let run = read("evolve/runs", json!({}))["runs"][0].clone();
+    let (decision, digest) = (read("route/pick", json!({"prompt": "x"})), &run["receipt"]);
+    let body = |call: &str| match call {
+        "audit/record" => json!({"audit": audit["audit"]}),
+        "audit/show" => json!({"key": "x"}),
+        "evolve/record" => json!({"run": run}),
+        "evolve/score" => json!({"scores": {"job": digest, "outcomes": []}}),
+        "evolve/apply" => json!({"run": digest, "change": digest}),
+        "evolve/rollback" => json!({"run": digest}),
+        "route/predict" | "route/eval" => json!({"jsonl": ""}),
+        "route/outcome" => json!({"decision": decision["id"], "quality": 1}),
+        "route/trial" => json!({"share": 0}),
+        _ => json!({}),
+    };
+    expect_refused(&node, &[harness_audit::api::PATHS, harness_evolve::api::PATHS, harness_router::api::PATHS], body);
 }
 
 #[test]
