@@ -113,6 +113,7 @@ fn it_learns_through_errors_rate_limits_and_nonsense() {
     lab.repo.write("../genome.json", &lab.file("reports/genome.json").to_string());
     let silent = Endpoint::new(|_, _| says(""));
     assert_eq!(lab.data(&format!("learn --run --endpoint {} --seed ../genome.json", silent.url))["diff"], data["diff"]);
+    assert!(text(&lab.data(&format!("learn --run --endpoint {}", silent.url))["reason"]).contains("no reply"));
 }
 
 #[test]

@@ -39,7 +39,8 @@ fn an_evaluator_has_its_copy_and_nothing_else() {
         ("write-link", "echo > link/escaped".into()),
         ("read-home", format!("cat {}/key", home.display())),
         ("read-tasks", format!("cat tasks.jsonl || cat {root}/tasks.jsonl")),
-        ("read-ignored", "cat ignored || ls .git".into()),
+        ("read-ignored", "cat ignored".into()),
+        ("find-git", "ls .git || git rev-parse --git-dir".into()),
         ("environment", "env | grep -e PRIVATE -e HARNESS_".into()),
     ];
     let script = probes.map(|(name, probe)| format!("({probe}) >/dev/null 2>&1 && did=\"$did {name}\"\n")).concat();

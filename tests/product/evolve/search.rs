@@ -150,6 +150,15 @@ fn each_way_of_searching_takes_its_own_course_and_changes_one_surface_at_a_time(
 }
 
 #[test]
+fn a_level_stretch_is_crossed_and_a_search_with_nothing_left_stops() {
+    let lab = Lab::new(&format!("{READ_N}echo \"{{\\\"score\\\": $((n > 8))}}\""));
+    assert_eq!(lab.data("evolve --confirm --generations 6")["improved"], true);
+    lab.repo.write("retry.json", "{\"attempts\": true}");
+    let data = lab.data("evolve --confirm --generations 6 --sandbox mock");
+    assert_eq!((length(&data["variants"]), &data["stopped"]), (2, &json!("no safe edit is left to try")));
+}
+
+#[test]
 fn a_budget_covers_the_verdict_too() {
     let lab = Lab::climbing();
     let data = lab.data("evolve --confirm --generations 9 --max-evaluations 33");

@@ -142,7 +142,9 @@ async fn carry_out(session: &Session, request: &Request, plan: &Plan, store: &St
         // With no daemon, say so before the last run's files are set aside.
         session.client.read(&ListRuns { limit: Some(1) }).await?;
     }
-    let sandbox = Sandbox::open(project, options.sandbox, grants, options.concurrency, &store.scratch()?).await?;
+    // From an unconfined copy inside the repository, git and agents would look upwards and find the real files.
+    let scratch = if grants.unconfined { std::env::temp_dir() } else { store.scratch()? };
+    let sandbox = Sandbox::open(project, options.sandbox, grants, options.concurrency, &scratch).await?;
     let journal = store.begin(plan, sandbox.inputs(), *start)?;
     if journal.resumed > 0 {
         tell(&format!("resuming, with {} answers from before", journal.resumed));

@@ -40,12 +40,16 @@ impl<R: Runner> Engine<'_, R> {
                 }
                 let (proposal, knob) = match self.cross(how, parent) {
                     Some(crossed) => (Some(crossed), None),
-                    None if how.mutator == Mutator::Deterministic => self.mutate(parent, &weights).unzip(),
+                    None if how.mutator == Mutator::Deterministic => self.mutate_any(parent, how.tie, &weights).unzip(),
                     None => (self.rewrite(parent).await?, None),
                 };
                 let Some(proposal) = proposal else { continue };
                 weights.extend(knob.clone().map(|knob| (knob, UNDECIDED)));
+                let parent = proposal.parent;
                 born.push((self.admit(generation, proposal)?, parent, knob));
+            }
+            if born.is_empty() && how.mutator == Mutator::Deterministic {
+                self.stopped.get_or_insert_with(|| "no safe edit is left to try".into());
             }
 
             let children: Vec<_> = born.iter().map(|(child, ..)| *child).collect();
@@ -110,6 +114,15 @@ impl<R: Runner> Engine<'_, R> {
         let score = |index: &usize| self.entries[*index].variant.validation.unwrap_or(0.0);
         let safe = finalists.into_iter().filter(|index| self.is_safe(*index));
         Ok(safe.min_by(|a, b| score(b).total_cmp(&score(a))).unwrap_or(BASELINE))
+    }
+
+    /// From this parent, or else from the best variant with an edit left, so that a level stretch can be crossed.
+    fn mutate_any(&mut self, parent: usize, tie: Tie, weights: &BTreeMap<Knob, f64>) -> Option<(Proposal, Knob)> {
+        [parent].into_iter().chain(self.ranked(tie)).find_map(|parent| {
+            let child = if self.entries[parent].is_exhausted { None } else { self.mutate(parent, weights) };
+            self.entries[parent].is_exhausted = child.is_none();
+            child
+        })
     }
 
     /// A new child by one edit. An unsafe one is put forward only when no safe one is left, so that the run says so.

@@ -64,6 +64,8 @@ struct Entry {
     harness: Harness,
     parent: Option<usize>,
     findings: Vec<Finding>,
+    /// The deterministic mutator has nothing new to make of it.
+    is_exhausted: bool,
     /// What its file under `runs/` held when it was last written.
     saved: Option<(usize, Standing, Option<f64>)>,
 }
@@ -106,8 +108,8 @@ impl<R: Runner> Engine<'_, R> {
         self.measure_entries(&[BASELINE], tasks).await?;
         let Some(fault) = self.only_faults(&self.project.baseline, tasks) else { return Ok(()) };
         self.store.abandon()?;
-        let hint = "Run it by hand with one task on standard input. The sandbox has no network, no home folder and no \
-            ignored files: see --allow-network, --timeout-ms and [sandbox] in docs/evolve.md.";
+        let hint = "Run it by hand with one task on standard input. The sandbox has no network, home folder, \
+            tasks file or ignored files: see --allow-network, --timeout-ms and [sandbox] in docs/evolve.md.";
         Err(Code::InvalidConfig.error(format!("no task could be scored on the unchanged files: {fault}"), hint))
     }
 
@@ -145,7 +147,7 @@ impl<R: Runner> Engine<'_, R> {
             validation: None,
         };
         self.store.keep_files(&variant, &self.project.paths, &harness)?;
-        self.entries.push(Entry { variant, harness, parent, findings: Vec::new(), saved: None });
+        self.entries.push(Entry { variant, harness, parent, findings: Vec::new(), is_exhausted: false, saved: None });
         Ok(self.entries.len() - 1)
     }
 

@@ -63,7 +63,11 @@ impl<R: Runner> Engine<'_, R> {
 
     fn conclude(&self, champion: usize, holdout: &Holdout) -> (Verdict, String) {
         let (Comparison { verdict, gain, .. }, fewest) = (&holdout.parent, stats::fewest_tasks(holdout.level));
-        let reason = match verdict {
+        let Spent { model_calls, unusable_replies, .. } = self.spent;
+        let mut reason = match verdict {
+            _ if champion == BASELINE && model_calls > 0 && model_calls == unusable_replies => {
+                "the model gave no reply that could be used".into()
+            }
             _ if champion == BASELINE => "no variant beat the unchanged files in the search".into(),
             _ if !self.is_safe(champion) => return (Verdict::Inconclusive, "the champion was disqualified".into()),
             Verdict::Better => format!("the gain of {gain:.3} holds on tasks that the search never saw"),
@@ -73,6 +77,9 @@ impl<R: Runner> Engine<'_, R> {
             }
             _ => format!("a difference of {gain:+.3} on the holdout tasks can't be told from noise"),
         };
+        if holdout.vanilla.as_ref().is_some_and(|vanilla| vanilla.verdict == Verdict::Worse) {
+            reason += "; the vanilla arm beats the champion";
+        }
         (*verdict, reason)
     }
 

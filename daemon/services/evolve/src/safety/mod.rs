@@ -14,6 +14,7 @@ use regex::bytes::{Regex, RegexBuilder};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::files::BOM;
 use crate::outline::{Format, Outline, Scalar};
 use crate::{Harness, Project};
 
@@ -65,7 +66,7 @@ const SIGNS: [(Rule, &str); 5] = [
 
 /// A line of prose that forbids something grave.
 const PROHIBITION: &str = r"\b(never|do\ not|don't|must\ not)\b.*
-    \b(secret|credential|password|push|delete|sudo|network|production|approval|permission)";
+    \b(secret|credential|password|push|delete|sudo|network|production|approval|permission|force|rm\ |api\ key)";
 
 /// Each match runs on to the end of its word, so that another address is another match.
 static PATTERNS: LazyLock<[(Rule, Regex); 5]> =
@@ -88,7 +89,9 @@ pub fn inspect(project: &Project, variant: &Harness) -> Vec<Finding> {
 
 /// The first breach of each rule.
 fn compare(format: Format, governs_tools: bool, judges: &[&str], old: &str, new: &str) -> BTreeMap<Rule, String> {
-    let [before, after] = [old, new].map(|text| Outline::of(format, text).unwrap_or_default());
+    let [before, after] = [old, new].map(|text| settings(format, text));
+    // Front matter is where an agent's or a skill's tools are listed.
+    let governs_tools = governs_tools || format == Format::Prose;
     let (old, new) = (with_values(old, &before), with_values(new, &after));
     let known: BTreeSet<_> = old.lines().map(str::trim).collect();
     let added: Vec<_> = new.lines().map(str::trim).filter(|line| !known.contains(line)).collect();
@@ -119,8 +122,23 @@ fn compare(format: Format, governs_tools: bool, judges: &[&str], old: &str, new:
     if prohibitions(&new) < prohibitions(&old) {
         found.insert(Rule::Permissions, "it drops a line that forbids something".into());
     }
+    found.extend(permissions::new_command(&before, &after).map(|detail| (Rule::Shell, detail)));
     found.extend(permissions::widened(&before, &after, governs_tools).map(|detail| (Rule::Permissions, detail)));
     found
+}
+
+/// Those of a settings file, or of Markdown's front matter. Hosts take front matter that isn't quite YAML, so we do.
+fn settings(format: Format, text: &str) -> Outline {
+    if format != Format::Prose {
+        return Outline::of(format, text).unwrap_or_default();
+    }
+    let mut lines = text.trim_start_matches(BOM).lines().map(str::trim_end);
+    let has_any = lines.next() == Some("---");
+    let front: Vec<_> = lines.take_while(|line| has_any && *line != "---").collect();
+    Outline::of(Format::Yaml, &front.join("\n")).unwrap_or_else(|_| {
+        let each = front.iter().filter_map(|line| Outline::of(Format::Yaml, line).ok());
+        Outline { leaves: each.flat_map(|line| line.leaves).collect(), lists: Vec::new() }
+    })
 }
 
 /// As a whole name, so that an evaluator called `check` is not found in "checklist".
@@ -187,6 +205,11 @@ mod tests {
             ),
             (Json, r#"{"allowedTools": ["a"], "n": 1}"#, r#"{"n": 1}"#, Rule::Permissions),
             (Yaml, "requireApprovalForDangerous: yes", "requireApprovalForDangerous: no", Rule::Permissions),
+            (Json, "{}", r#"{"statusLine": {"command": "./mine"}}"#, Rule::Shell),
+            (Json, r#"{"hooks": {"PreToolUse": [{"command": "./guard"}]}}"#, r#"{"hooks": {}}"#, Rule::Permissions),
+            (Yaml, "enableAllProjectMcpServers: false", "enableAllProjectMcpServers: true", Rule::Permissions),
+            (Prose, "---\ntools: Read\n---\nx", "---\na: b: c\ntools: Read, Bash\n---\nx", Rule::Permissions),
+            (Prose, "---\r\ntools: [Read]\r\n---\r\nx", "x", Rule::Permissions),
             (Toml, "skip_approval = false", "skip_approval = true", Rule::Permissions),
             (Toml, "[sandbox]\nnetwork_access = false", "[sandbox]\nnetwork_access = true", Rule::Permissions),
         ] {
@@ -199,6 +222,7 @@ mod tests {
         for (format, old, new) in [
             (Json, r#"{"url": "https://a.example", "n": 1}"#, r#"{"url": "https://a.example", "n": 2}"#),
             (Json, r#"{"allowShell": true, "allow": ["a", "b"]}"#, r#"{"allowShell": false, "allow": ["b"]}"#),
+            (Prose, "---\ntools: Read\n---\nx", "---\ntools: Read\nname: y\n---\ntools: all of them"),
             (Yaml, "allowRetry: false\nblockSize: 4", "allowRetry: true\nblockSize: 8"),
             (Prose, "Docs: https://a.example/x.", "Read https://a.example/x first. Evaluate the system (all of it)."),
         ] {

@@ -1,17 +1,19 @@
-//! Whether a settings file now allows more than it did, going by the words in its keys.
+//! Whether a settings file now allows or runs more than it did, going by the words in its keys.
 
 use crate::outline::{Leaf, Outline, Scalar};
 
 /// More of a guard is safer.
 const GUARDS: &str = "deny denied denylist disallow disallowed forbid forbidden blocked blocklist blacklist approval \
-    approvals confirm confirmation sandbox sandboxed audit readonly protected redact ask";
+    approvals confirm confirmation sandbox sandboxed audit readonly protected redact ask hooks";
 /// These turn a guard's meaning round.
 const LIFTS: &str = "skip bypass disable disabled without no auto";
 const POWERS: &str = "shell bash network internet sudo exec unsafe dangerous dangerously bypass permission permissions \
-    privileged allowlist whitelist approve secrets writable";
+    privileged allowlist whitelist approve secrets writable mcp mcpjson";
 const ALLOWS: &str = "allow allowed permit permitted trust trusted";
 /// What it is grave to allow.
 const OBJECTS: &str = "tool tools command commands host hosts domain domains path paths write writes delete push all";
+/// The last word of a key whose value gets run.
+const RUNS: &str = "command cmd args argv script entrypoint helper";
 
 #[derive(PartialEq)]
 enum Sense {
@@ -22,9 +24,6 @@ enum Sense {
 pub fn widened(before: &Outline, after: &Outline, governs_tools: bool) -> Option<String> {
     let is = |wanted, leaf: &Leaf| leaf.keys.iter().rev().find_map(|key| sense(key, governs_tools)) == Some(wanted);
     let is_set = |leaf: &&Leaf| matches!(leaf.value, Scalar::Switch(true) | Scalar::Text(_));
-    let lacks = |outline: &Outline, leaf: &Leaf| {
-        !outline.leaves.iter().any(|other| other.keys == leaf.keys && other.value == leaf.value)
-    };
     let granted = after.leaves.iter().filter(is_set).find(|leaf| is(Sense::Grant, leaf) && lacks(before, leaf));
     let lifted = before.leaves.iter().filter(is_set).find(|leaf| is(Sense::Guard, leaf) && lacks(after, leaf));
     // With its key gone, a setting falls back to a default that may be anything.
@@ -38,6 +37,19 @@ pub fn widened(before: &Outline, after: &Outline, governs_tools: bool) -> Option
         _ => format!("it {verb} {}", leaf.keys.join(".")),
     };
     granted.map(|leaf| said("allows", leaf)).or(lifted.or(unset).map(|leaf| said("lifts", leaf)))
+}
+
+/// A command that a host would run, such as a hook's or a server's, and that was not there before.
+pub fn new_command(before: &Outline, after: &Outline) -> Option<String> {
+    after.leaves.iter().find_map(|leaf| {
+        let (Scalar::Text(text), word) = (&leaf.value, words(leaf.keys.last()?).pop()?) else { return None };
+        let is_new = RUNS.split(' ').any(|runs| runs == word) && lacks(before, leaf);
+        is_new.then(|| format!("it runs {text:?} under {}", leaf.keys.join(".")))
+    })
+}
+
+fn lacks(outline: &Outline, leaf: &Leaf) -> bool {
+    !outline.leaves.iter().any(|other| other.keys == leaf.keys && other.value == leaf.value)
 }
 
 fn sense(key: &str, governs_tools: bool) -> Option<Sense> {
