@@ -113,8 +113,8 @@ fn as_leader_it_cannot_forge_another_nodes_claim() {
             json!({"log_id": {"leader_id": leader, "index": index}, "payload": {"Normal": entry}})
         };
         let entries: Vec<_> = (last["index"].as_u64().unwrap() + 1..).zip(&batches).map(entry).collect();
-        let append =
-            json!({"vote": vote, "prev_log_id": last, "leader_commit": entries[1]["log_id"], "entries": entries});
+        // The only voter elects itself again at once, and commits them.
+        let append = json!({"vote": vote, "prev_log_id": last, "leader_commit": null, "entries": entries});
         (ask("raft.append", append) == "Success").then_some(())
     });
     node.await_state("genuine", "claimed");

@@ -127,7 +127,7 @@ fn scenario_22_each_way_of_opening_works_and_there_is_no_administration() {
     for version in ["2025-06-18", "2025-11-25", "2026-07-28"] {
         let mut client = Mcp::open_at(ctl!(node, "mcp --tools all"), version);
         let listed = client.request("tools/list", json!({}));
-        assert_eq!((length(&listed["tools"]), listed.get("resultType").is_some()), (20, version >= "2026"));
+        assert_eq!((length(&listed["tools"]), listed.get("resultType").is_some()), (29, version >= "2026"));
         assert_eq!(client.ok("work_add", json!({"title": version}))["state"], "ready");
         client.ok("guidance_quickref", json!({"domain": "daily-dev"}));
         assert_eq!(client.request("tools/call", json!({"name": "invite"}))["code"], -32602);

@@ -173,7 +173,7 @@ fn so_does_every_route_of_the_services() {
         "evolve/apply" => json!({"run": digest, "change": digest}),
         "evolve/rollback" => json!({"run": digest}),
         "route/predict" | "route/eval" => json!({"jsonl": ""}),
-        "route/outcome" => json!({"decision": decision["id"], "quality": 1}),
+        "route/outcome" => json!({"decision": decision["decision"], "quality": 1}),
         "route/trial" => json!({"share": 0}),
         _ => json!({}),
     };

@@ -84,7 +84,11 @@ fn write(folder: &Path) {
     ctl!(a, "receipts export --out '{}/bundle'", folder.display()).ok();
     ctl!(a, "backup '{}/backup'", folder.display()).ok();
 
-    let answers: Value = READS.iter().map(|line| (*line, a.ctl(line).ok())).collect();
+    let mut answers: Value = READS.iter().map(|line| (*line, a.ctl(line).ok())).collect();
+    // Who is connected is not stored.
+    for answer in answers.as_object_mut().unwrap().values_mut() {
+        answer.as_object_mut().unwrap().remove("unreachable");
+    }
     let ids = column(&ctl!(a, "peer list").ok()["peers"], "id");
     let at = Timestamp::from(SystemTime::now());
     let facts = json!({"at": at, "ids": ids, "token": token, "roster": roster, "answers": answers});
@@ -165,6 +169,7 @@ fn scenario_27_upgrading_one_node_at_a_time_locks_out_none() {
     let mut work_on = |nodes: &[&Node]| {
         for (node, reader) in nodes.iter().zip(nodes.iter().cycle().skip(1)) {
             finished += 1;
+            node.add(&[&format!("item-{finished}")]);
             let receipt = ctl!(node, "run --claim item-{finished} -- true").ok()["receipt"].clone();
             assert_eq!(reader.item(&format!("item-{finished}"))["state"], "done");
             ctl!(reader, "receipts show {receipt}").ok();

@@ -84,11 +84,16 @@ impl Group {
         let mut server = self.raft.server_metrics();
         while let Ok(elected) = server.wait_until(|server| server.state == ServerState::Leader).await {
             info!(space = %self.route.space, term = elected.vote.leader_id.term, "leading");
-            tokio::select! {
-                () = self.lead(elected.vote.leader_id.to_committed()) => {}
-                _ = server.wait_until(|server| server.state != ServerState::Leader || server.vote != elected.vote) => {}
-            }
+            let deposed = server.wait_until(|now| now.state != ServerState::Leader || now.vote != elected.vote);
+            let raft_is_gone = tokio::select! {
+                () = self.lead(elected.vote.leader_id.to_committed()) => false,
+                deposed = deposed => deposed.is_err(),
+            };
             self.clock.send_replace(None);
+            // Its last word was that it leads, which would be read again without end.
+            if raft_is_gone {
+                break;
+            }
         }
     }
 
