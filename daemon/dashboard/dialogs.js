@@ -9,7 +9,8 @@ import { button, dim, problem } from "./widgets.js";
 /** @param {string} title @param {Child} content */
 function open(title, content) {
   const body = h("div", {}, content);
-  const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.remove() });
+  const dialog = h("dialog", { "aria-label": title });
+  dialog.addEventListener("close", () => dialog.remove());
   dialog.append(h("div", { class: "heading" }, h("h2", {}, title), button("Close", () => dialog.close())), body);
   document.body.append(dialog);
   dialog.showModal();

@@ -75,7 +75,7 @@ pub fn use_services(node: &Node) {
     }
     for prompt in ["Fix a typo", "Design the architecture of a distributed, secure scheduler"] {
         let decision = ctl!(node, "route pick '{prompt}'").ok()["decision"].clone();
-        ctl!(node, "route outcome {decision} --quality 1").ok();
+        ctl!(node, "route outcome {decision} --quality 1 --cost-usd 0.02").ok();
     }
     ctl!(node, "evolve --confirm --sandbox mock --generations 3 --children 2").at(&project).ok();
 }

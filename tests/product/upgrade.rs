@@ -120,8 +120,8 @@ fn open(folder: &Path) {
     ctl!(a, "claim held --agent other").refused(3, "held");
 
     let trusted: Vec<_> = facts["ids"].as_array().unwrap().iter().map(text).collect();
-    let verified =
-        ctl!(Node::new("offline"), "receipts verify '{}/bundle' --trust {}", folder.display(), trusted.join(","));
+    let offline = Node::new("offline");
+    let verified = ctl!(offline, "receipts verify '{}/bundle' --trust {}", folder.display(), trusted.join(","));
     assert!(verified.ok()["receipts"].as_u64() >= Some(8));
 
     // The port in it may be taken by now.
