@@ -12,7 +12,7 @@ use crate::baseline::Baseline;
 pub fn against_ruflo() {
     let ruflo = Baseline::run();
     let (jcs, product) = (&ruflo.inputs["jcs"], &ruflo.inputs["product"]);
-    let canonicalize = || canonical::render(black_box(&jcs["message"])).unwrap();
+    let canonicalize = || canonical::to_string(black_box(&jcs["message"])).unwrap();
     assert_eq!(jcs["canonicalDigest"], Digest::of(canonicalize()).to_string());
     ruflo.compare("canonicalize", Samples::repeat(60_000, || drop(black_box(canonicalize()))), "jcsCanonicalize");
 

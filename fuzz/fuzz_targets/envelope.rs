@@ -14,14 +14,14 @@ static KEY: LazyLock<SecretKey> = LazyLock::new(key);
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     if let Ok(value) = canonical::parse(text) {
-        assert_eq!(canonical::render(&value).unwrap(), text);
+        assert_eq!(canonical::to_string(&value).unwrap(), text);
     }
     let Ok(message) = serde_json::from_str(text) else { return };
     let Ok(envelope) = sealed(&KEY, &message) else { return };
     let Ok(parsed) = Inbound::<Value, _>::parse(envelope.as_bytes(), LIMIT_BYTES) else { return };
     let admitted = parsed.verify().and_then(|signed| signed.live_on(&channel(&KEY))?.admit(|_, _| Ok(()))).unwrap();
     let received = admitted.authorize(|_, _| Ok(())).unwrap().mark(&mut ReplayWindow::default()).unwrap().message;
-    assert_eq!(canonical::render(&received).unwrap(), canonical::render(&message).unwrap());
+    assert_eq!(canonical::to_string(&received).unwrap(), canonical::to_string(&message).unwrap());
     if let Ok(Signed::Batch { requests, .. }) = serde_json::from_value(received) {
         requests.iter().for_each(|request| drop((request.command.need(), canonical::to_string(request))));
     }

@@ -153,7 +153,7 @@ impl Verifier {
     }
 
     fn check(&mut self, space: SpaceId, Entry { id, receipt, signature, position, proof }: Entry) -> Result<()> {
-        let leaf = Leaf { text: canonical::render(&receipt)?, signature };
+        let leaf = Leaf { text: canonical::to_string(&receipt)?, signature };
         if leaf.id() != id {
             return Err(refuse(format!("the content of receipt {id} has changed")));
         }
@@ -185,7 +185,7 @@ pub fn dsse_line(key: &SecretKey, leaf: &Leaf) -> Result<String> {
     let receipt = Receipt::deserialize(&value).map_err(Error::internal)?;
     let tree = receipt.tree().map(|tree| json!({"name": "source", "digest": {"gitTree": tree}}));
     let own = json!({"name": "receipt", "digest": {"sha256": leaf.id().hex()}});
-    let statement = canonical::render(&json!({
+    let statement = canonical::to_string(&json!({
         "_type": "https://in-toto.io/Statement/v1",
         "subject": tree.into_iter().chain([own]).collect::<Vec<_>>(),
         "predicateType": "urn:harnessd:receipt:v1",
@@ -198,7 +198,7 @@ pub fn dsse_line(key: &SecretKey, leaf: &Leaf) -> Result<String> {
         "payload": BASE64.encode(statement.as_bytes()),
         "signatures": [{"keyid": key.public(), "sig": BASE64.encode(&signature.0)}],
     });
-    Ok(canonical::render(&envelope)? + "\n")
+    Ok(canonical::to_string(&envelope)? + "\n")
 }
 
 pub fn forked(node: &Name) -> Error {

@@ -23,10 +23,6 @@ pub fn to_string(value: &impl Serialize) -> Result<String> {
     String::from_utf8(text.into_inner()).map_err(Error::internal)
 }
 
-pub fn render(value: &Value) -> Result<String> {
-    to_string(value)
-}
-
 /// Requires text to be canonical, which also rules out duplicate keys.
 pub fn check(text: &str) -> Result<()> {
     // `serde_json` reads such an object as the JSON in its value, so `parse` would refuse the text later.
@@ -39,8 +35,8 @@ pub fn check(text: &str) -> Result<()> {
 
 /// Parses text that must already be canonical.
 pub fn parse(text: &str) -> Result<Value> {
-    let value = serde_json::from_str(text).map_err(|cause| refuse(format!("not JSON: {cause}")))?;
-    require_same(&render(&value)?, text).map(|()| value)
+    let value: Value = serde_json::from_str(text).map_err(|cause| refuse(format!("not JSON: {cause}")))?;
+    require_same(&to_string(&value)?, text).map(|()| value)
 }
 
 fn require_same(canonical: &str, text: &str) -> Result<()> {
@@ -107,7 +103,7 @@ impl Formatter for Canon<'_> {
     }
 
     fn write_raw_fragment<W: ?Sized + Write>(&mut self, out: &mut W, fragment: &str) -> io::Result<()> {
-        out.write_all(render(&serde_json::from_str(fragment)?).map_err(io::Error::other)?.as_bytes())
+        out.write_all(to_string(&serde_json::from_str::<Value>(fragment)?).map_err(io::Error::other)?.as_bytes())
     }
 
     fn begin_object<W: ?Sized + Write>(&mut self, out: &mut W) -> io::Result<()> {
@@ -213,7 +209,7 @@ mod tests {
 
         #[test]
         fn agrees_with_serde_jcs(value in json()) {
-            let text = render(&value).unwrap();
+            let text = to_string(&value).unwrap();
             prop_assert_eq!(&text, &serde_jcs::to_string(&value).unwrap());
             prop_assert!(parse(&text).is_ok() && check(&text).is_ok());
             let plain = value.to_string();

@@ -20,7 +20,11 @@ fn the_rfc_8785_files_canonicalize_byte_for_byte() {
     for name in names {
         let [input, expected] =
             ["jcs/input", "jcs/output"].map(|folder| fs::read_to_string(data(folder).join(&name)).unwrap());
-        assert_eq!(canonical::render(&serde_json::from_str(&input).unwrap()).unwrap(), expected, "{name:?}");
+        assert_eq!(
+            canonical::to_string(&serde_json::from_str::<serde_json::Value>(&input).unwrap()).unwrap(),
+            expected,
+            "{name:?}"
+        );
         canonical::parse(&expected).unwrap();
     }
 }

@@ -24,7 +24,7 @@ fn a_run_is_listed_and_verified_elsewhere_after_its_node_has_gone() {
     }
 
     let receipt = &ctl!(latecomer, "receipts show {}", &id[7..19]).ok()["receipt"];
-    assert_eq!(Digest::of(canonical::render(receipt).unwrap()).to_string(), id);
+    assert_eq!(Digest::of(canonical::to_string(receipt).unwrap()).to_string(), id);
     assert_eq!(
         [&receipt["agent"], &receipt["item"], &receipt["fence"], &receipt["exitCode"]],
         [&json!("x@b"), &json!("task"), &ran["fence"], &json!(0)]

@@ -1,14 +1,13 @@
 //! Product actions and RuView observations.
 
-use harness_proto::{Digest, Span, canonical};
-use harness_ruflo::{PrivateKey, product};
+use harness_proto::{Digest, Domain, SecretKey, Span, canonical};
 use serde_json::{Value, json};
 
 use crate::support::ruflo::{now, write};
 use crate::support::{Api, Ctl, Node, length, text};
 
-fn key() -> PrivateKey {
-    PrivateKey::from_seed([9; 32])
+fn key() -> SecretKey {
+    SecretKey::from_seed([9; 32])
 }
 
 fn desk() -> Node {
@@ -52,7 +51,10 @@ fn signed(changes: Value) -> String {
         "policyReceiptId": "p", "capabilityId": "hall", "privacyClass": "P2",
         "occurredAt": now(), "expiresAt": now() + Span::seconds(200),
     });
-    product::sign(&with(envelope, changes), "k", &key()).unwrap().to_string()
+    let envelope = with(envelope, changes);
+    // This domain adds no prefix, and a key that never rotated signs in plain base64url, as an issuer does.
+    let signature = key().sign(Domain::Dsse, canonical::to_string(&envelope).unwrap().as_bytes());
+    json!({"envelope": envelope, "algorithm": "Ed25519", "keyId": "k", "signature": signature}).to_string()
 }
 
 fn submit(node: &Node, wire: &str, flags: &str) -> Ctl {
@@ -130,7 +132,7 @@ fn an_observation_must_be_registered_and_be_the_one_that_was_signed_for() {
     });
     let publish = |signed_for: &Value, sent: &Value| {
         write(&a, "seen", sent.to_string());
-        let digest = Digest::of(canonical::render(signed_for).unwrap());
+        let digest = Digest::of(canonical::to_string(signed_for).unwrap());
         submit(&a, &signed(json!({"contentDigest": digest})), "--observation seen")
     };
     for changes in [

@@ -29,9 +29,9 @@ fn a_peer_with_no_common_version_or_suite_is_refused() {
     let mut payload =
         serde_json::from_str::<Value>(&peer.seal(&json!({"space.roster": {}}))).unwrap()["payload"].take();
     payload["suite"] = "legacy".into();
-    let signature = peer.key.sign(Domain::Envelope, canonical::render(&payload).unwrap().as_bytes());
+    let signature = peer.key.sign(Domain::Envelope, canonical::to_string(&payload).unwrap().as_bytes());
     assert_eq!(
-        peer.send(&canonical::render(&json!({"payload": payload, "signature": signature})).unwrap()),
+        peer.send(&canonical::to_string(&json!({"payload": payload, "signature": signature})).unwrap()),
         refusal("incompatible-peer")
     );
 }

@@ -179,8 +179,8 @@ impl Draft<'_> {
 fn signed_text(frame: &Value, signing: Signing) -> Result<String> {
     let text = match signing {
         Signing::Jcs if has_huge_number(frame) => return Err(invalid("it holds an integer beyond 2^53")),
-        Signing::Jcs => canonical::render(frame),
-        Signing::Legacy => canonical::render(&legacy_part(frame)),
+        Signing::Jcs => canonical::to_string(frame),
+        Signing::Legacy => canonical::to_string(&legacy_part(frame)),
     };
     text.map_err(invalid)
 }

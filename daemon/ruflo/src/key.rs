@@ -25,12 +25,8 @@ impl PrivateKey {
         PublicKey(self.0.verifying_key().to_bytes())
     }
 
-    pub(crate) fn sign(&self, text: &str) -> [u8; 64] {
-        self.0.sign(text.as_bytes()).to_bytes()
-    }
-
     pub(crate) fn sign_hex(&self, text: &str) -> String {
-        HEXLOWER.encode(&self.sign(text))
+        HEXLOWER.encode(&self.0.sign(text.as_bytes()).to_bytes())
     }
 }
 

@@ -85,7 +85,7 @@ impl Profile<'_> {
             "timestamp": self.at,
         });
         // For these fields, Ruflo's form is RFC 8785's.
-        manifest["signature"] = key.sign_hex(&canonical::render(&manifest)?).into();
+        manifest["signature"] = key.sign_hex(&canonical::to_string(&manifest)?).into();
         Ok(manifest)
     }
 }
@@ -94,7 +94,7 @@ impl Profile<'_> {
 fn signed_text(json: &Json, place: Place) -> Result<String> {
     let joined = |parts: Result<Vec<String>>| parts.map(|parts| parts.join(","));
     match json {
-        Json::Scalar(value) => canonical::render(value).map_err(invalid),
+        Json::Scalar(value) => canonical::to_string(value).map_err(invalid),
         Json::Array(elements) => {
             Ok(format!("[{}]", joined(elements.iter().map(|element| signed_text(element, Place::InArray)).collect())?))
         }

@@ -102,7 +102,7 @@ impl Bridge {
 
 fn letter(Message { kind, body, .. }: &Message) -> Result<Text> {
     match body {
-        Some(body) => format!("{kind}: {}", canonical::render(body)?).parse(),
+        Some(body) => format!("{kind}: {}", canonical::to_string(body)?).parse(),
         None => format!("{kind} (legacy signature: its body is unsigned, and left out)").parse(),
     }
 }

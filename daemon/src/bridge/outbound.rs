@@ -39,7 +39,7 @@ impl Bridge {
         id: MessageId,
         RufloSend { peer, r#type, payload }: RufloSend,
     ) -> Result<RufloSent> {
-        Error::at_most(Text::MAX_BYTES, canonical::render(&payload)?.len(), "bytes in a payload")?;
+        Error::at_most(Text::MAX_BYTES, canonical::to_string(&payload)?.len(), "bytes in a payload")?;
         let signing = self.transmit(&self.peer(space, &peer)?, id.as_str(), r#type, payload).await?;
         Ok(RufloSent { id: id.to_string(), signing })
     }

@@ -129,7 +129,7 @@ impl Peer {
     pub fn exchange(&self, length: u32, content: &str) -> Option<Value> {
         let mut answer: Value = serde_json::from_str(&self.answer_to(length, content)?).unwrap();
         let (payload, signature) = (answer["payload"].take(), text(&answer["signature"]).parse().unwrap());
-        self.node.verify(Domain::Envelope, canonical::render(&payload).unwrap().as_bytes(), &signature).unwrap();
+        self.node.verify(Domain::Envelope, canonical::to_string(&payload).unwrap().as_bytes(), &signature).unwrap();
         Some(payload)
     }
 

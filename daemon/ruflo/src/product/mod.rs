@@ -14,14 +14,13 @@ use harness_proto::ruflo::Reason;
 use harness_proto::{Digest, Error, Result, Timestamp, canonical};
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use serde_json::{Value, json};
 
 pub use envelope::Envelope;
 pub use observation::{Observation, ObservationType};
 pub use vocabulary::{Action, Authority, Identity, IdentityNamespace, Named, Privacy, Tenant, TenantNamespace};
 
 use crate::json::{Json, without_bom};
-use crate::{MAX_AGE, MAX_AHEAD, MAX_DOCUMENT_BYTES, PrivateKey, PublicKey};
+use crate::{MAX_AGE, MAX_AHEAD, MAX_DOCUMENT_BYTES, PublicKey};
 
 const ALGORITHM: &str = "Ed25519";
 
@@ -85,7 +84,7 @@ impl Verifier<'_> {
             Reason::KeyNotFound
                 .error(format!("no key {key_id} of {issuer} is trusted"), "Add the key, if you trust it.")
         })?;
-        let signed = canonical::render(value)?;
+        let signed = canonical::to_string(value)?;
         if !key.public_key.signed(&signed, &signature) {
             let hint = "The envelope was changed after signing, or another key signed it.";
             return Err(Reason::SignatureInvalid.error(format!("the signature of {issuer} does not verify"), hint));
@@ -157,12 +156,6 @@ impl Capability {
                 .is_none_or(|ours| envelope.resources.iter().all(|resource| listed(ours, resource)))
             && self.expires_at.is_none_or(|end| now < end)
     }
-}
-
-/// Wraps an envelope as its issuer would.
-pub fn sign(envelope: &Value, key_id: &str, key: &PrivateKey) -> Result<Value> {
-    let signature = BASE64URL_NOPAD.encode(&key.sign(&canonical::render(envelope)?));
-    Ok(json!({"envelope": envelope, "algorithm": ALGORITHM, "keyId": key_id, "signature": signature}))
 }
 
 fn check_time(&Envelope { occurred_at, expires_at, .. }: &Envelope, now: Timestamp) -> Result<()> {

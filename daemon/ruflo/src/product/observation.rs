@@ -35,7 +35,7 @@ pub struct Observation {
 impl Observation {
     pub fn parse(text: &str) -> Result<Self> {
         let value = Json::parse(text).map_err(refuse)?.to_value();
-        let canonical_digest = Digest::of(canonical::render(&value).map_err(refuse)?);
+        let canonical_digest = Digest::of(canonical::to_string(&value).map_err(refuse)?);
         fields::read(&value, Reason::InvalidObservation, |fields| {
             fields.constant("schemaVersion", 64, VERSION);
             let space = fields.tenant("spaceRef");
