@@ -5,15 +5,13 @@ use std::str::FromStr;
 
 use data_encoding::{HEXLOWER, HEXLOWER_PERMISSIVE};
 use ed25519_dalek::{Signature, Signer, SigningKey, VerifyingKey};
-use harness_proto::{Error, Result};
-use serde::{Deserialize, Serialize};
+use harness_proto::{Error, Result, serde_as_text};
 
 /// It has no `Debug`, so it can't reach a log by accident.
 pub struct PrivateKey(SigningKey);
 
 /// Written as 64 hex digits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct PublicKey([u8; 32]);
 
 impl PrivateKey {
@@ -61,16 +59,4 @@ impl fmt::Display for PublicKey {
     }
 }
 
-impl TryFrom<String> for PublicKey {
-    type Error = Error;
-
-    fn try_from(text: String) -> Result<Self> {
-        text.parse()
-    }
-}
-
-impl From<PublicKey> for String {
-    fn from(key: PublicKey) -> Self {
-        key.to_string()
-    }
-}
+serde_as_text!(PublicKey);

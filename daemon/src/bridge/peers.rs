@@ -58,7 +58,7 @@ impl Peer {
     }
 
     pub fn correspondent(&self) -> Agent {
-        let key = self.key.map(String::from).unwrap_or_default();
+        let key = self.key.map(|key| key.to_string()).unwrap_or_default();
         bridged::correspondent(self.name.clone(), &format!("{key} {}", self.id))
     }
 
@@ -204,7 +204,7 @@ impl Bridge {
             name: peer.name.clone(),
             node_id: peer.id.to_string(),
             endpoint: peer.endpoint.to_string(),
-            public_key: peer.key.map(String::from),
+            public_key: peer.key.map(|key| key.to_string()),
             trust: peer.trust,
             state: peer.state,
             signing: peer.key.and(signing.ok()),

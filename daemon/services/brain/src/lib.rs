@@ -14,9 +14,6 @@
 //! # Ok::<(), harness_proto::Error>(())
 //! ```
 
-#[macro_use]
-mod macros;
-
 pub mod advice;
 pub mod guidance;
 pub mod servers;

@@ -2,7 +2,7 @@
 
 use harness_proto::api::ReceiptSummary;
 use harness_proto::work::PortableItem;
-use harness_proto::{Digest, ItemId, Timestamp};
+use harness_proto::{Digest, ItemId, Timestamp, exact_words};
 use serde::Serialize;
 
 use super::Task;
@@ -30,8 +30,8 @@ pub struct Recall {
     pub complete: bool,
 }
 
-spelt! {
-    Record { Item = "item", Note = "note", Receipt = "receipt" }
+exact_words! {
+    Record, "kind of record" { Item = "item", Note = "note", Receipt = "receipt", }
 }
 
 #[derive(Clone, Serialize)]

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
-use harness_proto::{Label, Name};
+use harness_proto::{Label, Name, exact_words};
 use serde::Serialize;
 
 use crate::search::Query;
@@ -34,8 +34,8 @@ pub struct Candidate {
     pub matching: BTreeSet<Label>,
 }
 
-spelt! {
-    Shape { Solo = "solo", Pair = "pair", Parallel = "parallel" }
+exact_words! {
+    Shape, "shape" { Solo = "solo", Pair = "pair", Parallel = "parallel", }
 }
 
 #[derive(Serialize)]

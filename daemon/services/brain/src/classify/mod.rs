@@ -5,6 +5,7 @@ mod domain;
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
+use harness_proto::exact_words;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
@@ -12,14 +13,18 @@ use crate::search::words::{opening, words};
 use crate::tool::Tool;
 pub use domain::Domain;
 
-spelt! {
+exact_words! {
     /// How far a tool's say goes: it advises, it does the work, or it changes the terms on which work is done.
-    Authority { Advisory = "advisory", CapabilityPlane = "capability-plane", ControlPlane = "control-plane" }
+    Authority, "authority" {
+        Advisory = "advisory",
+        CapabilityPlane = "capability-plane",
+        ControlPlane = "control-plane",
+    }
 }
 
-spelt! {
+exact_words! {
     /// The worst that a call is likely to do.
-    Risk { ReadOnly = "read-only", Reversible = "reversible", Privileged = "privileged" }
+    Risk, "risk" { ReadOnly = "read-only", Reversible = "reversible", Privileged = "privileged", }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]

@@ -1,6 +1,6 @@
 //! The arguments of `guidance_brain`, and of the five older tools that are views of it.
 
-use harness_proto::{Code, Error, Result};
+use harness_proto::{Code, Error, Result, exact_words};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
@@ -20,8 +20,8 @@ pub enum Request {
     QuickReference(&'static [Domain]),
 }
 
-spelt! {
-    Shelf { Agents = "agents", Skills = "skills", Plugins = "plugins", Packages = "packages", All = "all" }
+exact_words! {
+    Shelf, "shelf" { Agents = "agents", Skills = "skills", Plugins = "plugins", Packages = "packages", All = "all", }
 }
 
 #[derive(Deserialize)]

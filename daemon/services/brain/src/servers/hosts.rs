@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use harness_proto::exact_words;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -11,8 +12,8 @@ use crate::files::{Reader, shaped};
 
 const MAX_SERVERS_IN_FILE: usize = 200;
 
-spelt! {
-    Host { Claude = "claude", Cursor = "cursor", VsCode = "vscode", Codex = "codex" }
+exact_words! {
+    Host, "host" { Claude = "claude", Cursor = "cursor", VsCode = "vscode", Codex = "codex", }
 }
 
 /// One host's entry for a server.

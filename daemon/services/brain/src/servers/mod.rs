@@ -8,7 +8,7 @@ mod store;
 
 use std::path::{Path, PathBuf};
 
-use harness_proto::{Code, Digest, Error, Result, Timestamp};
+use harness_proto::{Code, Digest, Error, Result, Timestamp, exact_words};
 use serde::Serialize;
 
 use crate::facts::{Fact, Facts};
@@ -42,9 +42,9 @@ struct Server {
 #[derive(Clone, Copy, PartialEq)]
 pub struct Approved(usize);
 
-spelt! {
+exact_words! {
     /// Whether `probe` starts a server, or why not.
-    Standing {
+    Standing, "standing" {
         Approved = "approved",
         NotApproved = "not-approved",
         Disabled = "disabled",
