@@ -1,7 +1,7 @@
 use std::io::ErrorKind;
 use std::path::Path;
 
-use harness_proto::{Code, Result};
+use harness_proto::{Code, Result, line_at};
 use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema};
 use serde::de::DeserializeOwned;
@@ -21,8 +21,7 @@ pub(crate) fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
 
 pub(crate) fn parse<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T> {
     toml::from_str(text).map_err(|cause| {
-        let line =
-            cause.span().map_or(1, |span| text.bytes().take(span.start).filter(|byte| *byte == b'\n').count() + 1);
+        let line = cause.span().map_or(1, |span| line_at(text, span.start));
         Code::InvalidConfig
             .error(cause.message(), "docs/configuration.md lists the keys.")
             .at_line(line)

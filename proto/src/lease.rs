@@ -181,6 +181,12 @@ pub struct Finish {
     pub evidence: Vec<SignedReceipt>,
 }
 
+impl Hold {
+    pub fn is_empty(&self) -> bool {
+        self.paths.is_empty() && self.resources.is_empty()
+    }
+}
+
 impl LeaseRef {
     pub fn names(&self, lease: &Lease) -> bool {
         match self {

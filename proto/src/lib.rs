@@ -59,5 +59,5 @@ pub use key::{Domain, NodeId, PublicKey, SecretKey, Signature};
 pub use lineage::{Chain, Signer};
 pub use replay::ReplayWindow;
 pub use scope::{RepoPath, Scope};
-pub use text::{Address, CommitId, ItemId, Label, Name, RepoId, RequestId, Resource, Text, Title, TreeId};
+pub use text::{Address, CommitId, ItemId, Label, Name, RepoId, RequestId, Resource, Text, Title, TreeId, line_at};
 pub use time::{SpaceTime, Span, Timestamp};

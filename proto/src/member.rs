@@ -105,6 +105,11 @@ impl Member {
         Some(Code::Denied.error(format!("node {name} is {state}"), hint).with(|details| details.standing = Some(state)))
     }
 
+    /// Whether its runs count as evidence.
+    pub fn may_vouch(&self) -> bool {
+        self.role != Role::Observer && self.barred().is_none()
+    }
+
     pub fn may_vote(&self) -> bool {
         self.role == Role::Peer && self.state == MemberState::Member && !self.presence.roaming
     }

@@ -63,6 +63,11 @@ impl From<Uuid> for RequestId {
     }
 }
 
+/// The line of `text`, from 1, that holds the byte at `offset`.
+pub fn line_at(text: &str, offset: usize) -> usize {
+    text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1
+}
+
 fn rule(holds: bool, rule: &'static str) -> Result<(), &'static str> {
     if holds { Ok(()) } else { Err(rule) }
 }

@@ -1,6 +1,6 @@
 //! Our entry in Codex's `config.toml`.
 
-use harness_proto::Result;
+use harness_proto::{Result, line_at};
 use toml_edit::{Array, DocumentMut, Item, Table, value};
 
 use super::plan::unchanged;
@@ -14,7 +14,7 @@ const TOOL_TIMEOUT_SECONDS: i64 = 3600;
 
 pub fn server(text: Option<&str>, aim: Aim) -> Result<Option<String>> {
     let mut config: DocumentMut = text.unwrap_or_default().parse().map_err(|cause: toml_edit::TomlError| {
-        let line = cause.span().map_or(0, |span| text.unwrap_or_default()[..span.start].matches('\n').count()) + 1;
+        let line = cause.span().map_or(1, |span| line_at(text.unwrap_or_default(), span.start));
         unchanged(format!("it is not valid TOML: {}", cause.message())).at_line(line)
     })?;
     let mut absent = Table::new();

@@ -54,7 +54,7 @@ pub(crate) fn may_pass(refusal: &Error) -> bool {
 impl<T: Tables> Board<T> {
     pub(crate) fn acquire(&mut self, agent: &Agent, key: &RequestKey, ask: Acquire) -> Result<Acquired> {
         check_hold(&ask.hold)?;
-        if ask.target.is_none() && ask.hold.paths.is_empty() && ask.hold.resources.is_empty() {
+        if ask.target.is_none() && ask.hold.is_empty() {
             return Err(Error::invalid("a lock needs something to hold", "Give --path or --resource."));
         }
         if ask.target.is_some() && ask.shared {

@@ -19,7 +19,7 @@ impl Ledger {
         for (profile, command) in checks {
             let command = command_digest(command)?;
             let (mut receipt, mut node, mut missing) = Default::default();
-            match self.pass(files, command, |member, _| member.role != Role::Observer && member.barred().is_none())? {
+            match self.pass(files, command, |member, _| member.may_vouch())? {
                 Some((signed, name)) => {
                     (receipt, node) = (Some(signed.id()), Some(name));
                     proofs.push(signed);

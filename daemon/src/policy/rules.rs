@@ -6,7 +6,7 @@ use std::path::Path;
 use cedar_policy::{PolicyId, PolicySet, Schema, ValidationMode, Validator};
 use harness_proto::api::PolicySummary;
 use harness_proto::policy::{Action, Group};
-use harness_proto::{Code, Error, Result};
+use harness_proto::{Code, Error, Result, line_at};
 use miette::Diagnostic;
 
 const BUILT_IN: &str = include_str!("roles.cedar");
@@ -102,7 +102,7 @@ fn located(text: &str, fault: &dyn Diagnostic) -> Error {
     let help = fault.help().map(|help| format!("; {help}")).unwrap_or_default();
     let error = refuse(format!("{fault}{help}"));
     match fault.labels().and_then(|mut labels| labels.next()) {
-        Some(label) => error.at_line(text.bytes().take(label.offset()).filter(|byte| *byte == b'\n').count() + 1),
+        Some(label) => error.at_line(line_at(text, label.offset())),
         None => error,
     }
 }

@@ -79,9 +79,9 @@ impl Guarded for lease::Acquire {
     }
 
     fn needs(&self) -> Vec<Need> {
-        let (claim, Hold { paths, resources, .. }) = (self.need(), &self.hold);
+        let claim = self.need();
         let creates = matches!(self.target, Some(Target::Item { create: true, .. }));
-        let locks = self.target.is_some() && !(paths.is_empty() && resources.is_empty());
+        let locks = self.target.is_some() && !self.hold.is_empty();
         let more = [creates.then_some(AddWork), locks.then_some(Lock)].into_iter().flatten();
         [claim.action].into_iter().chain(more).map(|action| Need { action, ..claim.clone() }).collect()
     }

@@ -81,7 +81,7 @@ impl<T: Tables> Board<T> {
     /// Doesn't queue behind waiters, who may be waiting for this very lease.
     pub(crate) fn extend(&mut self, agent: &Agent, extend: Extend) -> Result<Box<Lease>> {
         let mut lease = self.own_lease(agent, &LeaseRef::Fence(extend.fence))?;
-        if extend.hold.paths.is_empty() && extend.hold.resources.is_empty() {
+        if extend.hold.is_empty() {
             return Err(Error::invalid("there is nothing to add to the lease", "Give --path or --resource."));
         }
         check_hold(&extend.hold)?;

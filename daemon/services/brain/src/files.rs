@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{ErrorKind, Read};
 use std::path::Path;
 
+use harness_proto::line_at;
 use jsonc_parser::ParseOptions;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -92,7 +93,6 @@ fn json(text: &str) -> Result<Value, String> {
 
 fn toml(text: &str) -> Result<Value, String> {
     toml::from_str(text).map_err(|cause| {
-        let before = text.bytes().take(cause.span().map_or(0, |span| span.start));
-        format!("line {}: it is not valid TOML", before.filter(|byte| *byte == b'\n').count() + 1)
+        format!("line {}: it is not valid TOML", cause.span().map_or(1, |span| line_at(text, span.start)))
     })
 }
