@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use harness_board::table::{Key, Lookup, Tables};
+use harness_board::table::{Key, Lookup};
 use harness_proto::api::Joined;
 use harness_proto::member::{MemberState, fingerprint};
 use harness_proto::{Address, Class, Code, Error, Name, NodeId, Result, SpaceId, Span, Timestamp};
@@ -127,9 +127,7 @@ impl Spaces {
     }
 
     async fn set_application(&self, application: Option<Application>) -> Result<()> {
-        let mut changes = self.host.store.stage();
-        changes.put(key(), &application)?;
-        changes.commit().await?;
+        self.host.store.save(key(), &application).await?;
         self.applying.0.send_replace(application);
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use harness_board::table::{Key, Lookup, Tables};
+use harness_board::table::{Key, Lookup};
 use harness_config::Settings;
 use harness_proto::member::{Applicant, Presence};
 use harness_proto::{Code, Error, Label, Name, NodeId, Result, SecretKey};
@@ -89,9 +89,7 @@ impl Host {
 
         let roaming = settings.roaming.unwrap_or(before.is_some_and(|before| before.roaming));
         let identity = Identity { id: key.id(), name, name_is_chosen, roaming, port: net.address().port() };
-        let mut changes = store.stage();
-        changes.put(Identity::key(), &identity)?;
-        changes.commit().await?;
+        store.save(Identity::key(), &identity).await?;
         let capabilities = crate::capabilities::of_this_machine(&settings);
         let tokens = Tokens::open(store.clone())?;
         Ok((

@@ -5,6 +5,7 @@
 
 mod api;
 mod applying;
+mod attend;
 mod backup;
 mod bridge;
 mod capabilities;

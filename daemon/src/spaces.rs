@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use harness_board::table::{Key, Lookup, Tables};
+use harness_board::table::{Key, Lookup};
 use harness_proto::member::{Role, Roster};
 use harness_proto::ticket::Ticket;
 use harness_proto::{Code, Error, Name, NodeId, Result, SpaceId};
@@ -121,9 +121,7 @@ impl Spaces {
     }
 
     pub async fn choose(&self, space: SpaceId) -> Result<()> {
-        let mut changes = self.host.store.stage();
-        changes.put(chosen_key(), &space)?;
-        changes.commit().await?;
+        self.host.store.save(chosen_key(), &space).await?;
         *self.chosen.write() = Some(space);
         Ok(())
     }

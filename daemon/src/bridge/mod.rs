@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use harness_board::table::{Key, Lookup, Tables};
+use harness_board::table::{Key, Lookup};
 use harness_config::ruflo::Ruflo;
 use harness_proto::ruflo::Reason;
 use harness_proto::{Code, Error, Result};
@@ -30,6 +30,7 @@ pub use actions::Actions;
 use self::inbound::Traffic;
 use self::marks::Marks;
 use self::peers::Peer;
+use crate::host::random_seed;
 use crate::spaces::Spaces;
 use crate::store::View;
 use crate::tasks::{Tasks, wall_clock};
@@ -104,8 +105,6 @@ async fn own_key(tables: &View) -> Result<PrivateKey> {
     if let Some(seed) = tables.get(&key)? {
         return Ok(PrivateKey::from_seed(seed));
     }
-    let (mut seed, mut changes) = ([0; 32], tables.stage());
-    getrandom::fill(&mut seed).map_err(Error::internal)?;
-    changes.put(key, &seed)?;
-    changes.commit().await.map(|()| PrivateKey::from_seed(seed))
+    let seed = random_seed()?;
+    tables.save(key, &seed).await.map(|()| PrivateKey::from_seed(seed))
 }

@@ -20,7 +20,7 @@ mod writer;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use harness_board::table::{Lookup, prefixed};
+use harness_board::table::Lookup;
 use harness_proto::checkpoint::LogId;
 use harness_proto::evidence::Logs;
 use harness_proto::member::Roster;
@@ -108,7 +108,7 @@ impl Ledger {
     }
 
     pub async fn erase(space: SpaceId, store: &Store) -> Result<()> {
-        tables::view(space, store).clear(prefixed(Vec::new())).await
+        tables::view(space, store).erase().await
     }
 
     /// Signs a receipt of this node's and appends it to its log, with any output. A repeat adds nothing.

@@ -16,9 +16,9 @@ use super::Ledger;
 use super::board::Leaves;
 use super::tables::{self, LogRecord};
 use super::writer::{Extension, Work};
+use crate::attend::{attend_links, relay_pause};
 use crate::message::Message;
 use crate::net::{Link, Urgency};
-use crate::space::attend::{attend_links, relay_pause};
 use crate::tasks::blocking;
 
 pub(super) const ASK_TIMEOUT: Duration = Duration::from_secs(30);

@@ -14,9 +14,9 @@ use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
 use super::{BRIEFLY, Office, tables};
+use crate::attend::{attend_links, relay_pause};
 use crate::message::Message;
 use crate::net::{Link, Urgency};
-use crate::space::attend::{attend_links, relay_pause};
 use crate::tasks::{to_the_end, wall_clock};
 
 /// On one node. Past this, and past `FORGET_AFTER`, the longest unseen are forgotten.

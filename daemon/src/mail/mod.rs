@@ -18,7 +18,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use harness_board::table::{Lookup, prefixed};
+use harness_board::table::Lookup;
 use harness_proto::envelope::{Freshness, Postmark, seal};
 use harness_proto::ingress::Inbound;
 use harness_proto::manifest::Terms;
@@ -75,7 +75,7 @@ impl Post {
     }
 
     pub async fn erase(space: SpaceId, store: &Store) -> Result<()> {
-        tables::view(space, store).clear(prefixed(Vec::new())).await
+        tables::view(space, store).erase().await
     }
 
     /// The members that mail can get to now, directly or through another.

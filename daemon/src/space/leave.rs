@@ -72,7 +72,7 @@ impl Space {
         self.stop().await;
         let mut seat = self.seat.lock().await;
         seat.left = true;
-        self.host.store.commit(seat.saving(&self.host.store)?).await?;
+        self.host.store.save(Seat::key(seat.space), &seat).await?;
         Self::erase(&self.host, &seat).await
     }
 

@@ -1,6 +1,5 @@
 //! One space as this node takes part in it: a replica, a ledger, mail, and a seat in its Raft group.
 
-pub mod attend;
 pub mod group;
 pub mod keeper;
 pub mod raft;

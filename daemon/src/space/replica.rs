@@ -107,8 +107,8 @@ impl Replica {
 
     /// Deletes all that the store holds of a space's board.
     pub async fn erase(space: SpaceId, store: &Store) -> Result<()> {
-        store.view(position_key(space).into_bytes()).clear(prefixed(Vec::new())).await?;
-        store.view(generations(space).into_bytes()).clear(prefixed(Vec::new())).await
+        store.view(position_key(space).into_bytes()).erase().await?;
+        store.view(generations(space).into_bytes()).erase().await
     }
 
     pub fn read<R>(&self, read: impl FnOnce(&Board<Staged>) -> R) -> R {

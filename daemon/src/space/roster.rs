@@ -107,7 +107,7 @@ impl Space {
         }
         seat.roster = roster;
         self.roster.send_replace(Arc::new(seat.roster.clone()));
-        self.host.store.commit(seat.saving(&self.host.store)?).await
+        self.host.store.save(Seat::key(seat.space), &seat).await
     }
 
     /// The connected peers that are in a life of the space that will never join up with this node's.
@@ -181,7 +181,7 @@ impl Space {
         (me.state, me.sentence) = (state, None);
         warn!(space = %self.name, %state, "a peer says that this node is barred");
         self.roster.send_replace(Arc::new(seat.roster.clone()));
-        self.host.store.commit(seat.saving(&self.host.store)?).await
+        self.host.store.save(Seat::key(seat.space), &seat).await
     }
 
     async fn rejoin(&self) -> Result<()> {
@@ -204,10 +204,8 @@ impl Space {
 
     /// Only a peer's word is taken on who the members are.
     pub(super) fn connected_peers(&self) -> Vec<Arc<Link>> {
-        self.roster()
-            .present()
-            .filter(|member| member.role == Role::Peer)
-            .filter_map(|member| self.host.net.link(member.id))
-            .collect()
+        self.host
+            .net
+            .links_to(self.roster().present().filter(|member| member.role == Role::Peer).map(|member| member.id))
     }
 }

@@ -11,9 +11,10 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use harness_board::table::{Bytes, Direction, Lookup, Range};
+use harness_board::table::{Bytes, Direction, Key, Lookup, Range};
 use harness_proto::{Error, Result};
 use parking_lot::Mutex;
+use serde::Serialize;
 use tokio::sync::{mpsc, oneshot};
 
 pub use staged::{Staged, View};
@@ -78,6 +79,10 @@ impl Store {
     /// The keys under `prefix`, as tables of their own.
     pub fn view(&self, prefix: Bytes) -> View {
         View::new(self.clone(), prefix)
+    }
+
+    pub async fn save<V: Serialize>(&self, key: Key<V>, value: &V) -> Result<()> {
+        self.view(Bytes::new()).save(key, value).await
     }
 
     pub fn stage(&self) -> Staged {

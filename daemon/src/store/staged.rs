@@ -3,8 +3,9 @@
 use std::ops::Bound;
 use std::sync::Arc;
 
-use harness_board::table::{Bytes, Direction, Lookup, Range, Tables, in_range, prefixed};
+use harness_board::table::{Bytes, Direction, Key, Lookup, Range, Tables, in_range, prefixed};
 use harness_proto::Result;
+use serde::Serialize;
 
 use super::{Changes, Store};
 
@@ -46,6 +47,17 @@ impl View {
             range.0 = Bound::Excluded(last.clone());
             self.store.commit(page.iter().map(|(key, _)| (self.full_key(key), None)).collect()).await?;
         }
+    }
+
+    pub async fn erase(&self) -> Result<()> {
+        self.clear(prefixed(Vec::new())).await
+    }
+
+    /// Commits one record.
+    pub async fn save<V: Serialize>(&self, key: Key<V>, value: &V) -> Result<()> {
+        let mut changes = self.stage();
+        changes.put(key, value)?;
+        changes.commit().await
     }
 
     pub(super) fn store(&self) -> &Store {
