@@ -18,7 +18,7 @@ pub struct Granted {
 
 pub async fn acquire(session: &Session, ask: Acquire, wait: Option<Span>) -> Result<Granted> {
     let wait = wait.unwrap_or_default();
-    let ask = Acquire { wait: wait > Span(0), worktree: session.repo.as_ref().map(|repo| repo.worktree()), ..ask };
+    let ask = Acquire { wait: wait > Span(0), worktree: session.worktree(), ..ask };
     let deadline = Instant::now() + wait.duration();
     let mut asked = Moment::now();
     let mut answer = session.write(&ask).await?;

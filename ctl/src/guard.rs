@@ -61,12 +61,11 @@ pub async fn hand_in(session: &Session, which: &LeaseRef) -> Result<()> {
     let found =
         tokio::task::spawn_blocking(move || Ok::<_, Error>((repo.changed_since(base.as_ref())?, repo.known_id()?)));
     let (paths, id) = found.await.map_err(Error::internal)??;
-    for some in Vec::from_iter(paths).chunks(PATHS_AT_ONCE) {
-        let ask =
-            Inspect { landing: landing.clone(), repo: id.clone(), paths: some.to_vec(), fence: None, strict: true };
-        session.client.read(&ask).await.map_err(|error| error.context("the work has changed files"))?;
+    if paths.is_empty() {
+        return Ok(());
     }
-    Ok(())
+    let ask = Inspect { landing, repo: id, paths: Vec::new(), fence: None, strict: true };
+    inspect(&session.client, ask, paths).await.map_err(|error| error.context("the work has changed files"))
 }
 
 /// The lease of the `run` that this process is under.

@@ -4,7 +4,7 @@ use std::cell::{Cell, OnceCell};
 
 use harness_config::Home;
 use harness_proto::api::Call;
-use harness_proto::lease::Hold;
+use harness_proto::lease::{Hold, Worktree};
 use harness_proto::token::Bearer;
 use harness_proto::{Error, Name, RepoId, RequestId, Resource, Result};
 
@@ -69,6 +69,10 @@ impl Session {
                 "Run this inside the repository.",
             )
         })
+    }
+
+    pub fn worktree(&self) -> Option<Worktree> {
+        self.repo.as_ref().map(Repo::worktree)
     }
 
     /// The repository's id, if we are in one that has any. A shallow clone gets a hint and no guess.

@@ -1,18 +1,17 @@
 //! Checking Ruflo's signed documents, with no daemon and no state.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use clap::{Args, Subcommand, ValueEnum};
 use harness_proto::{Error, Result, Timestamp};
+use harness_ruflo::Mode;
 use harness_ruflo::frame::Frame;
 use harness_ruflo::manifest::Manifest;
 use harness_ruflo::product::{IssuerKey, Observation, Tenant, Verified, Verifier};
-use harness_ruflo::{MAX_DOCUMENT_BYTES, Mode};
 use serde_json::json;
 
+use super::read_document;
 use crate::cli::examples;
 use crate::output::{Output, Report, good, list, plain, strong};
 
@@ -104,25 +103,6 @@ fn action(output: Output, Verified { envelope, digest, .. }: Verified) -> Result
     output.show(&found, |_| {
         Report::line([good("verified"), strong(envelope.action), plain("from"), strong(envelope.issuer), plain(digest)])
     })
-}
-
-/// The text of a file or of standard input, in UTF-8 or, as PowerShell writes it, in UTF-16 after a BOM.
-pub fn read_document(path: &Path) -> Result<String> {
-    let unreadable = |cause: &dyn std::fmt::Display| {
-        Error::invalid(format!("can't read {}: {cause}", path.display()), "Give a readable file of JSON.")
-    };
-    let source: Box<dyn Read> =
-        if path == "-" { Box::new(std::io::stdin()) } else { Box::new(File::open(path).map_err(|e| unreadable(&e))?) };
-    let (limit, mut bytes) = (2 * MAX_DOCUMENT_BYTES, Vec::new());
-    source.take(limit as u64 + 1).read_to_end(&mut bytes).map_err(|cause| unreadable(&cause))?;
-    Error::at_most(limit, bytes.len(), "or more bytes")?;
-    let unit: fn([u8; 2]) -> u16 = match bytes[..] {
-        [0xff, 0xfe, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] => u16::from_be_bytes,
-        _ => return String::from_utf8(bytes).map_err(|cause| unreadable(&cause)),
-    };
-    let (pairs, []) = bytes.as_chunks() else { return Err(unreadable(&"it is cut short")) };
-    char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>().map_err(|cause| unreadable(&cause))
 }
 
 fn issuer_key(text: &str) -> Result<IssuerKey> {

@@ -211,8 +211,7 @@ impl Extend {
 }
 
 pub async fn extend(session: &Session, fence: Fence, things: &Things) -> Result<Box<Lease>> {
-    let (hold, worktree) =
-        (session.hold(&things.paths, &things.resources)?, session.repo.as_ref().map(|repo| repo.worktree()));
+    let (hold, worktree) = (session.hold(&things.paths, &things.resources)?, session.worktree());
     session
         .write(&lease::Extend { fence, hold, worktree })
         .await
@@ -335,7 +334,7 @@ impl Life {
     }
 
     async fn take_over(self, session: &Session, verb: &str, fence: Fence, reason: Option<Text>) -> Result<()> {
-        let worktree = session.repo.as_ref().map(|repo| repo.worktree());
+        let worktree = session.worktree();
         let lease = session
             .write(&TakeOver { fence, reason, ttl_ms: self.ttl, worktree, process: self.process(), attended: false })
             .await?;

@@ -7,10 +7,9 @@ use harness_proto::{Code, Result, Span, Text};
 use tokio::time::{Instant, sleep};
 
 use super::text_or_stdin;
-use super::work::more;
 use crate::cli::examples;
 use crate::client::{Client, is_transient};
-use crate::output::{Cell, Report, bad, count, dim, good, list, plain, relative, strong, warning};
+use crate::output::{Cell, Report, bad, count, dim, good, list, more, plain, relative, strong, warning};
 use crate::session::Session;
 
 /// Send a message. It waits for a node that is away, and needs no quorum

@@ -26,11 +26,12 @@ pub mod watch;
 pub mod work;
 pub mod worker;
 
-use std::path::Path;
+mod input;
 
 use harness_proto::lease::Verdict;
-use harness_proto::{Error, Result, Text};
+use harness_proto::{Error, Result};
 
+use self::input::{read_document, read_input, text_or_stdin};
 use crate::cli::Command;
 use crate::session::Session;
 
@@ -89,21 +90,4 @@ pub async fn dispatch(session: &Session, command: Command) -> Result<u8> {
         }
     };
     done.map(|()| 0)
-}
-
-/// The text of a file, or of standard input for `-`.
-pub fn read_input(path: &Path) -> Result<String> {
-    let text = if path == "-" { std::io::read_to_string(std::io::stdin()) } else { std::fs::read_to_string(path) };
-    text.map_err(|cause| {
-        Error::invalid(format!("can't read {}: {cause}", path.display()), "Give a readable file of UTF-8 text.")
-    })
-}
-
-/// An argument itself, or standard input for `-`.
-fn text_or_stdin(text: Text) -> Result<Text> {
-    if text.as_str() == "-" {
-        read_input("-".as_ref())?.trim_start_matches('\u{feff}').trim_end().parse()
-    } else {
-        Ok(text)
-    }
 }

@@ -8,7 +8,7 @@ use harness_proto::ruflo::{MessageType, PeerState, ProductDecision, Trust};
 use harness_proto::{Name, Result};
 use serde_json::Value;
 
-use super::envelope::read_document;
+use super::read_document;
 use super::receipts::short;
 use crate::cli::examples;
 use crate::output::{Cell, Report, bad, dim, good, list, plain, relative, strong};

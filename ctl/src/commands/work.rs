@@ -12,7 +12,7 @@ use harness_proto::{Error, ItemId, Label, Name, Result, Text, Title};
 use super::{read_input, text_or_stdin};
 use crate::backlog;
 use crate::cli::examples;
-use crate::output::{Cell, Output, Report, bad, count, dim, good, list, plain, relative, strong, warning};
+use crate::output::{Cell, Output, Report, bad, count, dim, good, list, more, plain, relative, strong, warning};
 use crate::session::Session;
 
 #[derive(Subcommand)]
@@ -268,11 +268,6 @@ impl List {
                 .and(more(all.next.as_deref()))
         })
     }
-}
-
-/// The line under a list that was cut short.
-pub fn more(next: Option<impl std::fmt::Display>) -> Report {
-    next.map(|cursor| Report::line([dim(format_args!("There are more: add --cursor {cursor}"))])).unwrap_or_default()
 }
 
 async fn show(session: &Session, id: ItemId) -> Result<()> {

@@ -18,7 +18,7 @@ const DEFAULT_TTL: Span = Span::seconds(120);
 pub async fn claim(session: &Session, arguments: &Arguments) -> Result<Value> {
     let lease = match arguments.optional("accept")? {
         Some(fence) => {
-            let (ttl_ms, worktree) = (ttl(arguments)?, session.repo.as_ref().map(|repo| repo.worktree()));
+            let (ttl_ms, worktree) = (ttl(arguments)?, session.worktree());
             session.write(&TakeOver { fence, reason: None, ttl_ms, worktree, process: None, attended: true }).await?
         }
         None => {

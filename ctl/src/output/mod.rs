@@ -9,7 +9,7 @@ use harness_proto::api::Failure;
 use harness_proto::{Code, Error, Result};
 use serde::Serialize;
 
-pub use report::{Cell, Report, bad, brief, count, dim, good, list, plain, relative, strong, warning};
+pub use report::{Cell, Report, bad, brief, count, dim, good, list, more, plain, relative, strong, warning};
 
 #[derive(Clone, Copy)]
 pub struct Output {

@@ -70,6 +70,11 @@ pub fn relative(time: Timestamp) -> String {
     if time > now { format!("in {}", brief(time.since(now))) } else { format!("{} ago", brief(now.since(time))) }
 }
 
+/// The line under a list that was cut short.
+pub fn more(next: Option<impl Display>) -> Report {
+    next.map(|cursor| Report::line([dim(format_args!("There are more: add --cursor {cursor}"))])).unwrap_or_default()
+}
+
 impl Report {
     pub fn line(cells: impl IntoIterator<Item = Cell>) -> Self {
         Self::default().then(cells)

@@ -13,6 +13,7 @@ use serde_json::Value;
 
 use crate::cli::Cli;
 use crate::client::Client;
+use crate::commands::input;
 use crate::session::Session;
 
 const MAX_SAVED_TOOLS_BYTES: usize = 32 << 20;
@@ -121,12 +122,8 @@ fn commands(parent: &clap::Command, prefix: &str) -> Vec<Tool> {
 
 fn saved_tools(path: &Path) -> Result<Vec<Tool>> {
     let mut bytes = Vec::new();
-    let mut read = |source: &mut dyn Read| source.take(MAX_SAVED_TOOLS_BYTES as u64 + 1).read_to_end(&mut bytes);
-    let outcome = if path == "-" {
-        read(&mut std::io::stdin())
-    } else {
-        std::fs::File::open(path).and_then(|mut file| read(&mut file))
-    };
+    let outcome =
+        input::open(path).and_then(|source| source.take(MAX_SAVED_TOOLS_BYTES as u64 + 1).read_to_end(&mut bytes));
     let length = outcome.map_err(|cause| Error::invalid(format!("can't read it: {cause}"), "Check the path."))?;
     if length > MAX_SAVED_TOOLS_BYTES {
         return Err(Code::TooLarge.error(format!("it is over {MAX_SAVED_TOOLS_BYTES} bytes"), "List fewer tools."));

@@ -6,8 +6,7 @@ use harness_proto::evidence::{Decision, Run, Source};
 use harness_proto::receipt::{Change, Receipt};
 
 use crate::commands::gate::findings;
-use crate::commands::work::more;
-use crate::output::{self, Cell, Report, bad, count, dim, good, plain, relative, strong};
+use crate::output::{self, Cell, Report, bad, count, dim, good, more, plain, relative, strong};
 
 type Field = (&'static str, Cell);
 

@@ -1,8 +1,7 @@
 mod describe;
 
 use std::collections::BTreeSet;
-use std::fs::File;
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, Read};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -17,6 +16,7 @@ use harness_proto::{Error, ItemId, Name, NodeId, Result, Scope, Span, Timestamp}
 
 pub use describe::short;
 
+use super::input;
 use crate::cli::examples;
 use crate::download;
 use crate::output::{Report, count, good, plain, strong};
@@ -201,11 +201,7 @@ impl Filter {
 fn verify_bundle(path: &Path, trusted: &BTreeSet<NodeId>) -> Result<Verified> {
     let unreadable =
         |cause| Error::invalid(format!("can't read it: {cause}"), "Give a file from `harnessctl receipts export`.");
-    let mut reader: Box<dyn BufRead> = if path == "-" {
-        Box::new(std::io::stdin().lock())
-    } else {
-        Box::new(BufReader::new(File::open(path).map_err(unreadable)?))
-    };
+    let mut reader = input::open(path).map_err(unreadable)?;
     let (mut verifier, mut line) = (Verifier::default(), Vec::new());
     for number in 1.. {
         line.clear();
