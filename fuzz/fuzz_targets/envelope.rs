@@ -16,7 +16,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     if let Ok(value) = canonical::parse(text) {
         assert_eq!(canonical::to_string(&value).unwrap(), text);
     }
-    let Ok(message) = serde_json::from_str(text) else { return };
+    let Ok(message) = serde_json::from_str::<Value>(text) else { return };
     let Ok(envelope) = sealed(&KEY, &message) else { return };
     let Ok(parsed) = Inbound::<Value, _>::parse(envelope.as_bytes(), LIMIT_BYTES) else { return };
     let admitted = parsed.verify().and_then(|signed| signed.live_on(&channel(&KEY))?.admit(|_, _| Ok(()))).unwrap();

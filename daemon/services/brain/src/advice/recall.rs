@@ -31,7 +31,7 @@ pub struct Recall {
 }
 
 exact_words! {
-    Record, "kind of record" { Item = "item", Note = "note", Receipt = "receipt", }
+    Record, "kind of record" { Item = "item", Note = "note", Receipt = "receipt" }
 }
 
 #[derive(Clone, Serialize)]

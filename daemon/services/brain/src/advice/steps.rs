@@ -22,7 +22,7 @@ pub const INVARIANTS: [&str; 5] = [
 
 exact_words! {
     /// What a step may change besides the board.
-    Mutation, "mutation" { None = "none", Workspace = "workspace", External = "external", }
+    Mutation, "mutation" { None = "none", Workspace = "workspace", External = "external" }
 }
 
 #[derive(Serialize)]

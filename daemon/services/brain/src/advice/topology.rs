@@ -35,7 +35,7 @@ pub struct Candidate {
 }
 
 exact_words! {
-    Shape, "shape" { Solo = "solo", Pair = "pair", Parallel = "parallel", }
+    Shape, "shape" { Solo = "solo", Pair = "pair", Parallel = "parallel" }
 }
 
 #[derive(Serialize)]

@@ -24,7 +24,7 @@ exact_words! {
 
 exact_words! {
     /// The worst that a call is likely to do.
-    Risk, "risk" { ReadOnly = "read-only", Reversible = "reversible", Privileged = "privileged", }
+    Risk, "risk" { ReadOnly = "read-only", Reversible = "reversible", Privileged = "privileged" }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]

@@ -21,7 +21,7 @@ pub enum Request {
 }
 
 exact_words! {
-    Shelf, "shelf" { Agents = "agents", Skills = "skills", Plugins = "plugins", Packages = "packages", All = "all", }
+    Shelf, "shelf" { Agents = "agents", Skills = "skills", Plugins = "plugins", Packages = "packages", All = "all" }
 }
 
 #[derive(Deserialize)]

@@ -13,7 +13,7 @@ use crate::files::{Reader, shaped};
 const MAX_SERVERS_IN_FILE: usize = 200;
 
 exact_words! {
-    Host, "host" { Claude = "claude", Cursor = "cursor", VsCode = "vscode", Codex = "codex", }
+    Host, "host" { Claude = "claude", Cursor = "cursor", VsCode = "vscode", Codex = "codex" }
 }
 
 /// One host's entry for a server.
