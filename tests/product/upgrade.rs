@@ -75,7 +75,7 @@ fn write(folder: &Path) {
     let (mut peer, roster) = Peer::member(&a, 1, "guest");
     let questions =
         [json!({"space.roster": {}}), json!({"agents.swap": {"versions": {}, "rolls": []}}), json!({"?": {}})];
-    let mut envelopes = vec![peer.batch(&roster, "sealed before")];
+    let mut envelopes = vec![peer.batch(&roster, "sealed")];
     for question in questions.map(|question| peer.seal(&question)) {
         envelopes.extend([peer.answer_to(question.len() as u32, &question).unwrap(), question]);
     }
@@ -138,8 +138,8 @@ fn open(folder: &Path) {
     }
     let [batch, _, _, swapped, ..] = envelopes.lines().collect::<Vec<_>>()[..] else { panic!("{envelopes}") };
     let mut peer = Peer::connect(&a, 1);
-    peer.ask(&proposal(&facts["roster"], batch)).unwrap();
-    assert!(column(&ctl!(a, "work list").ok()["items"], "title").as_array().unwrap().contains(&json!("sealed before")));
+    let answer = peer.ask(&proposal(&facts["roster"], batch)).unwrap();
+    assert_eq!(answer["applied"]["verdicts"]["Ok"][0]["result"]["Ok"]["item"]["title"], "sealed", "{answer}");
     peer.ask(&json!({"agents.swap": serde_json::from_str::<Value>(swapped).unwrap()["payload"]["body"]})).unwrap();
     a.stop();
 
