@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
@@ -15,18 +15,16 @@ use crate::audit::Audit;
 use crate::router::Router;
 use crate::ruflo::Ruflo;
 
-const DEFAULT_PORT: u16 = 7420;
-
 // The flags that `harnessd` and `harnessctl up` share. A doc comment would replace the help of `up`.
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct NodeFlags {
     /// This node's name [default: the name it had before, or the host's]
     #[arg(long)]
     pub name: Option<Name>,
-    /// The UDP address to listen on [default: 0.0.0.0:7420]
+    /// The UDP address to listen on [default: the last one, or 0.0.0.0:7420]
     #[arg(long, value_name = "ADDR")]
     pub listen: Option<SocketAddr>,
-    /// A HOST:PORT that other nodes reach this one at; repeat for several [default: where it listens]
+    /// A HOST:PORT that other nodes reach this one at; repeat for several [default: the last ones, or with --listen, that]
     #[arg(long, value_name = "ADDR")]
     pub advertise: Vec<Address>,
     /// This machine sleeps or moves, so it must not vote; remembered until --roaming=false
@@ -65,7 +63,7 @@ keywords! {
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub name: Option<Name>,
-    pub listen: SocketAddr,
+    pub listen: Option<SocketAddr>,
     pub advertise: Vec<Address>,
     pub roaming: Option<bool>,
     pub api_listen: Option<SocketAddr>,
@@ -93,9 +91,11 @@ pub struct Settings {
 struct File {
     /// The node's name in the spaces that it joins. Default: the last name used, or the host's.
     name: Option<Name>,
-    /// The UDP address for QUIC. `[::]:7420` adds IPv6. Port 0 takes the last port used, or any. Default: `0.0.0.0:7420`.
+    /// The UDP address for QUIC. `[::]:7420` adds IPv6. Port 0 takes the last port used, or any.
+    /// Default: the last value used, or `0.0.0.0:7420`.
     listen: Option<SocketAddr>,
     /// One `HOST:PORT` or a list, for others to dial. Default: the `listen` address, or each interface's.
+    /// With no `listen` either, the last value used.
     advertise: Option<Addresses>,
     /// The machine sleeps or moves, so it must not vote. Default: the last value used, or `false`.
     roaming: Option<bool>,
@@ -188,7 +188,7 @@ impl Settings {
             audit: file.audit,
             router: file.router,
             name: flags.name.or(file.name),
-            listen: flags.listen.or(file.listen).unwrap_or((Ipv4Addr::UNSPECIFIED, DEFAULT_PORT).into()),
+            listen: flags.listen.or(file.listen),
             advertise,
             roaming: flags.roaming.or(file.roaming),
             heartbeat: file.raft.heartbeat.map_or(Span(150), |Heartbeat(span)| span),

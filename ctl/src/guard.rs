@@ -69,6 +69,11 @@ pub async fn hand_in(session: &Session, which: &LeaseRef) -> Result<()> {
     Ok(())
 }
 
+/// The item of the `run` that this process is under.
+pub fn inherited_item() -> Option<harness_proto::ItemId> {
+    std::env::var("HARNESS_ITEM").ok()?.parse().ok()
+}
+
 /// The lease of the `run` that this process is under.
 pub fn inherited_fence() -> Result<Option<Fence>> {
     let typed = std::env::var("HARNESS_FENCE").ok().filter(|value| !value.is_empty());

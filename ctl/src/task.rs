@@ -129,10 +129,14 @@ impl Task<'_> {
             output,
             build,
         };
-        let signed = session.client.insist(&RecordRun { item: item.clone(), fence, run, logs }).await;
+        // A check that a command runs is for that command's item.
+        let is_for = if lease.is_some() { item.clone() } else { guard::inherited_item() };
+        let signed = session.client.insist(&RecordRun { item: is_for, fence, run, logs }).await;
         if let Some(lost) = lost {
             let receipt = signed.as_ref().ok().map(SignedReceipt::id);
-            return Err(lost.context("stopped the command").with(|details| details.receipt = receipt));
+            let what =
+                if receipt.is_some() { "stopped the command" } else { "stopped the command, which left no receipt" };
+            return Err(lost.context(what).with(|details| details.receipt = receipt));
         }
 
         let signed = signed

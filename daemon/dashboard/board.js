@@ -30,7 +30,7 @@ export async function board(world) {
     badge(item.state),
     item.priority,
     item.holder,
-    item.blockedBy.map((id) => itemLink(world, id)),
+    item.blockedBy.map((id, place) => [place > 0 && ",", itemLink(world, id)]),
     item.paths.map(code),
     itemButtons(world, item),
   ]);

@@ -7,7 +7,7 @@ import { h, svg } from "./dom.js";
 /** @typedef {{ id: string, parents: string[], label: string, detail: string, tone: Tone }} Vertex */
 
 const PLOT = { width: 620, height: 200, left: 64, right: 16, top: 12, bottom: 26 };
-const BOX = { width: 168, height: 42, across: 40, down: 10 };
+const BOX = { width: 200, height: 42, letters: 24, across: 40, down: 10 };
 
 /** @param {number} time @param {number} extentMs How much time is in view, or Infinity to name a day of UTC. */
 export function moment(time, extentMs) {
@@ -87,7 +87,7 @@ export function graph(label, vertices) {
       svg("title", {}, `${label}: ${detail}`),
       svg("rect", { ...corner(id), width: BOX.width, height: BOX.height, rx: 6 }),
       svg("svg", { ...corner(id), width: BOX.width - 8, height: BOX.height }, [
-        svg("text", { x: 9, y: 17, class: "name" }, label),
+        svg("text", { x: 9, y: 17, class: "name" }, [...label].length > BOX.letters ? `${[...label].slice(0, BOX.letters - 1).join("")}…` : label),
         svg("text", { x: 9, y: 33 }, detail),
       ]),
     ]),

@@ -15,6 +15,7 @@ import { badge, card, code, count, dim, empty, field, select, span, table, toneO
 const MAX_ROWS = 60;
 const MAX_BARS = 200;
 const REACHES = { 900000: "15 minutes", 3600000: "hour", 86400000: "day" };
+const DOCTORS_PROBE = ".harness/doctor-";
 const KEEPS = ["claimed", "locked", "extended", "offered"];
 
 let reach = "86400000";
@@ -60,7 +61,7 @@ function tenures(live) {
   // A lease may be older than any event that is kept.
   const [dawn, now] = [events.length ? Date.parse(events[0].at) : Date.now(), Date.now()];
   for (const event of events) {
-    if (event.fence == null || !event.holder) continue;
+    if (event.fence == null || !event.holder || event.paths?.[0]?.startsWith(DOCTORS_PROBE)) continue;
     const [at, isKept] = [Date.parse(event.at), KEEPS.includes(event.kind)];
     const from = byFence.get(event.fence)?.from ?? (event.kind === "claimed" || event.kind === "locked" ? at : dawn);
     const end = isKept ? { to: now, outcome: "claimed" } : { to: at, outcome: event.kind };

@@ -3,10 +3,10 @@
 import { addButton, itemButtons, leaseButton } from "./actions.js";
 import { call, recent } from "./api.js";
 import { itemLink } from "./board.js";
-import { h } from "./dom.js";
+import { h, redraw } from "./dom.js";
 import { events, KEPT } from "./events.js";
 import { contentOf, receiptLink } from "./receipts.js";
-import { badge, card, code, count, dim, empty, span, table, when } from "./widgets.js";
+import { badge, button, card, code, count, dim, empty, span, table, when } from "./widgets.js";
 
 /** @import { Schemas } from "./api.js" */
 /** @import { Child } from "./dom.js" */
@@ -16,6 +16,7 @@ import { badge, card, code, count, dim, empty, span, table, when } from "./widge
 const DAY_MS = 86_400_000;
 const QUIET_MS = 600_000;
 const SHOWN = 10;
+const MAX_DISMISSED = 1000;
 
 /** @param {World} world */
 export async function morning(world) {
@@ -29,7 +30,7 @@ export async function morning(world) {
   const isToday = (/** @type {{ at: string }} */ { at }) => Date.parse(at) > Date.now() - DAY_MS;
   const done = events.filter((event) => event.kind === "done" && isToday(event)).reverse();
   const isPartial = events.length === KEPT && isToday(events[0]);
-  const [alarms, letters] = [troubles(world, peers), dead?.messages ?? []];
+  const [alarms, letters] = [troubles(world, peers), (dead?.messages ?? []).filter((letter) => !dismissed().includes(keyOf(letter)))];
   const needs = [
     ...alarms,
     ...(await Promise.all(parked.items.slice(0, SHOWN).map((item) => parkedRow(world, item)))),
@@ -95,8 +96,21 @@ async function parkedRow(world, item) {
 }
 
 /** @param {Schemas["DeadLetter"]} letter */
-const deadRow = ({ id, from, to, body, reason, sentAt }) =>
-  row(`${id} ${to}`, badge("dead mail", "warn"), body, [`From ${from} to ${to}, `, when(sentAt), `: ${reason}`]);
+const keyOf = ({ id, to }) => `${id} ${to}`;
+
+/** @returns {string[]} */
+const dismissed = () => JSON.parse(localStorage.getItem("dismissed") ?? "[]");
+
+/** @param {Schemas["DeadLetter"]} letter */
+function deadRow(letter) {
+  const { from, to, body, reason, sentAt } = letter;
+  const dismiss = () => {
+    localStorage.setItem("dismissed", JSON.stringify([keyOf(letter), ...dismissed()].slice(0, MAX_DISMISSED)));
+    redraw();
+  };
+  const why = [`From ${from} to ${to}, `, when(sentAt), `: ${reason}`];
+  return row(keyOf(letter), badge("dead mail", "warn"), body, why, button("Dismiss", dismiss, `mail from ${from}`));
+}
 
 /** @param {World} world @param {Schemas["Lease"][]} leases @param {Schemas["Item"][]} blocked @param {Schemas["Item"][]} parked */
 function stuck(world, leases, blocked, parked) {
@@ -124,7 +138,9 @@ async function finished(world, done) {
     return row(String(cursor), null, what, [holder, ", ", when(at)], proofs.length ? proofs : badge("no proof", "warn"));
   };
   const none = ["Nothing has finished in 24 hours. ", code("harnessctl run --next -- ./agent.sh"), " takes the next item."];
-  return list(await Promise.all(done.slice(0, SHOWN).map(describe)), done.length, none);
+  // Those with no proof come first, so that the cut doesn't hide them.
+  const shown = done.toSorted((a, b) => Number(Boolean(a.evidence?.length)) - Number(Boolean(b.evidence?.length))).slice(0, SHOWN);
+  return list(await Promise.all(shown.map(describe)), done.length, none);
 }
 
 /** Green only for a receipt that the daemon has verified. @param {string} id @param {string[]} required */

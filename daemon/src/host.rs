@@ -1,13 +1,13 @@
 //! What all of a node's spaces share: its key, its disk and its network.
 
 use std::collections::BTreeSet;
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use harness_board::table::{Key, Lookup, Tables};
 use harness_config::Settings;
 use harness_proto::member::{Applicant, Presence};
-use harness_proto::{Code, Error, Label, Name, NodeId, Result, SecretKey};
+use harness_proto::{Address, Code, Error, Label, Name, NodeId, Result, SecretKey};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
@@ -39,7 +39,12 @@ pub struct Identity {
     name_is_chosen: bool,
     pub roaming: bool,
     port: u16,
+    listen: Option<SocketAddr>,
+    #[serde(default)]
+    advertise: Vec<Address>,
 }
+
+const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 7420);
 
 impl Identity {
     pub fn key() -> Key<Self> {
@@ -77,18 +82,23 @@ impl Host {
             (None, Some(before)) => (before.name.clone(), before.name_is_chosen),
             (None, None) => (host_name()?, false),
         };
+        // A bare restart must not open a node that was kept to one interface on all of them.
+        let last = before.as_ref().filter(|_| settings.listen.is_none());
+        let listen = settings.listen.or(last.and_then(|last| last.listen));
+        let advertise =
+            last.filter(|_| settings.advertise.is_empty()).map_or(&settings.advertise, |last| &last.advertise).clone();
+        let wanted = listen.unwrap_or(DEFAULT_LISTEN);
         // Port 0 means any, and the one that peers already know is the best of those.
-        let known = before
-            .as_ref()
-            .filter(|_| settings.listen.port() == 0)
-            .map(|before| SocketAddr::new(settings.listen.ip(), before.port));
+        let known =
+            before.as_ref().filter(|_| wanted.port() == 0).map(|before| SocketAddr::new(wanted.ip(), before.port));
         let (net, arrivals) = match known.map(|address| Net::bind(address, key.clone())) {
             Some(Ok(bound)) => bound,
-            _ => Net::bind(settings.listen, key.clone())?,
+            _ => Net::bind(wanted, key.clone())?,
         };
 
         let roaming = settings.roaming.unwrap_or(before.is_some_and(|before| before.roaming));
-        let identity = Identity { id: key.id(), name, name_is_chosen, roaming, port: net.address().port() };
+        let identity =
+            Identity { id: key.id(), name, name_is_chosen, roaming, port: net.address().port(), listen, advertise };
         let mut changes = store.stage();
         changes.put(Identity::key(), &identity)?;
         changes.commit().await?;
@@ -111,7 +121,7 @@ impl Host {
 
     pub fn presence(&self) -> Presence {
         let addresses =
-            if self.settings.advertise.is_empty() { self.net.own_addresses() } else { self.settings.advertise.clone() };
+            if self.identity.advertise.is_empty() { self.net.own_addresses() } else { self.identity.advertise.clone() };
         let key = Some(self.key().public()).filter(|key| *key != self.id.first_key());
         Presence { addresses, roaming: self.identity.roaming, capabilities: self.capabilities.clone(), key }
     }

@@ -99,7 +99,7 @@ impl Member {
         let (state, name) = (self.sentence.unwrap_or(self.state), &self.name);
         let hint = match state {
             MemberState::Suspended => format!("A peer can end that with `harnessctl peer resume {name}`."),
-            MemberState::Evicted => "That is final. `harnessctl space leave --force` deletes this node's copy.".into(),
+            MemberState::Evicted => "That is final. `harnessctl space leave --force` deletes this node's copy, and only a new home can join again.".into(),
             _ => return None,
         };
         Some(Code::Denied.error(format!("node {name} is {state}"), hint).with(|details| details.standing = Some(state)))

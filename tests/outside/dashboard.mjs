@@ -81,6 +81,8 @@ async function morning(page) {
   await shows(region(page, "Nodes"), "leader", "voter", "none");
   assert(!page.url().includes("token"));
   await examine(page, "morning");
+  await press(page, needs.getByRole("button", { name: "Dismiss" }));
+  await needs.filter({ hasText: "dead mail" }).waitFor({ state: "detached" });
 
   const background = () => page.evaluate("getComputedStyle(document.body).backgroundColor");
   const light = await background();

@@ -105,6 +105,24 @@ fn a_taken_port_or_home_is_refused_and_harms_nothing() {
 }
 
 #[test]
+fn a_bare_restart_listens_where_it_did_and_a_new_address_drops_what_it_advertised() {
+    let mut node = Node::new("a").with_flags("--advertise 127.0.0.1:9").running();
+    node.add(&["task"]);
+    let listen = node.status()["node"]["listen"].clone();
+    node.kill();
+    ctl!(node, "up").ok();
+    let (status, peers) = (ctl!(node, "status").finish(), ctl!(node, "peer list").finish());
+    ctl!(node, "down").ok();
+    assert_eq!(
+        (&status.json()["node"]["listen"], &peers.json()["peers"][0]["addresses"][0]),
+        (&listen, &"127.0.0.1:9".into())
+    );
+
+    let node = node.with_flags("").running();
+    crate::support::wait_until("it is known by where it listens", || node.peer("a")["addresses"][0] != "127.0.0.1:9");
+}
+
+#[test]
 fn a_newer_format_a_lost_key_and_a_new_name_are_refused() {
     let mut node = Node::started("a");
     node.add(&["one"]);

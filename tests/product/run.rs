@@ -205,3 +205,21 @@ fn one_request_id_never_runs_two_commands_and_a_stopped_one_completes_nothing() 
     assert_eq!(first.finish().json()["state"], "ready");
     node.ctl(line).refused(124, "stale-fence");
 }
+
+#[test]
+fn what_a_command_does_counts_for_its_item_and_its_lease() {
+    let (node, repo) = (Node::started("a"), Repo::enrolled(""));
+    node.add(&["task"]);
+    ctl!(node, "setup --host git").at(&repo).ok();
+    let running =
+        ctl!(node, "run --claim task -- sh -c 'while [ ! -e ../over ]; do sleep 0.1; done'").at(&repo).spawn();
+    let quiet = || node.leases()[0]["quietMs"].as_u64().unwrap_or(0);
+    let before = wait_for("it has been quiet for a while", || Some(quiet()).filter(|quiet| *quiet >= 1500));
+    let (since, fence) = (std::time::Instant::now(), node.leases()[0]["fence"].to_string());
+    let work = node.sh(&repo, "$CTL run -- true; echo x > x; git add x; git commit --quiet --message x");
+    work.env("HARNESS_ITEM", "task").env("HARNESS_FENCE", fence).finish().printed();
+    wait_until("it has been heard from", || before + since.elapsed().as_millis() as u64 > quiet() + 1000);
+    assert_eq!(ctl!(node, "receipts list --kind run --item task").ok()["receipts"][0]["command"], "true");
+    fs::write(repo.beside("over"), "").unwrap();
+    running.finish().ok();
+}

@@ -347,8 +347,7 @@ impl Life {
 impl Which {
     fn resolve(self) -> Result<LeaseRef> {
         // Under `run`, the item means the lease that `run` took, and not a later one of the same agent.
-        let meant =
-            self.item.as_ref().is_none_or(|item| std::env::var("HARNESS_ITEM").is_ok_and(|own| own == item.as_str()));
+        let meant = self.item.is_none() || self.item == guard::inherited_item();
         let inherited = (meant && self.fence.is_none()).then(guard::inherited_fence).transpose()?.flatten();
         match (self.fence.or(inherited), self.item) {
             (Some(fence), _) => Ok(LeaseRef::Fence(fence)),

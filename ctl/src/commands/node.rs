@@ -125,6 +125,7 @@ fn describe(Status { node, agent, space, pending, problem }: &Status) -> Report 
 
 fn quorum(space: &SpaceStatus) -> Cell {
     match (space.quorum, space.tolerates) {
+        (false, _) if space.problem.is_some() => bad("no"),
         (false, _) => bad("no: claims are refused until a majority of the voters is back"),
         (true, 0) if space.voters.len() == 1 => warning("yes, but no failure is tolerated; three peers tolerate one"),
         (true, 0) => warning("yes, but no further failure is tolerated"),

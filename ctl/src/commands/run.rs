@@ -56,6 +56,7 @@ pub struct Run {
     cached: bool,
     #[command(flatten)]
     declared: Declared,
+    /// The program and its arguments, after --
     #[arg(required_unless_present = "profile", trailing_var_arg = true)]
     command: Vec<String>,
 }

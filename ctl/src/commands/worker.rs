@@ -45,6 +45,7 @@ pub struct Worker {
     route: bool,
     #[command(flatten)]
     aim: Aim,
+    /// The program and its arguments, after --
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<String>,
 }
@@ -61,6 +62,8 @@ struct Crew<'a> {
     /// Take no more work.
     closing: watch::Sender<bool>,
     has_run: Cell<bool>,
+    /// The outage that has been reported, so that it is said once.
+    outage: Cell<String>,
 }
 
 impl Worker {
@@ -86,6 +89,7 @@ impl Worker {
             busy: watch::Sender::new(self.jobs),
             closing: watch::Sender::new(false),
             has_run: Cell::new(false),
+            outage: Cell::default(),
         };
         let slots = (0..self.jobs).map(|_| async {
             let result = crew.work().await;
@@ -101,7 +105,7 @@ impl Crew<'_> {
     async fn work(&self) -> Result<()> {
         while !*self.closing.borrow() && !self.signals.asked_to_stop() {
             match self.turn().await {
-                Ok(()) => {}
+                Ok(()) => self.outage.set(String::new()),
                 Err(error) if matches!(error.code, Code::StaleFence | Code::EvidenceMissing | Code::Held) => {
                     self.session.output.warn(error)
                 }
@@ -111,7 +115,9 @@ impl Crew<'_> {
                     let _ = timeout(IDLE_LOOK.duration(), self.signals.stop_requested()).await;
                 }
                 Err(error) if is_transient(&error) => {
-                    self.session.output.warn(error);
+                    if self.outage.replace(error.to_string()) != error.to_string() {
+                        self.session.output.warn(error);
+                    }
                     sleep(RETRY.duration()).await;
                 }
                 Err(error) => return Err(error),

@@ -143,7 +143,7 @@ impl Setup {
         } else {
             let (plan, hosts) = self.in_checkout(session.require_repo("`setup`")?, aim)?;
             let mut next: Vec<_> = hosts.iter().filter_map(|host| host.next_step()).collect();
-            next.push("Commit these files, and run `harnessctl doctor`.");
+            next.push("Commit any of these that are outside .git, and run `harnessctl doctor`.");
             (plan, hosts, next)
         };
         if !self.dry_run {

@@ -30,6 +30,9 @@ pub async fn inspect(context: Context, ask: Inspect) -> Result<Cleared> {
     if ask.landing == Landing::Edit {
         space.edits.note(covered);
     }
+    if let Some(fence) = ask.fence {
+        space.note_use(&context.caller.agent, fence);
+    }
     Ok(Cleared { stale })
 }
 

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use harness_config::Processes;
-use harness_proto::lease::{Process, Upkeep, WAITER_TTL};
-use harness_proto::{Code, Error, Fence, Result, Span, WaiterId};
+use harness_proto::lease::{LeaseRef, Process, Renew, Upkeep, WAITER_TTL};
+use harness_proto::{Code, Error, Fence, Name, Result, Span, WaiterId};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, sleep_until};
@@ -27,6 +27,8 @@ pub struct Keeper {
     wake: Notify,
     /// The leases that commands are running under, and until when their supervisors may count on them.
     supervised: Mutex<BTreeMap<Fence, Instant>>,
+    /// When each of those was last reported to be in use.
+    used: Mutex<BTreeMap<Fence, Instant>>,
 }
 
 /// A supervisor's open call. If it is dropped unanswered, the supervisor has gone and its command with it.
@@ -107,6 +109,20 @@ impl Drop for Supervision<'_> {
 }
 
 impl Space {
+    /// Tells the board, now and then, that a supervised command is at work, so that its holder doesn't look quiet.
+    pub fn note_use(self: &Arc<Self>, agent: &Name, fence: Fence) {
+        let mut used = self.keeper.used.lock();
+        used.retain(|_, at| at.elapsed() < MAX_INTERVAL);
+        if self.keeper.is_supervised(fence) && !used.contains_key(&fence) {
+            used.insert(fence, Instant::now());
+            let (space, agent) = (self.clone(), agent.clone());
+            tokio::spawn(async move {
+                let caller = Caller { agent, ..Caller::daemon(UPKEEP_TIMEOUT)? };
+                space.order(&caller, Renew { lease: LeaseRef::Fence(fence), ttl_ms: None }).await
+            });
+        }
+    }
+
     pub(super) async fn keep_leases(self: Arc<Self>) {
         let mut applied = self.replica.watch_applied();
         let mut renewed_at = BTreeMap::new();

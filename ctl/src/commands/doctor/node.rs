@@ -66,11 +66,14 @@ fn space(space: &SpaceStatus) -> Finding {
 fn peers(Peers { peers }: Peers) -> Finding {
     let away: Vec<_> = peers
         .iter()
-        .filter(|peer| peer.state == MemberState::Member && !peer.connected)
+        .filter(|peer| peer.state == MemberState::Member && !peer.connected && !peer.roaming)
         .map(|peer| peer.name.as_str())
         .collect();
     if away.is_empty() {
-        return Finding::ok("peers", format!("{}, none out of reach", count(peers.len(), "member")));
+        return Finding::ok(
+            "peers",
+            format!("{}, none out of reach but those that roam", count(peers.len(), "member")),
+        );
     }
     let fix = "Start harnessd there, and let UDP through to the address that `harnessctl peer list` shows.";
     Finding::warning("peers", format!("no link to {}", away.join(", ")), fix)

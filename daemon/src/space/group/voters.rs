@@ -66,7 +66,7 @@ impl Group {
                 if let Ok(Ok(_)) = timeout(CHANGE_TIMEOUT, self.raft.change_membership(change, true)).await {
                     let voters: Vec<_> =
                         self.voters().into_iter().filter_map(|id| Some(roster.seated(id)?.name.as_str())).collect();
-                    info!(space = %self.route.space, ?voters, "the Raft membership changed");
+                    info!(space = %self.route.space, voters = voters.join(","), "the Raft membership changed");
                 }
             } else if !self.voters().contains(&self.raft_id) {
                 self.hand_over().await;
