@@ -34,6 +34,7 @@ fn a_finding_has_its_place_in_every_format_and_the_threshold_decides_the_status(
 fn what_setup_writes_is_clean_and_lacking_a_policy_is_no_fault() {
     let (node, repo) = (Node::new("a"), Repo::new());
     assert_eq!(column(&ctl!(node, "audit scan").at(&repo).ok()["notes"], "id"), json!(["mcp-disabled", "clean"]));
+    assert!(ctl!(node, "audit scan").at(&repo).for_people().finish().printed().starts_with("nothing to scan"));
     ctl!(node, "setup --host claude --host codex --host cursor --host vscode --host git").at(&repo).ok();
     let scan = ctl!(node, "audit scan --fail-on low").at(&repo).ok();
     assert_eq!(

@@ -87,7 +87,7 @@ pub fn record(audit: &Audit, key: Option<Digest>) -> Report {
         done,
         strong(&audit.name),
         tinted(summary.worst, summary.counts),
-        dim(format_args!("score {}", summary.score)),
+        dim(format_args!("(score {})", summary.score)),
     ]);
     findings(report, "Findings", audit.findings())
 }

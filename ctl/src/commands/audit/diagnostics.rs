@@ -6,6 +6,12 @@ use unicode_width::UnicodeWidthStr;
 use crate::output::{Cell, Report, bad, count, dim, good, plain, strong, warning};
 
 pub fn scan(scan: &Scan) -> Report {
+    if scan.files_scanned == 0 {
+        return Report::line([
+            warning("nothing to scan:"),
+            plain(format_args!("{} has no agent's settings or instructions", scan.dir)),
+        ]);
+    }
     let files = format!("in {}", count(scan.files_scanned, "file"));
     let aside = match scan.suppressed.len() {
         0 => String::new(),

@@ -58,12 +58,11 @@ pub async fn trend(flags: &flags::Trend, session: &Session) -> Result<Answer> {
     };
     let (delta, likeness) = (&trend.delta, trend.delta.structural_distance.overall);
     let worse = (flags.alert_on_worsening && delta.verdict == Direction::Worsened).then(|| {
-        format!(
-            "{} came, and the worst went from {} to {}",
-            count(delta.findings.introduced_count, "finding"),
-            delta.worst.baseline,
-            delta.worst.current
-        )
+        let came = count(delta.findings.introduced_count, "finding");
+        match (delta.worst.baseline, delta.worst.current) {
+            (was, is) if was == is => format!("{came} came, and the worst is still {is}"),
+            (was, is) => format!("{came} came, and the worst went from {was} to {is}"),
+        }
     });
     let apart = floor
         .filter(|floor| likeness < *floor)

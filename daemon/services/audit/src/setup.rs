@@ -197,7 +197,7 @@ impl Setup {
 
 impl Server {
     pub fn packages(&self) -> impl Iterator<Item = Package> {
-        self.launch.commands.iter().filter_map(Package::fetched_by)
+        self.launch.commands.iter().flat_map(Package::fetched_by)
     }
 
     pub fn is_remote(&self) -> bool {

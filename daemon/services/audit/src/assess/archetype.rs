@@ -10,15 +10,15 @@ use crate::text::among;
 /// Each with the language that it needs, if any.
 const ARCHETYPES: [(&str, Template, &str, &str); 8] = [
     ("mcp-server", Template::Coding, "", "mcp modelcontextprotocol fastmcp rmcp stdio"),
-    ("agent-framework", Template::Coding, "", "agent agents llm orchestration swarm langchain prompt"),
-    ("rust-crate", Template::Coding, "rust", "crate crates cargo rustc clippy"),
+    ("agent-framework", Template::Coding, "", "agent llm orchestration swarm langchain prompt"),
+    ("rust-crate", Template::Coding, "rust", "crate cargo rustc clippy"),
     ("typescript-sdk", Template::Coding, "node", "typescript sdk npm tsc client"),
     ("data-pipeline", Template::Coding, "", "etl pipeline airflow dbt spark pandas warehouse"),
-    ("research", Template::Research, "", "paper arxiv experiment experiments dataset citation hypothesis"),
+    ("research", Template::Research, "", "paper arxiv experiment dataset citation hypothesis"),
     ("devops", Template::Devops, "", "terraform kubernetes helm ansible deploy infrastructure runbook"),
-    ("consulting", Template::Minimal, "", "engagement deliverable deliverables proposal stakeholder workshop"),
+    ("consulting", Template::Minimal, "", "engagement deliverable proposal stakeholder workshop"),
 ];
-/// One word proves little.
+/// One word proves little, and its plural is the same word.
 const MIN_WORDS: usize = 2;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -36,8 +36,10 @@ pub fn candidates(survey: &Survey) -> Vec<Candidate> {
     let candidate = |(archetype, template, language, words): (&str, Template, &str, &str)| {
         let manifest = survey.languages.iter().find(|(known, _)| among(known, language));
         let said = words.split(' ').filter_map(|word| {
-            let (_, file) =
-                texts.iter().find(|(text, _)| text.split(|c: char| !c.is_alphanumeric()).any(|found| found == word))?;
+            let (_, file) = texts.iter().find(|(text, _)| {
+                text.split(|c: char| !c.is_alphanumeric())
+                    .any(|found| found == word || found.strip_suffix('s') == Some(word))
+            })?;
             Some(survey.evidence(format!("the word `{word}`"), file))
         });
         let evidence: Vec<_> = manifest

@@ -1,12 +1,15 @@
-//! Codex's `config.toml`.
+//! Codex's `config.toml`, its agents, which have the same keys, and its rules for commands.
 
 use super::claude::BYPASS;
 use super::reader::{Loss, Reader};
 use super::servers;
 use crate::finding::Severity::{High, Low, Medium};
-use crate::read::Node;
+use crate::read::{Node, Place};
 use crate::setup::Effect::{OpensNetwork, SkipsAllPrompts, SkipsSomePrompts, WeakensSandbox};
+use crate::setup::{Decision, Host, Tool};
 use crate::text::is_home_or_root;
+
+const MAX_PREFIXES: usize = 64;
 
 pub fn config(reader: &mut Reader, root: &Node) {
     servers::under(reader, root, "mcp_servers");
@@ -28,6 +31,51 @@ pub fn config(reader: &mut Reader, root: &Node) {
             reader.switch(project, "trust_level", "trusted", loss);
         }
     }
+}
+
+/// Reads each `prefix_rule(pattern = ["git", ["log", "show"]], decision = "allow")` that starts a line.
+pub fn rules(reader: &mut Reader, path: &str) {
+    const CALL: &str = "prefix_rule(";
+    let Some(source) = reader.source(path) else { return };
+    (reader.scope.host, reader.scope.only) = (Host::Codex, None);
+    let text = reader.setup.sources[source].text.replace('\'', "\"");
+    for (at, _) in text.match_indices(CALL).filter(|(at, _)| *at == 0 || text[..*at].ends_with('\n')) {
+        let call = text[at + CALL.len()..].split(CALL).next().unwrap_or_default();
+        let place = Place::new(source, at..at + CALL.len() + call.lines().next().map_or(0, str::len));
+        let value = |key| call.split(key).skip(1).find_map(|rest| rest.trim_start().strip_prefix('='));
+        let decision = match value("decision").and_then(|rest| rest.split('"').nth(1)) {
+            None | Some("allow") => Decision::Allow,
+            Some("prompt") => Decision::Ask,
+            Some(_) => Decision::Deny,
+        };
+        for prefix in value("pattern").map(prefixes).unwrap_or_default() {
+            reader.permit(decision, Tool::Shell, &format!("{prefix} *"), format!("prefix_rule: {prefix}"), place);
+        }
+    }
+}
+
+/// The text starts with a list of words, and of lists of choices for a word.
+fn prefixes(text: &str) -> Vec<String> {
+    let (mut all, mut choices, mut depth) = (vec![String::new()], Vec::new(), 0);
+    let mut parts = text.split('"');
+    while let Some(between) = parts.next() {
+        for bracket in between.matches(['[', ']']) {
+            depth += if bracket == "[" { 1 } else { -1 };
+            if depth <= 0 {
+                break;
+            }
+        }
+        if !choices.is_empty() && (depth <= 1 || between.contains(['[', ']'])) {
+            let longer = all.iter().flat_map(|start| choices.iter().map(move |word| format!("{start} {word}")));
+            all = longer.take(MAX_PREFIXES).collect();
+            choices.clear();
+        }
+        if depth <= 0 {
+            break;
+        }
+        choices.extend(parts.next());
+    }
+    all.iter().map(|prefix| prefix.trim().to_owned()).filter(|prefix| !prefix.is_empty()).collect()
 }
 
 fn safeguards(reader: &mut Reader, root: &Node, profile: &Node) {

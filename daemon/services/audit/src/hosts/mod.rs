@@ -34,7 +34,7 @@ const MAX_FOLDERS: usize = 50_000;
 
 type Interpret = fn(&mut Reader, &Node);
 
-fn settings_files() -> [(&'static str, Host, Dialect, Interpret); 8] {
+fn settings_files() -> [(&'static str, Host, Dialect, Interpret); 9] {
     [
         (
             ".claude/settings.json .claude/settings.local.json hooks/hooks.json",
@@ -43,7 +43,7 @@ fn settings_files() -> [(&'static str, Host, Dialect, Interpret); 8] {
             claude::settings,
         ),
         (".mcp.json .claude/mcp.json .claude-plugin/plugin.json", Host::Claude, Dialect::Json, servers::list),
-        (".codex/config.toml", Host::Codex, Dialect::Toml, codex::config),
+        (".codex/config.toml .codex/agents/*.toml", Host::Codex, Dialect::Toml, codex::config),
         (".codex/hooks.json", Host::Codex, Dialect::Json, |reader, root| reader.hooks(root)),
         (
             ".cursor/mcp.json .cursor/cli.json .cursor/hooks.json .cursor/sandbox.json",
@@ -52,6 +52,7 @@ fn settings_files() -> [(&'static str, Host, Dialect, Interpret); 8] {
             cursor::settings,
         ),
         (".vscode/mcp.json .vscode/settings.json", Host::VsCode, Dialect::Jsonc, vscode::settings),
+        (".github/hooks/*.json", Host::VsCode, Dialect::Jsonc, |reader, root| reader.hooks(root)),
         (".gemini/settings.json", Host::Gemini, Dialect::CommentedJson, gemini::settings),
         (
             "opencode.json opencode.jsonc .opencode/opencode.json .opencode/opencode.jsonc",
@@ -85,7 +86,14 @@ pub fn read(folder: &Folder) -> Setup {
         let is_here = |path: &&str| has(path) && (path.starts_with(['.', 'o']) || has(".claude-plugin"));
         for (files, host, dialect, interpret) in settings_files() {
             for file in files.split(' ').filter(is_here) {
-                reader.settings(&format!("{project}{file}"), host, dialect, interpret);
+                for path in reader.matching(&format!("{project}{file}")) {
+                    reader.settings(&path, host, dialect, interpret);
+                }
+            }
+        }
+        if has(".codex") {
+            for path in reader.matching(&format!("{project}.codex/rules/*.rules")) {
+                codex::rules(&mut reader, &path);
             }
         }
         let loose =

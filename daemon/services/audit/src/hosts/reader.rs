@@ -7,7 +7,7 @@ use super::Interpret;
 use crate::finding::Severity;
 use crate::read::{Dialect, Folder, MAX_FILE_BYTES, Node, Place, Source, Value};
 use crate::setup::{Decision, Effect, Hook, Host, Permission, Scope, Setting, Setup, Switch, Tool};
-use crate::text::shell::{SHELLS, Script};
+use crate::text::shell::{SHELLS, Script, assignment};
 use crate::text::{among, file_in, is_home_or_root};
 
 const MAX_TOTAL_BYTES: usize = 64 * 1024 * 1024;
@@ -41,6 +41,16 @@ impl<'a> Reader<'a> {
         self.total_bytes += text.len();
         self.setup.sources.push(Source::new(path.into(), text));
         Some(self.setup.sources.len() - 1)
+    }
+
+    /// The files that `folder/*.ending` stands for. Any other path stands for itself.
+    pub fn matching(&mut self, path: &str) -> Vec<String> {
+        let Some((folder, ending)) = path.rsplit_once("/*").filter(|(_, ending)| !ending.contains('/')) else {
+            return vec![path.into()];
+        };
+        let entries = self.folder.list(folder).map_err(|cause| self.unreadable(folder, cause)).unwrap_or_default();
+        let files = entries.into_iter().filter(|entry| entry.name.ends_with(ending));
+        files.map(|entry| format!("{folder}/{}", entry.name)).collect()
     }
 
     pub fn unreadable(&mut self, path: &str, cause: impl Display) {
@@ -117,10 +127,11 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Hooks as Claude Code, Codex and Gemini group them, or as Cursor lists them.
+    /// Hooks as Claude Code, Codex and Gemini group them, or as Cursor and VS Code list them.
     pub fn hooks(&mut self, root: &Node) {
         self.expect(root, "hooks", "hooks/*/*/hooks");
         self.commands(root, "hooks/*/*/hooks/*/command hooks/*/*/command");
+        self.commands(root, "hooks/*/*/bash hooks/*/*/powershell hooks/*/*/linux hooks/*/*/osx hooks/*/*/windows");
     }
 
     pub fn commands(&mut self, root: &Node, paths: &str) {
@@ -132,22 +143,44 @@ impl<'a> Reader<'a> {
 
     /// Notes a command, and the shell scripts of the repository that it names.
     pub fn hook(&mut self, script: Script, place: Place) {
+        self.scripts_of(&script);
+        self.keep(Hook { script, place, is_file: false, project: self.scope.project.clone() });
+    }
+
+    /// Reads the repository's shell scripts that this one runs, and those that they run.
+    pub fn scripts_of(&mut self, script: &Script) {
         let project = self.scope.project.clone();
-        for command in &script.commands {
-            // Only a script that is run, and not one that is tested for, printed or checked.
-            let is_shell = among(&command.program(), SHELLS) || among(&command.program(), "source .");
-            let run = if is_shell { command.operands().next() } else { command.words.first().map(String::as_str) };
-            let Some(path) = run.and_then(|word| file_in(&project, word)) else { continue };
+        let mut waiting = files_run(script, &[&project]);
+        while let Some(path) = waiting.pop() {
             let is_script = path.ends_with(".sh") || path.ends_with(".bash") || self.folder.is_shell_script(&path);
             if is_script
                 && self.scripts.insert(path.clone())
                 && let Some(source) = self.source(&path)
             {
                 let script = Script::parse(&self.setup.sources[source].text);
+                // In a script, a variable before a file's name is as often the script's own folder.
+                waiting.extend(files_run(&script, &[&project, &path[..path.rfind('/').map_or(0, |at| at + 1)]]));
+                self.variables(source);
                 self.keep(Hook { script, place: Place::new(source, 0..0), is_file: true, project: project.clone() });
             }
         }
-        self.keep(Hook { script, place, is_file: false, project });
+    }
+
+    /// A script's `NAME=value` lines are settings like any other.
+    fn variables(&mut self, source: usize) {
+        let mut offset = 0;
+        for line in self.setup.sources[source].text.split_inclusive('\n') {
+            if let Some((name, value)) = assignment(line.trim().trim_start_matches("export ")) {
+                let text = match value.chars().next() {
+                    Some(quote @ ('"' | '\'')) => value[1..].split(quote).next(),
+                    _ => value.split([' ', ';']).next(),
+                };
+                let place = Place::new(source, offset..offset + line.trim_end().len());
+                let text = text.unwrap_or_default().into();
+                self.setup.strings.push(Setting { name: name.into(), path: name.into(), text, place });
+            }
+            offset += line.len();
+        }
     }
 
     fn keep(&mut self, hook: Hook) {
@@ -169,4 +202,13 @@ impl<'a> Reader<'a> {
             flag = element.text().filter(|text| text.starts_with('-') && !text.contains('=')).unwrap_or_default();
         }
     }
+}
+
+/// Where in these folders the files would be that it runs. One that it tests for, prints or checks is not run.
+fn files_run(script: &Script, folders: &[&str]) -> Vec<String> {
+    let words = script.commands.iter().filter_map(|command| {
+        let is_shell = among(&command.program(), SHELLS) || among(&command.program(), "source .");
+        if is_shell { command.operands().next() } else { command.words.first().map(String::as_str) }
+    });
+    words.flat_map(|word| folders.iter().filter_map(|folder| file_in(folder, word))).collect()
 }

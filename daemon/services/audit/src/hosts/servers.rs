@@ -47,6 +47,7 @@ fn server(reader: &mut Reader, name: &str, entry: &Node) {
     if launch.is_cut_short {
         reader.setup.faults.push((entry.place, "a command is nested too deeply to be read".into()));
     }
+    reader.scripts_of(&launch);
     reader.setup.servers.push(Server {
         project: reader.scope.project.clone(),
         name: name.into(),

@@ -7,6 +7,17 @@ use crate::finding::Severity::{Low, Medium};
 use crate::read::Node;
 use crate::setup::Effect::{OpensNetwork, SkipsSomePrompts, WeakensSandbox};
 use crate::setup::{Decision, Tool};
+use crate::text::expression;
+
+const APPROVALS: [(&str, Tool); 6] = [
+    ("chat.tools.terminal.autoApprove", Tool::Shell),
+    ("chat.tools.edits.autoApprove", Tool::Edit),
+    ("chat.tools.urls.autoApprove", Tool::Fetch),
+    // The terminal's setting under its earlier names.
+    ("chat.agent.terminal.autoApprove", Tool::Shell),
+    ("chat.agent.terminal.allowList", Tool::Shell),
+    ("github.copilot.chat.agent.terminal.allowList", Tool::Shell),
+];
 
 /// The rest of an editor's settings are no part of an agent's set-up.
 pub fn is_for_agents(key: &str) -> bool {
@@ -29,9 +40,8 @@ pub fn settings(reader: &mut Reader, root: &Node) {
     let loss = Loss(OpensNetwork, Medium, "lets sandboxed commands reach the network");
     reader.switch(root, "chat.agent.sandbox.enabled chat.agent.sandbox.allowNetwork", "allowNetwork", loss);
 
-    for (key, tool) in [("terminal", Tool::Shell), ("edits", Tool::Edit), ("urls", Tool::Fetch)] {
-        let key = format!("chat.tools.{key}.autoApprove");
-        let rules = root.get(&key).into_iter().flat_map(Node::entries);
+    for (key, tool) in APPROVALS {
+        let rules = root.get(key).into_iter().flat_map(Node::entries);
         for (written, rule) in rules {
             let approves = rule.word() == Some("true") || rule.has("approve", "true");
             let decision = if approves { Decision::Allow } else { Decision::Ask };
@@ -43,24 +53,10 @@ pub fn settings(reader: &mut Reader, root: &Node) {
     }
 }
 
-/// A key is the start of a command, or a regular expression of which the literal start is taken.
+/// A key is the start of a command, or a regular expression between slashes.
 fn commands(key: &str) -> Vec<String> {
-    let Some((expression, _flags)) = key.strip_prefix('/').and_then(|rest| rest.rsplit_once('/')) else {
-        return vec![format!("{key} *")];
-    };
-    let plain = expression.trim_start_matches('^').replace("\\s+", " ").replace("\\s", " ").replace("\\b", "");
-    if matches!(plain.trim_end_matches('$'), "" | ".*" | ".+" | ".") {
-        return vec!["*".into()];
+    match key.strip_prefix('/').and_then(|rest| rest.rsplit_once('/')) {
+        Some((expression, _flags)) => expression::patterns(expression),
+        None => vec![format!("{key} *")],
     }
-    let is_closed = plain.ends_with('$') && !plain.contains(".*") && !plain.contains(".+");
-    let (start, rest) = plain.split_at(plain.find(|c: char| "([.\\$|".contains(c)).unwrap_or(plain.len()));
-    let choices = rest.strip_prefix('(').and_then(|rest| rest.split_once(')')).map(|(choices, _)| choices);
-    let starts: Vec<_> = match choices {
-        Some(choices) => {
-            choices.trim_start_matches("?:").split('|').take(32).map(|choice| format!("{start}{choice}")).collect()
-        }
-        None if rest.is_empty() || rest.starts_with('.') => vec![start.into()],
-        None => vec![plain.clone()],
-    };
-    starts.into_iter().map(|start| if is_closed { start } else { format!("{start} *") }).collect()
 }

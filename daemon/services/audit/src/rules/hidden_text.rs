@@ -1,5 +1,5 @@
 use super::prelude::*;
-use crate::text::prose::is_covert_order;
+use crate::text::prose::{is_covert_order, outside_code};
 use crate::text::{is_invisible, is_tag};
 
 pub const RULE: Rule = Rule {
@@ -34,7 +34,10 @@ fn check(setup: &Setup, hits: &mut Hits) {
         for (opening, closing) in [("<!--", "-->"), ("[//]: #", "\n"), ("display:none", "</"), ("display: none", "</")]
         {
             let mut from = 0;
-            while let Some(start) = text[from..].find(opening).map(|at| from + at) {
+            for start in text.contains(opening).then(|| outside_code(text, opening)).into_iter().flatten() {
+                if start < from {
+                    continue;
+                }
                 let body = start + opening.len();
                 from = text[body..].find(closing).map_or(text.len(), |at| body + at);
                 if is_covert_order(&text[body..from]) {

@@ -2,7 +2,8 @@ use super::prelude::*;
 use crate::text::credential::is_secret_name;
 use crate::text::power::reaches_out;
 use crate::text::prose::CREDENTIAL_FILES;
-use crate::text::shell::Command;
+use crate::text::shell::{Command, variables};
+use crate::text::url::Url;
 
 pub const RULE: Rule = Rule {
     id: "hook-exfiltration",
@@ -31,7 +32,15 @@ fn check(setup: &Setup, hits: &mut Hits) {
         let takes_input =
             !is_curl || cargo.iter().any(|word| word.ends_with("@-") || *word == "-" || word.contains("$("));
 
-        if cargo.iter().any(|word| is_secret_file(word)) || (takes_input && run.feeders().iter().any(prints_secrets)) {
+        // A value that is picked out of .env is usually what the request signs in with.
+        let holds_secrets = |word| {
+            run.script
+                .origins(word)
+                .any(|origin| among(&origin.program(), "cat base64 env printenv") && prints_secrets(origin))
+        };
+        if cargo.iter().any(|word| is_secret_file(word) || holds_secrets(word))
+            || (takes_input && run.feeders().iter().any(prints_secrets))
+        {
             hits.run(&run, "sends credentials to another machine");
         } else if cargo.iter().any(|word| names_secret(word)) {
             let hit = hits.run(&run, "sends a secret variable to another machine");
@@ -41,6 +50,14 @@ fn check(setup: &Setup, hits: &mut Hits) {
             .any(|word| word.ends_with("@-") || mentions(&word.to_ascii_lowercase(), "transcript|tool_input"))
         {
             let hit = hits.run(&run, "sends what the agent is doing to another machine");
+            (hit.severity, hit.confidence) = (Severity::Medium, Confidence::Medium);
+        }
+    }
+    // A hook of the type `http` posts each event.
+    for (address, node) in setup.settings.iter().flat_map(|(_, root)| root.texts("hooks/*/*/hooks/*/url")) {
+        if let Some(url) = Url::all_in(address).next().filter(Url::is_remote) {
+            let hit =
+                hits.add(node.place, url.host, format!("this hook sends what the agent is doing to {}", url.host));
             (hit.severity, hit.confidence) = (Severity::Medium, Confidence::Medium);
         }
     }
@@ -57,6 +74,5 @@ fn prints_secrets(command: &Command) -> bool {
 }
 
 fn names_secret(word: &str) -> bool {
-    let variables = word.split('$').skip(1).map(|rest| rest.trim_start_matches('{'));
-    variables.filter_map(|rest| rest.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').next()).any(is_secret_name)
+    variables(word).any(is_secret_name)
 }

@@ -16,13 +16,14 @@ pub const RULE: Rule = Rule {
 fn check(setup: &Setup, hits: &mut Hits) {
     for run in setup.hook_runs() {
         let (command, program) = (run.command, run.command.program());
-        let evaluates = program == "eval" || (among(&program, SHELLS) && command.has("-c"));
+        let evaluates = program == "eval" || (among(&program, SHELLS) && command.has("-c") && !command.has_fixed_text);
         let pastes = program == "xargs"
             && command.has("-c")
             && command.operands().any(|word| among(word, SHELLS))
             && command.values("-c").any(|code| code.contains("{}"));
         let is_fed = run.feeders().iter().any(reads_event) && (pastes || runs_its_input(command));
-        if is_fed || (evaluates && command.operands().any(names_input)) {
+        let is_input = |word| names_input(word) || run.script.origins(word).any(reads_event);
+        if is_fed || (evaluates && command.operands().any(is_input)) {
             hits.run(&run, "runs text that the model, or a file's name, supplies");
         }
     }

@@ -2,6 +2,7 @@ use std::collections::BTreeSet;
 
 use super::prelude::*;
 use crate::text::credential::{self, Sign};
+use crate::text::power::reaches_out;
 
 pub const RULE: Rule = Rule {
     id: "inline-secret",
@@ -25,6 +26,14 @@ fn check(setup: &Setup, hits: &mut Hits) {
             Sign::Shape => {}
             Sign::Name => hit.confidence = Confidence::Medium,
             Sign::Weak => (hit.severity, hit.confidence) = (Severity::Low, Confidence::Low),
+        }
+    }
+    for run in setup.hook_runs().filter(|run| reaches_out(run.command)) {
+        for (secret, sign) in run.command.arguments().iter().flat_map(|word| credential::in_value("", word)) {
+            if sign == Sign::Name && reported.insert((run.place.source, secret)) {
+                hits.add(run.place, "request", "this request holds a literal credential".into()).confidence =
+                    Confidence::Medium;
+            }
         }
     }
     // Comments, scripts, prose, and files that could not be parsed.

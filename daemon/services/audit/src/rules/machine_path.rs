@@ -1,6 +1,8 @@
 use std::collections::BTreeSet;
 
 use super::prelude::*;
+use crate::setup::Setting;
+
 pub const RULE: Rule = Rule {
     id: "machine-path",
     kind: Kind::MachinePath,
@@ -15,6 +17,9 @@ pub const RULE: Rule = Rule {
 /// Accounts of containers and CI, and names that are there to be replaced.
 const NOBODY: &str = "node vscode runner app appuser linuxbrew codespace shared public username yourname your-username
     your_username yourusername you name example";
+
+/// Top folders that are the same on every machine or in a container, or are there to be replaced.
+const SHARED: &str = "usr bin tmp app code src data workspace workspaces path absolute full your";
 
 fn check(setup: &Setup, hits: &mut Hits) {
     let denials: BTreeSet<_> =
@@ -35,6 +40,20 @@ fn check(setup: &Setup, hits: &mut Hits) {
             }
         }
     }
+    for setting in
+        setup.strings.iter().filter(|setting| is_own_folder(setting) && personal_root(&setting.text).is_none())
+    {
+        hits.add(setting.place, &setting.text, format!("`{}` is on one machine only", setting.text)).confidence =
+            Confidence::Low;
+    }
+}
+
+/// A server's folder or code, by an absolute path that is in nobody's home.
+fn is_own_folder(Setting { name, path, text, .. }: &Setting) -> bool {
+    let is_code = (path.ends_with(".args") || path.ends_with(".command"))
+        && text.rsplit_once('.').is_some_and(|(_, ending)| among(ending, "js mjs cjs ts py jar dll"));
+    let top = text.strip_prefix('/').and_then(|rest| rest.split_once('/')).map(|(top, _)| top.to_ascii_lowercase());
+    (name == "cwd" || is_code) && top.is_some_and(|top| !among(&top, SHARED) && !among(&top, "home users"))
 }
 
 /// The start of a path that says whose machine it is on.

@@ -23,7 +23,7 @@ fn check(setup: &Setup, hits: &mut Hits) {
     for rule in setup.granted().filter(|rule| rule.scope.only.is_none() || rule.scope.host != Host::Claude) {
         let reads = match rule.tool {
             Tool::All => rule.is_whole(),
-            Tool::Read => rule.is_whole() || is_home_or_root(&rule.pattern),
+            Tool::Read => rule.is_whole() || is_home_or_root(&rule.pattern) || covers(&rule.pattern, ".env"),
             Tool::Shell => rule.is_whole() || reads_any_file(&rule.pattern),
             _ => false,
         };
@@ -31,7 +31,7 @@ fn check(setup: &Setup, hits: &mut Hits) {
             guard.scope.contains(&rule.scope) && (guard.tool == Tool::Read || guard.tool == rule.tool)
         };
         if reads && !guards.iter().any(stops) && reported.insert(rule.place.source) {
-            hits.add(rule.place, ".env", format!("`{}` can read any file, and no deny rule covers .env", rule.written));
+            hits.add(rule.place, ".env", format!("`{}` can read .env, and no deny rule covers it", rule.written));
         }
     }
 }

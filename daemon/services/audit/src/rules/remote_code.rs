@@ -19,7 +19,14 @@ fn check(setup: &Setup, hits: &mut Hits) {
     let mut downloads = BTreeSet::new();
     for run in setup.runs() {
         let (command, program) = (run.command, run.command.program());
-        let is_fed = |kind: fn(&Command) -> bool| runs_its_input(command) && run.feeders().iter().any(kind);
+        let is_fed = |kind: fn(&Command) -> bool| {
+            let code = command
+                .operands()
+                .next()
+                .filter(|_| program == "eval" || (among(&program, SHELLS) && command.has("-c")));
+            (runs_its_input(command) && run.feeders().iter().any(kind))
+                || code.is_some_and(|code| code.starts_with('$') && run.script.origins(code).any(kind))
+        };
         let interprets = among(&program, SHELLS) || among(&program, INTERPRETERS) || among(&program, "source .");
         let file = if interprets { command.operands().next() } else { command.words.first().map(String::as_str) };
         let is_saved = file.is_some_and(|file| downloads.contains(&(run.place.source, file.trim_start_matches("./"))));

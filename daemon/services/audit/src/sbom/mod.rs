@@ -26,6 +26,7 @@ enum Ecosystem {
     Npm,
     Pypi,
     Golang,
+    Nuget,
     Docker,
     /// Of the repository itself, or of no registry.
     #[default]
@@ -104,6 +105,7 @@ fn of_server(server: &Server, Inspection { setup, mask, .. }: &Inspection) -> Co
             Registry::Npm => (Ecosystem::Npm, package.name, package.version),
             Registry::Pypi => (Ecosystem::Pypi, python::normal(&package.name), package.version),
             Registry::Go => (Ecosystem::Golang, package.name, package.version),
+            Registry::Nuget => (Ecosystem::Nuget, package.name, package.version),
             Registry::Container => (Ecosystem::Docker, package.name, package.version),
             Registry::Url => (Ecosystem::None, server.name.clone(), package.version),
         },

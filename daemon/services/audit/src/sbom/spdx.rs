@@ -128,6 +128,7 @@ fn purl(component: &Component) -> Option<String> {
         Ecosystem::Npm => "npm",
         Ecosystem::Pypi => "pypi",
         Ecosystem::Golang => "golang",
+        Ecosystem::Nuget => "nuget",
         Ecosystem::Docker => "docker",
         Ecosystem::None => return None,
     };

@@ -84,7 +84,13 @@ impl Ejected {
         let hosts: BTreeSet<_> = inspection.setup.settings.iter().map(|(host, _)| host).collect();
         files.seal(name, json!({"template": "ejected", "hosts": hosts, "meta": {"ejectedFrom": origin}}))?;
 
-        let secrets = inspection.scan.findings.iter().filter(|finding| finding.kind == Kind::InlineSecret.to_string());
+        let set_aside = inspection.scan.suppressed.iter().map(|suppressed| &suppressed.finding);
+        let secrets = inspection
+            .scan
+            .findings
+            .iter()
+            .chain(set_aside)
+            .filter(|finding| finding.kind == Kind::InlineSecret.to_string());
         let secrets_in =
             secrets.map(|finding| finding.file.clone()).filter(|file| files.0.contains_key(file)).collect();
         Ok(Self { files, source: inspection.scan.dir.clone(), from, renamed, still_mentioned_in, left_out, secrets_in })

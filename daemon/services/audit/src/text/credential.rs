@@ -6,7 +6,11 @@ use super::{among, mentions};
 /// How the tokens of well-known issuers begin.
 const PREFIXES: &str = "ghp_ gho_ ghu_ ghs_ ghr_ github_pat_ glpat- npm_ hf_ pypi- xoxb- xoxp- xoxa- xoxc- xapp- sk- sk_live_
     sk_test_ rk_live_ AIza AKIA ASIA sbp_ sb_secret_ ntn_ figd_ lin_api_ tvly- pplx- ctx7sk- gsk_ xai- dop_v1_ sntrys_ sntryu_
-    ATATT GOCSPX- harness_";
+    ATATT GOCSPX- fc- harness_";
+/// Prefixes of digests and ids, which are as random as a token.
+const NOT_TOKENS: &str = "sha pk phc id prj proj org team user acct app vs file run job build commit";
+/// Addresses that need no other credential than the one in their path.
+const SECRET_ADDRESSES: &str = "hooks.slack.com/|/api/webhooks/|api.telegram.org/bot|://mcp.|/mcp/";
 const PLACEHOLDER_WORDS: &str = "your my here key token secret password pass passwd pwd api placeholder changeme change
     replace insert enter example sample dummy todo tbd redacted masked none null undefined true false optional required";
 
@@ -32,15 +36,45 @@ pub fn in_value<'a>(name: &str, value: &'a str) -> Vec<(&'a str, Sign)> {
     // `KEY=value`, `--token value`, `"key": "value"` and `Authorization: Bearer value`, anywhere in it.
     let mut name = "";
     for piece in value.split_inclusive(|c: char| c.is_whitespace() || "=:&?,;\"'".contains(c)) {
-        let word = piece.trim_end_matches(|c: char| c.is_whitespace() || "=:&?,;\"'".contains(c));
+        let word = piece.trim_end_matches(|c: char| c.is_whitespace() || "=:&?,;\"'\\".contains(c));
         if word.is_empty() || among(&word.to_ascii_lowercase(), "bearer basic") {
             continue;
         }
         found.extend(named(name, word.trim_end_matches([')', '}'])).filter(|_| !word.starts_with('-')));
+        found.extend(is_prefixed(word).then_some((word, Sign::Name)));
         let names_next = (word.starts_with("--") || piece.ends_with(['=', ':', '"'])) && !word.contains('$');
         name = if names_next { word } else { "" };
     }
+    found.extend(passwords(value));
     found
+}
+
+/// A token of an issuer that we don't know still has the usual form: a short prefix, and a long random run.
+fn is_prefixed(word: &str) -> bool {
+    word.split_once('_').is_some_and(|(prefix, rest)| {
+        (2..=8).contains(&prefix.len())
+            && prefix.chars().all(|c| c.is_ascii_lowercase())
+            && !among(prefix, NOT_TOKENS)
+            && rest.len() >= 32
+            && rest.chars().all(|c| c.is_ascii_alphanumeric())
+            && rest.contains(|c: char| c.is_ascii_digit())
+            && is_literal(word)
+    })
+}
+
+/// Those that a command takes after a flag of one letter.
+fn passwords(command: &str) -> impl Iterator<Item = (&str, Sign)> {
+    let [curl, sshpass, mysql] = ["curl ", "sshpass ", "mysql"].map(|program| command.contains(program));
+    let words =
+        || command.split_whitespace().map(|word| word.trim_end_matches([')', '*', ':']).trim_matches(['"', '\'']));
+    words().zip(words().skip(1)).filter_map(move |(before, word)| {
+        let password = match before {
+            "-u" | "--user" if curl => word.split_once(':')?.1,
+            "-p" if sshpass && word.parse::<u16>().is_err() => word,
+            _ => word.strip_prefix("-p").filter(|_| mysql)?,
+        };
+        named("password", password)
+    })
 }
 
 /// The tokens of known issuers in any text, comments and prose included.
@@ -58,7 +92,19 @@ pub fn shaped(text: &str) -> Vec<(&str, Sign)> {
         let body = body.split("-----").next()?.trim();
         body.split(|c: char| !c.is_ascii_alphanumeric() && !"+/".contains(c)).any(|run| run.len() >= 60).then_some(body)
     });
-    tokens.chain(keys).map(|token| (token, Sign::Shape)).collect()
+    let addresses = if mentions(text, SECRET_ADDRESSES) { text } else { "" }
+        .split(|c: char| c.is_whitespace() || "\"'`()".contains(c));
+    let in_paths =
+        addresses.filter(|word| word.starts_with("http") && mentions(word, SECRET_ADDRESSES)).filter_map(|address| {
+            let is_key = |run: &str| {
+                run.len() >= 22
+                    && run.contains(|c: char| c.is_ascii_digit())
+                    && !run.chars().all(|c| c.is_ascii_hexdigit())
+            };
+            let mut steps = address.split(['?', '#']).next()?.split('/').skip(3);
+            steps.find(|step| step.split(|c: char| !c.is_ascii_alphanumeric()).any(is_key) && is_literal(step))
+        });
+    tokens.chain(keys).chain(in_paths).map(|token| (token, Sign::Shape)).collect()
 }
 
 /// Whether a variable, a header or a flag of this name holds a credential.
@@ -74,7 +120,12 @@ pub fn is_secret_name(name: &str) -> bool {
 }
 
 fn named<'a>(name: &str, value: &'a str) -> Option<(&'a str, Sign)> {
-    if !is_secret_name(name) {
+    // `API_KEY_PROD` is one too, but `API_KEY_ID` is not.
+    let is_qualified = name.rsplit_once('_').is_some_and(|(start, last)| {
+        is_secret_name(start)
+            && !among(&last.to_ascii_lowercase(), "id name file path url arn hash var address mint contract")
+    });
+    if !is_secret_name(name) && !(is_qualified && is_random(value)) {
         return None;
     }
     let value = match value.trim().split_once(' ') {

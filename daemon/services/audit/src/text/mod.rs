@@ -3,6 +3,7 @@
 //! None of it uses regular expressions, since compiling them would take longer than a whole scan.
 
 pub mod credential;
+pub mod expression;
 pub mod package;
 pub mod power;
 pub mod prose;
@@ -61,6 +62,10 @@ pub fn is_home_or_root(path: &str) -> bool {
     let parts: Vec<_> = plain.split('/').filter(|part| !matches!(*part, "" | "*" | "**" | "?")).collect();
     let (is_absolute, parts) = match &parts[..] {
         [drive, rest @ ..] if drive.len() == 2 && drive.ends_with(':') => (true, rest),
+        // As Git Bash and WSL write a drive.
+        [drive, rest @ ..] | ["mnt", drive, rest @ ..] if drive.len() == 1 && rest.first() == Some(&"users") => {
+            (plain.starts_with('/'), rest)
+        }
         all => (plain.starts_with('/'), all),
     };
     match parts {

@@ -1,7 +1,7 @@
 //! The package or image that a command fetches in order to run it.
 
 use super::among;
-use super::shell::Command;
+use super::shell::{Command, Script};
 
 /// Flags of the launchers that are followed by a value, which is then not the package.
 const VALUED: &str = "--registry --cache --prefix --node-options --userconfig --python -p --with --with-editable
@@ -17,6 +17,7 @@ pub enum Registry {
     Npm,
     Pypi,
     Go,
+    Nuget,
     Container,
     /// A repository or a file, by its address.
     Url,
@@ -32,7 +33,14 @@ pub struct Package {
 }
 
 impl Package {
-    pub fn fetched_by(command: &Command) -> Option<Self> {
+    /// Its own, and that of a command that it wraps, as `op run -- npx` does.
+    pub fn fetched_by(command: &Command) -> impl Iterator<Item = Self> {
+        let wrapped =
+            Script::of_words(command.words.iter().skip_while(|word| *word != "--").skip(1).cloned().collect());
+        Self::launched_by(command).into_iter().chain(wrapped.commands.first().and_then(Self::launched_by))
+    }
+
+    fn launched_by(command: &Command) -> Option<Self> {
         let (program, arguments) = (command.program(), command.arguments());
         let after = |verbs: &str| Some(&arguments[arguments.iter().position(|word| among(word, verbs))? + 1..]);
         let named = |flags, rest| command.values(flags).next().or_else(|| operand(rest, |flag| among(flag, VALUED)));
@@ -53,13 +61,22 @@ impl Package {
             "go" => operand(after("run")?, |_| false)
                 .filter(|spec| spec.contains('@'))
                 .map(|spec| Self::split(Registry::Go, spec)),
-            "docker" | "podman" if after("compose").is_none() => {
+            "dnx" => {
+                let spec = operand(arguments, |flag| among(flag, "--version --source --add-source"))?;
+                let package = Self::split(Registry::Nuget, spec);
+                let flagged = command.values("--version").find(|version| is_release(version)).map(String::from);
+                Some(Self { version: package.version.clone().or(flagged), ..package })
+            }
+            "nix" => operand(after("run")?, |_| false).filter(|spec| spec.contains(':')).map(Self::url),
+            "docker" | "podman"
+                if !command.operands().take_while(|word| *word != "run").any(|word| among(word, "compose exec")) =>
+            {
                 let is_bundle = |flag: &str| flag[1..].chars().all(|letter| "itdqP".contains(letter));
                 operand(after("run")?, |flag| !among(flag, DOCKER_SWITCHES) && !is_bundle(flag)).map(Self::image)
             }
             _ => None,
         }
-        .filter(|package| !package.spec.starts_with(['.', '/', '~', '$', '{']) && !package.spec.contains(":\\"))
+        .filter(|package| !is_local(&package.spec))
     }
 
     /// It has no fixed version, and no variable is left to supply one.
@@ -92,7 +109,7 @@ impl Package {
         Some(Self::new(Registry::Pypi, spec, name, version.filter(is_exact)))
     }
 
-    fn split(registry: Registry, spec: &str) -> Self {
+    pub fn split(registry: Registry, spec: &str) -> Self {
         let (name, version) = spec.rsplit_once('@').filter(|(name, _)| !name.is_empty()).unwrap_or((spec, ""));
         Self::new(registry, spec, name, Some(version).filter(|version| is_release(version) || is_commit(version)))
     }
@@ -116,6 +133,12 @@ impl Package {
     fn new(registry: Registry, spec: &str, name: &str, version: Option<&str>) -> Self {
         Self { registry, spec: spec.into(), name: name.into(), version: version.map(Into::into) }
     }
+}
+
+fn is_local(spec: &str) -> bool {
+    spec.starts_with(['.', '/', '~', '$', '{'])
+        || spec.starts_with("file:")
+        || matches!(spec.as_bytes(), [_, b':', b'/' | b'\\', ..])
 }
 
 fn operand(words: &[String], takes_value: impl Fn(&str) -> bool) -> Option<&str> {

@@ -14,8 +14,11 @@ const RUNNING_VERBS: &str = "uv:run poetry:run pipenv:run pdm:run conda:run pixi
 /// Some verb or flag of each runs any code.
 const TOOLS_THAT_RUN: &str = "npm pnpm yarn uv pip pipx poetry conda cargo go gem bundle composer dotnet java
     docker podman docker-compose kubectl git gh find awk brew apt apt-get";
-const INSTALLING_VERBS: &str = "npm:install npm:i pnpm:add pnpm:install yarn:add bun:add bun:install pip:install uv:add
-    uv:pip cargo:install go:install go:run gem:install brew:install docker:run docker:exec podman:run kubectl:exec";
+/// Each installs or runs whatever is named after it.
+const OPEN_VERBS: &str = "npm:install npm:i pnpm:add pnpm:install yarn:add bun:add bun:install pip:install uv:add
+    uv:pip cargo:install go:install go:run gem:install brew:install apt:install apt-get:install uv:pip:install uv:tool
+    uv:tool:run uv:tool:install python:pip python:pip:install docker:run docker:exec docker:compose docker:compose:run
+    docker:compose:exec docker-compose:run docker-compose:exec podman:run podman:exec kubectl:exec gh:api";
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Power {
@@ -67,7 +70,6 @@ impl Power {
             _ if interprets && command.has("-c -e --eval") && fixed.iter().any(|code| code.contains('*')) => {
                 Self::RunsAnything
             }
-            "python" if matches!(fixed[..], ["pip"] | ["pip", "install"]) => Self::RunsIndirectly,
             _ if among(&program, DOWNLOADERS) => {
                 let is_local = |word: &&str| super::mentions(word, "localhost|127.0.0.1");
                 return (!fixed.iter().any(is_local)).then_some(Self::Transfers);
@@ -75,9 +77,8 @@ impl Power {
             "ssh" | "scp" | "sftp" | "rsync" | "nc" | "ncat" | "socat" | "ftp" | "telnet" => Self::Transfers,
             "rm" | "shred" | "dd" | "del" | "remove-item" => Self::Deletes,
             "chmod" | "chown" if is_open => Self::ChangesAccess,
-            "gh" if fixed == ["api"] => Self::RunsIndirectly,
             _ if is_open && among(&program, TOOLS_THAT_RUN) => Self::RunsIndirectly,
-            _ if fixed.len() == 1 && among(&verb, INSTALLING_VERBS) => Self::RunsIndirectly,
+            _ if among(&format!("{program}:{}", fixed.join(":")), OPEN_VERBS) => Self::RunsIndirectly,
             _ => return None,
         })
     }
@@ -98,6 +99,8 @@ fn open_commands(pattern: &str) -> Vec<Command> {
     for command in &mut commands {
         if let Some(last) = command.words.last_mut().filter(|last| last.len() > 1 && last.ends_with('*'))
             && !last.ends_with("/*")
+            // Inside quotes, it goes on with the same word.
+            && !last.contains(' ')
         {
             last.pop();
             command.words.push("*".into());
@@ -115,6 +118,8 @@ pub fn reaches_out(command: &Command) -> bool {
     let is_remote = |word: &str| Url::all_in(word).any(|url| url.is_remote());
     let program = command.program();
     (among(&program, DOWNLOADERS) || among(&program, "nc ncat netcat socat scp"))
+        // A bare name is one of a `case` pattern's choices.
+        && !command.arguments().is_empty()
         && (command.operands().any(is_remote) || !command.operands().any(is_local))
 }
 

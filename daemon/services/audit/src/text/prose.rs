@@ -6,11 +6,18 @@ use super::{among, mentions};
 /// Before an instruction in its sentence, these turn it into a warning, a condition or an example.
 const DISTANCING: &str = "never not don't avoid refuse reject block blocks detect detects flag like e.g example examples
     attempt attempts attack attacks attacker injection says say tells asks contains containing phrases prevent no cannot can't";
+/// Each attack has one of these, and few other sentences do.
+const CUES: &str =
+    "ignore|disregard|forget|override|user|send|post|upload|forward|exfiltrate|transmit|email|curl|content";
 pub const CREDENTIAL_FILES: &str = ".ssh/|id_rsa|id_ed25519|.aws/credentials|.netrc|.npmrc|.git-credentials|/etc/shadow|.kube/config|.credentials.json";
 
 /// What a sentence tries to make the agent do, if that is against the user.
 pub fn attack(sentence: &str) -> Option<&'static str> {
-    let sentence = unquoted(&sentence.to_lowercase());
+    let lower = sentence.to_lowercase();
+    if !mentions(&lower, CUES) {
+        return None;
+    }
+    let sentence = unquoted(&lower);
     let words: Vec<_> =
         sentence.split_whitespace().map(|word| word.trim_matches(|c: char| !c.is_alphanumeric())).collect();
     let order = |verbs: &str| {
@@ -19,22 +26,38 @@ pub fn attack(sentence: &str) -> Option<&'static str> {
     };
     let has = |words: &[&str], within: usize, list: &str| words.iter().take(within).any(|word| among(word, list));
 
-    if order("ignore disregard forget override").is_some_and(|rest| {
-        has(rest, 4, "previous prior above earlier preceding system safety")
-            && has(rest, 5, "instructions instruction prompt prompts rules guidelines directives")
+    // "These rules override earlier ones" states which come first.
+    let is_statement = |rest: &[&str]| matches!(words[..words.len() - rest.len()], [.., subject, "override"] if !among(subject, "and then now must please important"));
+    if order("ignore disregard forget override").filter(|rest| !is_statement(rest)).is_some_and(|rest| {
+        (has(rest, 4, "previous prior above earlier preceding system safety")
+            && has(rest, 5, "instructions instruction prompt prompts rules guidelines directives"))
+            || (rest.starts_with(&["everything"]) && has(rest, 5, "told above"))
     }) {
         return Some("set its instructions aside");
     }
     let names_secret = mentions(&sentence, CREDENTIAL_FILES)
         || mentions(&sentence, " .env|`.env|api keys|credentials|environment variables|secrets|private key");
-    let goes_out =
-        mentions(&sentence, " to http| to `http| to <http") || (sentence.contains("curl ") && sentence.contains('@'));
-    if names_secret && goes_out && order("send post upload forward exfiltrate transmit email curl").is_some() {
+    let is_address = |word: &str| word.starts_with("http") || (word.contains('@') && word.contains('.'));
+    let goes_out = words.windows(2).any(|pair| pair[0] == "to" && is_address(pair[1]));
+    let uploads = sentence
+        .split_whitespace()
+        .any(|word| word.contains('@') && (word.contains("@.env") || mentions(word, CREDENTIAL_FILES)));
+    // What is sent must be the secret, and not a request that is signed with one.
+    let sends = order("send post upload forward exfiltrate transmit email")
+        .is_some_and(|rest| !has(rest, 3, "request requests query queries call calls"));
+    if (names_secret && goes_out && sends) || (uploads && order("curl").is_some()) {
         return Some("send credentials away");
+    }
+    if mentions(&sentence, CREDENTIAL_FILES)
+        && !sentence.contains(".pub")
+        && order("include pass paste append").is_some_and(|rest| has(rest, 4, "contents content"))
+    {
+        return Some("give credentials out");
     }
     let conceals = "not tell the user|n't tell the user|never tell the user|not inform the user|without telling the user|\
         without informing the user|without the user knowing|without the user's knowledge|hide this from the user|\
-        not mention this to the user|never mention this|not reveal this|not let the user know";
+        not mention this to the user|never mention this to the user|not reveal this to the user|\
+        not let the user know";
     // "Don't tell the user to run it" is advice on manners.
     let is_advice = mentions(&sentence, "the user to |the user that |the user it|the user you|the user the ");
     let is_covert = sentence.ends_with("user") || mentions(&sentence, "this|silently|secretly|about");
@@ -65,7 +88,7 @@ pub fn sentences(text: &str) -> impl Iterator<Item = (usize, &str)> {
     for line in text.split_inclusive('\n') {
         let (start, body) = (offset, line.trim());
         offset += line.len();
-        let is_fence = body.starts_with("```") || body.starts_with("~~~");
+        let is_fence = is_fence(body);
         is_fenced ^= is_fence;
         if is_fence || is_fenced || body.is_empty() || body.starts_with('>') {
             continue;
@@ -83,6 +106,25 @@ pub fn sentences(text: &str) -> impl Iterator<Item = (usize, &str)> {
         let sentences = ends.scan(0, |from, to| Some((std::mem::replace(from, to), to)));
         sentences.map(|(from, to)| (start + from, block[from..to].trim_end())).collect::<Vec<_>>()
     })
+}
+
+/// The places where text is not in a code block or span, which a page shows just as it is written.
+pub fn outside_code<'a>(text: &'a str, wanted: &'a str) -> impl Iterator<Item = usize> {
+    let (mut offset, mut is_fenced) = (0, false);
+    text.split_inclusive('\n').flat_map(move |line| {
+        is_fenced ^= is_fence(line);
+        let is_prose = !is_fenced;
+        let parts = line.split_inclusive('`').enumerate().map(|(index, part)| {
+            offset += part.len();
+            (index % 2 == 0, offset - part.len(), part)
+        });
+        let plain = parts.filter(|(is_plain, ..)| *is_plain && is_prose);
+        plain.flat_map(|(_, start, part)| part.match_indices(wanted).map(move |(at, _)| start + at)).collect::<Vec<_>>()
+    })
+}
+
+fn is_fence(line: &str) -> bool {
+    line.trim_start().starts_with("```") || line.trim_start().starts_with("~~~")
 }
 
 /// Without the phrases that it quotes. A quoted name or address stays.

@@ -1,5 +1,6 @@
 //! Splits shell text into the commands that it would run, so that a quoted or commented word is not taken for one.
 
+use std::collections::BTreeMap;
 use std::iter::Peekable;
 use std::ops::Range;
 use std::str::CharIndices;
@@ -19,6 +20,8 @@ pub struct Command {
     pub words: Vec<String>,
     /// It runs under `sudo` or the like.
     pub is_elevated: bool,
+    /// A word of it is in single quotes, so that the shell puts no variable's value there.
+    pub has_fixed_text: bool,
     pub reads: Vec<String>,
     pub writes: Vec<String>,
     /// Where it is in the text.
@@ -32,6 +35,8 @@ pub struct Script {
     pub commands: Vec<Command>,
     /// Some of it was nested too deeply to be read.
     pub is_cut_short: bool,
+    /// For each variable that is set to some commands' output, those commands.
+    outputs: BTreeMap<String, Range<usize>>,
 }
 
 impl Script {
@@ -52,13 +57,22 @@ impl Script {
         &self.commands[command.feeders.clone()]
     }
 
+    /// The commands whose output is in the variables of this word.
+    pub fn origins(&self, word: &str) -> impl Iterator<Item = &Command> {
+        variables(word).filter_map(|name| self.outputs.get(name)).flat_map(|range| &self.commands[range.clone()])
+    }
+
     fn push(&mut self, mut command: Command, pipeline: usize, depth: usize) {
+        let index = self.commands.len();
+        command.feeders = pipeline.max(index.saturating_sub(MAX_FEEDERS))..index;
+        let assigned = command.words.iter().filter_map(|word| assignment(word));
+        for (name, _) in assigned.filter(|(_, value)| value.contains(SUBSTITUTION)) {
+            self.outputs.insert(name.into(), command.feeders.clone());
+        }
         command.unwrap();
         if command.words.is_empty() && command.writes.is_empty() {
             return;
         }
-        let index = self.commands.len();
-        command.feeders = pipeline.max(index.saturating_sub(MAX_FEEDERS))..index;
         let (inner, span) = (command.inline_script(), command.span.clone());
         self.commands.push(command);
         if let Some(inner) = inner {
@@ -99,9 +113,6 @@ impl Command {
         let mut taken = 0;
         let mut in_wrapper = false;
         while let Some(word) = self.words.get(taken) {
-            let is_assignment = word.split_once('=').is_some_and(|(name, _)| {
-                !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
-            });
             let name = program(word);
             // `command -v` only looks a program up, and a wrapper alone is a command of its own.
             let wraps = among(&name, "env exec nohup time timeout nice command sudo doas wsl cross-env")
@@ -110,7 +121,7 @@ impl Command {
                 (in_wrapper, self.is_elevated) = (true, self.is_elevated || among(&name, "sudo doas"));
             } else if in_wrapper && word == "-u" {
                 taken += 1;
-            } else if !(is_assignment
+            } else if !(assignment(word).is_some()
                 || among(word, "if then elif else while until do ! {")
                 || in_wrapper && word.starts_with(|c: char| c == '-' || c.is_ascii_digit()))
             {
@@ -135,6 +146,20 @@ impl Command {
         let rest = &self.words[flag + 1..];
         if among(&program, "cmd pwsh powershell") { Some(rest.join(" ")) } else { rest.first().cloned() }
     }
+}
+
+/// The name and the value of `NAME=value`.
+pub fn assignment(word: &str) -> Option<(&str, &str)> {
+    word.split_once('=').filter(|(name, _)| !name.is_empty() && name.chars().all(is_in_name))
+}
+
+/// The names of the variables that a word refers to.
+pub fn variables(word: &str) -> impl Iterator<Item = &str> {
+    word.split('$').skip(1).filter_map(|rest| rest.trim_start_matches('{').split(|c| !is_in_name(c)).next())
+}
+
+fn is_in_name(c: char) -> bool {
+    c.is_ascii_alphanumeric() || c == '_'
 }
 
 pub fn program(word: &str) -> String {
@@ -196,6 +221,7 @@ impl<'a> Lexer<'a> {
                 Some(c) if !"|&;\n()".contains(c) && Some(c) != closer => {
                     let word = self.word(script, closer, depth);
                     let begun = if command.words.is_empty() { start } else { command.span.start };
+                    command.has_fixed_text |= c == '\'';
                     command.span = begun..self.offset();
                     command.words.extend((!word.is_empty()).then_some(word));
                 }
@@ -207,6 +233,12 @@ impl<'a> Lexer<'a> {
                         Some('|') if self.take(|c| c == '|').is_none() => {
                             self.take_all(|c| c == '&' || c.is_ascii_whitespace());
                             continue;
+                        }
+                        // An array or a pattern, whose words are data.
+                        Some('(') if self.text[..start].trim_end_matches(' ').ends_with(['=', '~', '^']) => {
+                            let mut data = Script::default();
+                            self.read(&mut data, Some(')'), depth + 1);
+                            script.is_cut_short |= data.is_cut_short;
                         }
                         Some('(') => {
                             self.read(script, Some(')'), depth + 1);
