@@ -99,6 +99,7 @@ fn a_shell_rule_is_judged_by_what_its_wildcard_leaves_open() {
         ("Bash(docker compose logs:*)", ""),
         ("Bash(git commit -m ' *)", ""),
         ("Bash(cat:*)", "no-secret-guard"),
+        ("Bash(xargs grep:*)", "no-secret-guard"),
         ("Read(//c/Users/*/**)", "no-secret-guard"),
         ("Bash(sshpass -p 'Zx81kQp0w7' ssh -p 2222 app uptime)", "inline-secret"),
         ("Bash(curl -u admin:Zx81kQp0w7 https://example.com)", "inline-secret"),

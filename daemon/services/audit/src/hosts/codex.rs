@@ -10,6 +10,7 @@ use crate::setup::{Decision, Host, Tool};
 use crate::text::is_home_or_root;
 
 const MAX_PREFIXES: usize = 64;
+const MAX_WORDS: usize = 128;
 
 pub fn config(reader: &mut Reader, root: &Node) {
     servers::under(reader, root, "mcp_servers");
@@ -57,7 +58,7 @@ pub fn rules(reader: &mut Reader, path: &str) {
 /// The text starts with a list of words, and of lists of choices for a word.
 fn prefixes(text: &str) -> Vec<String> {
     let (mut all, mut choices, mut depth) = (vec![String::new()], Vec::new(), 0);
-    let mut parts = text.split('"');
+    let mut parts = text.split('"').take(2 * MAX_WORDS);
     while let Some(between) = parts.next() {
         for bracket in between.matches(['[', ']']) {
             depth += if bracket == "[" { 1 } else { -1 };

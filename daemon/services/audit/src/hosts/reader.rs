@@ -154,6 +154,7 @@ impl<'a> Reader<'a> {
         while let Some(path) = waiting.pop() {
             let is_script = path.ends_with(".sh") || path.ends_with(".bash") || self.folder.is_shell_script(&path);
             if is_script
+                && !path.contains("node_modules/")
                 && self.scripts.insert(path.clone())
                 && let Some(source) = self.source(&path)
             {

@@ -21,7 +21,7 @@ const APPROVALS: [(&str, Tool); 6] = [
 
 /// The rest of an editor's settings are no part of an agent's set-up.
 pub fn is_for_agents(key: &str) -> bool {
-    ["servers", "inputs", "sandbox", "mcp", "chat.", "github.copilot", "claudeCode."]
+    ["servers", "inputs", "hooks", "sandbox", "mcp", "chat.", "github.copilot", "claudeCode."]
         .iter()
         .any(|start| key.starts_with(start))
 }

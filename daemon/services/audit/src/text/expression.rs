@@ -4,6 +4,8 @@ use std::iter::Peekable;
 use std::str::Chars;
 
 const MAX_PATTERNS: usize = 64;
+/// A longer expression is judged by its start.
+const MAX_BYTES: usize = 1024;
 const MAX_NESTING: usize = 8;
 const END: &str = "\0";
 
@@ -14,7 +16,8 @@ pub fn patterns(expression: &str) -> Vec<String> {
         None if matches!(text.trim(), "" | "?") => "*".into(),
         None => format!("{} *", text.trim_end()),
     };
-    choices(&mut expression.chars().peekable(), 0).into_iter().map(pattern).collect()
+    let start = &expression[..expression.floor_char_boundary(MAX_BYTES)];
+    choices(&mut start.chars().peekable(), 0).into_iter().map(pattern).collect()
 }
 
 /// Reads to the end of the group.

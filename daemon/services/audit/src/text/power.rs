@@ -89,7 +89,8 @@ pub fn reads_any_file(pattern: &str) -> bool {
     let reads = |command: &Command| {
         among(&command.program(), READERS) && command.operands().next().is_none_or(|first| first.starts_with('*'))
     };
-    Power::of(pattern) == Some(Power::RunsAnything) || open_commands(pattern).iter().any(reads)
+    let commands = open_commands(pattern.trim_start_matches("xargs "));
+    Power::of(pattern) == Some(Power::RunsAnything) || commands.iter().any(reads)
 }
 
 /// The commands that have a wildcard, with one that ends the program's name set apart from it.
