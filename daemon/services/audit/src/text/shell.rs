@@ -277,6 +277,12 @@ impl<'a> Lexer<'a> {
                     Some('\n') => {}
                     escaped => word.push(escaped.unwrap_or(c)),
                 },
+                // In the text of `sh -c`, one that the outer shell has already run.
+                _ if self.text[at..].starts_with(SUBSTITUTION) => {
+                    self.take_all(|c| c != ')');
+                    self.chars.next();
+                    word += SUBSTITUTION;
+                }
                 _ if opens || c == '`' => {
                     self.take(|_| opens);
                     self.read(script, Some(if opens { ')' } else { '`' }), depth + 1);
