@@ -198,3 +198,24 @@ fn a_killed_run_resumes_to_the_same_result() {
     assert!(resumed["resumed"].as_u64() >= Some(10) && resumed["spent"]["evaluations"] == lines - 1, "{resumed}");
     assert_eq!(column(&lab.file("archive.json"), "score"), column(&unbroken["variants"], "score"));
 }
+
+#[test]
+fn a_run_that_another_set_aside_can_be_brought_back() {
+    let lab = Lab::climbing();
+    let first = lab.data(SMALL);
+    let is_replayed = || {
+        let back = lab.data(&format!("{SMALL} --resume"));
+        assert_eq!((essence(&back), &back["resumed"]), (essence(&first), &first["spent"]["evaluations"]));
+        assert_eq!(lab.data("evolve show"), back);
+    };
+    let second = lab.data(&format!("{SMALL} --seed 1"));
+    is_replayed();
+    assert_eq!(lab.file("previous/reports/winner.json"), second);
+
+    // As a kill just before the end leaves it.
+    std::fs::remove_file(lab.repo.root.join(".metaharness/reports/winner.json")).unwrap();
+    lab.repo.write("notes.txt", "any new file may change a score");
+    assert!(lab.ctl(SMALL).finish().stderr.contains("--resume brings it back"));
+    std::fs::remove_file(lab.repo.root.join("notes.txt")).unwrap();
+    is_replayed();
+}

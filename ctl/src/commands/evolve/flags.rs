@@ -128,7 +128,7 @@ pub struct Search {
     /// Post the evaluations as work items, to share them with `evolve worker`s
     #[arg(long)]
     pub distribute: bool,
-    /// Replay the last run's answers even if it finished. An interrupted one resumes without this
+    /// Replay this run's answers even if it finished, or another came after it. An interrupted one resumes without this
     #[arg(long)]
     pub resume: bool,
     /// Start again, though an interrupted run could resume

@@ -145,10 +145,7 @@ async fn carry_out(session: &Session, request: &Request, plan: &Plan, store: &St
     // From an unconfined copy inside the repository, git and agents would look upwards and find the real files.
     let scratch = if grants.unconfined { std::env::temp_dir() } else { store.scratch()? };
     let sandbox = Sandbox::open(project, options.sandbox, grants, options.concurrency, &scratch).await?;
-    let journal = store.begin(plan, sandbox.inputs(), *start)?;
-    if journal.resumed > 0 {
-        tell(&format!("resuming, with {} answers from before", journal.resumed));
-    }
+    let journal = store.begin(plan, sandbox.inputs(), *start, &tell)?;
     let signals = Signals::catch(false)?;
     let board = options.distribute.then(|| Board::new(session, project, &sandbox, journal.run)).transpose()?;
     let searching = async {

@@ -23,7 +23,7 @@ const REST: &str = r#"
 # Gets one task as JSON on standard input, and prints {"score": 0..1}, with "feedback" and "costUsd" if it can.
 [evaluator]
 command = ["python3", "eval.py"]
-tasks = "tasks.jsonl"   # one object a line, with an "id"; 20 or more, so that enough are held out
+tasks = "tasks.jsonl"   # one object a line, with an "id"; 50 or more, so that 20 are held out
 # cost_usd = 0.05       # of one evaluation, for the plan
 
 # For --sandbox agent: runs on each task before the evaluator does.

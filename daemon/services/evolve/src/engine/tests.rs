@@ -52,7 +52,7 @@ async fn run(seed: u64, score: impl FnMut(&Trial) -> f64) -> Report {
     };
     let (plan, store) =
         (Plan::new(&project, options, &Grants::default(), None).unwrap(), Store::lock(dir.path()).unwrap());
-    let journal = store.begin(&plan, Digest::of(""), Start::Fresh).unwrap();
+    let journal = store.begin(&plan, Digest::of(""), Start::Fresh, &|_| ()).unwrap();
     search(&project, &plan, &Scoring(RefCell::new(score)), None, (&store, journal), &|_| ()).await.unwrap()
 }
 

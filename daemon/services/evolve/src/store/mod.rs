@@ -23,7 +23,9 @@ use crate::{Change, Harness, Outcome, Plan, Policy, Report, Surface, Variant, fi
 pub const FOLDER: &str = ".metaharness";
 const JOURNAL: &str = "journal.jsonl";
 const WINNER: &str = "reports/winner.json";
-/// What one run writes. The next moves it all to `previous/`.
+const PREVIOUS: &str = "previous";
+const UNFINISHED: &str = "unfinished";
+/// What one run writes. The next moves it all to one of those two.
 const OF_A_RUN: [&str; 7] = [JOURNAL, "archive.json", "lineage.json", "lineage.svg", "variants", "runs", "reports"];
 const MAX_JSON_BYTES: usize = 64 << 20;
 
@@ -38,7 +40,7 @@ pub struct Store {
 pub enum Start {
     /// Go on with it if it was interrupted.
     Either,
-    /// Replay it even if it finished, and refuse if there is none.
+    /// Replay it even if it finished or was set aside, and refuse if there is none.
     Resume,
     Fresh,
 }
@@ -75,29 +77,56 @@ impl Store {
         fs::create_dir_all(&path).map_err(files::unwritable(&path)).map(|()| path)
     }
 
-    pub fn begin(&self, plan: &Plan, inputs: Digest, start: Start) -> Result<Journal> {
+    /// `tell` hears what became of an earlier attempt.
+    pub fn begin(&self, plan: &Plan, inputs: Digest, start: Start, tell: &dyn Fn(&str)) -> Result<Journal> {
         let (path, key) = (self.path(JOURNAL)?, Journal::key(plan, inputs)?);
-        let may_resume = start == Start::Resume || (start == Start::Either && !self.path(WINNER)?.exists());
-        if may_resume && let Some(journal) = Journal::resume(&path, key, inputs)? {
+        let is_interrupted = start == Start::Either && path.exists() && !self.path(WINNER)?.exists();
+        let mut found = None;
+        if start == Start::Resume || is_interrupted {
+            found = Journal::resume(&path, key, inputs)?;
+        }
+        if start == Start::Resume && found.is_none() {
+            found = Some(self.recall(key, inputs)?);
+        }
+        if let Some(journal) = found {
+            tell(&format!("resuming, with {} answers from before", journal.resumed));
             return Ok(journal);
         }
-        if start == Start::Resume {
-            let message = "there is no run to resume with these options and these files";
-            return Err(Code::NotFound.error(message, "Repeat the earlier command exactly, or leave out --resume."));
+        if is_interrupted {
+            tell("starting afresh: the interrupted run had other flags or files. With those, --resume brings it back");
         }
-        // An attempt that came to nothing must not push out the last one that did.
-        let previous = self.path(if self.path(WINNER)?.exists() { "previous" } else { "unfinished" })?;
-        let set_aside = || {
-            if OF_A_RUN.iter().any(|name| self.root.join(FOLDER).join(name).symlink_metadata().is_ok()) {
-                unless_missing(fs::remove_dir_all(&previous))?;
-                fs::create_dir(&previous)?;
-            }
-            let mut names = OF_A_RUN.iter();
-            names
-                .try_for_each(|name| unless_missing(fs::rename(self.root.join(FOLDER).join(name), previous.join(name))))
-        };
-        set_aside().map_err(files::unwritable(&previous))?;
+        self.set_aside()?;
         Journal::create(&path, key, inputs)
+    }
+
+    /// Brings back a run that a later one set aside. Its journal is enough, since replaying that writes the rest.
+    fn recall(&self, key: Digest, inputs: Digest) -> Result<Journal> {
+        let (waiting, path) = (self.path("recalled.jsonl")?, self.path(JOURNAL)?);
+        for folder in [UNFINISHED, PREVIOUS] {
+            let kept = self.path(&format!("{folder}/{JOURNAL}"))?;
+            if let Some(journal) = Journal::resume(&kept, key, inputs)? {
+                // The present run may be about to take its folder.
+                fs::rename(&kept, &waiting).map_err(files::unwritable(&waiting))?;
+                self.set_aside()?;
+                return fs::rename(&waiting, &path).map_err(files::unwritable(&path)).map(|()| journal);
+            }
+        }
+        let message = "there is no run to resume with these options and these files";
+        Err(Code::NotFound.error(message, "Repeat the earlier command exactly, or leave out --resume."))
+    }
+
+    fn set_aside(&self) -> Result<()> {
+        // An attempt that came to nothing must not push out the last one that did.
+        let aside = self.path(if self.path(WINNER)?.exists() { PREVIOUS } else { UNFINISHED })?;
+        let present = |name: &str| self.root.join(FOLDER).join(name);
+        let shift = || {
+            if OF_A_RUN.iter().any(|name| present(name).symlink_metadata().is_ok()) {
+                unless_missing(fs::remove_dir_all(&aside))?;
+                fs::create_dir(&aside)?;
+            }
+            OF_A_RUN.iter().try_for_each(|name| unless_missing(fs::rename(present(name), aside.join(name))))
+        };
+        shift().map_err(files::unwritable(&aside))
     }
 
     /// So that the next attempt does not replay this one's failures.
