@@ -91,15 +91,17 @@ fn read_surface(root: &Path, path: &RepoPath) -> Result<Arc<str>> {
     files::read(&files::inside(root, path)?, MAX_SURFACE_BYTES).map(Arc::from)
 }
 
-/// The files that the evaluator's command names, even in a shell's script, but for surfaces that it is given as data.
+/// The configuration, and the files that the evaluator's command names, even in a shell's script, but for surfaces
+/// that it is given as data.
 fn protected(root: &Path, config: &Config, surfaces: &BTreeMap<Surface, RepoPath>) -> Result<BTreeSet<RepoPath>> {
     let is_data =
         |path: &RepoPath| surfaces.values().any(|surface| surface == path) && Format::of(path) != Format::Code;
     let is_file = |path: &RepoPath| files::inside(root, path).is_ok_and(|file| file.is_file());
     let words = &config.evaluator.command.0;
     let parts = words.iter().flat_map(|word| word.split_whitespace()).chain(words.iter().map(String::as_str));
-    let named = parts.chain([CONFIG_PATH]).filter_map(|word| Inside::try_from(word.to_owned()).ok());
+    let named = parts.filter_map(|word| Inside::try_from(word.to_owned()).ok());
     let mut all: BTreeSet<_> = named.map(|path| path.0).filter(|path| is_file(path) && !is_data(path)).collect();
+    all.insert(CONFIG_PATH.parse()?);
     for Inside(path) in &config.evaluator.protect {
         if !is_file(path) {
             return Err(wrong(format!("`protect` names {path}, which is not a plain file")));

@@ -38,13 +38,21 @@ impl<R: Runner> Engine<'_, R> {
             Selection::Clade => self.by_clade(ranked),
             _ if !promoted.is_empty() => promoted,
             Selection::Score => ranked,
-            Selection::QualityDiversity => best_of_each(ranked, |index| self.entries[index].variant.mutation_surface),
-            Selection::BehavioralDiversity => best_of_each(ranked, |index| self.niche(index)),
+            Selection::QualityDiversity => {
+                self.mixed(best_of_each(ranked, |index| self.entries[index].variant.mutation_surface))
+            }
+            Selection::BehavioralDiversity => self.mixed(best_of_each(ranked, |index| self.niche(index))),
             Selection::NicheSteering => self.nearest_an_empty_niche(ranked),
-            Selection::Pareto => self.small_or_good(&ranked),
+            Selection::Pareto => self.mixed(self.small_or_good(&ranked)),
         };
         chosen.truncate(PARENTS);
         chosen
+    }
+
+    /// The best, then the rest by lot. Taken in order they would mostly be the two that `score` takes.
+    fn mixed(&mut self, mut elite: Vec<usize>) -> Vec<usize> {
+        self.random.shuffle(elite.get_mut(1..).unwrap_or_default());
+        elite
     }
 
     fn niche(&self, index: usize) -> u32 {
