@@ -7,6 +7,8 @@ use crate::support::{Api, column, text};
 fn apply_needs_a_receipt_a_grant_and_the_measured_files_and_rollback_undoes_it() {
     let lab = Lab::climbing();
     lab.ctl("evolve apply").refused(2, "not-found");
+    lab.ctl("evolve rollback").refused(2, "not-found");
+    assert!(!lab.repo.root.join(".metaharness").exists());
     assert!(lab.data(SMALL)["receipt"].is_null());
     let lab = lab.with_daemon();
     lab.ctl("evolve apply").refused(1, "evidence-missing");

@@ -31,6 +31,7 @@ fn bad_flags_are_refused() {
         "evolve --max-cost NaN",
         "evolve --max-evaluations 5",
         "evolve --mutator llm --confirm",
+        "evolve --allow-network worker",
         "learn --run",
         "learn --endpoint 127.0.0.1",
         "learn --train-first 9",

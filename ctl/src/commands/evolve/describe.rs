@@ -3,6 +3,7 @@
 use harness_evolve::api::{Arm, Comparison, RecordedRun, Runs, SandboxKind, Verdict};
 use harness_evolve::{Disqualified, Method, Plan, Started};
 
+use super::promote::RECORD_IT;
 use super::run::Shown;
 use crate::commands::receipts::short;
 use crate::output::{Cell, Report, bad, count, dim, good, list, plain, relative, strong, warning};
@@ -34,7 +35,12 @@ pub fn plan(plan: &Plan) -> Report {
     };
     let calls = format!("up to {} calls and about {} tokens", plan.model_calls, plan.model_tokens);
     let model = plan.model.iter().chain(&plan.endpoint).chain(options.needs_model().then_some(&calls));
-    let cost = format!("up to about ${:.2}{}", plan.cost_usd, if plan.priced { "" } else { ", and what has no price" });
+    let cost = match (plan.priced, plan.cost_usd > 0.0) {
+        (true, true) => format!("up to about ${:.2}", plan.cost_usd),
+        (true, false) => "none".into(),
+        (false, true) => format!("up to about ${:.2}, not counting what has no price", plan.cost_usd),
+        (false, false) => "unknown".into(),
+    };
     let report = Report::line([strong(format_args!("plan to {}", options.command())), plain(&plan.repo)]).fields([
         ("surfaces", list(plan.surfaces.iter().map(|(surface, path)| format!("{surface} = {path}")))),
         ("agent", list(plan.agent.iter().map(shell_words::join))),
@@ -98,7 +104,8 @@ pub fn report(found: &harness_evolve::Report) -> Report {
         report = report.section("How the losers failed").table(["CLASS", "TASKS", "EXAMPLE"], rows);
     }
     let report = report.and(disqualified(&found.disqualified));
-    if found.improved { report.then([dim("`harnessctl evolve apply` puts it in place.")]) } else { report }
+    let next = if found.receipt.is_some() { "`harnessctl evolve apply` puts it in place." } else { RECORD_IT };
+    if found.improved { report.then([dim(next)]) } else { report }
 }
 
 pub fn disqualified(all: &[Disqualified]) -> Report {

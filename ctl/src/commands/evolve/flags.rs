@@ -7,6 +7,9 @@ use harness_proto::{Name, Span};
 
 use crate::cli::examples;
 
+pub(super) const SANDBOX: &str = "real";
+pub(super) const CONCURRENCY: u8 = 4;
+
 /// Search for better agent files, and claim only a gain that holds on unseen tasks
 #[derive(Args)]
 #[command(after_help = examples!(
@@ -140,13 +143,13 @@ pub struct Search {
 #[derive(Args)]
 pub struct Terms {
     /// real runs the evaluator, agent runs [agent] first, and mock only simulates
-    #[arg(long, default_value = "real", value_name = "KIND")]
+    #[arg(long, default_value = SANDBOX, value_name = "KIND")]
     pub sandbox: String,
     /// Take the tasks from this file
     #[arg(long, aliases = ["slice", "bench"], value_name = "FILE")]
     pub tasks: Option<PathBuf>,
     /// How many evaluations run here at once, up to 8
-    #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u8).range(1..=8), value_name = "N")]
+    #[arg(long, default_value_t = CONCURRENCY, value_parser = clap::value_parser!(u8).range(1..=8), value_name = "N")]
     pub concurrency: u8,
     /// Let the evaluator and the agent use TCP and UDP
     #[arg(long)]

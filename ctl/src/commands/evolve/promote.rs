@@ -12,7 +12,8 @@ use crate::commands::receipts::short;
 use crate::output::{Report, dim, good, list, strong};
 use crate::session::Session;
 
-pub const RECORD_IT: &str = "With harnessd up, repeat the run's command with --resume, which evaluates nothing again.";
+pub const RECORD_IT: &str =
+    "To get a receipt, run `harnessctl up` and repeat the run's command with --resume, which costs nothing.";
 
 #[derive(Serialize)]
 struct Changed {
@@ -43,7 +44,7 @@ pub async fn apply(session: &Session, root: &Path, dry_run: bool) -> Result<()> 
 
 /// Needs neither a grant nor a daemon, since the way back must always be open.
 pub async fn roll_back(session: &Session, root: &Path) -> Result<()> {
-    let Applied { run, champion, changes } = Store::lock(root)?.roll_back()?;
+    let Applied { run, champion, changes } = Store::roll_back(root)?;
     let recorded = session.write(&Rollback { run }).await;
     let recorded = recorded.inspect_err(|error| session.output.warn(format_args!("this has no receipt: {error}")));
     show(session, "rolled back", champion, &changes, true, recorded.ok().map(|recorded| recorded.receipt))

@@ -9,7 +9,7 @@ use harness_evolve::{
 use harness_proto::{Code, Result, Span};
 
 use super::Commands;
-use super::flags::{Evolve, Learn, Search, Terms};
+use super::flags::{CONCURRENCY, Evolve, Learn, SANDBOX, Search, Terms};
 use crate::session::Session;
 
 const LEARN_BUDGET_USD: f64 = 12.0;
@@ -109,6 +109,11 @@ impl Learn {
 }
 
 impl Terms {
+    pub(super) fn are_given(&self) -> bool {
+        let Self { sandbox, tasks, concurrency, allow_network, unconfined } = self;
+        sandbox != SANDBOX || tasks.is_some() || *concurrency != CONCURRENCY || *allow_network || *unconfined
+    }
+
     pub(super) fn kind(&self) -> Result<SandboxKind> {
         // MetaHarness's name for an agent that uses a model.
         if self.sandbox == "llm-agent" { Ok(SandboxKind::Agent) } else { self.sandbox.parse() }

@@ -36,7 +36,7 @@ pub async fn execute(command: Commands, session: &Session) -> Result<u8> {
     check_switched_on(session).await?;
     let (root, output) = (command.root(session)?, session.output);
     let done = match &command {
-        Commands::Evolve(Evolve { action: Some(action), confirm, .. }) => match action {
+        Commands::Evolve(Evolve { action: Some(action), confirm, search, .. }) => match action {
             _ if *confirm => {
                 Err(Error::invalid("--confirm is for a search, and not for this command", "Leave it out."))
             }
@@ -51,6 +51,9 @@ pub async fn execute(command: Commands, session: &Session) -> Result<u8> {
             }
             Action::Apply { dry_run } => promote::apply(session, &root, *dry_run).await,
             Action::Rollback => promote::roll_back(session, &root).await,
+            Action::Worker(_) if search.terms.are_given() => {
+                Err(Error::invalid("flags before `worker` are a search's, and not the worker's", "Put them after it."))
+            }
             Action::Worker(flags) => worker::serve(session, &root, flags).await,
         },
         Commands::Learn(Learn { render: true, ext, glob, .. }) => {
@@ -121,8 +124,7 @@ async fn plan_or_run(command: &Commands, session: &Session, root: &Path, is_mean
     let mut report = carry_out(session, &request, &plan, &store).await?;
     match session.client.write(&RecordRun { run: report.run() }, &session.next_request_id()).await {
         Ok(recorded) => report.receipt = Some(recorded.receipt),
-        Err(error) => output
-            .warn(format_args!("the result has no receipt, so it can't be applied: {error}. {}", promote::RECORD_IT)),
+        Err(error) => output.warn(format_args!("the result has no receipt, so it can't be applied: {error}")),
     }
     store.keep_report(&report)?;
     let status = match (report.disqualified.is_empty(), report.improved) {

@@ -1,5 +1,7 @@
 //! Putting a champion's files in place, and taking them out again.
 
+use std::path::Path;
+
 use harness_proto::{Code, Digest, Name, Result};
 use serde::{Deserialize, Serialize};
 
@@ -40,14 +42,22 @@ impl Store {
     }
 
     /// Undoes the last `apply`, and returns it with its changes turned round.
-    pub fn roll_back(&self) -> Result<Applied> {
-        let mut all = self.applied()?;
-        let nothing = || Code::NotFound.error("nothing has been applied here", "`evolve apply` comes first.");
+    pub fn roll_back(root: &Path) -> Result<Applied> {
+        let nothing = || {
+            let hint = "Give the repository with --repo. `evolve apply` comes first.";
+            Code::NotFound.error(format!("nothing has been applied in {}", root.display()), hint)
+        };
+        // Taking the lock would leave a folder behind in the wrong place.
+        if !Self::reading(root).path(APPLIED)?.exists() {
+            return Err(nothing());
+        }
+        let store = Self::lock(root)?;
+        let mut all = store.applied()?;
         let last = all.pop().ok_or_else(nothing)?;
         let changes: Vec<_> = last.changes.into_iter().map(Change::reversed).collect();
         let hint = "Nothing was changed, so that the edit is not lost. Undo it first, or revert the file with git.";
-        self.pending(&changes, "it was applied", hint)?.into_iter().try_for_each(|change| self.put(change))?;
-        self.write_json(APPLIED, &all)?;
+        store.pending(&changes, "it was applied", hint)?.into_iter().try_for_each(|change| store.put(change))?;
+        store.write_json(APPLIED, &all)?;
         Ok(Applied { changes, ..last })
     }
 
