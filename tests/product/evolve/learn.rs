@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::lab::Lab;
 use super::sandbox::disqualified;
-use crate::support::{column, length, text};
+use crate::support::{column, length, text, wait_for};
 
 /// Even tasks need one file to be right and odd ones the other. Fixing the first costs a little on the second.
 const EVALUATOR: &str = r#"read -r task; score=0.2
@@ -148,6 +148,17 @@ fn it_stops_at_its_budget_and_resumes_after_an_outage() {
     assert!(!run().refused(6, "denied").to_string().contains("sesame"));
     let data = &run().ok()["data"];
     assert!(data["improved"] == true && data["spent"]["modelCalls"] == flaky.asked().len() - 6, "{data}");
+}
+
+#[test]
+fn an_endpoint_that_fails_tls_is_not_tried_again() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let lab = lab();
+    let run = ctl!(lab, "learn --run --endpoint https://{}", listener.local_addr().unwrap()).spawn();
+    listener.set_nonblocking(true).unwrap();
+    let (mut stream, _) = wait_for("it dials", || listener.accept().ok());
+    stream.write_all(response("400 Bad Request", "").as_bytes()).unwrap();
+    assert!(text(&run.finish().refused(2, "invalid-config")["hint"]).contains("speaks https"));
 }
 
 #[test]

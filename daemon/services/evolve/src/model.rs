@@ -101,6 +101,12 @@ impl Model {
             let answer = tokio::time::timeout(CALL_TIMEOUT, self.post(body.to_string())).await;
             let (fault, pause) = match answer.unwrap_or_else(|_| Err("no answer came in time".into())) {
                 Err(cause) if cause.is::<LengthLimitError>() => return Ok(Reply::unusable("it is too long".into())),
+                Err(cause) if is_untrusted(&cause) => {
+                    let hint = "Check that it speaks https. SSL_CERT_FILE can name a certificate to trust.";
+                    return Err(
+                        Code::InvalidConfig.error(format!("{}: {:.200}", self.address(), cause.to_string()), hint)
+                    );
+                }
                 Err(cause) => (cause.to_string(), None),
                 Ok(response) => match response.status().as_u16() {
                     200..300 => return Ok(Reply::read(response.body(), prompt)),
@@ -198,6 +204,12 @@ async fn exchange(
     tokio::spawn(connection);
     let (head, body) = sender.send_request(request).await?.into_parts();
     Ok(Response::from_parts(head, Limited::new(body, MAX_REPLY_BYTES).collect().await?.to_bytes()))
+}
+
+/// Trying again won't mend a certificate, or teach a server TLS.
+fn is_untrusted(fault: &Fault) -> bool {
+    let inner = fault.downcast_ref::<std::io::Error>().and_then(|fault| fault.get_ref()?.downcast_ref());
+    matches!(inner, Some(rustls::Error::InvalidCertificate(_) | rustls::Error::InvalidMessage(_)))
 }
 
 fn retry_after(response: &Response<Bytes>) -> Option<Duration> {

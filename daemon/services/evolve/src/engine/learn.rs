@@ -39,9 +39,9 @@ impl<R: Runner> Engine<'_, R> {
         let batch = how.minibatch.min(project.tasks.train.len());
         while self.affords((2 * batch).max(MERGE_TASKS) + validation.len(), 1) {
             if self.candidates().len() > how.max_candidates {
-                self.stopped = Some(format!("it has {} candidates", how.max_candidates));
+                self.stopped = Some(format!("it reached --max-candidates {}", how.max_candidates));
             } else if stalls == how.max_stalls {
-                self.stopped = Some(format!("{stalls} turns in a row gave no gain"));
+                self.stopped = Some(format!("it reached --max-stalls {stalls} with no gain"));
             } else {
                 let kept = match self.merge().filter(|_| is_merge_due) {
                     Some(merged) => self.try_merge(merged).await?,

@@ -269,6 +269,7 @@ impl<R: Runner> Engine<'_, R> {
         let seed = self.random.u32(..1 << 31);
         let question = digest_of([&prompt, &seed.to_string()]);
         if !self.journal.has_reply(question) {
+            (self.tell)(&format!("asking {} to rewrite {path} of {}", model.name, self.entries[parent].variant.id));
             self.journal.add_reply(question, model.ask(&prompt, seed, self.tell).await?)?;
         }
         let reply = self.journal.take_reply(question)?;
