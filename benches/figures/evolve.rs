@@ -34,8 +34,12 @@ pub fn measure() {
 
     let example = Path::new(env!("CARGO_MANIFEST_DIR")).join("examples/helpdesk");
     node.sh(&repo, &format!("cp -R '{}' helpdesk", example.display())).finish().printed();
-    let runs: Vec<_> = (0..EXAMPLE_RUNS).map(|seed| run(format!("--repo helpdesk --fresh --seed {seed}"))).collect();
-    let scores: Vec<_> = runs.iter().map(|run| run["holdout"]["champion"]["score"].to_string()).collect();
-    println!("  example: improved with {} of {EXAMPLE_RUNS} seeds", count(&runs, |run| run["improved"] == true));
-    println!("  its holdout score, from {}: {}", runs[0]["holdout"]["parent"]["score"], scores.join(" "));
+    for generations in [3, 6] {
+        let seeded = |seed| run(format!("--repo helpdesk --fresh --generations {generations} --seed {seed}"));
+        let runs: Vec<_> = (0..EXAMPLE_RUNS).map(seeded).collect();
+        let scores: Vec<_> = runs.iter().map(|run| run["holdout"]["champion"]["score"].to_string()).collect();
+        let improved = count(&runs, |run| run["improved"] == true);
+        println!("  example, {generations} generations: improved with {improved} of {EXAMPLE_RUNS} seeds");
+        println!("  its holdout score, from {}: {}", runs[0]["holdout"]["parent"]["score"], scores.join(" "));
+    }
 }

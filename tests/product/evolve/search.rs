@@ -131,10 +131,8 @@ fn each_way_of_searching_takes_its_own_course_and_changes_one_surface_at_a_time(
     surfaces.iter().for_each(|(_, path, text)| lab.repo.write(path, text));
     lab.configure(&surfaces.map(|(surface, path, _)| format!("{surface} = '{path}'\n")).concat(), "");
     lab.tasks([4, 1, 7]);
-    let modes = ["score", "quality-diversity", "behavioral-diversity", "niche-steering", "pareto", "clade"];
-    let ways = modes.map(|mode| format!("--selection {mode}")).into_iter();
     let (mut courses, mut changed) = (BTreeSet::new(), BTreeSet::new());
-    for way in ways.chain(["--crossover", "--epistasis", "--curriculum", "--seed 1"].map(String::from)) {
+    for way in ["", "--selection clade", "--crossover", "--epistasis", "--curriculum", "--seed 1"] {
         let data = lab.data(&format!("evolve --confirm --sandbox mock --generations 20 --children 3 {way}"));
         assert!(data["simulated"] == true && data["improved"] == false, "{data}");
         for node in &data["variants"].as_array().unwrap()[1..] {
@@ -147,6 +145,35 @@ fn each_way_of_searching_takes_its_own_course_and_changes_one_surface_at_a_time(
         assert!(courses.insert(data["variants"].to_string()), "{way} made no difference");
     }
     assert_eq!(changed.len(), 7);
+}
+
+#[test]
+fn when_no_child_gains_each_selection_mode_takes_its_own_parents() {
+    // Each of the three edits loses: `a` least, the short file next, and `b` most, though it passes more tasks.
+    let lab = Lab::new(
+        r#"read -r task; read -r line < retry.json; set -- 1 1 0 0
+[ $(wc -l < AGENTS.md) = 1 ] && set -- 0.8 1 0 0
+case $line in *'"b": false'*) set -- 0.5 0.5 0.5 0;; *false*) set -- 0.9 1 0 0;; esac
+task=${task#*'"id":"train'}; shift ${task%%'"'*}; echo "{\"score\": $1}""#,
+    );
+    lab.repo.write("retry.json", "{\"a\": true, \"b\": true}\n");
+    lab.repo.write("AGENTS.md", "# Title\n## Long\nwords\n");
+    lab.configure("retryPolicy = 'retry.json'\nplanner = 'AGENTS.md'", "");
+    lab.tasks([4, 0, 0]);
+    let parents = |mode: &str, seed: u32| {
+        let data = lab.data(&format!("evolve --confirm --generations 2 --children 3 --selection {mode} --seed {seed}"));
+        let all = data["variants"].as_array().unwrap();
+        let score = |id| all.iter().find(|node| node["id"] == id).unwrap()["score"].as_f64().unwrap();
+        [4, 5].map(|child| score(text(&all[child]["parents"][0])))
+    };
+    // The baseline has no edit left, so its turn goes to `a`.
+    let (a, short, b) = (0.475, 0.45, 0.375);
+    for (mode, expected) in
+        [("score", [a, a]), ("pareto", [a, short]), ("behavioral-diversity", [a, b]), ("niche-steering", [b, a])]
+    {
+        assert_eq!(parents(mode, 0), expected, "{mode}");
+    }
+    assert_eq!((0..20).map(|seed| parents("quality-diversity", seed)).find(|drawn| *drawn != [a, a]), Some([a, short]));
 }
 
 #[test]
