@@ -135,7 +135,7 @@ fn eval_gives_figures_that_match_a_case_worked_on_paper_and_draws_them() {
     assert_eq!(ctl!(node, "route eval test --train train").env("HARNESS_HOME", node.dir().join("none")).ok(), found);
 
     let flattered = ctl!(node, "route eval train").for_people().finish();
-    assert!(flattered.stderr.contains("trained on 100 prompts of these"), "{flattered:?}");
+    assert!(flattered.stderr.contains("trained on 100 of these prompts"), "{flattered:?}");
     assert!(
         ["C95", "AUC", "random mixing", "oracle", "fastgrnn"].iter().all(|word| flattered.printed().contains(word))
     );

@@ -22,6 +22,7 @@ fn with_no_data_the_rule_answers_and_is_not_degraded() {
             assert_eq!(found, json!([tiers[tier], "rule", tiers[tier + 1..], null]), "{prompt}");
         }
     }
+    assert_eq!(ctl!(plain, "route pick - --bar 0").input(prompts[2]).ok()["model"], "haiku");
     // Three tokens in, and a thousand out.
     let predicted = ctl!(priced, "route pick 'Fix a typo'").ok()["predictions"]["large"].clone();
     assert_eq!(predicted, json!({"quality": null, "costUsd": 0.02003}));
@@ -57,6 +58,16 @@ fn a_pick_is_the_cheapest_that_meets_the_bar_or_else_the_best() {
     }
     let shown = ctl!(node, "route pick 'some work' --bar 1").for_people().finish().printed();
     assert!(shown.starts_with("large by blend - not predicted to meet the bar") && shown.contains("$10.00"), "{shown}");
+}
+
+#[test]
+fn a_retry_follows_the_order_that_its_task_was_given_though_its_prompt_has_changed() {
+    let mut node = Node::started("a");
+    assert_eq!(ctl!(node, "route pick 'Fix a typo' --task t").ok()["escalation"], json!(["sonnet", "opus"]));
+    node.kill();
+    node.start();
+    let retry = |task| ctl!(node, "route pick 'Debug the race and deadlock' --task {task} --failures 1").ok();
+    assert_eq!(json!([retry("t")["model"], retry("other")["model"]]), json!(["sonnet", "opus"]));
 }
 
 #[test]

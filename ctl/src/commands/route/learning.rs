@@ -95,8 +95,10 @@ pub async fn evaluate(Eval { file, challenger, train, folds, svg }: Eval, sessio
         _ => session.client.long(&Evaluate { jsonl: read(&file)?, challenger }).await.map_err(in_file(Some(&file)))?,
     };
     if evaluation.seen > 0 {
-        let seen = count(evaluation.seen, "prompt");
-        session.output.warn(format_args!("the router was trained on {seen} of these, which flatters its figures"));
+        let seen = evaluation.seen;
+        session
+            .output
+            .warn(format_args!("the router was trained on {seen} of these prompts, which flatters its figures"));
     }
     if let Some(path) = svg {
         std::fs::write(&path, evaluation.to_svg()).map_err(|cause| {

@@ -46,10 +46,12 @@ keywords! {
 
 /// How far a task has come.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Retry {
+pub struct Retry<'a> {
     pub failures: u32,
     /// No attempt will follow this one.
     pub last: bool,
+    /// The task's first pick, whose order holds though the prompt or the router has changed since.
+    pub first: Option<&'a Choice>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -89,7 +91,7 @@ impl Policy<'_> {
         estimates
     }
 
-    /// The same `seed` gives the same first model, so each retry of a task climbs one ladder.
+    /// The same `seed` gives the same first model, so a retry whose first pick is not known can find it again.
     pub fn choose(self, query: &Query, goal: Goal, retry: Retry, seed: u64) -> Choice {
         let (predictions, mut rng) = (self.predict(query), Rng::with_seed(seed));
         let mut by_cost: Vec<_> = predictions.iter().collect();
@@ -108,7 +110,8 @@ impl Policy<'_> {
             _ => (RoutedBy::Escalation, 1.0),
         };
 
-        let ladder = ladder(first, &estimates);
+        let promised = retry.first.and_then(|first| first.order_among(&models));
+        let ladder = promised.unwrap_or_else(|| ladder(first, &estimates));
         let mut step = (retry.failures as usize).min(ladder.len() - 1);
         if retry.last && retry.failures > 0 {
             step += strongest(ladder[step..].iter().map(|place| &estimates[*place]));
@@ -131,7 +134,11 @@ impl Policy<'_> {
         (models, estimates): (&[&Model], &[Estimate]),
         rng: &mut Rng,
     ) -> (RoutedBy, Vec<usize>) {
-        let Some(router) = self.router else { return (RoutedBy::Rule, vec![rule::place(query, models.len())]) };
+        let Some(router) = self.router else {
+            // The rule predicts no quality, but anything meets a bar of zero.
+            let takes_any = goal == Goal::Bar(Fraction::default());
+            return (RoutedBy::Rule, vec![if takes_any { 0 } else { rule::place(query, models.len()) }]);
+        };
         let follow = |estimates: &[Estimate]| goal.best(estimates, router.reference_cost());
         if router.fit().method != Method::Bandit {
             return (router.fit().method.into(), vec![follow(estimates)]);
@@ -164,6 +171,12 @@ impl Goal {
 }
 
 impl Choice {
+    /// The places of its model and its escalation, unless one of them is no longer among the `models`.
+    fn order_among(&self, models: &[&Model]) -> Option<Vec<usize>> {
+        let order = [&self.model].into_iter().chain(&self.escalation);
+        order.map(|model| models.iter().position(|known| *known == model)).collect()
+    }
+
     /// What would be used with no router: the best predicted, or where no quality is known the dearest.
     pub(crate) fn baseline(&self) -> Option<&Estimate> {
         self.predictions.values().nth(strongest(self.predictions.values()))

@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use harness_board::table::{Key, Lookup, Tables};
-use harness_proto::{Code, Digest, Error, Result, SpaceId, Timestamp};
+use harness_proto::{Code, Digest, Error, Label, Result, SpaceId, Timestamp};
 use harness_router::log::{Decision, DecisionId, Shadow};
 use harness_router::rows::Example;
 use harness_router::{FORMAT, Query, check_format};
@@ -43,6 +43,11 @@ fn entries<V>() -> Key<V> {
 
 fn by_id(id: &DecisionId) -> Key<u64> {
     Key::table("id").raw(id.as_str().to_ascii_lowercase().as_bytes())
+}
+
+/// The latest first attempt at a task.
+fn by_task(task: &Label) -> Key<u64> {
+    Key::table("task").raw(task.as_str().as_bytes())
 }
 
 fn query_of(serial: u64) -> Key<Query> {
@@ -91,6 +96,11 @@ impl Journal {
         })
     }
 
+    pub fn first_attempt(&self, task: &Label) -> Result<Option<Decision>> {
+        let Some(serial) = self.tables.get(&by_task(task))? else { return Ok(None) };
+        Ok(self.tables.get(&entries::<Entry>().number(serial))?.map(|entry| entry.decision))
+    }
+
     pub fn query(&self, serial: u64) -> Result<Option<Query>> {
         self.tables.get(&query_of(serial))
     }
@@ -116,7 +126,15 @@ impl Journal {
                 changes.delete(by_id(&old.decision.decision));
                 changes.delete(query_of(old.serial));
                 changes.delete(shadow_of(old.serial));
+                if let Some(task) = &old.decision.task
+                    && self.tables.get(&by_task(task))? == Some(old.serial)
+                {
+                    changes.delete(by_task(task));
+                }
             }
+        }
+        if let Some(task) = decision.task.as_ref().filter(|_| decision.is_first_attempt()) {
+            changes.put(by_task(task), &serial)?;
         }
         changes.put(by_id(&decision.decision), &serial)?;
         changes.put(query_of(serial), query)?;
@@ -179,6 +197,7 @@ mod tests {
             let decision = json!({
                 "decision": format!("a{id}"), "at": "2026-01-01T00:00:00Z", "agent": "x", "goal": {"bar": 1}, "arm": "incumbent",
                 "armProbability": 1, "model": "m", "routedBy": "rule", "probability": 1, "predictions": {}, "escalation": [],
+                "task": format!("t{}", id / 2),
             });
             let decision: Decision = serde_json::from_value(decision).unwrap();
             let shadow = decision.choice.clone().into_shadow(1);
@@ -186,7 +205,7 @@ mod tests {
             journal.add_shadows(vec![(serial, shadow)]).await.unwrap();
         }
         assert_eq!(Vec::from_iter(journal.page(None, 9).unwrap().iter().map(|entry| entry.serial)), [7, 6, 5]);
-        assert_eq!(tables.scan_bytes(prefixed(Vec::new()), Direction::Ascending, 99).unwrap().len(), 3 * 4);
+        assert_eq!(tables.scan_bytes(prefixed(Vec::new()), Direction::Ascending, 99).unwrap().len(), 3 * 4 + 2);
         assert_eq!(Journal::open(tables.clone()).unwrap().end(), 8);
 
         journal

@@ -60,7 +60,11 @@ impl Service {
         } else {
             (Arm::Incumbent, 1.0 - trial.share, &lineup.incumbent, &lineup.challenger)
         };
-        let retry = Retry { failures: pick.failures, last: pick.last };
+        let first = match &pick.task {
+            Some(task) if pick.failures > 0 => self.journal.first_attempt(task)?.map(|first| first.choice),
+            _ => None,
+        };
+        let retry = Retry { failures: pick.failures, last: pick.last, first: first.as_ref() };
         let decision = Decision {
             decision: id.clone(),
             at: wall_clock(),

@@ -182,5 +182,7 @@ impl Kernel<'_> {
 fn measures(query: &Query) -> [Option<f64>; MEASURES] {
     let chars = f64::from(query.chars);
     let share = |kind: usize| query.make_up.map(|counts| (f64::from(counts[kind]) / chars).sqrt());
-    [Some(chars), Some(chars.ln_1p()), share(0), share(1), share(2)]
+    // An embedding that came alone has no length.
+    let length = (query.chars > 0).then_some(chars);
+    [length, length.map(f64::ln_1p), share(0), share(1), share(2)]
 }
