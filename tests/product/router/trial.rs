@@ -66,6 +66,7 @@ fn a_challenger_that_never_ran_is_logged_and_refused_whatever_it_predicts() {
         json!([gated["verdict"], gated["promotable"], gated["disagreements"]]),
         json!(["insufficient-evidence", false, 40])
     );
+    assert!(text(&gated["reasons"][0]).contains("route trial --share"), "{gated}");
     assert_eq!(ctl!(node, "route gate --strict").finish().status, 1);
     ctl!(node, "grant add promote --to lead").ok();
     ctl!(node, "route promote --agent lead").refused(1, "gate-failed");

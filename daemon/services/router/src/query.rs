@@ -43,6 +43,13 @@ impl Query {
         Self { chars, ..Self::default() }
     }
 
+    /// The same words and make-up, in fewer characters. `None` if it has no more than that.
+    pub(crate) fn shortened_to(&self, chars: u32) -> Option<Self> {
+        let scale = |count: u32| (u64::from(count) * u64::from(chars) / u64::from(self.chars)) as u32;
+        let make_up = self.make_up.filter(|_| chars > 0);
+        (self.chars > chars).then(|| Self { chars, make_up: make_up.map(|counts| counts.map(scale)), ..self.clone() })
+    }
+
     /// Each word and each pair of neighbours, with how often it occurs.
     pub(crate) fn terms(&self) -> Vec<(u32, u32)> {
         let pair = |pair: &[u32]| spread(u64::from(pair[0]) << 32 | u64::from(pair[1]), 31) | 1 << 31;

@@ -145,13 +145,16 @@ impl Service {
                 }
                 Ok(())
             })?;
-            let (mut old, mut new) = (Evidence::default(), Evidence::default());
+            let (mut old, mut new, is_untried) = (Evidence::default(), Evidence::default(), units.is_empty());
             for (arm, outcome, share) in units {
                 if arm == Arm::Challenger { &mut new } else { &mut old }.add(outcome, share);
             }
             let mut judgement = rule.judge(&old, &new);
-            if let Err(none) = lineup.require_challenger() {
-                judgement.reasons = vec![none.to_string()];
+            if lineup.challenger.is_none() {
+                judgement.reasons = vec!["there is no challenger; `harnessctl route train` makes one".into()];
+            } else if trial.share == 0.0 && is_untried {
+                let reason = "the challenger has had no picks; give it some with `harnessctl route trial --share 0.2`";
+                judgement.reasons = vec![reason.into()];
             }
             let (incumbent, challenger) = (number(&lineup.incumbent), number(&lineup.challenger));
             Ok(Gated { incumbent, challenger, judgement, shadowed, disagreements })

@@ -87,9 +87,14 @@ fn a_challenger_on_one_threshold_passes_at_most_20_of_1000_trials() {
 
 #[test]
 fn a_truly_better_challenger_passes() {
-    let passed = passes(Rule::Better, (0.85, 0.8, 800.0), 500, 200);
-    println!("better: {passed} of 200");
-    assert!(passed >= 190);
+    // One that is no cheaper or faster must be shown to be no dearer or slower, which takes far more picks.
+    for (challenger, picks, least) in
+        [((0.85, 0.8, 800.0), 500, 950), ((0.85, 0.8, 800.0), 200, 300), ((0.85, 1.0, 1000.0), 500, 1)]
+    {
+        let passed = passes(Rule::Better, challenger, picks, 1000);
+        println!("{challenger:?}, {picks} picks an arm: {passed} of 1000");
+        assert!(passed >= least);
+    }
 }
 
 #[test]

@@ -18,6 +18,8 @@ const REACH: [(f64, f64); MEASURES] = [(1.0, f64::MAX), (1.0, f64::MAX), (0.22, 
 const SHAPE: usize = 1 + MEASURES;
 
 pub struct Corpus {
+    /// The characters in its longest prompt.
+    pub longest: u32,
     terms: FxHashMap<u32, Range<u32>>,
     /// Term by term, each row that has it.
     postings: Vec<Posting>,
@@ -66,7 +68,8 @@ impl Corpus {
         given.iter().for_each(|one| centre.scaled_add(1.0 / given.len() as f32, &Array1::from_iter(one.unit())));
         let (shapes, embeddings) = (Array2::zeros((rows, SHAPE)), Array2::zeros((rows, centre.len())));
         let postings = vec![Posting { row: 0, weight: 0.0 }; all.len()];
-        let mut corpus = Self { terms, postings, scales, shapes, centre, embeddings };
+        let longest = queries.iter().map(|query| query.chars).max().unwrap_or(0);
+        let mut corpus = Self { longest, terms, postings, scales, shapes, centre, embeddings };
 
         // How many postings each term has so far, kept at the place of its first.
         let mut filled = vec![0; all.len()];

@@ -207,8 +207,15 @@ impl Router {
         }
     }
 
-    /// In the order of the fit's models.
+    /// In the order of the fit's models. Past the longest prompt in training, a trend may only raise a cost.
     pub(crate) fn predict_by(&self, method: Method, query: &Query) -> Vec<Estimate> {
+        let extrapolated = self.mix(method, query);
+        let Some(within) = query.shortened_to(self.corpus.longest) else { return extrapolated };
+        let pairs = self.mix(method, &within).into_iter().zip(extrapolated);
+        pairs.map(|(known, beyond)| Estimate { cost_usd: known.cost_usd.max(beyond.cost_usd), ..known }).collect()
+    }
+
+    fn mix(&self, method: Method, query: &Query) -> Vec<Estimate> {
         let (Artifact { fit, ridge, knn, net, .. }, targets) = (&self.artifact, &self.targets);
         let (similarities, models) = (LazyCell::new(|| self.corpus.similarities(query)), targets.models());
         let mut mixed = Array1::<f64>::zeros(2 * models);

@@ -87,12 +87,17 @@ impl Targets {
 
     /// The mean squared error of some of the columns.
     pub fn error(&self, predicted: &Table, columns: Range<usize>) -> f64 {
+        self.row_errors(predicted, columns).sum()
+    }
+
+    /// Each row's part of that.
+    fn row_errors(&self, predicted: &Table, columns: Range<usize>) -> Array1<f64> {
         let [predicted, values, weights] =
             [predicted, &self.values, &self.weights].map(|table| table.slice_axis(Axis(1), columns.clone().into()));
-        let squares = Zip::from(predicted).and(values).and(weights).fold(0.0, |sum, predicted, value, weight| {
-            sum + weight * (self.possible(columns.start, *predicted) - value).powi(2)
+        let squares = Zip::from(predicted).and(values).and(weights).map_collect(|predicted, value, weight| {
+            weight * (self.possible(columns.start, *predicted) - value).powi(2)
         });
-        squares / weights.sum()
+        squares.sum_axis(Axis(1)) / weights.sum()
     }
 
     pub fn errors(&self, predicted: &Table) -> Both<f64> {
@@ -104,11 +109,20 @@ impl Targets {
         if column < self.models() { value.clamp(0.0, 1.0) } else { value.max(LEAST_COST) }
     }
 
-    /// The settings whose held-out predictions err least, the earlier in a tie, and those predictions.
+    /// The best of the `settings`, which go from the smoothest fit to the closest, and their held-out predictions.
+    ///
+    /// For quality that is the first within a standard error of the least error, since a fit to noise sends work to
+    /// models that fail it. For cost it is the least, since smoothing away real differences loses what routing saves.
     pub fn tune<S: Copy>(&self, settings: &[S], held_out: &[Table]) -> (Both<S>, Table) {
         let mut best = Table::zeros(self.values.dim());
         let choose = |columns: Range<usize>| {
-            let place = least(held_out.iter().map(|predicted| self.error(predicted, columns.clone())));
+            let errors: Vec<_> = held_out.iter().map(|predicted| self.row_errors(predicted, columns.clone())).collect();
+            let closest = least(errors.iter().map(Array1::sum));
+            let is_as_good = |rows: &Array1<f64>| {
+                let excess = rows - &errors[closest];
+                columns.start < self.models() && excess.sum() <= excess.std(0.0) * (excess.len() as f64).sqrt()
+            };
+            let place = errors.iter().position(is_as_good).unwrap_or(closest);
             let part = Slice::from(columns);
             best.slice_axis_mut(Axis(1), part).assign(&held_out[place].slice_axis(Axis(1), part));
             settings[place]

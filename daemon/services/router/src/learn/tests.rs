@@ -76,6 +76,21 @@ fn cross_validation_shrinks_a_fit_to_noise() {
 }
 
 #[test]
+fn past_the_longest_prompt_a_trend_may_only_raise_a_cost() {
+    let example = |row: u32| {
+        let step = f64::from(row) / 100.0;
+        let seen = |cost| Observed { quality: 0.2 + step, cost, probability: 1.0 };
+        let results = [("falling", seen(2.0 - step)), ("rising", seen(1.0 + step))];
+        let results = results.map(|(model, seen)| (model.parse().unwrap(), seen)).into();
+        Example { query: Query::of_length(100 + row), results, logged: false }
+    };
+    let router = train((0..=40).map(example).collect());
+    let [longest, huge] = [140, 100_000].map(|chars| router.predict_by(Method::Ridge, &Query::of_length(chars)));
+    assert_eq!((huge[0], huge[1].quality), (longest[0], longest[1].quality));
+    assert!(huge[1].cost_usd > 10.0 * longest[1].cost_usd, "{huge:?}");
+}
+
+#[test]
 fn a_stored_router_predicts_the_same_and_a_newer_format_is_refused() {
     let router = train(examples(40, 4));
     let bytes = router.to_bytes().unwrap();
