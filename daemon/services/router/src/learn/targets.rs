@@ -117,7 +117,7 @@ impl Targets {
         let mut best = Table::zeros(self.values.dim());
         let choose = |columns: Range<usize>| {
             let errors: Vec<_> = held_out.iter().map(|predicted| self.row_errors(predicted, columns.clone())).collect();
-            let closest = least(errors.iter().map(Array1::sum));
+            let closest = least(errors.iter().map(|rows| rows.sum()));
             let is_as_good = |rows: &Array1<f64>| {
                 let excess = rows - &errors[closest];
                 columns.start < self.models() && excess.sum() <= excess.std(0.0) * (excess.len() as f64).sqrt()
