@@ -24,7 +24,8 @@ fn a_bad_row_names_its_line_and_the_router_stays() {
         ("0.5", "-0.5", "outcomes.m.cost_usd"),
         (", \"cost_usd\": 0.5", "", "no price"),
         ("[1, 2]", "[1, 2, 3]", "has 3 numbers, and that of line 1 has 2"),
-        ("[1, 2]", "[1e60, 2]", "finite"),
+        ("[1, 2]", "[1e60, 2]", "`embedding[0]`: number out of range"),
+        ("[1, 2]", "[0, 0]", "not all zero"),
         ("\"m\"", "\"M\"", "letter case"),
     ] {
         std::fs::write(node.dir().join("rows"), format!("{good}\n\n{}\n{good}", good.replace(from, to))).unwrap();
