@@ -87,14 +87,21 @@ fn a_challenger_on_one_threshold_passes_at_most_20_of_1000_trials() {
 
 #[test]
 fn a_truly_better_challenger_passes() {
-    // One that is no cheaper or faster must be shown to be no dearer or slower, which takes far more picks.
-    for (challenger, picks, least) in
-        [((0.85, 0.8, 800.0), 500, 950), ((0.85, 0.8, 800.0), 200, 300), ((0.85, 1.0, 1000.0), 500, 1)]
-    {
-        let passed = passes(Rule::Better, challenger, picks, 1000);
-        println!("{challenger:?}, {picks} picks an arm: {passed} of 1000");
+    for (picks, least) in [(500, 950), (200, 500)] {
+        let passed = passes(Rule::Better, (0.85, 0.8, 800.0), picks, 1000);
+        println!("better, {picks} picks an arm: {passed} of 1000");
         assert!(passed >= least);
     }
+}
+
+/// Showing that a cost which varies has not risen by 1% takes far more picks than showing a gain.
+#[test]
+fn a_gain_in_quality_alone_is_undecided_until_cost_and_latency_are_known_closely() {
+    let judge = |picks| {
+        let mut rng = Rng::with_seed(6);
+        Rule::Better.judge(&run(BASE, picks, &mut rng), &run((0.85, 1.0, 1000.0), picks, &mut rng)).verdict
+    };
+    assert_eq!([500, 400_000].map(judge), [Verdict::Insufficient, Verdict::Pass]);
 }
 
 #[test]
