@@ -7,7 +7,7 @@ use crate::lease::Recipient;
 use crate::{Span, Timestamp};
 
 keywords! {
-    Action, "action" {
+    Action as "GrantedAction", "action" {
         Publish = "publish",
         Promote = "promote",
     }

@@ -4,10 +4,10 @@ macro_rules! serde_as_text {
     ($type:ty) => {
         $crate::serde_as_text!($type, |value, serializer| serializer.collect_str(value));
     };
-    ($type:ty, |$value:ident, $serializer:ident| $write:expr $(, $key:literal: $rule:expr)*) => {
+    ($type:ty $(as $name:literal)?, |$value:ident, $serializer:ident| $write:expr $(, $key:literal: $rule:expr)*) => {
         impl $crate::schemars::JsonSchema for $type {
             fn schema_name() -> std::borrow::Cow<'static, str> {
-                stringify!($type).into()
+                [$($name,)? stringify!($type)][0].into()
             }
 
             fn schema_id() -> std::borrow::Cow<'static, str> {
@@ -86,9 +86,12 @@ macro_rules! checked_text {
 }
 
 /// Declares an enum whose variants are spelt the same in JSON, on the command line and in output.
+/// `as "Name"` names it in the OpenAPI document, where names must not clash.
 #[macro_export]
 macro_rules! keywords {
-    ($(#[$doc:meta])* $type:ident, $what:literal { $($(#[$variant_doc:meta])* $variant:ident = $word:literal,)+ }) => {
+    ($(#[$doc:meta])* $type:ident $(as $name:literal)?, $what:literal {
+        $($(#[$variant_doc:meta])* $variant:ident = $word:literal,)+
+    }) => {
         $(#[$doc])*
         #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
         pub enum $type {
@@ -119,7 +122,9 @@ macro_rules! keywords {
             }
         }
 
-        $crate::serde_as_text!($type, |word, serializer| serializer.collect_str(word), "enum": (&[$($word),+][..]));
+        $crate::serde_as_text!(
+            $type $(as $name)?, |word, serializer| serializer.collect_str(word), "enum": (&[$($word),+][..])
+        );
     };
 }
 

@@ -121,6 +121,10 @@ fn the_configuration_reference_is_the_schema() {
 #[cfg(all(feature = "audit", feature = "evolve", feature = "router"))]
 fn the_api_reference_is_what_the_daemon_serves() {
     let served: Value = serde_json::from_str(&http::get_on_socket(&Node::started("a"), "/openapi.json").body).unwrap();
+    // Where two types share a name, one gets a number, and which one can change under a generated client.
+    let names = served["components"]["schemas"].as_object().unwrap();
+    let is_numbered = |name: &&String| name.strip_suffix(char::is_numeric).is_some_and(|stem| names.contains_key(stem));
+    assert_eq!(names.keys().filter(is_numbered).collect::<Vec<_>>(), [""; 0]);
     // One call or one schema a line, so that a change shows in a diff and the file stays short.
     fn lines(value: &Value, depth: usize) -> String {
         let Some(fields) = value.as_object().filter(|_| depth > 0) else { return value.to_string() };

@@ -55,6 +55,7 @@ shapes! {
             pub observed: Option<Verdict>,
         }
 
+        #[schemars(rename = "PolicyVerdict")]
         pub struct Verdict {
             pub allowed: bool,
             /// Those that decided it. With none, no rule permits it.

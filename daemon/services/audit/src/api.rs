@@ -60,6 +60,7 @@ shapes! {
     }
 
     replies {
+        #[schemars(rename = "RecordedAudit")]
         pub struct Recorded {
             pub key: Digest,
         }
@@ -98,6 +99,7 @@ shapes! {
             pub points: Vec<Point>,
         }
 
+        #[schemars(rename = "TrendPoint")]
         pub struct Point {
             pub key: Digest,
             pub at: Timestamp,

@@ -41,6 +41,7 @@ keywords!(
 /// Its rule and kind are text, since a newer node may record some that this release lacks.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(rename = "AuditFinding")]
 pub struct Finding {
     pub id: String,
     pub kind: String,

@@ -38,7 +38,7 @@ keywords! {
 }
 
 keywords! {
-    Verdict, "verdict" {
+    Verdict as "EvolveVerdict", "verdict" {
         Better = "better",
         Worse = "worse",
         Inconclusive = "inconclusive",
@@ -91,6 +91,7 @@ shapes! {
     }
 
     replies {
+        #[schemars(rename = "RecordedEvolution")]
         pub struct Recorded {
             pub receipt: Digest,
         }
@@ -153,6 +154,7 @@ shapes! {
             pub vanilla_unavailable: Option<String>,
         }
 
+        #[schemars(rename = "EvolveArm")]
         pub struct Arm {
             pub score: f64,
             pub cost_usd: f64,

@@ -10,7 +10,7 @@ use similar::TextDiff;
 pub const MAX_SURFACE_BYTES: usize = 256 << 10;
 
 keywords! {
-    Surface, "surface" {
+    Surface as "EvolveSurface", "surface" {
         Planner = "planner",
         ContextBuilder = "contextBuilder",
         Reviewer = "reviewer",

@@ -15,7 +15,7 @@ checked_text!(
 );
 
 keywords! {
-    Arm, "arm" {
+    Arm as "TrialArm", "arm" {
         Incumbent = "incumbent",
         Challenger = "challenger",
     }

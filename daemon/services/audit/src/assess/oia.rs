@@ -57,6 +57,7 @@ pub struct Manifest {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "OiaSpan")]
 pub struct Span {
     pub status: Alignment,
     pub implementation: Option<String>,

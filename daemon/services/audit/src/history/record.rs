@@ -61,6 +61,7 @@ pub struct Components {
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(rename = "Audit{T}")]
 pub struct Component<T> {
     pub label: String,
     /// What its own command would exit with.

@@ -62,6 +62,7 @@ pub struct Suppressed {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "ScanNote")]
 pub struct Note {
     pub id: String,
     pub detail: String,

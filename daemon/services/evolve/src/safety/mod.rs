@@ -30,6 +30,7 @@ keywords! {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "SafetyFinding")]
 pub struct Finding {
     pub rule: Rule,
     pub file: String,

@@ -9,6 +9,7 @@ const AUC_STEPS: usize = 1000;
 /// Means over the rows.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(rename = "CurvePoint")]
 pub struct Point {
     pub cost_usd: f64,
     pub quality: f64,

@@ -60,6 +60,7 @@ pub struct MethodScore {
 /// Deviations are over resamples of the rows.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(rename = "RouterScore")]
 pub struct Score {
     /// Null if it never keeps 95% of the reference's quality.
     pub c95: Option<f64>,

@@ -29,7 +29,7 @@ keywords! {
 
 keywords! {
     /// From best to worst.
-    Verdict, "verdict" {
+    Verdict as "GateVerdict", "verdict" {
         Pass = "pass",
         Insufficient = "insufficient-evidence",
         Fail = "fail",

@@ -22,6 +22,7 @@ pub type Table = Array2<f64>;
 
 /// One thing for quality, and another for cost.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Both_{T}")]
 pub struct Both<T> {
     pub quality: T,
     pub cost: T,
