@@ -132,7 +132,7 @@ impl Replica {
         self.health()?;
         let mut state = self.state.write();
         let applied = state.apply(entry).inspect_err(|error| {
-            tracing::error!(space = %self.space, %error, "this replica can't apply an entry, and has halted");
+            tracing::error!(space_id = %self.space, %error, "this replica can't apply an entry, and has halted");
             self.halted.get_or_init(|| error.clone());
         });
         drop(state);
@@ -189,7 +189,7 @@ impl Replica {
             Ok(gaps.into_changes())
         })
         .await?;
-        tracing::info!(%space, index = self.position().index(), "installed a snapshot");
+        tracing::info!(space_id = %space, index = self.position().index(), "installed a snapshot");
         self.drop_other_generations().await
     }
 

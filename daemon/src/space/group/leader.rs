@@ -83,7 +83,7 @@ impl Group {
     pub(super) async fn lead_when_elected(self: Arc<Self>) {
         let mut server = self.raft.server_metrics();
         while let Ok(elected) = server.wait_until(|server| server.state == ServerState::Leader).await {
-            info!(space = %self.route.space, term = elected.vote.leader_id.term, "leading");
+            info!(space_id = %self.route.space, term = elected.vote.leader_id.term, "leading");
             let deposed = server.wait_until(|now| now.state != ServerState::Leader || now.vote != elected.vote);
             let raft_is_gone = tokio::select! {
                 () = self.lead(elected.vote.leader_id.to_committed()) => false,

@@ -62,11 +62,11 @@ impl Group {
         loop {
             let (roster, metrics) = (self.replica.read(|board| board.roster().clone()), self.metrics());
             if let Some(change) = self.next_change(&roster, &metrics, &mut last_live) {
-                debug!(space = %self.route.space, ?change, "changing the Raft membership");
+                debug!(space_id = %self.route.space, ?change, "changing the Raft membership");
                 if let Ok(Ok(_)) = timeout(CHANGE_TIMEOUT, self.raft.change_membership(change, true)).await {
                     let voters: Vec<_> =
                         self.voters().into_iter().filter_map(|id| Some(roster.seated(id)?.name.as_str())).collect();
-                    info!(space = %self.route.space, voters = voters.join(","), "the Raft membership changed");
+                    info!(space_id = %self.route.space, voters = voters.join(","), "the Raft membership changed");
                 }
             } else if !self.voters().contains(&self.raft_id) {
                 self.hand_over().await;
@@ -142,7 +142,7 @@ impl Group {
     }
 
     async fn hand_over_to(&self, successor: RaftId) {
-        info!(space = %self.route.space, successor, "handing over the lead");
+        info!(space_id = %self.route.space, successor, "handing over the lead");
         let _ = self.raft.trigger().transfer_leader(successor).await;
         let mut server = self.raft.server_metrics();
         let _ = timeout(
