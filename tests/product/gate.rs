@@ -149,8 +149,10 @@ fn an_item_goes_only_to_a_node_that_has_what_it_needs() {
     ctl!(a, "work add train --id train --needs big-gpu --needs git").ok();
     ctl!(a, "claim").refused(3, "nothing-ready");
     ctl!(a, "claim train").refused(3, "capability-missing");
-    let advice = ctl!(a, "brain recommend 'train a model on the big-gpu'").ok();
-    assert_eq!([&advice["federation"]["needs"], &advice["topology"]["node"]], [&json!(["big-gpu"]), &json!("b")]);
+    if cfg!(feature = "brain") {
+        let advice = ctl!(a, "brain recommend 'train a model on the big-gpu'").ok();
+        assert_eq!([&advice["federation"]["needs"], &advice["topology"]["node"]], [&json!(["big-gpu"]), &json!("b")]);
+    }
     let fence = ctl!(b, "claim").fence();
     ctl!(a, "steal {fence} --reason mine").refused(3, "capability-missing");
 }

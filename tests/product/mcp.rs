@@ -51,8 +51,10 @@ fn two_agents_get_through_a_day() {
         json!([0, 2])
     );
     assert_eq!(ann.ok("receipts_find", json!({"id": pass}))["output"], "checking");
-    let advice = ann.ok("guidance_brain", json!({"mode": "recommend", "task": "lock the file that is missing"}));
-    assert_eq!([&advice["tools"][0]["name"], &advice["recall"]["hits"][0]["item"]], ["files_lock", "fix"]);
+    if cfg!(feature = "brain") {
+        let advice = ann.ok("guidance_brain", json!({"mode": "recommend", "task": "lock the file that is missing"}));
+        assert_eq!([&advice["tools"][0]["name"], &advice["recall"]["hits"][0]["item"]], ["files_lock", "fix"]);
+    }
 }
 
 #[test]
