@@ -13,6 +13,7 @@ pub static TOOLS: &[Tool] = tools! {
     "route_pick", reads_only: false, describe,
     "Choose the cheapest model that should do a task, and the order to escalate in if it fails.",
     [must("prompt", Text, ""), may("bar", Decimal, "Quality to reach, 0 to 1"),
+     may("costWeight", Decimal, "In place of a bar: the quality to give up to save the best model's cost"),
      may("task", Text, "A name, the same for each attempt"), may("failures", Number, "Attempts that have failed")];
 
     "route_outcome", reads_only: false, call,

@@ -68,9 +68,21 @@ fn retraining_learns_from_outcomes_that_each_saw_one_model() {
 #[test]
 fn a_router_that_has_seen_one_tier_still_escalates_to_the_others() {
     let node = Node::started("a");
-    serve(&mut Api::connect(&node), &json!({"prompt": "Fix a typo"}), |_| [1.0, 0.001, 1.0]);
+    serve(&mut Api::connect(&node), &json!({"prompt": "Fix a typo"}), |_| [1.0, 0.25, 1.0]);
     ctl!(node, "route train").ok();
     assert_eq!(ctl!(node, "route pick 'Fix a typo'").ok()["escalation"], json!(["sonnet", "opus"]));
+}
+
+#[test]
+fn a_model_that_is_no_longer_configured_is_not_learnt() {
+    let mut node = Node::started("a");
+    assert_eq!(serve(&mut Api::connect(&node), &json!({"prompt": "Fix a typo"}), |_| [1.0; 3])["model"], "haiku");
+    node.kill();
+    let node = node.with_config(PRICES).running();
+    serve(&mut Api::connect(&node), &json!({"prompt": "Fix a typo"}), |_| [0.5, 2.0, 1.0]);
+    assert_eq!(ctl!(node, "route train").ok()["rows"], 1);
+    let picked = ctl!(node, "route pick 'Fix a typo'").ok();
+    assert_eq!(json!([picked["model"], picked["escalation"]]), json!(["small", ["large"]]));
 }
 
 #[test]
@@ -112,7 +124,7 @@ fn eval_gives_figures_that_match_a_case_worked_on_paper_and_draws_them() {
     let node = Node::started("a");
     let named = |index| serde_json::from_str(&row(index).to_string().replace("small", "<small&>")).unwrap();
     write(&node, "train", (100..200).map(named));
-    let partial = json!({"prompt": "p", "outcomes": {"large": {"quality": 0, "cost_usd": 9}}});
+    let partial = json!({"prompt": "p", "outcomes": {"huge": {"quality": 1, "cost_usd": 9}}});
     write(&node, "test", (200..240).map(named).chain([partial]));
     ctl!(node, "route eval test").refused(2, "not-found");
     ctl!(node, "route train train").ok();
@@ -126,6 +138,11 @@ fn eval_gives_figures_that_match_a_case_worked_on_paper_and_draws_them() {
         assert_near(&score["c95"], c95, 1e-6);
         assert_near(&score["auc"], auc, 1e-3);
     }
+    assert_eq!(found["unknown"], json!(["huge"]));
+    let weight = &found["methods"]["blend"]["goal"]["costWeight"];
+    for (start, model) in [(EASY, "<small&>"), (HARD, "large")] {
+        assert_eq!(ctl!(node, "route pick '{start} unit77x' --cost-weight {weight}").ok()["model"], model);
+    }
     assert_near(&found["cascade"]["costUsd"], 0.17, 1e-9);
     let svg = std::fs::read_to_string(node.dir().join("curve.svg")).unwrap();
     assert!(
@@ -137,7 +154,9 @@ fn eval_gives_figures_that_match_a_case_worked_on_paper_and_draws_them() {
     let flattered = ctl!(node, "route eval train").for_people().finish();
     assert!(flattered.stderr.contains("trained on 100 of these prompts"), "{flattered:?}");
     assert!(
-        ["C95", "AUC", "random mixing", "oracle", "fastgrnn"].iter().all(|word| flattered.printed().contains(word))
+        ["C95", "AUC", "--cost-weight", "random mixing", "oracle", "fastgrnn"]
+            .iter()
+            .all(|word| flattered.printed().contains(word))
     );
     let predicted = ctl!(node, "route predict test").ok()["predictions"].clone();
     let ids = column(&predicted, "id");

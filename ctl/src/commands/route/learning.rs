@@ -9,7 +9,7 @@ use harness_proto::{Error, Result};
 use harness_router::api::{self, Evaluate, GetRouters, MAX_FILE_BYTES, Predict, Predictions, Routers, Trained};
 use harness_router::eval::{self, Evaluation, Point, Score};
 use harness_router::log::Arm;
-use harness_router::{Method, Progress, Router, rows};
+use harness_router::{Goal, Method, Progress, Router, rows};
 
 use super::reports::{dollars, fit, quality};
 use super::{Eval, Train};
@@ -100,6 +100,9 @@ pub async fn evaluate(Eval { file, challenger, train, folds, svg }: Eval, sessio
             .output
             .warn(format_args!("the router was trained on {seen} of these prompts, which flatters its figures"));
     }
+    for model in &evaluation.unknown {
+        session.output.warn(format_args!("the router never learnt {model}, so no figure counts it"));
+    }
     if let Some(path) = svg {
         std::fs::write(&path, evaluation.to_svg()).map_err(|cause| {
             Error::invalid(format!("can't write {}: {cause}", path.display()), "Choose another place.")
@@ -125,11 +128,21 @@ fn describe(found: &Evaluation) -> Report {
     let point = |name, Point { cost_usd, quality: mean }: &Point| [name, quality(Some(*mean)), dollars(*cost_usd)];
     let singles = found.models.iter().map(|(model, single)| point(plain(model), single));
     let skipped = if found.skipped > 0 { format!("({} more lack a model)", found.skipped) } else { String::new() };
+    let own = &found.methods[&found.method];
+    let flags = [own.score.goal, own.by_bar.goal].into_iter().flatten().map(|goal| match goal {
+        Goal::CostWeight(weight) => format!("--cost-weight {:.3}", weight.get()),
+        Goal::Bar(bar) => format!("--bar {}", bar.get()),
+    });
+    let advice = match flags.collect::<Vec<_>>().join(" or ") {
+        flags if flags.is_empty() => format!("On these rows, {} never keeps that much.", found.method),
+        flags => format!("On these rows, {} keeps it most cheaply with {flags}.", found.method),
+    };
     Report::line([strong(count(found.rows, "row")), dim(skipped)])
         .then([dim(format_args!(
             "C95 is the cost of keeping 95% of the quality of {}, as a share of its own.",
             found.reference
         ))])
+        .then([dim(advice)])
         .then([])
         .table(["METHOD", "C95", "AUC", "BEATS MIXING", "C95 BY BAR"], methods.chain(others))
         .then([])

@@ -86,8 +86,14 @@ impl Policy<'_> {
             Some(fit) if fit.logged_rows < fit.rows => self.catalog,
             fit => self.catalog.or_stand_in(fit.into_iter().flat_map(|fit| fit.models.keys())),
         };
-        let mut estimates = catalog.estimates(query);
-        estimates.extend(self.router.into_iter().flat_map(|router| router.predict(query)));
+        let (mut estimates, learnt) = (catalog.estimates(query), self.router.map(|router| router.predict(query)));
+        let learnt = learnt.unwrap_or_default();
+        // A price is that of one short answer. Left so beside the costs of real jobs, an untried model would pass for
+        // the cheapest, and no failure would move up to it.
+        let ratios = learnt.iter().filter_map(|(model, real)| Some(real.cost_usd / estimates.get(model)?.cost_usd));
+        let scale = ratios.filter(|ratio| ratio.is_finite()).fold(1.0, f64::max);
+        estimates.values_mut().for_each(|priced| priced.cost_usd *= scale);
+        estimates.extend(learnt);
         estimates
     }
 

@@ -1,9 +1,10 @@
 //! The configured models, and the three-tier rule that answers until a router is trained.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
 use crate::query::hash_words;
+use crate::rows::Example;
 use crate::{Estimate, Estimates, Model, Query};
 
 pub const TIERS: usize = 3;
@@ -55,6 +56,12 @@ impl Catalog {
             .iter()
             .map(|(model, price)| (model.clone(), Estimate { quality: None, cost_usd: price.of(query) }))
             .collect()
+    }
+
+    /// The models that are still in use: those with a price, and those of a file's rows.
+    pub fn models_with(&self, rows: &[Example]) -> BTreeSet<Model> {
+        let tried = || rows.iter().flat_map(|row| row.results.keys());
+        tried().chain(self.or_stand_in(tried()).0.keys()).cloned().collect()
     }
 
     /// With no models configured, three stand in, for as long as the router has `learnt` of no others.

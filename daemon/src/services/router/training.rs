@@ -1,6 +1,5 @@
 //! The calls that take a file of rows. All their work is done away from the threads that serve Raft.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use harness_proto::{Code, Digest, Result};
@@ -103,13 +102,12 @@ impl Service {
             Some(text) => rows::examples(text, &self.catalog)?,
             None => self.lineup().routers().last().map(|latest| latest.router.file_examples()).unwrap_or_default(),
         };
-        let mut outcomes = Vec::new();
+        let (known, mut outcomes) = (self.catalog.models_with(&examples), Vec::new());
         if train.outcomes || train.jsonl.is_none() {
             outcomes = self.journal.examples(MAX_OWN_OUTCOMES)?;
+            outcomes.retain(|outcome| outcome.results.keys().all(|model| known.contains(model)));
         }
         if let Some(space) = space {
-            let tried = examples.iter().chain(&outcomes).flat_map(|example| example.results.keys());
-            let known: BTreeSet<_> = tried.chain(self.catalog.0.keys()).cloned().collect();
             outcomes.extend(sharing::collect(space, |model| known.contains(model), MAX_SHARED_OUTCOMES)?);
         }
         // The file's embeddings outrank those of decisions, which may be from an earlier embedding model.

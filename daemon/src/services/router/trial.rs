@@ -1,13 +1,11 @@
 //! A challenger's share of traffic, the gate on what came of it, and promotion and rollback.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use harness_proto::receipt::{Receipt, Report};
 use harness_proto::{Code, Digest, Error, Result};
 use harness_router::api::{Gated, GetRouters, JudgeChallenger, Promote, Rollback, Routers, SetTrial, Swapped};
-use harness_router::gate::{Evidence, Judgement, Rule};
-use harness_router::log::{Arm, Decision};
+use harness_router::gate::{Draws, Judgement, Rule};
 use serde::Serialize;
 
 use super::Service;
@@ -123,36 +121,24 @@ impl Service {
         self.store_shadows().await?;
         let (service, trial) = (self.clone(), lineup.state.trial);
         blocking(move || {
-            let (mut units, mut shadowed, mut disagreements) = (Vec::new(), 0, 0);
-            let mut tasks = HashMap::new();
+            let (mut draws, mut shadowed, mut disagreements) = (Draws::default(), 0, 0);
             service.journal.each_from(trial.from, |entry| {
-                let Decision { task, arm, arm_probability, outcome, choice, .. } = &entry.decision;
-                if entry.decision.trial != Some(trial.number) || !entry.decision.is_first_attempt() {
+                let decision = &entry.decision;
+                if decision.trial != Some(trial.number) || !decision.is_first_attempt() {
                     return Ok(());
                 }
                 if let Some(shadow) = service.journal.shadow(entry.serial)? {
-                    (shadowed, disagreements) = (shadowed + 1, disagreements + u64::from(shadow.model != choice.model));
+                    shadowed += 1;
+                    disagreements += u64::from(shadow.model != decision.choice.model);
                 }
-                // A pick that could only have gone one way compares nothing.
-                if *arm_probability < 1.0 {
-                    // A task is drawn once, so it counts once, by its first outcome.
-                    let place = task.clone().map_or(units.len(), |task| *tasks.entry(task).or_insert(units.len()));
-                    match units.get_mut(place) {
-                        None => units.push((*arm, *outcome, *arm_probability)),
-                        Some(unit @ (_, None, _)) => *unit = (*arm, *outcome, *arm_probability),
-                        Some(_) => {}
-                    }
-                }
+                draws.add(decision);
                 Ok(())
             })?;
-            let (mut old, mut new, is_untried) = (Evidence::default(), Evidence::default(), units.is_empty());
-            for (arm, outcome, share) in units {
-                if arm == Arm::Challenger { &mut new } else { &mut old }.add(outcome, share);
-            }
+            let [old, new] = draws.evidence();
             let mut judgement = rule.judge(&old, &new);
             if lineup.challenger.is_none() {
                 judgement.reasons = vec!["there is no challenger; `harnessctl route train` makes one".into()];
-            } else if trial.share == 0.0 && is_untried {
+            } else if trial.share == 0.0 && draws.is_empty() {
                 let reason = "the challenger has had no picks; give it some with `harnessctl route trial --share 0.2`";
                 judgement.reasons = vec![reason.into()];
             }

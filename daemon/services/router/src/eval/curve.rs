@@ -67,6 +67,12 @@ impl Frame {
             .filter(|c| c.is_finite())
     }
 
+    /// The place of the cheapest of the `points` that keeps that much.
+    pub fn cheapest_keeping(self, points: &[Point]) -> Option<usize> {
+        let keeping = (0..points.len()).filter(|place| points[*place].quality >= KEPT_QUALITY * self.reference.quality);
+        keeping.min_by(|a, b| points[*a].cost_usd.total_cmp(&points[*b].cost_usd))
+    }
+
     /// The mean height of the hull from the cheapest model's cost to the reference's.
     pub fn auc(self, hull: &[Point]) -> f64 {
         let (low, high) = (self.cheapest.cost_usd, self.reference.cost_usd);

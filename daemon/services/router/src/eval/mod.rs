@@ -30,6 +30,8 @@ pub struct Evaluation {
     pub rows: usize,
     /// Rows that lack the result of some model.
     pub skipped: usize,
+    /// Models of the rows that the router never learnt, and that no figure counts.
+    pub unknown: Vec<Model>,
     /// Scored rows whose prompt the router was trained on.
     pub seen: usize,
     /// The method that answers, whose figures these two are.
@@ -70,6 +72,8 @@ pub struct Score {
     pub auc_deviation: f64,
     /// The share of resamples in which its C95 is below that of random mixing.
     pub beats_mixing: f64,
+    /// The cost weight or the bar that keeps 95% of the reference's quality at the least cost.
+    pub goal: Option<Goal>,
     pub curve: Vec<Point>,
 }
 
@@ -84,14 +88,14 @@ struct Case {
 
 /// Scores a router on rows that it was not trained on.
 pub fn on(router: &Router, rows: &[Example]) -> Result<Evaluation> {
-    let models =
-        models_in(rows).into_iter().filter(|model| router.fit().models.contains_key(model)).collect::<Vec<_>>();
+    let (models, unknown): (Vec<_>, _) =
+        models_in(rows).into_iter().partition(|model| router.fit().models.contains_key(model));
     if models.is_empty() {
         return Err(Error::invalid("the rows have none of the router's models", "Check the models' names."));
     }
     rows.iter().try_for_each(|row| router.check(&row.query))?;
     let cases: Vec<_> = rows.iter().filter_map(|row| Case::new(router, row, &models)).collect();
-    summarize(&cases, models, rows.len(), router.fit().method)
+    Ok(Evaluation { unknown, ..summarize(&cases, models, rows.len(), router.fit().method)? })
 }
 
 /// Scores each row by a router that was trained, and tuned, on the other folds alone.
@@ -206,9 +210,10 @@ fn summarize(cases: &[Case], models: Vec<Model>, rows: usize, method: Method) ->
     let bars = (0..=100).map(|step| (f64::from(step) / 100.0).try_into().map(Goal::Bar));
     let bars: Vec<_> = bars.chain([Ok(weights[0])]).collect::<Result<_>>()?;
     let sweep = |goals: &[Goal], method: Option<Method>| {
-        score(samples.means(goals, |case, goal| {
+        let points = samples.means(goals, |case, goal| {
             case.result(goal.best(method.map_or(&case.real, |method| &case.predicted[&method]), case.reference_cost))
-        }))
+        });
+        Score { goal: Frame::of(&singles[0]).cheapest_keeping(&points[0]).map(|place| goals[place]), ..score(points) }
     };
     let both =
         |&method| (method, MethodScore { score: sweep(&weights, Some(method)), by_bar: sweep(&bars, Some(method)) });
@@ -217,6 +222,7 @@ fn summarize(cases: &[Case], models: Vec<Model>, rows: usize, method: Method) ->
     Ok(Evaluation {
         rows: cases.len(),
         skipped: rows - cases.len(),
+        unknown: Vec::new(),
         seen: cases.iter().filter(|case| case.is_seen).count(),
         method,
         c95: methods[&method].score.c95,
@@ -251,6 +257,7 @@ impl Score {
             auc: aucs[0],
             auc_deviation: Array1::from_iter(aucs[1..].iter().copied()).std(1.0),
             beats_mixing: wins[1..].iter().filter(|won| **won).count() as f64 / RESAMPLES as f64,
+            goal: None,
             curve: curves.swap_remove(0),
         }
     }

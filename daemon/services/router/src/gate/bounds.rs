@@ -31,11 +31,18 @@ impl Bounded {
 
     /// Of values from 0 to 1. The bounds count one more of each end, so a short run of successes proves little.
     pub fn score(sample: &[Weighed]) -> Self {
-        let weight = total(sample) / effective_size(sample);
-        let (value, padded) =
-            (Self::mean(sample).value, Self::mean(&[sample, &[(0.0, weight), (1.0, weight)]].concat()));
-        let (low, high) = (padded.value - padded.below, padded.value + padded.above);
-        Self { value, below: (value - low).max(0.0), above: (high - value).max(0.0) }
+        Self::allowing(&[0.0, 1.0], Self::mean, sample)
+    }
+
+    /// The `estimate` of the sample, with bounds that would also hold had it held the `unseen` values.
+    pub fn allowing(unseen: &[f64], estimate: fn(&[Weighed]) -> Self, sample: &[Weighed]) -> Self {
+        let (seen, weight) = (estimate(sample), total(sample) / effective_size(sample));
+        if unseen.is_empty() {
+            return seen;
+        }
+        let padded = estimate(&Vec::from_iter(sample.iter().copied().chain(unseen.iter().map(|x| (*x, weight)))));
+        let shift = padded.value - seen.value;
+        Self { below: seen.below.max(padded.below - shift), above: seen.above.max(padded.above + shift), ..seen }
     }
 
     /// From order statistics, so it assumes no distribution. Under about 100 values it has no upper bound.

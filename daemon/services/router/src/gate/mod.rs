@@ -1,13 +1,15 @@
-//! Whether a challenger has earned promotion. It sees outcomes of the randomised trial, and never a prediction.
+//! Whether a challenger has earned promotion. Only outcomes of the randomised trial speak for it.
 
 mod bounds;
+mod evidence;
 
 use harness_proto::keywords;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use self::bounds::{Bounded, Weighed};
-use crate::log::Outcome;
+pub use evidence::{Draws, Evidence};
+
+use self::bounds::Bounded;
 
 /// For each measure, in each arm.
 const LEAST_OUTCOMES: usize = 30;
@@ -44,14 +46,6 @@ keywords! {
     }
 }
 
-/// The first attempts that one router served.
-#[derive(Clone, Default)]
-pub struct Evidence {
-    picks: usize,
-    /// Each with the inverse of its arm's share at the time, so that the share may change during a trial.
-    outcomes: Vec<(Outcome, f64)>,
-}
-
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Judgement {
@@ -84,22 +78,6 @@ pub struct Reading {
     pub value: Option<f64>,
 }
 
-impl Evidence {
-    pub fn add(&mut self, outcome: Option<Outcome>, arm_share: f64) {
-        self.picks += 1;
-        self.outcomes.extend(outcome.map(|outcome| (outcome, 1.0 / arm_share)));
-    }
-
-    fn sample(&self, measure: Measure) -> Vec<Weighed> {
-        let value = |outcome: &Outcome| match measure {
-            Measure::Quality => Some(outcome.quality.get()),
-            Measure::Cost => outcome.cost_usd.map(|cost| cost.get()),
-            Measure::Latency => outcome.latency_ms.map(|latency| latency.get()),
-        };
-        self.outcomes.iter().filter_map(|(outcome, weight)| Some((value(outcome)?, *weight))).collect()
-    }
-}
-
 impl Rule {
     pub fn judge(self, incumbent: &Evidence, challenger: &Evidence) -> Judgement {
         let judged = Measure::ALL.iter().map(|measure| self.criterion(*measure, [incumbent, challenger]));
@@ -126,7 +104,9 @@ impl Rule {
             Measure::Cost => Bounded::mean,
             Measure::Latency => Bounded::p95,
         };
-        let found = samples.each_ref().map(|sample| (!sample.is_empty()).then(|| estimate(sample)));
+        let unseen = [Vec::new(), arms[1].unseen(measure, arms[0])];
+        let found = [0, 1]
+            .map(|arm| (!samples[arm].is_empty()).then(|| Bounded::allowing(&unseen[arm], estimate, &samples[arm])));
         let counts = samples.each_ref().map(Vec::len);
         let [incumbent, challenger] =
             [0, 1].map(|arm| Reading { outcomes: counts[arm], value: found[arm].map(|x| x.value) });

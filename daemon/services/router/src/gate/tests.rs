@@ -1,7 +1,9 @@
 use fastrand::Rng;
 
+use super::evidence::Draw;
 use super::*;
 use crate::learn::tests::normal;
+use crate::log::{Arm, Outcome};
 
 /// The chance of success, and the scales of a log-normal cost and latency.
 type Truth = (f64, f64, f64);
@@ -133,11 +135,56 @@ fn unreported_failures_do_not_make_a_winner() {
 }
 
 #[test]
+fn nor_do_they_where_both_routers_lose_half_their_outcomes() {
+    let trial = |seed: &u64| {
+        let mut rng = Rng::with_seed(*seed);
+        let [incumbent, challenger] = [(1.0, 0.0), (0.7, 0.5)].map(|(scale, hidden)| {
+            let mut evidence = Evidence::default();
+            for _ in 0..500 {
+                let won = rng.f64() < 0.7;
+                let is_lost = rng.bool() || (!won && rng.f64() < hidden);
+                evidence.add(outcome(won.into(), scale, scale).filter(|_| !is_lost), 0.5);
+            }
+            evidence
+        });
+        Rule::Better.judge(&incumbent, &challenger).promotable
+    };
+    let passed = (0..1000).filter(trial).count();
+    assert!(passed <= 20, "{passed}");
+}
+
+/// A router's costs are mostly small, and a short trial may never meet its dear model.
+#[test]
+fn a_rare_dear_pick_is_allowed_for() {
+    let trial = |seed: &u64| {
+        let mut rng = Rng::with_seed(*seed);
+        let (mut incumbent, mut challenger) = (Evidence::default(), Evidence::default());
+        for pick in 0..120 {
+            incumbent.add(outcome((pick % 2).into(), 1.36 / 1.01, 2.0), 0.5);
+            challenger.add(outcome(1.0, if rng.f64() < 0.01 { 37.0 } else { 1.0 }, 1.0), 0.5);
+            challenger.dearest += 37.0;
+        }
+        Rule::Better.judge(&incumbent, &challenger).promotable
+    };
+    assert_eq!((0..1000).filter(trial).count(), 0);
+}
+
+#[test]
 fn raising_the_share_as_work_gets_easier_does_not_make_a_winner() {
-    let (mut arms, mut rng) = ([Evidence::default(), Evidence::default()], Rng::with_seed(4));
-    for (share, chance) in [(0.05, 0.4), (0.5, 0.9)].into_iter().flat_map(|period| [period; 4000]) {
-        let (arm, share) = if rng.f64() < share { (1, share) } else { (0, 1.0 - share) };
-        arms[arm].add(outcome((rng.f64() < chance).into(), 1.0, 1.0), share);
+    for early in [0.001, 0.01, 0.05] {
+        let trial = |seed: &u64| {
+            let (mut draws, mut rng) = (Draws::default(), Rng::with_seed(*seed));
+            for (share, wins, scale) in [[(early, 0.4, 2.0); 300], [(0.5, 0.9, 1.0); 300]].concat() {
+                let (arm, chance) =
+                    if rng.f64() < share { (Arm::Challenger, share) } else { (Arm::Incumbent, 1.0 - share) };
+                let outcome = outcome((rng.f64() < wins).into(), scale, scale);
+                draws.all.push(Draw { arm, chance, outcome, dearest: 0.0 });
+            }
+            let [incumbent, challenger] = draws.evidence();
+            assert!(challenger.picks > LEAST_LATENCIES);
+            Rule::Better.judge(&incumbent, &challenger).promotable
+        };
+        let passed = (0..1000).filter(trial).count();
+        assert!(passed <= 20, "{passed} after a share of {early}");
     }
-    assert!(!Rule::Better.judge(&arms[0], &arms[1]).promotable);
 }
