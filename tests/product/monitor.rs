@@ -92,6 +92,7 @@ fn promtool_accepts_the_metrics_and_each_that_an_alert_reads_is_there() {
 #[ignore = "needs HARNESS_TEST_TOOLS"]
 fn the_openapi_document_is_valid_and_real_replies_conform_to_it() {
     let (node, repo) = (Node::started("a"), Repo::new());
+    node.add(&["ran"]);
     let receipt = ctl!(node, "run --claim ran -- true").at(&repo).ok()["receipt"].clone();
     std::fs::write(node.dir().join("openapi.json"), http::get_on_socket(&node, "/openapi.json").body).unwrap();
     let next = json!({"target": {"next": {}}, "hold": {"resources": ["db"]}});

@@ -216,7 +216,7 @@ fn what_a_command_does_counts_for_its_item_and_its_lease() {
     let quiet = || node.leases()[0]["quietMs"].as_u64().unwrap_or(0);
     let before = wait_for("it has been quiet for a while", || Some(quiet()).filter(|quiet| *quiet >= 1500));
     let (since, fence) = (std::time::Instant::now(), node.leases()[0]["fence"].to_string());
-    let work = node.sh(&repo, "$CTL run -- true; echo x > x; git add x; git commit --quiet --message x");
+    let work = node.sh(&repo, "harnessctl run -- true; echo x > x; git add x; git commit --quiet --message x");
     work.env("HARNESS_ITEM", "task").env("HARNESS_FENCE", fence).finish().printed();
     wait_until("it has been heard from", || before + since.elapsed().as_millis() as u64 > quiet() + 1000);
     assert_eq!(ctl!(node, "receipts list --kind run --item task").ok()["receipts"][0]["command"], "true");
