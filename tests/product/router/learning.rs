@@ -82,7 +82,7 @@ fn a_model_that_is_no_longer_configured_is_not_learnt() {
     serve(&mut Api::connect(&node), &json!({"prompt": "Fix a typo"}), |_| [0.5, 2.0, 1.0]);
     assert_eq!(ctl!(node, "route train").ok()["rows"], 1);
     let picked = ctl!(node, "route pick 'Fix a typo'").ok();
-    assert_eq!(json!([picked["model"], picked["escalation"]]), json!(["small", ["large"]]));
+    assert_eq!(json!([picked["model"], picked["escalation"]]), json!(["small", ["medium", "large"]]));
 }
 
 #[test]
@@ -140,8 +140,8 @@ fn eval_gives_figures_that_match_a_case_worked_on_paper_and_draws_them() {
     }
     assert_eq!(found["unknown"], json!(["huge"]));
     let weight = &found["methods"]["blend"]["goal"]["costWeight"];
-    for (start, model) in [(EASY, "<small&>"), (HARD, "large")] {
-        assert_eq!(ctl!(node, "route pick '{start} unit77x' --cost-weight {weight}").ok()["model"], model);
+    for (prompt, model) in [(prompt(200), "<small&>"), (prompt(201), "large")] {
+        assert_eq!(ctl!(node, "route pick '{prompt}' --cost-weight {weight}").ok()["model"], model);
     }
     assert_near(&found["cascade"]["costUsd"], 0.17, 1e-9);
     let svg = std::fs::read_to_string(node.dir().join("curve.svg")).unwrap();

@@ -100,12 +100,20 @@ impl Evidence {
         self.outcomes.iter().filter_map(|(outcome, weight)| Some((value(outcome)?, *weight))).collect()
     }
 
-    /// What a challenger's sample may be hiding: a failure for each outcome that it reported less often than the
-    /// `incumbent` did, and one rare pick of its dearest model.
+    /// How much less often than the `other` it reports a measure, and the standard error of that.
+    pub(super) fn reporting_gap(&self, measure: Measure, other: &Self) -> (f64, f64) {
+        let [(own, picks), (others, of)] =
+            [self, other].map(|arm| (arm.sample(measure).len() as f64, arm.picks as f64));
+        let pooled = (own + others) / (picks + of);
+        (others / of - own / picks, (pooled * (1.0 - pooled) * (1.0 / picks + 1.0 / of)).sqrt())
+    }
+
+    /// What a challenger's sample may be hiding: a failure for each outcome that it may have reported less often than
+    /// the `incumbent` did, and one rare pick of its dearest model.
     pub(super) fn unseen(&self, measure: Measure, incumbent: &Self) -> Vec<f64> {
-        let due = self.picks * incumbent.outcomes.len() / incumbent.picks.max(1);
+        let (gap, error) = self.reporting_gap(measure, incumbent);
         match measure {
-            Measure::Quality => vec![0.0; due.saturating_sub(self.outcomes.len())],
+            Measure::Quality => vec![0.0; ((gap + error) * self.picks as f64) as usize],
             Measure::Cost => {
                 let dearest = self.dearest / self.picks.max(1) as f64;
                 Vec::from_iter((dearest > Bounded::mean(&self.sample(measure)).value).then_some(dearest))

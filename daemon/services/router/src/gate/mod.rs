@@ -127,9 +127,11 @@ impl Rule {
             "{} of the incumbent's {} picks and {} of the challenger's {}",
             counts[0], arms[0].picks, counts[1], arms[1].picks
         );
+        // A router whose failures hang or crash, and so go unreported, would look better than it is.
+        let (gap, error) = arms[1].reporting_gap(measure, arms[0]);
         let (verdict, reason) = if low.is_none() {
             (Verdict::Insufficient, format!("it is known for {tally}, and each needs {LEAST_OUTCOMES}"))
-        } else if is_lopsided(counts, arms.map(|arm| arm.picks)) {
+        } else if gap.abs() > MAX_REPORTING_GAP * error {
             (Verdict::Insufficient, format!("it is known for {tally}, so the missing outcomes may hide a difference"))
         } else if is_missed {
             (Verdict::Fail, format!("the change is not {wanted}"))
@@ -143,13 +145,6 @@ impl Rule {
         let reason = (verdict != Verdict::Pass).then(|| format!("{measure}: {reason}"));
         (Criterion { measure, verdict, threshold, incumbent, challenger, change, low, high }, reason)
     }
-}
-
-/// A router whose failures hang or crash, and so go unreported, would look better than it is.
-fn is_lopsided(reported: [usize; 2], picks: [usize; 2]) -> bool {
-    let ([a, b], [of_a, of_b]) = (reported.map(|count| count as f64), picks.map(|count| count as f64));
-    let pooled = (a + b) / (of_a + of_b);
-    (a / of_a - b / of_b).abs() > MAX_REPORTING_GAP * (pooled * (1.0 - pooled) * (1.0 / of_a + 1.0 / of_b)).sqrt()
 }
 
 #[cfg(test)]
