@@ -125,7 +125,7 @@ fn named<'a>(name: &str, value: &'a str) -> Option<(&'a str, Sign)> {
         is_secret_name(start)
             && !among(&last.to_ascii_lowercase(), "id name file path url arn hash var address mint contract")
     });
-    if !is_secret_name(name) && !(is_qualified && is_random(value)) {
+    if !(is_secret_name(name) || (is_qualified && is_random(value))) {
         return None;
     }
     let value = match value.trim().split_once(' ') {
