@@ -7,7 +7,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use crate::support::{Node, Process, Repo, column, http};
+use crate::support::{Node, Process, Repo, column};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
@@ -120,7 +120,8 @@ fn the_configuration_reference_is_the_schema() {
 #[test]
 #[cfg(all(feature = "audit", feature = "evolve", feature = "router"))]
 fn the_api_reference_is_what_the_daemon_serves() {
-    let served: Value = serde_json::from_str(&http::get_on_socket(&Node::started("a"), "/openapi.json").body).unwrap();
+    let answer = crate::support::http::get_on_socket(&Node::started("a"), "/openapi.json");
+    let served: Value = serde_json::from_str(&answer.body).unwrap();
     // Where two types share a name, one gets a number, and which one can change under a generated client.
     let names = served["components"]["schemas"].as_object().unwrap();
     let is_numbered = |name: &&String| name.strip_suffix(char::is_numeric).is_some_and(|stem| names.contains_key(stem));

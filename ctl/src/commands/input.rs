@@ -13,8 +13,14 @@ pub fn open(path: &Path) -> io::Result<Box<dyn BufRead>> {
 
 /// All of it, as UTF-8.
 pub fn read_input(path: &Path) -> Result<String> {
-    open(path).and_then(io::read_to_string).map_err(|cause| {
+    let unreadable = |cause: &dyn std::fmt::Display| {
         Error::invalid(format!("can't read {}: {cause}", path.display()), "Give a readable file of UTF-8 text.")
+    };
+    let mut bytes = Vec::new();
+    open(path).and_then(|mut source| source.read_to_end(&mut bytes)).map_err(|cause| unreadable(&cause))?;
+    String::from_utf8(bytes).map_err(|cause| {
+        let line = cause.as_bytes()[..cause.utf8_error().valid_up_to()].split(|byte| *byte == b'\n').count();
+        unreadable(&format_args!("line {line} is not valid UTF-8"))
     })
 }
 

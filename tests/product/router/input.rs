@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::rows::{EASY, jsonl, predict, row, train};
+use super::rows::{EASY, jsonl, predict, row, train, write};
 use crate::support::{Api, Node, Process, text};
 
 #[test]
@@ -43,6 +43,23 @@ fn a_bad_row_names_its_line_and_the_router_stays() {
     }
     ctl!(node, "route train -").input(&"{}\n".repeat(20_001)).refused(2, "too-large");
     assert_eq!((ctl!(node, "route status").ok(), predict(&node, "", EASY)), before);
+}
+
+#[test]
+fn bytes_that_are_not_text_and_an_embedding_that_the_router_lacks_name_their_line() {
+    let node = Node::started("a");
+    train(&node, "", (0..20).map(row));
+    let mut embedded = row(2);
+    embedded["embedding"] = json!([1, 2]);
+    write(&node, "rows", [row(0), row(1), embedded]);
+    for command in ["predict", "eval"] {
+        let error = ctl!(node, "route {command} rows").refused(2, "invalid-request");
+        assert!(text(&error["message"]).starts_with("rows: line 3: the embedding has 2 numbers"), "{error}");
+    }
+    std::fs::write(node.dir().join("rows"), [jsonl([row(0)]).as_bytes(), b"{\"prompt\": \"caf\xe9\"}"].concat())
+        .unwrap();
+    let error = ctl!(node, "route train rows").refused(2, "invalid-request");
+    assert!(text(&error["message"]).contains("line 2 is not valid UTF-8"), "{error}");
 }
 
 #[test]

@@ -89,7 +89,8 @@ pub async fn evaluate(Eval { file, challenger, train, folds, svg }: Eval, sessio
     let evaluation = match (train, folds) {
         (Some(train), _) => {
             let scored = examples(&file)?;
-            eval::on(&Router::train(examples(&train)?, Method::default(), &|done| meter.show(done))?, &scored)?
+            let router = Router::train(examples(&train)?, Method::default(), &|done| meter.show(done))?;
+            eval::on(&router, &scored).map_err(in_file(Some(&file)))?
         }
         (_, Some(folds)) => eval::across_folds(&examples(&file)?, folds, &|done| meter.show(done))?,
         _ => session.client.long(&Evaluate { jsonl: read(&file)?, challenger }).await.map_err(in_file(Some(&file)))?,

@@ -85,7 +85,12 @@ impl Decision {
     }
 
     pub fn example(&self, query: Query) -> Option<Example> {
-        Some(Example { query, results: [(self.choice.model.clone(), self.observed()?)].into(), logged: true })
+        Some(Example {
+            query,
+            results: [(self.choice.model.clone(), self.observed()?)].into(),
+            logged: true,
+            line: None,
+        })
     }
 
     pub fn shared(&self, query: &Query) -> Option<SharedOutcome> {
@@ -116,6 +121,11 @@ impl SharedOutcome {
     pub fn example(self) -> Option<Example> {
         let (quality, cost) = (self.outcome.quality.get(), self.outcome.cost_usd?.get());
         let results = [(self.model, Observed { quality, cost, probability: self.probability.get() })].into();
-        (self.format == FORMAT).then(|| Example { query: Query::of_length(self.prompt_chars), results, logged: true })
+        (self.format == FORMAT).then(|| Example {
+            query: Query::of_length(self.prompt_chars),
+            results,
+            logged: true,
+            line: None,
+        })
     }
 }

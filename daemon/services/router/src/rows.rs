@@ -18,6 +18,9 @@ pub struct Example {
     pub results: BTreeMap<Model, Observed>,
     /// It came from a decision, and not from a file.
     pub logged: bool,
+    /// Where it stands in the file that has just been read.
+    #[serde(skip)]
+    pub line: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -80,7 +83,7 @@ pub fn examples(text: &str, catalog: &Catalog) -> Result<Vec<Example>> {
         if results.is_empty() {
             return Err(Error::invalid("the row has no `outcomes`", HINT));
         }
-        Ok(Example { query, results, logged: false })
+        Ok(Example { query, results, logged: false, line: Some(line) })
     })?;
     if examples.is_empty() { Err(Error::invalid("there are no rows", HINT)) } else { Ok(examples) }
 }

@@ -93,7 +93,9 @@ pub fn on(router: &Router, rows: &[Example]) -> Result<Evaluation> {
     if models.is_empty() {
         return Err(Error::invalid("the rows have none of the router's models", "Check the models' names."));
     }
-    rows.iter().try_for_each(|row| router.check(&row.query))?;
+    for row in rows {
+        router.check(&row.query).map_err(|error| row.line.into_iter().fold(error, Error::at_line))?;
+    }
     let cases: Vec<_> = rows.iter().filter_map(|row| Case::new(router, row, &models)).collect();
     Ok(Evaluation { unknown, ..summarize(&cases, models, rows.len(), router.fit().method)? })
 }

@@ -20,7 +20,7 @@ pub fn examples(rows: usize, seed: u64) -> Vec<Example> {
         };
         let results = [("small", seen(if is_hard { 0.1 } else { 0.95 }, 0.01)), ("large", seen(0.95, 0.2))];
         let results = results.map(|(model, seen)| (model.parse().unwrap(), seen)).into();
-        Example { query: Query::new(&prompt, None).unwrap(), results, logged: false }
+        Example { query: Query::new(&prompt, None).unwrap(), results, logged: false, line: None }
     };
     (0..rows).map(example).collect()
 }
@@ -82,7 +82,7 @@ fn past_the_longest_prompt_a_trend_may_only_raise_a_cost() {
         let seen = |cost| Observed { quality: 0.2 + step, cost, probability: 1.0 };
         let results = [("falling", seen(2.0 - step)), ("rising", seen(1.0 + step))];
         let results = results.map(|(model, seen)| (model.parse().unwrap(), seen)).into();
-        Example { query: Query::of_length(100 + row), results, logged: false }
+        Example { query: Query::of_length(100 + row), results, logged: false, line: None }
     };
     let router = train((0..=40).map(example).collect());
     let [longest, huge] = [140, 100_000].map(|chars| router.predict_by(Method::Ridge, &Query::of_length(chars)));
