@@ -24,18 +24,18 @@ use support::Network;
 use trial::{Tally, rounds};
 
 #[test]
-fn each_kind_of_fault_on_three_nodes() {
+fn three_nodes_survive_each_kind_of_fault() {
     println!("{}", torment(&Network::new(), 3, 1, Fault::ALL.into()));
 }
 
 #[test]
-fn each_kind_of_fault_on_five_nodes() {
+fn five_nodes_survive_each_kind_of_fault() {
     println!("{}", torment(&Network::new(), 5, 2, Fault::ALL.into()));
 }
 
 #[test]
 #[ignore = "takes a quarter of an hour"]
-fn long_run() {
+fn a_thousand_faults_break_no_promise() {
     let size = |seed| if seed % 2 == 0 { 3 } else { 5 };
     let round = |(seed, count)| torment(&Network::new(), size(seed), seed, Fault::draw(&Fault::ALL, seed, count));
     let tally = rounds(1000).map(round).sum::<Tally>();
@@ -45,14 +45,14 @@ fn long_run() {
 
 #[test]
 #[ignore = "needs a release build on a small machine"]
-fn twenty_five_nodes() {
+fn faults_on_25_nodes_break_no_promise() {
     let round = |(seed, count)| torment(&Network::new(), 25, seed, Fault::draw(&Fault::ALL, seed, count));
     println!("{}", rounds(50).map(round).sum::<Tally>());
 }
 
 #[test]
 #[ignore = "needs root, iproute2 and nftables"]
-fn as_root_across_network_namespaces() {
+fn faults_across_network_namespaces_break_no_promise() {
     let faults = [Fault::Partition, Fault::OneWay, Fault::Bridge, Fault::Kill, Fault::Pause];
     let round = |(seed, count)| torment(&namespaces::Hosts::new(), 5, seed, Fault::draw(&faults, seed, count));
     println!("{}", rounds(50).map(round).sum::<Tally>());

@@ -47,17 +47,17 @@ fn sleep_through_a_lease(monotonic_pauses: bool) {
 }
 
 #[test]
-fn scenario_7_a_laptop_that_slept_finds_its_work_has_moved_on() {
+fn a_laptop_that_slept_finds_its_work_has_moved_on() {
     sleep_through_a_lease(false);
 }
 
 #[test]
-fn scenario_7_and_so_it_does_when_its_monotonic_clock_slept_too() {
+fn a_laptop_whose_monotonic_clock_slept_too_finds_its_work_has_moved_on() {
     sleep_through_a_lease(true);
 }
 
 #[test]
-fn scenario_7_stepping_the_wall_clock_never_gives_two_holders() {
+fn stepping_the_wall_clock_never_gives_two_holders() {
     let clocks = Clocks::new();
     let cluster = Cluster::joining(Cluster::NAMES.map(|name| clocks.of_node(Node::new(name))));
     let fence = ctl!(cluster[1], "claim task --create --ttl 10m").fence();
@@ -74,7 +74,7 @@ fn scenario_7_stepping_the_wall_clock_never_gives_two_holders() {
 }
 
 #[test]
-fn scenario_26_a_week_of_renewals_and_polls_leaves_nothing_behind() {
+fn a_week_of_renewals_and_polls_leaves_nothing_behind() {
     let clocks = Clocks::new();
     let node = clocks.of_node(Node::new("a").with_config("[raft]\nlog_entries = 500"));
     let mut api = Api::connect(&node);

@@ -55,7 +55,7 @@ fn of_a_hundred_claims_from_three_nodes_one_wins_and_the_rest_are_told_who() {
 }
 
 #[test]
-fn scenario_1_no_double_claim_and_claims_survive_a_restart() {
+fn an_item_is_claimed_once_and_claims_survive_a_restart() {
     let mut node = Node::started("a");
     for round in 0..50 {
         node.add(&[&format!("round-{round}")]);
@@ -78,7 +78,7 @@ fn scenario_1_no_double_claim_and_claims_survive_a_restart() {
 }
 
 #[test]
-fn scenario_2_a_partition_gives_one_holder_and_heals() {
+fn a_partition_gives_one_holder_and_heals() {
     let network = Network::new();
     let cluster = Cluster::joining(Cluster::NAMES.map(|name| network.node(name))).led_by_first();
     cluster[0].add(&["with-leader-cut-off", "with-follower-cut-off"]);

@@ -168,7 +168,7 @@ fn the_config_file_is_read_as_people_save_it_and_faults_name_their_line() {
 }
 
 #[test]
-fn scenario_24_racing_starts_share_one_daemon_and_a_stale_pid_harms_nobody() {
+fn racing_starts_share_one_daemon_and_a_stale_pid_harms_nobody() {
     let node = Node::new("a");
     let _down = Down(&node.home);
     let starts: Vec<_> = (0..20).map(|_| node.ctl(UP).spawn()).collect();
@@ -188,7 +188,7 @@ fn scenario_24_racing_starts_share_one_daemon_and_a_stale_pid_harms_nobody() {
 }
 
 #[test]
-fn scenario_25_long_homes_that_differ_in_one_byte_each_get_a_daemon() {
+fn long_homes_that_differ_in_one_byte_each_get_a_daemon() {
     let dir = tempfile::tempdir().unwrap();
     let stem = format!("{}/{}", dir.path().display(), "a long name ".repeat(20));
     let homes = ["1", "2"].map(|last| format!("{}{last}", &stem[..199]));

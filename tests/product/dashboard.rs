@@ -23,7 +23,7 @@ fn post(address: &str, token: &str, call: &str, body: &str) -> http::Reply {
 }
 
 #[test]
-fn it_answers_only_a_token_from_its_own_page_on_loopback() {
+fn the_dashboard_answers_only_a_token_from_its_own_page_on_loopback() {
     let node = Node::started("a");
     let (address, token) = open(&node, "");
     assert!(address.starts_with("127.0.0.1:"));

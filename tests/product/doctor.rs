@@ -57,7 +57,7 @@ fn doctor_reports_clocks_peers_and_quorum() {
 
 #[test]
 #[cfg(target_os = "linux")]
-fn scenario_23_a_sandbox_that_denies_the_socket_is_named_and_starts_no_daemon() {
+fn a_sandbox_that_denies_the_socket_is_named_and_starts_no_daemon() {
     for node in [Node::started("running"), Node::new("stopped")] {
         for command in ["claim", "up --listen 127.0.0.1:0"] {
             let sandboxed =

@@ -15,7 +15,7 @@ fn project() -> Repo {
 }
 
 #[test]
-fn scenario_19_only_a_fresh_pass_of_the_required_command_completes_an_item() {
+fn only_a_fresh_pass_of_the_required_command_completes_an_item() {
     let (a, repo) = (Node::started("a"), project());
     ctl!(a, "work add t --require nope").at(&repo).refused(2, "not-found");
     ctl!(a, "work add task --id task --require test").at(&repo).ok();

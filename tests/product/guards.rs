@@ -19,7 +19,7 @@ fn contested(project: &str) -> (Node, Repo) {
 }
 
 #[test]
-fn scenario_11_a_change_by_the_shell_fails_the_commit_the_push_and_the_completion() {
+fn a_change_by_the_shell_fails_the_commit_the_push_and_the_completion() {
     let (node, repo) = contested("");
     let bob = |script: &str| node.sh(&repo, script).env("HARNESS_AGENT", "bob").finish();
     let fence = ctl!(node, "claim other --create --agent bob").at(&repo).fence();

@@ -41,7 +41,7 @@ fn context(node: &Node, agent: &str, event: &str) -> String {
 }
 
 #[test]
-fn scenario_11_no_edit_or_patch_reaches_a_held_file() {
+fn no_edit_or_patch_reaches_a_held_file() {
     let (a, repo) = (Node::started("a"), Repo::enrolled(""));
     ctl!(a, "work add 'Fix the app' --id fix --path src/app.rs --path held").at(&repo).ok();
     ctl!(a, "claim fix --agent ann").ok();
@@ -79,7 +79,7 @@ fn scenario_11_no_edit_or_patch_reaches_a_held_file() {
 }
 
 #[test]
-fn scenario_12_a_strict_project_denies_without_an_answer_and_others_are_never_blocked() {
+fn a_strict_project_denies_without_an_answer_and_others_are_never_blocked() {
     let (mut node, strict) = (Node::started("a"), Repo::enrolled("strict = true"));
     let (lenient, unenrolled) = (Repo::enrolled(""), Repo::new());
     let judge = |node: &Node, repo: &Repo| denial(node, "bob", &edit(&repo.root, "src/app.rs"));
@@ -105,7 +105,7 @@ fn scenario_12_a_strict_project_denies_without_an_answer_and_others_are_never_bl
 }
 
 #[test]
-fn scenario_13_standing_in_anothers_scope_blocks_nothing_else() {
+fn standing_in_anothers_scope_blocks_nothing_else() {
     let (node, repo) = (Node::started("a"), Repo::enrolled("strict = true"));
     ctl!(node, "lock --path src --agent ann").at(&repo).ok();
     ctl!(node, "lock --path README.md --agent bob").at(&repo).ok();

@@ -14,7 +14,7 @@ fn claim(item: &str) -> Value {
 }
 
 #[test]
-fn it_cannot_exceed_its_role_or_end_another_nodes_lease() {
+fn a_member_cannot_exceed_its_role_or_end_another_nodes_lease() {
     let node = Node::started("a");
     node.add(&["one", "two"]);
     let fence = ctl!(node, "claim one --agent x").fence();
@@ -40,7 +40,7 @@ fn it_cannot_exceed_its_role_or_end_another_nodes_lease() {
 }
 
 #[test]
-fn it_cannot_read_another_space_or_tell_that_there_is_one() {
+fn a_member_cannot_read_another_space_or_tell_that_there_is_one() {
     let node = Node::started("a");
     let (mut peer, roster) = Peer::member(&node, 1, "peer");
     let private = serde_json::from_value(ctl!(node, "space create private").ok()["id"].clone()).unwrap();
@@ -57,7 +57,7 @@ fn it_cannot_read_another_space_or_tell_that_there_is_one() {
 }
 
 #[test]
-fn it_cannot_return_after_eviction_with_a_ticket_a_new_key_or_a_friend() {
+fn a_member_cannot_return_after_eviction_with_a_ticket_a_new_key_or_a_friend() {
     let node = Node::started("a");
     let [(peer, roster), (mut friend, _)] = [1, 2].map(|seed| Peer::member(&node, seed, "guest"));
     ctl!(node, "peer evict {}", peer.key.id()).ok();
@@ -148,7 +148,7 @@ fn one_that_floods_is_refused_while_the_others_work_on() {
 }
 
 #[test]
-fn it_cannot_store_more_receipts_than_its_share() {
+fn a_member_cannot_store_more_receipts_than_its_share() {
     let node = Node::new("a").with_config("peer_ledger_bytes = 1000").running();
     let (mut peer, _) = Peer::member(&node, 1, "guest");
     let receipts: Vec<_> = (0..10).map(|n| peer.receipt(&format!("item-{n}"))).collect();

@@ -137,7 +137,7 @@ fn a_pid_keeps_its_lease_across_a_restart_and_releases_it_by_ending() {
 }
 
 #[test]
-fn scenario_5_a_frozen_holder_cannot_touch_its_successors_lease() {
+fn a_frozen_holder_cannot_touch_its_successors_lease() {
     let node = Node::started("a");
     let frozen = idle_process();
     let old = ctl!(node, "claim task --create --agent same --ttl 500ms --pid {}", frozen.pid()).fence();

@@ -59,7 +59,7 @@ fn mail_finds_an_items_holder_or_everyone_and_agents_shows_how_they_stand() {
 }
 
 #[test]
-fn scenario_14_a_typo_is_caught_and_mail_waits_for_a_sleeping_node() {
+fn a_typo_is_caught_and_mail_waits_for_a_sleeping_node() {
     let [a, mut b] = pair();
     b.unread("engineer");
     assert_eq!(ctl!(a, "send enginer hi --agent x").refused(2, "not-found")["suggestions"], json!(["engineer@b"]));
@@ -76,7 +76,7 @@ fn scenario_14_a_typo_is_caught_and_mail_waits_for_a_sleeping_node() {
 }
 
 #[test]
-fn scenario_15_a_retry_is_one_message_and_an_acknowledged_one_never_returns() {
+fn a_retry_is_one_message_and_an_acknowledged_one_never_returns() {
     let mut nodes = pair();
     let send = |node: &Node, body| ctl!(node, "send y {body} --agent x --request-id key");
     let restart = |nodes: &mut [Node; 2]| {
@@ -99,7 +99,7 @@ fn scenario_15_a_retry_is_one_message_and_an_acknowledged_one_never_returns() {
 }
 
 #[test]
-fn scenario_16_no_wait_misses_a_message_and_a_killed_reader_is_offered_it_again() {
+fn no_wait_misses_a_message_and_a_killed_reader_is_offered_it_again() {
     let node = Node::started("a");
     node.unread("y");
     let (start, mut sender, mut reader) = (Barrier::new(2), Api::connect(&node), Api::connect(&node));
@@ -128,7 +128,7 @@ fn scenario_16_no_wait_misses_a_message_and_a_killed_reader_is_offered_it_again(
 }
 
 #[test]
-fn scenario_17_new_mail_is_seen_behind_ten_thousand_old_and_a_cut_page_loses_none() {
+fn new_mail_is_seen_behind_ten_thousand_old_and_a_cut_page_loses_none() {
     let node = Node::started("a");
     node.unread("y");
     thread::scope(|threads| {
@@ -157,7 +157,7 @@ fn scenario_17_new_mail_is_seen_behind_ten_thousand_old_and_a_cut_page_loses_non
 }
 
 #[test]
-fn scenario_18_a_restored_node_has_its_unread_mail_and_what_came_since() {
+fn a_restored_node_has_its_unread_mail_and_what_came_since() {
     let [a, mut b] = pair();
     let read = ctl!(a, "send y read --agent x").ok()["id"].clone();
     ctl!(a, "send y unread --agent x").ok();

@@ -1,6 +1,4 @@
 //! The product as users meet it: real binaries, real QUIC on loopback, real git.
-//!
-//! Tests named `scenario_N` are ways in which similar tools have failed their users.
 
 #[macro_use]
 mod support;

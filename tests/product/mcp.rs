@@ -58,7 +58,7 @@ fn two_agents_get_through_a_day() {
 }
 
 #[test]
-fn scenario_20_the_tools_and_their_replies_stay_small() {
+fn the_tools_and_their_replies_stay_small() {
     let (node, repo) = (Node::started("a"), Repo::new());
     let long = "\"\u{1}\u{1f980}".repeat(300);
     let line = |n| {
@@ -98,7 +98,7 @@ fn scenario_20_the_tools_and_their_replies_stay_small() {
 }
 
 #[test]
-fn scenario_21_strings_act_as_the_typed_values_and_text_stays_text() {
+fn strings_act_as_the_typed_values_and_text_stays_text() {
     let (node, repo) = (Node::started("a"), Repo::new());
     let mut client = open(&node, &repo, "ann");
     client.ok("files_lock", json!({"paths": r#"["a","b"]"#, "ttlSeconds": "300", "shared": "true"}));
@@ -124,7 +124,7 @@ fn scenario_21_strings_act_as_the_typed_values_and_text_stays_text() {
 }
 
 #[test]
-fn scenario_22_each_way_of_opening_works_and_there_is_no_administration() {
+fn each_way_of_opening_works_and_there_is_no_administration() {
     let node = Node::started("a");
     for version in ["2025-06-18", "2025-11-25", "2026-07-28"] {
         let mut client = Mcp::open_at(ctl!(node, "mcp --tools all"), version);
@@ -141,7 +141,7 @@ fn scenario_22_each_way_of_opening_works_and_there_is_no_administration() {
 }
 
 #[test]
-fn scenario_22_leases_last_while_any_of_their_agents_servers_does() {
+fn leases_last_while_any_of_their_agents_servers_does() {
     let (mut node, repo) = (Node::started("a"), Repo::new());
     node.add(&["task", "plain"]);
     let (mut first, second) = (open(&node, &repo, "ann"), open(&node, &repo, "ann"));

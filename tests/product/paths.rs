@@ -21,7 +21,7 @@ fn assert_conflicts(pairs: &[(&str, &str, bool)]) {
 }
 
 #[test]
-fn scenario_8_scopes_conflict_when_some_path_could_lie_in_both() {
+fn scopes_conflict_when_some_path_could_lie_in_both() {
     assert_conflicts(&[
         ("src/**", "src/app.rs", true),
         ("src", "src/config", true),
@@ -39,7 +39,7 @@ fn scenario_8_scopes_conflict_when_some_path_could_lie_in_both() {
 }
 
 #[test]
-fn scenario_8_a_refused_request_holds_nothing() {
+fn a_refused_request_holds_nothing() {
     let (node, repo) = (Node::started("a"), Repo::new());
     ctl!(node, "lock --path src --agent first").at(&repo).ok();
     assert_eq!(
@@ -50,7 +50,7 @@ fn scenario_8_a_refused_request_holds_nothing() {
 }
 
 #[test]
-fn scenario_10_case_and_unicode_spellings_are_one_path() {
+fn case_and_unicode_spellings_are_one_path() {
     assert_conflicts(&[
         ("Src/App.rs", "src/app.rs", true),
         ("SRC/*.RS", "src/app.rs", true),
@@ -60,7 +60,7 @@ fn scenario_10_case_and_unicode_spellings_are_one_path() {
 }
 
 #[test]
-fn scenario_10_two_spellings_of_a_checkout_reach_one_project() {
+fn two_spellings_of_a_checkout_reach_one_project() {
     // A symlink stands in for the second spelling on a volume that minds case.
     let (node, repo) = (Node::started("a"), Repo::new());
     let shouted = repo.beside("REPO");
@@ -71,7 +71,7 @@ fn scenario_10_two_spellings_of_a_checkout_reach_one_project() {
 }
 
 #[test]
-fn scenario_9_every_checkout_of_a_repository_sees_one_lease() {
+fn every_checkout_of_a_repository_sees_one_lease() {
     let (a, repo) = (Node::started("a"), Repo::new());
     let fence = ctl!(a, "lock --path src/app.rs --agent owner").at(&repo).fence();
     let b = Node::started("b").join(&a, "");

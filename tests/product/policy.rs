@@ -158,7 +158,7 @@ fn expect_refused(node: &Node, paths: &[&[&str]], body: impl Fn(&str) -> Value) 
 
 #[test]
 #[cfg(all(feature = "audit", feature = "evolve", feature = "router"))]
-fn so_does_every_route_of_the_services() {
+fn every_route_of_the_services_asks_the_policy() {
     let node = Node::new("a").with_config(crate::dashboard::MODELS).running();
     crate::dashboard::use_services(&node);
     let read = |call: &str, body| Api::connect(&node).ok("x", call, &body);

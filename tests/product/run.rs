@@ -80,7 +80,7 @@ fn signals_reach_the_command() {
 }
 
 #[test]
-fn scenarios_3_and_4_a_silent_run_keeps_its_lease_and_a_killed_one_loses_it() {
+fn a_silent_run_keeps_its_lease_and_a_killed_one_loses_it() {
     let (a, repo) = (Node::started("a"), Repo::new());
     ctl!(a, "work add task --id task --path src").at(&repo).ok();
     let b = Node::started("b").join(&a, "");

@@ -37,7 +37,7 @@ fn lived_in() -> Repo {
 }
 
 #[test]
-fn scenario_28_setup_keeps_what_is_there_and_remove_puts_every_byte_back() {
+fn setup_keeps_what_is_there_and_remove_puts_every_byte_back() {
     let (node, repo) = (Node::started("a"), lived_in());
     node.sh(&repo, "chmod +x .git/hooks/pre-push .git/hooks/pre-commit; chmod 600 .mcp.json").finish().printed();
     let before = everything(&node, &repo);
@@ -73,7 +73,7 @@ fn scenario_28_setup_keeps_what_is_there_and_remove_puts_every_byte_back() {
 }
 
 #[test]
-fn scenario_28_a_file_that_cannot_be_read_stops_every_write() {
+fn a_file_that_cannot_be_read_stops_every_write() {
     let node = Node::new("no-daemon");
     for (file, content) in [
         (".claude/settings.json", "{\"hooks\": {,}"),

@@ -50,7 +50,7 @@ fn nobody_jumps_the_queue_but_a_holder_can_extend() {
 }
 
 #[test]
-fn scenario_6_a_waiter_that_has_gone_never_wins_and_holds_up_nobody() {
+fn a_waiter_that_has_gone_never_wins_and_holds_up_nobody() {
     let node = Node::started("a");
     let first = ctl!(node, "claim task --create --agent first").fence();
     let frozen = queue(&node, "claim task --wait 6s --agent frozen");

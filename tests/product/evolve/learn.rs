@@ -77,7 +77,7 @@ fn lab() -> Lab {
 }
 
 #[test]
-fn it_learns_through_errors_rate_limits_and_nonsense() {
+fn learn_goes_on_through_errors_rate_limits_and_nonsense() {
     let endpoint = Endpoint::new(|number, prompt| match number {
         0 => response("500 Internal Server Error", "oops"),
         1 => response("429 Too Many Requests", "slow down"),
@@ -129,7 +129,7 @@ fn two_lineages_on_the_frontier_are_merged() {
 }
 
 #[test]
-fn it_stops_at_its_budget_and_resumes_after_an_outage() {
+fn learn_stops_at_its_budget_and_resumes_after_an_outage() {
     let (lab, useless) = (lab(), Endpoint::new(|number, _| says(&format!("Idea {number}."))));
     let data = lab.data(&format!("learn --run --endpoint {} --max-cost 3.5", useless.url));
     assert_eq!((&data["spent"]["costUsd"], useless.asked().len(), &data["improved"]), (&json!(3.0), 3, &json!(false)));

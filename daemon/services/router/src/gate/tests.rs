@@ -135,7 +135,7 @@ fn unreported_failures_do_not_make_a_winner() {
 }
 
 #[test]
-fn nor_do_they_where_both_routers_lose_half_their_outcomes() {
+fn unreported_failures_make_no_winner_where_both_routers_lose_half_their_outcomes() {
     let trial = |seed: &u64| {
         let mut rng = Rng::with_seed(*seed);
         let [incumbent, challenger] = [(1.0, 0.0), (0.7, 0.5)].map(|(scale, hidden)| {
