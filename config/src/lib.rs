@@ -1,6 +1,7 @@
 //! What both programs read from their machine: a node's directories and file, a repository's file, and processes.
 
 pub mod audit;
+pub mod files;
 pub mod router;
 pub mod ruflo;
 

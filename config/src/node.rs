@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-use harness_proto::member::Presence;
+use harness_proto::board::member::Presence;
 use harness_proto::{Address, Code, Error, Label, Name, Result, Span, keywords};
 use schemars::{JsonSchema, Schema};
 use serde::Deserialize;

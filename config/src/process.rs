@@ -1,6 +1,6 @@
 //! The processes of this machine, told apart from later ones with the same pid.
 
-use harness_proto::lease::Process;
+use harness_proto::board::lease::Process;
 use sysinfo::{Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};
 
 #[derive(Default)]

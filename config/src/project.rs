@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use harness_proto::evidence::Checks;
+use harness_proto::ledger::evidence::Checks;
 use harness_proto::{Code, Name, RepoId, Result};
 use schemars::{JsonSchema, Schema};
 use serde::Deserialize;

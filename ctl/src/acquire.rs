@@ -1,7 +1,7 @@
 //! Getting a lease, and waiting in line for one.
 
 use harness_proto::api::{AwaitTurn, Turn};
-use harness_proto::lease::{Acquire, Acquired, Lease, LeaseRef, Renew, Withdraw};
+use harness_proto::board::lease::{Acquire, Acquired, Lease, LeaseRef, Renew, Withdraw};
 use harness_proto::{Code, Error, Result, Span, WaiterId};
 use tokio::time::{Instant, sleep, timeout_at};
 

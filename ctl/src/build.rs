@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use clap::Args;
 use harness_config::Profile;
-use harness_proto::evidence::{Build, Content, Input, Toolchain};
+use harness_proto::ledger::evidence::{Build, Content, Input, Toolchain};
 use harness_proto::{Digest, Error, Result};
 use tokio::process::Command;
 

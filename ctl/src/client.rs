@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use harness_config::Home;
 use harness_proto::api::{Call, Failure, MAX_TIMEOUT, header};
-use harness_proto::token::Bearer;
+use harness_proto::policy::token::Bearer;
 use harness_proto::{Address, Code, Error, Name, RequestId, Result, Span};
 use http_body_util::{BodyExt, Full};
 use hyper::Response;

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use harness_proto::api::ListLeases;
-use harness_proto::guard::{Inspect, Landing};
-use harness_proto::lease::LeaseRef;
+use harness_proto::board::guard::{GuardPoint, Inspect};
+use harness_proto::board::lease::LeaseRef;
 use harness_proto::{Class, Error, Fence, RepoPath, Result};
 
 use crate::client::Client;
@@ -24,7 +24,7 @@ pub async fn inspect(client: &Client, ask: Inspect, paths: BTreeSet<RepoPath>) -
 }
 
 /// An edit, a commit or a push in an enrolled repository. Only a strict one is stopped by a node that can't tell.
-pub async fn admit(session: &Session, repo: &Repo, landing: Landing, paths: BTreeSet<RepoPath>) -> Result<()> {
+pub async fn admit(session: &Session, repo: &Repo, landing: GuardPoint, paths: BTreeSet<RepoPath>) -> Result<()> {
     use harness_proto::Code::{Held, NotCovered, StaleFence};
     let (strict, fence) = (repo.project.strict, inherited_fence()?);
     let asked = async {
@@ -56,7 +56,7 @@ pub async fn hand_in(session: &Session, which: &LeaseRef) -> Result<()> {
         // Nothing is handed in, or the board is about to say why not.
         _ => return Ok(()),
     };
-    let landing = Landing::Done { worktree: repo.worktree_id() };
+    let landing = GuardPoint::Done { worktree: repo.worktree_id() };
     // On another thread, so that renewals go on while git works.
     let found =
         tokio::task::spawn_blocking(move || Ok::<_, Error>((repo.changed_since(base.as_ref())?, repo.known_id()?)));

@@ -7,7 +7,7 @@ use std::fs::File;
 use std::io::{self, Seek};
 
 use harness_config::{Living, Processes};
-use harness_proto::lease::Process;
+use harness_proto::board::lease::Process;
 use harness_proto::{Digest, Name, Result};
 use serde::{Deserialize, Serialize};
 

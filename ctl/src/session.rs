@@ -4,8 +4,8 @@ use std::cell::{Cell, OnceCell};
 
 use harness_config::Home;
 use harness_proto::api::Call;
-use harness_proto::lease::{Hold, Worktree};
-use harness_proto::token::Bearer;
+use harness_proto::board::lease::{Hold, Worktree};
+use harness_proto::policy::token::Bearer;
 use harness_proto::{Error, Name, RepoId, RequestId, Resource, Result};
 
 use crate::capture::Echo;

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 use harness_proto::api::{FindPass, RecordRun};
-use harness_proto::evidence::{Build, Run, Source, command_digest};
-use harness_proto::lease::{Finish, Lease, LeaseRef, Verdict};
-use harness_proto::receipt::{MAX_RECEIPT_BYTES, SignedReceipt};
-use harness_proto::work::ItemState;
+use harness_proto::board::lease::{Finish, Lease, LeaseRef, Verdict};
+use harness_proto::board::work::ItemState;
+use harness_proto::ledger::evidence::{Build, Run, Source, command_digest};
+use harness_proto::ledger::receipt::{MAX_RECEIPT_BYTES, SignedReceipt};
 use harness_proto::{Code, Digest, Error, Fence, ItemId, Label, Name, Result, canonical};
 use serde::Serialize;
 

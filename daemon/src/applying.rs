@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use harness_board::table::{Key, Lookup};
 use harness_proto::api::Joined;
-use harness_proto::member::{MemberState, fingerprint};
-use harness_proto::{Address, Class, Code, Error, Name, NodeId, Result, SpaceId, Span, Timestamp};
+use harness_proto::board::member::fingerprint;
+use harness_proto::{Address, Class, Code, Error, MemberState, Name, NodeId, Result, SpaceId, Span, Timestamp};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout_at};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use harness_proto::member::Roster;
+use harness_proto::board::member::Roster;
 use tokio::sync::watch;
 use tokio::task::{AbortHandle, JoinSet};
 

@@ -10,7 +10,7 @@ use std::path::Path;
 
 use harness_board::table::Lookup;
 use harness_proto::api::Restored;
-use harness_proto::member::Incarnation;
+use harness_proto::board::member::Incarnation;
 use harness_proto::{Code, Error, Result, SecretKey};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;

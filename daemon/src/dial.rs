@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use harness_proto::member::{Member, MemberState, Roster};
-use harness_proto::{Address, Code, NodeId};
+use harness_proto::board::member::{Member, Roster};
+use harness_proto::{Address, Code, MemberState, NodeId};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 use tracing::{debug, info, warn};
@@ -26,7 +26,7 @@ pub async fn stay_connected(spaces: Arc<Spaces>) {
         let everyone = rosters.iter().flat_map(|roster| &roster.members);
         net.require_keys(everyone.filter_map(|member| Some((member.id, member.presence.key?))).collect());
         let is_evicted =
-            |roster: &Roster| roster.ever(spaces.host.id).is_some_and(|me| me.state == MemberState::Evicted);
+            |roster: &Roster| roster.known(spaces.host.id).is_some_and(|me| me.state == MemberState::Evicted);
         let members = rosters
             .iter()
             .filter(|roster| !is_evicted(roster))

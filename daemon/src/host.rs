@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use harness_board::table::{Key, Lookup};
 use harness_config::Settings;
-use harness_proto::member::{Applicant, Presence};
+use harness_proto::board::member::{Applicant, Presence};
 use harness_proto::{Address, Code, Error, Label, Name, NodeId, Result, SecretKey};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 
 use harness_board::check_portable;
-use harness_proto::command::MAX_COMMAND_BYTES;
-use harness_proto::work::{ImportItems, PortableItem, cycle_error};
+use harness_proto::board::command::MAX_COMMAND_BYTES;
+use harness_proto::board::work::{ImportItems, PortableItem, cycle_error};
 use harness_proto::{Code, Error, ItemId, Result, canonical};
 
 const STEP_ITEMS: usize = 500;

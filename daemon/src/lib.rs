@@ -40,11 +40,10 @@ use futures_util::future::join_all;
 use harness_config::{Home, LogFormat, NodeFlags, Settings};
 use harness_proto::api::Failure;
 use harness_proto::{Error, Result};
+pub use net::tls::Credentials;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing::info;
-
-pub use net::tls::Credentials;
 
 use crate::api::monitor::{self, Meters};
 use crate::api::{Api, Dashboards, Socket, Tcp};
@@ -180,7 +179,7 @@ async fn run(cli: Cli) -> Result<()> {
     );
     info!(name = %host.identity.name, id = %host.id.short(), listen = %host.net.address(), home = %home.dir().display(), "ready");
     if cli.detach {
-        report(&harness_proto::command::Noted {});
+        report(&harness_proto::board::command::Noted {});
     }
 
     tokio::select! {

@@ -1,6 +1,6 @@
 //! The questions that nodes ask each other about a space. docs/protocol.md lists their answers.
 
-use harness_proto::member::{Applicant, Incarnation, Roster};
+use harness_proto::board::member::{Applicant, Incarnation, Roster};
 use harness_proto::policy::{Action, Guarded, Need};
 use harness_proto::{Digest, Name, NodeId, RaftId, SpaceId, SpaceTime};
 use openraft::raft::{AppendEntriesRequest, TransferLeaderRequest, VoteRequest};

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use harness_board::table::{Key, Lookup};
-use harness_proto::member::{Role, Roster};
-use harness_proto::ticket::Ticket;
+use harness_proto::board::member::{Role, Roster};
+use harness_proto::wire::ticket::Ticket;
 use harness_proto::{Code, Error, Name, NodeId, Result, SpaceId};
 use parking_lot::RwLock;
 use tokio::sync::Mutex;

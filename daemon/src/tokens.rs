@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use harness_board::table::{Key, Lookup, Tables};
+use harness_proto::policy::token::{Bearer, CreateToken, Created, MAX_TOKEN_TTL, Token};
 use harness_proto::policy::{Action, Group};
-use harness_proto::token::{Bearer, CreateToken, Created, MAX_TOKEN_TTL, Token};
 use harness_proto::{Code, Digest, Error, Name, Result, SpaceId, Span};
 use parking_lot::RwLock;
 

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use harness_fuzz::{LIMIT_BYTES, batch, bundle, checkpoint, key, sealed};
-use harness_proto::frame;
+use harness_proto::wire::frame;
 use serde_json::json;
 
 fn main() -> std::io::Result<()> {

@@ -4,7 +4,7 @@
 use std::sync::LazyLock;
 
 use harness_proto::NodeId;
-use harness_proto::bundle::Verifier;
+use harness_proto::ledger::bundle::Verifier;
 
 static GENUINE: LazyLock<(String, NodeId)> = LazyLock::new(|| (harness_fuzz::bundle(), harness_fuzz::key().id()));
 

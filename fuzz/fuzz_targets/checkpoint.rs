@@ -3,7 +3,7 @@
 
 use std::sync::LazyLock;
 
-use harness_proto::checkpoint::{Checkpoint, Note};
+use harness_proto::ledger::checkpoint::{Checkpoint, Note};
 
 static GENUINE: LazyLock<Checkpoint> = LazyLock::new(harness_fuzz::checkpoint);
 

@@ -4,9 +4,9 @@
 use std::sync::LazyLock;
 
 use harness_fuzz::{LIMIT_BYTES, channel, key, sealed};
-use harness_proto::command::Signed;
-use harness_proto::ingress::Inbound;
+use harness_proto::board::command::Signed;
 use harness_proto::policy::Guarded;
+use harness_proto::wire::ingress::Inbound;
 use harness_proto::{ReplayWindow, SecretKey, canonical};
 use serde_json::Value;
 

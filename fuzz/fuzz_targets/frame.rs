@@ -4,9 +4,9 @@
 use std::sync::LazyLock;
 
 use harness_fuzz::{LIMIT_BYTES, batch, channel, key, sealed};
-use harness_proto::command::Signed;
-use harness_proto::frame;
-use harness_proto::ingress::{Channel, Inbound};
+use harness_proto::board::command::Signed;
+use harness_proto::wire::frame;
+use harness_proto::wire::ingress::{Channel, Inbound};
 
 static GENUINE: LazyLock<(String, Channel)> = LazyLock::new(|| (sealed(&key(), &batch()).unwrap(), channel(&key())));
 

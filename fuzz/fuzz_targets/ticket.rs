@@ -3,7 +3,7 @@
 
 use data_encoding::BASE32_NOPAD;
 use harness_proto::Digest;
-use harness_proto::ticket::Ticket;
+use harness_proto::wire::ticket::Ticket;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let summed = format!("harness1{}", BASE32_NOPAD.encode(&[bytes, &Digest::of(bytes).0[..4]].concat()));

@@ -1,13 +1,12 @@
 //! A good sample for each parser, since a fuzzer would never find a signature by itself.
 
-use harness_proto::api::{Position, ReceiptFilter};
-use harness_proto::bundle::{self, Entry, Heading, Line, Writer};
-use harness_proto::checkpoint::{Checkpoint, LogId};
-use harness_proto::envelope::{Freshness, Postmark, seal};
-use harness_proto::ingress::Channel;
-use harness_proto::manifest::Terms;
-use harness_proto::merkle::Frontier;
-use harness_proto::receipt::{Receipt, SignedReceipt};
+use harness_proto::crypto::merkle::Frontier;
+use harness_proto::ledger::bundle::{self, Entry, Heading, Line, Writer};
+use harness_proto::ledger::checkpoint::{Checkpoint, LogId};
+use harness_proto::ledger::receipt::{Position, Receipt, ReceiptFilter, SignedReceipt};
+use harness_proto::wire::envelope::{Freshness, Metadata, seal};
+use harness_proto::wire::ingress::Channel;
+use harness_proto::wire::manifest::Terms;
 use harness_proto::{Digest, NodeId, Result, SecretKey, SpaceId, Timestamp, canonical};
 use serde_json::{Value, json};
 
@@ -31,7 +30,7 @@ pub fn channel(key: &SecretKey) -> Channel {
 pub fn sealed(key: &SecretKey, message: &Value) -> Result<String> {
     let Channel { local, binding, terms, .. } = channel(key);
     let (space, freshness) = (SpaceId::default(), Freshness::Live { channel: binding, counter: 1 });
-    seal(key, Postmark { terms, id: space.0, audience: Some(local), space: Some(space), freshness }, message)
+    seal(key, Metadata { terms, id: space.0, audience: Some(local), space: Some(space), freshness }, message)
 }
 
 pub fn batch() -> Value {

@@ -11,53 +11,26 @@
 //! # Ok::<(), harness_proto::Error>(())
 //! ```
 
+// From the bottom up: each module imports only those before it.
 #[macro_use]
-mod macros;
+mod base;
+
+pub mod crypto;
+
+pub mod policy;
+
+pub mod ledger;
+
+pub mod board;
+
+pub mod wire;
 
 pub mod api;
-pub mod bundle;
-pub mod canonical;
-pub mod checkpoint;
-pub mod command;
-pub mod envelope;
-pub mod event;
-pub mod evidence;
-pub mod frame;
-pub mod grant;
-pub mod guard;
-pub mod ingress;
-pub mod lease;
-pub mod mail;
-pub mod manifest;
-pub mod member;
-pub mod merkle;
-pub mod policy;
-pub mod receipt;
-pub mod ruflo;
-pub mod secrets;
-pub mod ticket;
-pub mod token;
-pub mod work;
 
-mod digest;
-mod error;
-mod ids;
-mod key;
-mod lineage;
-mod replay;
-mod scope;
-mod text;
-mod time;
-
+pub use base::*;
+pub use board::member::Agent;
+pub use crypto::key::{Domain, NodeId, PublicKey, SecretKey, Signature};
+pub use crypto::rotation::{Chain, Signer};
 #[doc(hidden)]
 pub use schemars;
-
-pub use digest::{Digest, Hasher};
-pub use error::{Class, Code, Details, Error, Result};
-pub use ids::{Agent, Fence, RaftId, SpaceId, WaiterId};
-pub use key::{Domain, NodeId, PublicKey, SecretKey, Signature};
-pub use lineage::{Chain, Signer};
-pub use replay::ReplayWindow;
-pub use scope::{RepoPath, Scope};
-pub use text::{Address, CommitId, ItemId, Label, Name, RepoId, RequestId, Resource, Text, Title, TreeId, line_at};
-pub use time::{SpaceTime, Span, Timestamp};
+pub use wire::replay::ReplayWindow;

@@ -77,7 +77,9 @@ fn overlap(calls: &[&Call]) -> Option<String> {
 
 #[test]
 fn the_judge_allows_what_may_happen_and_nothing_else() {
-    use {Ask::*, Kind::*, Outcome::*};
+    use Ask::*;
+    use Kind::*;
+    use Outcome::*;
 
     // Each call is sent at so many milliseconds, takes one, and is about a lease of 100.
     let kinds = |calls: &[(Micros, &str, Ask, Outcome)]| {

@@ -1,6 +1,6 @@
 //! Tickets and membership.
 
-use harness_proto::ticket::Ticket;
+use harness_proto::wire::ticket::Ticket;
 use harness_proto::{SecretKey, Timestamp};
 use serde_json::{Value, json};
 

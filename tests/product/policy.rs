@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use harness_proto::api::{BACKUP_PATH, EXPORT_PATH, PATHS};
-use harness_proto::ruflo::{MessageType, Signing};
+use harness_proto::board::command::DIRECT_PATHS;
+use harness_proto::wire::ruflo::{MessageType, Signing};
 use harness_proto::{Digest, SpaceId};
 use serde_json::{Value, json};
 
@@ -144,7 +145,7 @@ fn every_route_asks_the_policy() {
         "mail/ack" => json!({"ids": []}),
         _ => json!({}),
     };
-    expect_refused(&node, &[PATHS, &[BACKUP_PATH, EXPORT_PATH]], body);
+    expect_refused(&node, &[PATHS, DIRECT_PATHS, &[BACKUP_PATH, EXPORT_PATH]], body);
 }
 
 fn expect_refused(node: &Node, paths: &[&[&str]], body: impl Fn(&str) -> Value) {

@@ -1,8 +1,8 @@
 //! The bridge to Ruflo nodes, and `envelope verify` of their frames.
 
 use harness_proto::Span;
-use harness_proto::ruflo::MessageType::{AgentHandoff, ClaimEvent, Heartbeat, StatusBroadcast, TaskAssignment};
-use harness_proto::ruflo::Signing::{Jcs, Legacy};
+use harness_proto::wire::ruflo::MessageType::{AgentHandoff, ClaimEvent, Heartbeat, StatusBroadcast, TaskAssignment};
+use harness_proto::wire::ruflo::Signing::{Jcs, Legacy};
 use serde_json::{Value, json};
 
 use crate::support::ruflo::{BRIDGE, Remote, now, refusal, transmit, write};

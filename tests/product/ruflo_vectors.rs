@@ -60,7 +60,7 @@ fn every_federation_envelope_gets_its_verdict_from_the_bridge_and_from_verify() 
         let clocks = clocks_at(&all["now"]);
         let node = clocks.of_node(Node::new("node-b").with_config(&config));
         write(&node, "manifest", manifest.to_string());
-        let trust = harness_proto::ruflo::Trust::ALL[receiver["peerTrustLevel"].as_u64().unwrap() as usize];
+        let trust = harness_proto::wire::ruflo::Trust::ALL[receiver["peerTrustLevel"].as_u64().unwrap() as usize];
         ctl!(node, "ruflo join {} --manifest manifest --trust {trust} --to ann", manifest["endpoint"]).ok();
         match text(&receiver["peerState"]).as_str() {
             "SUSPENDED" => drop(ctl!(node, "ruflo suspend node-a").ok()),

@@ -7,8 +7,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use harness_proto::ingress::Inbound;
-use harness_proto::ticket::Ticket;
+use harness_proto::wire::ingress::Inbound;
+use harness_proto::wire::ticket::Ticket;
 use harness_proto::{SecretKey, Timestamp};
 use serde_json::{Value, json};
 

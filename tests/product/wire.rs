@@ -1,7 +1,7 @@
 //! What a daemon makes of envelopes, from the handshake to the replay mark.
 
-use harness_proto::envelope::{Postmark, seal};
-use harness_proto::receipt::SignedReceipt;
+use harness_proto::ledger::receipt::SignedReceipt;
+use harness_proto::wire::envelope::{Metadata, seal};
 use harness_proto::{Domain, SecretKey, canonical};
 use serde_json::{Value, json};
 
@@ -68,13 +68,13 @@ fn changed_oversized_and_misaddressed_envelopes_are_refused_and_mark_nothing() {
     );
     assert_eq!(peer.send(&"[".repeat(100_000)), refusal("malformed-envelope"));
     assert_eq!(peer.send_frame(u32::MAX, &envelope), refusal("too-large"));
-    let postmark = peer.postmark();
+    let metadata = peer.metadata();
     assert_eq!(
-        peer.send(&seal(&peer.key, Postmark { audience: Some(peer.key.id()), ..postmark }, &message).unwrap()),
+        peer.send(&seal(&peer.key, Metadata { audience: Some(peer.key.id()), ..metadata }, &message).unwrap()),
         refusal("wrong-audience")
     );
     assert_eq!(
-        peer.send(&seal(&SecretKey::from_seed([2; 32]), postmark, &message).unwrap()),
+        peer.send(&seal(&SecretKey::from_seed([2; 32]), metadata, &message).unwrap()),
         refusal("wrong-audience")
     );
     assert_eq!(titles(&node), json!([]));

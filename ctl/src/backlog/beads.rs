@@ -3,8 +3,8 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::SystemTime;
 
-use harness_proto::evidence::Checks;
-use harness_proto::work::{ItemState, Note, PortableItem, Priority};
+use harness_proto::board::work::{ItemState, Note, PortableItem, Priority};
+use harness_proto::ledger::evidence::Checks;
 use harness_proto::{ItemId, Label, Result, Text, Timestamp, Title};
 use serde::Deserialize;
 

@@ -4,7 +4,7 @@ mod beads;
 
 use std::collections::HashMap;
 
-use harness_proto::work::PortableItem;
+use harness_proto::board::work::PortableItem;
 use harness_proto::{Digest, Error, Result, canonical};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};

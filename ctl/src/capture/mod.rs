@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
 
-use harness_proto::evidence::{Logs, OutputDigests};
+use harness_proto::ledger::evidence::{Logs, OutputDigests};
 use harness_proto::secrets::Masker;
 use harness_proto::{Error, Result};
 use nix::sys::signal::{SigSet, Signal};

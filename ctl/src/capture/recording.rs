@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use harness_proto::Hasher;
-use harness_proto::evidence::Content;
+use harness_proto::ledger::evidence::Content;
 use harness_proto::secrets::Masker;
 
 const HEAD_BYTES: usize = 64 << 10;

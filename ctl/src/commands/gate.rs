@@ -1,9 +1,7 @@
 use clap::{Args, Subcommand};
 use harness_proto::api::{self, ListGrants};
-use harness_proto::evidence::Finding;
-use harness_proto::grant::{self, Action, AddGrant, RevokeGrant};
-use harness_proto::lease::Recipient;
-use harness_proto::{Name, Result, Span};
+use harness_proto::board::grant::{self, Action, AddGrant, RevokeGrant};
+use harness_proto::{Finding, Name, Recipient, Result, Span};
 
 use super::receipts::short;
 use crate::cli::examples;

@@ -1,8 +1,8 @@
 use std::process::Command;
 
 use clap::Subcommand;
-use harness_proto::command::Noted;
-use harness_proto::guard::{Inspect, Landing};
+use harness_proto::board::command::Noted;
+use harness_proto::board::guard::{GuardPoint, Inspect};
 use harness_proto::{Error, Result};
 
 use super::read_input;
@@ -35,12 +35,12 @@ impl Guard {
         let updates = |old, new| Update::parse(&read_input("-".as_ref())?, old, new);
         match (self, session.repo.as_ref().filter(|repo| repo.enrolled)) {
             (Self::Receive, _) => receive(session, &updates(0, 1)?).await?,
-            (Self::Commit, Some(repo)) => admit(session, repo, Landing::Commit, git::staged()?).await?,
+            (Self::Commit, Some(repo)) => admit(session, repo, GuardPoint::Commit, git::staged()?).await?,
             (Self::Push { .. }, Some(repo)) => {
                 admit(
                     session,
                     repo,
-                    Landing::Commit,
+                    GuardPoint::Commit,
                     git::changed_by(&updates(3, 1)?, "--remotes", "refs/remotes/origin/HEAD")?,
                 )
                 .await?;
@@ -64,8 +64,8 @@ async fn receive(session: &Session, updates: &[Update]) -> Result<()> {
     let fence = push_option("harness-fence")?.map_or_else(inherited_fence, |fence| Ok(Some(fence)))?;
     let pusher = push_option("harness-agent")?.or_else(|| std::env::var("HARNESS_AGENT").ok()?.parse().ok());
     let client = Client { space: session.client.space.clone().or(project.space), ..session.client.clone() };
-    let ask = Inspect { landing: Landing::Receive { pusher }, repo, paths: Vec::new(), fence, strict: true };
-    let unnamed = fence.is_none() && ask.landing == Landing::Receive { pusher: None };
+    let ask = Inspect { landing: GuardPoint::Receive { pusher }, repo, paths: Vec::new(), fence, strict: true };
+    let unnamed = fence.is_none() && ask.landing == GuardPoint::Receive { pusher: None };
     inspect(&client, ask, git::changed_by(updates, "--all", "HEAD")?).await.map_err(|error| match error.details.fence {
         Some(fence) if unnamed => {
             let hint = format!("If that lease is yours, push with `-o harness-fence={fence}`. {}", error.hint);

@@ -1,8 +1,8 @@
 use clap::Args;
 use harness_proto::api::{self, Leases, ListLeases, ShowItem};
-use harness_proto::lease::{self, Acquire, Finished, Lease, LeaseRef, Process, Recipient, TakeOver, Target, Verdict};
-use harness_proto::work::{Attempt, Note};
-use harness_proto::{Code, Error, Fence, ItemId, Label, Resource, Result, Span, Text};
+use harness_proto::board::lease::{self, Acquire, Finished, Lease, LeaseRef, Process, TakeOver, Target, Verdict};
+use harness_proto::board::work::{Attempt, Note};
+use harness_proto::{Code, Error, Fence, ItemId, Label, Recipient, Resource, Result, Span, Text};
 use serde::Serialize;
 
 use super::{text_or_stdin, work};

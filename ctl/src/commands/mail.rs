@@ -2,7 +2,7 @@ use std::num::NonZeroUsize;
 
 use clap::Args;
 use harness_proto::api::{self, Acknowledge, Folder, KnownAgent, ListAgents, Posted, ReadInbox, ReadOutbox, SendMail};
-use harness_proto::mail::{AgentState, Audience, MailState, MessageId};
+use harness_proto::wire::mail::{AgentState, Audience, MailState, MessageId};
 use harness_proto::{Code, Result, Span, Text};
 use tokio::time::{Instant, sleep};
 

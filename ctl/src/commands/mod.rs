@@ -28,7 +28,7 @@ pub mod worker;
 
 mod input;
 
-use harness_proto::lease::Verdict;
+use harness_proto::board::lease::Verdict;
 use harness_proto::{Error, Result};
 
 use self::input::{read_document, read_input, text_or_stdin};

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use harness_config::NodeFlags;
 use harness_proto::api::{GetStatus, SpaceStatus, Status, Stop};
-use harness_proto::command::Noted;
+use harness_proto::board::command::Noted;
 use harness_proto::{Code, Result, Span};
 use serde::Serialize;
 use tokio::time::{Instant, sleep, timeout};

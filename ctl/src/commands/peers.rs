@@ -1,7 +1,7 @@
 use clap::Subcommand;
-use harness_proto::Result;
 use harness_proto::api::{self, GovernPeer, ListPeers};
-use harness_proto::member::{Measure, MemberState, Role};
+use harness_proto::board::member::{Measure, Role};
+use harness_proto::{MemberState, Result};
 
 use crate::cli::examples;
 use crate::output::{Cell, Report, bad, dim, good, list, plain, strong, warning};

@@ -4,7 +4,8 @@ use clap::Subcommand;
 use harness_proto::api::{
     RufloJoin, RufloList, RufloManifest, RufloPeer, RufloPeers, RufloRemove, RufloSend, RufloSetState, SubmitAction,
 };
-use harness_proto::ruflo::{MessageType, PeerState, ProductDecision, Trust};
+use harness_proto::ledger::receipt::ProductDecision;
+use harness_proto::wire::ruflo::{MessageType, PeerState, Trust};
 use harness_proto::{Name, Result};
 use serde_json::Value;
 

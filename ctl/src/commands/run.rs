@@ -3,7 +3,7 @@ use std::io::ErrorKind;
 
 use clap::{ArgGroup, Args};
 use harness_proto::api::GetStatus;
-use harness_proto::lease::{Acquire, LeaseRef};
+use harness_proto::board::lease::{Acquire, LeaseRef};
 use harness_proto::{Code, Digest, Error, Fence, ItemId, Label, Name, RequestId, Result, Span};
 use tempfile::TempPath;
 

@@ -1,5 +1,5 @@
 use clap::Args;
-use harness_proto::evidence::{self, Build};
+use harness_proto::ledger::evidence::{self, Build};
 use harness_proto::{Name, Result};
 use serde::Serialize;
 

@@ -1,6 +1,6 @@
 use clap::{Args, Subcommand};
 use harness_proto::api::{self, CreateSpace, Joined, LeaveSpace, ListSpaces, RecoverSpace, SpaceSummary, UseSpace};
-use harness_proto::member::Role;
+use harness_proto::board::member::Role;
 use harness_proto::{Code, Name, Result, Span};
 
 use super::read_input;

@@ -3,10 +3,9 @@ use std::path::PathBuf;
 
 use clap::Subcommand;
 use harness_proto::api::{Explain, PolicySummary, ReloadPolicy, RotateKey, Verdict};
-use harness_proto::lease::Recipient;
+use harness_proto::policy::token::{self, CreateToken, ListTokens, RevokeToken, Tokens};
 use harness_proto::policy::{Action, Group, Need, Via};
-use harness_proto::token::{self, CreateToken, ListTokens, RevokeToken, Tokens};
-use harness_proto::{Code, Result, Span};
+use harness_proto::{Code, Recipient, Result, Span};
 
 use crate::cli::examples;
 use crate::launch;

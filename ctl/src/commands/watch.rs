@@ -2,8 +2,8 @@ use std::num::NonZeroUsize;
 
 use clap::Args;
 use harness_proto::api::ListEvents;
-use harness_proto::event::{Event, EventKind};
-use harness_proto::{Result, Span};
+use harness_proto::board::event::Event;
+use harness_proto::{EventKind, Result, Span};
 
 use crate::cli::examples;
 use crate::client::is_transient;

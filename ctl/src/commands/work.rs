@@ -3,10 +3,10 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 use harness_proto::api::{Export, Import, Items, ListItems, ShowItem};
-use harness_proto::evidence::Checks;
-use harness_proto::work::{
+use harness_proto::board::work::{
     AddItem, AddNote, CancelItem, EditItem, Item, ItemDetail, ItemState, Priority, ReopenItem, SetEdit,
 };
+use harness_proto::ledger::evidence::Checks;
 use harness_proto::{Error, ItemId, Label, Name, Result, Text, Title};
 
 use super::{read_input, text_or_stdin};

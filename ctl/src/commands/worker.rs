@@ -3,9 +3,8 @@ use std::cell::Cell;
 use clap::{Args, value_parser};
 use futures_util::future::join_all;
 use harness_proto::api::ListEvents;
-use harness_proto::event::EventKind;
-use harness_proto::lease::Acquire;
-use harness_proto::{Code, Label, Result, Span};
+use harness_proto::board::lease::Acquire;
+use harness_proto::{Code, EventKind, Label, Result, Span};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 

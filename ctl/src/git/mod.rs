@@ -10,11 +10,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use harness_config::Project;
-use harness_proto::lease::Worktree;
-use harness_proto::{Digest, Error, Label, Name, RepoId, RepoPath, Result};
-
 pub use changes::{Update, changed_by, hooks_dir, receiving_project, staged};
+use harness_config::Project;
+use harness_proto::board::lease::Worktree;
+use harness_proto::{Digest, Error, Label, Name, RepoId, RepoPath, Result};
 
 #[derive(Clone)]
 pub struct Repo {

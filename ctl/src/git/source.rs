@@ -8,7 +8,7 @@ use std::process::Command;
 use std::thread;
 
 use harness_config::Project;
-use harness_proto::evidence::{Files, Source};
+use harness_proto::ledger::evidence::{Files, Source};
 use harness_proto::{Error, Result, TreeId};
 
 use super::manifest::unreadable;

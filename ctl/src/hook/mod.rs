@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use harness_proto::guard::Landing;
+use harness_proto::board::guard::GuardPoint;
 use harness_proto::{Error, RepoPath, Result, Span};
 use serde_json::{Value, json};
 use tokio::time::timeout;
@@ -72,7 +72,7 @@ async fn guard(globals: &Globals, here: &Path, files: Vec<PathBuf>) -> Result<()
     let timeout = Span(globals.timeout.0 / repos.len().max(1) as u64);
     for (repo, paths) in repos {
         let session = Session::within(Some(repo.clone()), &Globals { timeout, ..globals.clone() }, Starter::Host)?;
-        admit(&session, &repo, Landing::Edit, paths).await?;
+        admit(&session, &repo, GuardPoint::Edit, paths).await?;
     }
     Ok(())
 }

@@ -2,8 +2,8 @@
 
 use harness_proto::Result;
 use harness_proto::api::{Folder, ListLeases, ListLosses, ReadInbox};
-use harness_proto::guard::Heed;
-use harness_proto::lease::Lease;
+use harness_proto::board::guard::AcknowledgeLoss;
+use harness_proto::board::lease::Lease;
 
 use crate::output::{Report, list, plain};
 use crate::session::Session;
@@ -40,7 +40,7 @@ async fn work(session: &Session, is_fresh: bool) -> Result<Report> {
     }
     // A new conversation isn't in the middle of that work, so its edits needn't be stopped.
     if is_fresh && !lost.losses.is_empty() {
-        let _ = session.write(&Heed { fence: None }).await;
+        let _ = session.write(&AcknowledgeLoss { fence: None }).await;
     }
     Ok(lost.losses.iter().fold(report, |report, loss| report.and(line(format!("Earlier, {}.", loss.error())))))
 }

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use harness_proto::lease::Lease;
+use harness_proto::board::lease::Lease;
 use harness_proto::{Error, Result, Span};
 use serde_json::{Map, Value};
 

@@ -1,5 +1,5 @@
 use harness_proto::api::{GetStatus, ListReceipts, ReceiptSummary, ShowLogs, ShowReceipt};
-use harness_proto::lease::LeaseRef;
+use harness_proto::board::lease::LeaseRef;
 use harness_proto::{Error, Result, Span};
 use serde_json::{Value, json};
 
@@ -49,7 +49,7 @@ pub async fn run(session: &Session, arguments: &Arguments) -> Result<Value> {
 pub async fn find(session: &Session, arguments: &Arguments) -> Result<Value> {
     if let Some(id) = arguments.text("id") {
         let shown = session.client.read(&ShowReceipt { id: id.clone() }).await?;
-        let receipt: harness_proto::receipt::Receipt =
+        let receipt: harness_proto::ledger::receipt::Receipt =
             serde_json::from_str(shown.receipt.get()).map_err(Error::internal)?;
         let mut reply = row(&ReceiptSummary::of(shown.id, receipt));
         if reply.get("exitCode").is_some() {

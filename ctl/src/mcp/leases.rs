@@ -1,7 +1,7 @@
 use harness_proto::api::{ListLeases, ListLosses, SendMail, ShowItem};
-use harness_proto::guard::Heed;
-use harness_proto::lease::{Acquire, Finish, Handoff, Lease, LeaseRef, TakeOver, Verdict};
-use harness_proto::mail::Audience;
+use harness_proto::board::guard::AcknowledgeLoss;
+use harness_proto::board::lease::{Acquire, Finish, Handoff, Lease, LeaseRef, TakeOver, Verdict};
+use harness_proto::wire::mail::Audience;
 use harness_proto::{Error, Fence, Result, Span};
 use serde_json::{Value, json};
 
@@ -77,7 +77,7 @@ pub async fn finish(session: &Session, arguments: &Arguments) -> Result<Value> {
         (Some(id), None) => LeaseRef::Item(id),
         _ => match meant(session, arguments).await {
             Err(lost) if verdict != Verdict::Done && lost.details.ended.is_some() => {
-                session.write(&Heed { fence: lost.details.fence }).await?;
+                session.write(&AcknowledgeLoss { fence: lost.details.fence }).await?;
                 return Ok(lean(
                     json!({"fence": lost.details.fence, "item": lost.details.item, "ended": lost.details.ended}),
                 ));

@@ -1,5 +1,5 @@
 use harness_proto::api::{Acknowledge, ReadInbox, Received, SendMail};
-use harness_proto::mail::MessageId;
+use harness_proto::wire::mail::MessageId;
 use harness_proto::{Error, Result};
 use serde_json::{Value, json};
 

@@ -29,7 +29,6 @@ use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 use tokio_util::io::InspectReader;
 use tokio_util::sync::CancellationToken;
-
 pub use tools::ToolSet;
 
 use self::arguments::Arguments;

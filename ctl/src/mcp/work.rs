@@ -1,5 +1,5 @@
 use harness_proto::api::{ListItems, ListLeases, ShowItem};
-use harness_proto::work::{AddItem, AddNote, Item};
+use harness_proto::board::work::{AddItem, AddNote, Item};
 use harness_proto::{Error, Name, Result};
 use serde_json::{Value, json};
 

@@ -7,9 +7,8 @@ use std::io::{IsTerminal, Write};
 
 use harness_proto::api::Failure;
 use harness_proto::{Code, Error, Result};
-use serde::Serialize;
-
 pub use report::{Cell, Report, bad, brief, count, dim, good, list, more, plain, relative, strong, warning};
+use serde::Serialize;
 
 #[derive(Clone, Copy)]
 pub struct Output {

@@ -12,10 +12,9 @@ use std::path::Path;
 use clap::{Args, ValueEnum};
 use harness_config::Project;
 use harness_proto::{Error, Result};
-use serde::Serialize;
-
 pub use json::{editing_tools, hook_command, turns_hooks_off};
 pub use plan::Plan;
+use serde::Serialize;
 
 use crate::cli::examples;
 use crate::git::{self, Identity, Repo};

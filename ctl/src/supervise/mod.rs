@@ -13,17 +13,16 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use harness_proto::lease::Lease;
+pub use clock::Moment;
+use harness_proto::board::lease::Lease;
 use harness_proto::{Code, Error, Result};
 use nix::errno::Errno;
 use nix::sys::signal::Signal;
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
-use tokio::sync::mpsc;
-
-pub use clock::Moment;
 pub use signals::Signals;
 pub use tenure::{Standing, Tenure};
+use tokio::sync::mpsc;
 
 use self::terminal::Terminal;
 use self::watchdog::Group;

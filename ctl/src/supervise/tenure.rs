@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use harness_proto::api::{Keep, Kept};
-use harness_proto::event::EventKind;
-use harness_proto::{Code, Error, Fence, Span};
+use harness_proto::{Code, Error, EventKind, Fence, Span};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use harness_proto::evidence::Checks;
-use harness_proto::lease::{Acquire, Acquired, DEFAULT_TTL, Hold, Target};
-use harness_proto::member::Presence;
-use harness_proto::work::{PortableItem, Priority};
+use harness_proto::board::lease::{Acquire, Acquired, DEFAULT_TTL, Hold, Target};
+use harness_proto::board::member::Presence;
+use harness_proto::board::work::{PortableItem, Priority};
+use harness_proto::ledger::evidence::Checks;
 use harness_proto::{Agent, Code, Error, Fence, ItemId, Result, Span};
 
 use crate::Board;

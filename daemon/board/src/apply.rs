@@ -1,11 +1,11 @@
 //! One entry of the log: let time pass, let the batch in, then run its requests in order.
 
-use harness_proto::command::{
+use harness_proto::board::command::{
     Command, Entry, MAX_BATCH_BYTES, MAX_BATCH_REQUESTS, Noted, Outcome, REQUEST_MEMORY, Reply, Request, Signed,
 };
-use harness_proto::ingress::{Accepted, Inbound};
-use harness_proto::lease::{Acquire, Finish, TakeOver};
-use harness_proto::member::{Member, Role};
+use harness_proto::board::lease::{Acquire, Finish, TakeOver};
+use harness_proto::board::member::{Member, Role};
+use harness_proto::wire::ingress::{Accepted, Inbound};
 use harness_proto::{Agent, Code, Digest, Error, NodeId, Result, SpaceTime, canonical};
 
 use crate::requests::RequestKey;
@@ -110,15 +110,15 @@ impl<T: Tables> Board<T> {
             Command::TakeOver(take) => self.take_over(agent, take).map(Reply::Lease),
             Command::Finish(finish) => self.finish(agent, finish).map(Reply::Finished),
             Command::Withdraw(withdraw) => self.withdraw(agent, withdraw.waiter).map(noted),
-            Command::Heed(heed) => self.heed(agent, heed).map(noted),
-            Command::Upkeep(upkeep) => self.upkeep(agent.node, upkeep).map(Reply::Upkept),
-            Command::Issue(issue) => self.issue(agent.node, issue).map(Reply::Issued),
-            Command::Admit(admit) => self.admit(admit).map(Reply::Roster),
-            Command::Apply(apply) => self.apply_to_join(agent.node, apply).map(noted),
+            Command::AcknowledgeLoss(heed) => self.heed(agent, heed).map(noted),
+            Command::KeepAlive(upkeep) => self.upkeep(agent.node, upkeep).map(Reply::KeptAlive),
+            Command::IssueTicket(issue) => self.issue(agent.node, issue).map(Reply::IssuedTicket),
+            Command::AdmitMember(admit) => self.admit(admit).map(Reply::Roster),
+            Command::RequestJoin(apply) => self.apply_to_join(agent.node, apply).map(noted),
             Command::Govern(govern) => self.govern(agent, govern).map(Reply::Roster),
-            Command::Reseat(reseat) => self.reseat(reseat.node).map(Reply::Roster),
+            Command::AssignRaftId(reseat) => self.reseat(reseat.node).map(Reply::Roster),
             Command::Presence(presence) => self.set_presence(agent.node, presence).map(noted),
-            Command::Become(next) => self.set_member_state(agent.node, next.state).map(noted),
+            Command::SetMemberState(next) => self.set_member_state(agent.node, next.state).map(noted),
             Command::AddGrant(grant) => self.add_grant(agent, grant).map(Reply::Grant),
             Command::RevokeGrant(revoke) => self.revoke_grant(agent, revoke).map(Reply::Grant),
         }
@@ -139,9 +139,11 @@ fn content_of(command: &Command) -> Result<String> {
 
 fn permit(role: Role, command: &Command) -> Result<()> {
     let (allowed, action) = match command {
-        Command::Presence(_) | Command::Become(_) => return Ok(()),
-        Command::Issue(_) | Command::Admit(_) | Command::Reseat(_) => (role == Role::Peer, "let nodes in"),
-        Command::Apply(_) | Command::Govern(_) => (role == Role::Peer, "decide about other nodes"),
+        Command::Presence(_) | Command::SetMemberState(_) => return Ok(()),
+        Command::IssueTicket(_) | Command::AdmitMember(_) | Command::AssignRaftId(_) => {
+            (role == Role::Peer, "let nodes in")
+        }
+        Command::RequestJoin(_) | Command::Govern(_) => (role == Role::Peer, "decide about other nodes"),
         Command::TakeOver(TakeOver { reason: Some(_), .. }) => (role == Role::Peer, "steal a lease"),
         Command::AddGrant(_) | Command::RevokeGrant(_) => (role == Role::Peer, "give or revoke grants"),
         _ => (role != Role::Observer, "change the board"),

@@ -1,8 +1,8 @@
 //! The board's recent history, and the receipts that verdicts carried with them.
 
-use harness_proto::event::{Event, EventKind, Subject};
-use harness_proto::receipt::SignedReceipt;
-use harness_proto::{Code, Fence, Result};
+use harness_proto::board::event::{Event, Subject};
+use harness_proto::ledger::receipt::SignedReceipt;
+use harness_proto::{Code, EventKind, Fence, Result};
 
 use crate::Board;
 use crate::table::{Key, Tables};

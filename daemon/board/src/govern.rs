@@ -1,8 +1,8 @@
 //! What peers decide about other nodes: approving those that ask by address, suspending and evicting.
 
-use harness_proto::event::{EventKind, Subject};
-use harness_proto::member::{Applicant, Apply, Govern, Measure, Member, MemberState, Roster, fingerprint};
-use harness_proto::{Agent, Code, Error, NodeId, Result, Span, Timestamp};
+use harness_proto::board::event::Subject;
+use harness_proto::board::member::{Applicant, Govern, Measure, Member, RequestJoin, Roster, fingerprint};
+use harness_proto::{Agent, Code, Error, EventKind, MemberState, NodeId, Result, Span, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::Board;
@@ -32,15 +32,15 @@ impl<T: Tables> Board<T> {
     }
 
     /// The contact asks before it proposes, so that a refused stranger adds nothing to the log.
-    pub fn check_application(&self, Apply { node, applicant }: &Apply, wall: Timestamp) -> Result<()> {
+    pub fn check_application(&self, RequestJoin { node, applicant }: &RequestJoin, wall: Timestamp) -> Result<()> {
         let others = self.applications(wall)?.iter().filter(|other| other.node != *node).count();
         Error::at_most(MAX_APPLICATIONS, others + 1, "nodes waiting for approval")?;
         self.check_newcomer(*node, applicant).map(drop)
     }
 
-    pub(crate) fn apply_to_join(&mut self, contact: NodeId, apply: Apply) -> Result<()> {
+    pub(crate) fn apply_to_join(&mut self, contact: NodeId, apply: RequestJoin) -> Result<()> {
         self.check_application(&apply, self.meta.wall)?;
-        let (Apply { node, applicant }, live) = (apply, self.applications(self.meta.wall)?);
+        let (RequestJoin { node, applicant }, live) = (apply, self.applications(self.meta.wall)?);
         self.tables.delete_all(applications().all())?;
         self.emit(EventKind::Applied, Subject { node: Some(applicant.name.clone()), ..Subject::default() })?;
         let new = Application { node, applicant, fingerprint: fingerprint(node, contact), at: self.meta.wall };
@@ -56,7 +56,7 @@ impl<T: Tables> Board<T> {
             ));
         }
         let application = self.applications(self.meta.wall)?.into_iter().find(|application| application.node == node);
-        let standing = self.roster.ever(node).map(|member| member.sentence.unwrap_or(member.state));
+        let standing = self.roster.known(node).map(|member| member.next_state.unwrap_or(member.state));
         let (kind, state, sentence) = match (measure, standing, application) {
             (Measure::Approve, _, Some(Application { applicant, .. })) => {
                 return self.let_newcomer_in(node, applicant, role);
@@ -69,7 +69,7 @@ impl<T: Tables> Board<T> {
                     state: Evicted,
                     raft_id: 0,
                     presence,
-                    sentence: None,
+                    next_state: None,
                 });
                 (EventKind::Evicted, Evicted, None)
             }
@@ -90,7 +90,7 @@ impl<T: Tables> Board<T> {
             }
         };
         self.forget_application(node);
-        self.change_anyone(node, |member| (member.state, member.sentence) = (state, sentence))?;
+        self.change_anyone(node, |member| (member.state, member.next_state) = (state, sentence))?;
         if sentence.is_some() {
             self.void_grants(Some(node))?;
             self.void_tickets_known_to(node)?;
@@ -111,9 +111,9 @@ impl<T: Tables> Board<T> {
 
     /// A voter is cut off only once it is out of Raft. Its leases are left to expire, since it may be working until then.
     pub(crate) fn impose_sentences(&mut self) -> Result<()> {
-        let is_due = |member: &&Member| member.sentence.is_some() && !self.meta.voters.contains(&member.raft_id);
+        let is_due = |member: &&Member| member.next_state.is_some() && !self.meta.voters.contains(&member.raft_id);
         for node in self.roster.members.iter().filter(is_due).map(|member| member.id).collect::<Vec<_>>() {
-            self.change_anyone(node, |member| member.state = member.sentence.take().unwrap_or(member.state))?;
+            self.change_anyone(node, |member| member.state = member.next_state.take().unwrap_or(member.state))?;
         }
         Ok(())
     }

@@ -1,8 +1,8 @@
 //! Grants. They expire by wall clock, so whoever relies on one gives the time.
 
-use harness_proto::event::{EventKind, Subject};
-use harness_proto::grant::{Action, AddGrant, Grant, RevokeGrant};
-use harness_proto::{Agent, Code, Error, NodeId, Result, Span, Timestamp};
+use harness_proto::board::event::Subject;
+use harness_proto::board::grant::{Action, AddGrant, Grant, RevokeGrant};
+use harness_proto::{Agent, Code, Error, EventKind, NodeId, Result, Span, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::Board;

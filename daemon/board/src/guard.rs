@@ -1,9 +1,8 @@
 //! Judging changes to files against the leases, and remembering who has lost one.
 
-use harness_proto::event::EventKind;
-use harness_proto::guard::{Heed, Inspect, Landing, Loss};
-use harness_proto::lease::Hold;
-use harness_proto::{Agent, Code, Error, Fence, RepoPath, Result, Scope, Span, Timestamp};
+use harness_proto::board::guard::{AcknowledgeLoss, GuardPoint, Inspect, Loss};
+use harness_proto::board::lease::Hold;
+use harness_proto::{Agent, Code, Error, EventKind, Fence, RepoPath, Result, Scope, Span, Timestamp};
 
 use crate::Board;
 use crate::holds::Want;
@@ -37,14 +36,14 @@ impl<T: Tables> Board<T> {
             |fence| self.leases.get(fence).filter(is_live).filter(|lease| lease.confirmed).ok_or(Error::stale(fence));
         let fenced = ask.fence.map(fenced).transpose()?;
         let is_own = |lease: &LeaseRecord| match (&ask.landing, fenced) {
-            (Landing::Receive { .. }, Some(fenced)) => lease.holder == fenced.holder,
-            (Landing::Receive { pusher }, None) => {
+            (GuardPoint::Receive { .. }, Some(fenced)) => lease.holder == fenced.holder,
+            (GuardPoint::Receive { pusher }, None) => {
                 pusher.as_ref().is_some_and(|to| self.is_recipient(&lease.holder, to))
             }
             _ => lease.holder == *inspector.agent,
         };
         let is_neighbours_work = |lease: &LeaseRecord, path| {
-            matches!(ask.landing, Landing::Done { worktree } if lease.writes_in() == Some((inspector.agent.node, worktree)))
+            matches!(ask.landing, GuardPoint::Done { worktree } if lease.writes_in() == Some((inspector.agent.node, worktree)))
                 && (inspector.has_written)(lease.fence, path)
         };
 
@@ -63,7 +62,7 @@ impl<T: Tables> Board<T> {
             }
         }
         // A fence says exactly which lease the work is under, whatever others the agent has lost.
-        if fenced.is_none() && matches!(ask.landing, Landing::Edit | Landing::Commit) && !bare.is_empty() {
+        if fenced.is_none() && matches!(ask.landing, GuardPoint::Edit | GuardPoint::Commit) && !bare.is_empty() {
             let is_working = || self.leases.of(inspector.agent).filter(is_live).any(|lease| lease.item.is_some());
             let concerns = |loss: &&Loss| {
                 let lost = Want::new(None, &loss.hold, false);
@@ -84,7 +83,7 @@ impl<T: Tables> Board<T> {
         }
         match (self.refuse_files(&held), bare.first()) {
             (Some(refusal), _) => Err(refusal),
-            (None, Some((path, _))) if ask.strict && ask.landing == Landing::Edit => Err(Code::NotCovered.error(
+            (None, Some((path, _))) if ask.strict && ask.landing == GuardPoint::Edit => Err(Code::NotCovered.error(
                 format!("this project is strict, and {} holds no lease on {path}", self.address_of(inspector.agent)),
                 "Take it first, with the files_lock tool or `harnessctl lock --path PATH`.",
             )),
@@ -109,7 +108,7 @@ impl<T: Tables> Board<T> {
         self.tables.put(losses(&lease.holder), &kept)
     }
 
-    pub(crate) fn heed(&mut self, agent: &Agent, Heed { fence }: Heed) -> Result<()> {
+    pub(crate) fn heed(&mut self, agent: &Agent, AcknowledgeLoss { fence }: AcknowledgeLoss) -> Result<()> {
         self.forget_losses(agent, |loss| fence.is_none_or(|fence| fence == loss.fence))
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Bound;
 
-use harness_proto::lease::Hold;
+use harness_proto::board::lease::Hold;
 use harness_proto::{Error, ItemId, RepoId, RepoPath, Resource, Result, Scope};
 
 use crate::pattern::Pattern;

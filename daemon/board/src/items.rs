@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;
 use std::ops::Bound;
 
-use harness_proto::evidence::Checks;
-use harness_proto::lease::Hold;
-use harness_proto::work::{Attempt, Item, ItemState, Note, Priority};
+use harness_proto::board::lease::Hold;
+use harness_proto::board::work::{Attempt, Item, ItemState, Note, Priority};
+use harness_proto::ledger::evidence::Checks;
 use harness_proto::{Code, Fence, ItemId, Label, RepoId, Result, Scope, Text, Timestamp, Title};
 use serde::{Deserialize, Serialize};
 

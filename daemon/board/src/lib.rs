@@ -28,16 +28,15 @@ mod work;
 
 use std::collections::BTreeSet;
 
-use harness_proto::member::{Incarnation, Member, Roster};
-use harness_proto::{Agent, Fence, RaftId, Result, SpaceId, SpaceTime, Timestamp, WaiterId};
-use serde::{Deserialize, Serialize};
-
 pub use apply::Verdicts;
 pub use govern::Application;
 pub use guard::Inspector;
+use harness_proto::board::member::{Incarnation, Member, Roster};
+use harness_proto::{Agent, Fence, RaftId, Result, SpaceId, SpaceTime, Timestamp, WaiterId};
 pub use leases::Tended;
 pub use log::Derived;
 pub use pattern::Pattern;
+use serde::{Deserialize, Serialize};
 pub use work::check_portable;
 
 use crate::items::Items;

@@ -2,11 +2,12 @@
 //!
 //! The tables hold only each log's right edge. The leaves are handed to whoever applies the entries.
 
-use harness_proto::checkpoint::LogId;
-use harness_proto::event::{EventKind, Subject};
-use harness_proto::merkle::{Frontier, TreeHead};
-use harness_proto::receipt::{Change, Receipt};
-use harness_proto::{Agent, Name, NodeId, Result, canonical};
+use harness_proto::board::event::Subject;
+use harness_proto::crypto::merkle::{Frontier, TreeHead};
+use harness_proto::ledger::ReceiptKind;
+use harness_proto::ledger::checkpoint::LogId;
+use harness_proto::ledger::receipt::{Change, Receipt};
+use harness_proto::{Agent, EventKind, Name, NodeId, Result, canonical};
 use serde::{Deserialize, Serialize};
 
 use crate::Board;
@@ -73,7 +74,7 @@ impl<T: Tables> Board<T> {
     /// Emits an event, and logs a receipt of it.
     pub(crate) fn record(&mut self, event: EventKind, actor: impl Into<Actor>, subject: Subject) -> Result<()> {
         self.emit(event, subject.clone())?;
-        let (Some(kind), Actor(node_id, agent)) = (event.receipt_kind(), actor.into()) else { return Ok(()) };
+        let (Some(kind), Actor(node_id, agent)) = (ReceiptKind::of_event(event), actor.into()) else { return Ok(()) };
         let Subject { item, fence, holder, repo, paths, resources, reason, evidence, .. } = subject;
         let node = self.roster.name_of(node_id);
         let text = canonical::to_string(&Receipt {
@@ -81,7 +82,7 @@ impl<T: Tables> Board<T> {
             item,
             fence,
             change: Some(Change { event, cursor: self.meta.event, holder, repo, paths, resources, reason, evidence }),
-            ..Receipt::new(kind.parse()?, self.space, (node_id, node.parse()?), self.meta.wall)
+            ..Receipt::new(kind, self.space, (node_id, node.parse()?), self.meta.wall)
         })?;
 
         let log = LogId::Board(self.roster.incarnation.id);

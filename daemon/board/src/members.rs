@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use harness_proto::event::{EventKind, Subject};
-use harness_proto::member::{
-    Admit, Applicant, Issue, Issued, MAX_MEMBERS, Member, MemberState, Presence, Role, Roster,
+use harness_proto::board::event::Subject;
+use harness_proto::board::member::{AdmitMember, Applicant, IssueTicket, IssuedTicket, Member, Presence, Role, Roster};
+use harness_proto::wire::ticket::Ticket;
+use harness_proto::{
+    Code, Digest, Error, EventKind, MAX_MEMBERS, MemberState, Name, NodeId, RaftId, Result, Span, Timestamp,
 };
-use harness_proto::ticket::Ticket;
-use harness_proto::{Code, Digest, Error, Name, NodeId, RaftId, Result, Span, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::Board;
@@ -56,7 +56,7 @@ impl<T: Tables> Board<T> {
         if usable { Ok(ticket) } else { Err(Ticket::refuse("the ticket has already been used")) }
     }
 
-    pub(crate) fn issue(&mut self, issuer: NodeId, issue: Issue) -> Result<Issued> {
+    pub(crate) fn issue(&mut self, issuer: NodeId, issue: IssueTicket) -> Result<IssuedTicket> {
         if issue.uses == 0 || issue.ttl_ms == Span(0) {
             return Err(Error::invalid(
                 "a ticket needs at least one use and some time to live",
@@ -84,10 +84,10 @@ impl<T: Tables> Board<T> {
             redeemed_by: BTreeSet::new(),
         };
         self.tables.put(tickets().raw(&ticket.digest.0), &ticket)?;
-        Ok(Issued { expires_at })
+        Ok(IssuedTicket { expires_at })
     }
 
-    pub(crate) fn admit(&mut self, Admit { ticket, node, applicant }: Admit) -> Result<Roster> {
+    pub(crate) fn admit(&mut self, AdmitMember { ticket, node, applicant }: AdmitMember) -> Result<Roster> {
         let mut ticket = self.redeemable(ticket, node)?;
         // A member asks again only when it has no Raft log, so it must not get its old id back.
         if self.roster.member(node).is_some() {
@@ -109,7 +109,7 @@ impl<T: Tables> Board<T> {
     }
 
     pub(crate) fn refuse_barred(&self, node: NodeId) -> Result<()> {
-        self.roster.ever(node).and_then(Member::barred).map_or(Ok(()), Err)
+        self.roster.known(node).and_then(Member::barred).map_or(Ok(()), Err)
     }
 
     /// The name that it would have.
@@ -123,7 +123,7 @@ impl<T: Tables> Board<T> {
     pub(crate) fn let_newcomer_in(&mut self, id: NodeId, applicant: Applicant, role: Role) -> Result<Roster> {
         let (name, state) = (self.check_newcomer(id, &applicant)?, MemberState::Member);
         self.forget_application(id);
-        self.welcome(Member { id, name, role, state, raft_id: 0, presence: applicant.presence, sentence: None })?;
+        self.welcome(Member { id, name, role, state, raft_id: 0, presence: applicant.presence, next_state: None })?;
         Ok(self.roster.clone())
     }
 

@@ -3,8 +3,8 @@
 use std::ops::ControlFlow;
 
 use harness_proto::api::{Check, Export, Exported, Items, Leases, ListItems, ListLeases, MAX_PAGE, Tally};
-use harness_proto::lease::{Lease, LeaseRef};
-use harness_proto::work::{ItemDetail, ItemState, PortableItem};
+use harness_proto::board::lease::{Lease, LeaseRef};
+use harness_proto::board::work::{ItemDetail, ItemState, PortableItem};
 use harness_proto::{Agent, Code, Error, Fence, ItemId, Result, SpaceTime, Span};
 
 use crate::Board;

@@ -6,10 +6,9 @@
 use std::collections::BTreeMap;
 
 use harness_proto::api::Turn;
-use harness_proto::command::Reply;
-use harness_proto::event::EventKind;
-use harness_proto::lease::{Acquire, Acquired, Target, WAITER_TTL};
-use harness_proto::{Agent, Code, Error, Fence, NodeId, Result, SpaceTime, WaiterId};
+use harness_proto::board::command::Reply;
+use harness_proto::board::lease::{Acquire, Acquired, Target, WAITER_TTL};
+use harness_proto::{Agent, Code, Error, EventKind, Fence, NodeId, Result, SpaceTime, WaiterId};
 use serde::{Deserialize, Serialize};
 
 use crate::Board;

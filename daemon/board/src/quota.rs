@@ -1,6 +1,6 @@
 //! How much a guest may add to the board in its life, since every member stores all of it for good.
 
-use harness_proto::command::Command;
+use harness_proto::board::command::Command;
 use harness_proto::{Code, NodeId, Result};
 
 use crate::Board;
@@ -13,8 +13,11 @@ const RECORD_BYTES: usize = 512;
 impl<T: Tables> Board<T> {
     /// A guest that has used it all can still keep and end the leases that it has.
     pub(crate) fn charge_guest(&mut self, node: NodeId, command: &Command, bytes: usize) -> Result<()> {
-        use Command::{Become, Finish, Heed, Presence, Renew, Upkeep, Withdraw};
-        if matches!(command, Renew(_) | Upkeep(_) | Withdraw(_) | Heed(_) | Presence(_) | Become(_)) {
+        use Command::{AcknowledgeLoss, Finish, KeepAlive, Presence, Renew, SetMemberState, Withdraw};
+        if matches!(
+            command,
+            Renew(_) | KeepAlive(_) | Withdraw(_) | AcknowledgeLoss(_) | Presence(_) | SetMemberState(_)
+        ) {
             return Ok(());
         }
         let key = Key::<usize>::table("spent").raw(&node.0);
@@ -30,7 +33,7 @@ impl<T: Tables> Board<T> {
 #[cfg(test)]
 mod tests {
     use harness_proto::SpaceId;
-    use harness_proto::lease::{Acquire, Finish, LeaseRef, Verdict};
+    use harness_proto::board::lease::{Acquire, Finish, LeaseRef, Verdict};
 
     use super::*;
     use crate::table::{Bytes, Direction, Lookup, Range};

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
-use harness_proto::member::Presence;
+use harness_proto::board::member::Presence;
 use harness_proto::{Label, RepoId};
 
 use crate::items::{ItemRecord, Rank};

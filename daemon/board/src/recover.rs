@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use harness_proto::event::{EventKind, Subject};
-use harness_proto::member::{Incarnation, MemberState};
-use harness_proto::{NodeId, RaftId, Result, Timestamp};
+use harness_proto::board::event::Subject;
+use harness_proto::board::member::Incarnation;
+use harness_proto::{EventKind, MemberState, NodeId, RaftId, Result, Timestamp};
 
 use crate::leases::Ending;
 use crate::table::Tables;

@@ -5,7 +5,7 @@
 
 use std::ops::Bound;
 
-use harness_proto::command::{MAX_BATCH_REQUESTS, Outcome, REQUEST_MEMORY, Reply};
+use harness_proto::board::command::{MAX_BATCH_REQUESTS, Outcome, REQUEST_MEMORY, Reply};
 use harness_proto::{Agent, Code, Digest, RequestId, Result, SpaceTime};
 use serde::{Deserialize, Serialize};
 

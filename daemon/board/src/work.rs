@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque, btree_map};
 use std::num::NonZeroU32;
 
-use harness_proto::event::{EventKind, Subject};
-use harness_proto::evidence::check_checks;
-use harness_proto::member::Role;
-use harness_proto::work::{
+use harness_proto::board::event::Subject;
+use harness_proto::board::member::Role;
+use harness_proto::board::work::{
     AddItem, AddNote, CancelItem, EditItem, ImportItems, Imported, Item, ItemState, Note, PortableItem, ReopenItem,
     SetEdit, cycle_error,
 };
-use harness_proto::{Agent, Code, Error, ItemId, Label, Result, Text};
+use harness_proto::ledger::evidence::check_checks;
+use harness_proto::{Agent, Code, Error, EventKind, ItemId, Label, Result, Text};
 
 use crate::Board;
 use crate::apply::denied;

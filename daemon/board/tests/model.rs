@@ -7,11 +7,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use harness_board::Board;
 use harness_board::table::{Bytes, Direction, Lookup, Range, Tables, in_range};
 use harness_proto::api::ListLeases;
-use harness_proto::command::{Entry, Outcome, Request, Signed};
-use harness_proto::envelope::{Freshness, Postmark, seal};
-use harness_proto::manifest::Terms;
-use harness_proto::member::{Incarnation, Member, MemberState, Presence, Role};
-use harness_proto::{Agent, Code, Result, SecretKey, SpaceId, SpaceTime, Timestamp};
+use harness_proto::board::command::{Entry, Outcome, Request, Signed};
+use harness_proto::board::member::{Incarnation, Member, Presence, Role};
+use harness_proto::wire::envelope::{Freshness, Metadata, seal};
+use harness_proto::wire::manifest::Terms;
+use harness_proto::{Agent, Code, MemberState, Result, SecretKey, SpaceId, SpaceTime, Timestamp};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
@@ -311,7 +311,7 @@ fn step() -> impl Strategy<Value = Step> {
 fn founded(key: &SecretKey) -> Board<Memory> {
     let mut board = Board::load(SpaceId::default(), Memory::default()).unwrap();
     let founder = Member {
-        sentence: None,
+        next_state: None,
         id: key.id(),
         name: "n".parse().unwrap(),
         role: Role::Peer,
@@ -327,14 +327,14 @@ fn founded(key: &SecretKey) -> Board<Memory> {
 fn entry(key: &SecretKey, seen: u64, time: u64, request: &Value) -> Entry {
     let requests = vec![serde_json::from_value::<Request>(request.clone()).unwrap()];
     let freshness = Freshness::Stored { seen: SpaceTime(seen) };
-    let postmark = Postmark {
+    let metadata = Metadata {
         terms: Terms::BASE,
         id: uuid::Uuid::nil(),
         audience: None,
         space: Some(SpaceId::default()),
         freshness,
     };
-    let batch = seal(key, postmark, &Signed::Batch { incarnation: Incarnation::default(), requests }).unwrap();
+    let batch = seal(key, metadata, &Signed::Batch { incarnation: Incarnation::default(), requests }).unwrap();
     Entry { rules: 1, time: SpaceTime(time), wall: Timestamp::from_millis(time), batch: Some(batch) }
 }
 

@@ -1,6 +1,7 @@
 //! Federation frames: [`Frame`] is parsed, [`Verified`] is signed, and [`Message`] is for us and fresh.
 
-use harness_proto::ruflo::{MessageType, Reason, Signing};
+use harness_proto::refusal::Reason;
+use harness_proto::wire::ruflo::{MessageType, Signing};
 use harness_proto::{Error, Result, Timestamp, canonical};
 use serde::Deserialize;
 use serde_json::{Value, json};

@@ -3,7 +3,7 @@
 //! Each check returns the type that the next one needs, and a refusal carries the format's own reason.
 //!
 //! ```
-//! use harness_proto::ruflo::{MessageType, Signing};
+//! use harness_proto::wire::ruflo::{MessageType, Signing};
 //! use harness_ruflo::frame::{Draft, Frame};
 //! use harness_ruflo::{Mode, PrivateKey};
 //!
@@ -25,9 +25,8 @@ mod json;
 mod key;
 mod policy;
 
-use harness_proto::Span;
-
 pub use endpoint::{Endpoint, PeerId};
+use harness_proto::Span;
 pub use json::MAX_DOCUMENT_BYTES;
 pub use key::{PrivateKey, PublicKey};
 pub use policy::{Claim, JCS_PROTOCOL, Mode, permits};

@@ -1,6 +1,6 @@
 //! A node's self-signed description. It proves possession of a key, and nothing about who holds it.
 
-use harness_proto::ruflo::Reason;
+use harness_proto::refusal::Reason;
 use harness_proto::{Error, Result, Timestamp, canonical};
 use serde::Deserialize;
 use serde_json::{Value, json};

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use harness_proto::ruflo::{MessageType, Reason, Signing, Trust};
+use harness_proto::refusal::Reason;
+use harness_proto::wire::ruflo::{MessageType, Signing, Trust};
 use harness_proto::{Result, exact_words};
 
 pub const JCS_PROTOCOL: &str = "ruflo-signature-jcs-v1";

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use axum::http::HeaderMap;
 use axum::http::header::AUTHORIZATION;
 use harness_proto::api::{DEFAULT_TIMEOUT, MAX_TIMEOUT, header};
-use harness_proto::lease::Process;
-use harness_proto::member::Role;
+use harness_proto::board::lease::Process;
+use harness_proto::board::member::Role;
+use harness_proto::policy::token::{Bearer, Token};
 use harness_proto::policy::{Need, Via};
-use harness_proto::token::{Bearer, Token};
 use harness_proto::{Agent, Code, Error, Name, Result, Span};
 use tokio::time::Instant;
 
@@ -76,7 +76,7 @@ impl Context {
     pub fn principal(&self, space: Option<&Space>) -> Principal {
         let (host, agent) = (&self.api.spaces.host, Some(&self.caller.agent));
         let alone = || Principal::Member { node: host.identity.name.clone(), role: Role::Peer, agent: agent.cloned() };
-        space.and_then(|space| Some(Principal::of(space.roster().ever(host.id)?, agent))).unwrap_or_else(alone)
+        space.and_then(|space| Some(Principal::of(space.roster().known(host.id)?, agent))).unwrap_or_else(alone)
     }
 
     /// The process that a lease is to live as long as. A caller with a token has other pids than ours.

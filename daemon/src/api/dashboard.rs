@@ -11,8 +11,8 @@ use axum::middleware::{Next, from_fn};
 use axum::response::Response;
 use axum::routing::get;
 use harness_proto::api::{Dashboard, OpenDashboard};
+use harness_proto::policy::token::CreateToken;
 use harness_proto::policy::{Action, Group};
-use harness_proto::token::CreateToken;
 use harness_proto::{Code, Error, Result};
 use parking_lot::Mutex;
 

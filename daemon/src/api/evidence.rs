@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use harness_proto::api::{FindPass, FoundPass, Gate, Grants, ListGrants, Passed};
-use harness_proto::evidence::{Checks, Decision, Files, Finding, Ruling, check_checks};
-use harness_proto::grant::{Action, AddGrant, Grant};
-use harness_proto::guard::{Heed, Loss};
-use harness_proto::lease::{Finish, Finished, Verdict};
-use harness_proto::receipt::{Receipt, SignedReceipt};
-use harness_proto::{Code, Error, Result};
+use harness_proto::board::grant::{Action, AddGrant, Grant};
+use harness_proto::board::guard::{AcknowledgeLoss, Loss};
+use harness_proto::board::lease::{Finish, Finished, Verdict};
+use harness_proto::ledger::ReceiptKind;
+use harness_proto::ledger::evidence::{Checks, Decision, Files, check_checks};
+use harness_proto::ledger::receipt::{Receipt, SignedReceipt};
+use harness_proto::{Code, Error, Finding, Result, Ruling};
 
 use super::{Context, leases, receipts};
 use crate::space::Space;
@@ -29,7 +30,7 @@ pub async fn finish(context: Context, mut finish: Finish) -> Result<Finished> {
                 None => loss.item == lost.details.item,
             };
             if let Some(loss) = losses.iter().find(is_meant) {
-                let _ = space.order(&caller, Heed { fence: Some(loss.fence) }).await;
+                let _ = space.order(&caller, AcknowledgeLoss { fence: Some(loss.fence) }).await;
             }
         }
         return finished;
@@ -88,7 +89,7 @@ pub async fn gate(context: Context, Gate { files, commit, checks, publish }: Gat
         }
     };
     let gate = Some(Decision { decision: ruling, files, commit, checks: findings.clone(), grant });
-    let receipt = Receipt { gate, ..receipts::draft(&context, &space, "gate", now)? };
+    let receipt = Receipt { gate, ..receipts::draft(&context, &space, ReceiptKind::Gate, now)? };
     let (decision, receipt) = (Some(ruling), Some(receipts::issue(&context, &space, receipt, None).await?.id()));
     match refusal {
         Some(refusal) => {

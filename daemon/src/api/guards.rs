@@ -1,6 +1,6 @@
 use harness_board::Inspector;
 use harness_proto::api::{Cleared, ListLosses, Losses, MAX_PAGE};
-use harness_proto::guard::{Inspect, Landing};
+use harness_proto::board::guard::{GuardPoint, Inspect};
 use harness_proto::{Code, Error, Result};
 
 use super::{Context, leases};
@@ -11,7 +11,7 @@ pub async fn inspect(context: Context, ask: Inspect) -> Result<Cleared> {
     let Some(space) = context.space_if_any()? else {
         return match ask.fence {
             Some(fence) => Err(Error::stale(fence)),
-            None if ask.strict && ask.landing == Landing::Edit => Err(Code::NotCovered.error(
+            None if ask.strict && ask.landing == GuardPoint::Edit => Err(Code::NotCovered.error(
                 "this project is strict, and this node holds no lease, as it is in no space",
                 "Join the team's space with `harnessctl join`, or take a lease with `harnessctl lock --path PATH`.",
             )),
@@ -27,7 +27,7 @@ pub async fn inspect(context: Context, ask: Inspect) -> Result<Cleared> {
     let inspector = Inspector { agent: &context.agent(), wall: wall_clock(), stale, has_written: &has_written };
     let covered = space.replica.read(|board| board.inspect(&ask, &inspector));
     let covered = covered.map_err(|error| leases::explain(&space, error))?;
-    if ask.landing == Landing::Edit {
+    if ask.landing == GuardPoint::Edit {
         space.edits.note(covered);
     }
     if let Some(fence) = ask.fence {

@@ -2,8 +2,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use harness_proto::api::{Attend, AwaitTurn, Call, Check, Keep, Kept, Leases, ListLeases, Turn};
-use harness_proto::command::{Noted, Order};
-use harness_proto::lease::{Acquire, Acquired, Lease, LeaseRef, Renew, TakeOver, Target};
+use harness_proto::board::command::{BoardCommand, Noted};
+use harness_proto::board::lease::{Acquire, Acquired, Lease, LeaseRef, Renew, TakeOver, Target};
 use harness_proto::{Code, Error, Result};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
@@ -50,7 +50,7 @@ async fn refresh(context: &Context, space: &Space, lease: Box<Lease>) -> Result<
     })
 }
 
-pub async fn as_holder<C: Call + Order<Answer = C::Reply>>(context: Context, order: C) -> Result<C::Reply> {
+pub async fn as_holder<C: Call + BoardCommand<Output = C::Reply>>(context: Context, order: C) -> Result<C::Reply> {
     let space = space_of_lease(&context)?;
     space.order(&context.caller, order).await.map_err(|error| explain(&space, error))
 }

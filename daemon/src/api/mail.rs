@@ -4,9 +4,8 @@ use harness_proto::api::{
     Acknowledge, Acknowledged, Agents, DeadMail, Folder, Inbox, KnownAgent, ListAgents, ListDeadMail, MAX_PAGE, Outbox,
     ReadInbox, ReadOutbox, SendMail, Sent,
 };
-use harness_proto::lease::Recipient;
-use harness_proto::mail::{AgentState, Audience};
-use harness_proto::{Agent, Code, Error, Result, Span, Timestamp};
+use harness_proto::wire::mail::{AgentState, Audience};
+use harness_proto::{Agent, Code, Error, Recipient, Result, Span, Timestamp};
 
 use super::Context;
 use crate::space::Space;

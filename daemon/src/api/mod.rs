@@ -23,19 +23,16 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::Router;
-use harness_proto::api::{BACKUP_PATH, EXPORT_PATH};
-use harness_proto::grant::RevokeGrant;
-use harness_proto::guard::Heed;
-use harness_proto::lease::{Extend, Handoff, Withdraw};
-use harness_proto::work::{AddNote, EditItem, ReopenItem};
-use harness_proto::{Code, Error};
-use tokio_util::sync::CancellationToken;
-
 pub use context::Context;
 pub use dashboard::Dashboards;
+use harness_proto::api::{BACKUP_PATH, EXPORT_PATH};
+use harness_proto::board::command::{DirectCommand, Visitor, visit_direct_commands};
+use harness_proto::board::lease::{Extend, Handoff, Withdraw};
+use harness_proto::{Code, Error};
 pub use routes::Routes;
 pub use socket::Socket;
 pub use tcp::Tcp;
+use tokio_util::sync::CancellationToken;
 
 use self::monitor::Meters;
 use self::routes::{Download, failure};
@@ -82,7 +79,7 @@ impl Api {
 
     /// Its own calls, beside those of the services.
     fn routes(&self) -> Routes {
-        Routes::clone(&self.services)
+        visit_direct_commands(Routes::clone(&self.services))
             .call(node::status)
             .call(node::examine)
             .call(node::stop)
@@ -106,10 +103,7 @@ impl Api {
             .call(spaces::leave)
             .call(spaces::recover)
             .call(work::add)
-            .call(work::change::<EditItem>)
-            .call(work::change::<AddNote>)
             .call(work::cancel)
-            .call(work::change::<ReopenItem>)
             .call(work::list)
             .call(work::show)
             .call_up_to(MAX_IMPORT_BYTES, work::import)
@@ -129,7 +123,6 @@ impl Api {
             .call(leases::list)
             .call(guards::inspect)
             .call(guards::losses)
-            .call(work::change::<Heed>)
             .call_up_to(MAX_RUN_BYTES, receipts::record)
             .call(receipts::list)
             .call(receipts::show)
@@ -138,7 +131,6 @@ impl Api {
             .call(evidence::gate)
             .call(evidence::find_pass)
             .call(evidence::add_grant)
-            .call(work::change::<RevokeGrant>)
             .call(evidence::grants)
             .call(ruflo::manifest)
             .call(ruflo::join)
@@ -155,5 +147,11 @@ impl Api {
             .call(mail::agents)
             .download(BACKUP_PATH, node::backup)
             .download(EXPORT_PATH, receipts::export)
+    }
+}
+
+impl Visitor for Routes {
+    fn visit<C: DirectCommand>(self) -> Self {
+        self.call(work::change::<C>)
     }
 }

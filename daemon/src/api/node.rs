@@ -4,8 +4,8 @@ use futures_util::future::join_all;
 use harness_proto::api::{
     ClockOffset, Examine, Examined, GetStatus, NodeStatus, SpaceStatus, Status, Stop, TakeBackup,
 };
-use harness_proto::command::Noted;
-use harness_proto::member::Member;
+use harness_proto::board::command::Noted;
+use harness_proto::board::member::Member;
 use harness_proto::{Error, Result, Timestamp};
 use tokio::time::Instant;
 
@@ -44,10 +44,10 @@ pub async fn space_status(space: &Space, deadline: Instant) -> SpaceStatus {
     let quorum = !reading.stale;
     let (roster, group) = (space.roster(), space.group());
     let voter_ids = group.as_ref().map(|group| group.voters()).unwrap_or_default();
-    let voters: Vec<_> = voter_ids.iter().filter_map(|id| roster.seated(*id)).collect();
+    let voters: Vec<_> = voter_ids.iter().filter_map(|id| roster.with_raft_id(*id)).collect();
     let reached =
         voters.iter().filter(|voter| space.host.net.reaches(voter.id) && !estranged.contains_key(&voter.id)).count();
-    let leader = group.as_ref().ok().filter(|_| quorum).and_then(|group| roster.seated(group.leader()?));
+    let leader = group.as_ref().ok().filter(|_| quorum).and_then(|group| roster.with_raft_id(group.leader()?));
     SpaceStatus {
         id: space.id,
         name: space.name.clone(),

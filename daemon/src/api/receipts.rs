@@ -1,9 +1,10 @@
 use harness_proto::api::{
-    ExportReceipts, ListReceipts, ReceiptFilter, Receipts, RecordRun, ShowLogs, ShowReceipt, ShownLogs, ShownReceipt,
-    Verified, VerifyLedger,
+    ExportReceipts, ListReceipts, Receipts, RecordRun, ShowLogs, ShowReceipt, ShownLogs, ShownReceipt, Verified,
+    VerifyLedger,
 };
-use harness_proto::evidence::Logs;
-use harness_proto::receipt::{Receipt, SignedReceipt};
+use harness_proto::ledger::ReceiptKind;
+use harness_proto::ledger::evidence::Logs;
+use harness_proto::ledger::receipt::{Receipt, ReceiptFilter, SignedReceipt};
 use harness_proto::{Code, Error, Result, Timestamp};
 
 use super::{Context, Download};
@@ -19,15 +20,15 @@ pub async fn record(context: Context, RecordRun { item, fence, run, logs }: Reco
         ));
     }
     let space = context.space_or_first().await?;
-    let receipt = Receipt { item, fence, ..draft(&context, &space, "run", run.finished_at)? };
+    let receipt = Receipt { item, fence, ..draft(&context, &space, ReceiptKind::Run, run.finished_at)? };
     issue(&context, &space, Receipt { run: Some(run), ..receipt }, Some(logs)).await
 }
 
 /// The start of a receipt of the calling agent's.
-pub fn draft(context: &Context, space: &Space, kind: &str, at: Timestamp) -> Result<Receipt> {
+pub fn draft(context: &Context, space: &Space, kind: ReceiptKind, at: Timestamp) -> Result<Receipt> {
     let me = space.me()?;
     let agent = Some(format!("{}@{}", context.caller.agent, me.name));
-    Ok(Receipt { agent, ..Receipt::new(kind.parse()?, space.id, (me.id, me.name), at) })
+    Ok(Receipt { agent, ..Receipt::new(kind, space.id, (me.id, me.name), at) })
 }
 
 pub async fn issue(context: &Context, space: &Space, receipt: Receipt, logs: Option<Logs>) -> Result<SignedReceipt> {
@@ -73,7 +74,7 @@ pub(super) async fn export(context: Context, ask: ExportReceipts) -> Result<Down
 
 /// Files the board's latest receipts if `filter` could match any. Says whether none can be missing.
 async fn settle(context: &Context, space: &Space, filter: &ReceiptFilter) -> bool {
-    if filter.tree.is_some() || filter.kind.as_ref().is_some_and(|kind| !Receipt::is_boards(kind)) {
+    if filter.tree.is_some() || filter.kind.as_ref().is_some_and(|kind| !kind.is_from_board()) {
         return true;
     }
     let stale = space.catch_up_if_led(context.caller.deadline).await.stale;

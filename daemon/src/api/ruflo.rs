@@ -4,8 +4,9 @@ use harness_proto::api::{
     AcceptedAction, RufloJoin, RufloList, RufloManifest, RufloPeer, RufloPeers, RufloRemove, RufloSend, RufloSent,
     RufloSetState, SubmitAction,
 };
-use harness_proto::mail::MessageId;
-use harness_proto::member::Role;
+use harness_proto::board::member::Role;
+use harness_proto::ledger::ReceiptKind;
+use harness_proto::wire::mail::MessageId;
 use harness_proto::{Code, Result};
 use serde_json::Value;
 
@@ -48,7 +49,7 @@ pub async fn submit(context: Context, call: SubmitAction) -> Result<AcceptedActi
         Code::InvalidConfig.error("this node takes no product actions", hint)
     })?;
     let space = context.space_or_first().await?;
-    let draft = receipts::draft(&context, &space, "action", wall_clock())?;
+    let draft = receipts::draft(&context, &space, ReceiptKind::ProductAction, wall_clock())?;
     to_the_end(async move {
         let decided = actions.decide(&space, &context.caller, call, draft).await;
         space.ledger.spread_own(context.caller.deadline).await;

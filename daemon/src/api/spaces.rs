@@ -4,9 +4,9 @@ use harness_proto::api::{
     CreateSpace, GetOverview, Invitation, Invite, Join, Joined, LeaveSpace, ListPeers, ListSpaces, Overview, Peer,
     Peers, RecoverSpace, Recovered, ReplicaLag, SpaceSummary, Spaces, UseSpace,
 };
-use harness_proto::member::{Applicant, Issue, Member, MemberState, Role};
-use harness_proto::ticket::Ticket;
-use harness_proto::{Digest, Domain, Result};
+use harness_proto::board::member::{Applicant, IssueTicket, Member, Role};
+use harness_proto::wire::ticket::Ticket;
+use harness_proto::{Digest, Domain, MemberState, Result};
 use uuid::Uuid;
 
 use super::Context;
@@ -21,7 +21,7 @@ pub async fn invite(context: Context, Invite { role, ttl_ms, uses }: Invite) -> 
     let seed =
         host.key().sign(Domain::Ticket, format!("{} {} {}", space.id, caller.agent, caller.request_id).as_bytes());
     let secret = Uuid::from_slice(&Digest::of(seed.0).0[..16]).map_err(harness_proto::Error::internal)?;
-    let issued = space.order(caller, Issue { ticket: Ticket::digest(secret), role, ttl_ms, uses }).await?;
+    let issued = space.order(caller, IssueTicket { ticket: Ticket::digest(secret), role, ttl_ms, uses }).await?;
     let ticket = Ticket { inviter: host.id, space: space.id, secret, addresses: host.presence().addresses };
     Ok(Invitation { ticket: ticket.to_string(), space: space.name.clone(), role, uses, expires_at: issued.expires_at })
 }
@@ -49,7 +49,7 @@ pub async fn join(context: Context, join: Join) -> Result<Joined> {
 pub async fn peers(context: Context, _: ListPeers) -> Result<Peers> {
     let host = &context.api.spaces.host;
     let outside = |id, Applicant { name, presence, .. }, state| {
-        describe(&context, &Member { id, name, role: Role::Peer, state, raft_id: 0, presence, sentence: None }, &[])
+        describe(&context, &Member { id, name, role: Role::Peer, state, raft_id: 0, presence, next_state: None }, &[])
     };
     let Some(space) = context.space_if_any()? else {
         return Ok(Peers { peers: vec![outside(host.id, host.applicant(), MemberState::Member)] });

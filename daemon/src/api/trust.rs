@@ -4,10 +4,10 @@ use futures_util::future::join_all;
 use harness_proto::api::{
     Explain, Explained, GovernPeer, ListRights, Peer, PolicySummary, ReloadPolicy, Rights, RotateKey, Rotated, UseTool,
 };
-use harness_proto::command::Noted;
-use harness_proto::member::{Govern, Measure, Member, Role};
+use harness_proto::board::command::Noted;
+use harness_proto::board::member::{Govern, Measure, Member, Role};
+use harness_proto::policy::token::{CreateToken, Created, ListTokens, RevokeToken, Tokens};
 use harness_proto::policy::{Action, Via};
-use harness_proto::token::{CreateToken, Created, ListTokens, RevokeToken, Tokens};
 use harness_proto::{Code, Error, NodeId, Result};
 use tokio::time::{Instant, timeout_at};
 
@@ -37,9 +37,9 @@ pub async fn govern(context: Context, GovernPeer { node, measure, role }: Govern
     let mut roster = space.watch_roster();
     let imposed = timeout_at(
         deadline,
-        roster.wait_for(|roster| roster.ever(node).is_some_and(|member| member.sentence.is_none())),
+        roster.wait_for(|roster| roster.known(node).is_some_and(|member| member.next_state.is_none())),
     );
-    let member = imposed.await.ok().and_then(|roster| roster.ok()?.ever(node).cloned()).ok_or_else(|| {
+    let member = imposed.await.ok().and_then(|roster| roster.ok()?.known(node).cloned()).ok_or_else(|| {
         let hint = "The board refuses it already, and it is cut off as soon as the voters can do without it.";
         Code::OutcomeUnknown.error("that node is not out of the voters yet", hint)
     })?;
@@ -57,7 +57,7 @@ fn find(space: &Space, typed: &str, measure: Measure) -> Result<NodeId> {
     });
     let applicants: Vec<_> = applicants.map(|one| one.node).collect();
     let members = || roster.members.iter().filter(|one| by_id(one.id) || one.name.as_str().eq_ignore_ascii_case(typed));
-    let is_current = |one: &&Member| one.is_present() || one.state == harness_proto::member::MemberState::Suspended;
+    let is_current = |one: &&Member| one.is_present() || one.state == harness_proto::MemberState::Suspended;
     let [current, former]: [Vec<_>; 2] =
         [members().filter(is_current).map(|one| one.id).collect(), members().map(|one| one.id).collect()];
     let in_order =

@@ -1,9 +1,9 @@
 use harness_proto::api::{
     Call, Events, Export, Exported, Import, Items, ListEvents, ListItems, MAX_PAGE, ShowItem, ShownItem,
 };
-use harness_proto::command::Order;
+use harness_proto::board::command::BoardCommand;
+use harness_proto::board::work::{AddItem, CancelItem, Imported, Item};
 use harness_proto::policy::{Action, Guarded, Need};
-use harness_proto::work::{AddItem, CancelItem, Imported, Item};
 use harness_proto::{Error, Result};
 use tokio::time::{Instant, timeout_at};
 
@@ -16,7 +16,7 @@ pub async fn add(context: Context, add: AddItem) -> Result<Box<Item>> {
     context.space_or_first().await?.order(&context.caller, add).await
 }
 
-pub async fn change<C: Call + Order<Answer = C::Reply>>(context: Context, change: C) -> Result<C::Reply> {
+pub async fn change<C: Call + BoardCommand<Output = C::Reply>>(context: Context, change: C) -> Result<C::Reply> {
     context.space()?.order(&context.caller, change).await
 }
 

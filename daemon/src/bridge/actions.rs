@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use harness_config::ruflo::Product;
 use harness_proto::api::{AcceptedAction, SubmitAction};
+use harness_proto::ledger::receipt::{ProductDecision, Receipt};
 use harness_proto::policy::{self, Need};
-use harness_proto::receipt::Receipt;
-use harness_proto::ruflo::{ProductDecision, Reason};
+use harness_proto::refusal::Reason;
 use harness_proto::{Digest, Error, Name, RequestId, Result, SpaceId, Span, Timestamp};
 use harness_ruflo::product::{Action, Authority, Observation, Verified, Verifier};
 use parking_lot::Mutex;

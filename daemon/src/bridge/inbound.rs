@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use harness_config::ruflo::Authorization;
 use harness_proto::policy::{Action, Need};
-use harness_proto::ruflo::{MessageType, Reason, Signing};
-use harness_proto::{Digest, Result, Span, Text, Timestamp, canonical, mail};
+use harness_proto::refusal::Reason;
+use harness_proto::wire::mail;
+use harness_proto::wire::ruflo::{MessageType, Signing};
+use harness_proto::{Digest, Result, Span, Text, Timestamp, canonical};
 use harness_ruflo::frame::{Frame, Message};
 use tracing::{debug, info};
 

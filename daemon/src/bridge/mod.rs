@@ -14,9 +14,10 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+pub use actions::Actions;
 use harness_board::table::{Key, Lookup};
 use harness_config::ruflo::Ruflo;
-use harness_proto::ruflo::Reason;
+use harness_proto::refusal::Reason;
 use harness_proto::{Code, Error, Result};
 use harness_ruflo::manifest::Profile;
 use harness_ruflo::{Endpoint, Mode, PeerId, PrivateKey};
@@ -24,8 +25,6 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
-
-pub use actions::Actions;
 
 use self::inbound::Traffic;
 use self::marks::Marks;

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use harness_proto::api::{RufloSend, RufloSent};
-use harness_proto::mail::{Audience, MessageId};
-use harness_proto::ruflo::{MessageType, Signing};
+use harness_proto::wire::mail::{Audience, MessageId};
+use harness_proto::wire::ruflo::{MessageType, Signing};
 use harness_proto::{Agent, Error, Result, SpaceId, Text, canonical};
 use harness_ruflo::frame::Draft;
 use serde_json::{Value, json};

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use harness_board::table::{Key, Lookup, Tables};
 use harness_proto::api::{RufloJoin, RufloPeer, RufloPeers};
-use harness_proto::ruflo::{MessageType, PeerState, Reason, Trust};
+use harness_proto::refusal::Reason;
+use harness_proto::wire::ruflo::{MessageType, PeerState, Trust};
 use harness_proto::{Agent, Code, Digest, Error, Name, Result, SpaceId};
 use harness_ruflo::manifest::Manifest;
 use harness_ruflo::{Endpoint, PeerId, PublicKey};

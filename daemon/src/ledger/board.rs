@@ -8,9 +8,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use harness_board::table::Lookup;
-use harness_proto::checkpoint::LogId;
-use harness_proto::merkle::{TreeHead, consistency_proof};
-use harness_proto::receipt::Leaf;
+use harness_proto::crypto::merkle::{TreeHead, consistency_proof};
+use harness_proto::ledger::checkpoint::LogId;
+use harness_proto::ledger::receipt::Leaf;
 use harness_proto::{Code, Digest, Error, Result};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
@@ -181,7 +181,7 @@ impl Ledger {
                 continue;
             }
             let next = CarriedCursor { next: cursor.next + found.len() as u64, ..cursor };
-            let checked = |signed: harness_proto::receipt::SignedReceipt| {
+            let checked = |signed: harness_proto::ledger::receipt::SignedReceipt| {
                 Some(Checked { receipt: signed.verify(self.space).ok()?, leaf: signed.into() })
             };
             match self.write(Work::Carried(found.into_iter().filter_map(checked).collect(), next)).await {

@@ -1,10 +1,10 @@
 //! Looking for the runs that prove checks.
 
 use harness_proto::api::{FindPass, FoundPass};
-use harness_proto::evidence::{Checks, Files, Finding, Run, command_digest};
-use harness_proto::member::{Member, Role};
-use harness_proto::receipt::{Receipt, SignedReceipt};
-use harness_proto::{Digest, Name, Result};
+use harness_proto::board::member::{Member, Role};
+use harness_proto::ledger::evidence::{Checks, Files, Run, command_digest};
+use harness_proto::ledger::receipt::{Receipt, SignedReceipt};
+use harness_proto::{Digest, Finding, Name, Result};
 
 use super::Ledger;
 use super::index::{Facet, Matches, Step};
@@ -47,7 +47,7 @@ impl Ledger {
     ) -> Result<Option<(SignedReceipt, Name)>> {
         let roster = self.roster();
         self.find_map(Facet::Pass(files, command), |signed, Receipt { node_id, node, run, .. }| {
-            let (member, run) = roster.ever(node_id).filter(|_| !self.has_forked(node_id)).zip(run)?;
+            let (member, run) = roster.known(node_id).filter(|_| !self.has_forked(node_id)).zip(run)?;
             let holds = run.proves(command, files).is_ok() && counts(member, &run) && signed.verify(self.space).is_ok();
             holds.then_some((signed, node))
         })

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{BufWriter, Seek, Write};
 
-use harness_proto::api::{ExportFormat, ExportReceipts, MAX_PAGE, Position};
-use harness_proto::bundle::{self, Entry, Heading, Line, Writer};
-use harness_proto::checkpoint::LogId;
-use harness_proto::merkle::inclusion_proof;
-use harness_proto::receipt::Receipt;
+use harness_proto::api::{ExportFormat, ExportReceipts, MAX_PAGE};
+use harness_proto::crypto::merkle::inclusion_proof;
+use harness_proto::ledger::bundle::{self, Entry, Heading, Line, Writer};
+use harness_proto::ledger::checkpoint::LogId;
+use harness_proto::ledger::receipt::{Position, Receipt};
 use harness_proto::{Code, Error, Result, canonical};
 
 use super::query::Found;

@@ -9,8 +9,8 @@ use std::str::FromStr;
 
 use harness_board::Pattern;
 use harness_board::table::{Bytes, Direction, Key, Lookup, Range, Tables, prefixed};
-use harness_proto::evidence::Files;
-use harness_proto::receipt::Receipt;
+use harness_proto::ledger::evidence::Files;
+use harness_proto::ledger::receipt::Receipt;
 use harness_proto::{Digest, Error, ItemId, NodeId, Result, Scope, Timestamp, TreeId};
 use serde::{Deserialize, Serialize};
 

@@ -20,17 +20,16 @@ mod writer;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub use board::Wanted;
 use harness_board::table::Lookup;
-use harness_proto::checkpoint::LogId;
-use harness_proto::evidence::Logs;
-use harness_proto::member::Roster;
-use harness_proto::receipt::{Leaf, Receipt, SignedReceipt};
+use harness_proto::board::member::Roster;
+use harness_proto::ledger::checkpoint::LogId;
+use harness_proto::ledger::evidence::Logs;
+use harness_proto::ledger::receipt::{Leaf, Receipt, SignedReceipt};
 use harness_proto::{NodeId, Result, SpaceId};
 use parking_lot::Mutex;
-use tokio::sync::{Notify, mpsc, watch};
-
-pub use board::Wanted;
 pub use spread::Page;
+use tokio::sync::{Notify, mpsc, watch};
 pub use witness::Heads;
 
 use self::tables::{Forked, LogRecord};

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use harness_board::table::{Lookup, Tables};
 use harness_proto::api::ShownLogs;
-use harness_proto::evidence::Logs;
+use harness_proto::ledger::evidence::Logs;
 use harness_proto::{Code, Digest, Error, NodeId, Result};
 
 use super::Ledger;

@@ -2,10 +2,10 @@
 
 use harness_board::Pattern;
 use harness_board::table::Lookup;
-use harness_proto::api::{ListReceipts, MAX_PAGE, Position, ReceiptFilter, ReceiptSummary, Receipts, ShownReceipt};
-use harness_proto::member::Roster;
-use harness_proto::merkle::inclusion_proof;
-use harness_proto::receipt::{Leaf, Receipt};
+use harness_proto::api::{ListReceipts, MAX_PAGE, ReceiptSummary, Receipts, ShownReceipt};
+use harness_proto::board::member::Roster;
+use harness_proto::crypto::merkle::inclusion_proof;
+use harness_proto::ledger::receipt::{Leaf, Position, Receipt, ReceiptFilter};
 use harness_proto::{Code, Digest, Error, Name, NodeId, Result, Scope, SpaceId};
 use serde_json::value::RawValue;
 

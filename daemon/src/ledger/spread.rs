@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use harness_proto::checkpoint::{Fork, LogId, Note};
-use harness_proto::merkle::{Frontier, consistency_proof};
-use harness_proto::receipt::Leaf;
+use harness_proto::crypto::merkle::{Frontier, consistency_proof};
+use harness_proto::ledger::checkpoint::{Fork, LogId, Note};
+use harness_proto::ledger::receipt::Leaf;
 use harness_proto::{Code, Digest, Result};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
@@ -49,7 +49,7 @@ impl Ledger {
         let Page { from, receipts, checkpoint: larger, proof, base } = page;
         let (space, checkpoint) = (self.space, larger.open(self.space)?);
         let (log, head) = (checkpoint.log, checkpoint.head);
-        if log == self.own || log.writer().and_then(|writer| self.roster().ever(writer).map(drop)).is_none() {
+        if log == self.own || log.writer().and_then(|writer| self.roster().known(writer).map(drop)).is_none() {
             return Err(
                 Code::Denied.error(format!("log {log} is not another member's"), "Send only the logs of members.")
             );

@@ -2,12 +2,11 @@
 
 use harness_board::Derived;
 use harness_board::table::{Key, Lookup, Tables};
-use harness_proto::api::Position;
-use harness_proto::checkpoint::{Fork, LogId, Note};
-use harness_proto::evidence::Logs;
-use harness_proto::member::Incarnation;
-use harness_proto::merkle::{Frontier, Subtree, TreeHead};
-use harness_proto::receipt::{Leaf, SignedReceipt};
+use harness_proto::board::member::Incarnation;
+use harness_proto::crypto::merkle::{Frontier, Subtree, TreeHead};
+use harness_proto::ledger::checkpoint::{Fork, LogId, Note};
+use harness_proto::ledger::evidence::Logs;
+use harness_proto::ledger::receipt::{Leaf, Position, SignedReceipt};
 use harness_proto::{Digest, Error, NodeId, Result, Signature, SpaceId};
 use serde::{Deserialize, Serialize};
 

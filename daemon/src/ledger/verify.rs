@@ -5,10 +5,9 @@ use std::ops::ControlFlow;
 
 use harness_board::table::Lookup;
 use harness_proto::api::{Verified, VerifiedLog};
-use harness_proto::checkpoint::Checkpoint;
-use harness_proto::member::MAX_MEMBERS;
-use harness_proto::merkle::{Frontier, TreeHead};
-use harness_proto::{Code, Error, Result};
+use harness_proto::crypto::merkle::{Frontier, TreeHead};
+use harness_proto::ledger::checkpoint::Checkpoint;
+use harness_proto::{Code, Error, MAX_MEMBERS, Result};
 
 use super::Ledger;
 use super::tables::{self, LogRecord, Place};
@@ -30,7 +29,7 @@ impl Ledger {
         let records: Vec<_> = self.logs.borrow().values().cloned().collect();
         let mut verified = Verified::default();
         for record in &records {
-            if record.log.writer().is_some_and(|writer| roster.ever(writer).is_none()) {
+            if record.log.writer().is_some_and(|writer| roster.known(writer).is_none()) {
                 return Err(failed(format!("log {} is not a member's", record.log)));
             }
             let head = self.verify_log(record).map_err(|cause| failed(format!("log {}: {cause}", record.log)))?;
@@ -44,7 +43,7 @@ impl Ledger {
         self.tables.for_each(tables::places().all(), |place| {
             let Place::Carried(signed) = place else { return Ok(()) };
             (verified.receipts, verified.unanchored) = (verified.receipts + 1, verified.unanchored + 1);
-            let signer = roster.ever(signed.verify(self.space)?.node_id);
+            let signer = roster.known(signed.verify(self.space)?.node_id);
             signer.map(drop).ok_or_else(|| failed(format!("receipt {} is not a member's", signed.id())))
         })?;
         Ok(verified)

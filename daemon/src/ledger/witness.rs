@@ -7,10 +7,9 @@ use std::time::Duration;
 
 use harness_board::table::Lookup;
 use harness_proto::api::ForkStatus;
-use harness_proto::checkpoint::{Checkpoint, Fork, LogId, Note};
-use harness_proto::member::MAX_MEMBERS;
-use harness_proto::merkle::{Frontier, consistency_proof};
-use harness_proto::{Error, NodeId, Result};
+use harness_proto::crypto::merkle::{Frontier, consistency_proof};
+use harness_proto::ledger::checkpoint::{Checkpoint, Fork, LogId, Note};
+use harness_proto::{Error, MAX_MEMBERS, NodeId, Result};
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
@@ -101,7 +100,7 @@ impl Ledger {
     /// Keeps the first evidence against each node, if it really is evidence.
     pub(super) async fn convict(&self, evidence: Fork) -> Result<()> {
         let (node, Checkpoint { log, head, .. }) = evidence.verify(self.space)?;
-        let Some(name) = self.roster().ever(node).filter(|_| !self.has_forked(node)).map(|member| member.name.clone())
+        let Some(name) = self.roster().known(node).filter(|_| !self.has_forked(node)).map(|member| member.name.clone())
         else {
             return Ok(());
         };

@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use harness_board::table::{Lookup, Tables};
-use harness_proto::api::Position;
-use harness_proto::checkpoint::{Checkpoint, LogId};
-use harness_proto::evidence::Logs;
-use harness_proto::merkle::{Frontier, TreeHead};
-use harness_proto::receipt::Leaf;
+use harness_proto::crypto::merkle::{Frontier, TreeHead};
+use harness_proto::ledger::checkpoint::{Checkpoint, LogId};
+use harness_proto::ledger::evidence::Logs;
+use harness_proto::ledger::receipt::{Leaf, Position};
 use harness_proto::{Code, Digest, Error, Result, SpaceId};
 use tokio::sync::{mpsc, oneshot};
 

@@ -3,10 +3,9 @@
 use std::sync::Arc;
 
 use harness_board::table::{Lookup, Tables};
-use harness_proto::lease::Recipient;
-use harness_proto::mail::{Audience, MailState, MessageId};
-use harness_proto::member::Roster;
-use harness_proto::{Agent, Code, Digest, Name, NodeId, RequestId, Result, Span, Text};
+use harness_proto::board::member::Roster;
+use harness_proto::wire::mail::{Audience, MailState, MessageId};
+use harness_proto::{Agent, Code, Digest, Name, NodeId, Recipient, RequestId, Result, Span, Text};
 
 use super::courier::Fate;
 use super::tables::{self, Content, Letter, Outgoing, Queued};

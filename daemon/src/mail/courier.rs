@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use harness_board::table::{Lookup, Tables};
-use harness_proto::mail::MailState;
-use harness_proto::member::Member;
+use harness_proto::board::member::Member;
+use harness_proto::wire::mail::MailState;
 use harness_proto::{Code, Error, Name, NodeId, RaftId, Result};
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;

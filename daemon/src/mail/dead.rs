@@ -8,8 +8,8 @@ use futures_util::future::join_all;
 use harness_board::table::Lookup;
 use harness_proto::Result;
 use harness_proto::api::{DeadLetter, DeadMail};
-use harness_proto::mail::MailState;
-use harness_proto::member::Member;
+use harness_proto::board::member::Member;
+use harness_proto::wire::mail::MailState;
 
 use super::{BRIEFLY, Post, tables};
 use crate::message::Message;

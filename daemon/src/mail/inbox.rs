@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use harness_board::table::{Lookup, Tables};
 use harness_proto::api::{Folder, Inbox, MAX_PAGE, ReadInbox, Received};
-use harness_proto::mail::{MAX_MAIL_TTL, MessageId};
+use harness_proto::wire::mail::{MAX_MAIL_TTL, MessageId};
 use harness_proto::{Agent, Code, Error, Name, NodeId, Result, Span};
 use tokio::time::{Instant, timeout_at};
 

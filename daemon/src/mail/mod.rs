@@ -17,19 +17,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use directory::{Directory, Swap};
 use futures_util::future::join_all;
 use harness_board::table::Lookup;
-use harness_proto::envelope::{Freshness, Postmark, seal};
-use harness_proto::ingress::Inbound;
-use harness_proto::manifest::Terms;
-use harness_proto::member::{Member, Roster};
+use harness_proto::board::member::{Member, Roster};
+use harness_proto::wire::envelope::{Freshness, Metadata, seal};
+use harness_proto::wire::ingress::Inbound;
+use harness_proto::wire::manifest::Terms;
 use harness_proto::{Code, Name, NodeId, Result, SpaceId};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Mutex, watch};
 use uuid::Uuid;
-
-pub use directory::{Directory, Swap};
 
 use crate::host::Host;
 use crate::message::Message;
@@ -144,9 +143,9 @@ impl Office {
 
     /// An envelope that any member can pass on, and none can change.
     fn seal(&self, id: Uuid, audience: Option<NodeId>, message: &impl Serialize) -> Result<String> {
-        let postmark =
-            Postmark { terms: Terms::BASE, id, audience, space: Some(self.space), freshness: Freshness::Relayed {} };
-        seal(&self.host.key(), postmark, message)
+        let metadata =
+            Metadata { terms: Terms::BASE, id, audience, space: Some(self.space), freshness: Freshness::Relayed {} };
+        seal(&self.host.key(), metadata, message)
     }
 
     /// The id, the sender and the message of such an envelope, if a member made it and `allows` it.
@@ -166,7 +165,7 @@ impl Office {
 }
 
 /// The one record whose id starts with `typed`, if there is any.
-fn only<V>(mut found: Vec<V>, typed: &harness_proto::mail::MessageId) -> Result<Option<V>> {
+fn only<V>(mut found: Vec<V>, typed: &harness_proto::wire::mail::MessageId) -> Result<Option<V>> {
     if found.len() > 1 {
         return Err(harness_proto::Error::invalid(
             format!("several messages start with {typed}"),

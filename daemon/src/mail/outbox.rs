@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use harness_board::table::{Lookup, Tables};
 use harness_proto::api::{Outbox, Posted, ReadOutbox, SendMail, Sent};
-use harness_proto::mail::{DEFAULT_MAIL_TTL, MAX_MAIL_TTL, MailState, MessageId};
-use harness_proto::member::MemberState;
-use harness_proto::{Agent, Code, Error, Name, NodeId, Result, Span};
+use harness_proto::wire::mail::{DEFAULT_MAIL_TTL, MAX_MAIL_TTL, MailState, MessageId};
+use harness_proto::{Agent, Code, Error, MemberState, Name, NodeId, Result, Span};
 use tokio::time::{Instant, timeout_at};
 
 use super::bridged::{is_bridged, node_name};
@@ -107,7 +106,7 @@ impl Post {
             MailState::Delivered if is_bridged(destination) => None,
             _ if !is_bridged(destination)
                 && roster
-                    .ever(destination)
+                    .known(destination)
                     .is_none_or(|node| matches!(node.state, MemberState::Left | MemberState::Evicted)) =>
             {
                 Some("its recipient's node has left the space")

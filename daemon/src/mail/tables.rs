@@ -1,7 +1,7 @@
 //! The mail's records. Serials are this node's own, and rise with each thing that it stores.
 
 use harness_board::table::{Bytes, Key, Lookup, Tables};
-use harness_proto::mail::{Audience, MailState, MessageId};
+use harness_proto::wire::mail::{Audience, MailState, MessageId};
 use harness_proto::{
     Agent, Digest, Name, NodeId, RaftId, RequestId, Result, SpaceId, Span, Text, Timestamp, canonical,
 };

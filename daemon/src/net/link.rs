@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use harness_proto::envelope::{Freshness, Postmark, seal};
-use harness_proto::ingress::{Accepted, Channel, Inbound};
-use harness_proto::manifest::{Manifest, Terms};
-use harness_proto::{Code, Digest, Error, NodeId, ReplayWindow, Result, SecretKey, Signer, SpaceId, frame};
+use harness_proto::wire::envelope::{Freshness, Metadata, seal};
+use harness_proto::wire::frame;
+use harness_proto::wire::ingress::{Accepted, Channel, Inbound};
+use harness_proto::wire::manifest::{Manifest, Terms};
+use harness_proto::{Code, Digest, Error, NodeId, ReplayWindow, Result, SecretKey, Signer, SpaceId};
 use parking_lot::Mutex;
 use quinn::{Connection, RecvStream, SendStream};
 use serde::de::DeserializeOwned;
@@ -240,9 +241,9 @@ impl Link {
     fn frame(&self, id: Uuid, space: Option<SpaceId>, message: &impl Serialize) -> Result<Vec<u8>> {
         let freshness =
             Freshness::Live { channel: self.channel.binding, counter: self.sent.fetch_add(1, Ordering::Relaxed) };
-        let postmark =
-            Postmark { terms: self.channel.terms, id, audience: Some(self.channel.remote), space, freshness };
-        frame::wrap(&seal(&self.key, postmark, message)?, MAX_FRAME_BYTES)
+        let metadata =
+            Metadata { terms: self.channel.terms, id, audience: Some(self.channel.remote), space, freshness };
+        frame::wrap(&seal(&self.key, metadata, message)?, MAX_FRAME_BYTES)
     }
 }
 

@@ -10,17 +10,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::select_ok;
-use harness_proto::manifest::Manifest;
-use harness_proto::member::Presence;
+use harness_proto::board::member::Presence;
+use harness_proto::wire::manifest::Manifest;
 use harness_proto::{Address, Code, Error, NodeId, PublicKey, Result, SecretKey};
+pub use link::{Link, MAX_FRAME_BYTES, MAX_STRANGER_FRAME_BYTES, Question, Urgency, unreachable};
 use parking_lot::{RwLock, RwLockWriteGuard};
 use quinn::{Endpoint, TransportConfig, VarInt};
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::time::timeout;
 use tracing::debug;
 use uuid::Uuid;
-
-pub use link::{Link, MAX_FRAME_BYTES, MAX_STRANGER_FRAME_BYTES, Question, Urgency, unreachable};
 
 use crate::tasks::Tasks;
 

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use harness_proto::command::{MAX_BATCH_BYTES, Signed};
-use harness_proto::ingress::Inbound;
-use harness_proto::member::Member;
+use harness_proto::board::command::{MAX_BATCH_BYTES, Signed};
+use harness_proto::board::member::Member;
 use harness_proto::policy::{Action, Guarded, Need, Via};
+use harness_proto::wire::ingress::Inbound;
 use harness_proto::{Code, Error, Name, Result, Signer, SpaceId, SpaceTime};
 
 use crate::message::Message;
@@ -27,7 +27,7 @@ pub fn admit(spaces: &Spaces, sender: &Signer, named: Option<SpaceId>) -> Result
     let Some(roster) = space.as_ref().map(|space| space.roster()) else {
         return Ok(Standing { space, member: None, is_named: named.is_some() });
     };
-    match (roster.ever(sender.id), roster.recognize(sender)) {
+    match (roster.known(sender.id), roster.recognize(sender)) {
         (Some(known), None) if known.is_present() => Err(stranger()),
         (Some(known), None) if let Some(barred) = known.barred() => Err(barred),
         (_, member) => Ok(Standing { member: member.cloned(), space, is_named: named.is_some() }),

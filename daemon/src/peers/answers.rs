@@ -5,9 +5,9 @@ use std::io::Seek;
 use std::sync::Arc;
 use std::time::Duration;
 
-use harness_proto::ingress::Accepted;
-use harness_proto::member::{Admit, Applicant, Apply, Reseat, Role};
-use harness_proto::ticket::Ticket;
+use harness_proto::board::member::{AdmitMember, Applicant, AssignRaftId, RequestJoin, Role};
+use harness_proto::wire::ingress::Accepted;
+use harness_proto::wire::ticket::Ticket;
 use harness_proto::{Code, Error, NodeId, Result};
 use openraft::Snapshot;
 use openraft::raft::AppendEntriesResponse;
@@ -41,9 +41,11 @@ pub async fn act(
         Message::Join { secret, applicant } => reply(admit(&space, sender, secret, applicant).await?),
         Message::Apply { applicant } => {
             let is_let_in = standing.member.is_some() && standing.is_named;
-            reply(consider(&space, Apply { node: sender, applicant }, is_let_in).await?)
+            reply(consider(&space, RequestJoin { node: sender, applicant }, is_let_in).await?)
         }
-        Message::Rejoin {} => reply(space.order(&Caller::daemon(DECISION_TIMEOUT)?, Reseat { node: sender }).await?),
+        Message::Rejoin {} => {
+            reply(space.order(&Caller::daemon(DECISION_TIMEOUT)?, AssignRaftId { node: sender }).await?)
+        }
         Message::Roster {} => reply(space.roster()),
         Message::Clock {} => reply(wall_clock()),
         Message::Progress {} => reply(space.progress()),
@@ -122,14 +124,14 @@ async fn admit(space: &Space, node: NodeId, secret: Uuid, applicant: Applicant) 
     let (caller, ticket) = (Caller::daemon(DECISION_TIMEOUT)?, Ticket::digest(secret));
     space.catch_up(caller.deadline).await.map_err(|error| error.context("at the inviter"))?;
     space.replica.read(|board| board.check_ticket(ticket, node, wall_clock()))?;
-    let roster = space.order(&caller, Admit { ticket, node, applicant }).await?;
+    let roster = space.order(&caller, AdmitMember { ticket, node, applicant }).await?;
     // The joiner's next question may come before our own replica has the entry.
     space.learn(roster.clone()).await?;
     Ok(Welcome { name: space.name.clone(), roster })
 }
 
 /// An applicant asks again and again, and only its first asking reaches the log.
-async fn consider(space: &Space, apply: Apply, is_let_in: bool) -> Result<Decided> {
+async fn consider(space: &Space, apply: RequestJoin, is_let_in: bool) -> Result<Decided> {
     let (caller, node, mut roster) = (Caller::daemon(DECISION_TIMEOUT)?, apply.node, None);
     if space.me()?.role != Role::Peer {
         return Err(takes_no_applications());
@@ -145,7 +147,7 @@ async fn consider(space: &Space, apply: Apply, is_let_in: bool) -> Result<Decide
     };
     if is_let_in {
         // It has no Raft log, and we can't know that it never had one.
-        let seated = space.order(&caller, Reseat { node }).await?;
+        let seated = space.order(&caller, AssignRaftId { node }).await?;
         space.learn(seated.clone()).await?;
         roster = Some(seated);
     } else if is_new()? {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use harness_proto::NodeId;
-use harness_proto::member::Role;
+use harness_proto::board::member::Role;
 use harness_proto::policy::{Action, Guarded};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc};

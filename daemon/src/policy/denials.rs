@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use harness_proto::ledger::ReceiptKind;
+use harness_proto::ledger::receipt::Receipt;
 use harness_proto::policy::Denial;
-use harness_proto::receipt::Receipt;
 use harness_proto::secrets::Masker;
 use harness_proto::{Code, Result};
 use tokio::task::JoinHandle;
@@ -101,7 +102,7 @@ fn record(space: &Arc<Space>, denial: Denial) -> Option<JoinHandle<()>> {
     let agent = Some(denial.principal.clone()).filter(|name| name.ends_with(&format!("@{}", me.name)));
     let denial = Some(Denial { suppressed: suppressed.swap(0, Ordering::Relaxed), ..denial });
     let receipt =
-        Receipt { agent, denial, ..Receipt::new("denial".parse().ok()?, space.id, (me.id, me.name), wall_clock()) };
+        Receipt { agent, denial, ..Receipt::new(ReceiptKind::Denial, space.id, (me.id, me.name), wall_clock()) };
     Some(tokio::spawn(async move {
         if let Err(error) = space.ledger.record(receipt, None).await {
             tracing::warn!(%error, "a denial left no receipt");

@@ -10,13 +10,12 @@ use std::sync::Arc;
 use cedar_policy::{
     Authorizer, Context, Decision, Entities, Entity, EntityId, EntityUid, PolicySet, Request, RestrictedExpression,
 };
+pub use denials::Denials;
 use harness_proto::api::{PolicySummary, Verdict};
-use harness_proto::member::{Member, Role};
+use harness_proto::board::member::{Member, Role};
 use harness_proto::policy::{Action, Need, Via};
 use harness_proto::{Error, Name, Result};
 use parking_lot::{Mutex, RwLock};
-
-pub use denials::Denials;
 
 use self::rules::Rules;
 

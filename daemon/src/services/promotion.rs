@@ -1,6 +1,6 @@
 //! The leave that putting a router or an evolved harness to use needs.
 
-use harness_proto::grant::Action;
+use harness_proto::board::grant::Action;
 use harness_proto::{Code, Result};
 
 use crate::api::Context;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use harness_config::Processes;
-use harness_proto::lease::{LeaseRef, Process, Renew, Upkeep, WAITER_TTL};
+use harness_proto::board::lease::{KeepAlive, LeaseRef, Process, Renew, WAITER_TTL};
 use harness_proto::{Code, Error, Fence, Name, Result, Span, WaiterId};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
@@ -36,7 +36,7 @@ pub struct Supervision<'a>(Option<(&'a Keeper, Fence)>);
 
 #[derive(Default)]
 struct Round {
-    upkeep: Upkeep,
+    upkeep: KeepAlive,
     due: Option<Instant>,
     result: watch::Sender<Option<Result<Arc<Renewed>>>>,
 }
@@ -79,7 +79,7 @@ impl Keeper {
         self.join_round(WAITER_TTL, |upkeep| upkeep.waiters.extend([waiter])).await.map(drop)
     }
 
-    async fn join_round(&self, ttl: Span, add: impl FnOnce(&mut Upkeep)) -> Result<Arc<Renewed>> {
+    async fn join_round(&self, ttl: Span, add: impl FnOnce(&mut KeepAlive)) -> Result<Arc<Renewed>> {
         let mut result = {
             let mut round = self.next.lock();
             add(&mut round.upkeep);

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use harness_board::table::Tables;
-use harness_proto::member::{Become, MemberState};
-use harness_proto::{Code, Result};
+use harness_proto::board::member::SetMemberState;
+use harness_proto::{Code, MemberState, Result};
 use tokio::time::{Instant, sleep};
 
 use super::replica::Replica;
@@ -35,7 +35,7 @@ impl Space {
         }
         self.ledger.spread_own(caller.deadline).await;
 
-        self.order(&caller.again(), Become { state: MemberState::Leaving }).await?;
+        self.order(&caller.again(), SetMemberState { state: MemberState::Leaving }).await?;
         let left = loop {
             let still_in_charge = group.voters().contains(&group.raft_id) || group.raft.is_leader();
             if Instant::now() >= caller.deadline {
@@ -45,7 +45,7 @@ impl Space {
                 ));
             }
             if !still_in_charge {
-                match self.order(&caller.again(), Become { state: MemberState::Left }).await {
+                match self.order(&caller.again(), SetMemberState { state: MemberState::Left }).await {
                     Err(refusal) if refusal.code == Code::Blocked => {}
                     // A retry of a departure that did take effect comes from a stranger, who gets no verdict.
                     Err(doubt) if doubt.code == Code::OutcomeUnknown && self.is_a_stranger().await => break Ok(()),
@@ -55,7 +55,9 @@ impl Space {
             sleep(Duration::from_millis(20)).await;
         };
         if left.is_err() {
-            let _ = self.order(&Caller::daemon(Duration::from_secs(1))?, Become { state: MemberState::Member }).await;
+            let _ = self
+                .order(&Caller::daemon(Duration::from_secs(1))?, SetMemberState { state: MemberState::Member })
+                .await;
         }
         left
     }

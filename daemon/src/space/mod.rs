@@ -14,10 +14,10 @@ mod roster;
 use std::sync::Arc;
 use std::time::Duration;
 
-use harness_proto::checkpoint::LogId;
-use harness_proto::command::{Order, Request};
-use harness_proto::member::{Incarnation, Member, MemberState, Role, Roster};
-use harness_proto::{Code, Error, Name, RequestId, Result, SpaceId, SpaceTime};
+use harness_proto::board::command::{BoardCommand, Request};
+use harness_proto::board::member::{Incarnation, Member, Role, Roster};
+use harness_proto::ledger::checkpoint::LogId;
+use harness_proto::{Code, Error, MemberState, Name, RequestId, Result, SpaceId, SpaceTime};
 use tokio::sync::{Mutex, watch};
 use tokio::time::Instant;
 use uuid::Uuid;
@@ -133,7 +133,7 @@ impl Space {
             state: MemberState::Member,
             raft_id: 0,
             presence: host.presence(),
-            sentence: None,
+            next_state: None,
         };
         let incarnation = Incarnation { number: 1, id: Uuid::now_v7() };
         self.begin_incarnation(&mut *self.seat.lock().await, |board| board.found(incarnation, founder, wall_clock()))
@@ -174,14 +174,14 @@ impl Space {
         roster
             .member(self.host.id)
             .cloned()
-            .ok_or_else(|| roster.ever(self.host.id).and_then(Member::barred).unwrap_or_else(refuse))
+            .ok_or_else(|| roster.known(self.host.id).and_then(Member::barred).unwrap_or_else(refuse))
     }
 
     /// Ends once this node is suspended or evicted, when it has no quorum to wait for.
     async fn barred(&self) -> Error {
         let (mut roster, mut barred) = (self.roster.subscribe(), None);
         let is_barred = |roster: &Arc<Roster>| {
-            barred = roster.ever(self.host.id).filter(|me| !me.is_present()).and_then(Member::barred);
+            barred = roster.known(self.host.id).filter(|me| !me.is_present()).and_then(Member::barred);
             barred.is_some()
         };
         drop(roster.wait_for(is_barred).await);
@@ -204,17 +204,17 @@ impl Space {
         self.group()
     }
 
-    pub async fn order<O: Order>(&self, caller: &Caller, order: O) -> Result<O::Answer> {
+    pub async fn order<O: BoardCommand>(&self, caller: &Caller, order: O) -> Result<O::Output> {
         Ok(self.order_once(caller, order).await?.0)
     }
 
     /// Also says whether the answer is the remembered one to an earlier request with this id.
-    pub async fn order_once<O: Order>(&self, caller: &Caller, order: O) -> Result<(O::Answer, bool)> {
+    pub async fn order_once<O: BoardCommand>(&self, caller: &Caller, order: O) -> Result<(O::Output, bool)> {
         let request = Request { id: caller.request_id.clone(), agent: caller.agent.clone(), command: order.into() };
         let group = unless(self.barred(), self.group_by(caller.deadline)).await?;
         let outcome = group.submit(request, caller.deadline, self.barred()).await?;
         let answer =
-            O::answer(outcome.result?).ok_or_else(|| Error::internal("the board answered another kind of command"))?;
+            O::output(outcome.result?).ok_or_else(|| Error::internal("the board answered another kind of command"))?;
         Ok((answer, outcome.replayed))
     }
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use harness_proto::api::{RecoverSpace, Recovered};
-use harness_proto::command::Entry;
-use harness_proto::member::{Incarnation, Member, Role};
+use harness_proto::board::command::Entry;
+use harness_proto::board::member::{Incarnation, Member, Role};
 use harness_proto::{Code, Error, NodeId, Result};
 use openraft::{EntryPayload, RaftLogReader};
 use tokio::time::Instant;

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use harness_board::Board;
-use harness_proto::member::{MemberState, Role, Roster};
-use harness_proto::{Code, Error, NodeId, RaftId, Result};
+use harness_proto::board::member::{Role, Roster};
+use harness_proto::{Code, Error, MemberState, NodeId, RaftId, Result};
 use tokio::time::{sleep, timeout};
 use tracing::{debug, info, warn};
 
@@ -178,7 +178,7 @@ impl Space {
         let Some(me) = seat.roster.members.iter_mut().find(|me| me.id == self.host.id && me.state != state) else {
             return Ok(());
         };
-        (me.state, me.sentence) = (state, None);
+        (me.state, me.next_state) = (state, None);
         warn!(space = %self.name, %state, "a peer says that this node is barred");
         self.roster.send_replace(Arc::new(seat.roster.clone()));
         self.host.store.save(Seat::key(seat.space), &seat).await

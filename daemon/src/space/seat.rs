@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use harness_board::table::{Key, Lookup, Tables};
-use harness_proto::member::Roster;
+use harness_proto::board::member::Roster;
 use harness_proto::{Name, RaftId, Result, SpaceId};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;

@@ -15,9 +15,8 @@ use harness_board::table::{Bytes, Direction, Key, Lookup, Range};
 use harness_proto::{Error, Result};
 use parking_lot::Mutex;
 use serde::Serialize;
-use tokio::sync::{mpsc, oneshot};
-
 pub use staged::{Staged, View};
+use tokio::sync::{mpsc, oneshot};
 
 use self::engine::Engine;
 use crate::files;

@@ -1,4 +1,4 @@
-use crate::mail::{AgentState, Audience, MailState, MessageId};
+use crate::wire::mail::{AgentState, Audience, MailState, MessageId};
 use crate::{ItemId, Span, Text, Timestamp};
 
 shapes! {

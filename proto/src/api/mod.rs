@@ -3,6 +3,7 @@
 //! What is common to all calls travels in [`header`]s.
 
 mod mail;
+mod needs;
 mod overview;
 mod receipts;
 mod ruflo;
@@ -11,29 +12,28 @@ mod trust;
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
-use schemars::JsonSchema;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-
 pub use mail::*;
 pub use overview::*;
 pub use receipts::*;
 pub use ruflo::*;
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 pub use trust::*;
 
-use crate::command::Noted;
-use crate::event::Event;
-use crate::grant::{AddGrant, Grant, RevokeGrant};
-use crate::guard::{Heed, Inspect, Loss};
-use crate::lease::{Acquire, Acquired, Extend, Finish, Finished, Handoff, Hold, Lease, Renew, TakeOver, Withdraw};
-use crate::member::{MemberState, Role};
-use crate::policy::Guarded;
-use crate::receipt::SignedReceipt;
-use crate::token::{CreateToken, Created, ListTokens, RevokeToken, Tokens};
-use crate::work::{
-    AddItem, AddNote, CancelItem, EditItem, Imported, Item, ItemDetail, ItemState, PortableItem, ReopenItem,
+use crate::board::command::{DirectCommand, Noted};
+use crate::board::event::Event;
+use crate::board::grant::{AddGrant, Grant};
+use crate::board::guard::{Inspect, Loss};
+use crate::board::lease::{
+    Acquire, Acquired, Extend, Finish, Finished, Handoff, Hold, Lease, Renew, TakeOver, Withdraw,
 };
-use crate::{Address, Error, Fence, ItemId, Label, Name, NodeId, SpaceId, Span, Timestamp, WaiterId};
+use crate::board::member::Role;
+use crate::board::work::{AddItem, CancelItem, Imported, Item, ItemDetail, ItemState, PortableItem};
+use crate::ledger::receipt::SignedReceipt;
+use crate::policy::Guarded;
+use crate::policy::token::{CreateToken, Created, ListTokens, RevokeToken, Tokens};
+use crate::{Address, Error, Fence, ItemId, Label, MemberState, Name, NodeId, SpaceId, Span, Timestamp, WaiterId};
 
 pub mod header {
     pub const AGENT: &str = "harness-agent";
@@ -59,6 +59,11 @@ pub trait Call: Guarded + DeserializeOwned + JsonSchema {
     type Reply: Serialize + DeserializeOwned + JsonSchema;
 }
 
+impl<C: DirectCommand> Call for C {
+    const PATH: &str = <C as DirectCommand>::PATH;
+    type Reply = C::Output;
+}
+
 calls! {
     "node/status" GetStatus => Status,
     "node/examine" Examine => Examined,
@@ -76,10 +81,7 @@ calls! {
     "spaces/leave" LeaveSpace => SpaceSummary,
     "spaces/recover" RecoverSpace => Recovered,
     "work/add" AddItem => Box<Item>,
-    "work/edit" EditItem => Box<Item>,
-    "work/note" AddNote => Box<Item>,
     "work/cancel" CancelItem => Box<Item>,
-    "work/reopen" ReopenItem => Box<Item>,
     "work/list" ListItems => Items,
     "work/show" ShowItem => ShownItem,
     "work/import" Import => Imported,
@@ -98,7 +100,6 @@ calls! {
     "leases/list" ListLeases => Leases,
     "guards/inspect" Inspect => Cleared,
     "guards/losses" ListLosses => Losses,
-    "guards/heed" Heed => Noted,
     "events/list" ListEvents => Events,
     "receipts/record" RecordRun => SignedReceipt,
     "receipts/list" ListReceipts => Receipts,
@@ -108,7 +109,6 @@ calls! {
     "receipts/gate" Gate => Passed,
     "receipts/find-pass" FindPass => FoundPass,
     "grants/add" AddGrant => Grant,
-    "grants/revoke" RevokeGrant => Grant,
     "grants/list" ListGrants => Grants,
     "tokens/create" CreateToken => Created,
     "tokens/list" ListTokens => Tokens,

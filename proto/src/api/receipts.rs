@@ -1,11 +1,11 @@
 use serde_json::value::RawValue;
 
-use crate::checkpoint::{Fork, LogId, Note};
-use crate::evidence::{Build, Checks, Files, Finding, Logs, Ruling, Run};
-use crate::grant::Grant;
-use crate::lease::Recipient;
-use crate::receipt::Receipt;
-use crate::{Digest, Fence, ItemId, Name, NodeId, RepoId, RepoPath, Scope, Signature, Timestamp, TreeId};
+use crate::board::grant::Grant;
+use crate::ledger::ReceiptKind;
+use crate::ledger::checkpoint::{Fork, LogId, Note};
+use crate::ledger::evidence::{Build, Checks, Files, Logs, Run};
+use crate::ledger::receipt::{Position, Receipt, ReceiptFilter};
+use crate::{Digest, Fence, Finding, ItemId, Name, NodeId, RepoPath, Ruling, Signature, Timestamp, TreeId};
 
 const SUMMARY_PATHS: usize = 8;
 const SUMMARY_CHARS: usize = 120;
@@ -17,23 +17,6 @@ shapes! {
             pub fence: Option<Fence>,
             pub run: Run,
             pub logs: Logs,
-        }
-
-        /// A receipt must meet all of these.
-        #[derive(Default)]
-        #[serde(default)]
-        pub struct ReceiptFilter {
-            pub kind: Option<Name>,
-            /// A node's name, or a unique prefix of its id.
-            pub node: Option<String>,
-            pub by: Option<Recipient>,
-            pub item: Option<ItemId>,
-            /// A tree id, or a unique prefix of one.
-            pub tree: Option<TreeId>,
-            /// Leases that overlap it, in `repo` if that is given.
-            pub path: Option<Scope>,
-            pub repo: Option<RepoId>,
-            pub since: Option<Timestamp>,
         }
 
         #[derive(Default)]
@@ -99,7 +82,7 @@ shapes! {
 
         pub struct ReceiptSummary {
             pub id: Digest,
-            pub kind: Name,
+            pub kind: ReceiptKind,
             pub node: Name,
             pub at: Timestamp,
             pub agent: Option<String>,
@@ -129,12 +112,6 @@ shapes! {
             pub proof: Vec<Digest>,
             /// The members, its own node aside, that have signed a checkpoint over it.
             pub witnesses: Vec<String>,
-        }
-
-        #[derive(Copy)]
-        pub struct Position {
-            pub log: LogId,
-            pub index: u64,
         }
 
         pub struct ShownLogs {

@@ -5,7 +5,8 @@ use std::net::SocketAddr;
 
 use serde_json::Value;
 
-use crate::ruflo::{MessageType, PeerState, Reason, Signing, Trust};
+use crate::refusal::Reason;
+use crate::wire::ruflo::{MessageType, PeerState, Signing, Trust};
 use crate::{Digest, Name, SpaceId, Timestamp};
 
 shapes! {

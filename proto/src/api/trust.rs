@@ -1,7 +1,6 @@
-use crate::lease::Recipient;
-use crate::member::{Measure, Role};
+use crate::board::member::{Measure, Role};
 use crate::policy::{Need, Via};
-use crate::{Name, NodeId, PublicKey};
+use crate::{Name, NodeId, PublicKey, Recipient};
 
 shapes! {
     calls {

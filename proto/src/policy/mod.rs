@@ -1,13 +1,13 @@
 //! What a policy decides about: each call, command and message names one action.
 
-mod needs;
+pub mod token;
 
 use std::collections::BTreeSet;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result};
+use crate::{Error, ItemId, Result, Scope};
 
 keywords! {
     Group, "group of actions" {
@@ -129,5 +129,10 @@ impl From<Action> for Need {
 impl Need {
     pub fn on(action: Action, target: impl ToString) -> Self {
         Self { target: Some(target.to_string()), ..action.into() }
+    }
+
+    pub(crate) fn about<'a>(action: Action, item: Option<&ItemId>, paths: impl IntoIterator<Item = &'a Scope>) -> Self {
+        let paths = paths.into_iter().map(|scope| scope.path().to_string()).collect();
+        Self { item: item.map(ToString::to_string), paths, ..action.into() }
     }
 }

@@ -23,8 +23,6 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use serde_json::Value;
-
 pub use api::Api;
 #[cfg(target_os = "linux")]
 pub use clocks::Clocks;
@@ -33,6 +31,7 @@ pub use git::Repo;
 pub use mcp::Mcp;
 pub use node::{Cluster, Node};
 pub use proxy::Network;
+use serde_json::Value;
 
 /// Only a test that is failing waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(45);

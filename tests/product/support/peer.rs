@@ -1,12 +1,12 @@
 //! A peer of our own making, which speaks docs/protocol.md to a real daemon, well and badly.
 
 use harness_daemon::Credentials;
-use harness_proto::checkpoint::{Checkpoint, LogId};
-use harness_proto::envelope::{Freshness, Postmark, seal};
-use harness_proto::manifest::Terms;
-use harness_proto::merkle::Frontier;
-use harness_proto::receipt::{Receipt, SignedReceipt};
-use harness_proto::ticket::Ticket;
+use harness_proto::crypto::merkle::Frontier;
+use harness_proto::ledger::checkpoint::{Checkpoint, LogId};
+use harness_proto::ledger::receipt::{Receipt, SignedReceipt};
+use harness_proto::wire::envelope::{Freshness, Metadata, seal};
+use harness_proto::wire::manifest::Terms;
+use harness_proto::wire::ticket::Ticket;
 use harness_proto::{Digest, Domain, NodeId, SecretKey, SpaceId, SpaceTime, canonical};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
@@ -83,10 +83,10 @@ impl Peer {
         self.connection.close_reason().is_some()
     }
 
-    pub fn postmark(&mut self) -> Postmark {
+    pub fn metadata(&mut self) -> Metadata {
         self.counter += 1;
         let freshness = Freshness::Live { channel: self.channel, counter: self.counter };
-        Postmark {
+        Metadata {
             terms: Terms::BASE,
             id: Uuid::now_v7(),
             audience: Some(self.node),
@@ -96,8 +96,8 @@ impl Peer {
     }
 
     pub fn seal(&mut self, message: &Value) -> String {
-        let postmark = self.postmark();
-        seal(&self.key, postmark, message).unwrap()
+        let metadata = self.metadata();
+        seal(&self.key, metadata, message).unwrap()
     }
 
     /// The reply, or the code of the refusal.
@@ -141,10 +141,10 @@ impl Peer {
     pub fn batch_of(&self, roster: &Value, id: &str, command: &Value) -> String {
         let requests = [json!({"id": id, "agent": "x", "command": command})];
         let freshness = Freshness::Stored { seen: SpaceTime(0) };
-        let postmark =
-            Postmark { terms: Terms::BASE, id: Uuid::now_v7(), audience: None, space: Some(self.space), freshness };
+        let metadata =
+            Metadata { terms: Terms::BASE, id: Uuid::now_v7(), audience: None, space: Some(self.space), freshness };
         let batch = json!({"board.batch": {"incarnation": roster["incarnation"], "requests": requests}});
-        seal(&self.key, postmark, &batch).unwrap()
+        seal(&self.key, metadata, &batch).unwrap()
     }
 
     /// The code with which the node or its board refuses a command, if either does.

@@ -4,7 +4,7 @@ use std::net::{TcpListener, TcpStream};
 use std::time::SystemTime;
 
 use harness_proto::Timestamp;
-use harness_proto::ruflo::{MessageType, Signing};
+use harness_proto::wire::ruflo::{MessageType, Signing};
 use harness_ruflo::frame::Draft;
 use harness_ruflo::manifest::Profile;
 use harness_ruflo::{Endpoint, PeerId, PrivateKey};

@@ -6,6 +6,7 @@ use std::time::SystemTime;
 use harness_audit::Folder;
 use harness_audit::api::{AuditFleet, CompareAudits, ListAudits, RecordAudit, ShowAudit};
 use harness_audit::history::{Audit, Direction, Summary, Trend};
+use harness_proto::ledger::ReceiptKind;
 use harness_proto::{Error, Result, Timestamp};
 use serde_json::json;
 
@@ -23,7 +24,7 @@ pub async fn record(flags: &flags::Record, session: &Session) -> Result<Answer> 
     let mut answer = Answer::new(&call.audit, describe::record(&call.audit, key))?;
     answer.data["worst"] = json!(worst);
     answer.data["receipt"] = json!(key);
-    answer.data["persisted"] = json!(key.map(|key| json!({"ok": true, "namespace": Audit::RECEIPT_KIND, "key": key})));
+    answer.data["persisted"] = json!(key.map(|key| json!({"ok": true, "namespace": ReceiptKind::Audit, "key": key})));
     Ok(answer.alert([flags.alert_on_worst.and_then(|threshold| threshold.reached_by(worst))]))
 }
 

@@ -7,8 +7,7 @@ use std::time::SystemTime;
 use harness_brain::servers::Servers;
 use harness_brain::{Brain, Ecosystem, Fact, History, Node, Sources, Tool};
 use harness_proto::api::{Export, GetStatus, ListPeers, ListReceipts, Status};
-use harness_proto::member::MemberState;
-use harness_proto::{Code, Error, Result, Span};
+use harness_proto::{Code, Error, MemberState, Result, Span};
 use serde_json::Value;
 
 use crate::cli::Cli;

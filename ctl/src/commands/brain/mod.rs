@@ -9,14 +9,14 @@ mod reports;
 
 use std::path::PathBuf;
 
+#[cfg(not(feature = "brain"))]
+use absent as modes;
 use clap::{Args, Subcommand};
 use harness_proto::Result;
 use serde_json::{Map, Value};
 
 use crate::cli::examples;
 use crate::session::Session;
-#[cfg(not(feature = "brain"))]
-use absent as modes;
 
 #[derive(Subcommand)]
 pub enum Brain {

@@ -1,8 +1,7 @@
 //! The daemon, its space, its peers, their clocks and its disk.
 
-use harness_proto::Span;
 use harness_proto::api::{Examine, Examined, GetStatus, ListPeers, Peers, SpaceStatus};
-use harness_proto::member::MemberState;
+use harness_proto::{MemberState, Span};
 
 use super::Finding;
 use crate::client::Client;

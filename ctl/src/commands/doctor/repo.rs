@@ -5,7 +5,7 @@ use std::process::{Output, Stdio};
 use std::time::Duration;
 
 use clap::ValueEnum;
-use harness_proto::lease::{Acquire, Acquired, Finish, Hold, LeaseRef, Verdict};
+use harness_proto::board::lease::{Acquire, Acquired, Finish, Hold, LeaseRef, Verdict};
 use harness_proto::{Code, Error, RepoPath, Result, Scope, Span};
 use serde_json::{Value, json};
 use tokio::process::Command;

@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use std::num::NonZeroU32;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use harness_evolve::api::{SCORES_KIND, Scores};
+use harness_evolve::api::Scores;
 use harness_evolve::{Job, Outcome, Project, Runner, Sandbox, Trial};
 use harness_proto::api::{ListEvents, ShowItem, ShowReceipt};
-use harness_proto::event::EventKind;
-use harness_proto::receipt::Receipt;
-use harness_proto::work::{AddItem, CancelItem, ItemState};
-use harness_proto::{Code, Digest, Error, ItemId, Result, Span};
+use harness_proto::board::work::{AddItem, CancelItem, ItemState};
+use harness_proto::ledger::ReceiptKind;
+use harness_proto::ledger::receipt::Receipt;
+use harness_proto::{Code, Digest, Error, EventKind, ItemId, Result, Span};
 use tokio::time::{Instant, timeout};
 
 use super::worker::{Crew, await_event};
@@ -95,7 +95,7 @@ impl<'a> Board<'a> {
                     if held.is_none_or(|(_, since)| since.elapsed() < patience) => {}
                 _ => return Ok(None),
             }
-            let ends = |event: &harness_proto::event::Event| {
+            let ends = |event: &harness_proto::board::event::Event| {
                 event.subject.item.as_ref() == Some(id) && event.kind != EventKind::Claimed
             };
             client.persist(async || await_event(client, cursor, ends).await).await?;
@@ -106,7 +106,10 @@ impl<'a> Board<'a> {
         let client = &self.crew.session.client;
         let shown = client.persist(async || client.read(&ShowReceipt { id: id.hex() }).await).await?;
         let receipt: Receipt = serde_json::from_str(shown.receipt.get()).map_err(Error::internal)?;
-        match receipt.report.filter(|_| receipt.kind.as_str() == SCORES_KIND).and_then(|report| report.read::<Scores>())
+        match receipt
+            .report
+            .filter(|_| receipt.kind == ReceiptKind::EvolveScore)
+            .and_then(|report| report.read::<Scores>())
         {
             Some(scores) if job.is_answered_by(&scores)? => Ok(Some(scores.outcomes)),
             _ => Ok(None),

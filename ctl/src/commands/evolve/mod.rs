@@ -15,6 +15,10 @@ mod run;
 #[cfg(feature = "evolve")]
 mod worker;
 
+#[cfg(not(feature = "evolve"))]
+use absent as run;
+#[cfg(not(feature = "evolve"))]
+pub use absent::advise;
 use clap::Subcommand;
 use harness_proto::Result;
 #[cfg(feature = "evolve")]
@@ -23,10 +27,6 @@ pub use run::advise;
 use self::flags::{Action, Evolve, Learn};
 use super::degraded;
 use crate::session::Session;
-#[cfg(not(feature = "evolve"))]
-use absent as run;
-#[cfg(not(feature = "evolve"))]
-pub use absent::advise;
 
 #[derive(Subcommand)]
 #[command(defer = true)]

@@ -7,10 +7,10 @@ use futures_util::future::select_all;
 use harness_evolve::api::{RecordScores, SandboxKind, Scores};
 use harness_evolve::{Job, Outcome, Project, Sandbox, TaskSource};
 use harness_proto::api::{ListEvents, ShowItem};
-use harness_proto::event::{Event, EventKind};
-use harness_proto::lease::{Acquire, Acquired, Finish, Hold, Lease, LeaseRef, Target, Verdict};
-use harness_proto::receipt::SignedReceipt;
-use harness_proto::{Code, Digest, Error, ItemId, Label, RepoId, Result, Span};
+use harness_proto::board::event::Event;
+use harness_proto::board::lease::{Acquire, Acquired, Finish, Hold, Lease, LeaseRef, Target, Verdict};
+use harness_proto::ledger::receipt::SignedReceipt;
+use harness_proto::{Code, Digest, Error, EventKind, ItemId, Label, RepoId, Result, Span};
 use serde::Serialize;
 use tokio::time::{sleep, timeout};
 

@@ -2,8 +2,8 @@
 
 use harness_proto::Digest;
 use harness_proto::api::{ReceiptSummary, Receipts, ShownReceipt, Verified};
-use harness_proto::evidence::{Decision, Run, Source};
-use harness_proto::receipt::{Change, Receipt};
+use harness_proto::ledger::evidence::{Decision, Run, Source};
+use harness_proto::ledger::receipt::{Change, Receipt};
 
 use crate::commands::gate::findings;
 use crate::output::{self, Cell, Report, bad, count, dim, good, more, plain, relative, strong};

@@ -7,14 +7,13 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use clap::{Args, Subcommand};
-use harness_proto::api::{
-    self, EXPORT_PATH, ExportFormat, ExportReceipts, ListReceipts, ReceiptFilter, ShowLogs, ShowReceipt, VerifyLedger,
-};
-use harness_proto::bundle::{Verified, Verifier};
-use harness_proto::lease::Recipient;
-use harness_proto::{Error, ItemId, Name, NodeId, Result, Scope, Span, Timestamp};
-
 pub use describe::short;
+use harness_proto::api::{
+    self, EXPORT_PATH, ExportFormat, ExportReceipts, ListReceipts, ShowLogs, ShowReceipt, VerifyLedger,
+};
+use harness_proto::ledger::bundle::{Verified, Verifier};
+use harness_proto::ledger::receipt::ReceiptFilter;
+use harness_proto::{Error, ItemId, Name, NodeId, Recipient, Result, Scope, Span, Timestamp};
 
 use super::input;
 use crate::cli::examples;

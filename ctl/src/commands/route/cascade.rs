@@ -4,9 +4,8 @@ use std::io::Read;
 use std::time::Instant;
 
 use harness_proto::api::ShowItem;
-use harness_proto::event::EventKind;
-use harness_proto::work::ItemDetail;
-use harness_proto::{Digest, Error, Fence, ItemId, Result};
+use harness_proto::board::work::ItemDetail;
+use harness_proto::{Digest, Error, EventKind, Fence, ItemId, Result};
 use harness_router::Usd;
 use harness_router::api::{GetRouters, Pick, RecordOutcome};
 use harness_router::log::Decision;

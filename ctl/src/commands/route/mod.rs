@@ -11,17 +11,16 @@ mod reports;
 
 use std::path::PathBuf;
 
-use clap::{Args, Subcommand};
-use harness_proto::{Label, Result, Span};
-
 #[cfg(not(feature = "router"))]
 pub use absent as cascade;
+#[cfg(not(feature = "router"))]
+use absent as calls;
+use clap::{Args, Subcommand};
+use harness_proto::{Label, Result, Span};
 
 use super::degraded;
 use crate::cli::examples;
 use crate::session::Session;
-#[cfg(not(feature = "router"))]
-use absent as calls;
 
 const METHODS: [&str; 5] = ["blend", "ridge", "knn", "fastgrnn", "bandit"];
 

@@ -1,10 +1,9 @@
 //! A holder's verdict, and the evidence that `done` needs.
 
-use harness_proto::event::EventKind;
-use harness_proto::evidence::{Checks, command_digest};
-use harness_proto::lease::{Finish, Finished, LeaseRef, Verdict};
-use harness_proto::receipt::SignedReceipt;
-use harness_proto::{Agent, Code, Digest, ItemId, Result};
+use harness_proto::board::lease::{Finish, Finished, LeaseRef, Verdict};
+use harness_proto::ledger::evidence::{Checks, command_digest};
+use harness_proto::ledger::receipt::SignedReceipt;
+use harness_proto::{Agent, Code, Digest, EventKind, ItemId, Result};
 
 use super::{Ending, LeaseRecord};
 use crate::Board;
@@ -51,7 +50,7 @@ impl<T: Tables> Board<T> {
         let files = finish.files.as_ref().filter(|files| item.repo.is_none() || files.repo == item.repo);
         let by_member = |signed: &'a SignedReceipt| {
             let receipt = signed.verify(self.space).ok()?;
-            self.roster.ever(receipt.node_id).filter(|member| member.may_vouch())?;
+            self.roster.known(receipt.node_id).filter(|member| member.may_vouch())?;
             Some((signed, receipt.run?))
         };
         let runs: Vec<_> = finish.evidence.iter().take(item.checks.len()).filter_map(by_member).collect();

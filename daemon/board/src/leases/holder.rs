@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use harness_proto::event::{EventKind, Subject};
-use harness_proto::lease::{Extend, Handoff, Lease, LeaseRef, Recipient, Renew, TakeOver, Upkeep, Upkept, Worktree};
-use harness_proto::{Agent, Code, Error, Fence, NodeId, Result, Span};
+use harness_proto::board::event::Subject;
+use harness_proto::board::lease::{Extend, Handoff, KeepAlive, KeptAlive, Lease, LeaseRef, Renew, TakeOver, Worktree};
+use harness_proto::{Agent, Code, Error, EventKind, Fence, NodeId, Recipient, Result, Span};
 
 use super::{Ending, LeaseRecord};
 use crate::Board;
@@ -56,7 +56,7 @@ impl<T: Tables> Board<T> {
         self.report_lease(fence)
     }
 
-    pub(crate) fn upkeep(&mut self, node: NodeId, upkeep: Upkeep) -> Result<Upkept> {
+    pub(crate) fn upkeep(&mut self, node: NodeId, upkeep: KeepAlive) -> Result<KeptAlive> {
         let on_node = |board: &Self, fence| {
             board.leases.get(fence).filter(|lease| lease.holder.node == node && lease.confirmed).cloned()
         };
@@ -75,7 +75,7 @@ impl<T: Tables> Board<T> {
         for waiter in upkeep.waiters {
             self.keep_waiter(node, waiter)?;
         }
-        Ok(Upkept { lost })
+        Ok(KeptAlive { lost })
     }
 
     /// Doesn't queue behind waiters, who may be waiting for this very lease.

@@ -6,11 +6,12 @@ mod holder;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
-use harness_proto::event::{EventKind, Subject};
-use harness_proto::lease::{Hold, Lease, Process, Recipient, Worktree};
-use harness_proto::work::{Attempt, ItemState};
+use harness_proto::board::event::Subject;
+use harness_proto::board::lease::{Hold, Lease, Process, Worktree};
+use harness_proto::board::work::{Attempt, ItemState};
 use harness_proto::{
-    Agent, Digest, Error, Fence, ItemId, Label, Name, NodeId, Result, SpaceTime, Span, Text, Timestamp,
+    Agent, Digest, Error, EventKind, Fence, ItemId, Label, Name, NodeId, Recipient, Result, SpaceTime, Span, Text,
+    Timestamp,
 };
 use serde::{Deserialize, Serialize};
 

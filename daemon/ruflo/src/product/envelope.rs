@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use harness_proto::ruflo::{Fault, Reason};
+use harness_proto::refusal::{Fault, Reason};
 use harness_proto::{Digest, Result, Timestamp};
 use serde_json::Value;
 

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use harness_proto::ruflo::{Fault, Issue, Reason};
+use harness_proto::refusal::{Fault, Issue, Reason};
 use harness_proto::{Digest, Result, Timestamp};
 use serde_json::{Map, Value};
 

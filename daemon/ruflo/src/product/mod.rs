@@ -10,13 +10,12 @@ mod vocabulary;
 use std::collections::{BTreeMap, BTreeSet};
 
 use data_encoding::BASE64URL_NOPAD;
-use harness_proto::ruflo::Reason;
+pub use envelope::Envelope;
+use harness_proto::refusal::Reason;
 use harness_proto::{Digest, Error, Result, Timestamp, canonical};
+pub use observation::{Observation, ObservationType};
 use serde::Deserialize;
 use serde_json::value::RawValue;
-
-pub use envelope::Envelope;
-pub use observation::{Observation, ObservationType};
 pub use vocabulary::{Action, Authority, Identity, IdentityNamespace, Named, Privacy, Tenant, TenantNamespace};
 
 use crate::json::{Json, without_bom};

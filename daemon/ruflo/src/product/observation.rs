@@ -1,6 +1,6 @@
 //! RuView observations. Only four kinds of summary may leave a sensor, and never its raw data.
 
-use harness_proto::ruflo::{Fault, Reason};
+use harness_proto::refusal::{Fault, Reason};
 use harness_proto::{Digest, Error, Result, Timestamp, canonical, exact_words};
 use serde::Serialize;
 

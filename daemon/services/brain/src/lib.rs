@@ -31,16 +31,15 @@ use std::cell::OnceCell;
 use std::collections::BTreeSet;
 
 pub use advice::{History, Node, Task};
+use catalog::Catalog;
 pub use catalog::ToolView;
 pub use classify::{Authority, Class, Classification, Coverage, Domain, Risk, classify};
 pub use ecosystem::{Asset, Ecosystem};
 pub use facts::{Fact, Facts, Observation};
 pub use files::Problem;
-pub use tool::Tool;
-
-use catalog::Catalog;
 use search::{Document, Index};
 use servers::{ServerView, Standing};
+pub use tool::Tool;
 
 /// What a map is made from.
 #[derive(Default)]

@@ -1,16 +1,10 @@
 //! The calls under `/v1/evolve/`. A search runs in `harnessctl`; the node signs what it found, and guards promotion.
 
+use harness_proto::ledger::receipt::SignedReceipt;
 use harness_proto::policy::{Action, Guarded, Need};
-use harness_proto::receipt::SignedReceipt;
 use harness_proto::{Digest, Fence, ItemId, Name, Timestamp, calls, keywords, shapes};
 
 use crate::{Outcome, Surface, TaskId};
-
-/// The kinds of receipt.
-pub const RUN_KIND: &str = "evolve";
-pub const SCORES_KIND: &str = "evolve-score";
-pub const APPLY_KIND: &str = "evolve-apply";
-pub const ROLLBACK_KIND: &str = "evolve-rollback";
 
 pub const MAX_RUNS: usize = 50;
 

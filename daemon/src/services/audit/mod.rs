@@ -6,9 +6,9 @@ mod schedule;
 use std::sync::Arc;
 
 use harness_audit::api::{RecordAudit, Recorded};
-use harness_audit::history::Audit;
 use harness_proto::Result;
-use harness_proto::receipt::Receipt;
+use harness_proto::ledger::ReceiptKind;
+use harness_proto::ledger::receipt::Receipt;
 
 use crate::api::receipts::{draft, issue};
 use crate::api::{Context, Routes};
@@ -32,7 +32,7 @@ pub async fn start(routes: Routes, spaces: &Arc<Spaces>, tasks: &Tasks) -> Resul
 /// Needs no quorum: the log is this node's own.
 async fn record(context: Context, RecordAudit { audit }: RecordAudit) -> Result<Recorded> {
     let (report, space) = (Some(audit.report()?), context.space_or_first().await?);
-    let receipt = Receipt { report, ..draft(&context, &space, Audit::RECEIPT_KIND, audit.finished_at)? };
+    let receipt = Receipt { report, ..draft(&context, &space, ReceiptKind::Audit, audit.finished_at)? };
     Ok(Recorded { key: issue(&context, &space, receipt, None).await?.id() })
 }
 

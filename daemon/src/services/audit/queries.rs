@@ -7,8 +7,9 @@ use harness_audit::api::{
     AuditFleet, AuditHistory, Audits, CompareAudits, Fleet, History, ListAudits, Point, Series, ShowAudit, ShownAudit,
 };
 use harness_audit::history::{self, Audit, Trend};
-use harness_proto::api::{MAX_PAGE, ReceiptFilter};
-use harness_proto::receipt::Receipt;
+use harness_proto::api::MAX_PAGE;
+use harness_proto::ledger::ReceiptKind;
+use harness_proto::ledger::receipt::{Receipt, ReceiptFilter};
 use harness_proto::{Code, Digest, Error, Name, Result};
 
 use crate::space::Space;
@@ -45,7 +46,7 @@ pub fn list(space: Option<&Space>, call: ListAudits) -> Result<Audits> {
             Continue(())
         })?;
     Ok(Audits {
-        namespace: Audit::RECEIPT_KIND.into(),
+        namespace: ReceiptKind::Audit.to_string(),
         filters: ListAudits { limit: Some(limit), ..call },
         total_in_namespace: total,
         matched_since_filter: matched,
@@ -131,7 +132,7 @@ pub fn fleet(space: Option<&Space>, call: AuditFleet) -> Result<Fleet> {
 
 impl Stored {
     fn of(key: Digest, receipt: Receipt) -> Option<Self> {
-        let report = receipt.report.filter(|_| receipt.kind.as_str() == Audit::RECEIPT_KIND)?;
+        let report = receipt.report.filter(|_| receipt.kind == ReceiptKind::Audit)?;
         Some(Self { key, node: receipt.node, audit: report.read()? })
     }
 
@@ -169,7 +170,7 @@ fn walk(
     mut visit: impl FnMut(Stored) -> ControlFlow<()>,
 ) -> Result<bool> {
     let Some(space) = space else { return Ok(false) };
-    let filter = ReceiptFilter { kind: Some(Audit::RECEIPT_KIND.parse()?), ..filter };
+    let filter = ReceiptFilter { kind: Some(ReceiptKind::Audit), ..filter };
     let (mut start, mut skipped) = (None, false);
     for _ in 0..limit / BATCH {
         let (page, next) = space.ledger.search(&filter, start, BATCH)?;

@@ -7,8 +7,9 @@ use std::sync::Arc;
 use harness_audit::Folder;
 use harness_audit::history::Audit;
 use harness_config::Project;
+use harness_proto::ledger::ReceiptKind;
+use harness_proto::ledger::receipt::Receipt;
 use harness_proto::policy::{Action, Need, Via};
-use harness_proto::receipt::Receipt;
 use harness_proto::{Error, Name, RepoId, Result};
 use tokio::time::sleep;
 
@@ -53,7 +54,7 @@ async fn record(spaces: &Arc<Spaces>, path: PathBuf) -> Result<()> {
     let need = Need::on(Action::Audit, &audit.repo);
     let question = Question { principal: Principal::of(&me, None), via: Via::Socket, in_scope: true, need };
     spaces.host.policy.rule_on(Some(&space), &question).recorded().await?;
-    let receipt = Receipt::new(Audit::RECEIPT_KIND.parse()?, space.id, (me.id, me.name), audit.finished_at);
+    let receipt = Receipt::new(ReceiptKind::Audit, space.id, (me.id, me.name), audit.finished_at);
     space.ledger.record(Receipt { report: Some(audit.report()?), ..receipt }, None).await.map(drop)
 }
 

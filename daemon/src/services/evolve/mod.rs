@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use harness_evolve::api::{
-    APPLY_KIND, Apply, ListRuns, MAX_RUNS, Promotion, ROLLBACK_KIND, RUN_KIND, RecordRun, RecordScores, Recorded,
-    RecordedRun, Rollback, Run, Runs, SCORES_KIND, SandboxKind, Verdict,
+    Apply, ListRuns, MAX_RUNS, Promotion, RecordRun, RecordScores, Recorded, RecordedRun, Rollback, Run, Runs,
+    SandboxKind, Verdict,
 };
-use harness_proto::api::ReceiptFilter;
-use harness_proto::receipt::{Receipt, Report, SignedReceipt};
+use harness_proto::ledger::ReceiptKind;
+use harness_proto::ledger::receipt::{Receipt, ReceiptFilter, Report, SignedReceipt};
 use harness_proto::{Code, Digest, Error, Result};
 
 use super::promotion;
@@ -30,13 +30,14 @@ async fn record(context: Context, RecordRun { run }: RecordRun) -> Result<Record
     let label = if is_simulated { "simulated, " } else { "" };
     let summary = format!("{} {}: {label}{}, champion {}", run.command, run.project, run.verdict, run.champion);
     let space = context.space_or_first().await?;
-    issue(&context, &space, RUN_KIND, Report::new(&summary, &run)?).await
+    issue(&context, &space, ReceiptKind::Evolve, Report::new(&summary, &run)?).await
 }
 
 async fn score(context: Context, RecordScores { item, fence, scores }: RecordScores) -> Result<SignedReceipt> {
     let each: Vec<_> = scores.outcomes.iter().map(|outcome| format!("{} {}", outcome.task_id, outcome.score)).collect();
     let (space, report) = (context.space_or_first().await?, Some(Report::new(&each.join(", "), &scores)?));
-    let receipt = Receipt { item, fence, report, ..receipts::draft(&context, &space, SCORES_KIND, wall_clock())? };
+    let receipt =
+        Receipt { item, fence, report, ..receipts::draft(&context, &space, ReceiptKind::EvolveScore, wall_clock())? };
     receipts::issue(&context, &space, receipt, None).await
 }
 
@@ -57,19 +58,26 @@ async fn apply(context: Context, Apply { run: id, change }: Apply) -> Result<Rec
         return Err(Code::VerificationFailed.error(message, "Something under .metaharness/ was edited. Run it again."));
     }
     let summary = format!("applied {} to {}", run.champion, run.project);
-    issue(&context, &space, APPLY_KIND, Report::new(&summary, &Promotion { run: id, grant: Some(grant) })?).await
+    issue(
+        &context,
+        &space,
+        ReceiptKind::EvolveApply,
+        Report::new(&summary, &Promotion { run: id, grant: Some(grant) })?,
+    )
+    .await
 }
 
 async fn roll_back(context: Context, Rollback { run: id }: Rollback) -> Result<Recorded> {
     let space = context.space()?;
     let run = find(&space, id)?;
     let summary = format!("rolled back {} in {}", run.champion, run.project);
-    issue(&context, &space, ROLLBACK_KIND, Report::new(&summary, &Promotion { run: id, grant: None })?).await
+    issue(&context, &space, ReceiptKind::EvolveRollback, Report::new(&summary, &Promotion { run: id, grant: None })?)
+        .await
 }
 
 async fn list(context: Context, ListRuns { limit }: ListRuns) -> Result<Runs> {
     let Some(space) = context.space_if_any()? else { return Ok(Runs::default()) };
-    let filter = ReceiptFilter { kind: Some(RUN_KIND.parse()?), ..ReceiptFilter::default() };
+    let filter = ReceiptFilter { kind: Some(ReceiptKind::Evolve), ..ReceiptFilter::default() };
     blocking(move || {
         let (found, _) = space.ledger.search(&filter, None, limit.unwrap_or(DEFAULT_RUNS).clamp(1, MAX_RUNS))?;
         let runs = found.into_iter().filter_map(|(found, Receipt { node, at, report, .. })| {
@@ -82,13 +90,13 @@ async fn list(context: Context, ListRuns { limit }: ListRuns) -> Result<Runs> {
 
 fn find(space: &Space, id: Digest) -> Result<Run> {
     let receipt: Receipt = serde_json::from_str(space.ledger.show(&id.hex())?.receipt.get()).map_err(Error::storage)?;
-    let run = receipt.report.filter(|_| receipt.kind.as_str() == RUN_KIND).and_then(|report| report.read());
+    let run = receipt.report.filter(|_| receipt.kind == ReceiptKind::Evolve).and_then(|report| report.read());
     run.ok_or_else(|| {
         Error::invalid(format!("receipt {id} is not of a search"), "`harnessctl evolve list` shows those.")
     })
 }
 
-async fn issue(context: &Context, space: &Space, kind: &str, report: Report) -> Result<Recorded> {
+async fn issue(context: &Context, space: &Space, kind: ReceiptKind, report: Report) -> Result<Recorded> {
     let receipt = Receipt { report: Some(report), ..receipts::draft(context, space, kind, wall_clock())? };
     Ok(Recorded { receipt: receipts::issue(context, space, receipt, None).await?.id() })
 }

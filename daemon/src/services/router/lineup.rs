@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use harness_board::table::{Key, Lookup, Tables, prefixed};
-use harness_proto::{Code, Digest, Error, Name, RequestId, Result};
+use harness_proto::ledger::ReceiptKind;
+use harness_proto::{Code, Digest, Error, RequestId, Result};
 use harness_router::api::{GetRouters, Routers, Swapped, Version};
 use harness_router::{FORMAT, Router, check_format};
 use serde::{Deserialize, Serialize};
@@ -38,7 +39,7 @@ pub struct State {
     pub earlier: Vec<u64>,
     pub trial: Trial,
     /// So that a promotion or a rollback whose answer was lost can be repeated.
-    pub last_swap: Option<(RequestId, Name, Swapped)>,
+    pub last_swap: Option<(RequestId, ReceiptKind, Swapped)>,
 }
 
 /// One incumbent against one challenger. Evidence never carries over to the next.

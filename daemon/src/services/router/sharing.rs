@@ -1,8 +1,9 @@
 //! Outcomes travel between the members of a space as receipts.
 
 use harness_proto::Result;
-use harness_proto::api::{MAX_PAGE, ReceiptFilter};
-use harness_proto::receipt::{Receipt, Report};
+use harness_proto::api::MAX_PAGE;
+use harness_proto::ledger::ReceiptKind;
+use harness_proto::ledger::receipt::{Receipt, ReceiptFilter, Report};
 use harness_router::log::SharedOutcome;
 use harness_router::rows::Example;
 use harness_router::{Model, Query};
@@ -11,7 +12,6 @@ use super::journal::Entry;
 use crate::api::{Context, receipts};
 use crate::space::Space;
 
-const KIND: &str = "route-outcome";
 /// How far back in the ledger to look.
 const MAX_PAGES: usize = 50;
 
@@ -22,14 +22,14 @@ pub async fn publish(context: &Context, entry: &Entry, query: &Query) -> Result<
         return Ok(());
     };
     let report = Some(Report::new(&format!("an outcome of {}", shared.model), &shared)?);
-    let receipt = Receipt { agent: None, report, ..receipts::draft(context, &space, KIND, at)? };
+    let receipt = Receipt { agent: None, report, ..receipts::draft(context, &space, ReceiptKind::RouteOutcome, at)? };
     space.ledger.record(receipt, None).await.map(drop)
 }
 
 /// The latest of the other present members'. A model's name goes to a command, so a peer can't introduce one.
 pub fn collect(space: &Space, is_known: impl Fn(&Model) -> bool, limit: usize) -> Result<Vec<Example>> {
     let (filter, roster, me) =
-        (ReceiptFilter { kind: Some(KIND.parse()?), ..Default::default() }, space.roster(), space.me()?);
+        (ReceiptFilter { kind: Some(ReceiptKind::RouteOutcome), ..Default::default() }, space.roster(), space.me()?);
     let is_from_other =
         |receipt: &Receipt| receipt.node_id != me.id && roster.present().any(|one| one.id == receipt.node_id);
     let (mut examples, mut start) = (Vec::new(), None);

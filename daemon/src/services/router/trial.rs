@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use harness_proto::receipt::{Receipt, Report};
+use harness_proto::ledger::ReceiptKind;
+use harness_proto::ledger::receipt::{Receipt, Report};
 use harness_proto::{Code, Digest, Error, Result};
 use harness_router::api::{Gated, GetRouters, JudgeChallenger, Promote, Rollback, Routers, SetTrial, Swapped};
 use harness_router::gate::{Draws, Judgement, Rule};
@@ -17,9 +18,6 @@ use crate::tasks::{blocking, wall_clock};
 
 /// More would be a promotion with no grant, and would teach less.
 const MAX_SHARE: f64 = 0.5;
-/// Kinds of receipt.
-const PROMOTE: &str = "route-promote";
-const ROLLBACK: &str = "route-rollback";
 
 /// What the receipt of a promotion or a rollback says. A router that is null is the rule.
 #[derive(Serialize)]
@@ -56,7 +54,7 @@ impl Service {
 
     pub async fn promote(self: Arc<Self>, context: Context, Promote { rule }: Promote) -> Result<Swapped> {
         let (_changing, before) = (self.changing.lock().await, self.lineup());
-        if let Some(swapped) = repeated(&before, &context, PROMOTE) {
+        if let Some(swapped) = repeated(&before, &context, ReceiptKind::RoutePromote) {
             return swapped;
         }
         let space = context.space_or_first().await?;
@@ -77,7 +75,7 @@ impl Service {
     /// The router that goes is the challenger again, unless there is a newer one.
     pub async fn rollback(self: Arc<Self>, context: Context, Rollback { to_rule }: Rollback) -> Result<Swapped> {
         let (_changing, before) = (self.changing.lock().await, self.lineup());
-        if let Some(swapped) = repeated(&before, &context, ROLLBACK) {
+        if let Some(swapped) = repeated(&before, &context, ReceiptKind::RouteRollback) {
             return swapped;
         }
         let space = context.space_or_first().await?;
@@ -106,14 +104,18 @@ impl Service {
     ) -> Result<Swapped> {
         let none = || Code::NotFound.error("this node has no trained router", "The three-tier rule is answering.");
         let (old, new) = (self.lineup().incumbent.clone().ok_or_else(none)?, lineup.incumbent.clone());
-        let (from, to, kind) = (old.version.version, number(&new), if gate.is_some() { PROMOTE } else { ROLLBACK });
+        let (from, to, kind) = (
+            old.version.version,
+            number(&new),
+            if gate.is_some() { ReceiptKind::RoutePromote } else { ReceiptKind::RouteRollback },
+        );
         let successor = to.map_or("the rule".into(), |to| format!("router {to}"));
         let named = |loaded: Arc<Loaded>| Named { version: loaded.version.version, digest: loaded.version.digest };
         let swap = Swap { from: named(old), to: new.map(named), grant, gate };
         let report = Some(Report::new(&format!("{successor} takes over from router {from}"), &swap)?);
-        let receipt = Receipt { report, ..receipts::draft(context, space, kind, wall_clock())? };
+        let receipt = Receipt { report, ..receipts::draft(context, space, kind.clone(), wall_clock())? };
         let swapped = Swapped { from, to, receipt: receipts::issue(context, space, receipt, None).await?.id() };
-        lineup.state.last_swap = Some((context.caller.request_id.clone(), kind.parse()?, swapped.clone()));
+        lineup.state.last_swap = Some((context.caller.request_id.clone(), kind, swapped.clone()));
         self.adopt(lineup).await.map(|()| swapped)
     }
 
@@ -149,8 +151,8 @@ impl Service {
     }
 }
 
-fn repeated(lineup: &Lineup, context: &Context, kind: &str) -> Option<Result<Swapped>> {
+fn repeated(lineup: &Lineup, context: &Context, kind: ReceiptKind) -> Option<Result<Swapped>> {
     let (id, done, swapped) = lineup.state.last_swap.clone().filter(|(id, ..)| *id == context.caller.request_id)?;
     let reused = || Code::RequestIdReused.error(format!("request id {id} was used for a {done}"), "Give another.");
-    Some(if done.as_str() == kind { Ok(swapped) } else { Err(reused()) })
+    Some(if done == kind { Ok(swapped) } else { Err(reused()) })
 }

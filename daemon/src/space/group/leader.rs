@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use harness_proto::command::Entry;
+use harness_proto::board::command::Entry;
 use harness_proto::{Result, SpaceTime, Span};
 use openraft::async_runtime::WatchReceiver;
 use openraft::impls::ProgressResponder;

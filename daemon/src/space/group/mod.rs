@@ -8,13 +8,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use harness_proto::{Code, Error, RaftId, Result};
+pub use leader::Barrier;
 use openraft::async_runtime::WatchReceiver;
 use openraft::{Instant as _, RaftMetrics};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, timeout_at};
-
-pub use leader::Barrier;
 
 use super::raft::{self, Machine, Raft, Route, Types, Wal};
 use super::replica::Replica;

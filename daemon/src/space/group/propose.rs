@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use harness_proto::command::{MAX_BATCH_REQUESTS, MAX_COMMAND_BYTES, Outcome, REQUEST_MEMORY, Request, Signed};
-use harness_proto::envelope::{Freshness, Postmark, seal};
-use harness_proto::manifest::Terms;
+use harness_proto::board::command::{MAX_BATCH_REQUESTS, MAX_COMMAND_BYTES, Outcome, REQUEST_MEMORY, Request, Signed};
+use harness_proto::wire::envelope::{Freshness, Metadata, seal};
+use harness_proto::wire::manifest::Terms;
 use harness_proto::{Code, Error, Result, SpaceTime, Span, canonical};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout_at};
@@ -117,7 +117,7 @@ impl Group {
             if board.roster().incarnation == self.route.incarnation { board.now() } else { SpaceTime(0) }
         });
         let freshness = Freshness::Stored { seen: seen.max(SpaceTime(told_time.load(Ordering::Relaxed))) };
-        let postmark = Postmark {
+        let metadata = Metadata {
             terms: Terms::BASE,
             id: Uuid::now_v7(),
             audience: None,
@@ -125,7 +125,7 @@ impl Group {
             freshness,
         };
         let proposed =
-            match seal(&self.host.key(), postmark, &Signed::Batch { incarnation: self.route.incarnation, requests }) {
+            match seal(&self.host.key(), metadata, &Signed::Batch { incarnation: self.route.incarnation, requests }) {
                 Ok(batch) => self.hand_to_leader(batch).await,
                 Err(error) => return vec![Fate::Refused(error); count],
             };

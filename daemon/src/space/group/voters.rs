@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use harness_proto::member::Roster;
+use harness_proto::board::member::Roster;
 use harness_proto::{NodeId, RaftId};
 use openraft::async_runtime::WatchReceiver;
 use openraft::{ChangeMembers, EmptyNode, Instant as _, RaftMetrics};
@@ -64,8 +64,11 @@ impl Group {
             if let Some(change) = self.next_change(&roster, &metrics, &mut last_live) {
                 debug!(space_id = %self.route.space, ?change, "changing the Raft membership");
                 if let Ok(Ok(_)) = timeout(CHANGE_TIMEOUT, self.raft.change_membership(change, true)).await {
-                    let voters: Vec<_> =
-                        self.voters().into_iter().filter_map(|id| Some(roster.seated(id)?.name.as_str())).collect();
+                    let voters: Vec<_> = self
+                        .voters()
+                        .into_iter()
+                        .filter_map(|id| Some(roster.with_raft_id(id)?.name.as_str()))
+                        .collect();
                     info!(space_id = %self.route.space, voters = voters.join(","), "the Raft membership changed");
                 }
             } else if !self.voters().contains(&self.raft_id) {
@@ -118,7 +121,7 @@ impl Group {
         if let Some(chosen) = chosen.filter(|chosen| *chosen != voters) {
             return Some(ChangeMembers::ReplaceAllVoters(chosen));
         }
-        let departed: BTreeSet<_> = membership.learner_ids().filter(|id| roster.seated(*id).is_none()).collect();
+        let departed: BTreeSet<_> = membership.learner_ids().filter(|id| roster.with_raft_id(*id).is_none()).collect();
         (!departed.is_empty()).then_some(ChangeMembers::RemoveNodes(departed))
     }
 

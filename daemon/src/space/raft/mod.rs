@@ -9,13 +9,12 @@ use std::sync::Arc;
 
 use harness_board::Verdicts;
 use harness_config::Settings;
-use harness_proto::command::Entry;
+use harness_proto::board::command::Entry;
 use harness_proto::{Error, Result, SpaceTime};
-use openraft::{EmptyNode, SnapshotPolicy};
-use serde::{Deserialize, Serialize};
-
 pub use machine::{Machine, SnapshotData};
 pub use network::Route;
+use openraft::{EmptyNode, SnapshotPolicy};
+use serde::{Deserialize, Serialize};
 pub use wal::Wal;
 
 openraft::declare_raft_types!(pub Types: D = Payload, R = Option<Applied>, Node = EmptyNode);

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream, Stream, StreamExt};
-use harness_proto::member::{Incarnation, Roster};
+use harness_proto::board::member::{Incarnation, Roster};
 use harness_proto::{Error, RaftId, Result, SpaceId};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::{RPCOption, stream_append_sequential};
@@ -56,7 +56,7 @@ impl Transfers {
 
 impl Route {
     pub fn link(&self, raft_id: RaftId) -> Result<Arc<Link>> {
-        let node = self.roster.borrow().seated(raft_id).map(|member| member.id);
+        let node = self.roster.borrow().with_raft_id(raft_id).map(|member| member.id);
         node.and_then(|node| self.net.link(node)).ok_or_else(|| unreachable("not connected"))
     }
 

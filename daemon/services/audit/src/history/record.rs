@@ -2,7 +2,7 @@
 
 use std::time::{Instant, SystemTime};
 
-use harness_proto::receipt::{MAX_RECEIPT_BYTES, Report};
+use harness_proto::ledger::receipt::{MAX_RECEIPT_BYTES, Report};
 use harness_proto::secrets::Masker;
 use harness_proto::{Digest, Error, Name, RepoId, Result, Span, Timestamp};
 use schemars::JsonSchema;
@@ -97,8 +97,6 @@ pub struct Summary {
 }
 
 impl Audit {
-    pub const RECEIPT_KIND: &str = "audit";
-
     /// What a folder's audits are filed under: its repository's id and its path there, or else its name.
     pub fn subject(folder: &Folder, repository: Option<(RepoId, &std::path::Path)>) -> String {
         let Some((id, root)) = repository else { return folder.name() };

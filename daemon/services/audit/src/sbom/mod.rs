@@ -6,7 +6,6 @@ mod spdx;
 mod toml_locks;
 
 use harness_proto::{Code, Error, Result};
-
 pub use spdx::Document;
 
 use crate::hosts::NPM_LOCKFILES;

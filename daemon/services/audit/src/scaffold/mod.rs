@@ -7,11 +7,10 @@ mod target;
 
 use std::collections::BTreeMap;
 
-use harness_proto::{Digest, Result, checked_text};
-use serde_json::{Value, json};
-
 pub use eject::Ejected;
+use harness_proto::{Digest, Result, checked_text};
 pub use mint::{Template, mint};
+use serde_json::{Value, json};
 pub use target::Target;
 
 use crate::inventory::MANIFEST;

@@ -7,10 +7,9 @@ use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
 use harness_proto::{Digest, Result};
+pub use ignores::Baseline;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
-pub use ignores::Baseline;
 
 use self::ignores::Ignores;
 use self::mask::Mask;

@@ -9,9 +9,8 @@ use std::os::unix::fs::PermissionsExt;
 use data_encoding::HEXLOWER;
 use ed25519_dalek::{Signature, Signer, VerifyingKey};
 use harness_proto::{Code, Digest, Error, PublicKey, Result};
-use serde::{Deserialize, Serialize};
-
 pub use key::{Key, trusted};
+use serde::{Deserialize, Serialize};
 
 use crate::inventory;
 use crate::read::Folder;

@@ -7,7 +7,10 @@ mod topology;
 use std::str::FromStr;
 
 use harness_proto::{Error, Result, Text};
+pub use recall::{History, Recall, Recalled, Record};
 use serde::Serialize;
+pub use steps::{Mutation, Step};
+pub use topology::{Candidate, Node, Placement, Shape, Topology};
 
 use crate::Brain;
 use crate::catalog::{Catalog, ToolView};
@@ -16,9 +19,6 @@ use crate::ecosystem::Asset;
 use crate::facts::{Facts, Observation};
 use crate::files::Problem;
 use crate::search::{Hit, Index, Query};
-pub use recall::{History, Recall, Recalled, Record};
-pub use steps::{Mutation, Step};
-pub use topology::{Candidate, Node, Placement, Shape, Topology};
 
 const MAX_TOOLS: usize = 10;
 const MAX_OTHERS: usize = 3;

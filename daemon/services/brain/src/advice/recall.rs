@@ -1,7 +1,7 @@
 //! The loop's first step: what earlier items, notes and receipts say on a task's subject.
 
 use harness_proto::api::ReceiptSummary;
-use harness_proto::work::PortableItem;
+use harness_proto::board::work::PortableItem;
 use harness_proto::{Digest, ItemId, Timestamp, exact_words};
 use serde::Serialize;
 

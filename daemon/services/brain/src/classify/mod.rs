@@ -5,13 +5,13 @@ mod domain;
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
+pub use domain::Domain;
 use harness_proto::exact_words;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
 use crate::search::words::{opening, words};
 use crate::tool::Tool;
-pub use domain::Domain;
 
 exact_words! {
     /// How far a tool's say goes: it advises, it does the work, or it changes the terms on which work is done.

@@ -6,6 +6,7 @@ mod packages;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use front_matter::FrontMatter;
 use serde::{Deserialize, Serialize, Serializer};
 use walkdir::WalkDir;
 
@@ -13,7 +14,6 @@ use crate::files::{Problem, Reader};
 use crate::search::Document;
 use crate::search::words::clip;
 use crate::tool::summary;
-use front_matter::FrontMatter;
 
 const MAX_DEPTH: usize = 6;
 const MAX_ENTRIES: usize = 50_000;

@@ -3,13 +3,13 @@
 mod fit;
 mod request;
 
+use fit::fit;
 use harness_proto::{Result, Timestamp};
+pub use request::{Request, Shelf};
 use serde_json::{Value, json};
 
 use crate::catalog::{Catalog, ToolView};
 use crate::{Brain, Domain, History, Node};
-use fit::fit;
-pub use request::{Request, Shelf};
 
 impl Brain {
     /// Always under 8 KB. Only a recommendation looks at `nodes` and `history`.

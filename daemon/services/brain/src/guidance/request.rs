@@ -5,8 +5,9 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
+use crate::Task;
 use crate::classify::Domain::{self, *};
-use crate::{Task, search::words::clip};
+use crate::search::words::clip;
 
 const MAX_ECHO_BYTES: usize = 400;
 

@@ -6,7 +6,6 @@ pub mod words;
 use std::borrow::Cow;
 
 use rustc_hash::FxHashMap;
-
 use thesaurus::THESAURUS;
 use words::{is_stop_word, opening, stem, words};
 

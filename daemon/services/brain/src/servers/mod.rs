@@ -9,15 +9,15 @@ mod store;
 use std::path::{Path, PathBuf};
 
 use harness_proto::{Code, Digest, Error, Result, Timestamp, exact_words};
+pub use hosts::{Host, Source};
+use launch::Launch;
+pub use probe::{Confines, Probe};
 use serde::Serialize;
+use store::Store;
 
 use crate::facts::{Fact, Facts};
 use crate::files::{Problem, Reader};
 use crate::tool::Tool;
-pub use hosts::{Host, Source};
-use launch::Launch;
-pub use probe::{Confines, Probe};
-use store::Store;
 
 pub struct Servers {
     root: PathBuf,

@@ -10,9 +10,8 @@ mod verdict;
 use std::collections::HashMap;
 use std::time::{Instant, SystemTime};
 
-use harness_proto::{Code, Digest, RepoPath, Result, Span};
-
 pub use breed::FINALISTS;
+use harness_proto::{Code, Digest, RepoPath, Result, Span};
 pub use learn::MERGE_TASKS;
 
 use crate::api::{Spent, Standing};

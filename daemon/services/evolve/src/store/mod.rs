@@ -9,13 +9,12 @@ use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
+pub use apply::Applied;
 use harness_proto::{Code, Digest, Error, Name, RepoPath, Result};
+pub use journal::Journal;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-
-pub use apply::Applied;
-pub use journal::Journal;
 
 use crate::harness::MAX_SURFACE_BYTES;
 use crate::{Change, Harness, Outcome, Plan, Policy, Report, Surface, Variant, files};

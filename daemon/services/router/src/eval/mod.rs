@@ -5,13 +5,12 @@ mod svg;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+pub use curve::Point;
 use fastrand::Rng;
 use harness_proto::{Error, Result};
 use ndarray::{Array1, Array2};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
-pub use curve::Point;
 
 use self::curve::Frame;
 use crate::choose::ladder;

@@ -3,11 +3,10 @@
 mod bounds;
 mod evidence;
 
+pub use evidence::{Draws, Evidence};
 use harness_proto::keywords;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
-pub use evidence::{Draws, Evidence};
 
 use self::bounds::Bounded;
 

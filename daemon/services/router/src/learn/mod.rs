@@ -16,7 +16,6 @@ use ndarray::Array1;
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
 pub(crate) use targets::deal;
 
 use self::bandit::{Bandit, Belief};

@@ -1,8 +1,7 @@
 use fastrand::Rng;
 
-use super::*;
-
 pub use super::bandit::normal;
+use super::*;
 
 const EASY: &str = "rename the typo in";
 const HARD: &str = "debug the concurrency deadlock in";

@@ -1,5 +1,7 @@
 //! Strings with rules. The rules use no Unicode tables, so every release reads them alike.
 
+use std::borrow::Cow;
+use std::io;
 use std::net::SocketAddr;
 
 use uuid::Uuid;
@@ -60,6 +62,17 @@ impl Name {
 impl From<Uuid> for RequestId {
     fn from(id: Uuid) -> Self {
         Self(id.to_string().into())
+    }
+}
+
+/// Text as editors and shells save it: UTF-8, or UTF-16 after a byte order mark, which is dropped.
+pub fn decode_text(bytes: &[u8]) -> io::Result<Cow<'_, str>> {
+    match encoding_rs::UTF_8.decode(bytes) {
+        (text, _, false) => Ok(text),
+        (text, encoding, true) => {
+            let line = line_at(&text, text.find(char::REPLACEMENT_CHARACTER).unwrap_or_default());
+            Err(io::Error::new(io::ErrorKind::InvalidData, format!("line {line} is not valid {}", encoding.name())))
+        }
     }
 }
 

@@ -3,14 +3,14 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::event::EventKind;
-use crate::lease::{Hold, Recipient};
-use crate::{Code, Digest, Error, Fence, ItemId, RepoId, RepoPath, Text, Timestamp};
+use crate::board::lease::Hold;
+use crate::policy::{Action, Need};
+use crate::{Code, Digest, Error, EventKind, Fence, ItemId, Recipient, RepoId, RepoPath, Text, Timestamp};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Inspect {
-    pub landing: Landing,
+    pub landing: GuardPoint,
     pub repo: Option<RepoId>,
     /// Files, spelt as they are. None is a glob.
     pub paths: Vec<RepoPath>,
@@ -23,7 +23,7 @@ pub struct Inspect {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub enum Landing {
+pub enum GuardPoint {
     Edit,
     /// A commit, or a push as its sender sees it.
     Commit,
@@ -52,7 +52,7 @@ pub struct Loss {
 /// The agent knows that it has lost this lease, or with none that it has lost any.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Heed {
+pub struct AcknowledgeLoss {
     pub fence: Option<Fence>,
 }
 
@@ -68,4 +68,12 @@ impl Loss {
             .error(format!("your lease{on}, fence {fence}, was lost: {ended}{by}{reason}"), hint)
             .with(|details| (details.fence, details.item, details.ended) = (Some(*fence), item.clone(), Some(*ended)))
     }
+}
+
+needs! {
+    AcknowledgeLoss => Keep;
+}
+
+needs! {
+    Inspect: |call| Need { paths: call.paths.iter().map(ToString::to_string).collect(), ..Action::Edit.into() };
 }

@@ -1,10 +1,10 @@
-//! The words of Ruflo's formats that appear in our own errors, receipts and API. `harness-ruflo` has the formats.
+//! Why a frame or a product action from Ruflo was refused. These reasons stand in an error where our own codes would.
 
 use schemars::JsonSchema;
 use serde::de::IntoDeserializer;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::{Code, Digest, Error};
+use crate::{Code, Error};
 
 exact_words! {
     /// Why something of Ruflo's was refused, spelt as its format spells it.
@@ -64,79 +64,11 @@ exact_words! {
     }
 }
 
-exact_words! {
-    #[derive(JsonSchema)]
-    MessageType, "message type" {
-        TaskAssignment = "task-assignment",
-        MemoryQuery = "memory-query",
-        MemoryResponse = "memory-response",
-        ContextShare = "context-share",
-        StatusBroadcast = "status-broadcast",
-        TrustChange = "trust-change",
-        TopologyChange = "topology-change",
-        AgentSpawn = "agent-spawn",
-        Heartbeat = "heartbeat",
-        Challenge = "challenge",
-        ChallengeResponse = "challenge-response",
-        HandshakeInit = "handshake-init",
-        HandshakeAccept = "handshake-accept",
-        HandshakeReject = "handshake-reject",
-        SessionTerminate = "session-terminate",
-        ClaimEvent = "claim-event",
-        AgentHandoff = "agent-handoff",
-    }
-}
-
-exact_words! {
-    /// How a frame is signed.
-    #[derive(JsonSchema)]
-    Signing, "signature version" {
-        Jcs = "jcs-v1",
-        /// Covers the id and the type, and little else.
-        Legacy = "legacy-v1",
-    }
-}
-
-keywords! {
-    /// Ruflo's levels 0 to 4. Each includes those before it.
-    Trust, "trust level" {
-        Untrusted = "untrusted",
-        Verified = "verified",
-        Attested = "attested",
-        Trusted = "trusted",
-        Privileged = "privileged",
-    }
-}
-
-keywords! {
-    PeerState, "peer state" {
-        Active = "active",
-        Suspended = "suspended",
-        Evicted = "evicted",
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Issue {
     /// Such as `$.subject.id`.
     pub path: String,
     pub code: Fault,
-}
-
-/// A receipt's account of a product action. It names what was asked only once the signature has verified.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct ProductDecision {
-    /// Of the canonical envelope, or if that didn't verify, of the text that was submitted.
-    pub envelope_digest: Digest,
-    /// Null if it was accepted.
-    pub refusal: Option<Reason>,
-    pub product_action: Option<String>,
-    pub issuer: Option<String>,
-    pub event_id: Option<String>,
-    pub observation_digest: Option<Digest>,
-    /// How many refusals before this one got no receipt, because they came too fast.
-    pub unrecorded: u64,
 }
 
 impl Reason {

@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::canonical::MAX_SAFE_INTEGER;
-use crate::{Error, Name, NodeId, Result};
+use crate::{Error, Name, Result};
+
+pub const MAX_MEMBERS: usize = 256;
 
 /// A member's number in its Raft group: small, allocated by the board, and never given twice.
 pub type RaftId = u64;
@@ -21,13 +23,6 @@ pub struct Fence(pub u64);
 /// A place in a space's queue. Lower numbers came first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct WaiterId(pub u64);
-
-/// A named worker on a node.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Agent {
-    pub node: NodeId,
-    pub name: Name,
-}
 
 impl fmt::Display for SpaceId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -50,3 +45,32 @@ impl FromStr for Fence {
         })
     }
 }
+
+/// `agent@node`, or an agent of that name on any node.
+#[derive(Clone, PartialEq)]
+pub struct Recipient {
+    pub agent: Name,
+    pub node: Option<Name>,
+}
+
+impl FromStr for Recipient {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Ok(match text.split_once('@') {
+            Some((agent, node)) => Self { agent: agent.parse()?, node: Some(node.parse()?) },
+            None => Self { agent: text.parse()?, node: None },
+        })
+    }
+}
+
+impl fmt::Display for Recipient {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.node {
+            Some(node) => write!(f, "{}@{node}", self.agent),
+            None => self.agent.fmt(f),
+        }
+    }
+}
+
+serde_as_text!(Recipient);

@@ -12,8 +12,8 @@ use serde::de::value::{MapAccessDeserializer, MapDeserializer};
 use serde_json::value::RawValue;
 use uuid::Uuid;
 
-use crate::envelope::{Freshness, Header};
-use crate::manifest::Terms;
+use crate::wire::envelope::{Freshness, Header};
+use crate::wire::manifest::Terms;
 use crate::{
     Code, Digest, Domain, Error, NodeId, PublicKey, ReplayWindow, Result, Signature, Signer, SpaceId, SpaceTime,
     canonical,
@@ -215,7 +215,7 @@ mod tests {
 
     use super::*;
     use crate::SecretKey;
-    use crate::envelope::{Postmark, seal};
+    use crate::wire::envelope::{Metadata, seal};
 
     fn sealed() -> (String, Channel) {
         let key = SecretKey::from_seed([1; 32]);
@@ -226,14 +226,14 @@ mod tests {
             binding: Digest::of("tls"),
             terms: Terms::BASE,
         };
-        let postmark = Postmark {
+        let metadata = Metadata {
             terms: Terms::BASE,
             id: Uuid::from_u128(7),
             audience: Some(channel.local),
             space: Some(SpaceId::default()),
             freshness: Freshness::Live { channel: channel.binding, counter: 1 },
         };
-        (seal(&key, postmark, &json!({"note": {"deep": [1, {"a": 0, "signature": "x"}]}})).unwrap(), channel)
+        (seal(&key, metadata, &json!({"note": {"deep": [1, {"a": 0, "signature": "x"}]}})).unwrap(), channel)
     }
 
     fn receive(bytes: &[u8], channel: &Channel, allow: bool, window: &mut ReplayWindow) -> Result<Value> {

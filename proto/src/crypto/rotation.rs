@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use crate::key::{Domain, NodeId, PublicKey};
+use crate::crypto::key::{Domain, NodeId, PublicKey};
 use crate::{Digest, Result};
 
 pub const MAX_ROTATIONS: usize = 32;

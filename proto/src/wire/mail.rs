@@ -3,8 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::lease::Recipient;
-use crate::{Agent, Digest, Error, ItemId, RequestId, Result, Span};
+use crate::{Agent, Digest, Error, ItemId, Recipient, RequestId, Result, Span};
 
 pub const DEFAULT_MAIL_TTL: Span = Span::days(7);
 pub const MAX_MAIL_TTL: Span = Span::days(30);

@@ -8,9 +8,8 @@ use data_encoding::BASE64;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::api::{Position, ReceiptFilter};
-use crate::checkpoint::{Checkpoint, LogId, Note};
-use crate::receipt::{Leaf, Receipt};
+use crate::ledger::checkpoint::{Checkpoint, LogId, Note};
+use crate::ledger::receipt::{Leaf, Position, Receipt, ReceiptFilter};
 use crate::{
     Code, Digest, Domain, Error, Hasher, Name, NodeId, Result, SecretKey, Signature, SpaceId, Timestamp, canonical,
 };

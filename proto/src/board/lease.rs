@@ -1,18 +1,18 @@
 //! Leases, and the commands that take, keep, pass on and end them.
 
 use std::collections::BTreeSet;
-use std::fmt;
-use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::evidence::Files;
-use crate::receipt::SignedReceipt;
-use crate::work::ItemState;
+use crate::board::work::ItemState;
+use crate::ledger::evidence::Files;
+use crate::ledger::receipt::SignedReceipt;
+use crate::policy::{Action, Guarded, Need};
+use crate::secrets::refuse_in;
 use crate::{
-    CommitId, Digest, Error, Fence, ItemId, Label, Name, RepoId, RepoPath, Resource, Result, Scope, Span, Text,
-    Timestamp, Title, WaiterId,
+    CommitId, Digest, Error, Fence, ItemId, Label, Name, Recipient, RepoId, RepoPath, Resource, Result, Scope, Span,
+    Text, Timestamp, Title, WaiterId,
 };
 
 pub const DEFAULT_TTL: Span = Span::seconds(15 * 60);
@@ -185,6 +185,11 @@ impl Hold {
     pub fn is_empty(&self) -> bool {
         self.paths.is_empty() && self.resources.is_empty()
     }
+
+    fn need(&self, action: Action, item: Option<&ItemId>) -> Need {
+        let resources = self.resources.iter().map(ToString::to_string).collect();
+        Need { resources, ..Need::about(action, item, &self.paths) }
+    }
 }
 
 impl LeaseRef {
@@ -244,7 +249,7 @@ pub struct Withdraw {
 /// A node's one command for all the holders and waiters that it watches over.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Upkeep {
+pub struct KeepAlive {
     pub renew: BTreeSet<Fence>,
     pub waiters: BTreeSet<WaiterId>,
     /// Leases whose process has ended.
@@ -252,36 +257,46 @@ pub struct Upkeep {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Upkept {
+pub struct KeptAlive {
     /// Those of `renew` that are no longer current.
     pub lost: BTreeSet<Fence>,
 }
 
-/// `agent@node`, or an agent of that name on any node.
-#[derive(Clone, PartialEq)]
-pub struct Recipient {
-    pub agent: Name,
-    pub node: Option<Name>,
+needs! {
+    Renew, Withdraw, KeepAlive => Keep;
 }
 
-impl FromStr for Recipient {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        Ok(match text.split_once('@') {
-            Some((agent, node)) => Self { agent: agent.parse()?, node: Some(node.parse()?) },
-            None => Self { agent: text.parse()?, node: None },
-        })
-    }
+needs! {
+    Extend: |call| call.hold.need(Action::Lock, None);
+    Handoff: |call| Need::on(Action::Handoff, &call.to);
+    TakeOver: |call| if call.reason.is_some() { Action::Steal } else { Action::Handoff }.into();
 }
 
-impl fmt::Display for Recipient {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.node {
-            Some(node) => write!(f, "{}@{node}", self.agent),
-            None => self.agent.fmt(f),
+impl Guarded for Acquire {
+    fn need(&self) -> Need {
+        match &self.target {
+            None => self.hold.need(Action::Lock, None),
+            Some(Target::Item { id, .. }) => self.hold.need(Action::Claim, Some(id)),
+            Some(Target::Next { .. }) => self.hold.need(Action::Claim, None),
         }
     }
+
+    fn needs(&self) -> Vec<Need> {
+        let claim = self.need();
+        let creates = matches!(self.target, Some(Target::Item { create: true, .. }));
+        let locks = self.target.is_some() && !self.hold.is_empty();
+        let more = [creates.then_some(Action::AddWork), locks.then_some(Action::Lock)].into_iter().flatten();
+        [claim.action].into_iter().chain(more).map(|action| Need { action, ..claim.clone() }).collect()
+    }
 }
 
-serde_as_text!(Recipient);
+impl Guarded for Finish {
+    fn need(&self) -> Need {
+        Need::about(Action::Finish, if let LeaseRef::Item(id) = &self.lease { Some(id) } else { None }, [])
+    }
+
+    /// Its receipts were checked when they were recorded.
+    fn check_text(&self) -> Result<()> {
+        refuse_in(&serde_json::json!({"note": self.note, "branch": self.branch}))
+    }
+}

@@ -8,7 +8,7 @@ use ed25519_dalek::pkcs8::spki::der::pem::LineEnding;
 use ed25519_dalek::pkcs8::{DecodePrivateKey, EncodePrivateKey};
 use ed25519_dalek::{Signer as _, SigningKey, VerifyingKey};
 
-use crate::lineage::{Chain, MAX_ROTATIONS, Signer};
+use crate::crypto::rotation::{Chain, MAX_ROTATIONS, Signer};
 use crate::{Code, Error, Result};
 
 /// Starts the line of a key file that says whose later key it is.

@@ -3,8 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::lease::Recipient;
-use crate::{Span, Timestamp};
+use crate::policy::Need;
+use crate::{Recipient, Span, Timestamp, policy};
 
 keywords! {
     Action as "GrantedAction", "action" {
@@ -37,4 +37,12 @@ pub struct AddGrant {
 #[serde(deny_unknown_fields)]
 pub struct RevokeGrant {
     pub id: u64,
+}
+
+needs! {
+    RevokeGrant => Grant;
+}
+
+needs! {
+    AddGrant: |call| Need::on(policy::Action::Grant, call.action);
 }

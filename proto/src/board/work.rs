@@ -8,9 +8,11 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::event::EventKind;
-use crate::evidence::Checks;
-use crate::{Digest, Error, Fence, ItemId, Label, Name, RepoId, RepoPath, Result, Scope, Text, Timestamp, Title};
+use crate::ledger::evidence::Checks;
+use crate::policy::{Action, Need};
+use crate::{
+    Digest, Error, EventKind, Fence, ItemId, Label, Name, RepoId, RepoPath, Result, Scope, Text, Timestamp, Title,
+};
 
 keywords! {
     ItemState, "item state" {
@@ -244,4 +246,13 @@ pub fn cycle_error(cycle: Vec<ItemId>) -> Error {
             "Each of these would wait for the next. Remove one link.",
         )
         .with(|details| details.cycle = cycle)
+}
+
+needs! {
+    AddItem: |call| Need::about(Action::AddWork, call.id.as_ref(), &call.paths);
+    ImportItems: |call| Need::about(Action::AddWork, None, call.items.iter().flat_map(|item| &item.paths));
+    EditItem: |call| Need::about(Action::EditWork, Some(&call.id), &call.paths.add);
+    ReopenItem: |call| Need::about(Action::EditWork, Some(&call.id), []);
+    AddNote: |call| Need::about(Action::NoteWork, Some(&call.id), []);
+    CancelItem: |call| Need::about(Action::CancelWork, Some(&call.id), []);
 }

@@ -97,3 +97,7 @@ impl FromStr for Bearer {
             .ok_or_else(Self::refused)
     }
 }
+
+needs! {
+    CreateToken, ListTokens, RevokeToken => Tokens;
+}

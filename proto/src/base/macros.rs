@@ -193,3 +193,22 @@ macro_rules! calls {
         pub const PATHS: &[&str] = &[$(concat!("/v1/", $path)),+];
     };
 }
+
+/// Implements `Guarded`: as `Type, ... => Action;`, or as `Type: |call| need;` where the need depends on the call.
+macro_rules! needs {
+    ($($($type:ty),+ => $action:ident;)+) => {
+        $($(impl $crate::policy::Guarded for $type {
+            fn need(&self) -> $crate::policy::Need {
+                $crate::policy::Action::$action.into()
+            }
+        })+)+
+    };
+    ($($type:ty: |$call:ident| $need:expr;)+) => {
+        $(impl $crate::policy::Guarded for $type {
+            fn need(&self) -> $crate::policy::Need {
+                let $call = self;
+                $need
+            }
+        })+
+    };
+}

@@ -9,9 +9,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::member::MAX_MEMBERS;
-use crate::merkle::TreeHead;
-use crate::{Chain, Code, Digest, Domain, Error, NodeId, Result, SecretKey, Signature, SpaceId};
+use crate::crypto::merkle::TreeHead;
+use crate::{Chain, Code, Digest, Domain, Error, MAX_MEMBERS, NodeId, Result, SecretKey, Signature, SpaceId};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum LogId {

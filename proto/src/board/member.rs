@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{Address, Code, Digest, Error, Label, Name, NodeId, PublicKey, RaftId, Result, Signer, Span, Timestamp};
-
-pub const MAX_MEMBERS: usize = 256;
+use crate::policy::{Action, Need};
+use crate::{
+    Address, Code, Digest, Error, Label, MemberState, Name, NodeId, PublicKey, RaftId, Result, Signer, Span, Timestamp,
+};
 
 keywords! {
     Role, "role" {
@@ -17,22 +18,6 @@ keywords! {
         Guest = "guest",
         /// Only reads.
         Observer = "observer",
-    }
-}
-
-keywords! {
-    MemberState, "member state" {
-        Member = "member",
-        /// Waiting to be taken out of the voters.
-        Leaving = "leaving",
-        /// Kept so that its receipts still have a signer.
-        Left = "left",
-        /// It has asked to join by address, and has no rights.
-        Pending = "pending",
-        /// It keeps its name and its role, and has no rights until it is resumed.
-        Suspended = "suspended",
-        /// Its id is never let in again.
-        Evicted = "evicted",
     }
 }
 
@@ -55,9 +40,16 @@ pub struct Member {
     pub state: MemberState,
     pub raft_id: RaftId,
     pub presence: Presence,
-    /// What it becomes once it is out of the voters. Meanwhile it is `leaving`, and the board refuses it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub sentence: Option<MemberState>,
+    /// The state that the member takes once it is out of the voters. Meanwhile it is `leaving`, and the board refuses it.
+    #[serde(rename = "sentence", default, skip_serializing_if = "Option::is_none")]
+    pub next_state: Option<MemberState>,
+}
+
+/// A named worker on a node.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Agent {
+    pub node: NodeId,
+    pub name: Name,
 }
 
 /// What a node says about itself, and keeps up to date.
@@ -89,6 +81,16 @@ pub struct Roster {
     pub members: Vec<Member>,
 }
 
+impl Measure {
+    pub(crate) fn action(self) -> Action {
+        match self {
+            Self::Approve => Action::Approve,
+            Self::Suspend | Self::Resume => Action::Suspend,
+            Self::Evict => Action::Evict,
+        }
+    }
+}
+
 impl Member {
     pub fn is_present(&self) -> bool {
         matches!(self.state, MemberState::Member | MemberState::Leaving)
@@ -96,7 +98,7 @@ impl Member {
 
     /// The refusal for a node that has been suspended or evicted.
     pub fn barred(&self) -> Option<Error> {
-        let (state, name) = (self.sentence.unwrap_or(self.state), &self.name);
+        let (state, name) = (self.next_state.unwrap_or(self.state), &self.name);
         let hint = match state {
             MemberState::Suspended => format!("A peer can end that with `harnessctl peer resume {name}`."),
             MemberState::Evicted => "That is final. `harnessctl space leave --force` deletes this node's copy, and only a new home can join again.".into(),
@@ -145,12 +147,12 @@ impl Roster {
         self.member(signer.id).filter(|member| member.presence.key.is_none_or(|key| signer.descends_from(key)))
     }
 
-    pub fn seated(&self, raft_id: RaftId) -> Option<&Member> {
+    pub fn with_raft_id(&self, raft_id: RaftId) -> Option<&Member> {
         self.present().find(|member| member.raft_id == raft_id)
     }
 
     /// A present or former member.
-    pub fn ever(&self, id: NodeId) -> Option<&Member> {
+    pub fn known(&self, id: NodeId) -> Option<&Member> {
         self.members.iter().find(|member| member.id == id)
     }
 
@@ -163,7 +165,7 @@ impl Roster {
 
     /// The name of a present or former member.
     pub fn name_of(&self, id: NodeId) -> String {
-        self.ever(id).map_or_else(|| id.short(), |member| member.name.to_string())
+        self.known(id).map_or_else(|| id.short(), |member| member.name.to_string())
     }
 
     /// Of two recoveries of one incarnation the later wins, since their ids are in order of time.
@@ -174,14 +176,14 @@ impl Roster {
     /// A possible voter of `earlier` that this roster's space has never heard of. If there is one, this
     /// was recovered from a copy that the space had outgrown, and nobody has vouched that it is stopped.
     pub fn overlooks<'a>(&self, earlier: &'a Roster) -> Option<&'a Member> {
-        earlier.present().find(|member| member.may_vote() && self.ever(member.id).is_none())
+        earlier.present().find(|member| member.may_vote() && self.known(member.id).is_none())
     }
 }
 
 /// Registers a ticket.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Issue {
+pub struct IssueTicket {
     pub ticket: Digest,
     pub role: Role,
     pub ttl_ms: Span,
@@ -190,7 +192,7 @@ pub struct Issue {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Issued {
+pub struct IssuedTicket {
     pub expires_at: Timestamp,
 }
 
@@ -207,7 +209,7 @@ pub struct Applicant {
 /// A peer vouches that `node` showed it the secret of `ticket`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Admit {
+pub struct AdmitMember {
     pub ticket: Digest,
     pub node: NodeId,
     pub applicant: Applicant,
@@ -216,7 +218,7 @@ pub struct Admit {
 /// A peer reports that `node` has asked it, with no ticket, to be let in.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Apply {
+pub struct RequestJoin {
     pub node: NodeId,
     pub applicant: Applicant,
 }
@@ -239,13 +241,23 @@ pub fn fingerprint(applicant: NodeId, contact: NodeId) -> String {
 /// Gives a member that has lost its Raft log a new Raft id, so that it starts again as a learner.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Reseat {
+pub struct AssignRaftId {
     pub node: NodeId,
 }
 
 /// A member's own steps out of a space, or back from `leaving`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Become {
+pub struct SetMemberState {
     pub state: MemberState,
+}
+
+needs! {
+    AdmitMember => Invite;
+    RequestJoin, AssignRaftId, Presence, SetMemberState => Sync;
+}
+
+needs! {
+    IssueTicket: |call| Need::on(Action::Invite, call.role);
+    Govern: |call| Need::on(call.measure.action(), call.node);
 }

@@ -1,4 +1,4 @@
-//! Signing a message. [`crate::ingress`] is the way back.
+//! Signing a message. [`crate::wire::ingress`] is the way back.
 //!
 //! A message is any value that serializes as `{TYPE: BODY}`, as an enum's variants do.
 
@@ -8,12 +8,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use uuid::Uuid;
 
-use crate::manifest::Terms;
+use crate::wire::manifest::Terms;
 use crate::{Digest, Domain, Error, NodeId, Result, SecretKey, SpaceId, SpaceTime, canonical};
 
 /// What the sender chooses about an envelope, besides its message.
 #[derive(Clone, Copy, Debug)]
-pub struct Postmark {
+pub struct Metadata {
     pub terms: Terms,
     /// A reply repeats the id of its request.
     pub id: Uuid,
@@ -51,8 +51,8 @@ pub(crate) struct Header<Body> {
 }
 
 /// Signs `message` and returns the envelope's canonical text.
-pub fn seal(key: &SecretKey, postmark: Postmark, message: &impl Serialize) -> Result<String> {
-    let Postmark { terms, id, audience, space, freshness } = postmark;
+pub fn seal(key: &SecretKey, metadata: Metadata, message: &impl Serialize) -> Result<String> {
+    let Metadata { terms, id, audience, space, freshness } = metadata;
     let tagged = canonical::to_string(message)?;
     let members: BTreeMap<String, &RawValue> = serde_json::from_str(&tagged).map_err(Error::internal)?;
     let Ok([(kind, body)]) = <[_; 1]>::try_from(Vec::from_iter(members)) else {

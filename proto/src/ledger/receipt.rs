@@ -3,13 +3,14 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::event::EventKind;
-use crate::evidence::{Decision, Run};
+use crate::ledger::ReceiptKind;
+use crate::ledger::checkpoint::LogId;
+use crate::ledger::evidence::{Decision, Run};
 use crate::policy::Denial;
-use crate::ruflo::ProductDecision;
+use crate::refusal::Reason;
 use crate::{
-    Code, Digest, Domain, Error, Fence, ItemId, Name, NodeId, RepoId, RepoPath, Resource, Result, SecretKey, Signature,
-    SpaceId, Text, Timestamp, TreeId, canonical,
+    Code, Digest, Domain, Error, EventKind, Fence, ItemId, Name, NodeId, Recipient, RepoId, RepoPath, Resource, Result,
+    Scope, SecretKey, Signature, SpaceId, Text, Timestamp, TreeId, canonical,
 };
 
 pub const MAX_RECEIPT_BYTES: usize = 192 * 1024;
@@ -19,7 +20,7 @@ pub const MAX_RECEIPT_BYTES: usize = 192 * 1024;
 #[serde(rename_all = "camelCase")]
 pub struct Receipt {
     pub version: u32,
-    pub kind: Name,
+    pub kind: ReceiptKind,
     pub space: SpaceId,
     /// The signer, or in the board's log the node concerned, by its name at the time.
     pub node: Name,
@@ -65,6 +66,51 @@ pub struct Change {
     pub evidence: Vec<Digest>,
 }
 
+/// A receipt's account of a product action. It names what was asked only once the signature has verified.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ProductDecision {
+    /// Of the canonical envelope, or if that didn't verify, of the text that was submitted.
+    pub envelope_digest: Digest,
+    /// Null if it was accepted.
+    pub refusal: Option<Reason>,
+    pub product_action: Option<String>,
+    pub issuer: Option<String>,
+    pub event_id: Option<String>,
+    pub observation_digest: Option<Digest>,
+    /// How many refusals before this one got no receipt, because they came too fast.
+    pub unrecorded: u64,
+}
+
+shapes! {
+    calls {
+        /// A receipt must meet all of these.
+        #[derive(Default)]
+        #[serde(default)]
+        pub struct ReceiptFilter {
+            pub kind: Option<ReceiptKind>,
+            /// A node's name, or a unique prefix of its id.
+            pub node: Option<String>,
+            pub by: Option<Recipient>,
+            pub item: Option<ItemId>,
+            /// A tree id, or a unique prefix of one.
+            pub tree: Option<TreeId>,
+            /// Leases that overlap it, in `repo` if that is given.
+            pub path: Option<Scope>,
+            pub repo: Option<RepoId>,
+            pub since: Option<Timestamp>,
+        }
+    }
+
+    replies {
+        #[derive(Copy)]
+        pub struct Position {
+            pub log: LogId,
+            pub index: u64,
+        }
+    }
+}
+
 /// A receipt's canonical text and its node's signature.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -83,24 +129,23 @@ pub struct Leaf {
 
 impl Receipt {
     /// A receipt with only what they all have.
-    pub fn new(kind: Name, space: SpaceId, (node_id, node): (NodeId, Name), at: Timestamp) -> Self {
-        let (agent, item, fence, run, change, gate, denial, product, report) = Default::default();
+    pub fn new(kind: ReceiptKind, space: SpaceId, (node_id, node): (NodeId, Name), at: Timestamp) -> Self {
         Self {
             version: 1,
             kind,
             space,
             node,
             node_id,
-            agent,
             at,
-            item,
-            fence,
-            run,
-            change,
-            gate,
-            denial,
-            product,
-            report,
+            agent: None,
+            item: None,
+            fence: None,
+            run: None,
+            change: None,
+            gate: None,
+            denial: None,
+            product: None,
+            report: None,
         }
     }
 
@@ -114,11 +159,6 @@ impl Receipt {
     pub fn tree(&self) -> Option<&TreeId> {
         let ran_on = self.run.as_ref().and_then(|run| Some(&run.source.as_ref()?.tree));
         ran_on.or(self.gate.as_ref().map(|gate| &gate.files.tree))
-    }
-
-    /// Whether receipts of this kind come from the board's log, and from no node's.
-    pub fn is_boards(kind: &Name) -> bool {
-        EventKind::ALL.iter().any(|event| event.receipt_kind() == Some(kind.as_str()))
     }
 }
 
@@ -144,7 +184,7 @@ impl SignedReceipt {
         let receipt = read(&self.text, space)?;
         let signed = receipt.node_id.verify(Domain::Receipt, self.text.as_bytes(), &self.signature);
         signed.map_err(|cause| refuse(&self.text, cause))?;
-        if receipt.change.is_some() || Receipt::is_boards(&receipt.kind) {
+        if receipt.change.is_some() || receipt.kind.is_from_board() {
             return Err(refuse(&self.text, "a node can't speak for the board"));
         }
         Ok(receipt)

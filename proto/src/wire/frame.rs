@@ -1,7 +1,7 @@
 //! How an envelope goes on a stream: four big-endian bytes of length, then its text.
 
 use crate::Result;
-use crate::ingress::check_size;
+use crate::wire::ingress::check_size;
 
 pub fn wrap(envelope: &str, limit_bytes: usize) -> Result<Vec<u8>> {
     check_size(envelope.len(), limit_bytes)?;

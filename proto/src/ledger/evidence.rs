@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{Digest, Error, Name, RepoId, Result, Timestamp, TreeId, canonical};
+use crate::{Digest, Error, Finding, Name, RepoId, Result, Ruling, Timestamp, TreeId, canonical};
 
 const MAX_CHECKS: usize = 16;
 const MAX_CHECK_BYTES: usize = 16 * 1024;
@@ -129,26 +129,6 @@ pub struct Decision {
     pub grant: Option<u64>,
 }
 
-keywords! {
-    Ruling, "decision" {
-        Publish = "publish",
-        /// All is in order but the grant.
-        DryRun = "dry-run",
-        Refused = "refused",
-    }
-}
-
-/// The receipt that proves one check, or what is missing.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Finding {
-    pub profile: Name,
-    pub command_digest: Digest,
-    pub receipt: Option<Digest>,
-    pub node: Option<Name>,
-    pub missing: Option<String>,
-}
-
 /// Why a run proves nothing about a check.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Shortfall {
@@ -204,14 +184,6 @@ impl Source {
 impl Logs {
     pub fn digest(&self) -> Result<Digest> {
         canonical::to_string(self).map(Digest::of)
-    }
-}
-
-impl Finding {
-    /// Each missing check with its reason, or `None` if all are proved.
-    pub fn gaps(findings: &[Self]) -> Option<String> {
-        let gap = |finding: &Self| Some(format!("{} ({})", finding.profile, finding.missing.as_ref()?));
-        findings.iter().filter_map(gap).reduce(|all, gap| all + ", " + &gap)
     }
 }
 

@@ -6,11 +6,8 @@ use std::ops::Deref;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::event::EventKind;
-use crate::evidence::{Finding, Ruling};
-use crate::member::MemberState;
-use crate::ruflo::{Issue, Reason};
-use crate::{Digest, Fence, ItemId, Name, RepoPath, RequestId, Timestamp};
+use crate::refusal::Reason;
+use crate::{Details, Fence, Finding, RequestId};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -28,56 +25,6 @@ pub struct Problem {
     pub hint: String,
     #[serde(flatten)]
     pub details: Details,
-}
-
-/// Facts that a program may want without parsing the message.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", default)]
-pub struct Details {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub holder: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub fence: Option<Fence>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub item: Option<ItemId>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub expires_at: Option<Timestamp>,
-    /// The first few files that a guard refused.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub paths: Vec<RepoPath>,
-    /// How a stale fence's lease ended.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub ended: Option<EventKind>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub blocked_by: Vec<ItemId>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub cycle: Vec<ItemId>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub line: Option<usize>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub request_id: Option<RequestId>,
-    /// How each required check stands, and the names of those with no passing run.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub checks: Vec<Finding>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub missing: Vec<Name>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub decision: Option<Ruling>,
-    /// The rules of policy that denied it.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub rules: Vec<String>,
-    /// What a node that is refused has become.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub standing: Option<MemberState>,
-    /// The agents that a mistyped or ambiguous name may have meant.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub suggestions: Vec<String>,
-    /// The receipt of a run or a decision that took place all the same.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub receipt: Option<Digest>,
-    /// The fields at fault in one of Ruflo's documents.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub issues: Vec<Issue>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

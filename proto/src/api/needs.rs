@@ -1,0 +1,54 @@
+//! What each call needs of policy. The board's commands say it themselves.
+
+use crate::policy::Action::*;
+use crate::policy::{Guarded, Need};
+use crate::secrets::refuse_in;
+use crate::{Result, api};
+
+needs! {
+    api::GetStatus, api::Examine, api::GetOverview, api::ListRights => Status;
+    api::Stop, api::Join, api::ListSpaces, api::CreateSpace, api::UseSpace, api::LeaveSpace => Administer;
+    api::TakeBackup, api::RotateKey, api::ReloadPolicy, api::Explain, api::OpenDashboard => Administer;
+    api::ListPeers, api::ListAgents, api::ListGrants => ReadPeers;
+    api::ListItems, api::Export, api::ListEvents => ReadWork;
+    api::Check, api::ListLeases, api::ListLosses => ReadLeases;
+    api::ListReceipts, api::ExportReceipts, api::ShowReceipt, api::ShowLogs, api::VerifyLedger, api::FindPass => ReadReceipts;
+    api::ReadInbox, api::Acknowledge, api::ReadOutbox => ReadMail;
+    api::AwaitTurn, api::Keep, api::Attend => Keep;
+    api::RufloManifest, api::RufloList => ReadPeers;
+    api::RufloJoin, api::RufloSetState, api::RufloRemove => Administer;
+    api::RecoverSpace => Recover;
+    api::ListDeadMail => Oversee;
+}
+
+needs! {
+    api::Invite: |call| Need::on(Invite, call.role);
+    api::GovernPeer: |call| Need::on(call.measure.action(), &call.node);
+    api::UseTool: |call| Need::on(CallTool, &call.tool);
+    api::SendMail: |call| Need::on(SendMail, &call.to);
+    api::RufloSend: |call| Need::on(SendMail, format_args!("{}@ruflo", call.peer));
+    api::RecordRun: |call| Need::about(Record, call.item.as_ref(), []);
+    api::Gate: |call| if call.publish { Publish } else { ReadReceipts }.into();
+    api::ShowItem: |call| Need::about(ReadWork, Some(&call.id), []);
+}
+
+impl Guarded for api::SubmitAction {
+    fn need(&self) -> Need {
+        Record.into()
+    }
+
+    /// Only its digest and a few checked fields go into the receipt.
+    fn check_text(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Guarded for api::Import {
+    fn need(&self) -> Need {
+        Need::about(AddWork, None, self.items.iter().flat_map(|(_, item)| &item.paths))
+    }
+
+    fn check_text(&self) -> Result<()> {
+        self.items.iter().try_for_each(|(line, item)| refuse_in(item).map_err(|error| error.at_line(*line)))
+    }
+}

@@ -1,0 +1,56 @@
+//! The board's words that an error can quote, which is why they are below it.
+
+keywords! {
+    MemberState, "member state" {
+        Member = "member",
+        /// Waiting to be taken out of the voters.
+        Leaving = "leaving",
+        /// Kept so that its receipts still have a signer.
+        Left = "left",
+        /// It has asked to join by address, and has no rights.
+        Pending = "pending",
+        /// It keeps its name and its role, and has no rights until it is resumed.
+        Suspended = "suspended",
+        /// Its id is never let in again.
+        Evicted = "evicted",
+    }
+}
+
+keywords! {
+    EventKind, "event kind" {
+        Added = "added",
+        Edited = "edited",
+        Noted = "noted",
+        /// The last thing that an item waited for is done.
+        Unblocked = "unblocked",
+        Parked = "parked",
+        Cancelled = "cancelled",
+        Reopened = "reopened",
+        Claimed = "claimed",
+        Locked = "locked",
+        Extended = "extended",
+        Offered = "offered",
+        Released = "released",
+        Done = "done",
+        Failed = "failed",
+        Expired = "expired",
+        /// The process that a lease was tied to ended.
+        Abandoned = "abandoned",
+        /// A waiter never confirmed its grant.
+        Lapsed = "lapsed",
+        HandedOff = "handed-off",
+        Stolen = "stolen",
+        /// The space was recovered while the lease was live.
+        Voided = "voided",
+        Joined = "joined",
+        Left = "left",
+        Applied = "applied",
+        Suspended = "suspended",
+        Resumed = "resumed",
+        Evicted = "evicted",
+        Rotated = "rotated",
+        Recovered = "recovered",
+        Granted = "granted",
+        Revoked = "revoked",
+    }
+}

@@ -1,0 +1,9 @@
+//! Items, leases and members, the commands that change them, and the events that follow.
+
+pub mod command;
+pub mod event;
+pub mod grant;
+pub mod guard;
+pub mod lease;
+pub mod member;
+pub mod work;

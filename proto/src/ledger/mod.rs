@@ -1,0 +1,10 @@
+//! Receipts, and the checkpoints and bundles that prove them.
+
+pub mod bundle;
+pub mod checkpoint;
+pub mod evidence;
+pub mod receipt;
+
+mod kind;
+
+pub use kind::ReceiptKind;
