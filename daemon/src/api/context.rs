@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use axum::http::HeaderMap;
 use axum::http::header::AUTHORIZATION;
+use harness_config::Processes;
 use harness_proto::api::{DEFAULT_TIMEOUT, MAX_TIMEOUT, header};
 use harness_proto::board::lease::Process;
 use harness_proto::board::member::Role;
@@ -14,14 +15,13 @@ use harness_proto::{Agent, Code, Error, Name, Result, Span};
 use tokio::time::Instant;
 
 use super::Api;
-use crate::policy::{Principal, Question};
-use crate::space::{Caller, Space, keeper};
-use crate::spaces::no_space;
-use crate::tasks::to_the_end;
-use crate::tokens::Held;
+use crate::access::{AccessRequest, LiveToken, Principal};
+use crate::cluster::{Space, authorize, no_space};
+use crate::runtime::uncancellable;
+use crate::space::Caller;
 
 pub struct Context {
-    pub api: Api,
+    pub api: Arc<Api>,
     pub caller: Caller,
     pub token: Option<(Bearer, Token)>,
     space: Option<Name>,
@@ -30,7 +30,7 @@ pub struct Context {
 
 impl Context {
     /// A token says who is calling, and in which space. Without one the daemon's user may be any agent.
-    pub async fn new(api: Api, headers: &HeaderMap) -> Result<Self> {
+    pub async fn new(api: Arc<Api>, headers: &HeaderMap) -> Result<Self> {
         let timeout = read(headers, header::TIMEOUT_MS)?.map_or(DEFAULT_TIMEOUT, Span).min(MAX_TIMEOUT);
         let (mut agent, mut space): (Option<Name>, Option<Name>) =
             (read(headers, header::AGENT)?, read(headers, header::SPACE)?);
@@ -41,8 +41,8 @@ impl Context {
             let (_, text) =
                 shown.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).ok_or_else(Bearer::refused)?;
             let bearer = text.parse()?;
-            let Held { token: terms, pace } = api.spaces.host.tokens.recognize(&bearer)?;
-            pace.take(1).await?;
+            let LiveToken { token: terms, limiter } = api.tokens.recognize(&bearer)?;
+            limiter.acquire(1).await?;
             let is_its_space = |name| {
                 api.spaces.find(Some(name)).is_ok_and(|found| found.is_some_and(|space| space.id == terms.space))
             };
@@ -64,19 +64,28 @@ impl Context {
     pub async fn authorize(&self, need: Need) -> Result<()> {
         // The handler will say what is wrong with the space, if it needs one.
         let space = self.api.spaces.find(self.space.as_ref()).ok().flatten();
-        self.api.spaces.host.policy.rule_on(space.as_ref(), &self.question(space.as_deref(), need)).recorded().await
+        authorize(&self.api.policy, space.as_deref(), &self.access_request(space.as_deref(), need)).recorded().await
     }
 
-    pub fn question(&self, space: Option<&Space>, need: Need) -> Question {
+    pub async fn authorize_all(&self, needs: Vec<Need>) -> Result<()> {
+        for need in needs {
+            self.authorize(need).await?;
+        }
+        Ok(())
+    }
+
+    pub fn access_request(&self, space: Option<&Space>, need: Need) -> AccessRequest {
         let in_scope = self.token.as_ref().is_none_or(|(_, token)| token.actions.contains(&need.action));
-        Question { principal: self.principal(space), via: self.via, in_scope, need }
+        AccessRequest { principal: self.principal(space), via: self.via, in_scope, need }
     }
 
     /// A node in no space is a peer of the one that it would start.
     pub fn principal(&self, space: Option<&Space>) -> Principal {
-        let (host, agent) = (&self.api.spaces.host, Some(&self.caller.agent));
-        let alone = || Principal::Member { node: host.identity.name.clone(), role: Role::Peer, agent: agent.cloned() };
-        space.and_then(|space| Some(Principal::of(space.roster().known(host.id)?, agent))).unwrap_or_else(alone)
+        let agent = Some(&self.caller.agent);
+        let alone = || Principal::Member { node: self.api.node.name.clone(), role: Role::Peer, agent: agent.cloned() };
+        space
+            .and_then(|space| Some(Principal::of(space.roster().known(self.api.net.id())?, agent)))
+            .unwrap_or_else(alone)
     }
 
     /// The process that a lease is to live as long as. A caller with a token has other pids than ours.
@@ -86,17 +95,17 @@ impl Context {
                 Code::Denied.error("a caller with a token can't tie a lease to a pid", "Use `run`, or renew it.")
             );
         }
-        process.map(|process| keeper::identify(process.pid)).transpose()
+        process.map(|process| find_process(process.pid)).transpose()
     }
 
     pub fn agent(&self) -> Agent {
-        Agent { node: self.api.spaces.host.id, name: self.caller.agent.clone() }
+        Agent { node: self.api.net.id(), name: self.caller.agent.clone() }
     }
 
     /// `None` on a node that is in no space. A read never makes one, so a fresh node can still join just one.
     pub fn space_if_any(&self) -> Result<Option<Arc<Space>>> {
         let space = self.api.spaces.find(self.space.as_ref())?;
-        space.iter().for_each(|space| space.post.directory.saw(&self.caller.agent));
+        space.iter().for_each(|space| space.mail.directory.saw(&self.caller.agent));
         Ok(space)
     }
 
@@ -109,7 +118,7 @@ impl Context {
         let spaces = self.api.spaces.clone();
         match self.space_if_any()? {
             Some(space) => Ok(space),
-            None => to_the_end(async move { spaces.first().await }).await,
+            None => uncancellable(async move { spaces.first().await }).await,
         }
     }
 }
@@ -120,4 +129,14 @@ fn read<T: FromStr<Err: std::fmt::Display>>(headers: &HeaderMap, name: &str) -> 
         parsed.map_err(|cause| Error::invalid(format!("header {name}: {cause}"), "docs/api.md gives the headers."))
     };
     headers.get(name).map(parse).transpose()
+}
+
+/// The process that has this pid now.
+fn find_process(pid: u32) -> Result<Process> {
+    Processes::default().with_pid(pid).map(|found| found.process).ok_or_else(|| {
+        Error::invalid(
+            format!("there is no process {pid} on this machine"),
+            "Give --pid a running process, such as $$ in a shell.",
+        )
+    })
 }

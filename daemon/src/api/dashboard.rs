@@ -18,8 +18,8 @@ use parking_lot::Mutex;
 
 use super::routes::failure;
 use super::{Api, Context, Tcp};
-use crate::tasks::{Tasks, to_the_end};
-use crate::tokens::Kept;
+use crate::access::Lifetime;
+use crate::runtime::{Tasks, uncancellable};
 
 const MAX_PORTS: usize = 8;
 
@@ -85,9 +85,12 @@ pub async fn open(context: Context, OpenDashboard { port, ttl_ms, read_only }: O
         Action::ALL.iter().copied().filter(|action| action.group() == Group::Read && *action != Action::ReadMail);
     let actions: BTreeSet<_> =
         reads.chain([Action::Oversee]).chain(BUTTONS.into_iter().filter(|_| !read_only)).collect();
-    let (agent, ask) = (context.caller.agent, CreateToken { actions: Some(actions), ttl_ms: Some(ttl_ms) });
+    let (agent, ask) = (context.caller.agent.clone(), CreateToken { actions: Some(actions), ttl_ms: Some(ttl_ms) });
     let made =
-        to_the_end(async move { space.host.tokens.create(agent, space.id, None, ask, Kept::InMemory).await }).await?;
+        uncancellable(
+            async move { context.api.tokens.create(agent, space.id, None, ask, Lifetime::UntilRestart).await },
+        )
+        .await?;
     Ok(Dashboard { url: format!("http://{address}/#token={}", made.token), expires_at: made.terms.expires_at })
 }
 

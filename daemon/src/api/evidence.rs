@@ -12,8 +12,8 @@ use harness_proto::ledger::receipt::{Receipt, SignedReceipt};
 use harness_proto::{Code, Error, Finding, Result, Ruling};
 
 use super::{Context, leases, receipts};
-use crate::space::Space;
-use crate::tasks::{blocking, wall_clock};
+use crate::cluster::Space;
+use crate::runtime::{blocking, wall_clock};
 
 /// Looks up the evidence, and says what is missing before anything is proposed. The board has the last word.
 pub async fn finish(context: Context, mut finish: Finish) -> Result<Finished> {
@@ -30,14 +30,14 @@ pub async fn finish(context: Context, mut finish: Finish) -> Result<Finished> {
                 None => loss.item == lost.details.item,
             };
             if let Some(loss) = losses.iter().find(is_meant) {
-                let _ = space.order(&caller, AcknowledgeLoss { fence: Some(loss.fence) }).await;
+                let _ = space.board.submit(&caller, AcknowledgeLoss { fence: Some(loss.fence) }).await;
             }
         }
         return finished;
     }
     let required = || space.replica.read(|board| board.required_of(&context.agent(), &finish.lease));
     if !required().is_ok_and(|checks| checks.is_empty()) {
-        space.catch_up(context.caller.deadline).await?;
+        space.board.catch_up(context.caller.deadline).await?;
     }
     if let Some(checks) = required().ok().filter(|checks| !checks.is_empty()) {
         let Some(files) = &finish.files else {
@@ -73,7 +73,7 @@ pub async fn gate(context: Context, Gate { files, commit, checks, publish }: Gat
     }
 
     // A grant may have been revoked, so this can't go by a stale copy.
-    space.catch_up(context.caller.deadline).await?;
+    space.board.catch_up(context.caller.deadline).await?;
     let (agent, now) = (context.agent(), wall_clock());
     let grant = space.replica.read(|board| board.grant_to(&agent, Action::Publish, now))?.map(|grant| grant.id);
     let dirty = || Code::GateFailed.error("the working files have uncommitted changes", "Commit them, or give --rev.");
@@ -105,12 +105,12 @@ pub async fn find_pass(context: Context, ask: FindPass) -> Result<FoundPass> {
 }
 
 pub async fn add_grant(context: Context, grant: AddGrant) -> Result<Grant> {
-    context.space_or_first().await?.order(&context.caller, grant).await
+    context.space_or_first().await?.board.submit(&context.caller, grant).await
 }
 
 pub async fn grants(context: Context, _: ListGrants) -> Result<Grants> {
     let Some(space) = context.space_if_any()? else { return Ok(Grants::default()) };
-    let stale = space.try_catch_up(context.caller.deadline).await.stale;
+    let stale = space.board.try_catch_up(context.caller.deadline).await.stale;
     Ok(Grants { grants: space.replica.read(|board| board.list_grants(wall_clock()))?, stale })
 }
 

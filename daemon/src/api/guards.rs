@@ -4,7 +4,7 @@ use harness_proto::board::guard::{GuardPoint, Inspect};
 use harness_proto::{Code, Error, Result};
 
 use super::{Context, leases};
-use crate::tasks::wall_clock;
+use crate::runtime::wall_clock;
 
 pub async fn inspect(context: Context, ask: Inspect) -> Result<Cleared> {
     Error::at_most(MAX_PAGE, ask.paths.len(), "paths to inspect")?;
@@ -19,11 +19,11 @@ pub async fn inspect(context: Context, ask: Inspect) -> Result<Cleared> {
         };
     };
     let stale = if ask.strict {
-        space.catch_up(context.caller.deadline).await.map(|_| false)?
+        space.board.catch_up(context.caller.deadline).await.map(|_| false)?
     } else {
-        space.try_catch_up(context.caller.deadline).await.stale
+        space.board.try_catch_up(context.caller.deadline).await.stale
     };
-    let has_written = |fence, path: &_| space.keeper.is_supervised(fence) || space.edits.has(fence, path);
+    let has_written = |fence, path: &_| space.renewer.is_supervised(fence) || space.edits.has(fence, path);
     let inspector = Inspector { agent: &context.agent(), wall: wall_clock(), stale, has_written: &has_written };
     let covered = space.replica.read(|board| board.inspect(&ask, &inspector));
     let covered = covered.map_err(|error| leases::explain(&space, error))?;
@@ -31,13 +31,13 @@ pub async fn inspect(context: Context, ask: Inspect) -> Result<Cleared> {
         space.edits.note(covered);
     }
     if let Some(fence) = ask.fence {
-        space.note_use(&context.caller.agent, fence);
+        space.renewer.note_use(&context.caller.agent, fence);
     }
     Ok(Cleared { stale })
 }
 
 pub async fn losses(context: Context, _: ListLosses) -> Result<Losses> {
     let Some(space) = context.space_if_any()? else { return Ok(Losses::default()) };
-    space.catch_up_if_led(context.caller.deadline).await;
+    space.board.catch_up_if_led(context.caller.deadline).await;
     Ok(Losses { losses: space.replica.read(|board| board.losses_of(&context.agent(), wall_clock()))? })
 }

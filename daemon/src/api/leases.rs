@@ -8,8 +8,8 @@ use harness_proto::{Code, Error, Result};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::Context;
-use crate::space::Space;
-use crate::space::group::no_quorum;
+use crate::cluster::Space;
+use crate::space::no_quorum;
 
 pub async fn acquire(context: Context, mut ask: Acquire) -> Result<Acquired> {
     ask.process = context.identify(ask.process)?;
@@ -23,8 +23,8 @@ pub async fn acquire(context: Context, mut ask: Acquire) -> Result<Acquired> {
         })?,
         _ => context.space_or_first().await?,
     };
-    space.post.directory.enrol(&context.caller.agent);
-    match space.order_once(&context.caller, ask).await? {
+    space.mail.directory.register(&context.caller.agent);
+    match space.board.submit_once(&context.caller, ask).await? {
         (Acquired::Granted(lease), true) => Ok(Acquired::Granted(refresh(&context, &space, lease).await?)),
         (acquired, _) => Ok(acquired),
     }
@@ -33,8 +33,8 @@ pub async fn acquire(context: Context, mut ask: Acquire) -> Result<Acquired> {
 pub async fn take_over(context: Context, mut take: TakeOver) -> Result<Box<Lease>> {
     take.process = context.identify(take.process)?;
     let space = space_of_lease(&context)?;
-    space.post.directory.enrol(&context.caller.agent);
-    match space.order_once(&context.caller, take).await.map_err(|error| explain(&space, error))? {
+    space.mail.directory.register(&context.caller.agent);
+    match space.board.submit_once(&context.caller, take).await.map_err(|error| explain(&space, error))? {
         (lease, true) => refresh(&context, &space, lease).await,
         (lease, false) => Ok(lease),
     }
@@ -43,7 +43,7 @@ pub async fn take_over(context: Context, mut take: TakeOver) -> Result<Box<Lease
 /// A remembered grant may have run out since, so it is reported only once it has been renewed.
 async fn refresh(context: &Context, space: &Space, lease: Box<Lease>) -> Result<Box<Lease>> {
     let renewed =
-        space.order(&context.caller.again(), Renew { lease: LeaseRef::Fence(lease.fence), ttl_ms: None }).await;
+        space.board.submit(&context.caller.again(), Renew { lease: LeaseRef::Fence(lease.fence), ttl_ms: None }).await;
     renewed.map_err(|error| match error.code {
         Code::NoQuorum | Code::OutcomeUnknown => Error::outcome_unknown(&context.caller.request_id),
         _ => explain(space, error),
@@ -52,7 +52,7 @@ async fn refresh(context: &Context, space: &Space, lease: Box<Lease>) -> Result<
 
 pub async fn as_holder<C: Call + BoardCommand<Output = C::Reply>>(context: Context, order: C) -> Result<C::Reply> {
     let space = space_of_lease(&context)?;
-    space.order(&context.caller, order).await.map_err(|error| explain(&space, error))
+    space.board.submit(&context.caller, order).await.map_err(|error| explain(&space, error))
 }
 
 pub async fn await_turn(context: Context, AwaitTurn { waiter }: AwaitTurn) -> Result<Turn> {
@@ -63,7 +63,7 @@ pub async fn await_turn(context: Context, AwaitTurn { waiter }: AwaitTurn) -> Re
     tokio::select! {
         biased;
         turn = turn => turn,
-        kept = space.keeper.keep_waiter(waiter) => kept.map(|()| Turn::Waiting),
+        kept = space.renewer.keep_waiter(waiter) => kept.map(|()| Turn::Waiting),
     }
 }
 
@@ -71,7 +71,7 @@ pub async fn renew(context: Context, renew: Renew) -> Result<Box<Lease>> {
     let space = space_of_lease(&context)?;
     if let Ok((fence, ttl)) = space.replica.read(|board| board.terms_of(&context.agent(), &renew.lease))
         && renew.ttl_ms.is_some_and(|asked| asked < ttl)
-        && space.keeper.is_supervised(fence)
+        && space.renewer.is_supervised(fence)
     {
         let message =
             format!("a command is running under fence {fence}, and is stopped in time only if it lasts {ttl}");
@@ -85,15 +85,15 @@ pub async fn keep(context: Context, Keep { fence, ttl_ms: counted_on }: Keep) ->
     let kept = async {
         let known = first_seen(&space, |board| board.ttl_of(&agent, fence).transpose());
         let ttl = timeout_at(context.caller.deadline, known).await.map_err(|_| no_quorum())??;
-        let supervision = space.keeper.supervise(fence, ttl);
+        let supervision = space.renewer.supervise(fence, ttl);
         let kept = tokio::select! {
             lost = first_seen(&space, |board| board.ttl_of(&agent, fence).err()) => return Err(lost),
-            renewed = space.keeper.keep_leases([fence], ttl.min(counted_on.unwrap_or(ttl))) => renewed,
+            renewed = space.renewer.keep_leases([fence], ttl.min(counted_on.unwrap_or(ttl))) => renewed,
         };
         supervision.answered();
         let renewed = kept?;
         if renewed.lost.contains(&fence) {
-            space.try_catch_up(context.caller.deadline).await;
+            space.board.try_catch_up(context.caller.deadline).await;
             return Err(Error::stale(fence));
         }
         Ok(Kept { waited_ms: renewed.sent.saturating_duration_since(called).into(), ttl_ms: ttl })
@@ -114,7 +114,7 @@ pub async fn attend(context: Context, _: Attend) -> Result<Noted> {
         tokio::select! {
             () = first_seen(&space, |board| (board.attended_by(&agent) != leases).then_some(())) => {}
             () = sleep_until(context.caller.deadline), if shortest.is_none() => return Ok(Noted {}),
-            renewed = space.keeper.keep_leases(leases.keys().copied(), shortest.unwrap_or_default()), if shortest.is_some() => {
+            renewed = space.renewer.keep_leases(leases.keys().copied(), shortest.unwrap_or_default()), if shortest.is_some() => {
                 return renewed.map(|_| Noted {});
             }
         }
@@ -123,13 +123,13 @@ pub async fn attend(context: Context, _: Attend) -> Result<Noted> {
 
 pub async fn check(context: Context, check: Check) -> Result<Box<Lease>> {
     let space = space_of_lease(&context)?;
-    let now = space.catch_up(context.caller.deadline).await?;
+    let now = space.board.catch_up(context.caller.deadline).await?;
     space.replica.read(|board| board.check(&check, now)).map(Box::new).map_err(|error| explain(&space, error))
 }
 
 pub async fn list(context: Context, query: ListLeases) -> Result<Leases> {
     let Some(space) = context.space_if_any()? else { return Ok(Leases::default()) };
-    let reading = space.try_catch_up(context.caller.deadline).await;
+    let reading = space.board.try_catch_up(context.caller.deadline).await;
     Ok(Leases {
         stale: reading.stale,
         ..space.replica.read(|board| board.list_leases(&context.agent(), &query, reading.time))
@@ -143,7 +143,7 @@ pub(super) fn space_of_lease(context: &Context) -> Result<Arc<Space>> {
 }
 
 /// Waits for the replica to show something, looking again after each entry.
-async fn first_seen<R>(space: &Space, look: impl Fn(&harness_board::Board<crate::store::Staged>) -> Option<R>) -> R {
+async fn first_seen<R>(space: &Space, look: impl Fn(&harness_board::Board<harness_store::Staged>) -> Option<R>) -> R {
     let mut applied = space.replica.watch_applied();
     loop {
         if let Some(seen) = space.replica.read(&look) {

@@ -8,8 +8,8 @@ use harness_proto::wire::mail::{AgentState, Audience};
 use harness_proto::{Agent, Code, Error, Recipient, Result, Span, Timestamp};
 
 use super::Context;
-use crate::space::Space;
-use crate::tasks::wall_clock;
+use crate::cluster::Space;
+use crate::runtime::wall_clock;
 
 /// An agent that holds nothing and has made no call for this long has gone.
 const GONE_AFTER: Span = Span::seconds(30 * 60);
@@ -19,8 +19,8 @@ const ALIKE: f64 = 0.8;
 pub async fn send(context: Context, mail: SendMail) -> Result<Sent> {
     let (space, audience) = (context.space_or_first().await?, mail.to.clone());
     space.me()?;
-    space.post.directory.introduce(&context.caller.agent).await?;
-    space.post.send(&context.caller, mail, recipients(&context, &space, audience)).await
+    space.mail.directory.introduce(&context.caller.agent).await?;
+    space.mail.send(&context.caller, mail, recipients(&context, &space, audience)).await
 }
 
 pub async fn inbox(context: Context, ask: ReadInbox) -> Result<Inbox> {
@@ -29,30 +29,30 @@ pub async fn inbox(context: Context, ask: ReadInbox) -> Result<Inbox> {
         return Ok(Inbox::default());
     }
     let space = context.space_or_first().await?;
-    space.post.directory.introduce(&context.caller.agent).await?;
-    space.post.inbox(&context.caller.agent, &ask, context.caller.deadline).await
+    space.mail.directory.introduce(&context.caller.agent).await?;
+    space.mail.inbox(&context.caller.agent, &ask, context.caller.deadline).await
 }
 
 pub async fn acknowledge(context: Context, Acknowledge { ids }: Acknowledge) -> Result<Acknowledged> {
     Error::at_most(MAX_PAGE, ids.len(), "messages to acknowledge")?;
-    Ok(Acknowledged { acknowledged: context.space()?.post.acknowledge(context.caller.agent.clone(), ids).await? })
+    Ok(Acknowledged { acknowledged: context.space()?.mail.acknowledge(context.caller.agent.clone(), ids).await? })
 }
 
 pub async fn outbox(context: Context, ask: ReadOutbox) -> Result<Outbox> {
-    context.space_if_any()?.map_or(Ok(Outbox::default()), |space| space.post.outbox(&context.caller.agent, &ask))
+    context.space_if_any()?.map_or(Ok(Outbox::default()), |space| space.mail.outbox(&context.caller.agent, &ask))
 }
 
 pub async fn dead(context: Context, _: ListDeadMail) -> Result<DeadMail> {
     let Some(space) = context.space_if_any()? else { return Ok(DeadMail::default()) };
-    Ok(space.post.dead_mail().await)
+    Ok(space.mail.dead_mail().await)
 }
 
 pub async fn agents(context: Context, _: ListAgents) -> Result<Agents> {
     let Some(space) = context.space_if_any()? else { return Ok(Agents::default()) };
     let (reading, reachable, ()) = tokio::join!(
-        space.catch_up_if_led(context.caller.deadline),
-        space.post.reachable(),
-        space.post.directory.refresh()
+        space.board.catch_up_if_led(context.caller.deadline),
+        space.mail.reachable(),
+        space.mail.directory.refresh()
     );
     let mut held = BTreeMap::<_, Vec<_>>::new();
     space.replica.read(|board| {
@@ -77,7 +77,7 @@ pub async fn agents(context: Context, _: ListAgents) -> Result<Agents> {
 
 /// A holder is known from the board, even if its node fell before it could tell anyone.
 fn known(space: &Space) -> BTreeMap<Agent, Timestamp> {
-    let mut known = space.post.directory.agents();
+    let mut known = space.mail.directory.agents();
     space.replica.read(|board| {
         for (agent, _) in board.holders() {
             known.entry(agent.clone()).or_insert_with(wall_clock);
@@ -93,7 +93,7 @@ async fn recipients(context: &Context, space: &Space, audience: Audience) -> Res
     let nobody = |message: String| Code::NotFound.error(message, "`harnessctl agents` shows who can be written to.");
     match audience {
         Audience::Holder(item) => {
-            space.catch_up_if_led(context.caller.deadline).await;
+            space.board.catch_up_if_led(context.caller.deadline).await;
             let holder = space.replica.read(|board| board.holder_of(&item))?;
             holder.map(|holder| [holder].into()).ok_or_else(|| {
                 let hint = format!("Leave a note for its next holder with `harnessctl work note {item} TEXT`.");
@@ -101,13 +101,13 @@ async fn recipients(context: &Context, space: &Space, audience: Audience) -> Res
             })
         }
         Audience::All => {
-            space.post.directory.refresh().await;
+            space.mail.directory.refresh().await;
             let others: BTreeSet<_> = known(space).into_keys().filter(|agent| *agent != context.agent()).collect();
             if others.is_empty() { Err(nobody("no other agent is known in this space".into())) } else { Ok(others) }
         }
         Audience::Agent(wanted) => {
             if find(space, &wanted).is_err() {
-                space.post.directory.refresh().await;
+                space.mail.directory.refresh().await;
             }
             find(space, &wanted).map(|agent| [agent].into())
         }

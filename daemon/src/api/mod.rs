@@ -7,6 +7,7 @@ mod context;
 mod dashboard;
 mod evidence;
 mod guards;
+mod import;
 mod leases;
 mod mail;
 mod node;
@@ -25,19 +26,22 @@ use std::sync::Arc;
 use axum::Router;
 pub use context::Context;
 pub use dashboard::Dashboards;
-use harness_proto::api::{BACKUP_PATH, EXPORT_PATH};
+use harness_proto::api::EXPORT_PATH;
 use harness_proto::board::command::{DirectCommand, Visitor, visit_direct_commands};
 use harness_proto::board::lease::{Extend, Handoff, Withdraw};
 use harness_proto::{Code, Error};
-pub use routes::Routes;
+use harness_store::{DataDir, Store};
+pub use routes::{Download, Routes};
 pub use socket::Socket;
 pub use tcp::Tcp;
 use tokio_util::sync::CancellationToken;
 
-use self::monitor::Meters;
-use self::routes::{Download, failure};
+use self::monitor::Metrics;
+use self::routes::failure;
+use crate::access::{Policy, Tokens};
 use crate::bridge::{Actions, Bridge};
-use crate::spaces::Spaces;
+use crate::cluster::{LocalNode, Spaces};
+use crate::net::Net;
 
 /// A run's output must also fit a frame.
 const MAX_RUN_BYTES: usize = 4 << 20;
@@ -46,17 +50,24 @@ const MAX_IMPORT_BYTES: usize = 512 << 20;
 #[derive(Clone)]
 pub struct Api {
     pub spaces: Arc<Spaces>,
+    pub node: Arc<LocalNode>,
+    pub net: Arc<Net>,
+    pub policy: Arc<Policy>,
+    pub tokens: Arc<Tokens>,
+    pub store: Store,
+    pub dir: Arc<DataDir>,
     /// Cancelled to stop the daemon.
     pub stop: CancellationToken,
-    pub tcp: Option<SocketAddr>,
-    pub metrics: Option<SocketAddr>,
+    pub api_listen: Option<SocketAddr>,
+    pub metrics_listen: Option<SocketAddr>,
     /// This copy is served over TCP.
     pub needs_token: bool,
     pub bridge: Option<Arc<Bridge>>,
     pub actions: Option<Arc<Actions>>,
-    pub services: Arc<Routes>,
+    /// The routes of the parts above this one: the services, and backup.
+    pub more_routes: Arc<Routes>,
     pub dashboards: Arc<Dashboards>,
-    pub meters: Arc<Meters>,
+    pub metrics: Arc<Metrics>,
 }
 
 impl Api {
@@ -74,12 +85,11 @@ impl Api {
                     "It may be older than this client; restart it after an upgrade.",
                 ))
             })
-            .with_state(self)
+            .with_state(Arc::new(self))
     }
 
-    /// Its own calls, beside those of the services.
     fn routes(&self) -> Routes {
-        visit_direct_commands(Routes::clone(&self.services))
+        visit_direct_commands(Routes::clone(&self.more_routes))
             .call(node::status)
             .call(node::examine)
             .call(node::stop)
@@ -145,7 +155,6 @@ impl Api {
             .call(mail::outbox)
             .call(mail::dead)
             .call(mail::agents)
-            .download(BACKUP_PATH, node::backup)
             .download(EXPORT_PATH, receipts::export)
     }
 }

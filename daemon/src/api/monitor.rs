@@ -1,5 +1,6 @@
 //! For Prometheus and for probes: `/metrics`, `/healthz` and `/readyz`. They tell counts, and no title, path or agent.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
@@ -16,14 +17,14 @@ use tokio::time::Instant;
 
 use super::routes::failure;
 use super::{Api, node};
-use crate::space::Space;
+use crate::cluster::Space;
 
 /// Within the usual timeout of a scrape or a probe.
 const PATIENCE: Duration = Duration::from_millis(1600);
 const SECONDS: [f64; 9] = [0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0];
 
 /// What is counted as it happens. The rest is read at each scrape.
-pub struct Meters {
+pub struct Metrics {
     calls: IntCounterVec,
     seconds: HistogramVec,
 }
@@ -51,7 +52,7 @@ const GAUGES: [(&str, &str, Reader); 10] = [
     ("leases", "Live leases.", |space| space.tally.leases),
 ];
 
-impl Meters {
+impl Metrics {
     pub fn new() -> Result<Self> {
         let calls = Opts::new("harnessd_calls_total", "API calls that were answered, by `ok` or the error's code.");
         let seconds = HistogramOpts::new("harnessd_call_seconds", "How long API calls took, waits included.");
@@ -68,18 +69,18 @@ impl Meters {
     }
 }
 
-pub fn routes() -> Router<Api> {
+pub fn routes() -> Router<Arc<Api>> {
     let plain = |checked: Result<()>| checked.map_or_else(unavailable, |()| "ok\n".into_response());
     Router::new()
-        .route("/healthz", get(async move |State(api): State<Api>| plain(health(&api))))
-        .route("/readyz", get(async move |State(api): State<Api>| plain(readiness(&api).await)))
+        .route("/healthz", get(async move |State(api): State<Arc<Api>>| plain(health(&api))))
+        .route("/readyz", get(async move |State(api): State<Arc<Api>>| plain(readiness(&api).await)))
         .route("/metrics", get(metrics))
 }
 
 /// Fails only for what a restart can mend.
 fn health(api: &Api) -> Result<()> {
-    api.spaces.host.store.health()?;
-    let faults = api.spaces.all().into_iter().filter_map(|space| space.group().ok()?.health().err());
+    api.store.health()?;
+    let faults = api.spaces.all().into_iter().filter_map(|space| space.board.group().ok()?.health().err());
     faults.into_iter().find(|error| error.code == Code::StorageFailed).map_or(Ok(()), Err)
 }
 
@@ -87,7 +88,7 @@ fn health(api: &Api) -> Result<()> {
 async fn readiness(api: &Api) -> Result<()> {
     health(api)?;
     let (spaces, deadline) = (api.spaces.all(), Instant::now() + PATIENCE / 2);
-    let answers = join_all(spaces.iter().map(|space| space.catch_up(deadline))).await;
+    let answers = join_all(spaces.iter().map(|space| space.board.catch_up(deadline))).await;
     spaces
         .iter()
         .zip(answers)
@@ -98,11 +99,10 @@ fn unavailable(error: Error) -> Response {
     (axum::http::StatusCode::SERVICE_UNAVAILABLE, failure(error)).into_response()
 }
 
-async fn metrics(State(api): State<Api>) -> Response {
+async fn metrics(State(api): State<Arc<Api>>) -> Response {
     let spaces = api.spaces.all();
     let samples = join_all(spaces.iter().map(|space| sample(space))).await;
-    let text =
-        node::free_bytes(&api.spaces.host).and_then(|free| render(&api, free, &samples).map_err(Error::internal));
+    let text = api.dir.free_bytes().and_then(|free| render(&api, free, &samples).map_err(Error::internal));
     text.map_or_else(failure, |text| ([(header::CONTENT_TYPE, TEXT_FORMAT)], text).into_response())
 }
 
@@ -110,7 +110,7 @@ async fn sample(space: &Space) -> Sample {
     let status = node::space_status(space, Instant::now() + PATIENCE).await;
     Sample {
         leads: space.me().is_ok_and(|me| status.leader == Some(me.name)),
-        connected: space.roster().present().filter(|member| space.host.net.reaches(member.id)).count(),
+        connected: space.roster().present().filter(|member| space.net.reaches(member.id)).count(),
         tally: space.replica.read(|board| board.tally()),
         status,
     }
@@ -118,13 +118,13 @@ async fn sample(space: &Space) -> Sample {
 
 fn render(api: &Api, free_bytes: u64, samples: &[Sample]) -> prometheus::Result<String> {
     let registry = Registry::new();
-    let counted: [Box<dyn Collector>; 2] = [Box::new(api.meters.calls.clone()), Box::new(api.meters.seconds.clone())];
+    let counted: [Box<dyn Collector>; 2] = [Box::new(api.metrics.calls.clone()), Box::new(api.metrics.seconds.clone())];
     counted.into_iter().try_for_each(|meter| registry.register(meter))?;
     let gauge = |name: &str, help: &str, labels: &[&str]| {
         let gauge = GaugeVec::new(Opts::new(format!("harnessd_{name}"), help), labels)?;
         registry.register(Box::new(gauge.clone())).map(|()| gauge)
     };
-    let build = [env!("CARGO_PKG_VERSION"), api.spaces.host.identity.name.as_str()];
+    let build = [env!("CARGO_PKG_VERSION"), api.node.name.as_str()];
     gauge("build_info", "Always 1.", &["version", "node"])?.with_label_values(&build).set(1.0);
     let of_node = |name, help, value| gauge(name, help, &[]).map(|one| one.with_label_values::<&str>(&[]).set(value));
     of_node("disk_free_bytes", "Free on the disk that holds the home.", free_bytes as f64)?;

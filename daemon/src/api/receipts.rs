@@ -8,8 +8,8 @@ use harness_proto::ledger::receipt::{Receipt, ReceiptFilter, SignedReceipt};
 use harness_proto::{Code, Error, Result, Timestamp};
 
 use super::{Context, Download};
-use crate::space::Space;
-use crate::tasks::blocking;
+use crate::cluster::Space;
+use crate::runtime::blocking;
 
 /// Needs no quorum: the log is this node's own.
 pub async fn record(context: Context, RecordRun { item, fence, run, logs }: RecordRun) -> Result<SignedReceipt> {
@@ -33,7 +33,7 @@ pub fn draft(context: &Context, space: &Space, kind: ReceiptKind, at: Timestamp)
 
 pub async fn issue(context: &Context, space: &Space, receipt: Receipt, logs: Option<Logs>) -> Result<SignedReceipt> {
     let signed = space.ledger.record(receipt, logs).await?;
-    space.ledger.spread_own(context.caller.deadline).await;
+    space.ledger.await_replication(context.caller.deadline).await;
     Ok(signed)
 }
 
@@ -77,6 +77,6 @@ async fn settle(context: &Context, space: &Space, filter: &ReceiptFilter) -> boo
     if filter.tree.is_some() || filter.kind.as_ref().is_some_and(|kind| !kind.is_from_board()) {
         return true;
     }
-    let stale = space.catch_up_if_led(context.caller.deadline).await.stale;
+    let stale = space.board.catch_up_if_led(context.caller.deadline).await.stale;
     space.ledger.settle(context.caller.deadline).await && !stale
 }

@@ -4,11 +4,12 @@ use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use axum::Router;
-use axum::body::Body;
+use axum::body::{Body, Bytes};
 use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
+use futures_util::future::BoxFuture;
 use harness_proto::api::{Call, Failure};
 use harness_proto::policy::{Group, Guarded};
 use harness_proto::{Class, Code, Error, Result};
@@ -24,14 +25,16 @@ use super::{Api, Context, MAX_RUN_BYTES};
 const MAX_BODY_BYTES: usize = 1 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 
+type Handler = dyn Fn(Context, Bytes) -> BoxFuture<'static, Result<Response>> + Send + Sync;
+
 #[derive(Clone, Default)]
 pub struct Routes {
-    router: Router<Api>,
+    router: Router<Arc<Api>>,
     operations: Vec<Operation>,
 }
 
 /// An answer that is a file, after some bytes of its own.
-pub(super) struct Download {
+pub struct Download {
     pub heading: Vec<u8>,
     pub file: std::fs::File,
 }
@@ -53,7 +56,7 @@ impl Routes {
         self.route(C::PATH, limit_bytes, handler, |reply| json(StatusCode::OK, &reply))
     }
 
-    pub(super) fn download<
+    pub fn download<
         C: Guarded + DeserializeOwned + JsonSchema + Send + 'static,
         F: Future<Output = Result<Download>> + Send + 'static,
     >(
@@ -74,7 +77,7 @@ impl Routes {
     }
 
     /// These routes, and the document that describes them. It is made once, if anybody asks.
-    pub(super) fn into_router(self) -> Router<Api> {
+    pub(super) fn into_router(self) -> Router<Arc<Api>> {
         let document = Arc::new(LazyLock::new(move || openapi::document(&self.operations).to_string()));
         let serve = async move || ([(header::CONTENT_TYPE, "application/json")], String::clone(&document));
         self.router.route(openapi::PATH, get(serve))
@@ -92,41 +95,48 @@ impl Routes {
         handler: impl Fn(Context, C) -> F + Clone + Send + Sync + 'static,
         respond: fn(R) -> Response,
     ) -> Self {
-        let serve = move |State(api): State<Api>, request: Request| async move {
-            let reply = async {
-                let context = Context::new(api.clone(), request.headers()).await?;
-                let bearer = context.token.as_ref().map(|(bearer, _)| bearer.clone());
-                let call: C =
-                    read(request, if bearer.is_some() { limit_bytes.min(MAX_RUN_BYTES) } else { limit_bytes }).await?;
-                for need in call.needs() {
-                    context.authorize(need).await?;
-                }
+        let handle = move |context: Context, body: Bytes| -> BoxFuture<'static, Result<Response>> {
+            let handler = handler.clone();
+            Box::pin(async move {
+                let call: C = serde_json::from_slice(if body.is_empty() { b"{}" } else { &body }).map_err(|cause| {
+                    Error::invalid(cause.to_string(), "GET /openapi.json gives each call's fields.")
+                })?;
+                drop(body);
+                context.authorize_all(call.needs()).await?;
                 call.check_text()?;
+                let api = context.api.clone();
                 let is_read = call.need().action.group() == Group::Read;
+                let bearer = context.token.as_ref().filter(|_| is_read).map(|(bearer, _)| bearer.clone());
                 let reply = handler(context, call).await;
                 // A long wait must not outlast its token.
-                bearer
-                    .iter()
-                    .filter(|_| is_read)
-                    .try_for_each(|bearer| api.spaces.host.tokens.recognize(bearer).map(drop))?;
-                reply
-            };
+                bearer.iter().try_for_each(|bearer| api.tokens.recognize(bearer).map(drop))?;
+                reply.map(respond)
+            })
+        };
+        self.mount(path, limit_bytes, Arc::new(handle))
+    }
+
+    /// Not generic, so that axum's machinery is compiled once and not for each call.
+    fn mount(self, path: &'static str, limit_bytes: usize, handle: Arc<Handler>) -> Self {
+        let serve = move |State(api): State<Arc<Api>>, request: Request| async move {
             let started = Instant::now();
+            let reply = async {
+                let context = Context::new(api.clone(), request.headers()).await?;
+                let limit_bytes = if context.token.is_some() { limit_bytes.min(MAX_RUN_BYTES) } else { limit_bytes };
+                handle(context, read_body(request, limit_bytes).await?).await
+            };
             let reply = reply.await;
-            api.meters.count(path, reply.as_ref().err(), started.elapsed());
-            reply.map_or_else(failure, respond)
+            api.metrics.count(path, reply.as_ref().err(), started.elapsed());
+            reply.unwrap_or_else(failure)
         };
         Self { router: self.router.route(path, post(serve)), ..self }
     }
 }
 
-async fn read<C: DeserializeOwned>(request: Request, limit_bytes: usize) -> Result<C> {
+async fn read_body(request: Request, limit_bytes: usize) -> Result<Bytes> {
     let body = tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(request.into_body(), limit_bytes)).await;
     let body = body.map_err(|_| Error::invalid("the request's body did not come in time", "Send it whole."))?;
-    let body = body
-        .map_err(|_| Code::TooLarge.error(format!("the request is over {limit_bytes} bytes"), "Send less at once."))?;
-    serde_json::from_slice(if body.is_empty() { b"{}" } else { &body })
-        .map_err(|cause| Error::invalid(cause.to_string(), "GET /openapi.json gives each call's fields."))
+    body.map_err(|_| Code::TooLarge.error(format!("the request is over {limit_bytes} bytes"), "Send less at once."))
 }
 
 impl Download {

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::{Context, receipts};
 use crate::bridge::Bridge;
-use crate::tasks::{to_the_end, wall_clock};
+use crate::runtime::{uncancellable, wall_clock};
 
 pub async fn manifest(context: Context, RufloManifest { legacy }: RufloManifest) -> Result<Value> {
     bridge(&context)?.manifest(legacy)
@@ -50,9 +50,9 @@ pub async fn submit(context: Context, call: SubmitAction) -> Result<AcceptedActi
     })?;
     let space = context.space_or_first().await?;
     let draft = receipts::draft(&context, &space, ReceiptKind::ProductAction, wall_clock())?;
-    to_the_end(async move {
+    uncancellable(async move {
         let decided = actions.decide(&space, &context.caller, call, draft).await;
-        space.ledger.spread_own(context.caller.deadline).await;
+        space.ledger.await_replication(context.caller.deadline).await;
         decided
     })
     .await

@@ -10,19 +10,18 @@ use harness_proto::{Digest, Domain, MemberState, Result};
 use uuid::Uuid;
 
 use super::Context;
-use crate::space::Space;
-use crate::spaces::no_space;
-use crate::tasks::{to_the_end, wall_clock};
+use crate::cluster::{Space, no_space};
+use crate::runtime::{uncancellable, wall_clock};
 
 pub async fn invite(context: Context, Invite { role, ttl_ms, uses }: Invite) -> Result<Invitation> {
     let space = context.space_or_first().await?;
-    let (host, caller) = (&space.host, &context.caller);
+    let Context { api, caller, .. } = &context;
     // Only this node's key can make the secret, and a retry of the request makes the same one.
     let seed =
-        host.key().sign(Domain::Ticket, format!("{} {} {}", space.id, caller.agent, caller.request_id).as_bytes());
+        api.net.key().sign(Domain::Ticket, format!("{} {} {}", space.id, caller.agent, caller.request_id).as_bytes());
     let secret = Uuid::from_slice(&Digest::of(seed.0).0[..16]).map_err(harness_proto::Error::internal)?;
-    let issued = space.order(caller, IssueTicket { ticket: Ticket::digest(secret), role, ttl_ms, uses }).await?;
-    let ticket = Ticket { inviter: host.id, space: space.id, secret, addresses: host.presence().addresses };
+    let issued = space.board.submit(caller, IssueTicket { ticket: Ticket::digest(secret), role, ttl_ms, uses }).await?;
+    let ticket = Ticket { inviter: api.net.id(), space: space.id, secret, addresses: api.node.presence().addresses };
     Ok(Invitation { ticket: ticket.to_string(), space: space.name.clone(), role, uses, expires_at: issued.expires_at })
 }
 
@@ -31,35 +30,36 @@ pub async fn join(context: Context, join: Join) -> Result<Joined> {
     // No ticket has a colon.
     let space = if join.ticket.contains(':') {
         let address = join.ticket.trim().parse()?;
-        let id = to_the_end(async move { spaces.apply(address, deadline).await }).await?;
+        let id = uncancellable(async move { spaces.apply(address, deadline).await }).await?;
         match context.api.spaces.pending().filter(|pending| pending.space_id == id) {
             Some(pending) => return Ok(pending),
             None => context.api.spaces.get(id).ok_or_else(no_space)?,
         }
     } else {
         let ticket = join.ticket.parse()?;
-        to_the_end(async move { spaces.join(ticket, deadline).await }).await?
+        uncancellable(async move { spaces.join(ticket, deadline).await }).await?
     };
     // The node is a member either way. A large board goes on arriving after the call has ended.
-    let _ = space.catch_up(deadline).await;
+    let _ = space.board.catch_up(deadline).await;
     let Member { state, name, role, .. } = space.me()?;
     Ok(Joined { space: space.name.clone(), space_id: space.id, state, name, role: Some(role), fingerprint: None })
 }
 
 pub async fn peers(context: Context, _: ListPeers) -> Result<Peers> {
-    let host = &context.api.spaces.host;
     let outside = |id, Applicant { name, presence, .. }, state| {
         describe(&context, &Member { id, name, role: Role::Peer, state, raft_id: 0, presence, next_state: None }, &[])
     };
     let Some(space) = context.space_if_any()? else {
-        return Ok(Peers { peers: vec![outside(host.id, host.applicant(), MemberState::Member)] });
+        return Ok(Peers {
+            peers: vec![outside(context.api.net.id(), context.api.node.applicant(), MemberState::Member)],
+        });
     };
-    space.try_catch_up(context.caller.deadline).await;
+    space.board.try_catch_up(context.caller.deadline).await;
     let (roster, applications) = space.replica.read(|board| (board.roster().clone(), board.applications(wall_clock())));
     if roster.supersedes(&space.roster()) {
         space.learn(roster).await?;
     }
-    let (roster, voters) = (space.roster(), space.group().map(|group| group.voters()).unwrap_or_default());
+    let (roster, voters) = (space.roster(), space.board.group().map(|group| group.voters()).unwrap_or_default());
     let members = roster.members.iter().filter(|member| member.state != MemberState::Left).map(|member| {
         let peer = describe(&context, member, &voters);
         // A barred node may reach a member's port, and nothing behind it.
@@ -79,7 +79,7 @@ pub(super) fn describe(context: &Context, member: &Member, voters: &[u64]) -> Pe
         role: member.role,
         voter: voters.contains(&member.raft_id),
         state: member.state,
-        connected: member.is_present() && context.api.spaces.host.net.reaches(member.id),
+        connected: member.is_present() && context.api.net.reaches(member.id),
         roaming: member.presence.roaming,
         addresses: member.presence.addresses.clone(),
         capabilities: member.presence.capabilities.clone(),
@@ -97,10 +97,10 @@ pub async fn overview(context: Context, _: GetOverview) -> Result<Overview> {
     let Some(space) = context.space_if_any()? else { return Ok(Overview::default()) };
     let roster = space.roster();
     let applied = async |member: &Member| {
-        if member.id == space.host.id {
+        if member.id == space.net.id() {
             return space.progress().applied;
         }
-        space.progress_of(&*space.host.net.link(member.id)?).await?.applied
+        space.progress_of(&*space.net.link(member.id)?).await?.applied
     };
     let all = join_all(roster.present().map(applied)).await;
     let furthest = all.iter().flatten().copied().max().unwrap_or(0);
@@ -114,17 +114,17 @@ pub async fn overview(context: Context, _: GetOverview) -> Result<Overview> {
 }
 
 pub async fn create(context: Context, create: CreateSpace) -> Result<SpaceSummary> {
-    to_the_end(async move { Ok(summary(&context, &*context.api.spaces.create(create.name).await?)) }).await
+    uncancellable(async move { Ok(summary(&context, &*context.api.spaces.create(create.name).await?)) }).await
 }
 
 pub async fn choose(context: Context, _: UseSpace) -> Result<SpaceSummary> {
     let space = context.space()?;
-    to_the_end(async move { context.api.spaces.choose(space.id).await.map(|()| summary(&context, &space)) }).await
+    uncancellable(async move { context.api.spaces.choose(space.id).await.map(|()| summary(&context, &space)) }).await
 }
 
 pub async fn leave(context: Context, leave: LeaveSpace) -> Result<SpaceSummary> {
     let space = context.space()?;
-    to_the_end(async move {
+    uncancellable(async move {
         context.api.spaces.leave(&space, leave.force, &context.caller).await.map(|()| summary(&context, &space))
     })
     .await
@@ -132,7 +132,7 @@ pub async fn leave(context: Context, leave: LeaveSpace) -> Result<SpaceSummary> 
 
 pub async fn recover(context: Context, ask: RecoverSpace) -> Result<Recovered> {
     let space = context.space()?;
-    to_the_end(async move { space.recover(ask).await }).await
+    uncancellable(async move { space.recover(ask).await }).await
 }
 
 fn summary(context: &Context, space: &Space) -> SpaceSummary {

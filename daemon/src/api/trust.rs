@@ -12,25 +12,24 @@ use harness_proto::{Code, Error, NodeId, Result};
 use tokio::time::{Instant, timeout_at};
 
 use super::{Context, spaces};
-use crate::policy::{Answer, Principal, Question};
-use crate::space::Space;
-use crate::tasks::{blocking, to_the_end, wall_clock};
-use crate::tokens::Kept;
+use crate::access::{AccessRequest, Decision, Lifetime, Principal};
+use crate::cluster::Space;
+use crate::runtime::{blocking, random_seed, uncancellable, wall_clock};
 
 pub async fn govern(context: Context, GovernPeer { node, measure, role }: GovernPeer) -> Result<Peer> {
     let (space, deadline) = (context.space()?, context.caller.deadline);
-    space.catch_up(deadline).await?;
+    space.board.catch_up(deadline).await?;
     let node = find(&space, &node, measure)?;
     let has_other_role = |member: &Member| role.is_some_and(|role| role != member.role);
     if measure == Measure::Approve && space.roster().member(node).is_some_and(has_other_role) {
         let hint = "To change its role, have it leave the space and join again.";
         return Err(Code::AlreadyExists.error("that node is a member already, in another role", hint));
     }
-    if matches!(measure, Measure::Suspend | Measure::Evict) && node != space.host.id {
+    if matches!(measure, Measure::Suspend | Measure::Evict) && node != space.net.id() {
         keep_a_quorum(&space, node)?;
     }
     space
-        .learn(space.order(&context.caller, Govern { node, measure, role: role.unwrap_or(Role::Peer) }).await?)
+        .learn(space.board.submit(&context.caller, Govern { node, measure, role: role.unwrap_or(Role::Peer) }).await?)
         .await?;
 
     // A voter has first to be taken out of Raft.
@@ -72,8 +71,8 @@ fn find(space: &Space, typed: &str, measure: Measure) -> Result<NodeId> {
 }
 
 fn keep_a_quorum(space: &Space, node: NodeId) -> Result<()> {
-    let (roster, voters) = (space.roster(), space.group()?.voters());
-    let is_live = |member: &&Member| member.id != node && member.may_vote() && space.host.net.reaches(member.id);
+    let (roster, voters) = (space.roster(), space.board.group()?.voters());
+    let is_live = |member: &&Member| member.id != node && member.may_vote() && space.net.reaches(member.id);
     if roster.member(node).is_some_and(|member| voters.contains(&member.raft_id))
         && roster.present().filter(is_live).count() * 2 < voters.len()
     {
@@ -84,12 +83,16 @@ fn keep_a_quorum(space: &Space, node: NodeId) -> Result<()> {
 }
 
 pub async fn rotate_key(context: Context, _: RotateKey) -> Result<Rotated> {
-    let (host, patience) =
-        (context.api.spaces.host.clone(), context.caller.deadline.saturating_duration_since(Instant::now()));
-    to_the_end(async move {
-        let key = blocking(move || host.rotate_key()).await?;
+    let api = context.api.clone();
+    let patience = context.caller.deadline.saturating_duration_since(Instant::now());
+    uncancellable(async move {
+        // The new key is on disk before anything is signed with it.
+        let rotate = move || {
+            api.net.change_key(|old| old.rotated(random_seed()?).and_then(|new| api.dir.write_key(&new).map(|()| new)))
+        };
+        let key = blocking(rotate).await?;
         let announce = async |space: std::sync::Arc<Space>| {
-            let told = space.post.directory.sign(true).await.and(space.update_presence(patience).await);
+            let told = space.mail.directory.sign(true).await.and(space.update_presence(patience).await);
             told.is_err().then(|| space.name.clone())
         };
         let unconfirmed =
@@ -101,52 +104,52 @@ pub async fn rotate_key(context: Context, _: RotateKey) -> Result<Rotated> {
 
 pub async fn create_token(context: Context, ask: CreateToken) -> Result<Created> {
     let space = context.space_or_first().await?;
-    to_the_end(async move {
+    uncancellable(async move {
         let parent = context.token.as_ref().map(|(bearer, _)| bearer);
-        space.host.tokens.create(context.caller.agent.clone(), space.id, parent, ask, Kept::OnDisk).await
+        context.api.tokens.create(context.caller.agent.clone(), space.id, parent, ask, Lifetime::Durable).await
     })
     .await
 }
 
 pub async fn list_tokens(context: Context, _: ListTokens) -> Result<Tokens> {
-    Ok(Tokens { tokens: context.api.spaces.host.tokens.list(context.token.as_ref().map(|(_, token)| token)) })
+    Ok(Tokens { tokens: context.api.tokens.list(context.token.as_ref().map(|(_, token)| token)) })
 }
 
 pub async fn revoke_token(context: Context, RevokeToken { id }: RevokeToken) -> Result<Tokens> {
-    to_the_end(async move {
-        Ok(Tokens {
-            tokens: context.api.spaces.host.tokens.revoke(&id, context.token.as_ref().map(|(_, token)| token)).await?,
-        })
+    uncancellable(async move {
+        Ok(Tokens { tokens: context.api.tokens.revoke(&id, context.token.as_ref().map(|(_, token)| token)).await? })
     })
     .await
 }
 
 pub async fn reload_policy(context: Context, _: ReloadPolicy) -> Result<PolicySummary> {
-    blocking(move || context.api.spaces.host.policy.reload()).await
+    blocking(move || context.api.policy.reload()).await
 }
 
 pub async fn explain(context: Context, Explain { principal, via, need }: Explain) -> Result<Explained> {
-    let (space, host) = (context.space_if_any()?, &context.api.spaces.host);
+    let space = context.space_if_any()?;
     let mut asker = context.principal(space.as_deref());
     let mut usual = Via::Socket;
     if let (Some(who), Principal::Member { agent, .. }) = (&principal, &mut asker) {
         *agent = Some(who.agent.clone());
         if let Some(node) = &who.node {
             let member = context.space()?.roster().named(node)?.clone();
-            (asker, usual) =
-                (Principal::of(&member, Some(&who.agent)), if member.id == host.id { usual } else { Via::Peer });
+            (asker, usual) = (
+                Principal::of(&member, Some(&who.agent)),
+                if member.id == context.api.net.id() { usual } else { Via::Peer },
+            );
         }
     }
-    let question = Question { principal: asker, via: via.unwrap_or(usual), in_scope: true, need };
-    let Answer { verdict, observed } = host.policy.decide(space.as_ref().map(|space| &space.name), &question);
-    Ok(Explained { principal: question.principal.name(), role: question.principal.role(), verdict, observed })
+    let request = AccessRequest { principal: asker, via: via.unwrap_or(usual), in_scope: true, need };
+    let Decision { verdict, observed } = context.api.policy.decide(space.as_ref().map(|space| &space.name), &request);
+    Ok(Explained { principal: request.principal.name(), role: request.principal.role(), verdict, observed })
 }
 
 pub async fn rights(context: Context, _: ListRights) -> Result<Rights> {
-    let (space, policy) = (context.space_if_any()?, &context.api.spaces.host.policy);
+    let (space, policy) = (context.space_if_any()?, &context.api.policy);
     let is_allowed = |action: &Action| {
-        let question = context.question(space.as_deref(), (*action).into());
-        policy.decide(space.as_ref().map(|space| &space.name), &question).verdict.allowed
+        let request = context.access_request(space.as_deref(), (*action).into());
+        policy.decide(space.as_ref().map(|space| &space.name), &request).verdict.allowed
     };
     Ok(Rights { actions: Action::ALL.iter().copied().filter(is_allowed).collect() })
 }

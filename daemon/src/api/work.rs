@@ -7,23 +7,22 @@ use harness_proto::policy::{Action, Guarded, Need};
 use harness_proto::{Error, Result};
 use tokio::time::{Instant, timeout_at};
 
-use super::Context;
-use crate::import;
+use super::{Context, import};
+use crate::runtime::blocking;
 use crate::space::Caller;
-use crate::tasks::blocking;
 
 pub async fn add(context: Context, add: AddItem) -> Result<Box<Item>> {
-    context.space_or_first().await?.order(&context.caller, add).await
+    context.space_or_first().await?.board.submit(&context.caller, add).await
 }
 
 pub async fn change<C: Call + BoardCommand<Output = C::Reply>>(context: Context, change: C) -> Result<C::Reply> {
-    context.space()?.order(&context.caller, change).await
+    context.space()?.board.submit(&context.caller, change).await
 }
 
 /// Ending another agent's claim is as grave as stealing it.
 pub async fn cancel(context: Context, cancel: CancelItem) -> Result<Box<Item>> {
     let space = context.space()?;
-    space.catch_up(context.caller.deadline).await?;
+    space.board.catch_up(context.caller.deadline).await?;
     let holder = space.replica.read(|board| board.holder_of(&cancel.id))?;
     if holder.is_some_and(|holder| holder != context.agent()) {
         context.authorize(Need { action: Action::Steal, ..cancel.need() }).await?;
@@ -33,13 +32,13 @@ pub async fn cancel(context: Context, cancel: CancelItem) -> Result<Box<Item>> {
 
 pub async fn list(context: Context, query: ListItems) -> Result<Items> {
     let Some(space) = context.space_if_any()? else { return Ok(Items::default()) };
-    let stale = space.try_catch_up(context.caller.deadline).await.stale;
+    let stale = space.board.try_catch_up(context.caller.deadline).await.stale;
     Ok(Items { stale, ..space.replica.read(|board| board.list_items(&context.agent(), &query))? })
 }
 
 pub async fn show(context: Context, ShowItem { id }: ShowItem) -> Result<ShownItem> {
     let space = context.space()?;
-    let stale = space.try_catch_up(context.caller.deadline).await.stale;
+    let stale = space.board.try_catch_up(context.caller.deadline).await.stale;
     let detail = space.replica.read(|board| board.show_item(&id));
     Ok(ShownItem {
         detail: detail
@@ -50,7 +49,7 @@ pub async fn show(context: Context, ShowItem { id }: ShowItem) -> Result<ShownIt
 
 pub async fn export(context: Context, export: Export) -> Result<Exported> {
     let Some(space) = context.space_if_any()? else { return Ok(Exported::default()) };
-    let stale = space.try_catch_up(context.caller.deadline).await.stale;
+    let stale = space.board.try_catch_up(context.caller.deadline).await.stale;
     Ok(Exported { stale, ..space.replica.read(|board| board.export_items(export))? })
 }
 
@@ -59,7 +58,7 @@ pub async fn import(context: Context, Import { items }: Import) -> Result<Import
     let patience = context.caller.deadline.saturating_duration_since(Instant::now());
     let known = context.space_if_any()?;
     if let Some(space) = &known {
-        space.catch_up(context.caller.deadline).await?;
+        space.board.catch_up(context.caller.deadline).await?;
     }
     let on_board =
         move |id: &_| known.as_ref().map_or(Ok(false), |space| space.replica.read(|board| board.has_item(id)));
@@ -68,7 +67,7 @@ pub async fn import(context: Context, Import { items }: Import) -> Result<Import
     let mut total = Imported { added: 0, skipped: plan.skipped };
     for step in plan.steps {
         let caller = Caller { deadline: Instant::now() + patience, ..context.caller.again() };
-        let done = context.space_or_first().await?.order(&caller, step).await.map_err(|error| {
+        let done = context.space_or_first().await?.board.submit(&caller, step).await.map_err(|error| {
             let message = format!("the import stopped after {} items: {error}", total.added);
             error.code.error(message, "Import the file again. Items that are already there are skipped.")
         })?;
@@ -85,7 +84,7 @@ pub async fn events(context: Context, ListEvents { cursor }: ListEvents) -> Resu
     };
     let last = || space.replica.read(|board| board.last_event());
     if cursor.is_none_or(|cursor| cursor > last()) {
-        let reading = space.try_catch_up(context.caller.deadline).await;
+        let reading = space.board.try_catch_up(context.caller.deadline).await;
         if cursor.is_some_and(|cursor| cursor > last() && !reading.stale) {
             return Err(Error::invalid(
                 format!("this space's events end at cursor {}", last()),

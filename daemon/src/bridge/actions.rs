@@ -9,15 +9,16 @@ use harness_proto::policy::{self, Need};
 use harness_proto::refusal::Reason;
 use harness_proto::{Digest, Error, Name, RequestId, Result, SpaceId, Span, Timestamp};
 use harness_ruflo::product::{Action, Authority, Observation, Verified, Verifier};
+use harness_store::Store;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::marks::{Mark, Marks};
 use super::quota::Quota;
-use crate::host::Host;
-use crate::policy::Question;
-use crate::space::{Caller, Space};
-use crate::tasks::Tasks;
+use super::replay_cache::{Mark, ReplayCache};
+use crate::access::{AccessRequest, Policy};
+use crate::cluster::Space;
+use crate::runtime::Tasks;
+use crate::space::Caller;
 
 const REFUSAL_RECEIPTS_PER_MINUTE: u32 = 60;
 /// An envelope is fresh for minutes, but its idempotency key must outlast retries that are signed anew.
@@ -25,7 +26,8 @@ const REMEMBERED: Span = Span::days(7);
 
 pub struct Actions {
     settings: Product,
-    reserved: Arc<Marks<Reservation>>,
+    policy: Arc<Policy>,
+    reserved: Arc<ReplayCache<Reservation>>,
     /// And how many refusals have had no receipt since the last that had one.
     refusals: Mutex<(Quota, u64)>,
 }
@@ -39,10 +41,9 @@ struct Reservation {
 }
 
 impl Actions {
-    pub fn open(host: &Host, tasks: &Tasks) -> Option<Arc<Self>> {
-        let settings = host.settings.ruflo.product.clone()?;
-        let reserved = Marks::open(&host.store, "ruflo-actions", tasks);
-        Some(Arc::new(Self { settings, reserved, refusals: Mutex::default() }))
+    pub fn open(settings: Product, policy: Arc<Policy>, store: &Store, tasks: &Tasks) -> Arc<Self> {
+        let reserved = ReplayCache::open(store, "ruflo-actions", tasks);
+        Arc::new(Self { settings, policy, reserved, refusals: Mutex::default() })
     }
 
     /// `draft` is the start of the receipt, and its time is that of the decision.
@@ -93,9 +94,9 @@ impl Actions {
 
     /// Both the configuration and the policy must allow it. The decision's own receipt records a refusal.
     fn policy_allows(&self, issuer: Authority, action: Action, space: &Space) -> Result<bool> {
-        let question = Question::of_outsider(issuer.to_string(), Need::on(policy::Action::ProductAction, action));
+        let request = AccessRequest::of_outsider(issuer.to_string(), Need::on(policy::Action::ProductAction, action));
         let is_listed = self.settings.allow.get(&issuer).is_some_and(|actions| actions.contains(&action));
-        Ok(is_listed && space.host.policy.decide(Some(&space.name), &question).verdict.allowed)
+        Ok(is_listed && self.policy.decide(Some(&space.name), &request).verdict.allowed)
     }
 
     /// Returns when the action was accepted.

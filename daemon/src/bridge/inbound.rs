@@ -12,12 +12,12 @@ use harness_ruflo::frame::{Frame, Message};
 use tracing::{debug, info};
 
 use super::Bridge;
-use super::marks::Mark;
 use super::peers::Peer;
 use super::quota::Quota;
-use crate::policy::Question;
-use crate::space::Space;
-use crate::tasks::{to_the_end, wall_clock};
+use super::replay_cache::Mark;
+use crate::access::AccessRequest;
+use crate::cluster::{Space, authorize};
+use crate::runtime::{uncancellable, wall_clock};
 
 const MESSAGES_PER_MINUTE: u32 = 120;
 /// Far past the time for which a frame is fresh, so that no stepped clock lets a replay in.
@@ -52,23 +52,23 @@ impl Bridge {
             .and_then(|peer| self.spaces.get(peer.space).map(|space| (peer, space)))
             .ok_or_else(|| frame.unknown_source())?;
         let key = peer.in_good_standing()?;
-        let message = frame.verify(&key, self.settings().signature_mode)?.addressed_to(&self.node_id, wall_clock())?;
+        let message = frame.verify(&key, self.settings.signature_mode)?.addressed_to(&self.node_id, wall_clock())?;
         self.authorize_inbound(&peer, message.kind, &space)?;
         let mark = Mark::new(&key.to_string(), &message.id);
-        to_the_end(async move { self.accept(&peer, &space, mark, message).await }).await
+        uncancellable(async move { self.accept(&peer, &space, mark, message).await }).await
     }
 
     /// Ruflo's own rules come first, and then this node's policy.
-    fn authorize_inbound(&self, peer: &Peer, kind: MessageType, space: &Arc<Space>) -> Result<()> {
-        let settings = self.settings();
+    fn authorize_inbound(&self, peer: &Peer, kind: MessageType, space: &Space) -> Result<()> {
+        let settings = &self.settings;
         match harness_ruflo::permits(kind, peer.trust, &settings.claims) {
             Err(denial) if settings.authorization == Authorization::Observe => {
                 debug!(peer = %peer.name, space = %space.name, %denial, "enforcing would refuse this Ruflo message");
             }
             decision => decision?,
         }
-        let question = Question::of_outsider(format!("{}@ruflo", peer.name), Need::on(Action::RufloMessage, kind));
-        space.host.policy.rule_on(Some(space), &question).now()
+        let request = AccessRequest::of_outsider(format!("{}@ruflo", peer.name), Need::on(Action::RufloMessage, kind));
+        authorize(&self.policy, Some(space), &request).now()
     }
 
     async fn accept(&self, peer: &Peer, space: &Space, mark: Mark, message: Message) -> Result<()> {
@@ -88,7 +88,7 @@ impl Bridge {
         // The mail knows a repeat by this id, so a crash before the mark neither loses nor doubles the letter.
         let request = Digest::of(&message.id).hex().parse()?;
         let ttl = if message.kind == MessageType::Heartbeat { HEARTBEAT_TTL } else { mail::DEFAULT_MAIL_TTL };
-        space.post.take_bridged(peer.correspondent(), request, peer.to.clone(), letter(&message)?, ttl).await?;
+        space.mail.take_bridged(peer.correspondent(), request, peer.to.clone(), letter(&message)?, ttl).await?;
         let remembered = if message.signing == Signing::Legacy { LEGACY_REMEMBERED } else { JCS_REMEMBERED };
         self.seen.reserve(mark, (), wall_clock() + remembered).await?;
 

@@ -15,9 +15,9 @@ use tracing::debug;
 
 use super::peers::Peer;
 use super::{Bridge, socket};
+use crate::cluster::Space;
 use crate::mail::bridged::RUFLO;
-use crate::space::Space;
-use crate::tasks::wall_clock;
+use crate::runtime::{Backoff, wall_clock};
 
 /// Of Ruflo's types, the one that asks nothing of its recipient.
 const MAIL: MessageType = MessageType::ContextShare;
@@ -44,30 +44,29 @@ impl Bridge {
         Ok(RufloSent { id: id.to_string(), signing })
     }
 
-    /// Keeps a courier for each peer that can be written to. Any change to the peers starts them all afresh.
+    /// Keeps a delivery loop for each peer that can be written to. Any change to the peers starts them all afresh.
     pub(super) async fn deliver_all(self: Arc<Self>) {
         let mut peers = self.peers.subscribe();
         loop {
             let current = peers.borrow_and_update().clone();
-            let couriers =
+            let deliveries =
                 current.values().filter(|peer| self.signing(peer, MAIL).is_ok()).map(|peer| self.serve(peer));
             // A letter that is cut short here goes again, under the same id.
             tokio::select! {
                 _ = peers.changed() => {}
-                () = async { join_all(couriers).await; std::future::pending().await } => {}
+                () = async { join_all(deliveries).await; std::future::pending().await } => {}
             }
         }
     }
 
     async fn serve(&self, peer: &Peer) {
-        let mut pause = RETRY;
+        let mut backoff = Backoff::new(RETRY, MAX_PAUSE);
         while let Some(space) = self.spaces.get(peer.space) {
             match self.deliver(peer, &space).await {
-                Ok(()) => pause = RETRY,
+                Ok(()) => backoff.reset(),
                 Err(error) => {
                     debug!(peer = %peer.name, %error, "can't deliver mail to a Ruflo peer yet");
-                    sleep(pause).await;
-                    pause = (pause * 2).min(MAX_PAUSE);
+                    sleep(backoff.next_pause()).await;
                 }
             }
         }
@@ -75,13 +74,13 @@ impl Bridge {
 
     async fn deliver(&self, peer: &Peer, space: &Space) -> Result<()> {
         let node = peer.correspondent().node;
-        let letter = space.post.next_bridged(node).await?;
+        let letter = space.mail.next_bridged(node).await?;
         if letter.has_expired {
-            return space.post.settle_bridged(node, letter, Some("it expired before it was delivered".into())).await;
+            return space.mail.settle_bridged(node, letter, Some("it expired before it was delivered".into())).await;
         }
         let body = json!({"from": format!("{}@{}", letter.from, space.me()?.name), "text": letter.body});
         self.transmit(peer, letter.id.as_str(), MAIL, body).await?;
-        space.post.settle_bridged(node, letter, None).await
+        space.mail.settle_bridged(node, letter, None).await
     }
 
     async fn transmit(&self, peer: &Peer, id: &str, kind: MessageType, body: Value) -> Result<Signing> {
@@ -92,6 +91,6 @@ impl Bridge {
 
     fn signing(&self, peer: &Peer, kind: MessageType) -> Result<Signing> {
         peer.in_good_standing()?;
-        self.settings().signature_mode.negotiate(peer.lists_jcs, kind)
+        self.settings.signature_mode.negotiate(peer.lists_jcs, kind)
     }
 }

@@ -10,12 +10,12 @@ use harness_proto::wire::ruflo::{MessageType, PeerState, Trust};
 use harness_proto::{Agent, Code, Digest, Error, Name, Result, SpaceId};
 use harness_ruflo::manifest::Manifest;
 use harness_ruflo::{Endpoint, PeerId, PublicKey};
+use harness_store::View;
 use serde::{Deserialize, Serialize};
 
 use super::Bridge;
 use crate::mail::bridged;
-use crate::store::View;
-use crate::tasks::to_the_end;
+use crate::runtime::uncancellable;
 
 pub const MAX_PEERS: usize = 64;
 
@@ -174,7 +174,7 @@ impl Bridge {
 
     async fn abandon_mail(&self, peer: &Peer, reason: &'static str) -> Result<()> {
         let Some(space) = self.spaces.get(peer.space) else { return Ok(()) };
-        space.post.abandon_bridged(peer.correspondent().node, reason).await
+        space.mail.abandon_bridged(peer.correspondent().node, reason).await
     }
 
     async fn change_peers(
@@ -182,7 +182,7 @@ impl Bridge {
         change: impl FnOnce(&mut Peers) -> Result<Peer> + Send + 'static,
     ) -> Result<Peer> {
         let bridge = self.clone();
-        to_the_end(async move {
+        uncancellable(async move {
             let _deciding = bridge.deciding.lock().await;
             let mut peers = bridge.peers.borrow().clone();
             // Those of a space that this node has left could never be named again.
@@ -200,7 +200,7 @@ impl Bridge {
     fn describe(&self, peer: &Peer) -> RufloPeer {
         let traffic = self.traffic.lock().get(&peer.id).map(|traffic| (traffic.accepted, traffic.last_seen));
         let (accepted, last_seen) = traffic.unwrap_or_default();
-        let signing = self.settings().signature_mode.negotiate(peer.lists_jcs, MessageType::Heartbeat);
+        let signing = self.settings.signature_mode.negotiate(peer.lists_jcs, MessageType::Heartbeat);
         RufloPeer {
             name: peer.name.clone(),
             node_id: peer.id.to_string(),

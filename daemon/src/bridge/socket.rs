@@ -16,7 +16,7 @@ use tokio_tungstenite::tungstenite::{self, Message};
 use tokio_tungstenite::{accept_async_with_config, client_async_with_config};
 
 use super::Bridge;
-use crate::tasks::Tasks;
+use crate::runtime::Tasks;
 
 const MAX_FRAME_BYTES: usize = 512 << 10;
 const MAX_CONNECTIONS: usize = 64;

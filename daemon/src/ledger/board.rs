@@ -11,18 +11,17 @@ use harness_board::table::Lookup;
 use harness_proto::crypto::merkle::{TreeHead, consistency_proof};
 use harness_proto::ledger::checkpoint::LogId;
 use harness_proto::ledger::receipt::Leaf;
-use harness_proto::{Code, Digest, Error, Result};
-use serde::{Deserialize, Serialize};
+use harness_proto::wire::message::{GetLeaves, Leaves};
+use harness_proto::{Code, Error, Result};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::debug;
 
-use super::spread::ASK_TIMEOUT;
+use super::replication::ASK_TIMEOUT;
 use super::tables::{self, CarriedCursor};
 use super::writer::{Extension, Work};
 use super::{Checked, Ledger};
-use crate::message::Message;
-use crate::net::{Link, Urgency, unreachable};
-use crate::tasks::blocking;
+use crate::net::{Link, Priority, unreachable};
+use crate::runtime::{Backoff, blocking};
 
 /// Receipts gather for this long unless a query wants them, which keeps filing off a claim's path.
 const GATHER: Duration = Duration::from_millis(500);
@@ -30,22 +29,6 @@ const RETRY: Duration = Duration::from_millis(100);
 const MAX_PAUSE: Duration = Duration::from_secs(5);
 /// How long a query waits for the board's receipts to be filed.
 const SETTLE: Duration = Duration::from_secs(1);
-
-/// Leaves of a log from index `from`, towards its tree of `size`.
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Wanted {
-    log: LogId,
-    from: u64,
-    size: u64,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Leaves {
-    pub(super) leaves: Vec<Leaf>,
-    /// From the tree that they end to the one that was asked about.
-    pub(super) proof: Vec<Digest>,
-}
 
 impl Ledger {
     /// Gives the receipts of all that the replica has applied a moment to be filed. Says whether they were.
@@ -62,8 +45,8 @@ impl Ledger {
         timeout_at(deadline.min(Instant::now() + SETTLE), filed).await.is_ok()
     }
 
-    /// Answers another member's [`Wanted`].
-    pub fn leaves(&self, Wanted { log, from, size }: Wanted) -> Result<Leaves> {
+    /// Answers another member's [`GetLeaves`].
+    pub fn leaves(&self, GetLeaves { log, from, size }: GetLeaves) -> Result<Leaves> {
         if from >= size || size > self.record_of(log).size {
             self.hurry.notify_one();
             return Err(Code::NotFound.error("this node doesn't have those leaves yet", "Ask another member."));
@@ -101,7 +84,8 @@ impl Ledger {
     }
 
     pub(super) async fn follow_board(self: Arc<Self>) {
-        let (mut applied, mut pause) = (self.replica.watch_applied(), RETRY);
+        let mut applied = self.replica.watch_applied();
+        let mut backoff = Backoff::new(2 * RETRY, MAX_PAUSE);
         loop {
             applied.mark_unchanged();
             if self.unfiled().is_empty() {
@@ -120,11 +104,12 @@ impl Ledger {
                 let filed = self.file_board(log, head).await;
                 stuck &= filed.inspect_err(|error| debug!(%log, %error, "can't file the board's log yet")).is_err();
             }
-            pause = if stuck { (pause * 2).min(MAX_PAUSE) } else { RETRY };
             if stuck {
-                let _ = timeout(pause, self.hurry.notified()).await;
+                let _ = timeout(backoff.next_pause(), self.hurry.notified()).await;
                 sleep(RETRY).await;
                 self.hurry.notify_one();
+            } else {
+                backoff.reset();
             }
         }
     }
@@ -146,7 +131,7 @@ impl Ledger {
             // Towards the newest tree, two members with different gaps would each wait for the other.
             let end = tables::end_of_gap(&self.tables, log, from)?.filter(|end| end.size < head.size).unwrap_or(head);
             let mut fetched = Err(unreachable("no member is connected"));
-            let links = self.host.net.links_to(self.roster().present().map(|member| member.id));
+            let links = self.members.links();
             for link in links {
                 fetched = self.fetch(&link, log, from, end).await;
                 if fetched.is_ok() {
@@ -158,8 +143,9 @@ impl Ledger {
     }
 
     async fn fetch(&self, link: &Link, log: LogId, from: u64, head: TreeHead) -> Result<()> {
-        let (space, message) = (self.space, Message::Leaves(Wanted { log, from, size: head.size }));
-        let Leaves { leaves, proof } = link.ask(space, &message, Urgency::Bulk, ASK_TIMEOUT).await?;
+        let space = self.space;
+        let request = GetLeaves { log, from, size: head.size };
+        let Leaves { leaves, proof } = link.ask(space, &request, Priority::Bulk, ASK_TIMEOUT).await?;
         let extension = blocking(move || Extension::new(space, log, from, leaves, head, proof)).await?;
         self.write(Work::Copy(Box::new(extension))).await
     }

@@ -32,7 +32,8 @@ impl Ledger {
     }
 
     pub fn trusted_pass(&self, FindPass { files, command, build }: &FindPass) -> Result<FoundPass> {
-        let trusted = |member: &Member| member.id == self.host.id || (member.role == Role::Peer && member.is_present());
+        let trusted =
+            |member: &Member| member.id == self.members.net.id() || (member.role == Role::Peer && member.is_present());
         let pass = self.pass(files, command_digest(command)?, |member, run| trusted(member) && run.build == *build)?;
         let (receipt, node) = pass.map(|(signed, node)| (signed.id(), node)).unzip();
         Ok(FoundPass { receipt, node })

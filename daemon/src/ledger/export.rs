@@ -13,19 +13,19 @@ use harness_proto::{Code, Error, Result, canonical};
 
 use super::query::Found;
 use super::{Ledger, tables};
-use crate::tasks::wall_clock;
+use crate::runtime::wall_clock;
 
 impl Ledger {
     /// Writes the export to a nameless file.
     pub fn export(&self, ask: &ExportReceipts) -> Result<File> {
-        let mut file = BufWriter::new(tempfile::tempfile_in(self.host.dir.scratch()).map_err(Error::storage)?);
+        let mut file = BufWriter::new(tempfile::tempfile_in(&self.scratch).map_err(Error::storage)?);
         let mut write = |text: String| file.write_all(text.as_bytes()).map_err(Error::storage);
         match ask.format {
             ExportFormat::Bundle => self.write_bundle(ask, &mut write)?,
             ExportFormat::Dsse => self.for_each(ask, |found| match found.parsed()? {
                 // A statement has no place to say so.
                 Receipt { node_id, node, change: None, .. } if self.has_forked(node_id) => Err(bundle::forked(&node)),
-                _ => write(bundle::dsse_line(&self.host.key(), &found.leaf)?),
+                _ => write(bundle::dsse_line(&self.members.net.key(), &found.leaf)?),
             })?,
         }
         let mut file = file.into_inner().map_err(Error::storage)?;
@@ -34,7 +34,7 @@ impl Ledger {
     }
 
     fn write_bundle(&self, ask: &ExportReceipts, write: &mut impl FnMut(String) -> Result<()>) -> Result<()> {
-        let (mut bundle, node_id, filter) = (Writer::default(), self.host.id, ask.filter.clone());
+        let (mut bundle, node_id, filter) = (Writer::default(), self.members.net.id(), ask.filter.clone());
         let (roster, (_, incomplete)) = (self.roster(), self.gaps());
         let (format, space, node) = (bundle::FORMAT, self.space, roster.name_of(node_id).parse()?);
         let forked = roster.members.iter().map(|member| member.id).filter(|id| self.has_forked(*id)).collect();
@@ -70,7 +70,7 @@ impl Ledger {
             };
             write(bundle.line(&Line::Entry(entry))?)
         })?;
-        write(bundle.seal(&self.host.key())?)
+        write(bundle.seal(&self.members.net.key())?)
     }
 
     /// The receipts that match, each with the runs that it rests on. This node is about to sign them, so it checks each.

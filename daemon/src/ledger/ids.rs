@@ -44,9 +44,10 @@ pub fn find(tables: &impl Lookup, ids: RangeInclusive<Digest>, limit: usize) -> 
 
 #[cfg(test)]
 mod tests {
+    use harness_store::Store;
+
     use super::*;
     use crate::ledger::tables::Counters;
-    use crate::store::Store;
 
     #[tokio::test]
     async fn ids_are_found_in_every_generation() {

@@ -256,8 +256,9 @@ impl FromStr for Stamp {
 
 #[cfg(test)]
 mod tests {
+    use harness_store::Store;
+
     use super::*;
-    use crate::store::Store;
 
     #[test]
     fn stamps_that_come_in_any_order_are_found_newest_first() {

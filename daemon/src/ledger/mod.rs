@@ -3,48 +3,49 @@
 //! One task writes, taking whatever is waiting. Sizes are published only after a commit, so no peer
 //! sees a checkpoint over leaves that a power cut could take back.
 
-pub mod tables;
-
 mod board;
+mod denials;
 mod evidence;
 mod export;
 mod ids;
 mod index;
 mod output;
 mod query;
-mod spread;
+mod replication;
+mod tables;
 mod verify;
 mod witness;
 mod writer;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
-pub use board::Wanted;
 use harness_board::table::Lookup;
 use harness_proto::board::member::Roster;
 use harness_proto::ledger::checkpoint::LogId;
 use harness_proto::ledger::evidence::Logs;
 use harness_proto::ledger::receipt::{Leaf, Receipt, SignedReceipt};
 use harness_proto::{NodeId, Result, SpaceId};
+use harness_store::{Store, View};
 use parking_lot::Mutex;
-pub use spread::Page;
 use tokio::sync::{Notify, mpsc, watch};
-pub use witness::Heads;
 
+use self::denials::DenialBudget;
 use self::tables::{Forked, LogRecord};
 use self::writer::{Job, Work};
-use crate::host::Host;
-use crate::space::replica::Replica;
-use crate::store::{Store, View};
-use crate::tasks::Tasks;
+use crate::net::Members;
+use crate::runtime::Tasks;
+use crate::space::Replica;
 
 pub struct Ledger {
-    host: Arc<Host>,
+    members: Members,
     space: SpaceId,
     own: LogId,
     replica: Arc<Replica>,
-    roster: watch::Receiver<Arc<Roster>>,
+    scratch: PathBuf,
+    max_peer_bytes: u64,
+    denials: DenialBudget,
     tables: View,
     /// What is durable here.
     logs: watch::Sender<BTreeMap<LogId, LogRecord>>,
@@ -70,14 +71,17 @@ impl Checked {
 }
 
 impl Ledger {
+    /// `own` is the log that this node writes. `max_peer_bytes` bounds what is kept of any one other node's receipts.
     pub fn open(
-        host: Arc<Host>,
-        space: SpaceId,
+        members: Members,
         own: LogId,
         replica: Arc<Replica>,
-        roster: watch::Receiver<Arc<Roster>>,
+        store: &Store,
+        scratch: PathBuf,
+        max_peer_bytes: u64,
     ) -> Result<Arc<Self>> {
-        let tables = tables::view(space, &host.store);
+        let space = members.space;
+        let tables = tables::view(space, store);
         let logs = tables.list(tables::logs().all(), usize::MAX)?.into_iter().map(|record| (record.log, record));
         let forks = tables.list(tables::forks().all(), usize::MAX)?.into_iter().map(|forked| (forked.node, forked));
         let (jobs, queue) = mpsc::channel(writer::MAX_QUEUED);
@@ -87,11 +91,13 @@ impl Ledger {
             delivered: watch::Sender::default(),
             hurry: Notify::new(),
             queue: Mutex::new(Some(queue)),
-            host,
+            denials: DenialBudget::default(),
+            members,
             space,
             own,
             replica,
-            roster,
+            scratch,
+            max_peer_bytes,
             tables,
             jobs,
         }))
@@ -100,7 +106,7 @@ impl Ledger {
     pub fn start(self: &Arc<Self>, tasks: &Tasks) {
         if let Some(queue) = self.queue.lock().take() {
             tasks.spawn(self.clone().write_all(queue));
-            tasks.spawn(self.clone().spread());
+            tasks.spawn(self.clone().replicate());
             tasks.spawn(self.clone().follow_board());
             tasks.spawn(self.clone().collect_carried());
         }
@@ -112,7 +118,7 @@ impl Ledger {
 
     /// Signs a receipt of this node's and appends it to its log, with any output. A repeat adds nothing.
     pub async fn record(&self, receipt: Receipt, output: Option<Logs>) -> Result<SignedReceipt> {
-        let signed = receipt.sign(&self.host.key())?;
+        let signed = receipt.sign(&self.members.net.key())?;
         self.write(Work::Own(Box::new(Checked { leaf: signed.clone().into(), receipt }), output)).await?;
         Ok(signed)
     }
@@ -127,7 +133,7 @@ impl Ledger {
     }
 
     fn roster(&self) -> Arc<Roster> {
-        self.roster.borrow().clone()
+        self.members.roster()
     }
 
     fn has_forked(&self, node: NodeId) -> bool {

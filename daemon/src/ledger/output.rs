@@ -5,13 +5,13 @@ use std::time::Duration;
 use harness_board::table::{Lookup, Tables};
 use harness_proto::api::ShownLogs;
 use harness_proto::ledger::evidence::Logs;
+use harness_proto::wire::message::GetOutput;
 use harness_proto::{Code, Digest, Error, NodeId, Result};
 
 use super::Ledger;
 use super::tables::{self, Counters, KeptOutput};
-use crate::message::Message;
-use crate::net::Urgency;
-use crate::tasks::first_ok;
+use crate::net::Priority;
+use crate::runtime::first_ok;
 
 /// For each space. The oldest output goes first.
 const MAX_KEPT_BYTES: usize = 256 << 20;
@@ -65,9 +65,9 @@ impl Ledger {
 
     /// From this node's store if it is `node`, and otherwise over its own link to that one.
     pub async fn fetch_output(&self, node: NodeId, receipt: Digest) -> Result<Logs> {
-        if node != self.host.id {
-            let message = Message::Output { node, receipt };
-            return self.host.net.require_link(node)?.ask(self.space, &message, Urgency::Bulk, ASK_TIMEOUT).await;
+        if node != self.members.net.id() {
+            let message = GetOutput { node, receipt };
+            return self.members.net.require_link(node)?.ask(self.space, &message, Priority::Bulk, ASK_TIMEOUT).await;
         }
         self.tables.get(&tables::output(receipt))?.ok_or_else(|| {
             Code::NotFound.error("the output of this run is no longer kept", "Its receipt still has its digests.")
@@ -75,8 +75,8 @@ impl Ledger {
     }
 
     async fn fetch_through_others(&self, node: NodeId, receipt: Digest) -> Option<Logs> {
-        let message = Message::Output { node, receipt };
-        let links = self.host.net.links_to(self.roster().present().map(|member| member.id).filter(|id| *id != node));
-        first_ok(links.iter().map(|link| link.ask(self.space, &message, Urgency::Bulk, ASK_TIMEOUT))).await
+        let message = GetOutput { node, receipt };
+        let links = self.members.net.links_to(self.roster().present().map(|member| member.id).filter(|id| *id != node));
+        first_ok(links.iter().map(|link| link.ask(self.space, &message, Priority::Bulk, ASK_TIMEOUT))).await
     }
 }

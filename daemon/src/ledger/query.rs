@@ -51,7 +51,7 @@ impl Ledger {
     /// The members that are out of reach, and whether any receipts may be missing here.
     pub fn gaps(&self) -> (Vec<Name>, bool) {
         let roster = self.roster();
-        let away = roster.present().filter(|member| !self.host.net.reaches(member.id));
+        let away = roster.present().filter(|member| !self.members.net.reaches(member.id));
         let unreachable: Vec<_> = away.map(|member| member.name.clone()).collect();
         let incomplete = !unreachable.is_empty() || self.logs.borrow().values().any(|log| log.size > log.covered);
         (unreachable, incomplete)

@@ -1,17 +1,17 @@
 //! The ledger's records.
 
-use harness_board::Derived;
-use harness_board::table::{Key, Lookup, Tables};
+use harness_board::table::{Key, Lookup};
 use harness_proto::board::member::Incarnation;
-use harness_proto::crypto::merkle::{Frontier, Subtree, TreeHead};
+use harness_proto::crypto::merkle::{Frontier, Subtree};
 use harness_proto::ledger::checkpoint::{Fork, LogId, Note};
 use harness_proto::ledger::evidence::Logs;
-use harness_proto::ledger::receipt::{Leaf, Position, SignedReceipt};
-use harness_proto::{Digest, Error, NodeId, Result, Signature, SpaceId};
+use harness_proto::ledger::receipt::{Position, SignedReceipt};
+use harness_proto::{Digest, Error, NodeId, Result, Signature};
 use serde::{Deserialize, Serialize};
 
 use super::index::Stamp;
-use crate::store::{Store, View};
+use crate::space::leaves::of_log;
+pub use crate::space::leaves::{end_of_gap, leaves, view};
 
 /// The hashes of smaller subtrees are worked out from their leaves, which saves most of the writes.
 pub const LOWEST_STORED_LEVEL: u32 = 3;
@@ -80,45 +80,12 @@ impl LogRecord {
     }
 }
 
-pub fn view(space: SpaceId, store: &Store) -> View {
-    store.view(Key::<()>::table("ledger").raw(space.0.as_bytes()).into_bytes())
-}
-
-/// Puts a receipt of the board's where the ledger will find it and file it.
-pub fn deposit(tables: &mut impl Tables, Derived { log, index, text }: Derived) -> Result<()> {
-    tables.put(leaves(log).number(index), &Leaf { text, signature: None })
-}
-
-/// Notes the tree that a snapshot brought, which is where a gap in the leaves ends.
-pub fn end_gap(tables: &mut impl Tables, log: LogId, TreeHead { size, root }: TreeHead) -> Result<()> {
-    tables.put(gap_ends(log).number(size), &(size, root))
-}
-
-/// The first such tree that has the leaf at `index`.
-pub fn end_of_gap(tables: &impl Lookup, log: LogId, index: u64) -> Result<Option<TreeHead>> {
-    let first = tables.list(gap_ends(log).all().after(gap_ends(log).number(index)), 1)?.pop();
-    Ok(first.map(|(size, root)| TreeHead { size, root }))
-}
-
-fn gap_ends(log: LogId) -> Key<(u64, Digest)> {
-    of_log("gap", log)
-}
-
-fn of_log<V>(table: &str, log: LogId) -> Key<V> {
-    let (LogId::Board(serial) | LogId::Node(_, serial)) = log;
-    Key::table(table).raw(&log.writer().map_or([0; 32], |node| node.0)).raw(serial.as_bytes())
-}
-
 pub fn logs() -> Key<LogRecord> {
     Key::table("log")
 }
 
 pub fn log(log: LogId) -> Key<LogRecord> {
     of_log("log", log)
-}
-
-pub fn leaves(log: LogId) -> Key<Leaf> {
-    of_log("leaf", log)
 }
 
 pub fn hash(log: LogId, subtree: Subtree) -> Key<Digest> {

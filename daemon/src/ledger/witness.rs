@@ -8,18 +8,17 @@ use std::time::Duration;
 use harness_board::table::Lookup;
 use harness_proto::api::ForkStatus;
 use harness_proto::crypto::merkle::{Frontier, consistency_proof};
-use harness_proto::ledger::checkpoint::{Checkpoint, Fork, LogId, Note};
+use harness_proto::ledger::checkpoint::{Checkpoint, Fork, LogId};
+use harness_proto::wire::message::Checkpoints;
 use harness_proto::{Error, MAX_MEMBERS, NodeId, Result};
-use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
 use super::Ledger;
-use super::spread::ASK_TIMEOUT;
+use super::replication::ASK_TIMEOUT;
 use super::tables::{self, Forked, LogRecord, Witness};
 use super::writer::Work;
-use crate::message::Message;
-use crate::net::{Link, Urgency};
-use crate::tasks::blocking;
+use crate::net::{Link, Priority};
+use crate::runtime::{Backoff, blocking};
 
 const MAX_CHECKPOINTS: usize = 256;
 /// A checkpoint is shown this long after it is signed, by when the other member usually has its leaves.
@@ -27,13 +26,6 @@ const SHOW_AFTER: Duration = Duration::from_millis(500);
 /// Every member shows every other each log's checkpoint, so they pace themselves to give each this long for one.
 const TO_JUDGE_ONE: Duration = Duration::from_millis(20);
 const MAX_PAUSE: Duration = Duration::from_secs(8);
-
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Heads {
-    checkpoints: Vec<Note>,
-    forks: Vec<Fork>,
-}
 
 impl Ledger {
     pub fn forks(&self) -> Vec<ForkStatus> {
@@ -49,13 +41,13 @@ impl Ledger {
     }
 
     /// Judges what `sender` shows, and returns the logs of which too little is here to do so yet.
-    pub async fn compare(self: &Arc<Self>, sender: NodeId, heads: Heads) -> Result<BTreeSet<LogId>> {
+    pub async fn compare(self: &Arc<Self>, sender: NodeId, heads: Checkpoints) -> Result<BTreeSet<LogId>> {
         Error::at_most(MAX_CHECKPOINTS, heads.checkpoints.len(), "checkpoints")?;
         Error::at_most(MAX_MEMBERS, heads.forks.len(), "forks")?;
         let ledger = self.clone();
         let (agreed, forks, too_early) = blocking(move || ledger.judge(sender, heads)).await?;
         for fork in forks {
-            self.convict(fork).await?;
+            self.record_fork(fork).await?;
         }
         if !agreed.is_empty() {
             self.write(Work::Witnessed(agreed)).await?;
@@ -64,7 +56,7 @@ impl Ledger {
     }
 
     #[expect(clippy::type_complexity, reason = "three lists, named where they are used")]
-    fn judge(&self, sender: NodeId, heads: Heads) -> Result<(Vec<(LogId, Witness)>, Vec<Fork>, BTreeSet<LogId>)> {
+    fn judge(&self, sender: NodeId, heads: Checkpoints) -> Result<(Vec<(LogId, Witness)>, Vec<Fork>, BTreeSet<LogId>)> {
         let (mut agreed, mut forks, mut too_early) = (Vec::new(), heads.forks, BTreeSet::new());
         for note in heads.checkpoints {
             let Checkpoint { log, head, signatures, .. } = note.open(self.space)?;
@@ -98,7 +90,7 @@ impl Ledger {
     }
 
     /// Keeps the first evidence against each node, if it really is evidence.
-    pub(super) async fn convict(&self, evidence: Fork) -> Result<()> {
+    pub(super) async fn record_fork(&self, evidence: Fork) -> Result<()> {
         let (node, Checkpoint { log, head, .. }) = evidence.verify(self.space)?;
         let Some(name) = self.roster().known(node).filter(|_| !self.has_forked(node)).map(|member| member.name.clone())
         else {
@@ -124,7 +116,9 @@ impl Ledger {
     /// Shows one member each checkpoint and fork that it hasn't judged yet.
     pub(super) async fn show_heads(&self, link: &Link) {
         let (mut logs, mut forks) = (self.logs.subscribe(), self.forks.subscribe());
-        let (mut shown, mut accused, mut pause) = (BTreeMap::new(), BTreeSet::new(), SHOW_AFTER);
+        let mut shown = BTreeMap::new();
+        let mut accused = BTreeSet::new();
+        let mut backoff = Backoff::new(SHOW_AFTER, MAX_PAUSE);
         loop {
             let is_news = |record: &&LogRecord| record.covered > shown.get(&record.log).copied().unwrap_or(0);
             let records: Vec<_> = logs.borrow_and_update().values().filter(is_news).cloned().collect();
@@ -141,20 +135,21 @@ impl Ledger {
             sleep(SHOW_AFTER.max(TO_JUDGE_ONE * from_all as u32)).await;
             let mut progressed = false;
             for page in records.chunks(MAX_CHECKPOINTS).chain(records.is_empty().then_some(&[][..])) {
-                let heads = Heads {
+                let heads = Checkpoints {
                     checkpoints: page.iter().filter_map(|record| record.checkpoint.clone()).collect(),
                     forks: news.values().map(|forked| forked.evidence.clone()).collect(),
                 };
-                let asked =
-                    link.ask::<BTreeSet<LogId>>(self.space, &Message::Heads(heads), Urgency::Bulk, ASK_TIMEOUT).await;
+                let asked = link.ask(self.space, &heads, Priority::Bulk, ASK_TIMEOUT).await;
                 let Ok(too_early) = asked else { break };
                 accused.extend(std::mem::take(&mut news).into_keys());
                 for record in page.iter().filter(|record| !too_early.contains(&record.log)) {
                     progressed |= shown.insert(record.log, record.covered) != Some(record.covered);
                 }
             }
-            pause = if progressed { SHOW_AFTER } else { (pause * 2).min(MAX_PAUSE) };
-            let _ = tokio::time::timeout(pause - SHOW_AFTER, logs.changed()).await;
+            if progressed {
+                backoff.reset();
+            }
+            let _ = tokio::time::timeout(backoff.next_pause() - SHOW_AFTER, logs.changed()).await;
         }
     }
 }

@@ -9,13 +9,13 @@ use harness_proto::ledger::checkpoint::{Checkpoint, LogId};
 use harness_proto::ledger::evidence::Logs;
 use harness_proto::ledger::receipt::{Leaf, Position};
 use harness_proto::{Code, Digest, Error, Result, SpaceId};
+use harness_store::Staged;
 use tokio::sync::{mpsc, oneshot};
 
 use super::index::{Additions, Stamp};
 use super::tables::{self, CarriedCursor, Counters, Forked, LOWEST_STORED_LEVEL, LogRecord, Place, Witness};
 use super::{Checked, Ledger, ids, output};
-use crate::store::Staged;
-use crate::tasks::blocking;
+use crate::runtime::blocking;
 
 pub const MAX_QUEUED: usize = 256;
 const MAX_LOGS_PER_NODE: usize = 256;
@@ -155,7 +155,7 @@ impl Ledger {
 
     fn cover(&self, record: &mut LogRecord, checkpoint: Checkpoint) {
         record.covered = checkpoint.head.size;
-        record.checkpoint = Some(checkpoint.without_witnesses().signed_by(&self.host.key()).note());
+        record.checkpoint = Some(checkpoint.without_witnesses().signed_by(&self.members.net.key()).note());
     }
 }
 
@@ -188,7 +188,7 @@ impl Draft<'_> {
             let others = self.tables.list(tables::logs().raw(&writer.0).all(), MAX_LOGS_PER_NODE)?;
             let stored = others.iter().filter(|other| other.log != log).chain([&record]).map(|record| record.bytes);
             let bytes = stored.chain(receipts.iter().map(|checked| checked.leaf.text.len() as u64)).sum::<u64>();
-            let most = self.ledger.host.settings.peer_ledger_bytes;
+            let most = self.ledger.max_peer_bytes;
             let within = Error::at_most(MAX_LOGS_PER_NODE, others.len() + usize::from(from == 0), "logs of one node")
                 .and_then(|()| Error::at_most(most as usize, bytes as usize, "bytes of one node's receipts"));
             if within.is_err() {

@@ -7,10 +7,10 @@ use harness_proto::board::member::Roster;
 use harness_proto::wire::mail::{Audience, MailState, MessageId};
 use harness_proto::{Agent, Code, Digest, Name, NodeId, Recipient, RequestId, Result, Span, Text};
 
-use super::courier::Fate;
+use super::delivery::Delivery;
 use super::tables::{self, Content, Letter, Outgoing, Queued};
-use super::{Post, inbox};
-use crate::tasks::wall_clock;
+use super::{Mail, inbox};
+use crate::runtime::wall_clock;
 
 /// The node's part of a Ruflo peer's address.
 pub const RUFLO: &str = "ruflo";
@@ -41,7 +41,7 @@ pub(super) fn node_name(roster: &Roster, node: NodeId) -> String {
     if is_bridged(node) { RUFLO.into() } else { roster.name_of(node) }
 }
 
-impl Post {
+impl Mail {
     /// Stores a peer's message for an agent of this node. A repeat of `request` adds nothing.
     pub async fn take_bridged(
         self: &Arc<Self>,
@@ -55,14 +55,14 @@ impl Post {
         let content = Content { audience, body, reply_to: None };
         let letter = Letter { request, from: peer.name, to, content, sent_at, expires_at: sent_at + ttl };
         match self.change(move |tables| inbox::receive(tables, peer.node, letter)).await? {
-            Fate::Stored | Fate::Acknowledged => Ok(()),
-            Fate::Refused(refusal) => Err(Code::Overloaded.error(refusal.reason(), "Send less, or later.")),
+            Delivery::Stored | Delivery::Acknowledged => Ok(()),
+            Delivery::Refused(refusal) => Err(Code::Overloaded.error(refusal.reason(), "Send less, or later.")),
         }
     }
 
     /// Waits until a letter is queued for the peer. Ruflo has no acknowledgements, so ours are dropped here.
     pub async fn next_bridged(self: &Arc<Self>, peer: NodeId) -> Result<Waiting> {
-        let (tables, mut changed) = (&self.office.tables, self.changed.subscribe());
+        let (tables, mut changed) = (&self.shared.tables, self.changed.subscribe());
         loop {
             match tables.list(tables::queue(peer).all(), 1)?.pop() {
                 Some((serial, Queued::Letter { from })) => {

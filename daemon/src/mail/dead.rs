@@ -10,26 +10,28 @@ use harness_proto::Result;
 use harness_proto::api::{DeadLetter, DeadMail};
 use harness_proto::board::member::Member;
 use harness_proto::wire::mail::MailState;
+use harness_proto::wire::message::GetDeadMail;
 
-use super::{BRIEFLY, Post, tables};
-use crate::message::Message;
-use crate::net::Urgency;
-use crate::tasks::blocking;
+use super::{BRIEF_WAIT, Mail, tables};
+use crate::net::Priority;
+use crate::runtime::blocking;
 
 const MAX_SHOWN: usize = 100;
 const MAX_EXAMINED: usize = 20_000;
 const BODY_CHARS: usize = 200;
 
-impl Post {
+impl Mail {
     pub async fn dead_mail(self: &Arc<Self>) -> DeadMail {
-        let (roster, host) = (self.office.roster(), &self.office.host);
+        let roster = self.shared.roster();
         let ask = async |member: &Member| {
-            if member.id == host.id {
+            if member.id == self.shared.node {
                 return self.own_dead_mail().await;
             }
-            host.net
+            self.shared
+                .members
+                .net
                 .require_link(member.id)?
-                .ask(self.office.space, &Message::DeadMail {}, Urgency::Bulk, BRIEFLY)
+                .ask(self.shared.members.space, &GetDeadMail {}, Priority::Bulk, BRIEF_WAIT)
                 .await
         };
         let mut all = DeadMail::default();
@@ -47,13 +49,13 @@ impl Post {
     }
 
     pub async fn own_dead_mail(self: &Arc<Self>) -> Result<DeadMail> {
-        let post = self.clone();
+        let mail = self.clone();
         blocking(move || {
             let (node, mut dead, mut examined) =
-                (post.office.roster().name_of(post.office.host.id), DeadMail::default(), 0);
-            post.office.tables.walk(tables::outboxes().all().descending(), |outgoing| {
+                (mail.shared.roster().name_of(mail.shared.node), DeadMail::default(), 0);
+            mail.shared.tables.walk(tables::outboxes().all().descending(), |outgoing| {
                 let from = format!("{}@{node}", outgoing.letter.from);
-                let mut posted = post.posted(outgoing);
+                let mut posted = mail.posted(outgoing);
                 if posted.state == MailState::Dead {
                     posted.body = format!("{:.BODY_CHARS$}", posted.body).parse()?;
                     dead.messages.push(DeadLetter { from, posted });

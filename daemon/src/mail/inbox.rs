@@ -7,14 +7,14 @@ use harness_board::table::{Lookup, Tables};
 use harness_proto::api::{Folder, Inbox, MAX_PAGE, ReadInbox, Received};
 use harness_proto::wire::mail::{MAX_MAIL_TTL, MessageId};
 use harness_proto::{Agent, Code, Error, Name, NodeId, Result, Span};
+use harness_store::Staged;
 use tokio::time::{Instant, timeout_at};
 
 use super::bridged::node_name;
-use super::courier::{Fate, Refusal};
+use super::delivery::{Delivery, Refusal};
 use super::tables::{self, Account, Ack, Content, Incoming, Letter, Queued, Retention};
-use super::{Post, only};
-use crate::store::Staged;
-use crate::tasks::wall_clock;
+use super::{Mail, only};
+use crate::runtime::wall_clock;
 
 const DEFAULT_PAGE: usize = 100;
 const PAGE_BYTES: usize = 1 << 20;
@@ -44,7 +44,7 @@ impl<Row> Page<Row> {
     }
 }
 
-impl Post {
+impl Mail {
     pub async fn inbox(&self, agent: &Name, ask: &ReadInbox, deadline: Instant) -> Result<Inbox> {
         // Subscribed before the first look, so that no letter can fall between the two.
         let mut changed = self.changed.subscribe();
@@ -58,7 +58,7 @@ impl Post {
 
     fn read_inbox(&self, agent: &Name, ask: &ReadInbox) -> Result<Inbox> {
         let (tables, roster, now, mut page) =
-            (&self.office.tables, self.office.roster(), wall_clock(), Page::of(ask.limit));
+            (&self.shared.tables, self.shared.roster(), wall_clock(), Page::of(ask.limit));
         let mut add = |Incoming { serial, id, origin, letter, acknowledged }| {
             let Letter { from, content: Content { audience: to, body, reply_to }, sent_at, expires_at, .. } = letter;
             let (from, bytes) = (format!("{from}@{}", node_name(&roster, origin)), body.as_str().len());
@@ -121,7 +121,7 @@ fn acknowledge(tables: &mut Staged, agent: &Name, typed: &MessageId) -> Result<M
     Ok(incoming.id)
 }
 
-pub(super) fn receive(tables: &mut Staged, origin: NodeId, letter: Letter) -> Result<Fate> {
+pub(super) fn receive(tables: &mut Staged, origin: NodeId, letter: Letter) -> Result<Delivery> {
     let (agent, content, now) = (letter.to.clone(), letter.content.digest()?, wall_clock());
     let id = MessageId::of(&Agent { node: origin, name: letter.from.clone() }, &letter.request)?;
     let first = find(tables, &agent, &id)?;
@@ -129,7 +129,7 @@ pub(super) fn receive(tables: &mut Staged, origin: NodeId, letter: Letter) -> Re
         && first.origin == origin
         && first.letter.content.digest()? == content
     {
-        return Ok(if first.acknowledged { Fate::Acknowledged } else { Fate::Stored });
+        return Ok(if first.acknowledged { Delivery::Acknowledged } else { Delivery::Stored });
     }
     let marker = || tables::quarantined(&agent, &id, content);
     let refusals = [
@@ -140,7 +140,7 @@ pub(super) fn receive(tables: &mut Staged, origin: NodeId, letter: Letter) -> Re
         (!Account::From(origin).has_room(tables)?, Refusal::Full),
     ];
     if let Some((_, refusal)) = refusals.into_iter().find(|(applies, _)| *applies) {
-        return Ok(Fate::Refused(refusal));
+        return Ok(Delivery::Refused(refusal));
     }
 
     let serial = tables::next_serial(tables)?;
@@ -150,13 +150,16 @@ pub(super) fn receive(tables: &mut Staged, origin: NodeId, letter: Letter) -> Re
         let place = || tables::quarantine(&agent).number(serial);
         tables.put(place(), &incoming)?;
         tables.put(marker(), &())?;
-        (Fate::Refused(Refusal::Quarantined), vec![place().into_bytes(), marker().into_bytes()])
+        (Delivery::Refused(Refusal::Quarantined), vec![place().into_bytes(), marker().into_bytes()])
     } else {
         let (place, unread) = (|| tables::inbox(&agent).number(serial), || tables::unread(&agent).number(serial));
         tables.put(place(), &incoming)?;
         tables.put(unread(), &(serial, incoming.letter.expires_at))?;
         tables.put(tables::received(&agent, &id), &serial)?;
-        (Fate::Stored, vec![place().into_bytes(), unread().into_bytes(), tables::received(&agent, &id).into_bytes()])
+        (
+            Delivery::Stored,
+            vec![place().into_bytes(), unread().into_bytes(), tables::received(&agent, &id).into_bytes()],
+        )
     };
     Retention::begin(tables, serial, &incoming.letter, Some(Account::From(origin)), keys).map(|()| fate)
 }

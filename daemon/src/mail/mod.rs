@@ -6,8 +6,8 @@
 
 pub mod bridged;
 
-mod courier;
 mod dead;
+mod delivery;
 mod directory;
 mod inbox;
 mod outbox;
@@ -17,32 +17,31 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use directory::{Directory, Swap};
+pub use directory::AgentDirectory;
 use futures_util::future::join_all;
 use harness_board::table::Lookup;
 use harness_proto::board::member::{Member, Roster};
 use harness_proto::wire::envelope::{Freshness, Metadata, seal};
 use harness_proto::wire::ingress::Inbound;
 use harness_proto::wire::manifest::Terms;
+use harness_proto::wire::message::GetConnected;
 use harness_proto::{Code, Name, NodeId, Result, SpaceId};
+use harness_store::{Staged, Store, View};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Mutex, watch};
 use uuid::Uuid;
 
-use crate::host::Host;
-use crate::message::Message;
-use crate::net::{Link, MAX_FRAME_BYTES, Urgency};
-use crate::store::{Staged, Store, View};
-use crate::tasks::{Tasks, blocking, to_the_end, wall_clock};
+use crate::net::{Link, MAX_FRAME_BYTES, Members, Priority};
+use crate::runtime::{Tasks, blocking, uncancellable, wall_clock};
 
 const SWEEP_EVERY: Duration = Duration::from_secs(600);
 /// How long a command waits for other members, before it answers with what this node knows.
-const BRIEFLY: Duration = Duration::from_secs(1);
+const BRIEF_WAIT: Duration = Duration::from_secs(1);
 
-pub struct Post {
-    office: Office,
-    pub directory: Arc<Directory>,
+pub struct Mail {
+    shared: Shared,
+    pub directory: Arc<AgentDirectory>,
     /// Held from reading the tables to committing what follows from them.
     writing: Mutex<()>,
     changed: watch::Sender<()>,
@@ -50,21 +49,20 @@ pub struct Post {
     announced: parking_lot::Mutex<BTreeMap<Name, u64>>,
 }
 
-/// This node's place in the space, as the mail and the directory need it.
+/// What the mail and the directory of agents both use.
 #[derive(Clone)]
-struct Office {
-    host: Arc<Host>,
-    space: SpaceId,
-    roster: watch::Receiver<Arc<Roster>>,
+struct Shared {
+    node: NodeId,
+    members: Members,
     tables: View,
 }
 
-impl Post {
-    pub fn open(host: Arc<Host>, space: SpaceId, roster: watch::Receiver<Arc<Roster>>) -> Result<Arc<Self>> {
-        let office = Office { tables: tables::view(space, &host.store), host, space, roster };
-        let directory = Directory::open(office.clone())?;
+impl Mail {
+    pub fn open(members: Members, store: &Store) -> Result<Arc<Self>> {
+        let shared = Shared { tables: tables::view(members.space, store), node: members.net.id(), members };
+        let directory = AgentDirectory::open(shared.clone())?;
         let (writing, changed, announced) = Default::default();
-        Ok(Arc::new(Self { office, directory, writing, changed, announced }))
+        Ok(Arc::new(Self { shared, directory, writing, changed, announced }))
     }
 
     pub fn start(self: &Arc<Self>, tasks: &Tasks) {
@@ -79,12 +77,12 @@ impl Post {
 
     /// The members that mail can get to now, directly or through another.
     pub async fn reachable(&self) -> BTreeSet<NodeId> {
-        let relayed = self.office.reach_of_others().await.into_iter().flat_map(|(_, reach)| reach);
-        let roster = self.office.roster();
+        let relayed = self.shared.reach_of_others().await.into_iter().flat_map(|(_, reach)| reach);
+        let roster = self.shared.roster();
         roster
             .present()
             .map(|member| member.id)
-            .filter(|node| self.office.host.net.reaches(*node))
+            .filter(|node| self.shared.members.net.reaches(*node))
             .chain(relayed)
             .collect()
     }
@@ -94,14 +92,14 @@ impl Post {
         self: &Arc<Self>,
         change: impl FnOnce(&mut Staged) -> Result<R> + Send + 'static,
     ) -> Result<R> {
-        let post = self.clone();
-        to_the_end(async move {
-            let _writing = post.writing.lock().await;
-            let mut tables = post.office.tables.stage();
+        let mail = self.clone();
+        uncancellable(async move {
+            let _writing = mail.writing.lock().await;
+            let mut tables = mail.shared.tables.stage();
             let (result, tables) = blocking(move || Ok((change(&mut tables)?, tables))).await?;
             if tables.pending_bytes() > 0 {
                 tables.commit().await?;
-                post.changed.send_replace(());
+                mail.changed.send_replace(());
             }
             Ok(result)
         })
@@ -124,28 +122,29 @@ impl Post {
     }
 }
 
-impl Office {
+impl Shared {
     fn roster(&self) -> Arc<Roster> {
-        self.roster.borrow().clone()
-    }
-
-    fn links(&self) -> Vec<Arc<Link>> {
-        self.host.net.links_to(self.roster().present().map(|member| member.id))
+        self.members.roster()
     }
 
     async fn reach_of_others(&self) -> Vec<(Arc<Link>, BTreeSet<NodeId>)> {
         let ask = async |link: Arc<Link>| {
-            let reach = link.ask(self.space, &Message::Reach {}, Urgency::Prompt, BRIEFLY).await;
+            let reach = link.ask(self.members.space, &GetConnected {}, Priority::High, BRIEF_WAIT).await;
             (link, reach.unwrap_or_default())
         };
-        join_all(self.links().into_iter().map(ask)).await
+        join_all(self.members.links().into_iter().map(ask)).await
     }
 
     /// An envelope that any member can pass on, and none can change.
     fn seal(&self, id: Uuid, audience: Option<NodeId>, message: &impl Serialize) -> Result<String> {
-        let metadata =
-            Metadata { terms: Terms::BASE, id, audience, space: Some(self.space), freshness: Freshness::Relayed {} };
-        seal(&self.host.key(), metadata, message)
+        let metadata = Metadata {
+            terms: Terms::BASE,
+            id,
+            audience,
+            space: Some(self.members.space),
+            freshness: Freshness::Relayed {},
+        };
+        seal(&self.members.net.key(), metadata, message)
     }
 
     /// The id, the sender and the message of such an envelope, if a member made it and `allows` it.
@@ -156,7 +155,8 @@ impl Office {
         allows: impl FnOnce(&Member, &M) -> Result<()>,
     ) -> Result<(Uuid, NodeId, M)> {
         let stranger = || Code::UnknownPeer.error("its sender is not a member of this space", "Join with a ticket.");
-        let fresh = Inbound::parse(envelope.as_bytes(), MAX_FRAME_BYTES)?.verify()?.relayed_to(self.space, audience)?;
+        let fresh =
+            Inbound::parse(envelope.as_bytes(), MAX_FRAME_BYTES)?.verify()?.relayed_to(self.members.space, audience)?;
         let id = fresh.id();
         let admitted = fresh.admit(|sender, _| self.roster().recognize(sender).cloned().ok_or_else(stranger))?;
         let accepted = admitted.authorize(allows)?.into_commit();

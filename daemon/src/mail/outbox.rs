@@ -7,20 +7,20 @@ use harness_board::table::{Lookup, Tables};
 use harness_proto::api::{Outbox, Posted, ReadOutbox, SendMail, Sent};
 use harness_proto::wire::mail::{DEFAULT_MAIL_TTL, MAX_MAIL_TTL, MailState, MessageId};
 use harness_proto::{Agent, Code, Error, MemberState, Name, NodeId, Result, Span};
+use harness_store::Staged;
 use tokio::time::{Instant, timeout_at};
 
 use super::bridged::{is_bridged, node_name};
 use super::inbox::{self, Page};
 use super::tables::{self, Account, Ack, Content, Letter, Outgoing, Queued, Retention, SentRecord};
-use super::{BRIEFLY, Post, only};
+use super::{BRIEF_WAIT, Mail, only};
+use crate::runtime::wall_clock;
 use crate::space::Caller;
-use crate::store::Staged;
-use crate::tasks::wall_clock;
 
 /// A body is stored once for each recipient.
 const MAX_SEND_BYTES: usize = 16 << 20;
 
-impl Post {
+impl Mail {
     /// `recipients` is asked only for a message that is new, since the audience may have changed since a first try.
     pub async fn send(
         self: &Arc<Self>,
@@ -28,7 +28,7 @@ impl Post {
         mail: SendMail,
         recipients: impl Future<Output = Result<BTreeSet<Agent>>>,
     ) -> Result<Sent> {
-        let (office, from) = (&self.office, caller.agent.clone());
+        let (shared, from) = (&self.shared, caller.agent.clone());
         let ttl = mail.ttl_ms.unwrap_or(DEFAULT_MAIL_TTL);
         if !(Span(1)..=MAX_MAIL_TTL).contains(&ttl) {
             return Err(Error::invalid(
@@ -39,12 +39,12 @@ impl Post {
         if mail.body.as_str().trim().is_empty() {
             return Err(Error::invalid("the message is empty", "Give its text, or - to read it from standard input."));
         }
-        let id = MessageId::of(&Agent { node: office.host.id, name: from.clone() }, &caller.request_id)?;
+        let id = MessageId::of(&Agent { node: shared.node, name: from.clone() }, &caller.request_id)?;
         let reply_to = mail.reply_to.map(|typed| self.earlier_message(&from, &typed)).transpose()?;
         let content = Content { audience: mail.to, body: mail.body, reply_to };
         let digest = content.digest()?;
 
-        let is_new = office.tables.get(&tables::sent(&from, &id))?.is_none();
+        let is_new = shared.tables.get(&tables::sent(&from, &id))?.is_none();
         let recipients = if is_new { recipients.await? } else { BTreeSet::new() };
         Error::at_most(MAX_SEND_BYTES, recipients.len() * content.body.as_str().len(), "bytes over all recipients")?;
         let (request, sent_at, sender) = (caller.request_id.clone(), wall_clock(), from.clone());
@@ -65,13 +65,13 @@ impl Post {
 
     /// Gives the nodes that are connected a moment to take their letters.
     async fn await_delivery(&self, sender: &Name, record: SentRecord, deadline: Instant) -> Result<Sent> {
-        let (mut changed, deadline) = (self.changed.subscribe(), deadline.min(Instant::now() + BRIEFLY));
+        let (mut changed, deadline) = (self.changed.subscribe(), deadline.min(Instant::now() + BRIEF_WAIT));
         loop {
             let (mut rows, mut on_its_way) = (Vec::new(), false);
             for (agent, serial) in &record.letters {
-                let row = self.posted(self.office.tables.require(&tables::outbox(sender).number(*serial))?);
+                let row = self.posted(self.shared.tables.require(&tables::outbox(sender).number(*serial))?);
                 on_its_way |= row.state == MailState::Queued
-                    && (self.office.host.net.reaches(agent.node) || is_bridged(agent.node));
+                    && (self.shared.members.net.reaches(agent.node) || is_bridged(agent.node));
                 rows.push(row);
             }
             if !on_its_way || timeout_at(deadline, changed.changed()).await.is_err() {
@@ -82,7 +82,7 @@ impl Post {
     }
 
     fn earlier_message(&self, agent: &Name, typed: &MessageId) -> Result<MessageId> {
-        let tables = &self.office.tables;
+        let tables = &self.shared.tables;
         let own = only(tables.list(tables::sent(agent, typed).all(), 2)?, typed)?.map(|sent| sent.id);
         inbox::find(tables, agent, typed)?.map(|incoming| incoming.id).or(own).ok_or_else(|| {
             Code::NotFound
@@ -92,7 +92,7 @@ impl Post {
 
     pub fn outbox(&self, agent: &Name, ask: &ReadOutbox) -> Result<Outbox> {
         let (mut page, start) = (Page::of(ask.limit), tables::outbox(agent).number(ask.cursor.unwrap_or(u64::MAX)));
-        self.office.tables.walk(tables::outbox(agent).all().descending().starting_at(start), |outgoing| {
+        self.shared.tables.walk(tables::outbox(agent).all().descending().starting_at(start), |outgoing| {
             Ok(page.add(outgoing.serial, outgoing.letter.content.body.as_str().len(), self.posted(outgoing)))
         })?;
         page.rows.reverse();
@@ -100,7 +100,7 @@ impl Post {
     }
 
     pub(super) fn posted(&self, Outgoing { id, destination, letter, state, reason, .. }: Outgoing) -> Posted {
-        let roster = self.office.roster();
+        let roster = self.shared.roster();
         let death = match state {
             MailState::Acknowledged | MailState::Dead => None,
             MailState::Delivered if is_bridged(destination) => None,

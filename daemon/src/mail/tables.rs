@@ -5,9 +5,8 @@ use harness_proto::wire::mail::{Audience, MailState, MessageId};
 use harness_proto::{
     Agent, Digest, Name, NodeId, RaftId, RequestId, Result, SpaceId, Span, Text, Timestamp, canonical,
 };
+use harness_store::{Staged, Store, View};
 use serde::{Deserialize, Serialize};
-
-use crate::store::{Staged, Store, View};
 
 /// Long enough for a sender to see what died, and for no stepped clock to let a replay in.
 const KEPT_AFTER_EXPIRY: Span = Span::days(7);

@@ -1,4 +1,4 @@
-//! One authenticated connection. Either end asks; each question and its answer take one stream.
+//! One authenticated connection. Either end asks; each request and its answer take one stream.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -8,6 +8,7 @@ use harness_proto::wire::envelope::{Freshness, Metadata, seal};
 use harness_proto::wire::frame;
 use harness_proto::wire::ingress::{Accepted, Channel, Inbound};
 use harness_proto::wire::manifest::{Manifest, Terms};
+use harness_proto::wire::message::{Request, Tagged};
 use harness_proto::{Code, Digest, Error, NodeId, ReplayWindow, Result, SecretKey, Signer, SpaceId};
 use parking_lot::Mutex;
 use quinn::{Connection, RecvStream, SendStream};
@@ -18,13 +19,13 @@ use tokio::time::timeout;
 use uuid::Uuid;
 
 use super::tls;
-use crate::pace::Pace;
+use crate::runtime::RateLimiter;
 
 pub const MAX_FRAME_BYTES: usize = 8 << 20;
 /// For a key that belongs to none of this node's spaces.
 pub const MAX_STRANGER_FRAME_BYTES: usize = 16 << 10;
 const LARGE_FRAME_BYTES: usize = 64 << 10;
-/// What one unit of a sender's allowance buys, besides the one that each question costs.
+/// What one unit of a sender's allowance buys, besides the one that each request costs.
 const BYTES_PER_UNIT: usize = 2 << 10;
 const FRAME_TIMEOUT: Duration = Duration::from_secs(30);
 const EXPORTER_LABEL: &[u8] = b"EXPORTER-harnessd-channel";
@@ -43,15 +44,15 @@ pub struct Link {
 
 /// Bulk data waits for everything else on the connection.
 #[derive(Clone, Copy)]
-pub enum Urgency {
-    Prompt = 1,
+pub enum Priority {
+    High = 1,
     Bulk = 0,
 }
 
-/// A stream that the peer opened, with its question still to be read.
-pub struct Question {
+/// A stream that the peer opened, with its request still to be read.
+pub struct Incoming {
     answer: SendStream,
-    /// After the question, any bytes that it announces.
+    /// After the request, any bytes that it announces.
     pub body: RecvStream,
     id: Uuid,
     /// What was taken from its sender's allowance for it.
@@ -88,12 +89,13 @@ impl Link {
         let (sent, window) = Default::default();
         let link = Self { connection, key, channel, sent, window, boot: Uuid::nil(), signer: None };
 
-        let (signer, theirs) = if link.dialled() { link.hail(ours).await? } else { link.greet(ours).await? };
+        let (signer, theirs) =
+            if link.dialled() { link.send_hello(ours).await? } else { link.receive_hello(ours).await? };
         let channel = Channel { remote: signer.id, terms: theirs.negotiate()?, ..channel };
         Ok(Self { channel, boot: theirs.boot, signer: Some(signer), ..link })
     }
 
-    async fn hail(&self, ours: Manifest) -> Result<(Signer, Manifest)> {
+    async fn send_hello(&self, ours: Manifest) -> Result<(Signer, Manifest)> {
         let (mut send, mut receive) = self.connection.open_bi().await.map_err(unreachable)?;
         send.write_all(&self.frame(Uuid::now_v7(), None, &Opening::Hello(ours))?).await.map_err(unreachable)?;
         match self.read_opening(&mut receive, &mut Uuid::nil()).await? {
@@ -102,11 +104,11 @@ impl Link {
         }
     }
 
-    async fn greet(&self, ours: Manifest) -> Result<(Signer, Manifest)> {
-        let mut question = self.next_question().await?;
-        let hello = self.read_opening(&mut question.body, &mut question.id).await;
+    async fn receive_hello(&self, ours: Manifest) -> Result<(Signer, Manifest)> {
+        let mut request = self.accept().await?;
+        let hello = self.read_opening(&mut request.body, &mut request.id).await;
         let hello = hello.and_then(|(signer, Opening::Hello(theirs))| theirs.negotiate().map(|_| (signer, theirs)));
-        let mut stream = self.answer(question, hello.as_ref().map(|_| ours).map_err(Error::clone)).await;
+        let mut stream = self.answer(request, hello.as_ref().map(|_| ours).map_err(Error::clone)).await;
         if hello.is_err() {
             // The connection is about to close, and the peer should first learn why.
             let _ = stream.finish();
@@ -129,6 +131,11 @@ impl Link {
         self.channel.remote
     }
 
+    /// The same at both ends of this connection, and on no other.
+    pub(super) fn binding(&self) -> Digest {
+        self.channel.binding
+    }
+
     pub(super) fn uses(&self, key: &Arc<SecretKey>) -> bool {
         Arc::ptr_eq(&self.key, key)
     }
@@ -146,49 +153,35 @@ impl Link {
     }
 
     /// An error is the peer's refusal, or `unreachable`, which leaves open whether it acted.
-    pub async fn ask<T: DeserializeOwned>(
+    pub async fn ask<R: Request>(
         &self,
         space: SpaceId,
-        message: &impl Serialize,
-        urgency: Urgency,
+        request: &R,
+        priority: Priority,
         limit: Duration,
-    ) -> Result<T> {
-        let answer = timeout(limit, self.exchange(Some(space), message, urgency, &[][..])).await;
+    ) -> Result<R::Reply> {
+        let answer = timeout(limit, self.exchange(Some(space), request, priority, &[][..])).await;
         answer.unwrap_or_else(|_| Err(unreachable(format!("node {} did not answer in time", self.peer().short()))))
     }
 
-    /// Sends a question and then `body`. The caller bounds the time.
-    pub async fn exchange<T: DeserializeOwned>(
+    /// Sends a request and then `body`. The caller bounds the time.
+    pub async fn exchange<R: Request>(
         &self,
         space: Option<SpaceId>,
-        message: &impl Serialize,
-        urgency: Urgency,
-        mut body: impl AsyncRead + Unpin,
-    ) -> Result<T> {
-        let (mut send, mut receive) = self.connection.open_bi().await.map_err(unreachable)?;
-        let _ = send.set_priority(urgency as i32);
+        request: &R,
+        priority: Priority,
+        mut body: impl AsyncRead + Send + Unpin,
+    ) -> Result<R::Reply> {
         let id = Uuid::now_v7();
-        let frame = self.frame(id, space, message)?;
-        // A peer that refuses stops reading, so a failed write is explained by its answer.
-        // quinn never wakes a write that is stopped while both windows are full, so the stop is awaited too.
-        let stopped = send.stopped();
-        let written = async {
-            send.write_all(&frame).await?;
-            tokio::io::copy(&mut body, &mut send).await
-        };
-        if tokio::select! { biased; written = written => written.is_ok(), _ = stopped => false } {
-            let _ = send.finish();
-        }
-        drop(send);
-
-        let length =
-            read_length(&mut receive, if space.is_some() { MAX_FRAME_BYTES } else { MAX_STRANGER_FRAME_BYTES });
-        let length = length.await?;
-        let frame = read_bytes(&mut receive, length).await?;
-        let answer = Inbound::<Answer<T>, _>::parse(&frame, MAX_FRAME_BYTES)?.verify()?.live_on(&self.channel)?;
+        let limit_bytes = if space.is_some() { MAX_FRAME_BYTES } else { MAX_STRANGER_FRAME_BYTES };
+        let stream = self.connection.open_bi().await.map_err(unreachable)?;
+        let frame = self.frame(id, space, &Tagged(request))?;
+        let frame = round_trip(stream, &frame, priority, &mut body, limit_bytes).await?;
+        let answer =
+            Inbound::<Answer<R::Reply>, _>::parse(&frame, MAX_FRAME_BYTES)?.verify()?.live_on(&self.channel)?;
         let is_ours = answer.id() == id;
         let answer = answer.admit(|_, _| Ok(()))?.authorize(|(), answer| match answer {
-            Answer::Reply(_) if !is_ours => Err(unreachable("the peer answered another question")),
+            Answer::Reply(_) if !is_ours => Err(unreachable("the peer answered another request")),
             _ => Ok(()),
         })?;
         match answer.mark(&mut self.window.lock())?.message {
@@ -197,41 +190,41 @@ impl Link {
         }
     }
 
-    pub async fn next_question(&self) -> Result<Question> {
+    pub async fn accept(&self) -> Result<Incoming> {
         let (answer, body) = self.connection.accept_bi().await.map_err(unreachable)?;
-        Ok(Question { answer, body, id: Uuid::nil(), cost: 0 })
+        Ok(Incoming { answer, body, id: Uuid::nil(), cost: 0 })
     }
 
-    /// Takes a question through every step of ingress. Its bytes wait in the sender's buffers until `pace` allows them.
+    /// Takes a request through every step of ingress. Its bytes wait in the sender's buffers until `limiter` allows them.
     pub async fn read<M: DeserializeOwned, Standing>(
         &self,
-        question: &mut Question,
-        (limit_bytes, pace): (usize, &Pace),
+        request: &mut Incoming,
+        (limit_bytes, limiter): (usize, &RateLimiter),
         admit: impl FnOnce(&Signer, Option<SpaceId>) -> Result<Standing>,
         authorize: impl FnOnce(&Standing, &M) -> Result<()>,
     ) -> Result<Accepted<M, Standing>> {
         let frame = timeout(FRAME_TIMEOUT, async {
-            let length = read_length(&mut question.body, limit_bytes).await?;
-            question.cost = (length / BYTES_PER_UNIT) as u32;
-            pace.take(question.cost).await?;
-            read_bytes(&mut question.body, length).await
+            let length = read_length(&mut request.body, limit_bytes).await?;
+            request.cost = (length / BYTES_PER_UNIT) as u32;
+            limiter.acquire(request.cost).await?;
+            read_bytes(&mut request.body, length).await
         });
         let frame = frame.await.map_err(unreachable)??;
         let ingress = || {
             let parsed = Inbound::parse(&frame, limit_bytes)?;
-            question.id = parsed.id();
+            request.id = parsed.id();
             parsed.verify()?.live_on(&self.channel)?.admit(admit)?.authorize(authorize)?.mark(&mut self.window.lock())
         };
         // A large frame takes long enough to parse to hold up other peers' heartbeats.
         if frame.len() > LARGE_FRAME_BYTES { tokio::task::block_in_place(ingress) } else { ingress() }
     }
 
-    pub async fn answer(&self, question: Question, result: Result<impl Serialize>) -> SendStream {
-        let Question { mut answer, id, body, .. } = question;
+    pub async fn answer(&self, request: Incoming, result: Result<impl Serialize>) -> SendStream {
+        let Incoming { mut answer, id, body, .. } = request;
         drop(body);
         let framed = result.and_then(|reply| self.frame(id, None, &Answer::Reply(reply)));
         if let Ok(frame) = framed.or_else(|error| self.frame(id, None, &Answer::<()>::Error(error))) {
-            let _ = answer.set_priority(Urgency::Prompt as i32);
+            let _ = answer.set_priority(Priority::High as i32);
             // If the asker has gone there is nobody to tell.
             let _ = timeout(FRAME_TIMEOUT, answer.write_all(&frame)).await;
         }
@@ -245,6 +238,30 @@ impl Link {
             Metadata { terms: self.channel.terms, id, audience: Some(self.channel.remote), space, freshness };
         frame::wrap(&seal(&self.key, metadata, message)?, MAX_FRAME_BYTES)
     }
+}
+
+/// Writes a request's frame and its body, and reads the frame of the answer.
+async fn round_trip(
+    (mut send, mut receive): (SendStream, RecvStream),
+    frame: &[u8],
+    priority: Priority,
+    body: &mut (dyn AsyncRead + Send + Unpin),
+    limit_bytes: usize,
+) -> Result<Vec<u8>> {
+    let _ = send.set_priority(priority as i32);
+    // A peer that refuses stops reading, so a failed write is explained by its answer.
+    // quinn never wakes a write that is stopped while both windows are full, so the stop is awaited too.
+    let stopped = send.stopped();
+    let written = async {
+        send.write_all(frame).await?;
+        tokio::io::copy(body, &mut send).await
+    };
+    if tokio::select! { biased; written = written => written.is_ok(), _ = stopped => false } {
+        let _ = send.finish();
+    }
+    drop(send);
+    let length = read_length(&mut receive, limit_bytes).await?;
+    read_bytes(&mut receive, length).await
 }
 
 async fn read_length(stream: &mut RecvStream, limit_bytes: usize) -> Result<usize> {

@@ -1,6 +1,7 @@
 //! The QUIC endpoint, and the links that are up. It knows keys and addresses, and nothing of spaces.
 
 mod link;
+mod members;
 pub mod tls;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,7 +14,8 @@ use futures_util::future::select_ok;
 use harness_proto::board::member::Presence;
 use harness_proto::wire::manifest::Manifest;
 use harness_proto::{Address, Code, Error, NodeId, PublicKey, Result, SecretKey};
-pub use link::{Link, MAX_FRAME_BYTES, MAX_STRANGER_FRAME_BYTES, Question, Urgency, unreachable};
+pub use link::{Incoming, Link, MAX_FRAME_BYTES, MAX_STRANGER_FRAME_BYTES, Priority, unreachable};
+pub use members::Members;
 use parking_lot::{RwLock, RwLockWriteGuard};
 use quinn::{Endpoint, TransportConfig, VarInt};
 use tokio::sync::{Semaphore, mpsc, watch};
@@ -21,7 +23,7 @@ use tokio::time::timeout;
 use tracing::debug;
 use uuid::Uuid;
 
-use crate::tasks::Tasks;
+use crate::runtime::Tasks;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(4);
 const IDLE_TIMEOUT_MS: u32 = 4000;
@@ -88,6 +90,10 @@ impl Net {
         Ok((net, arrived))
     }
 
+    pub fn id(&self) -> NodeId {
+        self.id
+    }
+
     pub fn key(&self) -> Arc<SecretKey> {
         self.key.read().clone()
     }
@@ -100,25 +106,25 @@ impl Net {
         server.transport_config(self.transport.clone());
         self.endpoint.set_server_config(Some(server));
         let key = RwLockWriteGuard::downgrade(key).clone();
-        self.close_unfit();
+        self.close_retired();
         Ok(key)
     }
 
     /// From now on no link is kept with an earlier key of these nodes, which a thief might hold.
     pub fn require_keys(&self, successors: BTreeSet<(NodeId, PublicKey)>) {
         *self.successors.write() = successors;
-        self.close_unfit();
+        self.close_retired();
     }
 
-    fn is_fit(&self, link: &Link) -> bool {
+    fn has_current_keys(&self, link: &Link) -> bool {
         let descends = |key| link.signer.as_ref().is_some_and(|signer| signer.descends_from(key));
         link.uses(&self.key())
             && self.successors.read().iter().all(|(node, key)| *node != link.peer() || descends(*key))
     }
 
-    fn close_unfit(&self) {
+    fn close_retired(&self) {
         let links: Vec<_> = self.links.borrow().values().flatten().cloned().collect();
-        links.iter().filter(|link| !self.is_fit(link)).for_each(|link| link.close("the key is retired"));
+        links.iter().filter(|link| !self.has_current_keys(link)).for_each(|link| link.close("the key is retired"));
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -227,7 +233,7 @@ impl Net {
         wanted: Option<NodeId>,
     ) -> Result<Arc<Link>> {
         let link = Arc::new(Link::open(connection, key, self.manifest.clone()).await?);
-        if wanted.is_some_and(|node| node != link.peer()) || !self.is_fit(&link) {
+        if wanted.is_some_and(|node| node != link.peer()) || !self.has_current_keys(&link) {
             return Err(unreachable("another key answers at that address"));
         }
         let slot = self.arrivals.reserve().await.map_err(unreachable)?;

@@ -4,12 +4,12 @@ use harness_proto::board::grant::Action;
 use harness_proto::{Code, Result};
 
 use crate::api::Context;
-use crate::space::Space;
-use crate::tasks::wall_clock;
+use crate::cluster::Space;
+use crate::runtime::wall_clock;
 
 /// The id of the caller's grant. One may have been revoked, so this needs a quorum.
 pub async fn grant(context: &Context, space: &Space) -> Result<u64> {
-    space.catch_up(context.caller.deadline).await?;
+    space.board.catch_up(context.caller.deadline).await?;
     let (agent, node) = (context.agent(), space.me()?.name);
     let grant = space.replica.read(|board| board.grant_to(&agent, Action::Promote, wall_clock()))?;
     grant.map(|grant| grant.id).ok_or_else(|| {

@@ -8,20 +8,20 @@ use std::time::Duration;
 
 use harness_board::Board;
 use harness_board::table::{Key, Lookup, Tables, prefixed};
+use harness_proto::wire::message::Applied;
 use harness_proto::{Error, RaftId, Result, SpaceId};
+use harness_store::dump::{self};
+use harness_store::{Changes, Staged, Store, View};
 use openraft::type_config::alias::{EntryOf, LogIdOf, StoredMembershipOf};
 use openraft::{EntryPayload, LogId, Membership, StoredMembership};
 use parking_lot::{Mutex, RwLock};
-use serde::{Deserialize, Serialize};
-use tokio::sync::{Notify, OwnedRwLockReadGuard, watch};
+use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
-use super::raft::{Applied, Types};
-use crate::ledger;
-use crate::store::dump::{self, Summary};
-use crate::store::{Changes, Staged, Store, View};
-use crate::tasks::blocking;
+use super::leaves;
+use crate::consensus::{Pinned, Position, Types};
+use crate::runtime::blocking;
 
 /// The Raft log is what makes a change durable. These only bound memory and the replay at a restart.
 const FLUSH_AFTER: Duration = Duration::from_millis(500);
@@ -47,32 +47,6 @@ struct State {
     position: Position,
 }
 
-/// Which tables are the board, and how much of the log they hold.
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Position {
-    /// A snapshot is loaded under a new generation, so that a crash leaves the old one whole.
-    generation: Uuid,
-    pub applied: Option<LogIdOf<Types>>,
-    pub membership: StoredMembershipOf<Types>,
-}
-
-/// The stored tables, held still.
-pub struct Pinned {
-    tables: View,
-    scratch: PathBuf,
-    _guard: OwnedRwLockReadGuard<Position>,
-}
-
-impl Pinned {
-    pub async fn dump(self) -> Result<(File, Summary)> {
-        blocking(move || {
-            let pinned = self;
-            dump::write(&pinned.tables, &pinned.scratch)
-        })
-        .await
-    }
-}
-
 fn position_key(space: SpaceId) -> Key<Position> {
     Key::table("position").raw(space.0.as_bytes())
 }
@@ -92,7 +66,7 @@ impl Replica {
         let board = blocking(move || Board::load(space, view.stage())).await?;
         let replica = Arc::new(Self {
             space,
-            derived: Mutex::new(ledger::tables::view(space, &store).stage()),
+            derived: Mutex::new(leaves::view(space, &store).stage()),
             store,
             scratch,
             applied: watch::Sender::new(position.index()),
@@ -182,8 +156,8 @@ impl Replica {
         let view = tables(&self.store, space, generation);
         dump::load(file, &view).await?;
         let board = blocking(move || Board::load(space, view.stage())).await?;
-        let mut gaps = ledger::tables::view(space, &self.store).stage();
-        board.log_heads().try_for_each(|(log, head)| ledger::tables::end_gap(&mut gaps, log, head))?;
+        let mut gaps = leaves::view(space, &self.store).stage();
+        board.log_heads().try_for_each(|(log, head)| leaves::end_gap(&mut gaps, log, head))?;
         self.commit(|state| {
             *state = State { board, position: Position { generation, applied, membership } };
             Ok(gaps.into_changes())
@@ -257,7 +231,7 @@ impl Replica {
 
     fn deposit(&self, state: &mut State) -> Result<()> {
         let mut staged = self.derived.lock();
-        state.board.take_derived().into_iter().try_for_each(|derived| ledger::tables::deposit(&mut *staged, derived))
+        state.board.take_derived().into_iter().try_for_each(|derived| leaves::deposit(&mut *staged, derived))
     }
 
     async fn drop_other_generations(&self) -> Result<()> {
@@ -286,11 +260,5 @@ impl State {
         }
         self.position.applied = Some(entry.log_id);
         Ok(applied)
-    }
-}
-
-impl Position {
-    pub fn index(&self) -> u64 {
-        self.applied.map_or(0, |id| id.index)
     }
 }

@@ -1,4 +1,4 @@
-use crate::wire::mail::{AgentState, Audience, MailState, MessageId};
+use crate::wire::mail::{AgentState, Audience, MailState, MessageId, Posted};
 use crate::{ItemId, Span, Text, Timestamp};
 
 shapes! {
@@ -85,17 +85,6 @@ shapes! {
         pub struct Outbox {
             pub messages: Vec<Posted>,
             pub next: Option<u64>,
-        }
-
-        pub struct Posted {
-            pub id: MessageId,
-            pub to: String,
-            pub state: MailState,
-            /// Why it is dead.
-            pub reason: Option<String>,
-            pub body: Text,
-            pub sent_at: Timestamp,
-            pub expires_at: Timestamp,
         }
 
         #[derive(Default)]

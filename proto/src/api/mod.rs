@@ -33,6 +33,7 @@ use crate::board::work::{AddItem, CancelItem, Imported, Item, ItemDetail, ItemSt
 use crate::ledger::receipt::SignedReceipt;
 use crate::policy::Guarded;
 use crate::policy::token::{CreateToken, Created, ListTokens, RevokeToken, Tokens};
+pub use crate::wire::mail::{DeadLetter, DeadMail, Posted};
 use crate::{Address, Error, Fence, ItemId, Label, MemberState, Name, NodeId, SpaceId, Span, Timestamp, WaiterId};
 
 pub mod header {

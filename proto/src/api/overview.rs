@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use super::Posted;
 use crate::policy::Action;
 use crate::{Name, Span, Timestamp};
 
@@ -59,23 +58,6 @@ shapes! {
 
         pub struct Rights {
             pub actions: BTreeSet<Action>,
-        }
-
-        #[derive(Default)]
-        pub struct DeadMail {
-            /// The newest, with the start of each body.
-            pub messages: Vec<DeadLetter>,
-            /// Some were left out, or not looked at.
-            pub truncated: bool,
-            /// The members that didn't answer.
-            pub unreachable: Vec<Name>,
-        }
-
-        pub struct DeadLetter {
-            /// `agent@node`.
-            pub from: String,
-            #[serde(flatten)]
-            pub posted: Posted,
         }
     }
 }

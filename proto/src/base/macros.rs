@@ -170,10 +170,10 @@ macro_rules! exact_words {
 /// Declares types in the API's spelling. Calls also refuse fields that they don't know.
 #[macro_export]
 macro_rules! shapes {
-    (calls { $($call:item)+ } replies { $($reply:item)+ }) => {
-        $(#[derive(Clone, Debug, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+    ($(calls { $($call:item)+ })? replies { $($reply:item)+ }) => {
+        $($(#[derive(Clone, Debug, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
         #[serde(rename_all = "camelCase", deny_unknown_fields)]
-        $call)+
+        $call)+)?
 
         $(#[derive(Clone, Debug, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
         #[serde(rename_all = "camelCase")]

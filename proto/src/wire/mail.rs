@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::{Agent, Digest, Error, ItemId, Recipient, RequestId, Result, Span};
+use crate::{Agent, Digest, Error, ItemId, Name, Recipient, RequestId, Result, Span, Text, Timestamp};
 
 pub const DEFAULT_MAIL_TTL: Span = Span::days(7);
 pub const MAX_MAIL_TTL: Span = Span::days(30);
@@ -43,6 +43,38 @@ pub enum Audience {
     /// Whoever holds the item when the message is sent.
     Holder(ItemId),
     All,
+}
+
+shapes! {
+    replies {
+        pub struct Posted {
+            pub id: MessageId,
+            pub to: String,
+            pub state: MailState,
+            /// Why it is dead.
+            pub reason: Option<String>,
+            pub body: Text,
+            pub sent_at: Timestamp,
+            pub expires_at: Timestamp,
+        }
+
+        #[derive(Default)]
+        pub struct DeadMail {
+            /// The newest, with the start of each body.
+            pub messages: Vec<DeadLetter>,
+            /// Some were left out, or not looked at.
+            pub truncated: bool,
+            /// The members that didn't answer.
+            pub unreachable: Vec<Name>,
+        }
+
+        pub struct DeadLetter {
+            /// `agent@node`.
+            pub from: String,
+            #[serde(flatten)]
+            pub posted: Posted,
+        }
+    }
 }
 
 impl MessageId {

@@ -5,6 +5,7 @@ pub mod frame;
 pub mod ingress;
 pub mod mail;
 pub mod manifest;
+pub mod message;
 pub mod ruflo;
 pub mod ticket;
 

@@ -10,23 +10,29 @@ use harness_proto::Result;
 use harness_proto::ledger::ReceiptKind;
 use harness_proto::ledger::receipt::Receipt;
 
+use crate::access::Policy;
 use crate::api::receipts::{draft, issue};
 use crate::api::{Context, Routes};
-use crate::space::Space;
-use crate::spaces::Spaces;
-use crate::tasks::{Tasks, blocking};
+use crate::cluster::{Space, Spaces};
+use crate::runtime::{Tasks, blocking};
 
-pub async fn start(routes: Routes, spaces: &Arc<Spaces>, tasks: &Tasks) -> Result<Routes> {
-    if !spaces.host.settings.audit.repos.is_empty() {
-        tasks.spawn(schedule::run(spaces.clone()));
+pub fn start(
+    routes: Routes,
+    settings: &harness_config::audit::Audit,
+    spaces: &Arc<Spaces>,
+    policy: &Arc<Policy>,
+    tasks: &Tasks,
+) -> Routes {
+    if !settings.repos.is_empty() {
+        tasks.spawn(schedule::run(settings.clone(), spaces.clone(), policy.clone()));
     }
-    Ok(routes
+    routes
         .call(record)
         .call(|context, call| query(context, call, queries::show))
         .call(|context, call| query(context, call, queries::list))
         .call(|context, call| query(context, call, queries::trend))
         .call(|context, call| query(context, call, queries::history))
-        .call(|context, call| query(context, call, queries::fleet)))
+        .call(|context, call| query(context, call, queries::fleet))
 }
 
 /// Needs no quorum: the log is this node's own.

@@ -12,9 +12,8 @@ use harness_proto::ledger::ReceiptKind;
 use harness_proto::ledger::receipt::{Receipt, ReceiptFilter};
 use harness_proto::{Code, Digest, Error, Name, Result};
 
-use crate::space::Space;
-use crate::spaces::no_space;
-use crate::tasks::wall_clock;
+use crate::cluster::{Space, no_space};
+use crate::runtime::wall_clock;
 
 const DEFAULT_LIMIT: usize = 20;
 const MAX_SEARCHED: usize = 2000;

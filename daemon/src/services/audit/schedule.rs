@@ -7,18 +7,18 @@ use std::sync::Arc;
 use harness_audit::Folder;
 use harness_audit::history::Audit;
 use harness_config::Project;
+use harness_config::audit::Audit as AuditSettings;
 use harness_proto::ledger::ReceiptKind;
 use harness_proto::ledger::receipt::Receipt;
 use harness_proto::policy::{Action, Need, Via};
 use harness_proto::{Error, Name, RepoId, Result};
 use tokio::time::sleep;
 
-use crate::policy::{Principal, Question};
-use crate::spaces::Spaces;
-use crate::tasks::{blocking, to_the_end};
+use crate::access::{AccessRequest, Policy, Principal};
+use crate::cluster::{Spaces, authorize};
+use crate::runtime::{blocking, uncancellable};
 
-pub async fn run(spaces: Arc<Spaces>) {
-    let settings = &spaces.host.settings.audit;
+pub async fn run(settings: AuditSettings, spaces: Arc<Spaces>, policy: Arc<Policy>) {
     // A new node may be about to join a space, and should not have made one of its own by then.
     if spaces.current().is_none() {
         let patience = sleep(settings.every.duration());
@@ -29,7 +29,7 @@ pub async fn run(spaces: Arc<Spaces>) {
     }
     loop {
         for path in &settings.repos {
-            if let Err(error) = record(&spaces, path.clone()).await {
+            if let Err(error) = record(&spaces, &policy, path.clone()).await {
                 tracing::warn!("the audit of {} was not recorded: {}", path.display(), error.masked());
             }
         }
@@ -43,17 +43,17 @@ async fn joined(spaces: &Spaces) {
     }
 }
 
-async fn record(spaces: &Arc<Spaces>, path: PathBuf) -> Result<()> {
+async fn record(spaces: &Arc<Spaces>, policy: &Policy, path: PathBuf) -> Result<()> {
     let (audit, wanted) = blocking(move || take(&path)).await?;
     let (found, all) = (spaces.find(wanted.as_ref())?, spaces.clone());
     let space = match found {
         Some(space) => space,
-        None => to_the_end(async move { all.first().await }).await?,
+        None => uncancellable(async move { all.first().await }).await?,
     };
     let me = space.me()?;
     let need = Need::on(Action::Audit, &audit.repo);
-    let question = Question { principal: Principal::of(&me, None), via: Via::Socket, in_scope: true, need };
-    spaces.host.policy.rule_on(Some(&space), &question).recorded().await?;
+    let request = AccessRequest { principal: Principal::of(&me, None), via: Via::Socket, in_scope: true, need };
+    authorize(policy, Some(&space), &request).recorded().await?;
     let receipt = Receipt::new(ReceiptKind::Audit, space.id, (me.id, me.name), audit.finished_at);
     space.ledger.record(Receipt { report: Some(audit.report()?), ..receipt }, None).await.map(drop)
 }

@@ -1,7 +1,5 @@
 //! The evolver's calls, under `/v1/evolve/`. The daemon runs no evaluator: it signs results, and guards promotion.
 
-use std::sync::Arc;
-
 use harness_evolve::api::{
     Apply, ListRuns, MAX_RUNS, Promotion, RecordRun, RecordScores, Recorded, RecordedRun, Rollback, Run, Runs,
     SandboxKind, Verdict,
@@ -12,14 +10,13 @@ use harness_proto::{Code, Digest, Error, Result};
 
 use super::promotion;
 use crate::api::{Context, Routes, receipts};
-use crate::space::Space;
-use crate::spaces::Spaces;
-use crate::tasks::{Tasks, blocking, wall_clock};
+use crate::cluster::Space;
+use crate::runtime::{blocking, wall_clock};
 
 const DEFAULT_RUNS: usize = 10;
 
-pub async fn start(routes: Routes, _: &Arc<Spaces>, _: &Tasks) -> Result<Routes> {
-    Ok(routes.call(record).call(score).call(apply).call(roll_back).call(list))
+pub fn start(routes: Routes) -> Routes {
+    routes.call(record).call(score).call(apply).call(roll_back).call(list)
 }
 
 async fn record(context: Context, RecordRun { run }: RecordRun) -> Result<Recorded> {

@@ -8,10 +8,9 @@ use harness_proto::{Code, Digest, Error, Label, Result, SpaceId, Timestamp};
 use harness_router::log::{Decision, DecisionId, Shadow};
 use harness_router::rows::Example;
 use harness_router::{FORMAT, Query, check_format};
+use harness_store::View;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, MutexGuard};
-
-use crate::store::View;
 
 const MAX_DECISIONS: u64 = 100_000;
 /// Calls about different decisions seldom share one, so they share commits.
@@ -183,10 +182,10 @@ impl Journal {
 #[cfg(test)]
 mod tests {
     use harness_board::table::{Direction, prefixed};
+    use harness_store::Store;
     use serde_json::json;
 
     use super::*;
-    use crate::store::Store;
 
     #[tokio::test]
     async fn the_oldest_decisions_go_whole_and_a_newer_format_is_refused() {

@@ -7,12 +7,12 @@ use harness_proto::ledger::ReceiptKind;
 use harness_proto::{Code, Digest, Error, RequestId, Result};
 use harness_router::api::{GetRouters, Routers, Swapped, Version};
 use harness_router::{FORMAT, Router, check_format};
+use harness_store::View;
 use serde::{Deserialize, Serialize};
 
 use super::Service;
 use super::journal::Journal;
 use crate::api::Context;
-use crate::store::View;
 
 /// Each is a commit of its own, so that the board's commits get their turns in between.
 const CHUNK_BYTES: usize = 512 << 10;

@@ -13,6 +13,7 @@ use harness_proto::api::Call;
 use harness_proto::{Error, Result};
 use harness_router::api::MAX_FILE_BYTES;
 use harness_router::{Catalog, Fraction, MAX_MODELS, Policy, Progress, ShadowQueue};
+use harness_store::{Store, View};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
@@ -20,9 +21,7 @@ use self::journal::Journal;
 use self::lineup::{Artifacts, Lineup, Loaded};
 use self::picks::ShadowJob;
 use crate::api::{Context, Routes};
-use crate::spaces::Spaces;
-use crate::store::View;
-use crate::tasks::{Tasks, blocking, to_the_end};
+use crate::runtime::{Tasks, blocking, uncancellable};
 
 const MAX_CALL_BYTES: usize = 1 << 20;
 /// A file's quotes and newlines are escaped once more in the call that carries it.
@@ -46,8 +45,12 @@ struct Service {
 }
 
 /// A router that can't be read refuses its own calls, and leaves the rest of the node working.
-pub async fn start(routes: Routes, spaces: &Arc<Spaces>, tasks: &Tasks) -> Result<Routes> {
-    let (settings, store) = (spaces.host.settings.router.clone(), &spaces.host.store);
+pub async fn start(
+    routes: Routes,
+    settings: harness_config::router::Router,
+    store: &Store,
+    tasks: &Tasks,
+) -> Result<Routes> {
     Error::at_most(MAX_MODELS, settings.models.len(), "models in [router.models]")?;
     let tables = store.view(harness_board::table::Key::<()>::table("router").into_bytes());
     let service = match blocking(move || Service::open(settings, tables)).await {
@@ -87,7 +90,7 @@ impl Hosting {
         handler: fn(Arc<Service>, Context, C) -> F,
     ) -> Self {
         let service = self.service.clone();
-        let serve = move |context, call| to_the_end(handler(service.clone(), context, call));
+        let serve = move |context, call| uncancellable(handler(service.clone(), context, call));
         Self { routes: self.routes.call_up_to(limit_bytes, serve), ..self }
     }
 }

@@ -13,7 +13,7 @@ use harness_router::{Goal, Query, Retry};
 use super::lineup::{Lineup, Loaded, number};
 use super::{Service, sharing};
 use crate::api::Context;
-use crate::tasks::{blocking, wall_clock};
+use crate::runtime::{blocking, wall_clock};
 
 const SHADOW_EVERY: Duration = Duration::from_millis(250);
 const DEFAULT_PAGE: usize = 20;
@@ -40,7 +40,7 @@ impl Service {
         };
 
         // From the request's id, so that a repeat finds its first answer.
-        let (node, caller) = (context.api.spaces.host.id, &context.caller);
+        let (node, caller) = (context.api.net.id(), &context.caller);
         let id: DecisionId =
             Digest::of(format!("{node} {} {}", caller.agent, caller.request_id)).hex()[..32].parse()?;
         let _only = self.journal.lock(&id).await;

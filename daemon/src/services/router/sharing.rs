@@ -10,7 +10,7 @@ use harness_router::{Model, Query};
 
 use super::journal::Entry;
 use crate::api::{Context, receipts};
-use crate::space::Space;
+use crate::cluster::Space;
 
 /// How far back in the ledger to look.
 const MAX_PAGES: usize = 50;

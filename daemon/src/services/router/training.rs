@@ -12,8 +12,8 @@ use harness_router::{MAX_ROWS, Method, Progress, Router};
 use super::lineup::{Loaded, number};
 use super::{Service, sharing};
 use crate::api::Context;
-use crate::space::Space;
-use crate::tasks::{blocking, wall_clock};
+use crate::cluster::Space;
+use crate::runtime::{blocking, wall_clock};
 
 const MAX_OWN_OUTCOMES: usize = MAX_ROWS / 2;
 const MAX_SHARED_OUTCOMES: usize = MAX_ROWS / 10;

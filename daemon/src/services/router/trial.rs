@@ -12,9 +12,9 @@ use serde::Serialize;
 use super::Service;
 use super::lineup::{Lineup, Loaded, number};
 use crate::api::{Context, receipts};
+use crate::cluster::Space;
+use crate::runtime::{blocking, wall_clock};
 use crate::services::promotion;
-use crate::space::Space;
-use crate::tasks::{blocking, wall_clock};
 
 /// More would be a promotion with no grant, and would teach less.
 const MAX_SHARE: f64 = 0.5;

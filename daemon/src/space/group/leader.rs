@@ -4,19 +4,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use harness_proto::board::command::Entry;
+use harness_proto::wire::message::{Barrier, Proposed};
 use harness_proto::{Result, SpaceTime, Span};
 use openraft::async_runtime::WatchReceiver;
 use openraft::impls::ProgressResponder;
 use openraft::type_config::alias::CommittedLeaderIdOf;
 use openraft::vote::RaftLeaderId;
 use openraft::{ReadPolicy, ServerState};
-use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep, timeout};
 use tracing::info;
 
-use super::{Group, RETRY, no_quorum};
-use crate::space::raft::{Applied, Payload, Types};
-use crate::tasks::wall_clock;
+use super::{RETRY, RaftGroup, no_quorum};
+use crate::consensus::{Payload, Types};
+use crate::runtime::wall_clock;
 
 /// While leases are live, an election loses at most this much space time besides the outage.
 const TICK: Span = Span::seconds(2);
@@ -29,31 +29,13 @@ pub struct Clock {
     origin: Instant,
 }
 
-/// What became of a batch that was handed to a leader.
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Proposed {
-    Applied(Applied),
-    /// It certainly didn't enter the log.
-    Declined,
-    /// It may yet be applied.
-    Unknown,
-}
-
-/// A replica that has applied `index` is up to date as of `time`.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Barrier {
-    pub index: u64,
-    pub time: SpaceTime,
-}
-
 impl Clock {
     fn now(&self) -> SpaceTime {
         self.base + self.origin.elapsed().into()
     }
 }
 
-impl Group {
+impl RaftGroup {
     /// Appends a batch, or with none a tick, and waits for it to be applied here.
     pub async fn propose(&self, batch: Option<String>) -> Proposed {
         let Some(clock) = (*self.clock.borrow()).filter(|_| self.leads_a_majority()) else { return Proposed::Declined };
@@ -83,14 +65,14 @@ impl Group {
     pub(super) async fn lead_when_elected(self: Arc<Self>) {
         let mut server = self.raft.server_metrics();
         while let Ok(elected) = server.wait_until(|server| server.state == ServerState::Leader).await {
-            info!(space_id = %self.route.space, term = elected.vote.leader_id.term, "leading");
+            info!(space_id = %self.transport.members.space, term = elected.vote.leader_id.term, "leading");
             let deposed = server.wait_until(|now| now.state != ServerState::Leader || now.vote != elected.vote);
             let raft_is_gone = tokio::select! {
                 () = self.lead(elected.vote.leader_id.to_committed()) => false,
                 deposed = deposed => deposed.is_err(),
             };
             self.clock.send_replace(None);
-            // Its last word was that it leads, which would be read again without end.
+            // Raft has shut down. Its metrics still say Leader, so the loop would spin.
             if raft_is_gone {
                 break;
             }
@@ -103,7 +85,7 @@ impl Group {
         }
         let clock = Clock { term, base: self.replica.read(|board| board.now()), origin: Instant::now() };
         self.clock.send_replace(Some(clock));
-        tokio::join!(self.tick(clock), self.tend_voters());
+        tokio::join!(self.tick(clock), self.manage_voters());
     }
 
     /// A space with no lease and no waiter writes nothing.

@@ -7,29 +7,29 @@ mod voters;
 use std::sync::Arc;
 use std::time::Duration;
 
+use harness_proto::wire::message::{Barrier, GetBarrier};
 use harness_proto::{Code, Error, RaftId, Result};
-pub use leader::Barrier;
 use openraft::async_runtime::WatchReceiver;
 use openraft::{Instant as _, RaftMetrics};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::raft::{self, Machine, Raft, Route, Types, Wal};
 use super::replica::Replica;
-use crate::host::Host;
-use crate::message::Message;
-use crate::tasks::Tasks;
+use super::state_machine::StateMachine;
+use crate::consensus::{Transport, Types, Wal};
+use crate::runtime::Tasks;
 
 /// How soon to look again for a leader.
 const RETRY: Duration = Duration::from_millis(15);
 
-pub struct Group {
+type Raft = openraft::Raft<Types, StateMachine>;
+
+pub struct RaftGroup {
     pub raft: Raft,
     pub raft_id: RaftId,
-    pub route: Route,
+    pub transport: Transport,
     pub wal: Wal,
-    host: Arc<Host>,
     replica: Arc<Replica>,
     /// Set while this node leads, once its term's first entry is applied.
     clock: watch::Sender<Option<leader::Clock>>,
@@ -45,24 +45,22 @@ pub fn no_quorum() -> Error {
     )
 }
 
-impl Group {
+impl RaftGroup {
     pub async fn start(
-        host: Arc<Host>,
+        config: Arc<openraft::Config>,
         replica: Arc<Replica>,
-        route: Route,
+        transport: Transport,
         raft_id: RaftId,
         wal: Wal,
     ) -> Result<Arc<Self>> {
-        let config = Arc::new(raft::config(&host.settings)?);
-        let machine = Machine { replica: replica.clone(), transfers: route.transfers.clone() };
-        let raft = Raft::new(raft_id, config, route.clone(), wal.clone(), machine).await.map_err(Error::storage)?;
+        let machine = StateMachine { replica: replica.clone(), transfers: transport.transfers.clone() };
+        let raft = Raft::new(raft_id, config, transport.clone(), wal.clone(), machine).await.map_err(Error::storage)?;
         let (proposals, queue) = mpsc::channel(propose::MAX_QUEUED);
         let group = Arc::new(Self {
             raft,
             raft_id,
-            route,
+            transport,
             wal,
-            host,
             replica,
             clock: watch::Sender::new(None),
             proposals,
@@ -118,7 +116,7 @@ impl Group {
                 let asked = match self.leader() {
                     Some(leader) if leader == self.raft_id => self.barrier().await.ok(),
                     Some(leader) => self
-                        .while_led_by(leader, self.route.ask(leader, |to| Message::Barrier { to }))
+                        .while_led_by(leader, self.transport.ask(leader, |to| GetBarrier { to }))
                         .await
                         .and_then(Result::ok),
                     None => None,

@@ -3,16 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use harness_proto::RaftId;
 use harness_proto::board::member::Roster;
-use harness_proto::{NodeId, RaftId};
+use harness_proto::wire::message::GetConnected;
 use openraft::async_runtime::WatchReceiver;
 use openraft::{ChangeMembers, EmptyNode, Instant as _, RaftMetrics};
 use tokio::time::{Instant, timeout};
 use tracing::{debug, info};
 
-use super::Group;
-use crate::message::Message;
-use crate::space::raft::Types;
+use super::RaftGroup;
+use crate::consensus::Types;
 
 const ROUND: Duration = Duration::from_millis(200);
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -51,25 +51,25 @@ fn choose(mut candidates: Vec<Candidate>) -> Option<BTreeSet<RaftId>> {
     (live > size / 2).then(|| candidates.iter().map(|candidate| candidate.id).collect())
 }
 
-impl Group {
-    pub(super) async fn tend_voters(&self) {
+impl RaftGroup {
+    pub(super) async fn manage_voters(&self) {
         tokio::join!(self.follow_roster(), self.yield_to_better_reach());
     }
 
     async fn follow_roster(&self) {
-        let mut rosters = self.route.roster.clone();
+        let mut rosters = self.transport.members.roster.clone();
         let mut last_live = BTreeMap::new();
         loop {
             let (roster, metrics) = (self.replica.read(|board| board.roster().clone()), self.metrics());
             if let Some(change) = self.next_change(&roster, &metrics, &mut last_live) {
-                debug!(space_id = %self.route.space, ?change, "changing the Raft membership");
+                debug!(space_id = %self.transport.members.space, ?change, "changing the Raft membership");
                 if let Ok(Ok(_)) = timeout(CHANGE_TIMEOUT, self.raft.change_membership(change, true)).await {
                     let voters: Vec<_> = self
                         .voters()
                         .into_iter()
                         .filter_map(|id| Some(roster.with_raft_id(id)?.name.as_str()))
                         .collect();
-                    info!(space_id = %self.route.space, voters = voters.join(","), "the Raft membership changed");
+                    info!(space_id = %self.transport.members.space, voters = voters.join(","), "the Raft membership changed");
                 }
             } else if !self.voters().contains(&self.raft_id) {
                 self.hand_over().await;
@@ -129,7 +129,7 @@ impl Group {
     fn is_live(&self, id: RaftId, metrics: &RaftMetrics<Types>) -> bool {
         let answered = metrics.heartbeat.as_ref().and_then(|all| *all.get(&id)?);
         id == self.raft_id
-            || (self.route.link(id).is_ok()
+            || (self.transport.link(id).is_ok()
                 && answered.is_some_and(|at| at.elapsed() < 2 * self.election_timeout())
                 && matched(id, metrics)
                     .is_some_and(|index| index + MAX_LAG_ENTRIES >= metrics.last_log_index.unwrap_or(0)))
@@ -145,7 +145,7 @@ impl Group {
     }
 
     async fn hand_over_to(&self, successor: RaftId) {
-        info!(space_id = %self.route.space, successor, "handing over the lead");
+        info!(space_id = %self.transport.members.space, successor, "handing over the lead");
         let _ = self.raft.trigger().transfer_leader(successor).await;
         let mut server = self.raft.server_metrics();
         let _ = timeout(
@@ -169,14 +169,14 @@ impl Group {
     }
 
     async fn voter_with_better_reach(&self) -> Option<RaftId> {
-        let roster = self.route.roster.borrow().clone();
+        let roster = self.transport.members.roster();
         let ours: BTreeSet<_> =
-            roster.present().map(|member| member.id).filter(|node| self.host.net.reaches(*node)).collect();
+            roster.present().map(|member| member.id).filter(|node| self.transport.members.net.reaches(*node)).collect();
         if ours.len() == roster.present().count() {
             return None;
         }
         for voter in self.voters().into_iter().filter(|id| *id != self.raft_id && self.is_live(*id, &self.metrics())) {
-            let theirs = self.route.ask::<BTreeSet<NodeId>>(voter, |_| Message::Reach {}).await.unwrap_or_default();
+            let theirs = self.transport.ask(voter, |_| GetConnected {}).await.unwrap_or_default();
             if theirs.len() > ours.len() && theirs.is_superset(&ours) {
                 return Some(voter);
             }

@@ -1,0 +1,143 @@
+//! `space recover`: a new incarnation from what this node holds.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use harness_proto::api::{RecoverSpace, Recovered};
+use harness_proto::board::command::Entry;
+use harness_proto::board::member::{Incarnation, Member, Role};
+use harness_proto::wire::message::{GetProgress, Progress};
+use harness_proto::{Code, Error, NodeId, Result};
+use openraft::{EntryPayload, RaftLogReader};
+use tokio::time::Instant;
+use uuid::Uuid;
+
+use super::Space;
+use crate::consensus::Payload;
+use crate::net::{Link, Priority};
+use crate::runtime::wall_clock;
+use crate::space::RaftGroup;
+
+const ASK_TIMEOUT: Duration = Duration::from_secs(1);
+
+impl Space {
+    pub async fn recover(&self, ask: RecoverSpace) -> Result<Recovered> {
+        if self.me()?.role != Role::Peer {
+            return Err(Code::Denied.error("only a peer can recover a space", "Do it on a node whose role is peer."));
+        }
+        // Time for elections, however little the caller would wait.
+        if self.board.catch_up(Instant::now() + self.heartbeat() * 20).await.is_ok() {
+            return Err(Code::Blocked
+                .error(format!("{} has a quorum, so there is nothing to recover", self.name), "Carry on as usual."));
+        }
+        let mut membership = self.membership.lock().await;
+        let roster = membership.roster.clone();
+        // After a crash, this node's own admission may be in its log and not yet on its board.
+        let logged = self
+            .board
+            .group()
+            .is_ok_and(|group| group.metrics().membership_config.membership().get_node(&group.raft_id).is_some());
+        if !logged && self.replica.read(|board| board.roster().member(self.net.id()).is_none()) {
+            return Err(
+                Code::Blocked.error("this node has no copy of the board yet", "Recover on a member that has one.")
+            );
+        }
+        if let Some(unknown) = ask.keep.iter().find(|name| !roster.present().any(|member| member.name == **name)) {
+            return Err(Code::NotFound.error(
+                format!("{} has no member named {unknown}", self.name),
+                "`harnessctl peer list` shows the members.",
+            ));
+        }
+        // Any member that could vote may have, since this replica last heard.
+        let is_lost =
+            |member: &&Member| member.may_vote() && !self.net.reaches(member.id) && !ask.keep.contains(&member.name);
+        let (lost, kept): (Vec<_>, Vec<_>) = roster.present().partition(is_lost);
+        let names = |members: &[&Member]| members.iter().map(|member| member.name.clone()).collect::<Vec<_>>();
+        let incarnation = Incarnation { number: membership.roster.incarnation.number + 1, id: Uuid::now_v7() };
+        let plan = Recovered {
+            space: self.name.clone(),
+            incarnation: incarnation.number,
+            members: names(&kept),
+            removed: names(&lost),
+        };
+        if let Some(peer) = self.peer_ahead().await? {
+            let name = roster.name_of(peer);
+            return Err(Code::Blocked.error(
+                format!("{name} has writes that this node lacks, and recovering here would lose them"),
+                format!("Recover on {name}. To give those writes up, stop it and try again."),
+            ));
+        }
+        if !ask.confirmed {
+            return Err(ask_first(&plan));
+        }
+
+        let tail = self.unapplied(self.stop_group().await).await?;
+        let removed: BTreeSet<NodeId> = lost.iter().map(|member| member.id).collect();
+        // Applied only with the new incarnation, since the old one may never commit them.
+        let begun = self.begin_incarnation(&mut membership, |board| {
+            for entry in &tail {
+                drop(board.apply(entry)?);
+            }
+            board.recover(incarnation, self.net.id(), &removed, wall_clock())
+        });
+        begun.await?;
+        self.start_group(&membership).await?;
+        tracing::warn!(space = %self.name, incarnation = incarnation.number, removed = ?plan.removed, "recovered");
+        Ok(plan)
+    }
+
+    pub fn progress(&self) -> Progress {
+        let applied = self.replica.position().applied.map(|id| id.index);
+        self.replica.read(|board| Progress { incarnation: board.roster().incarnation, time: board.now(), applied })
+    }
+
+    /// `None` if the member doesn't answer, or is in another incarnation.
+    pub async fn progress_of(&self, link: &Link) -> Option<Progress> {
+        let theirs = link.ask(self.id, &GetProgress {}, Priority::High, ASK_TIMEOUT).await.ok()?;
+        Some(theirs).filter(|theirs| theirs.incarnation == self.progress().incarnation)
+    }
+
+    /// The connected peer whose board has got furthest, if that is past all that this node holds.
+    async fn peer_ahead(&self) -> Result<Option<NodeId>> {
+        let (tail, ours) = (self.unapplied(self.board.group().ok()).await?, self.progress());
+        let latest = tail.iter().map(|entry| entry.time).fold(ours.time, Ord::max);
+        let ask = async |link: Arc<Link>| {
+            self.progress_of(&link).await.filter(|theirs| theirs.time > latest).map(|theirs| (theirs.time, link.peer()))
+        };
+        Ok(join_all(self.connected_peers().into_iter().map(ask))
+            .await
+            .into_iter()
+            .flatten()
+            .max()
+            .map(|(_, peer)| peer))
+    }
+
+    /// The lost leader may have acknowledged entries that it never told us were committed.
+    async fn unapplied(&self, group: Option<Arc<RaftGroup>>) -> Result<Vec<Arc<Entry>>> {
+        let Some(group) = group else { return Ok(Vec::new()) };
+        let from = self.replica.position().index() + 1;
+        let logged = group.wal.clone().try_get_log_entries(from..).await.map_err(Error::storage)?;
+        let own = |payload| if let EntryPayload::Normal(Payload(entry)) = payload { Some(entry) } else { None };
+        Ok(logged.into_iter().map(|entry| entry.payload).filter_map(own).collect())
+    }
+}
+
+fn ask_first(plan: &Recovered) -> Error {
+    let list = |names: &[harness_proto::Name]| {
+        if names.is_empty() {
+            "nobody".into()
+        } else {
+            names.iter().map(|name| name.as_str()).collect::<Vec<_>>().join(", ")
+        }
+    };
+    let message = format!(
+        "recovering {} voids every lease and ticket, keeps {} and removes {}; the removed nodes and all holders of leases must be stopped",
+        plan.space,
+        list(&plan.members),
+        list(&plan.removed),
+    );
+    Code::ConfirmationNeeded
+        .error(message, "If they are, repeat with --yes. --keep NODE spares a node that will come back.")
+}

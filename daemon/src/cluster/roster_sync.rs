@@ -1,0 +1,214 @@
+//! Keeping this node's place in a space: who the members are, where they are, and its own membership.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use harness_board::Board;
+use harness_proto::board::member::{Role, Roster};
+use harness_proto::wire::message::{GetRoster, Rejoin};
+use harness_proto::{Code, Error, MemberState, NodeId, RaftId, Result};
+use harness_store::{Changes, Staged, files};
+use tokio::time::{sleep, timeout};
+use tracing::{debug, info, warn};
+
+use super::{LocalMembership, Space};
+use crate::net::{Link, Priority};
+use crate::space::Caller;
+
+const ROUND: Duration = Duration::from_secs(1);
+const ASK_TIMEOUT: Duration = Duration::from_secs(2);
+const REJOIN_TIMEOUT: Duration = Duration::from_secs(8);
+
+impl Space {
+    /// Takes the Raft id that a peer has just allocated to this node in `roster`.
+    pub async fn adopt_raft_id(&self, roster: Roster) -> Result<()> {
+        let mut membership = self.membership.lock().await;
+        let raft_id = roster.member(self.net.id()).map(|me| me.raft_id);
+        let raft_id = raft_id.ok_or_else(|| {
+            Code::Denied.error("the peer's roster leaves this node out", "Join again with a new ticket.")
+        })?;
+        self.reset_membership(&mut membership, roster, Some(raft_id)).await?;
+        self.start_group(&membership).await
+    }
+
+    /// Gives up the Raft log that this node had, for an empty one or for none.
+    pub(super) async fn reset_membership(
+        &self,
+        membership: &mut LocalMembership,
+        roster: Roster,
+        raft_id: Option<RaftId>,
+    ) -> Result<()> {
+        self.stop_group().await;
+        let next = LocalMembership { roster, raft_id, ..membership.clone() };
+        self.replica.leave_log(self.prepare_membership(&next)?).await?;
+        self.roster.send_replace(Arc::new(next.roster.clone()));
+        *membership = next;
+        Ok(())
+    }
+
+    /// Commits the board as `change` leaves it, and a membership as its only voter, as one.
+    pub(super) async fn begin_incarnation(
+        &self,
+        membership: &mut LocalMembership,
+        change: impl FnOnce(&mut Board<Staged>) -> Result<RaftId>,
+    ) -> Result<()> {
+        let mut next = membership.clone();
+        let begun = self.replica.begin_log(|board| {
+            let raft_id = change(board)?;
+            (next.roster, next.raft_id) = (board.roster().clone(), Some(raft_id));
+            Ok((raft_id, self.prepare_membership(&next)?))
+        });
+        begun.await?;
+        self.roster.send_replace(Arc::new(next.roster.clone()));
+        *membership = next;
+        Ok(())
+    }
+
+    /// The log's directory comes first, so that a stored membership without one always means a lost log.
+    fn prepare_membership(&self, membership: &LocalMembership) -> Result<Changes> {
+        for dir in [Some(membership.raft_root(&self.dir)), membership.raft_dir(&self.dir)].into_iter().flatten() {
+            files::create_dir(&dir)?;
+        }
+        membership.saving(&self.store)
+    }
+
+    pub(super) async fn publish_roster(self: Arc<Self>) {
+        let mut applied = self.replica.watch_applied();
+        loop {
+            let known = self.roster();
+            if let Some(newer) =
+                self.replica.read(|board| board.roster().supersedes(&known).then(|| board.roster().clone()))
+            {
+                // A failure is the store's, which reports it itself.
+                let _ = self.learn(newer).await;
+            }
+            if applied.changed().await.is_err() {
+                return;
+            }
+        }
+    }
+
+    /// Takes in a roster, if it is news.
+    pub async fn learn(&self, roster: Roster) -> Result<()> {
+        let mut membership = self.membership.lock().await;
+        // A peer that had not yet heard of a resume may have made us mark a roster that is otherwise current.
+        // Only our own mark is undone: another node's, on its own copy, must not spread.
+        let has_us = |roster: &Roster| roster.member(self.net.id()).is_some();
+        let is_amended = (roster.incarnation, roster.version)
+            == (membership.roster.incarnation, membership.roster.version)
+            && has_us(&roster)
+            && !has_us(&membership.roster);
+        if membership.left || !(roster.supersedes(&membership.roster) || is_amended) {
+            return Ok(());
+        }
+        if roster.incarnation != membership.roster.incarnation {
+            if roster.overlooks(&membership.roster).is_some() {
+                return Ok(());
+            }
+            info!(space = %self.name, incarnation = roster.incarnation.number, "the space was recovered elsewhere; rejoining it");
+            return self.reset_membership(&mut membership, roster, None).await;
+        }
+        membership.roster = roster;
+        self.roster.send_replace(Arc::new(membership.roster.clone()));
+        self.store.save(LocalMembership::key(membership.space), &membership).await
+    }
+
+    /// The connected peers that are in a life of the space that will never join up with this node's.
+    pub async fn diverged_peers(&self) -> BTreeMap<NodeId, Error> {
+        let ours = self.roster();
+        let judge = async |link: Arc<Link>| {
+            let is_apart = match link.ask(self.id, &GetRoster {}, Priority::High, ROUND / 4).await {
+                Ok(theirs) if theirs.incarnation > ours.incarnation => theirs.overlooks(&ours).is_some(),
+                Ok(theirs) => theirs.incarnation < ours.incarnation && ours.overlooks(&theirs).is_some(),
+                Err(_) => false,
+            };
+            let name = ours.name_of(link.peer());
+            let message =
+                format!("this node and {name} are in different incarnations, one begun from an outgrown copy");
+            let hint =
+                "On the node that was restored or recovered, run `harnessctl space leave --force` and join again.";
+            is_apart.then(|| (link.peer(), Code::WrongAudience.error(message, hint)))
+        };
+        join_all(self.connected_peers().into_iter().map(judge)).await.into_iter().flatten().collect()
+    }
+
+    pub(super) async fn keep_roster_current(self: Arc<Self>) {
+        let (mut links, mut is_news) = (self.net.watch_links(), false);
+        loop {
+            let result = match self.board.group() {
+                // A link that has just dropped and come back may have been cut on purpose.
+                Ok(_) if is_news || self.me().is_err() => self.ask_for_rosters().await,
+                Ok(group) if group.is_led() => self.update_presence(ASK_TIMEOUT).await,
+                Ok(_) => self.ask_for_rosters().await,
+                Err(_) => self.rejoin().await,
+            };
+            if let Err(error) = result {
+                debug!(space = %self.name, %error, "not in touch with the space");
+            }
+            sleep(ROUND / 10).await;
+            is_news = timeout(ROUND, links.changed()).await.is_ok() && !is_news;
+        }
+    }
+
+    pub async fn update_presence(&self, patience: Duration) -> Result<()> {
+        let presence = self.node.presence();
+        if self.me()?.presence != presence {
+            self.board.submit(&Caller::daemon(patience)?, presence).await?;
+        }
+        Ok(())
+    }
+
+    /// After a long sleep the leader may be a node that this one has never heard of.
+    async fn ask_for_rosters(&self) -> Result<()> {
+        for answer in self.rosters_of_peers().await {
+            match answer {
+                Ok(roster) => self.learn(roster).await?,
+                Err(refusal) if let Some(state) = refusal.details.standing => self.mark_self_barred(state).await?,
+                Err(_) => {}
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn rosters_of_peers(&self) -> Vec<Result<Roster>> {
+        let peers = self.connected_peers();
+        join_all(peers.iter().map(|link| link.ask(self.id, &GetRoster {}, Priority::High, ASK_TIMEOUT))).await
+    }
+
+    /// A barred node gets no roster, so it marks its own copy. The one that resumes it will be newer.
+    async fn mark_self_barred(&self, state: MemberState) -> Result<()> {
+        let mut membership = self.membership.lock().await;
+        let Some(me) = membership.roster.members.iter_mut().find(|me| me.id == self.net.id() && me.state != state)
+        else {
+            return Ok(());
+        };
+        (me.state, me.next_state) = (state, None);
+        warn!(space = %self.name, %state, "a peer says that this node is barred");
+        self.roster.send_replace(Arc::new(membership.roster.clone()));
+        self.store.save(LocalMembership::key(membership.space), &membership).await
+    }
+
+    async fn rejoin(&self) -> Result<()> {
+        self.ask_for_rosters().await?;
+        for link in self.connected_peers() {
+            let Ok(roster) = link.ask(self.id, &Rejoin {}, Priority::High, REJOIN_TIMEOUT).await else {
+                continue;
+            };
+            // Meanwhile this node may have been recovered or joined by hand.
+            let known = self.roster();
+            let is_ours = known.incarnation == roster.incarnation || roster.overlooks(&known).is_none();
+            if self.board.group().is_err() && is_ours && !known.supersedes(&roster) {
+                info!(space = %self.name, "rejoining as a learner");
+                return self.adopt_raft_id(roster).await;
+            }
+        }
+        Ok(())
+    }
+
+    /// Only a peer's word is taken on who the members are.
+    pub(super) fn connected_peers(&self) -> Vec<Arc<Link>> {
+        self.net.links_to(self.roster().present().filter(|member| member.role == Role::Peer).map(|member| member.id))
+    }
+}

@@ -1,0 +1,175 @@
+//! What each incoming does, once it is let in.
+
+use std::io::Seek;
+use std::sync::Arc;
+use std::time::Duration;
+
+use harness_proto::board::member::{AdmitMember, Applicant, AssignRaftId, RequestJoin, Role, Roster};
+use harness_proto::wire::ingress::Accepted;
+use harness_proto::wire::message::{
+    Addressee, Apply, ApplyReply, Deliver, GetBarrier, GetOutput, Join, Propose, Welcome,
+};
+use harness_proto::wire::ticket::Ticket;
+use harness_proto::{Code, Error, NodeId, Result};
+use harness_store::dump::{self, Summary};
+use openraft::raft::AppendEntriesResponse;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::timeout;
+use uuid::Uuid;
+
+use super::admission::{self, Sender};
+use super::message::{Message, Reply};
+use crate::access::Policy;
+use crate::cluster::Space;
+use crate::consensus::SnapshotData;
+use crate::consensus::messages::{Append, PreVote, Snapshot, Transfer, Vote};
+use crate::net::{Incoming, unreachable};
+use crate::runtime::{blocking, wall_clock};
+use crate::space::{Caller, RaftGroup, no_quorum};
+
+const DECISION_TIMEOUT: Duration = Duration::from_secs(6);
+
+pub async fn handle(
+    policy: &Policy,
+    sender: NodeId,
+    Accepted { standing, message }: Accepted<Message, Sender>,
+    incoming: &mut Incoming,
+) -> Result<Reply> {
+    let space = standing.space.ok_or_else(|| match message {
+        Message::Join(_) => Ticket::unknown(),
+        _ => takes_no_applications(),
+    })?;
+    Ok(match message {
+        Message::Join(Join { secret, applicant }) => Reply::Join(admit(&space, sender, secret, applicant).await?),
+        Message::Apply(Apply { applicant }) => {
+            let is_let_in = standing.member.is_some() && standing.is_named;
+            Reply::Apply(consider(&space, RequestJoin { node: sender, applicant }, is_let_in).await?)
+        }
+        Message::Rejoin(_) => {
+            Reply::Rejoin(space.board.submit(&Caller::daemon(DECISION_TIMEOUT)?, AssignRaftId { node: sender }).await?)
+        }
+        Message::GetRoster(_) => Reply::GetRoster(Roster::clone(&space.roster())),
+        Message::GetClock(_) => Reply::GetClock(wall_clock()),
+        Message::GetProgress(_) => Reply::GetProgress(space.progress()),
+        Message::GetConnected(_) => Reply::GetConnected(
+            space.roster().present().map(|member| member.id).filter(|id| space.net.reaches(*id)).collect(),
+        ),
+
+        Message::Propose(Propose { to, batch }) => {
+            let proposed = timeout(DECISION_TIMEOUT, group(&space, to)?.propose(Some(batch))).await;
+            Reply::Propose(proposed.map_err(unreachable)?)
+        }
+        Message::GetBarrier(GetBarrier { to }) => {
+            let barrier = timeout(DECISION_TIMEOUT, group(&space, to)?.barrier()).await;
+            Reply::GetBarrier(barrier.map_err(|_| no_quorum())??)
+        }
+
+        Message::Append(Append { to, request }) => {
+            let group = group(&space, to)?;
+            let response = group.raft.append_entries(request).await.map_err(unreachable)?;
+            if !matches!(response, AppendEntriesResponse::HigherVote(_)) {
+                group.heard_from_leader();
+            }
+            Reply::Append(response)
+        }
+        Message::PreVote(PreVote { to, request }) => {
+            Reply::PreVote(group(&space, to)?.raft.pre_vote(request).await.map_err(unreachable)?)
+        }
+        Message::Vote(Vote { to, request }) => {
+            Reply::Vote(group(&space, to)?.raft.vote(request).await.map_err(unreachable)?)
+        }
+        Message::Transfer(Transfer { to, request }) => {
+            Reply::Transfer(group(&space, to)?.raft.handle_transfer_leader(request).await.map_err(unreachable)?)
+        }
+        Message::Snapshot(Snapshot { to, vote, meta, dump }) => {
+            let group = group(&space, to)?;
+            let snapshot = openraft::Snapshot { meta, snapshot: receive_snapshot(&space, dump, incoming).await? };
+            Reply::Snapshot(group.raft.install_full_snapshot(vote, snapshot).await.map_err(unreachable)?)
+        }
+
+        Message::GetLogSizes(_) => Reply::GetLogSizes(space.ledger.sizes()),
+        Message::LogPage(page) => Reply::LogPage(space.ledger.accept(page).await?),
+        Message::Checkpoints(shown) => Reply::Checkpoints(space.ledger.compare(sender, shown).await?),
+        Message::GetLeaves(wanted) => Reply::GetLeaves(blocking(move || space.ledger.leaves(wanted)).await?),
+        Message::GetOutput(GetOutput { node, receipt }) => {
+            Reply::GetOutput(space.ledger.fetch_output(require_member(&space, node)?, receipt).await?)
+        }
+
+        Message::Deliver(Deliver { node, parcel }) => {
+            let admits = |origin: &_, from: &_, to: &_| admission::admits_letter(policy, &space, origin, from, to);
+            Reply::Deliver(space.mail.hand_to(require_member(&space, node)?, parcel, &admits).await?)
+        }
+        Message::GetDeadMail(_) => Reply::GetDeadMail(space.mail.own_dead_mail().await?),
+        Message::SyncAgents(offer) => Reply::SyncAgents(space.mail.directory.answer(offer).await?),
+    })
+}
+
+/// Nothing is passed on to a node outside the space.
+fn require_member(space: &Space, node: NodeId) -> Result<NodeId> {
+    space.roster().member(node).map(|member| member.id).ok_or_else(|| unreachable("that node is not a member"))
+}
+
+/// The running group, if it is the replica that the sender means and it can still be trusted.
+fn group(space: &Space, to: Addressee) -> Result<Arc<RaftGroup>> {
+    let group = space.board.group()?;
+    if group.transport.addressee(group.raft_id) != to {
+        return Err(Code::WrongAudience.error("this node is no longer that replica", "Fetch the roster again."));
+    }
+    space.replica.health()?;
+    Ok(group)
+}
+
+async fn admit(space: &Space, node: NodeId, secret: Uuid, applicant: Applicant) -> Result<Welcome> {
+    let (caller, ticket) = (Caller::daemon(DECISION_TIMEOUT)?, Ticket::digest(secret));
+    space.board.catch_up(caller.deadline).await.map_err(|error| error.context("at the inviter"))?;
+    space.replica.read(|board| board.check_ticket(ticket, node, wall_clock()))?;
+    let roster = space.board.submit(&caller, AdmitMember { ticket, node, applicant }).await?;
+    // The joiner's next incoming may come before our own replica has the entry.
+    space.learn(roster.clone()).await?;
+    Ok(Welcome { name: space.name.clone(), roster })
+}
+
+/// An applicant asks again and again, and only its first asking reaches the log.
+async fn consider(space: &Space, apply: RequestJoin, is_let_in: bool) -> Result<ApplyReply> {
+    let (caller, node, mut roster) = (Caller::daemon(DECISION_TIMEOUT)?, apply.node, None);
+    if space.me()?.role != Role::Peer {
+        return Err(takes_no_applications());
+    }
+    let is_new = || {
+        space.replica.read(|board| {
+            let is_waiting = board.applications(wall_clock())?.iter().any(|other| other.node == node);
+            if is_waiting || board.roster().member(node).is_some() {
+                return Ok(false);
+            }
+            board.check_application(&apply, wall_clock()).map(|()| true)
+        })
+    };
+    if is_let_in {
+        // It has no Raft log, and we can't know that it never had one.
+        let seated = space.board.submit(&caller, AssignRaftId { node }).await?;
+        space.learn(seated.clone()).await?;
+        roster = Some(seated);
+    } else if is_new()? {
+        space.board.submit(&caller, apply).await?;
+    }
+    Ok(ApplyReply { space: space.id, name: space.name.clone(), roster })
+}
+
+fn takes_no_applications() -> Error {
+    Code::Denied.error("that node is a peer of no such space", "Ask a peer, or have one run `harnessctl invite`.")
+}
+
+async fn receive_snapshot(space: &Space, promised: Summary, incoming: &mut Incoming) -> Result<SnapshotData> {
+    let mut file = tokio::fs::File::from_std(tempfile::tempfile_in(space.dir.scratch()).map_err(Error::storage)?);
+    let mut body = tokio::io::BufReader::with_capacity(256 << 10, (&mut incoming.body).take(promised.bytes));
+    tokio::io::copy_buf(&mut body, &mut file).await.map_err(unreachable)?;
+    file.flush().await.map_err(Error::storage)?;
+    let mut file = file.into_std().await;
+    blocking(move || {
+        if file.rewind().and_then(|()| dump::summarize(&mut file)).map_err(Error::storage)? != promised {
+            return Err(Code::VerificationFailed.error("the snapshot is not the one that was signed", "Send it again."));
+        }
+        Ok(SnapshotData::Received(file, promised))
+    })
+    .await
+}

@@ -1,0 +1,48 @@
+//! What openraft needs from us, but for the state machine: its types and settings, a log, snapshots and a network.
+
+pub mod messages;
+
+mod snapshot;
+mod transport;
+mod wal;
+
+use std::fmt;
+use std::sync::Arc;
+
+use harness_proto::board::command::Entry;
+use harness_proto::wire::message::Applied;
+use harness_proto::{Error, Result, Span};
+use openraft::{EmptyNode, SnapshotPolicy};
+use serde::{Deserialize, Serialize};
+pub use snapshot::{Pinned, Position, SnapshotData};
+pub use transport::{Transfers, Transport};
+pub use wal::Wal;
+
+openraft::declare_raft_types!(pub Types: D = Payload, R = Option<Applied>, Node = EmptyNode);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Payload(pub Arc<Entry>);
+
+impl fmt::Display for Payload {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "entry at {}", self.0.time.0)
+    }
+}
+
+pub fn config(Span(heartbeat_ms): Span, log_entries: u64) -> Result<openraft::Config> {
+    let config = openraft::Config {
+        heartbeat_interval: heartbeat_ms,
+        // A follower first waits out the leader's lease, which is as long as the longer of these.
+        election_timeout_min: heartbeat_ms * 5 / 3,
+        election_timeout_max: heartbeat_ms * 7 / 3,
+        enable_pre_vote: Some(true),
+        // A leader's space clock belongs to one term and one process.
+        enable_leader_restore: Some(false),
+        snapshot_policy: SnapshotPolicy::LogsSinceLast(log_entries),
+        max_in_snapshot_log_to_keep: log_entries,
+        replication_lag_threshold: 4 * log_entries,
+        backoff: "20ms 40ms ...250ms".into(),
+        ..Default::default()
+    };
+    config.validate().map_err(Error::internal)
+}

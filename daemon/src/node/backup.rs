@@ -1,0 +1,154 @@
+//! A backup is one line of JSON, with the node's key, and then a dump of its store.
+//!
+//! It holds no Raft log. A restored node has forgotten what it voted for and signed since, so it
+//! gets a new Raft id and starts a new log of receipts.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
+use std::path::Path;
+
+use harness_board::table::Lookup;
+use harness_proto::api::{Restored, TakeBackup};
+use harness_proto::board::member::Incarnation;
+use harness_proto::{Code, Error, Result, SecretKey};
+use harness_store::dump::{self, Summary};
+use harness_store::{DataDir, FORMAT, Store, files};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::identity::Identity;
+use crate::access::Tokens;
+use crate::api::{Context, Download};
+use crate::cluster::LocalMembership;
+use crate::runtime::{blocking, wall_clock};
+use crate::space::Replica;
+
+const MAX_HEADING_BYTES: u64 = 16 << 10;
+
+#[derive(Serialize, Deserialize)]
+struct Heading {
+    #[serde(rename = "harnessdBackup")]
+    format: u32,
+    key: String,
+    dump: Summary,
+}
+
+/// What to do with a space in which the backed-up node was the only voter.
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum SoleVoter {
+    /// Refuse, and say what the choices are.
+    Ask,
+    /// Start a new incarnation.
+    Recover,
+    /// The space has had other voters since. Ask them.
+    Rejoin,
+}
+
+pub async fn take(Context { api, .. }: Context, _: TakeBackup) -> Result<Download> {
+    for space in api.spaces.all() {
+        space.board.try_catch_up(tokio::time::Instant::now() + harness_proto::api::DEFAULT_TIMEOUT.duration()).await;
+        space.replica.flush().await?;
+    }
+    blocking(move || {
+        let (file, dump) = api.store.frozen(|| dump::write(&api.store.view(Vec::new()), &api.dir.scratch()))?;
+        let mut heading = serde_json::to_vec(&Heading { format: FORMAT, key: api.net.key().to_pem()?, dump })
+            .map_err(Error::internal)?;
+        heading.push(b'\n');
+        Ok(Download { heading, file })
+    })
+    .await
+}
+
+/// Builds the whole store aside and then moves it in, so that a refusal or a crash changes nothing.
+pub async fn restore(dir: &DataDir, path: &Path, sole_voter: SoleVoter, replace: bool) -> Result<Restored> {
+    let (key, file) = open(path)?;
+    let occupied = dir.store().read_dir().map_err(Error::storage)?.next().is_some();
+    if occupied && !replace {
+        let hint = "Restore into an empty --home, or add --force to move the present data aside.";
+        return Err(Code::AlreadyExists.error("this home already holds a node", hint));
+    }
+
+    let draft = dir.scratch().join("store");
+    files::create_dir(&draft)?;
+    let store = Store::open(&draft)?;
+    dump::load(file, &store.view(Vec::new())).await?;
+    Tokens::erase(&store).await?;
+    let mut restored =
+        Restored { node: store.require(&Identity::key())?.name, recovered: Vec::new(), rejoining: Vec::new() };
+    let mut memberships = Vec::new();
+    for mut membership in LocalMembership::load_all(&store)?.into_iter().filter(|membership| !membership.left) {
+        let replica = Replica::open(membership.space, store.clone(), dir.scratch()).await?;
+        let voted_alone =
+            membership.raft_id.is_some() && replica.position().membership.voter_ids().eq(membership.raft_id);
+        (membership.log, membership.raft_id) = (Uuid::now_v7(), None);
+        match sole_voter {
+            SoleVoter::Ask if voted_alone => return Err(ask_first(&membership)),
+            SoleVoter::Recover if voted_alone => {
+                let incarnation = Incarnation { number: membership.roster.incarnation.number + 1, id: Uuid::now_v7() };
+                let begun = replica.begin_log(|board| {
+                    let raft_id = board.recover(incarnation, key.id(), &BTreeSet::new(), wall_clock())?;
+                    (membership.roster, membership.raft_id) = (board.roster().clone(), Some(raft_id));
+                    Ok((raft_id, membership.saving(&store)?))
+                });
+                begun.await?;
+                restored.recovered.push(membership.name.clone());
+            }
+            _ => {
+                replica.leave_log(membership.saving(&store)?).await?;
+                restored.rejoining.push(membership.name.clone());
+            }
+        }
+        memberships.push(membership);
+    }
+
+    if occupied {
+        dir.move_aside(&format!("replaced-{}", wall_clock().millis()))?;
+    }
+    for raft_dir in memberships.iter().filter_map(|membership| membership.raft_dir(dir)) {
+        files::create_dir(&raft_dir)?;
+        files::sync(&dir.raft())?;
+    }
+    dir.write_key(&key)?;
+    fs::rename(&draft, dir.store()).map_err(Error::storage)?;
+    files::sync(&dir.store().join(".."))?;
+    Ok(restored)
+}
+
+/// The key, and the file at the start of a dump that has been checked.
+fn open(path: &Path) -> Result<(SecretKey, File)> {
+    let refuse = |fault: String| {
+        Error::invalid(format!("{}: {fault}", path.display()), "Give a whole file that `harnessctl backup` wrote.")
+    };
+    let mut file = File::open(path).map_err(|cause| refuse(cause.to_string()))?;
+    let mut line = Vec::new();
+    BufReader::new((&file).take(MAX_HEADING_BYTES))
+        .read_until(b'\n', &mut line)
+        .map_err(|cause| refuse(cause.to_string()))?;
+    let heading: Heading = serde_json::from_slice(&line).map_err(|_| refuse("not a harnessd backup".into()))?;
+    if heading.format != FORMAT {
+        let message = format!("the backup has format {}, and this release knows format {FORMAT}", heading.format);
+        return Err(Code::UnsupportedFormat.error(message, "Restore it with the newer harnessd that wrote it."));
+    }
+    let found = file
+        .seek(SeekFrom::Start(line.len() as u64))
+        .and_then(|_| dump::summarize(&mut file))
+        .map_err(|cause| refuse(cause.to_string()))?;
+    if found != heading.dump {
+        return Err(refuse("the backup is cut short or damaged".into()));
+    }
+    Ok((SecretKey::from_pem(&heading.key)?, file))
+}
+
+fn ask_first(membership: &LocalMembership) -> Error {
+    let members = membership.roster.present().map(|member| member.name.as_str()).collect::<Vec<_>>().join(", ");
+    let message = format!(
+        "this node was the only voter of {} (members: {members}), so restoring it takes every member back to the backup and voids \
+         every lease and ticket; the old node and all holders of leases must be stopped",
+        membership.name
+    );
+    Code::ConfirmationNeeded.error(
+        message,
+        "If they are, repeat with --yes. If another peer has a later copy, use --rejoin, and then `space recover` there if it has no quorum.",
+    )
+}

@@ -1,0 +1,23 @@
+//! What every part needs from the process: tasks, the clock, randomness, rate limits and the log.
+
+pub mod logging;
+
+mod backoff;
+mod rate_limiter;
+mod tasks;
+
+use std::time::SystemTime;
+
+pub use backoff::Backoff;
+use harness_proto::{Error, Result, Timestamp};
+pub use rate_limiter::RateLimiter;
+pub use tasks::{KeyedTasks, Tasks, blocking, fail_early, first_ok, uncancellable};
+
+pub fn wall_clock() -> Timestamp {
+    SystemTime::now().into()
+}
+
+pub fn random_seed() -> Result<[u8; 32]> {
+    let mut seed = [0; 32];
+    getrandom::fill(&mut seed).map(|()| seed).map_err(Error::internal)
+}

@@ -1,0 +1,115 @@
+//! The data directory: its lock, its format, the node's key, and where the rest goes.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use harness_config::Home;
+use harness_config::files::{Mode, write_atomic};
+use harness_proto::{Code, Error, Result, SecretKey};
+
+use crate::files::{create_dir, remove_dir};
+
+/// The layout of the directory, and of every record in it and in a backup.
+pub const FORMAT: u32 = 1;
+
+/// A home that this process has locked, in a format that it knows.
+pub struct DataDir {
+    root: PathBuf,
+    _lock: File,
+}
+
+impl DataDir {
+    pub fn open(home: &Home) -> Result<Self> {
+        home.create()?;
+        let root = home.dir().to_owned();
+        let has_format = check_format(&root.join("format"))?;
+
+        let failed = |cause| Error::storage(format!("{}: {cause}", home.pid_file().display()));
+        let mut lock =
+            File::options().create(true).truncate(false).write(true).open(home.pid_file()).map_err(failed)?;
+        match lock.try_lock() {
+            Ok(()) => lock.set_len(0).and_then(|()| writeln!(lock, "{}", std::process::id())).map_err(failed)?,
+            Err(TryLockError::WouldBlock) => {
+                let message = format!("another harnessd is already running in {}", root.display());
+                return Err(Code::AlreadyRunning
+                    .error(message, "Stop it with `harnessctl down`, or give this one another --home."));
+            }
+            Err(TryLockError::Error(cause)) => return Err(failed(cause)),
+        }
+
+        let dir = Self { root, _lock: lock };
+        if !has_format {
+            dir.write_private("format", &format!("{FORMAT}\n"))?;
+        }
+        remove_dir(&dir.scratch())?;
+        for private in [dir.scratch(), dir.raft(), dir.store()] {
+            create_dir(&private)?;
+        }
+        Ok(dir)
+    }
+
+    pub fn store(&self) -> PathBuf {
+        self.root.join("store")
+    }
+
+    pub fn raft(&self) -> PathBuf {
+        self.root.join("raft")
+    }
+
+    /// Emptied at each start.
+    pub fn scratch(&self) -> PathBuf {
+        self.root.join("scratch")
+    }
+
+    pub fn read_key(&self) -> Result<Option<SecretKey>> {
+        let path = self.root.join("node.key");
+        let pem = match fs::read_to_string(&path) {
+            Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
+            pem => pem.map_err(Error::storage)?,
+        };
+        if path.metadata().map_err(Error::storage)?.permissions().mode() & 0o077 != 0 {
+            return Err(
+                Code::InvalidConfig.error(format!("other users can read {}", path.display()), "Run chmod 600 on it.")
+            );
+        }
+        SecretKey::from_pem(&pem).map(Some).map_err(|error| error.context(path.display()))
+    }
+
+    pub fn write_key(&self, key: &SecretKey) -> Result<()> {
+        self.write_private("node.key", &key.to_pem()?)
+    }
+
+    /// Moves the node's key and data into a new directory of the home, leaving it empty.
+    pub fn move_aside(&self, name: &str) -> Result<()> {
+        let aside = self.root.join(name);
+        create_dir(&aside)?;
+        for part in ["store", "raft", "node.key"].into_iter().filter(|part| self.root.join(part).exists()) {
+            fs::rename(self.root.join(part), aside.join(part)).map_err(Error::storage)?;
+        }
+        create_dir(&self.raft())
+    }
+
+    fn write_private(&self, name: &str, text: &str) -> Result<()> {
+        write_atomic(&self.root.join(name), text, Mode::Private).map_err(Error::storage)
+    }
+
+    pub fn free_bytes(&self) -> Result<u64> {
+        let disk = rustix::fs::statvfs(self.store()).map_err(Error::storage)?;
+        Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
+    }
+}
+
+/// Whether the directory has a format yet. One that isn't ours is refused before anything is touched.
+fn check_format(path: &Path) -> Result<bool> {
+    match fs::read_to_string(path) {
+        Ok(text) if text.trim().parse() == Ok(FORMAT) => Ok(true),
+        Ok(text) => Err(Code::UnsupportedFormat.error(
+            format!("{} says format {:?}, and this release knows format {FORMAT}", path.display(), text.trim()),
+            "Run the newer harnessd that wrote this directory.",
+        )),
+        Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(false),
+        Err(cause) => Err(Error::storage(format!("{}: {cause}", path.display()))),
+    }
+}

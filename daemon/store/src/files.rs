@@ -1,0 +1,36 @@
+//! Directories that survive a power cut, and errors that say whether a restart can help.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
+
+use harness_proto::{Code, Error, Result};
+
+/// A restart may cure a fault of the disk. It can't cure a damaged file, so that error gives the `way_back`.
+pub fn failure(path: &Path, cause: &io::Error, way_back: &str) -> Error {
+    match cause.kind() {
+        ErrorKind::InvalidData | ErrorKind::InvalidInput | ErrorKind::UnexpectedEof => Code::StorageFailed
+            .error(format!("{} is damaged: {cause}", path.display()), format!("{way_back} See docs/reliability.md.")),
+        _ => Error::storage(format!("{}: {cause}", path.display())),
+    }
+}
+
+/// Syncs a file, or a directory's list of names.
+pub fn sync(path: &Path) -> Result<()> {
+    File::open(path)
+        .and_then(|file| file.sync_all())
+        .map_err(|cause| Error::storage(format!("{}: {cause}", path.display())))
+}
+
+pub fn create_dir(path: &Path) -> Result<()> {
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(Error::storage)?;
+    sync(&path.join(".."))
+}
+
+pub fn remove_dir(path: &Path) -> Result<()> {
+    match fs::remove_dir_all(path) {
+        Err(cause) if cause.kind() != ErrorKind::NotFound => Err(Error::storage(cause)),
+        _ => Ok(()),
+    }
+}

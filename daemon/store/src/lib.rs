@@ -1,0 +1,137 @@
+//! The node's durable, ordered key-value store. One thread writes, committing whatever is waiting as a group.
+
+pub mod dump;
+pub mod files;
+
+mod block;
+mod data_dir;
+mod engine;
+mod staged;
+mod watermark;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+pub use data_dir::{DataDir, FORMAT};
+use harness_board::table::{Bytes, Direction, Key, Lookup, Range};
+use harness_proto::{Error, Result};
+use parking_lot::Mutex;
+use serde::Serialize;
+pub use staged::{Staged, View};
+use tokio::sync::{mpsc, oneshot};
+pub use watermark::Watermark;
+
+use self::engine::Engine;
+
+const MAX_QUEUED_COMMITS: usize = 256;
+
+/// What one commit writes. `None` deletes.
+pub type Changes = BTreeMap<Bytes, Option<Bytes>>;
+
+#[derive(Clone)]
+pub struct Store {
+    shared: Arc<Shared>,
+    commits: mpsc::Sender<Commit>,
+}
+
+struct Shared {
+    dir: PathBuf,
+    engine: Engine,
+    /// Held while writing, so that a backup can see one moment.
+    writing: Mutex<()>,
+    failure: OnceLock<Error>,
+}
+
+struct Commit {
+    changes: Changes,
+    done: oneshot::Sender<Result<()>>,
+}
+
+impl Store {
+    pub fn open(dir: &Path) -> Result<Self> {
+        let engine = Engine::open(dir).map_err(|cause| failure(dir, &cause))?;
+        let shared = Arc::new(Shared { dir: dir.into(), engine, writing: Mutex::default(), failure: OnceLock::new() });
+        let ((commits, queue), writer) = (mpsc::channel(MAX_QUEUED_COMMITS), shared.clone());
+        std::thread::Builder::new()
+            .name("store".into())
+            .spawn(move || writer.write_all(queue))
+            .map_err(Error::storage)?;
+        Ok(Self { shared, commits })
+    }
+
+    /// Applies all of `changes` or none, and returns once they would survive a power cut.
+    pub async fn commit(&self, changes: Changes) -> Result<()> {
+        let (done, result) = oneshot::channel();
+        self.commits.send(Commit { changes, done }).await.map_err(Error::storage)?;
+        result.await.map_err(Error::storage)?
+    }
+
+    /// After one I/O error nothing on disk can be trusted to match memory, until a restart.
+    pub fn health(&self) -> Result<()> {
+        self.shared.health()
+    }
+
+    /// Holds back all commits while `read` runs.
+    pub fn frozen<R>(&self, read: impl FnOnce() -> R) -> R {
+        let _writing = self.shared.writing.lock();
+        read()
+    }
+
+    /// The keys under `prefix`, as tables of their own.
+    pub fn view(&self, prefix: Bytes) -> View {
+        View::new(self.clone(), prefix)
+    }
+
+    pub async fn save<V: Serialize>(&self, key: Key<V>, value: &V) -> Result<()> {
+        self.view(Bytes::new()).save(key, value).await
+    }
+
+    pub fn stage(&self) -> Staged {
+        self.view(Bytes::new()).stage()
+    }
+}
+
+impl Lookup for Store {
+    fn get_bytes(&self, key: &[u8]) -> Result<Option<Bytes>> {
+        self.shared.checked(self.shared.engine.get(key))
+    }
+
+    fn scan_bytes(&self, range: Range, direction: Direction, limit: usize) -> Result<Vec<(Bytes, Bytes)>> {
+        self.shared.checked(self.shared.engine.scan(range, direction, limit))
+    }
+}
+
+impl Shared {
+    /// Runs until the last handle is dropped.
+    fn write_all(&self, mut queue: mpsc::Receiver<Commit>) {
+        let mut group = Vec::new();
+        while queue.blocking_recv_many(&mut group, MAX_QUEUED_COMMITS) > 0 {
+            let (_writing, mut changes) = (self.writing.lock(), Changes::new());
+            group.iter_mut().for_each(|commit| changes.append(&mut commit.changes));
+            let result = self.health().and_then(|()| self.checked(self.engine.commit(&changes)));
+            for commit in group.drain(..) {
+                let _ = commit.done.send(result.clone());
+            }
+        }
+    }
+
+    fn health(&self) -> Result<()> {
+        self.failure.get().cloned().map_or(Ok(()), Err)
+    }
+
+    fn checked<V>(&self, result: io::Result<V>) -> Result<V> {
+        result.map_err(|cause| {
+            let failure = self.failure.get_or_init(|| {
+                tracing::error!(%cause, "storage failed; nothing more will be acknowledged until a restart");
+                failure(&self.dir, &cause)
+            });
+            failure.clone()
+        })
+    }
+}
+
+fn failure(dir: &Path, cause: &io::Error) -> Error {
+    files::failure(dir, cause, "Use `harnessctl restore --force`, or move the home aside and join again.")
+}
