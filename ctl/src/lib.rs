@@ -1,24 +1,22 @@
 //! `harnessctl`. It reaches a node only through that node's API.
 
-mod acquire;
-mod backlog;
-mod build;
-mod capture;
-mod cli;
-mod client;
-mod commands;
-mod download;
 mod git;
-mod guard;
-mod hook;
-mod launch;
-mod mcp;
-mod naming;
+
+mod process;
+
+mod client;
+
+mod ops;
+
+mod worker;
+
 mod output;
-mod session;
-mod setup;
-mod supervise;
-mod task;
+
+mod cli;
+
+mod mcp;
+
+mod hook;
 
 use std::process::ExitCode;
 
@@ -28,9 +26,9 @@ use harness_proto::secrets::Masker;
 use harness_proto::{Error, Result};
 
 use crate::cli::{Cli, Command};
-use crate::naming::Starter;
+use crate::ops::agent_name::StartedBy;
+use crate::ops::session::Session;
 use crate::output::Output;
-use crate::session::Session;
 
 /// `run` exits with its command's status, so its own failures are moved out of the way.
 const RUN_FAILURES: u8 = 120;
@@ -47,7 +45,7 @@ pub fn main() -> ExitCode {
 
 fn execute(Cli { globals, command }: Cli) -> Result<u8> {
     if matches!(command, Command::Watchdog) {
-        return supervise::watchdog::guard_group();
+        return process::watchdog::guard_group();
     }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::internal)?;
     let status = runtime.block_on(async {
@@ -56,7 +54,7 @@ fn execute(Cli { globals, command }: Cli) -> Result<u8> {
             Command::Hook => hook::execute(&globals).await.map(|()| 0),
             Command::Mcp(server) => server.execute(globals).await.map(|()| 0),
             Command::Describe(command) => command.execute(Output { json: globals.json }).map(|()| 0),
-            command => commands::dispatch(&Session::new(&globals, Starter::Shell)?, command).await,
+            command => cli::dispatch(&Session::new(&globals, StartedBy::Shell)?, command).await,
         }
     });
     runtime.shutdown_background();

@@ -6,7 +6,7 @@ use harness_proto::Digest;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::naming::Starter;
+use crate::ops::agent_name::StartedBy;
 
 const PATCH_MARKERS: [&str; 4] = ["*** Add File:", "*** Update File:", "*** Delete File:", "*** Move to:"];
 
@@ -64,9 +64,9 @@ impl Event {
         self.moment == Moment::SessionStart && matches!(self.source.as_deref(), Some("startup" | "clear"))
     }
 
-    pub fn starter(&self) -> Starter {
+    pub fn started_by(&self) -> StartedBy {
         let starting = self.session_id.as_ref().filter(|_| self.moment == Moment::SessionStart);
-        starting.map_or(Starter::Host, |id| Starter::Conversation(Digest::of(id)))
+        starting.map_or(StartedBy::Host, |id| StartedBy::Conversation(Digest::of(id)))
     }
 
     /// Some releases of Codex drop context that comes before a tool call, and a subagent would keep it from its parent.

@@ -17,10 +17,10 @@ use tokio::time::timeout;
 use self::event::{Event, Moment};
 use crate::cli::Globals;
 use crate::git::Repo;
-use crate::guard::admit;
-use crate::naming::{Starter, default_agent};
+use crate::ops::agent_name::{StartedBy, default_agent};
+use crate::ops::guard::admit;
+use crate::ops::session::{Session, named_agent};
 use crate::output::{Output, Report};
-use crate::session::{Session, named_agent};
 
 /// A host that tires of a hook lets the edit through, so all of this must end well within its 5 seconds.
 const GUARD_TIMEOUT: Span = Span::seconds(2);
@@ -45,8 +45,9 @@ pub async fn execute(globals: &Globals) -> Result<()> {
     let here = own_folder.join(event.cwd.as_deref().unwrap_or(".".as_ref()));
     let repo = Repo::containing(&here).ok().flatten();
     // One name for all that follows, whichever repositories the edits are in.
-    let agent =
-        named_agent(globals).unwrap_or_default().map_or_else(|| default_agent(repo.as_ref(), event.starter()), Ok)?;
+    let agent = named_agent(globals)
+        .unwrap_or_default()
+        .map_or_else(|| default_agent(repo.as_ref(), event.started_by()), Ok)?;
     let globals = Globals { agent: Some(agent), timeout: globals.timeout.min(GUARD_TIMEOUT), ..globals.clone() };
 
     let answer = match guard(&globals, &here, event.edits()).await {
@@ -71,7 +72,7 @@ async fn guard(globals: &Globals, here: &Path, files: Vec<PathBuf>) -> Result<()
     }
     let timeout = Span(globals.timeout.0 / repos.len().max(1) as u64);
     for (repo, paths) in repos {
-        let session = Session::within(Some(repo.clone()), &Globals { timeout, ..globals.clone() }, Starter::Host)?;
+        let session = Session::within(Some(repo.clone()), &Globals { timeout, ..globals.clone() }, StartedBy::Host)?;
         admit(&session, &repo, GuardPoint::Edit, paths).await?;
     }
     Ok(())
@@ -83,7 +84,7 @@ async fn inform(globals: &Globals, repo: Option<Repo>, event: &Event) -> Option<
         return None;
     }
     let session =
-        Session::within(Some(repo?), &Globals { timeout: NEWS_TIMEOUT, ..globals.clone() }, Starter::Host).ok()?;
+        Session::within(Some(repo?), &Globals { timeout: NEWS_TIMEOUT, ..globals.clone() }, StartedBy::Host).ok()?;
     let text = match event.moment {
         Moment::SessionStart => news::at_start(&session, event.is_fresh_start()).await,
         _ => timeout(NEWS_TIMEOUT.duration(), news::mail(&session, None)).await.ok()?.ok()??,

@@ -5,8 +5,8 @@ use harness_proto::api::{Folder, ListLeases, ListLosses, ReadInbox};
 use harness_proto::board::guard::AcknowledgeLoss;
 use harness_proto::board::lease::Lease;
 
+use crate::ops::session::Session;
 use crate::output::{Report, list, plain};
-use crate::session::Session;
 
 const MAX_LEASES: usize = 8;
 const MAX_MESSAGES: usize = 4;

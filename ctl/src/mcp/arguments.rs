@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use super::tools::{Kind, Tool, ToolSet};
 use crate::git::Repo;
-use crate::session::Session;
+use crate::ops::session::Session;
 
 const MAX_WAIT: Span = Span::seconds(3000);
 

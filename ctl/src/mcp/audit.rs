@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 use super::arguments::Arguments;
 use super::tools::Kind::{Decimal, Flag, Number, OneOf, Text};
 use super::tools::{Kind, Parameter, Tool, may, tools};
-use crate::commands::audit::Commands;
-use crate::commands::audit::flags::{self, Audit, Common, Place, Threshold};
-use crate::commands::degraded;
-use crate::session::Session;
+use crate::cli::audit::Commands;
+use crate::cli::audit::flags::{self, Audit, Common, Place, Threshold};
+use crate::cli::degraded;
+use crate::ops::session::Session;
 
 const PATH: Parameter = may("path", Text, "The folder, if not this one");
 const SEVERITIES: Kind = OneOf(&["clean", "low", "medium", "high", "critical", "never"]);

@@ -6,13 +6,13 @@ use serde_json::{Value, json};
 use super::arguments::Arguments;
 use super::leases;
 use super::reply::{excerpt, lean, page};
-use crate::acquire::renew;
-use crate::capture::Echo;
-use crate::commands::receipts::{Filter, short};
+use crate::cli::receipts::{Filter, short};
+use crate::ops::acquire::renew;
+use crate::ops::session::Session;
 use crate::output::Report;
-use crate::session::Session;
-use crate::supervise::Signals;
-use crate::task::{Plan, Task};
+use crate::process::Signals;
+use crate::process::capture::Echo;
+use crate::worker::task::{Plan, Task};
 
 /// A failure is usually explained at the end.
 const TAIL_BYTES: usize = 3000;

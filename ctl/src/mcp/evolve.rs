@@ -7,9 +7,9 @@ use serde_json::Value;
 use super::arguments::Arguments;
 use super::tools::Kind::{Decimal, Number, OneOf, Text};
 use super::tools::{Parameter, Tool, may, tools};
-use crate::commands::degraded;
-use crate::commands::evolve::{Commands, advise};
-use crate::session::Session;
+use crate::cli::degraded;
+use crate::cli::evolve::{Commands, advise};
+use crate::ops::session::Session;
 
 const REPO: Parameter = may("repo", Text, "A folder with .harness/evolve.toml");
 const SANDBOX: Parameter = may("sandbox", OneOf(&["real", "agent", "mock"]), "");

@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 
 use super::arguments::Arguments;
 use super::reply::{clip, excerpt, lean};
-use crate::acquire::acquire;
-use crate::commands::leases::{self as commands, Things};
-use crate::commands::work::briefing;
-use crate::session::Session;
+use crate::cli::leases::{self as commands, Things};
+use crate::cli::work::briefing;
+use crate::ops::acquire::acquire;
+use crate::ops::session::Session;
 
 /// Long enough for a host to restart, and short enough for a dead agent's work to move on.
 const DEFAULT_TTL: Span = Span::seconds(120);

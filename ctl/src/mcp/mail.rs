@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 
 use super::arguments::Arguments;
 use super::reply::{clip, excerpt, lean, page};
-use crate::commands::mail::await_mail;
-use crate::session::Session;
+use crate::cli::mail::await_mail;
+use crate::ops::session::Session;
 
 const BODY_CHARS: usize = 800;
 

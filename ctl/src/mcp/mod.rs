@@ -34,8 +34,8 @@ pub use tools::ToolSet;
 use self::arguments::Arguments;
 use self::tools::Tool;
 use crate::cli::{Globals, examples};
-use crate::naming::Starter;
-use crate::session::Session;
+use crate::ops::agent_name::StartedBy;
+use crate::ops::session::Session;
 
 const MAX_MESSAGE_BYTES: usize = 8 << 20;
 const MAX_CALLS_AT_ONCE: usize = 32;
@@ -95,7 +95,7 @@ impl Mcp {
 async fn attend(globals: &Globals) {
     loop {
         let attended =
-            async { Session::new(globals, Starter::Host)?.client.within(ATTEND_TIMEOUT).read(&Attend {}).await };
+            async { Session::new(globals, StartedBy::Host)?.client.within(ATTEND_TIMEOUT).read(&Attend {}).await };
         if attended.await.is_err() {
             tokio::time::sleep(RETRY).await;
         }
@@ -147,7 +147,7 @@ impl Server {
         let (_place, globals, tools) = (self.calls.try_acquire().map_err(busy)?, self.globals.clone(), self.tools);
         let work = move || {
             let arguments = Arguments::new(tool, tools, given)?;
-            let mut session = arguments.place(Session::new(&globals, Starter::Host)?)?;
+            let mut session = arguments.place(Session::new(&globals, StartedBy::Host)?)?;
             session.client.is_mcp = true;
             let finished = Handle::current().block_on(context.ct.run_until_cancelled(async {
                 // With no daemon there is no policy, and only the tools that need none can work.

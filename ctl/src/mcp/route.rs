@@ -6,8 +6,8 @@ use serde_json::Value;
 use super::arguments::Arguments;
 use super::tools::Kind::{Decimal, Number, Text};
 use super::tools::{Tool, may, must, tools};
-use crate::commands::degraded;
-use crate::session::Session;
+use crate::cli::degraded;
+use crate::ops::session::Session;
 
 pub static TOOLS: &[Tool] = tools! {
     "route_pick", reads_only: false, describe,

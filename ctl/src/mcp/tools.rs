@@ -7,8 +7,8 @@ use serde_json::{Map, Value, json};
 
 use super::arguments::Arguments;
 use super::{audit, evidence, evolve, leases, mail, route, work};
-use crate::commands::brain;
-use crate::session::Session;
+use crate::cli::brain;
+use crate::ops::session::Session;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum ToolSet {

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 use super::arguments::Arguments;
 use super::leases;
 use super::reply::{clip, excerpt, lean, page};
-use crate::commands::work::{briefing, required_checks};
-use crate::session::Session;
+use crate::cli::work::{briefing, required_checks};
+use crate::ops::session::Session;
 
 const TITLE_CHARS: usize = 160;
 

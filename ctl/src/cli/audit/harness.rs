@@ -1,0 +1,117 @@
+//! The commands that sign a harness, or make one.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use harness_audit::Host;
+use harness_audit::scaffold::{self, Ejected, Files, HarnessName, Target, Template};
+use harness_audit::witness::{self, Key};
+use harness_proto::Result;
+use serde_json::{Value, json};
+
+use super::Answer;
+use super::flags::{Destination, Eject, Mint, Witness};
+use crate::git::Repo;
+use crate::ops::session::Session;
+use crate::ops::setup;
+use crate::output::{Report, count, dim, good, list, plain, strong, warning};
+
+const KEY_VARIABLE: &str = "WITNESS_SIGNING_KEY";
+
+pub fn witness(command: &Witness, session: &Session) -> Result<Answer> {
+    let (home, own) = (&session.client.home, session.client.home.dir().join("witness.key"));
+    let from_variable = || {
+        let text = std::env::var(KEY_VARIABLE).ok().filter(|text| !text.is_empty());
+        text.map(|text| Key::parse(&text).map_err(|error| error.context(KEY_VARIABLE)))
+    };
+    let (verb, attested) = match command {
+        Witness::Sign { place, key } => {
+            let inspection = place.inspect()?;
+            let given = key.as_deref().map(Key::load).or_else(from_variable);
+            let key = given.unwrap_or_else(|| home.create().and_then(|()| Key::load_or_create(&own)))?;
+            ("signed", witness::sign(&inspection, &key)?)
+        }
+        Witness::Verify { place, trust } => {
+            let mut trusted = trust.iter().map(|given| witness::trusted(given)).collect::<Result<Vec<_>>>()?.concat();
+            if trust.is_empty() {
+                let key = from_variable().or_else(|| own.exists().then(|| Key::load(&own)));
+                trusted.extend(key.transpose()?.map(|key| key.public()));
+            }
+            ("verified", witness::verify(&place.inspect()?, &trusted)?)
+        }
+    };
+    let report =
+        Report::line([good(verb), strong(&attested.harness), dim(format_args!("({})", count(attested.files, "file")))]);
+    let mut answer = Answer::new(&attested, report.fields([("key", plain(attested.public_key))]))?;
+    answer.data[verb] = true.into();
+    Ok(answer)
+}
+
+pub fn mint(flags: &Mint, session: &Session) -> Result<Answer> {
+    let name: HarnessName = flags.place.name.parse()?;
+    let template: Template = flags.template.trim_start_matches("vertical:").parse()?;
+    let host = |name: &String| match &*name.trim().to_ascii_lowercase() {
+        "claude-code" => Ok(Host::Claude),
+        "copilot" => Ok(Host::VsCode),
+        name => name.parse(),
+    };
+    let hosts: BTreeSet<_> = flags.hosts.iter().map(host).collect::<Result<_>>()?;
+    let known_to_setup = hosts.iter().filter_map(|host| match host {
+        Host::Claude => Some(setup::Host::Claude),
+        Host::Codex => Some(setup::Host::Codex),
+        Host::Cursor => Some(setup::Host::Cursor),
+        Host::VsCode => Some(setup::Host::Vscode),
+        Host::Gemini | Host::OpenCode => None,
+    });
+    let files = scaffold::mint(&name, template, &hosts, |files| setup::plug_in(files, known_to_setup))?;
+    let host = hosts.iter().map(Host::to_string).collect::<Vec<_>>().join(",");
+    let plan = json!({"action": "mint", "template": template, "host": host, "hosts": hosts});
+    flags.place.deliver(&files, plan, Vec::from_iter(session.repo.as_ref().map(Repo::root)))
+}
+
+pub fn eject(flags: &Eject, session: &Session) -> Result<Answer> {
+    let (name, inspection) = (flags.place.name.parse()?, flags.source.inspect()?);
+    let from: Vec<_> = flags.from.iter().map(|name| name.parse()).collect::<Result<_>>()?;
+    let ejected = Ejected::from(&inspection, &name, &from)?;
+    let source = Path::new(&ejected.source);
+    let around = Repo::containing(source)?;
+    let repositories = around.iter().map(Repo::root).chain([source]).chain(session.repo.iter().map(Repo::root));
+    let mut plan = json!(ejected);
+    plan["action"] = "eject".into();
+    let mut answer = flags.place.deliver(&ejected.files, plan, repositories.collect())?;
+    answer.report = answer.report.fields([
+        ("renamed in", list(&ejected.renamed)),
+        ("old name still in", list(&ejected.still_mentioned_in)),
+        ("left out", list(&ejected.left_out)),
+    ]);
+    answer.report = ejected.secrets_in.iter().fold(answer.report, |report, file| {
+        report.then([warning("warning:"), plain(format_args!("{file} holds a credential"))])
+    });
+    Ok(answer)
+}
+
+impl Destination {
+    /// By default it goes beside the first of the repositories.
+    fn deliver(&self, files: &Files, mut plan: Value, repositories: Vec<&Path>) -> Result<Answer> {
+        let beside = || repositories.first().map_or(PathBuf::from(&self.name), |root| root.with_file_name(&self.name));
+        let target = Target::new(&self.target.clone().unwrap_or_else(beside), &repositories)?;
+        if self.confirm {
+            target.write(files)?;
+        }
+        let (paths, place) = (files.paths(), target.path().to_string_lossy());
+        let what = format!("{} to {place}", count(paths.len(), "file"));
+        let summary = if self.confirm {
+            good(format_args!("Wrote {what}."))
+        } else {
+            plain(format_args!("With --confirm, this would write {what}."))
+        };
+        let report = Report::default().quote(&paths.join("\n")).then([summary]);
+        plan["name"] = json!(self.name);
+        plan["target"] = json!(place);
+        plan["files"] = json!(paths);
+        plan["confirm"] = self.confirm.into();
+        plan["willWrite"] = self.confirm.into();
+        plan["dryRun"] = (!self.confirm).into();
+        Answer::new(&plan, report)
+    }
+}

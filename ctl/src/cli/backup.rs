@@ -1,0 +1,90 @@
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use harness_proto::api::{BACKUP_PATH, Restored, TakeBackup};
+use harness_proto::{Code, Result};
+
+use crate::cli::examples;
+use crate::client::{download, launch};
+use crate::ops::session::Session;
+use crate::output::{Report, good, list, plain, strong};
+
+/// Write the running node's key, boards and receipts to a file
+#[derive(Args)]
+#[command(after_help = examples!("harnessctl backup alpha.backup"))]
+pub struct Backup {
+    /// It holds the node's private key, so it is made readable only by you
+    file: PathBuf,
+}
+
+/// Put a backup into a home whose daemon is stopped
+#[derive(Args)]
+#[command(after_help = examples!("harnessctl restore alpha.backup && harnessctl up"))]
+pub struct Restore {
+    file: PathBuf,
+    /// Confirm that the old node and all holders of leases are stopped, where it was the only voter
+    #[arg(long)]
+    yes: bool,
+    /// It was the only voter, but the space has gained others since: ask them to take it back
+    #[arg(long, conflicts_with = "yes")]
+    rejoin: bool,
+    /// Move aside the node that is in the home now
+    #[arg(long)]
+    force: bool,
+}
+
+impl Backup {
+    pub async fn execute(self, session: &Session) -> Result<()> {
+        let mut start = Vec::new();
+        let _ = File::open(&self.file).and_then(|file| file.take(64).read_to_end(&mut start));
+        if !start.is_empty() && !start.starts_with(br#"{"harnessdBackup""#) {
+            let message = format!("{} exists, and is not a backup", self.file.display());
+            return Err(Code::AlreadyExists.error(message, "Choose another name."));
+        }
+        download::save(session, BACKUP_PATH, &TakeBackup {}, &self.file, "; it holds the node's private key").await
+    }
+}
+
+impl Restore {
+    pub async fn execute(self, session: &Session) -> Result<()> {
+        let home = &session.client.home;
+        if launch::is_locked(home) {
+            return Err(Code::AlreadyRunning.error(
+                "harnessd is running in this home",
+                "Stop it with `harnessctl down`, or restore into another --home.",
+            ));
+        }
+        let restore = |sole_voter: &str| {
+            let mut args: Vec<OsString> = vec![
+                "--restore".into(),
+                Path::new(".").join(&self.file).into(),
+                "--sole-voter".into(),
+                sole_voter.into(),
+            ];
+            args.extend(self.force.then(|| "--replace".into()));
+            launch::harnessd::<Restored>(home, args)
+        };
+        let restored = match restore(if self.yes {
+            "recover"
+        } else if self.rejoin {
+            "rejoin"
+        } else {
+            "ask"
+        })
+        .await
+        {
+            Ok(restored) => restored,
+            Err(error) => {
+                session.output.confirm(error)?;
+                restore("recover").await?
+            }
+        };
+        session.output.show(&restored, |restored| {
+            Report::line([good("restored"), strong(&restored.node), plain("- start it with `harnessctl up`")])
+                .fields([("starts afresh", list(&restored.recovered)), ("will rejoin", list(&restored.rejoining))])
+        })
+    }
+}

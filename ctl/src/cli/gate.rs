@@ -1,0 +1,114 @@
+use clap::{Args, Subcommand};
+use harness_proto::api::{self, ListGrants};
+use harness_proto::board::grant::{self, Action, AddGrant, RevokeGrant};
+use harness_proto::{Finding, Name, Recipient, Result, Span};
+
+use super::receipts::short;
+use crate::cli::examples;
+use crate::ops::session::Session;
+use crate::output::{Report, bad, dim, good, list, plain, relative, strong};
+
+/// Exit 0 only if some member has seen these exact files pass each check
+#[derive(Args)]
+#[command(after_help = examples!("harnessctl gate", "harnessctl gate --require test --rev origin/main", "harnessctl gate --publish && cargo publish"))]
+pub struct Gate {
+    /// A profile of .harness/project.toml; repeat for several [default: all of them]
+    #[arg(long, value_name = "PROFILE")]
+    require: Vec<Name>,
+    /// Judge this revision, not the working files
+    #[arg(long)]
+    rev: Option<String>,
+    /// The release gate: also needs a clean tree and a grant, and records its decision
+    #[arg(long)]
+    publish: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Grant {
+    /// Allow an agent an action, for a time
+    #[command(after_help = examples!("harnessctl grant add publish --to releaser@alpha --ttl 2h"))]
+    Add {
+        /// publish or promote
+        action: Action,
+        /// AGENT@NODE, or an agent of this node [default: this agent]
+        #[arg(long, value_name = "AGENT")]
+        to: Option<Recipient>,
+        /// How long it lasts
+        #[arg(long, default_value = "1d", value_name = "DUR")]
+        ttl: Span,
+    },
+    /// List the grants that are in force
+    #[command(after_help = examples!("harnessctl grant list"))]
+    List,
+    /// End a grant now
+    #[command(after_help = examples!("harnessctl grant revoke 12"))]
+    Revoke { id: u64 },
+}
+
+impl Gate {
+    pub async fn execute(self, session: &Session) -> Result<()> {
+        let repo = session.require_repo("`gate`")?;
+        let (files, commit) = repo.files(self.rev.as_deref())?;
+        // An uncommitted edit must not weaken what a commit is held to.
+        let committed = self.rev.and(commit.as_deref()).map(|commit| repo.project_at(commit)).transpose()?;
+        let project = match committed {
+            Some(own) if own.is_some() || self.publish => own.unwrap_or_default(),
+            _ => repo.project.clone(),
+        };
+        let names = if self.require.is_empty() { project.profiles.keys().cloned().collect() } else { self.require };
+        let checks = project.checks(&names)?;
+        let passed = session.client.read(&api::Gate { files, commit, checks, publish: self.publish }).await?;
+        session.output.show(&passed, |passed| {
+            let decision = passed.receipt.map(|receipt| format!("and may be published (receipt {})", short(receipt)));
+            Report::line([plain("tree"), strong(format!("{:.12}", passed.tree)), good("has passed"), list(decision)])
+                .and(findings(&passed.checks))
+        })
+    }
+}
+
+pub fn findings(findings: &[Finding]) -> Report {
+    Report::default().fields(findings.iter().map(|finding| {
+        let proof = finding
+            .receipt
+            .zip(finding.node.as_ref())
+            .map(|(receipt, node)| format!("passed on {node}, receipt {}", short(receipt)));
+        (finding.profile.as_str(), proof.map_or_else(|| bad(finding.missing.as_deref().unwrap_or("missing")), plain))
+    }))
+}
+
+impl Grant {
+    pub async fn execute(self, session: &Session) -> Result<()> {
+        let (verb, grant) = match self {
+            Self::Add { action, to, ttl } => {
+                let to = to.unwrap_or_else(|| Recipient { agent: session.client.agent.clone(), node: None });
+                ("added", session.write(&AddGrant { action, to, ttl_ms: ttl }).await?)
+            }
+            Self::Revoke { id } => ("revoked", session.write(&RevokeGrant { id }).await?),
+            Self::List => return list_grants(session).await,
+        };
+        session.output.show(&grant, |grant| {
+            let terms = format!("for {} to {}; it expires {}", grant.to, grant.action, relative(grant.expires_at));
+            Report::line([good(verb), strong(format_args!("grant {}", grant.id)), plain(terms)])
+        })
+    }
+}
+
+async fn list_grants(session: &Session) -> Result<()> {
+    let listed = session.client.read(&ListGrants {}).await?;
+    session.output.warn_if_stale(listed.stale);
+    session.output.show(&listed, |listed| {
+        if listed.grants.is_empty() {
+            return Report::line([dim("No grants.")]);
+        }
+        let row = |grant: &grant::Grant| {
+            [
+                strong(grant.id),
+                plain(grant.action),
+                plain(&grant.to),
+                plain(&grant.by),
+                plain(relative(grant.expires_at)),
+            ]
+        };
+        Report::default().table(["ID", "ACTION", "TO", "BY", "EXPIRES"], listed.grants.iter().map(row))
+    })
+}

@@ -1,0 +1,43 @@
+//! `setup`.
+
+use clap::Args;
+use harness_proto::Result;
+
+use crate::cli::examples;
+use crate::ops::session::Session;
+use crate::ops::setup::{self, Aim, Host, Outcome};
+use crate::output::{Report, count, dim, good, plain, strong};
+
+/// Enrol this repository, and plug harnessd into its agents' hosts and git. In a bare one, guard pushes
+#[derive(Args)]
+#[command(after_help = examples!("harnessctl setup", "harnessctl setup --host claude --host git --dry-run", "harnessctl setup --remove"))]
+pub struct Setup {
+    /// Repeat for several [default: git and the hosts that are found; with --remove, all]
+    #[arg(long = "host", value_name = "HOST", ignore_case = true)]
+    hosts: Vec<Host>,
+    /// Show the edits, and make none
+    #[arg(long)]
+    dry_run: bool,
+    /// Take out what `setup` put in
+    #[arg(long)]
+    remove: bool,
+}
+
+impl Setup {
+    pub fn execute(self, session: &Session) -> Result<()> {
+        let aim = if self.remove { Aim::Remove } else { Aim::Install };
+        session.output.show(&setup::run(session, &self.hosts, aim, self.dry_run)?, describe)
+    }
+}
+
+fn describe(Outcome { changes, dry_run, next, .. }: &Outcome) -> Report {
+    let edits = changes.iter().fold(Report::default(), |report, change| {
+        report.then([strong(change.action), strong(&change.file)]).quote(&change.diff).then([])
+    });
+    let summary = match (changes.len(), dry_run) {
+        (0, _) => plain("Nothing to change."),
+        (files, true) => plain(format_args!("This would change {}.", count(files, "file"))),
+        (files, false) => good(format_args!("Changed {}.", count(files, "file"))),
+    };
+    next.iter().fold(edits.then([summary]), |report, step| report.then([dim(step)]))
+}

@@ -1,0 +1,165 @@
+use clap::{Args, Subcommand};
+use harness_proto::api::{self, CreateSpace, Joined, LeaveSpace, ListSpaces, RecoverSpace, SpaceSummary, UseSpace};
+use harness_proto::board::member::Role;
+use harness_proto::{Code, Name, Result, Span};
+
+use super::read_input;
+use crate::cli::examples;
+use crate::client::Client;
+use crate::ops::session::Session;
+use crate::output::{Report, count, dim, good, list, plain, relative, strong, warning};
+
+/// Print a ticket with which another node joins this space
+#[derive(Args)]
+#[command(after_help = examples!("harnessctl invite", "harnessctl invite --role guest --ttl 1d --uses 5"))]
+pub struct Invite {
+    /// peer; guest, which works but doesn't invite, steal or vote; or observer, which only reads
+    #[arg(long, default_value = "peer")]
+    role: Role,
+    /// How long the ticket is good for
+    #[arg(long, default_value = "1h", value_name = "DUR")]
+    ttl: Span,
+    /// How many nodes can join with it
+    #[arg(long, default_value_t = 1, value_name = "N")]
+    uses: u32,
+}
+
+/// Join a space, by a ticket or by asking one of its peers, and make it the current one
+#[derive(Args)]
+#[command(after_help = examples!("harnessctl join harness1qx3...", "harnessctl join alpha.example:7420", "ssh alpha harnessctl invite | harnessctl join -"))]
+pub struct Join {
+    /// From `harnessctl invite`; or a HOST:PORT, to wait for approval; or - for standard input
+    ticket: String,
+}
+
+#[derive(Subcommand)]
+pub enum Space {
+    /// List this node's spaces
+    #[command(after_help = examples!("harnessctl space list"))]
+    List,
+    /// Start a space, and make it the current one
+    #[command(after_help = examples!("harnessctl space create partner"))]
+    Create { name: Name },
+    /// Make a space the current one
+    #[command(after_help = examples!("harnessctl space use partner"))]
+    Use { name: Name },
+    /// Leave a space, and delete this node's copy of it
+    #[command(after_help = examples!("harnessctl space leave partner"))]
+    Leave {
+        /// [default: the current space]
+        name: Option<Name>,
+        /// Don't ask the space: for its last member, or when it is gone. The others go on counting this node
+        #[arg(long)]
+        force: bool,
+    },
+    /// Start a space again from this node's copy, after its quorum is lost for good
+    #[command(after_help = examples!("harnessctl space recover", "harnessctl space recover --keep gamma --yes"))]
+    Recover {
+        /// [default: the current space]
+        name: Option<Name>,
+        /// Keep this unreachable peer as a member; repeat for several
+        #[arg(long, value_name = "NODE")]
+        keep: Vec<Name>,
+        /// Confirm that the removed nodes and all holders of leases are stopped
+        #[arg(long)]
+        yes: bool,
+    },
+}
+
+impl Invite {
+    pub async fn execute(self, session: &Session) -> Result<()> {
+        let invitation = session.write(&api::Invite { role: self.role, ttl_ms: self.ttl, uses: self.uses }).await?;
+        if !session.output.json {
+            let terms = format!(
+                "lets {} into {}, and expires {}",
+                count(self.uses, &self.role.to_string()),
+                invitation.space,
+                relative(invitation.expires_at)
+            );
+            session.output.aside(&Report::line([dim(format_args!(
+                "This ticket {terms}. On the other machine, run `harnessctl join TICKET`."
+            ))]));
+        }
+        session.output.show(&invitation, |invitation| Report::line([plain(&invitation.ticket)]))
+    }
+}
+
+impl Join {
+    pub async fn execute(self, session: &Session) -> Result<()> {
+        let ticket = if self.ticket == "-" { read_input("-".as_ref())? } else { self.ticket };
+        session.output.show(&session.write(&api::Join { ticket }).await?, describe_join)
+    }
+}
+
+pub fn describe_join(joined: &Joined) -> Report {
+    let Joined { space, name, .. } = joined;
+    match (&joined.fingerprint, joined.role) {
+        (None, Some(role)) => Report::line([
+            good("joined"),
+            strong(space),
+            plain(format_args!("as {name}, a {role}; it is now the current space")),
+        ]),
+        (fingerprint, _) => {
+            Report::line([warning("pending"), plain("until a peer of"), strong(space), plain("approves this node")])
+                .fields([("fingerprint", list(fingerprint))])
+                .then([dim(
+                    "There, `harnessctl peer approve FINGERPRINT` lets it in, and fails if anything sits between you.",
+                )])
+        }
+    }
+}
+
+impl Space {
+    pub async fn execute(self, session: &Session) -> Result<()> {
+        let output = session.output;
+        let about =
+            |name: Option<Name>| Client { space: name.or(session.client.space.clone()), ..session.client.clone() };
+        let now_current = |space: &SpaceSummary| Report::line([strong(&space.name), plain("is now the current space")]);
+        match self {
+            Self::List => output.show(&session.client.read(&ListSpaces {}).await?, |listed| {
+                if listed.spaces.is_empty() {
+                    return Report::line([dim("This node is in no space.")]);
+                }
+                let row = |space: &SpaceSummary| {
+                    [strong(&space.name), dim(space.id), plain(space.members), list(space.current.then_some("yes"))]
+                };
+                Report::default().table(["NAME", "ID", "MEMBERS", "CURRENT"], listed.spaces.iter().map(row))
+            }),
+            Self::Create { name } => output.show(&session.write(&CreateSpace { name }).await?, now_current),
+            Self::Use { name } => output.show(&about(Some(name)).read(&UseSpace {}).await?, now_current),
+            Self::Leave { name, force } => {
+                let client = about(name);
+                let left = match client.long(&LeaveSpace { force }).await {
+                    Err(error) if error.code == Code::NoQuorum => Err(error.code.error(
+                        &error.message,
+                        "Bring the voters back, or add --force to just delete this node's copy.",
+                    )),
+                    Err(error) => {
+                        output.confirm(error)?;
+                        client.long(&LeaveSpace { force: true }).await
+                    }
+                    left => left,
+                };
+                output.show(&left?, |space| Report::line([plain("left"), strong(&space.name)]))
+            }
+            Self::Recover { name, keep, yes } => {
+                let (client, ask) = (about(name), RecoverSpace { keep, confirmed: yes });
+                let recovered = match client.long(&ask).await {
+                    Ok(recovered) => recovered,
+                    Err(error) => {
+                        output.confirm(error)?;
+                        client.long(&RecoverSpace { confirmed: true, ..ask }).await?
+                    }
+                };
+                output.show(&recovered, |recovered| {
+                    Report::line([
+                        good("recovered"),
+                        strong(&recovered.space),
+                        plain("with all its leases and tickets void"),
+                    ])
+                    .fields([("members", list(&recovered.members)), ("removed", list(&recovered.removed))])
+                })
+            }
+        }
+    }
+}

@@ -1,0 +1,66 @@
+use std::num::NonZeroUsize;
+
+use clap::Args;
+use harness_proto::api::ListEvents;
+use harness_proto::board::event::Event;
+use harness_proto::{EventKind, Result, Span};
+
+use crate::cli::examples;
+use crate::client::is_transient;
+use crate::ops::session::Session;
+use crate::output::{Report, bad, dim, good, list, plain, strong};
+
+/// Print what happens on the board, as it happens
+#[derive(Args)]
+#[command(after_help = examples!("harnessctl watch", "harnessctl watch --json --cursor 120"))]
+pub struct Watch {
+    /// Start after the event with this cursor, from any node; 0 is the oldest kept [default: now]
+    #[arg(long, aliases = ["after", "since", "from"], value_name = "N")]
+    cursor: Option<u64>,
+    /// Stop after this many events
+    #[arg(long, value_name = "N")]
+    limit: Option<NonZeroUsize>,
+}
+
+impl Watch {
+    pub async fn execute(self, session: &Session) -> Result<()> {
+        // This first call also reports a daemon that isn't there. Later ones wait for it to return.
+        let now = session.client.read(&ListEvents { cursor: None }).await?.cursor;
+        let (mut cursor, mut left) = (self.cursor.unwrap_or(now), self.limit.map_or(usize::MAX, NonZeroUsize::get));
+        loop {
+            let page = match session.client.read(&ListEvents { cursor: Some(cursor) }).await {
+                Err(error) if is_transient(&error) => {
+                    tokio::time::sleep(Span(250).duration()).await;
+                    continue;
+                }
+                page => page?,
+            };
+            for event in &page.events {
+                left -= 1;
+                if !session.output.stream(event, describe)? || left == 0 {
+                    return Ok(());
+                }
+            }
+            cursor = page.cursor;
+        }
+    }
+}
+
+fn describe(Event { cursor, at, kind, subject }: &Event) -> Report {
+    let style = match kind {
+        EventKind::Done => good,
+        EventKind::Failed | EventKind::Expired | EventKind::Abandoned | EventKind::Parked | EventKind::Stolen => bad,
+        _ => plain,
+    };
+    Report::line([
+        dim(format_args!("{at} {cursor:>5}")),
+        style(format!("{kind:<10}")),
+        subject.item.as_ref().map_or_else(|| list(&subject.node), strong),
+        list(&subject.holder),
+        list(subject.fence.map(|fence| format!("fence {fence}"))),
+        list(&subject.paths),
+        list(&subject.resources),
+        list(subject.by.iter().map(|agent| format!("by {agent}"))),
+        list(subject.reason.iter().map(|reason| format!("({reason})"))),
+    ])
+}

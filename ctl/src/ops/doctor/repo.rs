@@ -1,0 +1,183 @@
+//! A repository's set-up, and the proof that its guards block: each is run, as installed, on a file that is held.
+
+use std::io::{Seek, Write};
+use std::process::{Output, Stdio};
+use std::time::Duration;
+
+use clap::ValueEnum;
+use harness_proto::board::lease::{Acquire, Acquired, Finish, Hold, LeaseRef, Verdict};
+use harness_proto::{Code, Error, RepoPath, Result, Scope, Span};
+use serde_json::{Value, json};
+use tokio::process::Command;
+
+use super::Finding;
+use crate::client::{Client, new_request_id};
+use crate::git::Repo;
+use crate::ops::session::Session;
+use crate::ops::setup::{Aim, Host, Plan, editing_tools, hook_command, turns_hooks_off};
+
+const GUARD_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub async fn examine(session: &Session, can_lease: bool) -> Vec<Finding> {
+    let Some(repo) = &session.repo else { return vec![Finding::ok("repository", "this folder is in none")] };
+    if !repo.enrolled {
+        return vec![Finding::warning(
+            "repository",
+            "it is not enrolled, so nothing guards it",
+            "Run `harnessctl setup`.",
+        )];
+    }
+    let mut findings =
+        vec![Finding::ok("repository", if repo.project.strict { "enrolled, and strict" } else { "enrolled" })];
+    let mut installed = Vec::new();
+    for &host in Host::value_variants() {
+        let differs = |aim| {
+            let mut plan = Plan::new(repo.root());
+            host.plan(&mut plan, repo, aim).map(|()| plan.shown().into_iter().next().map(|change| change.file))
+        };
+        let (name, fix) = (host.name(), format!("Run `harnessctl setup --host {}`.", host.name()));
+        let finding = match differs(Aim::Remove).and_then(|ours| ours.map(|_| differs(Aim::Install)).transpose()) {
+            Ok(None) if host == Host::Git => Finding::warning(&name, "commits and pushes are not guarded", fix),
+            Ok(None) => continue,
+            Ok(Some(None)) => {
+                installed.push(host);
+                Finding::ok(&name, "set up")
+            }
+            Ok(Some(Some(file))) => Finding::failed(&name, format!("{file} lacks part of the set-up"), fix),
+            Err(error) => Finding::of(&name, &error),
+        };
+        findings.push(finding);
+    }
+    if installed.iter().all(|host| *host == Host::Git) {
+        findings.push(Finding::warning("hosts", "no agent's host is set up here", "Run `harnessctl setup`."));
+    } else if which::which("harnessctl").is_err() {
+        findings.push(Finding::failed(
+            "hosts",
+            "harnessctl is not on the PATH, where they look for it",
+            "Put it there.",
+        ));
+    }
+    installed.retain(|host| *host == Host::Git || host.hooks_file().is_some());
+    if !installed.is_empty() && session.client.token.is_some() {
+        let message = "they were not tried, as that takes two agents and a token is one";
+        findings.push(Finding::warning("guards", message, "Run this with no token, on the node's machine."));
+    } else if !installed.is_empty() && !can_lease {
+        findings.push(Finding::failed("guards", "they can't be tried without a lease", "Put right what is above."));
+    } else if !installed.is_empty() {
+        findings
+            .extend(prove(session, repo, &installed).await.unwrap_or_else(|error| vec![Finding::of("guards", &error)]));
+    }
+    findings
+}
+
+async fn prove(session: &Session, repo: &Repo, hosts: &[Host]) -> Result<Vec<Finding>> {
+    let path: RepoPath = format!(".harness/doctor-{}", new_request_id()).parse()?;
+    let holder = Client { agent: "doctor".parse()?, ..session.client.clone() };
+    let hold = Hold { repo: repo.known_id()?, paths: [Scope::File { file: path.clone() }].into(), ..Hold::default() };
+    let fence = match holder
+        .write(&Acquire { hold, ttl_ms: Some(Span::seconds(60)), ..Acquire::default() }, &new_request_id())
+        .await
+    {
+        Ok(Acquired::Granted(lease)) => Some(lease.fence),
+        // Somebody holds the whole folder, which serves as well.
+        Err(error) if error.code != Code::Held => return Err(error),
+        _ => None,
+    };
+    let mut findings = Vec::new();
+    for host in hosts {
+        let refusal = match host.hooks_file() {
+            Some(file) => try_edit(session, repo, *host, file, &path).await,
+            None => try_commit(session, repo, &path).await,
+        };
+        let check = format!("{} guard", host.name());
+        findings.push(match refusal {
+            Ok(text) if text.contains(&format!("{path} is held by")) => {
+                Finding::ok(&check, "it refused a file that is held")
+            }
+            Ok(text) => Finding::failed(
+                &check,
+                format!("it did not refuse a file that is held. {:.300}", text.trim()),
+                "See that it is switched on, and runs this harnessctl with this HARNESS_HOME.",
+            ),
+            Err(error) => Finding::of(&check, &error),
+        });
+    }
+    if let Some(fence) = fence {
+        holder.write(&Finish::new(LeaseRef::Fence(fence), Verdict::Release), &new_request_id()).await?;
+    }
+    Ok(findings)
+}
+
+/// The reason for the denial, if there is one.
+async fn try_edit(session: &Session, repo: &Repo, host: Host, file: &str, path: &RepoPath) -> Result<String> {
+    let settings = std::fs::read_to_string(repo.root().join(file)).map_err(Error::internal)?;
+    for name in [file, ".claude/settings.local.json"].into_iter().take(if host == Host::Claude { 2 } else { 1 }) {
+        if std::fs::read_to_string(repo.root().join(name)).map_or(Ok(false), |text| turns_hooks_off(&text, host))? {
+            return Err(Error::invalid(format!("{name} turns all hooks off"), "Remove `disableAllHooks` from it."));
+        }
+    }
+    let words = hook_command(&settings, host)?.ok_or_else(|| {
+        let hint = format!("Make the `matcher` of its PreToolUse hook {}.", editing_tools(host));
+        Error::invalid(format!("{file} doesn't run it for every tool that edits"), hint)
+    })?;
+    // A repository can name any program, and `doctor` must be safe to run in one that you don't trust.
+    if words[0] != "harnessctl" && std::env::current_exe().is_ok_and(|own| own != *words[0]) {
+        let hint = format!("Make the command in {file} `harnessctl hook`.");
+        return Err(Error::invalid(format!("it was not tried, as it runs {}", words[0]), hint));
+    }
+    let (tool, input) = match host {
+        Host::Codex => {
+            ("apply_patch", json!({"command": format!("*** Begin Patch\n*** Add File: {path}\n+\n*** End Patch")}))
+        }
+        _ => ("Write", json!({"file_path": repo.root().join(path.as_str()).to_string_lossy()})),
+    };
+    let event = json!({"hook_event_name": "PreToolUse", "cwd": repo.root().to_string_lossy(), "tool_name": tool, "tool_input": input});
+    let mut stdin = tempfile::tempfile().map_err(Error::storage)?;
+    stdin.write_all(event.to_string().as_bytes()).and_then(|()| stdin.rewind()).map_err(Error::storage)?;
+    // `hook` first, so that no other word can be the command.
+    let flags = &words[1..words.len() - 1];
+    let output = run(session, repo, Command::new(&words[0]).arg("hook").args(flags).stdin(stdin)).await?;
+    let answer: Value = serde_json::from_slice(&output.stdout).unwrap_or_default();
+    let reason = answer["hookSpecificOutput"]["permissionDecisionReason"].as_str();
+    Ok(reason.map_or_else(|| String::from_utf8_lossy(&output.stderr).into(), Into::into))
+}
+
+/// Runs the hook on an index of its own, so that nothing is staged.
+async fn try_commit(session: &Session, repo: &Repo, path: &RepoPath) -> Result<String> {
+    let scratch = tempfile::tempdir().map_err(Error::storage)?;
+    let git = async |args: &[&str]| {
+        run(
+            session,
+            repo,
+            Command::new("git").args(args).env("GIT_INDEX_FILE", scratch.path().join("index")).stdin(Stdio::null()),
+        )
+        .await
+    };
+    let empty = git(&["hash-object", "--stdin"]).await?.stdout;
+    git(&["read-tree", "HEAD"]).await?;
+    git(&[
+        "update-index",
+        "--add",
+        "--cacheinfo",
+        &format!("100644,{},{path}", String::from_utf8_lossy(&empty).trim()),
+    ])
+    .await?;
+    let output = git(&["hook", "run", "pre-commit"]).await?;
+    Ok(if output.status.success() { String::new() } else { String::from_utf8_lossy(&output.stderr).into() })
+}
+
+async fn run(session: &Session, repo: &Repo, command: &mut Command) -> Result<Output> {
+    command
+        .current_dir(repo.root())
+        .env("HARNESS_AGENT", "doctor-probe")
+        .env_remove("HARNESS_FENCE")
+        .kill_on_drop(true);
+    command.envs(session.client.home.chosen().map(|home| ("HARNESS_HOME", home)));
+    let unusable = |cause: &dyn std::fmt::Display| {
+        Error::invalid(format!("it can't be run: {cause}"), "Put harnessctl and git on the PATH.")
+    };
+    tokio::time::timeout(GUARD_TIMEOUT, command.output())
+        .await
+        .map_err(|late| unusable(&late))?
+        .map_err(|cause| unusable(&cause))
+}

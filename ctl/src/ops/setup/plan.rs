@@ -1,0 +1,131 @@
+//! Edits that have been worked out and not yet made.
+
+use std::fs::{self, Permissions};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use harness_proto::{Error, Result};
+use serde::Serialize;
+use similar::TextDiff;
+
+const BOM: &str = "\u{feff}";
+
+pub struct Plan {
+    root: PathBuf,
+    steps: Vec<Step>,
+}
+
+enum Step {
+    Write { path: PathBuf, before: Option<String>, after: String, new_mode: u32 },
+    Delete { path: PathBuf, before: String },
+    Move { from: PathBuf, to: PathBuf },
+}
+
+#[derive(Serialize)]
+pub struct Shown {
+    pub file: String,
+    pub action: &'static str,
+    pub diff: String,
+}
+
+impl Plan {
+    pub fn new(root: &Path) -> Self {
+        Self { root: root.into(), steps: Vec::new() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.steps.is_empty()
+    }
+
+    /// `change` gets the file's text, if it has any, with no BOM and with LF line endings. It returns `None` for no file.
+    pub fn rewrite(&mut self, path: &Path, change: impl FnOnce(Option<&str>) -> Result<Option<String>>) -> Result<()> {
+        // AGENTS.md is often a link to CLAUDE.md, and must stay one.
+        let (name, is_link) = (self.name(path), path.is_symlink());
+        let path = path.canonicalize().unwrap_or_else(|_| path.into());
+        let before = match fs::read_to_string(&path) {
+            Err(cause) if cause.kind() == ErrorKind::NotFound => None,
+            text => Some(text.map_err(|cause| unchanged(format!("can't read {name}: {cause}")))?),
+        };
+        let saved = before.as_deref().unwrap_or_default();
+        let is_crlf = saved.contains('\n') && saved.matches("\r\n").count() == saved.matches('\n').count();
+        let convert = |text: &str, from, to| if is_crlf { text.replace(from, to) } else { text.into() };
+        let plain = before.as_deref().map(|text| convert(text.trim_start_matches(BOM), "\r\n", "\n"));
+        let after = change(plain.as_deref()).map_err(|error| error.context(name))?.or(is_link.then(String::new));
+        let as_saved =
+            |text: String| if saved.starts_with(BOM) { BOM } else { "" }.to_owned() + &convert(&text, "\n", "\r\n");
+        match (after.map(as_saved), before) {
+            (after, before) if after == before => {}
+            (Some(after), before) => self.steps.push(Step::Write { path, before, after, new_mode: 0o644 }),
+            (None, before) => self.steps.push(Step::Delete { path, before: before.unwrap_or_default() }),
+        }
+        Ok(())
+    }
+
+    pub fn create_program(&mut self, path: &Path, text: String) {
+        self.steps.push(Step::Write { path: path.into(), before: None, after: text, new_mode: 0o755 });
+    }
+
+    pub fn rename(&mut self, from: &Path, to: &Path) {
+        self.steps.push(Step::Move { from: from.into(), to: to.into() });
+    }
+
+    pub fn apply(&self) -> Result<()> {
+        self.steps.iter().try_for_each(|step| {
+            step.take().map_err(|cause| {
+                let message = format!("can't change {}: {cause}", self.name(step.path()));
+                Error::invalid(message, "Put that right and run this again; it does only what is left.")
+            })
+        })
+    }
+
+    pub fn shown(&self) -> Vec<Shown> {
+        let diff = |before: &str, after: &str| {
+            // With no lines around the change, since a host's file may hold secrets.
+            let diff = TextDiff::from_lines(before, after).unified_diff().context_radius(0).to_string();
+            crate::process::capture::masker().mask(&diff)
+        };
+        let show = |step: &Step| {
+            let (action, diff) = match step {
+                Step::Write { before: Some(before), after, .. } => ("edit", diff(before, after)),
+                Step::Write { after, .. } => ("create", diff("", after)),
+                Step::Delete { before, .. } => ("delete", diff(before, "")),
+                Step::Move { to, .. } => ("move", format!("to {}", self.name(to))),
+            };
+            Shown { file: self.name(step.path()), action, diff }
+        };
+        self.steps.iter().map(show).collect()
+    }
+
+    fn name(&self, path: &Path) -> String {
+        path.strip_prefix(&self.root).unwrap_or(path).display().to_string()
+    }
+}
+
+impl Step {
+    fn path(&self) -> &Path {
+        let (Self::Write { path, .. } | Self::Delete { path, .. } | Self::Move { from: path, .. }) = self;
+        path
+    }
+
+    fn take(&self) -> io::Result<()> {
+        let folder = self.path().parent().unwrap_or("/".as_ref());
+        match self {
+            Self::Write { path, after, new_mode, .. } => {
+                fs::create_dir_all(folder)?;
+                let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+                draft.write_all(after.as_bytes())?;
+                let mode = path.metadata().map_or(Permissions::from_mode(*new_mode), |found| found.permissions());
+                draft.as_file().set_permissions(mode).and_then(|()| draft.as_file().sync_all())?;
+                Ok(draft.persist(path).map(drop)?)
+            }
+            // The folder goes too if nothing else is in it.
+            Self::Delete { path, .. } => fs::remove_file(path).inspect(|()| drop(fs::remove_dir(folder))),
+            Self::Move { from, to } => fs::rename(from, to),
+        }
+    }
+}
+
+pub fn unchanged(fault: impl Into<String>) -> Error {
+    harness_proto::Code::InvalidConfig.error(fault, "Nothing was changed. Correct that file, and run this again.")
+}

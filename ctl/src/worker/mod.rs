@@ -1,0 +1,3 @@
+//! Running commands under leases.
+
+pub mod task;
