@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use data_encoding::{HEXLOWER, HEXLOWER_PERMISSIVE};
-use ed25519_dalek::{Signature, Signer, SigningKey, VerifyingKey};
+use ed25519_dalek::{Signer, SigningKey};
 use harness_proto::{Error, Result, serde_as_text};
 
 /// It has no `Debug`, so it can't reach a log by accident.
@@ -31,8 +31,7 @@ impl PrivateKey {
 impl PublicKey {
     /// Stricter than Ruflo, which accepts small-order keys, under which anything verifies.
     pub(crate) fn signed(&self, text: &str, signature: &[u8; 64]) -> bool {
-        let signature = Signature::from_bytes(signature);
-        VerifyingKey::from_bytes(&self.0).and_then(|key| key.verify_strict(text.as_bytes(), &signature)).is_ok()
+        harness_proto::crypto::ed25519::verify_strict(&self.0, text.as_bytes(), signature)
     }
 
     pub(crate) fn signed_hex(&self, text: &str, signature: Option<&str>) -> bool {

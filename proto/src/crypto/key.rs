@@ -6,12 +6,13 @@ use std::str::FromStr;
 use data_encoding::{BASE64URL_NOPAD, HEXLOWER};
 use ed25519_dalek::pkcs8::spki::der::pem::LineEnding;
 use ed25519_dalek::pkcs8::{DecodePrivateKey, EncodePrivateKey};
-use ed25519_dalek::{Signer as _, SigningKey, VerifyingKey};
+use ed25519_dalek::{Signer as _, SigningKey};
 
+use crate::crypto::ed25519::verify_strict;
 use crate::crypto::rotation::{Chain, MAX_ROTATIONS, Signer};
 use crate::{Code, Error, Result};
 
-/// Starts the line of a key file that says whose later key it is.
+/// Starts the line of a key file that holds the node's id and its chain of rotations.
 const LINEAGE: &str = "harnessd-lineage ";
 
 /// A node's first public key, written as 64 hex digits.
@@ -39,7 +40,7 @@ pub enum Domain {
     Receipt,
     /// A C2SP note is signed bare. Ours begin `harnessd/`, which no other domain does.
     Checkpoint,
-    /// So is DSSE's encoding of a payload, which begins `DSSEv1`.
+    /// DSSE's encoding of a payload is signed bare too. It begins `DSSEv1`.
     Dsse,
     Bundle,
     Rotation,
@@ -125,17 +126,14 @@ impl SecretKey {
 }
 
 impl PublicKey {
-    /// Verifies strictly: the lax check accepts small-order keys, under which anything verifies.
     pub(crate) fn verify(&self, owner: NodeId, domain: Domain, message: &[u8], signature: &[u8; 64]) -> Result<()> {
-        let signature = ed25519_dalek::Signature::from_bytes(signature);
-        let verified =
-            VerifyingKey::from_bytes(&self.0).and_then(|key| key.verify_strict(&domain.frame(message), &signature));
-        verified.map_err(|_| {
-            Code::BadSignature.error(
-                format!("the signature of node {} does not verify", owner.short()),
-                "The content was changed after signing, or another key signed it.",
-            )
-        })
+        if verify_strict(&self.0, &domain.frame(message), signature) {
+            return Ok(());
+        }
+        Err(Code::BadSignature.error(
+            format!("the signature of node {} does not verify", owner.short()),
+            "The content was changed after signing, or another key signed it.",
+        ))
     }
 }
 

@@ -1,5 +1,6 @@
 //! Node keys, signatures and Merkle trees.
 
+pub mod ed25519;
 pub mod merkle;
 
 pub(crate) mod key;
