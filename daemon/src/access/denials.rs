@@ -27,7 +27,7 @@ impl Policy {
             suppressed: 0,
         };
         let result = if denial.observed { Ok(()) } else { Err(refusal(&denial, &principal.role())) };
-        // Anybody can be a stranger, and none of them gets to write on our disk.
+        // A stranger's denial gets no receipt, or anybody could fill the disk.
         (result, Some(denial).filter(|_| !matches!(principal, Principal::Stranger)))
     }
 }

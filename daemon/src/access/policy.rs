@@ -24,7 +24,7 @@ pub struct Policy {
 
 #[derive(Clone)]
 pub enum Principal {
-    /// With no agent, the node's daemon itself.
+    /// A member's agent, or with no `agent` the member's daemon itself.
     Member { node: Name, role: Role, agent: Option<Name> },
     /// A key that is in no way a member.
     Stranger,
@@ -116,7 +116,7 @@ impl Principal {
         }
     }
 
-    /// It and all that it is `in`, itself first.
+    /// The principal as a Cedar entity, followed by the entities that it is `in`.
     fn entities(&self) -> Result<Vec<Entity>> {
         let entity = |kind, id: &str, name: &str, parent: Option<EntityUid>| {
             let attributes = HashMap::from([("name".into(), text(name)), ("role".into(), text(&self.role()))]);
@@ -152,7 +152,7 @@ fn evaluate(
             ("via", text(&via.to_string())),
             ("inScope", RestrictedExpression::new_bool(*in_scope)),
             ("item", text(need.item.as_deref().unwrap_or_default())),
-            // As leases compare them, so that a rule can't be got round by letter case.
+            // The path is lower-cased, as leases ignore case, so that another spelling can't get round a rule.
             ("path", text(&path.to_lowercase())),
             ("resource", text(resource)),
             ("target", text(need.target.as_deref().unwrap_or_default())),

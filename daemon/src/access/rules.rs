@@ -24,9 +24,9 @@ const TYPES: &str = "
 
 pub struct Rules {
     pub built_in: PolicySet,
-    /// With the user's, if there are any.
+    /// The built-in rules and the user's enforced ones. `None` if the user has none.
     pub enforced: Option<PolicySet>,
-    /// With the observed ones too, if there are any.
+    /// The same set plus the user's observed rules. `None` if there are no such rules.
     pub on_trial: Option<PolicySet>,
     pub summary: PolicySummary,
 }
@@ -73,7 +73,7 @@ impl Rules {
     }
 }
 
-/// Each rule under its `@id`, or else its place in the file.
+/// Names each rule by its `@id`, or else by its place in the file.
 fn named(rules: &PolicySet) -> Vec<(String, cedar_policy::Policy)> {
     let in_order = (0..).map_while(|index| Some((index, rules.policy(&PolicyId::new(format!("policy{index}")))?)));
     let name = |(index, rule): (usize, &cedar_policy::Policy)| {

@@ -12,11 +12,11 @@ use parking_lot::RwLock;
 
 use crate::runtime::{RateLimiter, random_seed, wall_clock};
 
-/// Of the operator's own, and again of those that are made from any one of them.
+/// The limit on the operator's own tokens, and also on those derived from any one of them.
 const MAX_TOKENS: usize = 256;
 const MAX_DEPTH: usize = 8;
 const ID_CHARS: usize = 16;
-/// For a token and all that are made from it.
+/// A token shares this rate with all tokens derived from it.
 const CALLS_PER_SECOND: u32 = 200;
 
 pub struct Tokens {
@@ -52,7 +52,7 @@ impl Tokens {
         Ok(Self { store, live, writing: tokio::sync::Mutex::default() })
     }
 
-    /// For a restore, since any of them may have been revoked since the backup.
+    /// Deletes every token. A restore does this, since any token may have been revoked after the backup.
     pub async fn erase(store: &Store) -> Result<()> {
         let mut changes = store.stage();
         changes.delete_all(tokens().all())?;

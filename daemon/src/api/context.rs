@@ -105,7 +105,7 @@ impl Context {
     /// `None` on a node that is in no space. A read never makes one, so a fresh node can still join just one.
     pub fn space_if_any(&self) -> Result<Option<Arc<Space>>> {
         let space = self.api.spaces.find(self.space.as_ref())?;
-        space.iter().for_each(|space| space.mail.directory.saw(&self.caller.agent));
+        space.iter().for_each(|space| space.mail.directory.touch(&self.caller.agent));
         Ok(space)
     }
 
@@ -113,7 +113,7 @@ impl Context {
         self.space_if_any()?.ok_or_else(no_space)
     }
 
-    /// For a call that has something to put in a space.
+    /// The call's space, which is created if the node has never had one. Calls that write use this.
     pub async fn space_or_first(&self) -> Result<Arc<Space>> {
         let spaces = self.api.spaces.clone();
         match self.space_if_any()? {

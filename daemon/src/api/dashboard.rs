@@ -54,7 +54,7 @@ const FILES: &[(&str, &str, &str)] = files! {
 
 pub struct Dashboards {
     tasks: Tasks,
-    /// None is closed while its tokens live, or another user could take the port and be sent one.
+    /// The ports in use. A port stays open, since another user who took it over would be sent its tokens.
     served: Mutex<Vec<SocketAddr>>,
 }
 

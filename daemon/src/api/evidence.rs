@@ -15,12 +15,12 @@ use super::{Context, leases, receipts};
 use crate::cluster::Space;
 use crate::runtime::{blocking, wall_clock};
 
-/// Looks up the evidence, and says what is missing before anything is proposed. The board has the last word.
+/// Looks up the evidence, and reports what is missing before anything is proposed. The board checks it again.
 pub async fn finish(context: Context, mut finish: Finish) -> Result<Finished> {
     finish.evidence.clear();
     let space = leases::space_of_lease(&context)?;
     if finish.verdict != Verdict::Done {
-        let (agent, caller) = (context.agent(), context.caller.again());
+        let (agent, caller) = (context.agent(), context.caller.next_request());
         let finished = leases::as_holder(context, finish).await;
         // Giving up a lease that is already lost shows that its holder has stopped.
         if let Some(lost) = finished.as_ref().err().filter(|error| error.code == Code::StaleFence) {

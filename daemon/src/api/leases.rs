@@ -42,8 +42,10 @@ pub async fn take_over(context: Context, mut take: TakeOver) -> Result<Box<Lease
 
 /// A remembered grant may have run out since, so it is reported only once it has been renewed.
 async fn refresh(context: &Context, space: &Space, lease: Box<Lease>) -> Result<Box<Lease>> {
-    let renewed =
-        space.board.submit(&context.caller.again(), Renew { lease: LeaseRef::Fence(lease.fence), ttl_ms: None }).await;
+    let renewed = space
+        .board
+        .submit(&context.caller.next_request(), Renew { lease: LeaseRef::Fence(lease.fence), ttl_ms: None })
+        .await;
     renewed.map_err(|error| match error.code {
         Code::NoQuorum | Code::OutcomeUnknown => Error::outcome_unknown(&context.caller.request_id),
         _ => explain(space, error),
@@ -57,9 +59,8 @@ pub async fn as_holder<C: Call + BoardCommand<Output = C::Reply>>(context: Conte
 
 pub async fn await_turn(context: Context, AwaitTurn { waiter }: AwaitTurn) -> Result<Turn> {
     let (space, agent) = (context.space()?, context.agent());
-    let turn = first_seen(&space, |board| {
-        Some(board.turn_of(&agent, waiter)).filter(|turn| !matches!(turn, Ok(Turn::Waiting)))
-    });
+    let turn =
+        wait_for(&space, |board| Some(board.turn_of(&agent, waiter)).filter(|turn| !matches!(turn, Ok(Turn::Waiting))));
     tokio::select! {
         biased;
         turn = turn => turn,
@@ -83,11 +84,11 @@ pub async fn renew(context: Context, renew: Renew) -> Result<Box<Lease>> {
 pub async fn keep(context: Context, Keep { fence, ttl_ms: counted_on }: Keep) -> Result<Kept> {
     let (called, space, agent) = (Instant::now(), space_of_lease(&context)?, context.agent());
     let kept = async {
-        let known = first_seen(&space, |board| board.ttl_of(&agent, fence).transpose());
+        let known = wait_for(&space, |board| board.ttl_of(&agent, fence).transpose());
         let ttl = timeout_at(context.caller.deadline, known).await.map_err(|_| no_quorum())??;
         let supervision = space.renewer.supervise(fence, ttl);
         let kept = tokio::select! {
-            lost = first_seen(&space, |board| board.ttl_of(&agent, fence).err()) => return Err(lost),
+            lost = wait_for(&space, |board| board.ttl_of(&agent, fence).err()) => return Err(lost),
             renewed = space.renewer.keep_leases([fence], ttl.min(counted_on.unwrap_or(ttl))) => renewed,
         };
         supervision.answered();
@@ -112,7 +113,7 @@ pub async fn attend(context: Context, _: Attend) -> Result<Noted> {
         let leases = space.replica.read(|board| board.attended_by(&agent));
         let shortest = leases.values().min().copied();
         tokio::select! {
-            () = first_seen(&space, |board| (board.attended_by(&agent) != leases).then_some(())) => {}
+            () = wait_for(&space, |board| (board.attended_by(&agent) != leases).then_some(())) => {}
             () = sleep_until(context.caller.deadline), if shortest.is_none() => return Ok(Noted {}),
             renewed = space.renewer.keep_leases(leases.keys().copied(), shortest.unwrap_or_default()), if shortest.is_some() => {
                 return renewed.map(|_| Noted {});
@@ -143,7 +144,7 @@ pub(super) fn space_of_lease(context: &Context) -> Result<Arc<Space>> {
 }
 
 /// Waits for the replica to show something, looking again after each entry.
-async fn first_seen<R>(space: &Space, look: impl Fn(&harness_board::Board<harness_store::Staged>) -> Option<R>) -> R {
+async fn wait_for<R>(space: &Space, look: impl Fn(&harness_board::Board<harness_store::Staged>) -> Option<R>) -> R {
     let mut applied = space.replica.watch_applied();
     loop {
         if let Some(seen) = space.replica.read(&look) {

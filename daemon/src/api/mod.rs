@@ -60,7 +60,7 @@ pub struct Api {
     pub stop: CancellationToken,
     pub api_listen: Option<SocketAddr>,
     pub metrics_listen: Option<SocketAddr>,
-    /// This copy is served over TCP.
+    /// Set on the copy of the API that is served over TCP.
     pub needs_token: bool,
     pub bridge: Option<Arc<Bridge>>,
     pub actions: Option<Arc<Actions>>,

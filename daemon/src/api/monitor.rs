@@ -1,4 +1,4 @@
-//! For Prometheus and for probes: `/metrics`, `/healthz` and `/readyz`. They tell counts, and no title, path or agent.
+//! `/metrics`, `/healthz` and `/readyz`. They expose counts, and no title, path or agent.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,8 +19,8 @@ use super::routes::failure;
 use super::{Api, node};
 use crate::cluster::Space;
 
-/// Within the usual timeout of a scrape or a probe.
-const PATIENCE: Duration = Duration::from_millis(1600);
+/// Shorter than the usual timeout of a scrape or a probe.
+const TIMEOUT: Duration = Duration::from_millis(1600);
 const SECONDS: [f64; 9] = [0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0];
 
 /// What is counted as it happens. The rest is read at each scrape.
@@ -29,7 +29,7 @@ pub struct Metrics {
     seconds: HistogramVec,
 }
 
-/// One space, at one scrape.
+/// The state of one space at one scrape.
 struct Sample {
     status: SpaceStatus,
     tally: Tally,
@@ -77,7 +77,7 @@ pub fn routes() -> Router<Arc<Api>> {
         .route("/metrics", get(metrics))
 }
 
-/// Fails only for what a restart can mend.
+/// Fails only for faults that a restart can fix.
 fn health(api: &Api) -> Result<()> {
     api.store.health()?;
     let faults = api.spaces.all().into_iter().filter_map(|space| space.board.group().ok()?.health().err());
@@ -87,7 +87,7 @@ fn health(api: &Api) -> Result<()> {
 /// Whether a claim could be decided now, in every space.
 async fn readiness(api: &Api) -> Result<()> {
     health(api)?;
-    let (spaces, deadline) = (api.spaces.all(), Instant::now() + PATIENCE / 2);
+    let (spaces, deadline) = (api.spaces.all(), Instant::now() + TIMEOUT / 2);
     let answers = join_all(spaces.iter().map(|space| space.board.catch_up(deadline))).await;
     spaces
         .iter()
@@ -107,7 +107,7 @@ async fn metrics(State(api): State<Arc<Api>>) -> Response {
 }
 
 async fn sample(space: &Space) -> Sample {
-    let status = node::space_status(space, Instant::now() + PATIENCE).await;
+    let status = node::space_status(space, Instant::now() + TIMEOUT).await;
     Sample {
         leads: space.me().is_ok_and(|me| status.leader == Some(me.name)),
         connected: space.roster().present().filter(|member| space.net.reaches(member.id)).count(),
@@ -130,7 +130,7 @@ fn render(api: &Api, free_bytes: u64, samples: &[Sample]) -> prometheus::Result<
     of_node("disk_free_bytes", "Free on the disk that holds the home.", free_bytes as f64)?;
     of_node("storage_failed", "Whether a disk error has stopped all writes.", health(api).is_err().into())?;
 
-    // Two spaces may have one name.
+    // The id is a label too, since two spaces may have one name.
     let labels = |space: &Sample| [space.status.name.to_string(), space.status.id.to_string()];
     for (name, help, read) in GAUGES {
         let gauge = gauge(name, help, &["space", "space_id"])?;

@@ -76,7 +76,7 @@ impl Routes {
         }
     }
 
-    /// These routes, and the document that describes them. It is made once, if anybody asks.
+    /// Adds the route of the OpenAPI document, which is built at its first request.
     pub(super) fn into_router(self) -> Router<Arc<Api>> {
         let document = Arc::new(LazyLock::new(move || openapi::document(&self.operations).to_string()));
         let serve = async move || ([(header::CONTENT_TYPE, "application/json")], String::clone(&document));

@@ -26,7 +26,7 @@ pub async fn govern(context: Context, GovernPeer { node, measure, role }: Govern
         return Err(Code::AlreadyExists.error("that node is a member already, in another role", hint));
     }
     if matches!(measure, Measure::Suspend | Measure::Evict) && node != space.net.id() {
-        keep_a_quorum(&space, node)?;
+        require_quorum_without(&space, node)?;
     }
     space
         .learn(space.board.submit(&context.caller, Govern { node, measure, role: role.unwrap_or(Role::Peer) }).await?)
@@ -45,7 +45,7 @@ pub async fn govern(context: Context, GovernPeer { node, measure, role }: Govern
     Ok(spaces::describe(&context, &member, &[]))
 }
 
-/// A name is whatever its node says, so for an approval only one applicant may match.
+/// An applicant chooses its own name, so a name that matches several is refused.
 fn find(space: &Space, typed: &str, measure: Measure) -> Result<NodeId> {
     let (applications, roster) =
         space.replica.read(|board| Ok::<_, Error>((board.applications(wall_clock())?, board.roster().clone())))?;
@@ -70,7 +70,7 @@ fn find(space: &Space, typed: &str, measure: Measure) -> Result<NodeId> {
     }
 }
 
-fn keep_a_quorum(space: &Space, node: NodeId) -> Result<()> {
+fn require_quorum_without(space: &Space, node: NodeId) -> Result<()> {
     let (roster, voters) = (space.roster(), space.board.group()?.voters());
     let is_live = |member: &&Member| member.id != node && member.may_vote() && space.net.reaches(member.id);
     if roster.member(node).is_some_and(|member| voters.contains(&member.raft_id))
@@ -84,7 +84,7 @@ fn keep_a_quorum(space: &Space, node: NodeId) -> Result<()> {
 
 pub async fn rotate_key(context: Context, _: RotateKey) -> Result<Rotated> {
     let api = context.api.clone();
-    let patience = context.caller.deadline.saturating_duration_since(Instant::now());
+    let time_limit = context.caller.deadline.saturating_duration_since(Instant::now());
     uncancellable(async move {
         // The new key is on disk before anything is signed with it.
         let rotate = move || {
@@ -92,7 +92,7 @@ pub async fn rotate_key(context: Context, _: RotateKey) -> Result<Rotated> {
         };
         let key = blocking(rotate).await?;
         let announce = async |space: std::sync::Arc<Space>| {
-            let told = space.mail.directory.sign(true).await.and(space.update_presence(patience).await);
+            let told = space.mail.directory.sign(true).await.and(space.update_presence(time_limit).await);
             told.is_err().then(|| space.name.clone())
         };
         let unconfirmed =

@@ -55,7 +55,7 @@ pub async fn export(context: Context, export: Export) -> Result<Exported> {
 
 /// Checks everything, then adds it a step at a time. The timeout is for each step.
 pub async fn import(context: Context, Import { items }: Import) -> Result<Imported> {
-    let patience = context.caller.deadline.saturating_duration_since(Instant::now());
+    let time_limit = context.caller.deadline.saturating_duration_since(Instant::now());
     let known = context.space_if_any()?;
     if let Some(space) = &known {
         space.board.catch_up(context.caller.deadline).await?;
@@ -66,7 +66,7 @@ pub async fn import(context: Context, Import { items }: Import) -> Result<Import
 
     let mut total = Imported { added: 0, skipped: plan.skipped };
     for step in plan.steps {
-        let caller = Caller { deadline: Instant::now() + patience, ..context.caller.again() };
+        let caller = Caller { deadline: Instant::now() + time_limit, ..context.caller.next_request() };
         let done = context.space_or_first().await?.board.submit(&caller, step).await.map_err(|error| {
             let message = format!("the import stopped after {} items: {error}", total.added);
             error.code.error(message, "Import the file again. Items that are already there are skipped.")

@@ -28,14 +28,14 @@ pub struct Actions {
     settings: Product,
     policy: Arc<Policy>,
     reserved: Arc<ReplayCache<Reservation>>,
-    /// And how many refusals have had no receipt since the last that had one.
+    /// The quota of receipts for refusals, and how many refusals have gone without one since the last.
     refusals: Mutex<(Quota, u64)>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Reservation {
     digest: Digest,
-    /// Whose retry is no replay.
+    /// The call that submitted the action. A retry of that call is not a replay.
     call: (SpaceId, Name, RequestId),
     at: Timestamp,
 }

@@ -20,11 +20,11 @@ use crate::cluster::{Space, authorize};
 use crate::runtime::{uncancellable, wall_clock};
 
 const MESSAGES_PER_MINUTE: u32 = 120;
-/// Far past the time for which a frame is fresh, so that no stepped clock lets a replay in.
+/// A frame is remembered far longer than it is fresh, so that a stepped clock can't let a replay in.
 const JCS_REMEMBERED: Span = Span::days(1);
 /// A legacy frame's date isn't signed, so its id is all that tells a replay.
 const LEGACY_REMEMBERED: Span = Span::days(90);
-/// An old heartbeat is no news, and nobody should have to acknowledge it.
+/// A heartbeat's letter expires soon, so that nobody has to acknowledge an old one.
 const HEARTBEAT_TTL: Span = Span::seconds(300);
 
 #[derive(Default)]
@@ -51,7 +51,7 @@ impl Bridge {
         let (peer, space) = peer
             .and_then(|peer| self.spaces.get(peer.space).map(|space| (peer, space)))
             .ok_or_else(|| frame.unknown_source())?;
-        let key = peer.in_good_standing()?;
+        let key = peer.active_key()?;
         let message = frame.verify(&key, self.settings.signature_mode)?.addressed_to(&self.node_id, wall_clock())?;
         self.authorize_inbound(&peer, message.kind, &space)?;
         let mark = Mark::new(&key.to_string(), &message.id);
@@ -76,7 +76,7 @@ impl Bridge {
         if self.peers.borrow().get(&peer.id) != Some(peer) {
             return Err(Reason::AuthorizationDenied.error("the peer's terms changed meanwhile", "Send it again."));
         }
-        if self.seen.look(mark)?.is_some() {
+        if self.seen.get(mark)?.is_some() {
             return Err(Reason::ReplayedFrame.error("that frame was already accepted", "Give each frame a new id."));
         }
         // Counted only now, so that neither forgeries nor replays can use up a peer's share.

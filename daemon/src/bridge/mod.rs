@@ -41,12 +41,12 @@ pub struct Bridge {
     node_id: PeerId,
     listen: SocketAddr,
     endpoint: Endpoint,
-    /// Not the node's key: Ruflo pins a key for ever, and signs with no domain prefix.
+    /// The bridge has a key of its own, since Ruflo pins a key for ever and signs with no domain prefix.
     key: PrivateKey,
     tables: View,
     /// What is durable.
     peers: watch::Sender<BTreeMap<PeerId, Peer>>,
-    /// Held while the peers change, and while a message is let in, so that none follows a suspension.
+    /// Locked while the peers change and while a message is accepted, so that no message gets in after a suspension.
     deciding: tokio::sync::Mutex<()>,
     seen: Arc<ReplayCache<()>>,
     traffic: Mutex<BTreeMap<PeerId, Traffic>>,

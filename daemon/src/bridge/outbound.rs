@@ -19,7 +19,7 @@ use crate::cluster::Space;
 use crate::mail::bridged::RUFLO;
 use crate::runtime::{Backoff, wall_clock};
 
-/// Of Ruflo's types, the one that asks nothing of its recipient.
+/// Mail goes as the one Ruflo type that asks nothing of its recipient.
 const MAIL: MessageType = MessageType::ContextShare;
 const RETRY: Duration = Duration::from_millis(100);
 const MAX_PAUSE: Duration = Duration::from_secs(10);
@@ -32,7 +32,7 @@ impl Bridge {
         Some(self.peer(space, &wanted.agent).and_then(|peer| self.signing(&peer, MAIL).map(|_| peer.correspondent())))
     }
 
-    /// One try, and no queue. A retry goes under the same `id`, so that the peer can tell.
+    /// Sends a message once, with no queue. A caller's retry has the same `id`, so that the peer can drop it.
     pub async fn send(
         &self,
         space: SpaceId,
@@ -51,7 +51,7 @@ impl Bridge {
             let current = peers.borrow_and_update().clone();
             let deliveries =
                 current.values().filter(|peer| self.signing(peer, MAIL).is_ok()).map(|peer| self.serve(peer));
-            // A letter that is cut short here goes again, under the same id.
+            // A letter whose delivery is cancelled here is sent again under the same id.
             tokio::select! {
                 _ = peers.changed() => {}
                 () = async { join_all(deliveries).await; std::future::pending().await } => {}
@@ -90,7 +90,7 @@ impl Bridge {
     }
 
     fn signing(&self, peer: &Peer, kind: MessageType) -> Result<Signing> {
-        peer.in_good_standing()?;
+        peer.active_key()?;
         self.settings.signature_mode.negotiate(peer.lists_jcs, kind)
     }
 }

@@ -45,8 +45,8 @@ impl Peer {
         Ok(tables.list(table().all(), MAX_PEERS)?.into_iter().map(|peer| (peer.id.clone(), peer)).collect())
     }
 
-    /// Its key, if messages may go to it and come from it.
-    pub fn in_good_standing(&self) -> Result<PublicKey> {
+    /// The peer's key, or an error if the peer is suspended or evicted.
+    pub fn active_key(&self) -> Result<PublicKey> {
         let name = &self.name;
         match (self.state, self.key) {
             (PeerState::Active, Some(key)) => Ok(key),
@@ -185,7 +185,7 @@ impl Bridge {
         uncancellable(async move {
             let _deciding = bridge.deciding.lock().await;
             let mut peers = bridge.peers.borrow().clone();
-            // Those of a space that this node has left could never be named again.
+            // Drops the peers of spaces that this node has left, which no command could name any more.
             peers.retain(|_, peer| bridge.spaces.get(peer.space).is_some());
             let (changed, mut changes) = (change(&mut peers)?, bridge.tables.stage());
             changes.delete_all(table().all())?;

@@ -1,4 +1,4 @@
-//! So many a minute.
+//! A limit on how many times something happens in a minute.
 
 use std::time::Duration;
 

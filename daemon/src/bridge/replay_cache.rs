@@ -13,14 +13,14 @@ use tokio::sync::Mutex;
 
 use crate::runtime::{Tasks, uncancellable, wall_clock};
 
-/// For each signer. Past this its new things are refused, since forgetting old ones would let replays in.
+/// The limit for each signer. Past it new entries are refused, since forgetting old ones would let replays in.
 const MAX_MARKS: u64 = 500_000;
 const SWEEP_EVERY: Duration = Duration::from_secs(600);
 const SWEEP_STEP: usize = 1000;
 
 pub struct ReplayCache<V> {
     tables: View,
-    /// Held from looking for a mark to committing it.
+    /// Locked from looking up a mark to committing it.
     writing: Mutex<()>,
     value: PhantomData<fn() -> V>,
 }
@@ -63,7 +63,7 @@ impl<V: Serialize + DeserializeOwned + Send + 'static> ReplayCache<V> {
     }
 
     /// What was stored with the mark, if it is set. It is an error if it is not, and could not be.
-    pub fn look(&self, mark: Mark) -> Result<Option<V>> {
+    pub fn get(&self, mark: Mark) -> Result<Option<V>> {
         let first = self.tables.get(&mark.key())?;
         if first.is_none() && self.tables.get(&mark.count())?.unwrap_or(0) >= MAX_MARKS {
             let message = format!("this node already remembers {MAX_MARKS} things from that signer");
@@ -72,12 +72,12 @@ impl<V: Serialize + DeserializeOwned + Send + 'static> ReplayCache<V> {
         Ok(first)
     }
 
-    /// Of all callers with one mark, one gets `None`, once it is durable. The rest get that one's value.
+    /// Sets the mark. The first caller gets `None` once the mark is durable, and later callers get the first one's value.
     pub async fn reserve(self: &Arc<Self>, mark: Mark, value: V, until: Timestamp) -> Result<Option<V>> {
         let marks = self.clone();
         uncancellable(async move {
             let _writing = marks.writing.lock().await;
-            if let Some(first) = marks.look(mark)? {
+            if let Some(first) = marks.get(mark)? {
                 return Ok(Some(first));
             }
             let mut changes = marks.tables.stage();

@@ -21,8 +21,8 @@ use crate::runtime::Tasks;
 const MAX_FRAME_BYTES: usize = 512 << 10;
 const MAX_CONNECTIONS: usize = 64;
 const MAX_CONNECTIONS_PER_ADDRESS: usize = 16;
-/// For a handshake, and for a whole send.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// The time limit of a handshake, and of a whole send.
+const TIMEOUT: Duration = Duration::from_secs(5);
 /// Ruflo connects anew for each message, so no honest connection needs longer.
 const LIFETIME: Duration = Duration::from_secs(30);
 /// A connection keeps its place this long after anything useless, which bounds the work that strangers can cause.
@@ -55,7 +55,7 @@ pub async fn serve(bridge: Arc<Bridge>, listener: TcpListener, tasks: Tasks) {
 /// `None` unless the other side closed in good order.
 async fn listen(bridge: &Arc<Bridge>, stream: TcpStream) -> Option<()> {
     let end = Instant::now() + LIFETIME;
-    let mut socket = timeout(PATIENCE, accept_async_with_config(stream, limits())).await.ok()?.ok()?;
+    let mut socket = timeout(TIMEOUT, accept_async_with_config(stream, limits())).await.ok()?.ok()?;
     while let Some(message) = timeout_at(end, socket.next()).await.ok().filter(|_| Instant::now() < end)? {
         let useful = match message.ok()? {
             Message::Text(text) => bridge.receive(text.as_bytes()).await,
@@ -85,7 +85,7 @@ pub async fn send(endpoint: &Endpoint, wire: String) -> Result<()> {
         }
         Err(tungstenite::Error::ConnectionClosed)
     };
-    let cause = match timeout(PATIENCE, exchange).await {
+    let cause = match timeout(TIMEOUT, exchange).await {
         Ok(Ok(())) => return Ok(()),
         Ok(Err(cause)) => cause.to_string(),
         Err(_) => "it didn't answer in time".into(),

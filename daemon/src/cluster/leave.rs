@@ -15,7 +15,7 @@ use crate::space::{Caller, Replica};
 
 impl Space {
     /// Has the space agree that this node is no longer a member.
-    pub async fn resign(&self, caller: &Caller) -> Result<()> {
+    pub async fn leave(&self, caller: &Caller) -> Result<()> {
         self.board.catch_up(caller.deadline).await?;
         let roster = self.replica.read(|board| board.roster().clone());
         let others: Vec<_> = roster.present().filter(|member| member.id != self.net.id()).collect();
@@ -33,7 +33,7 @@ impl Space {
         }
         self.ledger.await_replication(caller.deadline).await;
 
-        self.board.submit(&caller.again(), SetMemberState { state: MemberState::Leaving }).await?;
+        self.board.submit(&caller.next_request(), SetMemberState { state: MemberState::Leaving }).await?;
         let left = loop {
             let still_in_charge = group.voters().contains(&group.raft_id) || group.raft.is_leader();
             if Instant::now() >= caller.deadline {
@@ -43,7 +43,7 @@ impl Space {
                 ));
             }
             if !still_in_charge {
-                match self.board.submit(&caller.again(), SetMemberState { state: MemberState::Left }).await {
+                match self.board.submit(&caller.next_request(), SetMemberState { state: MemberState::Left }).await {
                     Err(refusal) if refusal.code == Code::Blocked => {}
                     // A retry of a departure that did take effect comes from a stranger, who gets no verdict.
                     Err(doubt) if doubt.code == Code::OutcomeUnknown && self.is_a_stranger().await => break Ok(()),

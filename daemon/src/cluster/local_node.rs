@@ -14,7 +14,7 @@ pub struct LocalNode {
     /// The operator gave the name, which was not just taken from the machine.
     pub name_is_chosen: bool,
     pub roaming: bool,
-    /// With none, the node gives the addresses that it listens on.
+    /// The addresses to give to peers. If it is empty, the node gives those that it listens on.
     pub advertise: Vec<Address>,
     pub capabilities: BTreeSet<Label>,
 }

@@ -27,7 +27,7 @@ impl Space {
         if self.me()?.role != Role::Peer {
             return Err(Code::Denied.error("only a peer can recover a space", "Do it on a node whose role is peer."));
         }
-        // Time for elections, however little the caller would wait.
+        // Waits long enough for an election, whatever the caller's timeout.
         if self.board.catch_up(Instant::now() + self.heartbeat() * 20).await.is_ok() {
             return Err(Code::Blocked
                 .error(format!("{} has a quorum, so there is nothing to recover", self.name), "Carry on as usual."));
@@ -70,7 +70,7 @@ impl Space {
             ));
         }
         if !ask.confirmed {
-            return Err(ask_first(&plan));
+            return Err(confirmation_needed(&plan));
         }
 
         let tail = self.unapplied(self.stop_group().await).await?;
@@ -124,7 +124,7 @@ impl Space {
     }
 }
 
-fn ask_first(plan: &Recovered) -> Error {
+fn confirmation_needed(plan: &Recovered) -> Error {
     let list = |names: &[harness_proto::Name]| {
         if names.is_empty() {
             "nobody".into()

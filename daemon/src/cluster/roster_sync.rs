@@ -90,7 +90,7 @@ impl Space {
         }
     }
 
-    /// Takes in a roster, if it is news.
+    /// Adopts `roster` if it is newer than the one here.
     pub async fn learn(&self, roster: Roster) -> Result<()> {
         let mut membership = self.membership.lock().await;
         // A peer that had not yet heard of a resume may have made us mark a roster that is otherwise current.
@@ -115,7 +115,7 @@ impl Space {
         self.store.save(LocalMembership::key(membership.space), &membership).await
     }
 
-    /// The connected peers that are in a life of the space that will never join up with this node's.
+    /// The connected peers that are in an incarnation which will never merge with this node's.
     pub async fn diverged_peers(&self) -> BTreeMap<NodeId, Error> {
         let ours = self.roster();
         let judge = async |link: Arc<Link>| {
@@ -152,10 +152,10 @@ impl Space {
         }
     }
 
-    pub async fn update_presence(&self, patience: Duration) -> Result<()> {
+    pub async fn update_presence(&self, time_limit: Duration) -> Result<()> {
         let presence = self.node.presence();
         if self.me()?.presence != presence {
-            self.board.submit(&Caller::daemon(patience)?, presence).await?;
+            self.board.submit(&Caller::daemon(time_limit)?, presence).await?;
         }
         Ok(())
     }
@@ -207,7 +207,7 @@ impl Space {
         Ok(())
     }
 
-    /// Only a peer's word is taken on who the members are.
+    /// Only members of the role `peer` are trusted for the roster.
     pub(super) fn connected_peers(&self) -> Vec<Arc<Link>> {
         self.net.links_to(self.roster().present().filter(|member| member.role == Role::Peer).map(|member| member.id))
     }

@@ -32,7 +32,7 @@ pub struct Spaces {
     open: RwLock<BTreeMap<SpaceId, Arc<Space>>>,
     /// `None` until the node has had a space.
     chosen: RwLock<Option<SpaceId>>,
-    /// Held across each change to the set.
+    /// Locked across each change to the set of spaces.
     changing: Mutex<()>,
     pub(super) join_requests: JoinRequests,
 }
@@ -163,7 +163,7 @@ impl Spaces {
         Ok(space)
     }
 
-    /// For a space that has approved this node.
+    /// Enters a space that has approved this node's request to join.
     pub async fn join_approved(&self, id: SpaceId, name: Name, roster: Roster) -> Result<()> {
         let _changing = self.changing.lock().await;
         match self.get(id) {
@@ -183,7 +183,7 @@ impl Spaces {
     pub async fn leave(&self, space: &Space, force: bool, caller: &Caller) -> Result<()> {
         let _changing = self.changing.lock().await;
         if !force {
-            space.resign(caller).await?;
+            space.leave(caller).await?;
         }
         space.hand_over().await;
         if self.open.write().remove(&space.id).is_none() {

@@ -33,11 +33,11 @@ const SETTLE: Duration = Duration::from_secs(1);
 impl Ledger {
     /// Gives the receipts of all that the replica has applied a moment to be filed. Says whether they were.
     pub async fn settle(&self, deadline: Instant) -> bool {
-        let heads = self.unfiled();
+        let heads = self.unindexed();
         if heads.is_empty() {
             return true;
         }
-        self.hurry.notify_one();
+        self.index_now.notify_one();
         let mut logs = self.logs.subscribe();
         let filed = logs.wait_for(|logs| {
             heads.iter().all(|(log, head)| logs.get(log).is_some_and(|record| record.size >= head.size))
@@ -48,7 +48,7 @@ impl Ledger {
     /// Answers another member's [`GetLeaves`].
     pub fn leaves(&self, GetLeaves { log, from, size }: GetLeaves) -> Result<Leaves> {
         if from >= size || size > self.record_of(log).size {
-            self.hurry.notify_one();
+            self.index_now.notify_one();
             return Err(Code::NotFound.error("this node doesn't have those leaves yet", "Ask another member."));
         }
         self.read_towards(log, from, size)
@@ -60,7 +60,7 @@ impl Ledger {
         Ok(Leaves { leaves, proof })
     }
 
-    /// As many as follow each other from `from`, up to a page of them and short of `end`.
+    /// Reads consecutive leaves from `from`, up to a page of them and short of `end`.
     fn read_leaves(&self, log: LogId, from: u64, end: u64) -> Result<Vec<Leaf>> {
         const PAGE_BYTES: usize = 512 << 10;
         let (mut leaves, mut bytes) = (Vec::new(), 0);
@@ -77,7 +77,7 @@ impl Ledger {
         Ok(leaves)
     }
 
-    fn unfiled(&self) -> Vec<(LogId, TreeHead)> {
+    fn unindexed(&self) -> Vec<(LogId, TreeHead)> {
         let mut heads: Vec<_> = self.replica.read(|board| board.log_heads().collect());
         heads.retain(|(log, head)| self.record_of(*log).size < head.size);
         heads
@@ -88,33 +88,33 @@ impl Ledger {
         let mut backoff = Backoff::new(2 * RETRY, MAX_PAUSE);
         loop {
             applied.mark_unchanged();
-            if self.unfiled().is_empty() {
+            if self.unindexed().is_empty() {
                 // A snapshot of a new incarnation may bring no new index.
                 let _ = timeout(MAX_PAUSE, applied.changed()).await;
                 continue;
             }
-            let _ = timeout(GATHER, self.hurry.notified()).await;
-            let heads = self.unfiled();
-            // After this, a leaf that is missing is not one that the replica has derived.
+            let _ = timeout(GATHER, self.index_now.notified()).await;
+            let heads = self.unindexed();
+            // The flush stores every leaf that the replica has derived, so any leaf still missing must be fetched.
             if self.replica.flush().await.is_err() {
                 return;
             }
             let mut stuck = true;
             for (log, head) in heads {
-                let filed = self.file_board(log, head).await;
+                let filed = self.index_board_log(log, head).await;
                 stuck &= filed.inspect_err(|error| debug!(%log, %error, "can't file the board's log yet")).is_err();
             }
             if stuck {
-                let _ = timeout(backoff.next_pause(), self.hurry.notified()).await;
+                let _ = timeout(backoff.next_pause(), self.index_now.notified()).await;
                 sleep(RETRY).await;
-                self.hurry.notify_one();
+                self.index_now.notify_one();
             } else {
                 backoff.reset();
             }
         }
     }
 
-    async fn file_board(self: &Arc<Self>, log: LogId, head: TreeHead) -> Result<()> {
+    async fn index_board_log(self: &Arc<Self>, log: LogId, head: TreeHead) -> Result<()> {
         loop {
             let (ledger, from) = (self.clone(), self.record_of(log).size);
             if from >= head.size {
@@ -128,7 +128,8 @@ impl Ledger {
                 self.write(Work::Derived(log, derived)).await?;
                 continue;
             }
-            // Towards the newest tree, two members with different gaps would each wait for the other.
+            // Fetches up to the end of this gap. If both asked for the newest tree, two members with different gaps
+            // would wait for each other.
             let end = tables::end_of_gap(&self.tables, log, from)?.filter(|end| end.size < head.size).unwrap_or(head);
             let mut fetched = Err(unreachable("no member is connected"));
             let links = self.members.links();

@@ -58,7 +58,7 @@ impl Ledger {
             if let Some(Position { log, index }) = position {
                 proof = inclusion_proof(index, heads[&log], &tables::hashes(&self.tables, log))?;
             } else if log.is_some_and(|log| log.writer().is_none()) {
-                // It is being filed at this moment, so it came after the export began.
+                // This receipt is still being indexed, so it came after the export began.
                 return Ok(());
             }
             let entry = Entry {

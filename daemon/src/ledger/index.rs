@@ -59,10 +59,10 @@ pub enum Step {
     End,
 }
 
-/// One facet's index, read ahead by more each time.
+/// A cursor over one facet's index, which reads further ahead each time.
 struct Postings {
     prefix: Bytes,
-    /// Otherwise each key is one stamp, and its value is something else.
+    /// Whether each value is a block of stamps. If not, each key is one stamp.
     in_blocks: bool,
     /// Newest last.
     ahead: Vec<Stamp>,
@@ -73,7 +73,7 @@ struct Postings {
 impl Facet<'_> {
     fn prefix(&self) -> Bytes {
         let index = Key::<()>::table("index");
-        // Short, and a collision only costs a look at a receipt that is then ruled out.
+        // The hash is cut short: a collision only costs reading a receipt that is then ruled out.
         let hashed = |index: Key<()>, text: &str| index.raw(&Digest::of(text).0[..12]);
         let key = match self {
             Self::Any => return tables::places().into_bytes(),

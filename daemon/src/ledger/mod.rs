@@ -53,7 +53,7 @@ pub struct Ledger {
     /// How much of our own log each member has confirmed that it holds.
     delivered: watch::Sender<BTreeMap<NodeId, u64>>,
     /// A query is waiting for the board's latest receipts.
-    hurry: Notify,
+    index_now: Notify,
     jobs: mpsc::Sender<Job>,
     queue: Mutex<Option<mpsc::Receiver<Job>>>,
 }
@@ -89,7 +89,7 @@ impl Ledger {
             logs: watch::Sender::new(logs.collect()),
             forks: watch::Sender::new(forks.collect()),
             delivered: watch::Sender::default(),
-            hurry: Notify::new(),
+            index_now: Notify::new(),
             queue: Mutex::new(Some(queue)),
             denials: DenialBudget::default(),
             members,

@@ -13,7 +13,7 @@ use super::tables::{self, Counters, KeptOutput};
 use crate::net::Priority;
 use crate::runtime::first_ok;
 
-/// For each space. The oldest output goes first.
+/// The limit on kept output in each space. The oldest is deleted first.
 const MAX_KEPT_BYTES: usize = 256 << 20;
 const ASK_TIMEOUT: Duration = Duration::from_secs(8);
 
@@ -63,7 +63,7 @@ impl Ledger {
         Ok(ShownLogs { id, logs })
     }
 
-    /// From this node's store if it is `node`, and otherwise over its own link to that one.
+    /// Reads the output from this node's store if this is `node`, and otherwise asks `node` over a direct link.
     pub async fn fetch_output(&self, node: NodeId, receipt: Digest) -> Result<Logs> {
         if node != self.members.net.id() {
             let message = GetOutput { node, receipt };

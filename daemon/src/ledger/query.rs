@@ -182,7 +182,7 @@ impl Ledger {
     }
 }
 
-/// By name, a present member before a former one, or else by a prefix of its id.
+/// Finds a node by name, preferring a present member to a former one, or else by a prefix of its id.
 fn find_node(roster: &Roster, typed: &str) -> Result<NodeId> {
     let named = roster
         .members

@@ -19,7 +19,7 @@ use crate::runtime::{Backoff, blocking};
 
 pub(super) const ASK_TIMEOUT: Duration = Duration::from_secs(30);
 const RETRY: Duration = Duration::from_millis(200);
-/// For another member to finish sending the same log.
+/// How long to wait for another member that is sending the same log.
 const YIELD: Duration = Duration::from_millis(500);
 /// How long a new receipt's writer waits for the connected members to have it.
 const DELIVERY_WAIT: Duration = Duration::from_secs(1);
@@ -69,20 +69,20 @@ impl Ledger {
     }
 
     pub(super) async fn replicate(self: Arc<Self>) {
-        self.members.for_each_link(|link| self.clone().feed(link)).await;
+        self.members.for_each_link(|link| self.clone().replicate_to(link)).await;
     }
 
-    async fn feed(self: Arc<Self>, link: Arc<Link>) {
-        tokio::join!(self.feed_logs(&link, true), self.feed_logs(&link, false), self.show_heads(&link));
+    async fn replicate_to(self: Arc<Self>, link: Arc<Link>) {
+        tokio::join!(self.replicate_logs(&link, true), self.replicate_logs(&link, false), self.send_checkpoints(&link));
     }
 
-    /// Each replica derives the board's log for itself, and nobody passes on a forked one.
-    fn feeds(&self, log: LogId, own: bool) -> bool {
+    /// Whether this node sends `log` to others. Each replica derives the board's log itself, and a forked log is not passed on.
+    fn should_send(&self, log: LogId, own: bool) -> bool {
         let forked = |writer| self.forks.borrow().get(&writer).is_some_and(|forked| forked.log == log);
         (log == self.own) == own && log.writer().is_some_and(|writer| !forked(writer))
     }
 
-    async fn feed_logs(self: &Arc<Self>, link: &Link, own: bool) {
+    async fn replicate_logs(self: &Arc<Self>, link: &Link, own: bool) {
         let mut logs = self.logs.subscribe();
         let mut theirs = None;
         let mut backoff = Backoff::new(RETRY, ASK_TIMEOUT);
@@ -91,7 +91,7 @@ impl Ledger {
                 record.covered > theirs.as_ref().and_then(|sizes: &Sizes| sizes.get(&record.log)).copied().unwrap_or(0)
             };
             let _ = logs
-                .wait_for(|logs| logs.values().any(|record| self.feeds(record.log, own) && lacks(record)))
+                .wait_for(|logs| logs.values().any(|record| self.should_send(record.log, own) && lacks(record)))
                 .await
                 .map(drop);
             if !own {
@@ -99,7 +99,7 @@ impl Ledger {
                 sleep(self.members.relay_pause()).await;
                 theirs = None;
             }
-            match self.top_up(link, own, theirs.take()).await {
+            match self.send_missing(link, own, theirs.take()).await {
                 Ok(sizes) => {
                     theirs = Some(sizes);
                     backoff.reset();
@@ -114,13 +114,13 @@ impl Ledger {
     }
 
     /// Sends the peer what it lacks, and returns what it then has.
-    async fn top_up(self: &Arc<Self>, link: &Link, own: bool, theirs: Option<Sizes>) -> Result<Sizes> {
+    async fn send_missing(self: &Arc<Self>, link: &Link, own: bool, theirs: Option<Sizes>) -> Result<Sizes> {
         let mut theirs = match theirs {
             Some(sizes) => sizes,
             None => link.ask(self.space, &GetLogSizes {}, Priority::Bulk, ASK_TIMEOUT).await?,
         };
         let records: Vec<_> =
-            self.logs.borrow().values().filter(|record| self.feeds(record.log, own)).cloned().collect();
+            self.logs.borrow().values().filter(|record| self.should_send(record.log, own)).cloned().collect();
         let mut refusal = None;
         for record in records {
             let size = theirs.entry(record.log).or_default();

@@ -32,7 +32,7 @@ pub struct LogRecord {
 #[serde(rename_all = "camelCase")]
 pub enum Place {
     Logged(Position),
-    /// It came with a verdict, ahead of its log.
+    /// The receipt came through the Raft log with a verdict, before its own log got here.
     Carried(SignedReceipt),
 }
 

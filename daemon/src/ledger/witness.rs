@@ -114,7 +114,7 @@ impl Ledger {
     }
 
     /// Shows one member each checkpoint and fork that it hasn't judged yet.
-    pub(super) async fn show_heads(&self, link: &Link) {
+    pub(super) async fn send_checkpoints(&self, link: &Link) {
         let (mut logs, mut forks) = (self.logs.subscribe(), self.forks.subscribe());
         let mut shown = BTreeMap::new();
         let mut accused = BTreeSet::new();

@@ -46,7 +46,7 @@ pub(super) struct Extension {
     pub checkpoint: Option<Checkpoint>,
 }
 
-/// One commit in the making.
+/// The changes of one commit, while they are gathered.
 struct Draft<'a> {
     ledger: &'a Ledger,
     tables: Staged,
@@ -56,7 +56,7 @@ struct Draft<'a> {
 }
 
 /// A commit, and what is to be published once it is durable.
-struct Drafted {
+struct Prepared {
     tables: Staged,
     logs: Vec<LogRecord>,
     forks: Vec<Forked>,
@@ -104,7 +104,7 @@ impl Ledger {
     /// The outer error fails all the work, and an inner one refuses its own.
     async fn commit(self: &Arc<Self>, works: Vec<Work>) -> Result<Vec<Result<()>>> {
         let ledger = self.clone();
-        let Drafted { tables, logs, forks, results } = blocking(move || ledger.draft(works)).await?;
+        let Prepared { tables, logs, forks, results } = blocking(move || ledger.draft(works)).await?;
         tables.commit().await?;
         if !logs.is_empty() {
             self.logs.send_modify(|all| all.extend(logs.into_iter().map(|record| (record.log, record))));
@@ -115,7 +115,7 @@ impl Ledger {
         Ok(results)
     }
 
-    fn draft(&self, works: Vec<Work>) -> Result<Drafted> {
+    fn draft(&self, works: Vec<Work>) -> Result<Prepared> {
         let counters = self.tables.get(&tables::counters())?.unwrap_or_default();
         let (touched, index) = Default::default();
         let mut draft = Draft { ledger: self, tables: self.tables.stage(), counters, touched, index };
@@ -150,7 +150,7 @@ impl Ledger {
             logs.push(record);
         }
         tables.put(tables::counters(), &counters)?;
-        Ok(Drafted { tables, logs, forks, results })
+        Ok(Prepared { tables, logs, forks, results })
     }
 
     fn cover(&self, record: &mut LogRecord, checkpoint: Checkpoint) {

@@ -14,8 +14,8 @@ use crate::runtime::wall_clock;
 
 /// The node's part of a Ruflo peer's address.
 pub const RUFLO: &str = "ruflo";
-/// Starts each stand-in for a node id. Nobody can find a key that starts so, so no member can pass for one.
-const STAND_IN: [u8; 16] = [0; 16];
+/// The prefix of a Ruflo peer's made-up node id. No key with this prefix can be found, so no member can pose as one.
+const PSEUDO_ID_PREFIX: [u8; 16] = [0; 16];
 
 /// The first letter in a peer's queue.
 pub struct Waiting {
@@ -29,12 +29,12 @@ pub struct Waiting {
 /// `identity` must tell this peer from any other that has had its name.
 pub fn correspondent(name: Name, identity: &str) -> Agent {
     let mut id = Digest::of(identity).0;
-    id[..STAND_IN.len()].copy_from_slice(&STAND_IN);
+    id[..PSEUDO_ID_PREFIX.len()].copy_from_slice(&PSEUDO_ID_PREFIX);
     Agent { node: NodeId(id), name }
 }
 
 pub(super) fn is_bridged(node: NodeId) -> bool {
-    node.0.starts_with(&STAND_IN)
+    node.0.starts_with(&PSEUDO_ID_PREFIX)
 }
 
 pub(super) fn node_name(roster: &Roster, node: NodeId) -> String {

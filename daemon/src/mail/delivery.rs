@@ -84,7 +84,7 @@ impl Refusal {
 
 impl Mail {
     /// Takes a parcel if it is for this node, and otherwise passes it on. Returns the sealed answer.
-    pub async fn hand_to(self: &Arc<Self>, node: NodeId, parcel: String, admits: Admits<'_>) -> Result<String> {
+    pub async fn take_or_relay(self: &Arc<Self>, node: NodeId, parcel: String, admits: Admits<'_>) -> Result<String> {
         let shared = &self.shared;
         if node != shared.node {
             let link = shared.members.net.require_link(node)?;
@@ -154,7 +154,7 @@ impl Mail {
         }
         let mut relay = None;
         if !shared.members.net.reaches(node) {
-            let found = shared.reach_of_others().await.into_iter().find(|(_, reach)| reach.contains(&node));
+            let found = shared.connections_of_others().await.into_iter().find(|(_, reach)| reach.contains(&node));
             relay = Some(found.ok_or_else(|| unreachable("no member reaches it"))?.0);
         }
 
@@ -182,7 +182,7 @@ impl Mail {
                 link.ask(shared.members.space, &Deliver { node, parcel }, Priority::Bulk, ASK_TIMEOUT).await?
             }
             // Our own agents' letters were put to the policy when they were sent.
-            None => self.hand_to(node, parcel, &|_, _, _| true).await?,
+            None => self.take_or_relay(node, parcel, &|_, _, _| true).await?,
         };
 
         let (answers, sender, Taken::As { fates }) = shared.unseal(&answer, Some(shared.node), |_, _| Ok(()))?;
@@ -201,7 +201,7 @@ impl Mail {
                     Delivery::Acknowledged => (MailState::Acknowledged, None),
                     Delivery::Refused(refusal) => (MailState::Dead, Some(refusal.reason().into())),
                 };
-                // Its acknowledgement may have overtaken this answer.
+                // The letter's acknowledgement may have overtaken this answer.
                 let key = tables::outbox(&from).number(serial);
                 if let Some(outgoing) = tables.get(&key)?.filter(|outgoing| outgoing.state == MailState::Queued) {
                     tables.put(key, &Outgoing { state, reason, ..outgoing })?;
@@ -215,10 +215,10 @@ impl Mail {
 
 /// A node with a new Raft id may have been restored. It may have lost letters, or we their acknowledgements.
 fn requeue_after_restore(tables: &mut Staged, node: NodeId, raft_ids: (RaftId, RaftId)) -> Result<()> {
-    if tables.get(&tables::seats(node))? == Some(raft_ids) {
+    if tables.get(&tables::raft_ids(node))? == Some(raft_ids) {
         return Ok(());
     }
-    tables.put(tables::seats(node), &raft_ids)?;
+    tables.put(tables::raft_ids(node), &raft_ids)?;
     tables.base().clone().for_each(tables::outboxes().all(), |outgoing| {
         if outgoing.destination != node || outgoing.state != MailState::Delivered {
             return Ok(());

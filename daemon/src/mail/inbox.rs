@@ -135,7 +135,7 @@ pub(super) fn receive(tables: &mut Staged, origin: NodeId, letter: Letter) -> Re
     let refusals = [
         (tables.get(&marker())?.is_some(), Refusal::Quarantined),
         (letter.expires_at <= now, Refusal::Expired),
-        // Otherwise its id would have to be remembered for ever.
+        // A letter that lasts too long is refused, since its id is remembered until it expires.
         (letter.expires_at > now + MAX_MAIL_TTL + Span::days(1), Refusal::TooLasting),
         (!Account::From(origin).has_room(tables)?, Refusal::Full),
     ];

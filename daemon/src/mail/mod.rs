@@ -42,10 +42,10 @@ const BRIEF_WAIT: Duration = Duration::from_secs(1);
 pub struct Mail {
     shared: Shared,
     pub directory: Arc<AgentDirectory>,
-    /// Held from reading the tables to committing what follows from them.
+    /// Locked from reading the tables to committing the change.
     writing: Mutex<()>,
     changed: watch::Sender<()>,
-    /// For each agent that has been told of new mail, the serial from which it has not.
+    /// For each agent, the serial of the first letter that it has not been told of.
     announced: parking_lot::Mutex<BTreeMap<Name, u64>>,
 }
 
@@ -68,7 +68,7 @@ impl Mail {
     pub fn start(self: &Arc<Self>, tasks: &Tasks) {
         tasks.spawn(self.clone().deliver_all());
         tasks.spawn(self.clone().sweep());
-        tasks.spawn(self.directory.clone().keep_up());
+        tasks.spawn(self.directory.clone().run());
     }
 
     pub async fn erase(space: SpaceId, store: &Store) -> Result<()> {
@@ -77,7 +77,7 @@ impl Mail {
 
     /// The members that mail can get to now, directly or through another.
     pub async fn reachable(&self) -> BTreeSet<NodeId> {
-        let relayed = self.shared.reach_of_others().await.into_iter().flat_map(|(_, reach)| reach);
+        let relayed = self.shared.connections_of_others().await.into_iter().flat_map(|(_, reach)| reach);
         let roster = self.shared.roster();
         roster
             .present()
@@ -127,7 +127,7 @@ impl Shared {
         self.members.roster()
     }
 
-    async fn reach_of_others(&self) -> Vec<(Arc<Link>, BTreeSet<NodeId>)> {
+    async fn connections_of_others(&self) -> Vec<(Arc<Link>, BTreeSet<NodeId>)> {
         let ask = async |link: Arc<Link>| {
             let reach = link.ask(self.members.space, &GetConnected {}, Priority::High, BRIEF_WAIT).await;
             (link, reach.unwrap_or_default())

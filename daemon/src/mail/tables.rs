@@ -8,9 +8,9 @@ use harness_proto::{
 use harness_store::{Staged, Store, View};
 use serde::{Deserialize, Serialize};
 
-/// Long enough for a sender to see what died, and for no stepped clock to let a replay in.
+/// Records outlast their letter so that a sender can see what died, and a stepped clock can't let a replay in.
 const KEPT_AFTER_EXPIRY: Span = Span::days(7);
-/// Of mail for each node, and from each.
+/// The limit on stored mail to each node, and on mail from each.
 const MAX_ACCOUNT_BYTES: usize = 256 << 20;
 /// What a letter's keys and other fields are reckoned at.
 const LETTER_BYTES: usize = 1024;
@@ -145,12 +145,12 @@ pub fn queue(node: NodeId) -> Key<(u64, Queued)> {
 }
 
 /// This node's Raft id and that node's, when mail last went between them.
-pub fn seats(node: NodeId) -> Key<(RaftId, RaftId)> {
+pub fn raft_ids(node: NodeId) -> Key<(RaftId, RaftId)> {
     Key::table("seats").raw(&node.0)
 }
 
-/// Each node's sealed roll of agents.
-pub fn rolls() -> Key<String> {
+/// Each node's signed list of agents.
+pub fn agent_lists() -> Key<String> {
     Key::table("roll")
 }
 

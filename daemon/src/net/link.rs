@@ -22,7 +22,7 @@ use super::tls;
 use crate::runtime::RateLimiter;
 
 pub const MAX_FRAME_BYTES: usize = 8 << 20;
-/// For a key that belongs to none of this node's spaces.
+/// The limit for a key that belongs to none of this node's spaces.
 pub const MAX_STRANGER_FRAME_BYTES: usize = 16 << 10;
 const LARGE_FRAME_BYTES: usize = 64 << 10;
 /// What one unit of a sender's allowance buys, besides the one that each request costs.
@@ -38,7 +38,7 @@ pub struct Link {
     window: Mutex<ReplayWindow>,
     /// Which run of the peer's process this is.
     pub(super) boot: Uuid,
-    /// Whose key the far end has. Unknown until its `hello`.
+    /// The node at the far end, which is unknown until its `hello`.
     pub(super) signer: Option<Signer>,
 }
 
@@ -52,7 +52,7 @@ pub enum Priority {
 /// A stream that the peer opened, with its request still to be read.
 pub struct Incoming {
     answer: SendStream,
-    /// After the request, any bytes that it announces.
+    /// The request, and after it any bytes that it announces.
     pub body: RecvStream,
     id: Uuid,
     /// What was taken from its sender's allowance for it.
@@ -131,7 +131,7 @@ impl Link {
         self.channel.remote
     }
 
-    /// The same at both ends of this connection, and on no other.
+    /// A value that is the same at both ends of this connection, and on no other.
     pub(super) fn binding(&self) -> Digest {
         self.channel.binding
     }
@@ -268,7 +268,7 @@ async fn read_length(stream: &mut RecvStream, limit_bytes: usize) -> Result<usiz
     frame::length(stream.read_u32().await.map_err(unreachable)?.to_be_bytes(), limit_bytes)
 }
 
-/// Memory is taken as the bytes come, and not on the sender's word.
+/// The buffer grows as bytes arrive, so that a false length allocates nothing.
 async fn read_bytes(stream: &mut RecvStream, length: usize) -> Result<Vec<u8>> {
     let mut frame = Vec::with_capacity(length.min(LARGE_FRAME_BYTES));
     stream.take(length as u64).read_to_end(&mut frame).await.map_err(unreachable)?;

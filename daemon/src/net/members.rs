@@ -40,8 +40,8 @@ impl Members {
         self.net.links_to(self.roster().present().map(|member| member.id))
     }
 
-    /// How often one link is used to pass on other members' news. There is a link for each member and news
-    /// from each, so at a fixed rate a node's work would grow with the square of their number.
+    /// How often one link relays other members' updates. There is a link for each member and updates from each, so at a
+    /// fixed rate a node's work would grow with the square of their number.
     pub fn relay_pause(&self) -> Duration {
         Duration::from_millis(100) * self.roster().present().count().max(5) as u32
     }

@@ -188,7 +188,7 @@ impl Net {
     pub async fn close(&self) {
         self.tasks.stop().await;
         self.endpoint.close(0_u8.into(), b"stopping");
-        // Long enough to tell the peers, who would otherwise wait out the idle timeout.
+        // Gives the close time to reach the peers, which would otherwise wait out the idle timeout.
         let _ = timeout(Duration::from_millis(100), self.endpoint.wait_idle()).await;
     }
 

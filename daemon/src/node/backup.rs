@@ -83,7 +83,7 @@ pub async fn restore(dir: &DataDir, path: &Path, sole_voter: SoleVoter, replace:
             membership.raft_id.is_some() && replica.position().membership.voter_ids().eq(membership.raft_id);
         (membership.log, membership.raft_id) = (Uuid::now_v7(), None);
         match sole_voter {
-            SoleVoter::Ask if voted_alone => return Err(ask_first(&membership)),
+            SoleVoter::Ask if voted_alone => return Err(confirmation_needed(&membership)),
             SoleVoter::Recover if voted_alone => {
                 let incarnation = Incarnation { number: membership.roster.incarnation.number + 1, id: Uuid::now_v7() };
                 let begun = replica.begin_log(|board| {
@@ -140,7 +140,7 @@ fn open(path: &Path) -> Result<(SecretKey, File)> {
     Ok((SecretKey::from_pem(&heading.key)?, file))
 }
 
-fn ask_first(membership: &LocalMembership) -> Error {
+fn confirmation_needed(membership: &LocalMembership) -> Error {
     let members = membership.roster.present().map(|member| member.name.as_str()).collect::<Vec<_>>().join(", ");
     let message = format!(
         "this node was the only voter of {} (members: {members}), so restoring it takes every member back to the backup and voids \

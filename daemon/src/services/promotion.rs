@@ -1,4 +1,4 @@
-//! The leave that putting a router or an evolved harness to use needs.
+//! The grant that putting a router or an evolved harness to use needs.
 
 use harness_proto::board::grant::Action;
 use harness_proto::{Code, Result};

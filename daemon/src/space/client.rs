@@ -40,12 +40,16 @@ pub struct ReadPoint {
 
 impl Caller {
     /// The daemon, acting for itself.
-    pub fn daemon(patience: Duration) -> Result<Self> {
-        Ok(Self { agent: "harnessd".parse()?, request_id: Uuid::now_v7().into(), deadline: Instant::now() + patience })
+    pub fn daemon(time_limit: Duration) -> Result<Self> {
+        Ok(Self {
+            agent: "harnessd".parse()?,
+            request_id: Uuid::now_v7().into(),
+            deadline: Instant::now() + time_limit,
+        })
     }
 
     /// The same caller, making a further request.
-    pub fn again(&self) -> Self {
+    pub fn next_request(&self) -> Self {
         Self { request_id: Uuid::now_v7().into(), ..self.clone() }
     }
 }
@@ -60,7 +64,7 @@ impl BoardClient {
         self.group.send_replace(group)
     }
 
-    /// Ends once this node is suspended or evicted, when it has no quorum to wait for.
+    /// Resolves once this node is suspended or evicted, since it then has no quorum to wait for.
     async fn barred(&self) -> Error {
         let (mut roster, mut barred) = (self.members.roster.clone(), None);
         let is_barred = |roster: &Arc<Roster>| {
@@ -120,7 +124,7 @@ impl BoardClient {
         ReadPoint { stale: caught_up.is_err(), time: caught_up.unwrap_or_default() }
     }
 
-    /// The same, for what must work as usual without a quorum: it doesn't wait for a leader to appear.
+    /// Like [`Self::try_catch_up`], but doesn't wait for a leader to appear. Calls that must work without a quorum use it.
     pub async fn catch_up_if_led(&self, deadline: Instant) -> ReadPoint {
         match self.group() {
             Ok(group) if group.is_led() => self.try_catch_up(deadline).await,

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use harness_proto::{Fence, RepoPath};
 use parking_lot::Mutex;
 
-/// Those of the oldest leases are forgotten first.
+/// Past this limit, the edits of the oldest leases are forgotten.
 const MAX_KEPT: usize = 20_000;
 
 #[derive(Default)]

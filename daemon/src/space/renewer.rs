@@ -44,7 +44,7 @@ struct Round {
 }
 
 pub struct Renewed {
-    /// From before the renewal was first sent.
+    /// The time just before the renewal was first sent.
     pub sent: Instant,
     pub lost: BTreeSet<Fence>,
 }
@@ -166,7 +166,7 @@ impl LeaseRenewer {
             let pause = abandons || kept.is_err();
             result.send_replace(Some(kept.map(|kept| Arc::new(Renewed { sent, lost: kept.lost }))));
             if pause {
-                // Lets the replica catch up with what was abandoned, or the fault pass.
+                // Gives the replica time to apply what was abandoned, or the fault time to pass.
                 sleep(PROBE_EVERY / 4).await;
             }
         }

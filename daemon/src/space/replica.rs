@@ -114,7 +114,7 @@ impl Replica {
     }
 
     /// Holds entries back when the store has fallen far behind them.
-    pub async fn keep_pace(&self) -> Result<()> {
+    pub async fn apply_backpressure(&self) -> Result<()> {
         match self.read(|board| board.tables().pending_bytes()) {
             MAX_PENDING_BYTES.. => self.flush().await?,
             FLUSH_BYTES.. => self.full.notify_one(),

@@ -43,7 +43,7 @@ impl RaftStateMachine<Types> for StateMachine {
             if let Some(responder) = responder {
                 responder.send(applied);
             }
-            self.replica.keep_pace().await.map_err(io::Error::other)?;
+            self.replica.apply_backpressure().await.map_err(io::Error::other)?;
         }
         Ok(())
     }

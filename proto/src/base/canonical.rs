@@ -52,7 +52,7 @@ struct Shared<'a>(&'a RefCell<Vec<u8>>);
 
 struct Canon<'a> {
     text: &'a RefCell<Vec<u8>>,
-    /// Of all the objects that are open, and where in that list each one's begin.
+    /// The members of all the objects that are open, and where in that list each object's members begin.
     members: Vec<Member>,
     objects: Vec<usize>,
     spare: Vec<u8>,

@@ -40,7 +40,7 @@ impl Scope {
     }
 }
 
-// By hand, because a derived untagged enum would hide what is wrong with the path.
+// Written by hand, because a derived untagged enum would hide what is wrong with the path.
 impl<'de> Deserialize<'de> for Scope {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         #[derive(Deserialize)]

@@ -1,4 +1,4 @@
-//! Leave to do something that no role, lease or passing run implies.
+//! Grants, which allow an agent to publish a release or promote a router. No role, lease or passing run does.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

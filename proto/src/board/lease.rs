@@ -295,7 +295,7 @@ impl Guarded for Finish {
         Need::about(Action::Finish, if let LeaseRef::Item(id) = &self.lease { Some(id) } else { None }, [])
     }
 
-    /// Its receipts were checked when they were recorded.
+    /// The receipts are left out, since they were checked when they were recorded.
     fn check_text(&self) -> Result<()> {
         refuse_in(&serde_json::json!({"note": self.note, "branch": self.branch}))
     }

@@ -60,12 +60,12 @@ pub struct Presence {
     pub roaming: bool,
     #[serde(default)]
     pub capabilities: BTreeSet<Label>,
-    /// Its present key, if that is not its first. The earlier ones are no longer accepted.
+    /// The node's present key, if it has rotated. Its earlier keys are no longer accepted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key: Option<PublicKey>,
 }
 
-/// One life of a space. Recovery starts the next, and no Raft traffic passes between two.
+/// A space between two recoveries. No Raft traffic passes from one incarnation to another.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Incarnation {
     pub number: u64,
@@ -228,7 +228,7 @@ pub struct RequestJoin {
 pub struct Govern {
     pub node: NodeId,
     pub measure: Measure,
-    /// For an approval.
+    /// The role that an approved node gets.
     pub role: Role,
 }
 

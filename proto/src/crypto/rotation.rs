@@ -47,7 +47,7 @@ impl Chain {
     }
 
     pub(crate) fn verify(&self, id: NodeId) -> Result<Signer> {
-        // Otherwise each of a node's envelopes would cost one more check for each rotation.
+        // Verified chains are cached, or each of a node's envelopes would cost one more check for each rotation.
         thread_local!(static GOOD: RefCell<HashSet<Digest>> = RefCell::default());
         let digest = (!self.0.is_empty()).then(|| Digest::of_parts([&id.0, self.as_bytes()]));
         if let Some(digest) = digest.filter(|digest| !GOOD.with_borrow(|good| good.contains(digest))) {

@@ -82,7 +82,7 @@ pub struct Need {
 pub trait Guarded: Serialize + Sized {
     fn need(&self) -> Need;
 
-    /// The same, and then whatever else it does on the way.
+    /// The main need, and then those of whatever else the request does.
     fn needs(&self) -> Vec<Need> {
         vec![self.need()]
     }

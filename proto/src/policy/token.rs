@@ -78,7 +78,7 @@ impl Bearer {
         Digest::of(self.reveal())
     }
 
-    /// The same whatever is wrong with it.
+    /// The refusal is the same whatever is wrong with the token.
     pub fn refused() -> Error {
         Code::Denied
             .error("the token is missing, unknown, expired or revoked", "Get one from `harnessctl token create`.")

@@ -104,7 +104,7 @@ impl<M> Inbound<M, Signed> {
         self.opening(channel)
     }
 
-    /// The same for a connection's first envelopes, when each end knows the other's key and not yet whose it is.
+    /// Like [`Self::live_on`], for a connection's first envelopes, when each end knows the other's key but not its node.
     pub fn opening(self, channel: &Channel) -> Result<Inbound<M, Fresh<Live>>> {
         if self.step.0 != channel.terms {
             return Err(Code::IncompatiblePeer

@@ -26,7 +26,7 @@ impl Ticket {
         Digest::of(secret)
     }
 
-    /// The same whether the space or the secret is wrong, so that a stranger learns of neither.
+    /// The refusal is the same whether the space or the secret is wrong, so that a stranger learns of neither.
     pub fn unknown() -> Error {
         Self::refuse("the inviter doesn't know this ticket")
     }

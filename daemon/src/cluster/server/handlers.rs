@@ -43,7 +43,7 @@ pub async fn handle(
         Message::Join(Join { secret, applicant }) => Reply::Join(admit(&space, sender, secret, applicant).await?),
         Message::Apply(Apply { applicant }) => {
             let is_let_in = standing.member.is_some() && standing.is_named;
-            Reply::Apply(consider(&space, RequestJoin { node: sender, applicant }, is_let_in).await?)
+            Reply::Apply(handle_join_request(&space, RequestJoin { node: sender, applicant }, is_let_in).await?)
         }
         Message::Rejoin(_) => {
             Reply::Rejoin(space.board.submit(&Caller::daemon(DECISION_TIMEOUT)?, AssignRaftId { node: sender }).await?)
@@ -97,7 +97,7 @@ pub async fn handle(
 
         Message::Deliver(Deliver { node, parcel }) => {
             let admits = |origin: &_, from: &_, to: &_| admission::admits_letter(policy, &space, origin, from, to);
-            Reply::Deliver(space.mail.hand_to(require_member(&space, node)?, parcel, &admits).await?)
+            Reply::Deliver(space.mail.take_or_relay(require_member(&space, node)?, parcel, &admits).await?)
         }
         Message::GetDeadMail(_) => Reply::GetDeadMail(space.mail.own_dead_mail().await?),
         Message::SyncAgents(offer) => Reply::SyncAgents(space.mail.directory.answer(offer).await?),
@@ -130,7 +130,7 @@ async fn admit(space: &Space, node: NodeId, secret: Uuid, applicant: Applicant) 
 }
 
 /// An applicant asks again and again, and only its first asking reaches the log.
-async fn consider(space: &Space, apply: RequestJoin, is_let_in: bool) -> Result<ApplyReply> {
+async fn handle_join_request(space: &Space, apply: RequestJoin, is_let_in: bool) -> Result<ApplyReply> {
     let (caller, node, mut roster) = (Caller::daemon(DECISION_TIMEOUT)?, apply.node, None);
     if space.me()?.role != Role::Peer {
         return Err(takes_no_applications());
@@ -145,10 +145,10 @@ async fn consider(space: &Space, apply: RequestJoin, is_let_in: bool) -> Result<
         })
     };
     if is_let_in {
-        // It has no Raft log, and we can't know that it never had one.
-        let seated = space.board.submit(&caller, AssignRaftId { node }).await?;
-        space.learn(seated.clone()).await?;
-        roster = Some(seated);
+        // The applicant has no Raft log, and may have lost one, so it gets a new Raft id.
+        let assigned = space.board.submit(&caller, AssignRaftId { node }).await?;
+        space.learn(assigned.clone()).await?;
+        roster = Some(assigned);
     } else if is_new()? {
         space.board.submit(&caller, apply).await?;
     }

@@ -29,13 +29,13 @@ const LOOK_EVERY: Duration = Duration::from_millis(200);
 /// Units a second, of a request or 2 KiB each. Raft's own messages are free.
 const PEER_RATE: u32 = 20_000;
 const GUEST_RATE: u32 = 2_000;
-/// For all strangers together, since keys cost nothing.
+/// All strangers share one rate, since a new key costs nothing.
 const STRANGER_RATE: u32 = 100;
 
 struct Server {
     spaces: Arc<Spaces>,
     policy: Arc<Policy>,
-    /// By node, so that a new connection doesn't start a new allowance.
+    /// Keyed by node, so that a new connection doesn't start a new allowance.
     limiters: Mutex<BTreeMap<(NodeId, u32), Arc<RateLimiter>>>,
     strangers: Arc<RateLimiter>,
 }
@@ -62,7 +62,7 @@ pub async fn serve(spaces: Arc<Spaces>, policy: Arc<Policy>, mut arrivals: mpsc:
                     answers.spawn(server.clone().answer(link.clone(), request, allowance));
                 }
             };
-            // A member that is suspended or evicted has no place among the strangers, and goes at once.
+            // A member that is suspended or evicted holds no stranger's permit, so its link is closed at once.
             let welcome = async {
                 loop {
                     match server.spaces.role_of(link.peer()) {
@@ -82,7 +82,7 @@ pub async fn serve(spaces: Arc<Spaces>, policy: Arc<Policy>, mut arrivals: mpsc:
 }
 
 impl Server {
-    /// The largest frame that a node may send, and its limiter. `None` if it is so far over that even a refusal is too dear.
+    /// The largest frame that a node may send, and its limiter. `None` if it is so far over its rate that it gets no answer.
     async fn allowance(&self, node: NodeId) -> Option<(usize, Arc<RateLimiter>)> {
         let rate = self.spaces.role_of(node).map(|role| if role == Role::Peer { PEER_RATE } else { GUEST_RATE });
         let allowance = match rate {
@@ -96,7 +96,7 @@ impl Server {
             ),
             None => (MAX_STRANGER_FRAME_BYTES, self.strangers.clone()),
         };
-        // Its further streams wait unaccepted meanwhile, which is what slows it down.
+        // While this waits the node's further streams are not accepted, which slows the node down.
         allowance.1.acquire(1).await.ok().map(|()| allowance)
     }
 

@@ -17,7 +17,7 @@ use crate::runtime::wall_clock;
 
 const DEFAULT_LIMIT: usize = 20;
 const MAX_SEARCHED: usize = 2000;
-/// Of each node's, for its latest. That is several rounds of the longest schedule.
+/// How many of a node's audits are searched for its latest. This covers several rounds of the longest schedule.
 const MAX_SEARCHED_FOR_FLEET: usize = 256;
 const BATCH: usize = 16;
 
@@ -84,7 +84,7 @@ pub fn trend(space: Option<&Space>, call: CompareAudits) -> Result<Trend> {
 }
 
 pub fn history(space: Option<&Space>, call: AuditHistory) -> Result<History> {
-    // Each with the fingerprints of its oldest point so far.
+    // Each series is kept with the fingerprints of its oldest point so far.
     let mut all = BTreeMap::<_, (Series, BTreeSet<String>)>::new();
     let is_cut = walk(space, ReceiptFilter { since: call.since, ..Default::default() }, MAX_SEARCHED, |stored| {
         if stored.is_of(&call.repo) {
@@ -139,7 +139,7 @@ impl Stored {
         self.audit.summary(Some(self.key), Some(self.node.clone()))
     }
 
-    /// By its id or its folder's name.
+    /// Whether the audit is of `repo`, by its id or its folder's name.
     fn is_of(&self, repo: &Option<String>) -> bool {
         repo.as_ref().is_none_or(|repo| *repo == self.audit.repo || *repo == self.audit.name)
     }
@@ -161,7 +161,7 @@ fn first(space: &Space, node: &Name, mut is_wanted: impl FnMut(&Stored) -> bool)
     Ok(found)
 }
 
-/// Visits audits from the newest, and says whether it passed any over: for the limit, or as too new a shape to read.
+/// Visits audits from the newest. Returns whether any were skipped, for the limit or for a shape too new to read.
 fn walk(
     space: Option<&Space>,
     filter: ReceiptFilter,

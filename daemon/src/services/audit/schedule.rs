@@ -21,9 +21,9 @@ use crate::runtime::{blocking, uncancellable};
 pub async fn run(settings: AuditSettings, spaces: Arc<Spaces>, policy: Arc<Policy>) {
     // A new node may be about to join a space, and should not have made one of its own by then.
     if spaces.current().is_none() {
-        let patience = sleep(settings.every.duration());
+        let time_limit = sleep(settings.every.duration());
         tokio::select! {
-            () = patience => {}
+            () = time_limit => {}
             () = joined(&spaces) => {}
         }
     }

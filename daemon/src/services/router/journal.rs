@@ -28,7 +28,7 @@ pub struct Journal {
 pub struct Entry {
     format: u32,
     pub serial: u64,
-    /// Of the call, to tell a repeat from another use of its request id.
+    /// The digest of the call, which tells a repeat from another use of its request id.
     pub asked: Digest,
     /// Where its outcome may be shared.
     pub space: Option<SpaceId>,
@@ -75,12 +75,12 @@ impl Journal {
         self.end.load(Ordering::Relaxed)
     }
 
-    /// To be held from reading a decision until writing it.
+    /// Hold this lock from reading a decision until writing it.
     pub async fn lock(&self, id: &DecisionId) -> MutexGuard<'_, ()> {
         self.locks[usize::from(Digest::of(id.as_str()).0[0]) % LOCKS].lock().await
     }
 
-    /// By its id, or a unique prefix.
+    /// Finds a decision by its id, or a unique prefix.
     pub fn find(&self, id: &DecisionId) -> Result<Option<Entry>> {
         match self.tables.list(by_id(id).all(), 2)?[..] {
             [] => Ok(None),
@@ -108,7 +108,7 @@ impl Journal {
         self.tables.get(&shadow_of(serial))
     }
 
-    /// Also forgets the oldest beyond the limit. Returns the new one's serial.
+    /// Appends a decision and returns its serial. The oldest beyond the limit are deleted.
     pub async fn append(
         &self,
         decision: Decision,
@@ -118,7 +118,7 @@ impl Journal {
     ) -> Result<u64> {
         let (serial, mut changes) = (self.end.fetch_add(1, Ordering::Relaxed), self.tables.stage());
         if let Some(newest_to_go) = serial.checked_sub(self.capacity) {
-            // Two, so that one which a crash passed over goes too.
+            // Deletes up to two, in case a crash left one behind.
             let oldest = entries::<Entry>().all().descending().starting_at(entries().number(newest_to_go));
             for old in self.tables.list(oldest, 2)? {
                 changes.delete(entries::<Entry>().number(old.serial));

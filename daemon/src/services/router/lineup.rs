@@ -14,7 +14,7 @@ use super::Service;
 use super::journal::Journal;
 use crate::api::Context;
 
-/// Each is a commit of its own, so that the board's commits get their turns in between.
+/// Each chunk is its own commit, so that the board's commits are not held up.
 const CHUNK_BYTES: usize = 512 << 10;
 const MAX_EARLIER: usize = 5;
 
@@ -38,7 +38,7 @@ pub struct State {
     /// Former incumbents, the latest last.
     pub earlier: Vec<u64>,
     pub trial: Trial,
-    /// So that a promotion or a rollback whose answer was lost can be repeated.
+    /// Kept so that a promotion or a rollback whose answer was lost can be repeated.
     pub last_swap: Option<(RequestId, ReceiptKind, Swapped)>,
 }
 
@@ -97,7 +97,7 @@ impl Lineup {
         self.challenger.as_ref().ok_or_else(none)
     }
 
-    /// With other routers, and so a new trial, in which the challenger has no traffic yet.
+    /// This lineup with other routers. That starts a new trial, in which the challenger has no traffic yet.
     pub fn with(&self, incumbent: Option<Arc<Loaded>>, challenger: Option<Arc<Loaded>>, journal: &Journal) -> Self {
         let trial = Trial { number: self.state.trial.number + 1, from: journal.end(), share: 0.0 };
         Self { incumbent, challenger, state: State { trial, ..self.state.clone() } }

@@ -36,11 +36,11 @@ struct Service {
     artifacts: Artifacts,
     journal: Journal,
     lineup: watch::Sender<Arc<Lineup>>,
-    /// Held from reading the lineup until its replacement is durable.
+    /// Locked from reading the lineup until its replacement is durable.
     changing: tokio::sync::Mutex<()>,
     training: Mutex<Option<Progress>>,
     shadows: ShadowQueue<ShadowJob>,
-    /// Held from emptying the queue of shadows until they are stored.
+    /// Locked from emptying the queue of shadows until they are stored.
     shadowing: tokio::sync::Mutex<()>,
 }
 
@@ -60,7 +60,7 @@ pub async fn start(
             return Ok(routes.refuse("route", error));
         }
     };
-    tasks.spawn(service.clone().cast_shadows());
+    tasks.spawn(service.clone().run_shadows());
     let host = Hosting { routes, service }
         .call(MAX_CALL_BYTES, Service::status)
         .call(MAX_UPLOAD_BYTES, Service::train)

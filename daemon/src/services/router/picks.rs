@@ -39,7 +39,7 @@ impl Service {
             (bar, None) => Goal::Bar(bar.unwrap_or(self.bar)),
         };
 
-        // From the request's id, so that a repeat finds its first answer.
+        // The decision's id is derived from the request's, so that a repeat finds its first answer.
         let (node, caller) = (context.api.net.id(), &context.caller);
         let id: DecisionId =
             Digest::of(format!("{node} {} {}", caller.agent, caller.request_id)).hex()[..32].parse()?;
@@ -145,7 +145,7 @@ impl Service {
     }
 
     /// Sleeps for good while there is no challenger.
-    pub async fn cast_shadows(self: Arc<Self>) {
+    pub async fn run_shadows(self: Arc<Self>) {
         let mut lineup = self.lineup.subscribe();
         while lineup.wait_for(|lineup| lineup.challenger.is_some()).await.is_ok() {
             tokio::time::sleep(SHADOW_EVERY).await;
@@ -169,7 +169,7 @@ impl Service {
     }
 }
 
-/// It must suit a router that was trained on embeddings. While none was, any is kept for the next training.
+/// A query's embedding must fit a router that was trained on embeddings. With no such router, any is kept for the next training.
 fn check_embedding(lineup: &Lineup, query: &Query) -> Result<()> {
     let trained = lineup.routers().filter(|loaded| loaded.version.fit.embedding_size.is_some());
     trained.map(|loaded| loaded.router.check(query)).reduce(Result::or).unwrap_or(Ok(()))

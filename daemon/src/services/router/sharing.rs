@@ -15,7 +15,7 @@ use crate::cluster::Space;
 /// How far back in the ledger to look.
 const MAX_PAGES: usize = 50;
 
-/// To the space in which the pick was made, and no other. A repeat makes the same receipt.
+/// Shares an outcome with the space in which the pick was made, and no other. A repeat makes the same receipt.
 pub async fn publish(context: &Context, entry: &Entry, query: &Query) -> Result<()> {
     let space = entry.space.and_then(|space| context.api.spaces.get(space));
     let (Some(space), Some(shared), Some(at)) = (space, entry.decision.shared(query), entry.reported_at) else {
@@ -26,7 +26,7 @@ pub async fn publish(context: &Context, entry: &Entry, query: &Query) -> Result<
     space.ledger.record(receipt, None).await.map(drop)
 }
 
-/// The latest of the other present members'. A model's name goes to a command, so a peer can't introduce one.
+/// The latest outcomes of the other members. Unknown models are left out, since a model's name is passed to a command.
 pub fn collect(space: &Space, is_known: impl Fn(&Model) -> bool, limit: usize) -> Result<Vec<Example>> {
     let (filter, roster, me) =
         (ReceiptFilter { kind: Some(ReceiptKind::RouteOutcome), ..Default::default() }, space.roster(), space.me()?);

@@ -16,7 +16,7 @@ use crate::cluster::Space;
 use crate::runtime::{blocking, wall_clock};
 use crate::services::promotion;
 
-/// More would be a promotion with no grant, and would teach less.
+/// A larger share would be a promotion with no grant, and would teach less.
 const MAX_SHARE: f64 = 0.5;
 
 /// What the receipt of a promotion or a rollback says. A router that is null is the rule.
@@ -72,7 +72,7 @@ impl Service {
         self.swap(&context, &space, lineup, grant, Some(judgement)).await
     }
 
-    /// The router that goes is the challenger again, unless there is a newer one.
+    /// The router that is rolled back becomes the challenger again, unless there is a newer one.
     pub async fn rollback(self: Arc<Self>, context: Context, Rollback { to_rule }: Rollback) -> Result<Swapped> {
         let (_changing, before) = (self.changing.lock().await, self.lineup());
         if let Some(swapped) = repeated(&before, &context, ReceiptKind::RouteRollback) {

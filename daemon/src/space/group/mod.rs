@@ -1,4 +1,4 @@
-//! This node's running part in one incarnation of a space's Raft group.
+//! This node's Raft instance for one incarnation of a space.
 
 mod leader;
 mod propose;
@@ -102,7 +102,7 @@ impl RaftGroup {
         *self.leader_heard.lock() = Some(Instant::now());
     }
 
-    /// Whether a leader has lately been in touch, or this node leads a live majority.
+    /// Whether a leader has been heard from lately, or this node leads a live majority.
     pub fn is_led(&self) -> bool {
         self.leads_a_majority()
             || self.leader_heard.lock().is_some_and(|heard| heard.elapsed() < 2 * self.election_timeout())

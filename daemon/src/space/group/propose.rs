@@ -91,7 +91,7 @@ impl RaftGroup {
                 bytes += next.bytes;
                 batch.push(next);
             }
-            // Nobody waits for these any more, and the later they land the more they surprise.
+            // Drops requests whose callers have given up, since a late effect would surprise them.
             batch.retain(|proposal| !proposal.status.is_closed());
             if batch.is_empty() {
                 continue;

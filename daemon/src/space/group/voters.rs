@@ -53,7 +53,7 @@ fn choose(mut candidates: Vec<Candidate>) -> Option<BTreeSet<RaftId>> {
 
 impl RaftGroup {
     pub(super) async fn manage_voters(&self) {
-        tokio::join!(self.follow_roster(), self.yield_to_better_reach());
+        tokio::join!(self.follow_roster(), self.yield_to_better_connected());
     }
 
     async fn follow_roster(&self) {
@@ -156,19 +156,19 @@ impl RaftGroup {
     }
 
     /// Two nodes that can only dial out never meet, so neither should lead while a third reaches both.
-    async fn yield_to_better_reach(&self) {
+    async fn yield_to_better_connected(&self) {
         let mut favourite = None;
         loop {
             tokio::time::sleep(COMPARE_REACH_EVERY).await;
-            // Twice running, so that a member which is just reconnecting moves nothing.
-            match (self.voter_with_better_reach().await, favourite.take()) {
+            // The same voter must win twice in a row, so that a member which is just reconnecting moves nothing.
+            match (self.better_connected_voter().await, favourite.take()) {
                 (Some(better), Some(before)) if better == before => self.hand_over_to(better).await,
                 (better, _) => favourite = better,
             }
         }
     }
 
-    async fn voter_with_better_reach(&self) -> Option<RaftId> {
+    async fn better_connected_voter(&self) -> Option<RaftId> {
         let roster = self.transport.members.roster();
         let ours: BTreeSet<_> =
             roster.present().map(|member| member.id).filter(|node| self.transport.members.net.reaches(*node)).collect();
