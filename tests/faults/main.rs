@@ -52,7 +52,7 @@ fn faults_on_25_nodes_break_no_promise() {
 
 #[test]
 #[ignore = "needs root, iproute2 and nftables"]
-fn faults_across_network_namespaces_break_no_promise() {
+fn as_root_faults_across_network_namespaces_break_no_promise() {
     let faults = [Fault::Partition, Fault::OneWay, Fault::Bridge, Fault::Kill, Fault::Pause];
     let round = |(seed, count)| torment(&namespaces::Hosts::new(), 5, seed, Fault::draw(&faults, seed, count));
     println!("{}", rounds(50).map(round).sum::<Tally>());
