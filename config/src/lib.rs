@@ -1,7 +1,8 @@
-//! What both programs read from their machine: a node's directories and file, a repository's file, and processes.
+//! What both programs read from their machine: directories, settings, processes and agent hosts.
 
 pub mod audit;
 pub mod files;
+pub mod hosts;
 pub mod router;
 pub mod ruflo;
 

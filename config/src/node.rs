@@ -12,6 +12,7 @@ use serde::Deserialize;
 
 use crate::Home;
 use crate::audit::Audit;
+use crate::hosts::AgentHost;
 use crate::router::Router;
 use crate::ruflo::Ruflo;
 
@@ -110,8 +111,7 @@ struct File {
     peer_ledger_bytes: Option<u64>,
     /// Up to 48 names for what this node has, which `work add --needs` asks for.
     capabilities: BTreeSet<Label>,
-    /// Add the system, the architecture, and those of `cargo` (also `rust`), `claude`, `codex`, `docker`, `git`, `go`,
-    /// `java`, `node`, `python`, `gpu` and `xcode` whose program is on the PATH at the start. Default: `true`.
+    #[schemars(description = describe_detection())]
     detect_capabilities: Option<bool>,
     ruflo: Ruflo,
     /// Services to switch off, of `audit`, `evolve` and `router`. Their calls answer `degraded`.
@@ -119,6 +119,15 @@ struct File {
     audit: Audit,
     router: Router,
     raft: RaftSection,
+}
+
+fn describe_detection() -> String {
+    let hosts: Vec<_> = AgentHost::having(|host| &host.program).map(|(_, program)| program.name).collect();
+    format!(
+        "Add the system, the architecture, and those of `cargo` (also `rust`), `{}`, `docker`, `git`, `go`,\n\
+        `java`, `node`, `python`, `gpu` and `xcode` whose program is on the PATH at the start. Default: `true`.",
+        hosts.join("`, `")
+    )
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use harness_config::NodeFlags;
+use harness_config::hosts::AgentHost;
 use harness_proto::{Address, Name, RequestId, Span};
 
 use crate::cli::{
@@ -148,7 +149,7 @@ pub enum Command {
     #[command(subcommand, after_help = examples!("harnessctl key rotate"))]
     Key(trust::Key),
     Mcp(crate::mcp::Mcp),
-    /// Answer a Claude Code or Codex hook event on standard input. `setup` installs it
+    #[command(about = format!("Answer a {} hook event on standard input. `setup` installs it", AgentHost::titles_with_hooks()))]
     #[command(after_help = examples!("harnessctl hook < event.json"))]
     Hook,
     /// What the git hooks call. `setup` installs them

@@ -5,7 +5,7 @@ use harness_proto::Result;
 
 use crate::cli::examples;
 use crate::ops::session::Session;
-use crate::ops::setup::{self, Aim, Host, Outcome};
+use crate::ops::setup::{self, Aim, Outcome, Target};
 use crate::output::{Report, count, dim, good, plain, strong};
 
 /// Enrol this repository, and plug harnessd into its agents' hosts and git. In a bare one, guard pushes
@@ -14,7 +14,7 @@ use crate::output::{Report, count, dim, good, plain, strong};
 pub struct Setup {
     /// Repeat for several [default: git and the hosts that are found; with --remove, all]
     #[arg(long = "host", value_name = "HOST", ignore_case = true)]
-    hosts: Vec<Host>,
+    hosts: Vec<Target>,
     /// Show the edits, and make none
     #[arg(long)]
     dry_run: bool,

@@ -1,14 +1,15 @@
-//! What Claude Code and Codex tell a hook. Both add fields freely, so unknown ones pass.
+//! What a host tells a hook. Hosts add fields freely, so unknown ones are ignored.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use harness_config::hosts::AgentHost;
 use harness_proto::Digest;
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::ops::agent_name::StartedBy;
-
-const PATCH_MARKERS: [&str; 4] = ["*** Add File:", "*** Update File:", "*** Delete File:", "*** Move to:"];
 
 #[derive(Deserialize)]
 pub struct Event {
@@ -25,8 +26,9 @@ pub struct Event {
     agent_id: Option<Value>,
     #[serde(default)]
     pub stop_hook_active: bool,
-    /// Only Codex sends it.
-    turn_id: Option<Value>,
+    /// The host would drop any context that the hook added.
+    #[serde(skip)]
+    drops_context: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -41,22 +43,21 @@ pub enum Moment {
 }
 
 impl Event {
+    pub fn parse(text: &str) -> serde_json::Result<Self> {
+        let mut event: Self = serde_json::from_str(text)?;
+        if event.moment == Moment::PreToolUse {
+            let fields: BTreeMap<String, Option<IgnoredAny>> = serde_json::from_str(text)?;
+            let has = |field| fields.get(field).is_some_and(Option::is_some);
+            event.drops_context = AgentHost::having(|host| &host.hooks)
+                .any(|(_, hooks)| !hooks.takes_context_before_tools && hooks.event_marker.is_some_and(has));
+        }
+        Ok(event)
+    }
+
     /// The files that the tool is about to write, move or delete.
     pub fn edits(&self) -> Vec<PathBuf> {
-        let input = &self.tool_input;
-        match self.tool_name.as_str() {
-            _ if self.moment != Moment::PreToolUse => Vec::new(),
-            "Edit" | "MultiEdit" | "Write" | "NotebookEdit" => {
-                ["file_path", "notebook_path"].iter().filter_map(|key| input[key].as_str()).map(Into::into).collect()
-            }
-            "apply_patch" => texts(input).into_iter().flat_map(patched).collect(),
-            "Bash" | "shell" => {
-                let command = texts(&input["command"]);
-                let applies = command.iter().any(|text| text.contains("apply_patch"));
-                command.into_iter().filter(|_| applies).flat_map(patched).collect()
-            }
-            _ => Vec::new(),
-        }
+        let hosts = AgentHost::having(|host| &host.hooks).filter(|_| self.moment == Moment::PreToolUse);
+        hosts.flat_map(|(_, hooks)| (hooks.edited_files)(&self.tool_name, &self.tool_input)).collect()
     }
 
     /// The model starts with no memory of earlier work.
@@ -69,25 +70,8 @@ impl Event {
         starting.map_or(StartedBy::Host, |id| StartedBy::Conversation(Digest::of(id)))
     }
 
-    /// Some releases of Codex drop context that comes before a tool call, and a subagent would keep it from its parent.
+    /// Whether added context would reach the agent. A subagent would keep it from its parent.
     pub fn takes_context(&self) -> bool {
-        let is_dropped = self.moment == Moment::PreToolUse && self.turn_id.is_some();
-        self.moment != Moment::Other && !is_dropped && self.agent_id.is_none()
+        self.moment != Moment::Other && !self.drops_context && self.agent_id.is_none()
     }
-}
-
-fn texts(value: &Value) -> Vec<&str> {
-    match value {
-        Value::String(text) => vec![text],
-        Value::Array(parts) => parts.iter().flat_map(texts).collect(),
-        Value::Object(fields) => fields.values().flat_map(texts).collect(),
-        _ => Vec::new(),
-    }
-}
-
-/// Codex reads a marker that has space around it too.
-fn patched(patch: &str) -> impl Iterator<Item = PathBuf> {
-    let file =
-        |line: &str| PATCH_MARKERS.iter().find_map(|marker| Some(line.trim().strip_prefix(marker)?.trim().into()));
-    patch.lines().filter_map(file)
 }

@@ -9,8 +9,9 @@ use std::collections::BTreeSet;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use harness_config::hosts::AgentHost;
 use harness_proto::board::guard::GuardPoint;
-use harness_proto::{Error, RepoPath, Result, Span};
+use harness_proto::{Error, RepoPath, Result, Span, without_bom};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
@@ -31,14 +32,15 @@ const MAX_EVENT_BYTES: u64 = 64 << 20;
 pub async fn execute(globals: &Globals) -> Result<()> {
     let mut bytes = Vec::new();
     let read = std::io::stdin().take(MAX_EVENT_BYTES).read_to_end(&mut bytes).map_err(serde_json::Error::io);
+    // One invalid byte in the content of an edit must not make the event unreadable.
     let text = String::from_utf8_lossy(&bytes);
     let own_folder = std::env::current_dir().unwrap_or_else(|_| "/".into());
-    let event: Event = match read.and_then(|_| serde_json::from_str(text.trim_start_matches('\u{feff}'))) {
+    let event: Event = match read.and_then(|_| Event::parse(without_bom(&text))) {
         Ok(event) => event,
         Err(_) if !Repo::containing(&own_folder)?.is_some_and(|repo| repo.enrolled) => return Ok(()),
-        // Its exit status, 2, blocks the tool call in both hosts.
+        // Its exit status, 2, blocks the tool call in every host.
         Err(cause) => {
-            let hint = "Give it one Claude Code or Codex hook event, as JSON on standard input.";
+            let hint = format!("Give it one {} hook event, as JSON on standard input.", AgentHost::titles_with_hooks());
             return Err(Error::invalid(format!("can't read the hook event: {cause}"), hint));
         }
     };

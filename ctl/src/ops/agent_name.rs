@@ -6,6 +6,7 @@
 use std::fs::File;
 use std::io::{self, Seek};
 
+use harness_config::hosts::AgentHost;
 use harness_config::{Living, Processes};
 use harness_proto::board::lease::Process;
 use harness_proto::{Digest, Name, Result};
@@ -62,7 +63,7 @@ fn registered_name(repo: &Repo, usual: &Name, started_by: StartedBy) -> Option<N
     let name_of = |registry: &[Registration], host: Process| {
         registry.iter().find(|entry| entry.is_for(host, worktree)).map(|entry| entry.agent.clone())
     };
-    let declared = std::env::var("CLAUDE_PID").ok().and_then(|pid| pid.parse::<u32>().ok());
+    let declared = declared_host_pid();
     let is_known = |living: &Living| Some(living.process.pid) == declared || is_host_program(&living.name);
     let is_registered = |living: &Living| name_of(&registry, living.process).is_some();
     let from_host = started_by != StartedBy::Shell;
@@ -122,7 +123,13 @@ fn registered_name(repo: &Repo, usual: &Name, started_by: StartedBy) -> Option<N
 }
 
 fn is_host_program(name: &str) -> bool {
-    matches!(name, "claude" | "codex") || ["codex-x86", "codex-aarch"].iter().any(|start| name.starts_with(start))
+    AgentHost::having(|host| &host.program).any(|(_, program)| program.is_process(name))
+}
+
+/// The process id that a host has put in our environment.
+fn declared_host_pid() -> Option<u32> {
+    AgentHost::having(|host| &host.program)
+        .find_map(|(_, program)| std::env::var(program.pid_variable?).ok()?.parse().ok())
 }
 
 fn read(file: &File) -> Vec<Registration> {

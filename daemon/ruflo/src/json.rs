@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
+use harness_proto::without_bom;
 use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 
@@ -30,10 +31,6 @@ impl Json {
             Self::Object(members) => members.iter().map(|(key, member)| (key.as_str(), member.to_value())).collect(),
         }
     }
-}
-
-pub fn without_bom(text: &str) -> &str {
-    text.strip_prefix('\u{feff}').unwrap_or(text)
 }
 
 /// A string's length as JavaScript counts it.

@@ -26,11 +26,6 @@ mod key;
 mod policy;
 
 pub use endpoint::{Endpoint, PeerId};
-use harness_proto::Span;
 pub use json::MAX_DOCUMENT_BYTES;
 pub use key::{PrivateKey, PublicKey};
-pub use policy::{Claim, JCS_PROTOCOL, Mode, permits};
-
-/// How old a frame or an action may be, and how far ahead of our clock.
-pub const MAX_AGE: Span = Span::seconds(300);
-pub const MAX_AHEAD: Span = Span::seconds(30);
+pub use policy::{Claim, JCS_PROTOCOL, MAX_AGE, MAX_AHEAD, Mode, permits};

@@ -4,9 +4,12 @@ use std::collections::BTreeSet;
 
 use harness_proto::refusal::Reason;
 use harness_proto::wire::ruflo::{MessageType, Signing, Trust};
-use harness_proto::{Result, exact_words};
+use harness_proto::{Result, Span, exact_words};
 
 pub const JCS_PROTOCOL: &str = "ruflo-signature-jcs-v1";
+/// How old a frame or an action may be, and how far ahead of our clock.
+pub const MAX_AGE: Span = Span::seconds(300);
+pub const MAX_AHEAD: Span = Span::seconds(30);
 
 exact_words! {
     Mode, "signature mode" {

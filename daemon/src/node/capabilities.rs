@@ -4,13 +4,12 @@ use std::collections::BTreeSet;
 use std::env::consts::{ARCH, OS};
 
 use harness_config::Settings;
+use harness_config::hosts::AgentHost;
 use harness_proto::Label;
 
 /// A program on the daemon's PATH, and the capabilities that it stands for.
 const PROGRAMS: &[(&str, &[&str])] = &[
     ("cargo", &["cargo", "rust"]),
-    ("claude", &["claude"]),
-    ("codex", &["codex"]),
     ("docker", &["docker"]),
     ("git", &["git"]),
     ("go", &["go"]),
@@ -22,8 +21,11 @@ const PROGRAMS: &[(&str, &[&str])] = &[
 ];
 
 pub fn of_this_machine(settings: &Settings) -> BTreeSet<Label> {
-    let found = PROGRAMS.iter().filter(|(program, _)| which::which(program).is_ok()).flat_map(|(_, names)| *names);
-    let detected =
-        found.chain(&[OS, ARCH]).filter(|_| settings.detect_capabilities).filter_map(|name| name.parse().ok());
+    let is_installed = |program: &str| which::which(program).is_ok();
+    let tools = PROGRAMS.iter().filter(|(program, _)| is_installed(program)).flat_map(|(_, names)| *names).copied();
+    let hosts =
+        AgentHost::having(|host| &host.program).map(|(_, program)| program.name).filter(|name| is_installed(name));
+    let found = tools.chain(hosts).chain([OS, ARCH]);
+    let detected = found.filter(|_| settings.detect_capabilities).filter_map(|name| name.parse().ok());
     detected.chain(settings.capabilities.iter().cloned()).collect()
 }

@@ -23,6 +23,7 @@ pub use ids::{Fence, MAX_MEMBERS, RaftId, Recipient, SpaceId, WaiterId};
 pub use scope::{RepoPath, Scope};
 pub use states::{EventKind, MemberState};
 pub use text::{
-    Address, CommitId, ItemId, Label, Name, RepoId, RequestId, Resource, Text, Title, TreeId, decode_text, line_at,
+    Address, CommitId, ItemId, Label, Name, RepoId, RequestId, Resource, Text, Title, TreeId, bom_of, decode_text,
+    line_at, without_bom,
 };
 pub use time::{SpaceTime, Span, Timestamp};

@@ -76,6 +76,16 @@ pub fn decode_text(bytes: &[u8]) -> io::Result<Cow<'_, str>> {
     }
 }
 
+/// For text that arrives as a string, or whose file is written back with the same byte order mark.
+pub fn without_bom(text: &str) -> &str {
+    text.strip_prefix('\u{feff}').unwrap_or(text)
+}
+
+/// The byte order mark that `text` starts with, or nothing.
+pub fn bom_of(text: &str) -> &str {
+    &text[..text.len() - without_bom(text).len()]
+}
+
 /// The line of `text`, from 1, that holds the byte at `offset`.
 pub fn line_at(text: &str, offset: usize) -> usize {
     text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1

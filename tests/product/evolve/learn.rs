@@ -1,7 +1,11 @@
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::TcpListener;
+use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 
+use quinn::rustls::crypto::aws_lc_rs;
+use quinn::rustls::pki_types::pem::PemObject;
+use quinn::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use quinn::rustls::{ServerConfig, ServerConnection, StreamOwned};
 use serde_json::{Value, json};
 
 use super::lab::Lab;
@@ -16,6 +20,16 @@ case $task in
 esac
 echo "{\"score\": $score, \"feedback\": \"it lacks a word\"}""#;
 
+/// For 127.0.0.1, until the year 9999. It is self-signed, by the Ed25519 key whose seed is 32 bytes of 7.
+const CERTIFICATE: &str = "-----BEGIN CERTIFICATE-----
+MIHhMIGUoAMCAQICAQEwBQYDK2VwMA8xDTALBgNVBAMMBHRlc3QwIBcNMjAwMTAx
+MDAwMDAwWhgPOTk5OTAxMDEwMDAwMDBaMA8xDTALBgNVBAMMBHRlc3QwKjAFBgMr
+ZXADIQDqSmxj4pxSCr71UHsTLsX5lUd2rr6+e5JCHuppFEbSLKMTMBEwDwYDVR0R
+BAgwBocEfwAAATAFBgMrZXADQQDmJwCmpdDcgY5wSeAXJ3yC3S7TaU3nQpRo4MZ4
+jyOZR5wLBk4FyZHjc5Nizj7YH3m1sOB6rynzY6yG3zKQRf8B
+-----END CERTIFICATE-----
+";
+
 /// A model on loopback. It keeps the head and the prompt of each request.
 struct Endpoint {
     url: String,
@@ -25,12 +39,40 @@ struct Endpoint {
 impl Endpoint {
     /// `answer` gets the request's number and its prompt, and gives the whole response.
     fn new(answer: impl Fn(usize, &str) -> String + Send + 'static) -> Self {
+        Self::serve("http", |stream| stream, answer)
+    }
+
+    fn with_tls(answer: impl Fn(usize, &str) -> String + Send + 'static) -> Self {
+        let pkcs8 = [&b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20"[..], &[7; 32]].concat();
+        let chain = vec![CertificateDer::from_pem_slice(CERTIFICATE.as_bytes()).unwrap()];
+        let config = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_no_client_auth()
+            .with_single_cert(chain, PrivateKeyDer::Pkcs8(pkcs8.into()));
+        let config = Arc::new(config.unwrap());
+        Self::serve(
+            "https",
+            move |stream| StreamOwned::new(ServerConnection::new(config.clone()).unwrap(), stream),
+            answer,
+        )
+    }
+
+    fn serve<S: Read + Write>(
+        scheme: &str,
+        wrap: impl Fn(TcpStream) -> S + Send + 'static,
+        answer: impl Fn(usize, &str) -> String + Send + 'static,
+    ) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let endpoint = Self { url: format!("http://{}/v1", listener.local_addr().unwrap()), asked: Arc::default() };
+        let endpoint = Self { url: format!("{scheme}://{}/v1", listener.local_addr().unwrap()), asked: Arc::default() };
         let asked = endpoint.asked.clone();
         std::thread::spawn(move || {
             for (number, stream) in listener.incoming().enumerate() {
-                let mut stream = BufReader::new(stream.unwrap());
+                let mut stream = BufReader::new(wrap(stream.unwrap()));
+                // A client that distrusts the certificate sends no request.
+                if stream.fill_buf().is_err() {
+                    continue;
+                }
                 let head: Vec<_> =
                     stream.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
                 let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")).unwrap();
@@ -159,6 +201,20 @@ fn an_endpoint_that_fails_tls_is_not_tried_again() {
     let (mut stream, _) = wait_for("it dials", || listener.accept().ok());
     stream.write_all(response("400 Bad Request", "").as_bytes()).unwrap();
     assert!(text(&run.finish().refused(2, "invalid-config")["hint"]).contains("speaks https"));
+}
+
+#[test]
+fn an_https_endpoint_gets_the_key_only_once_its_certificate_is_trusted() {
+    let lab = lab();
+    let endpoint = Endpoint::with_tls(|_, prompt| helpful(prompt));
+    let run = || ctl!(lab, "learn --run --endpoint {}", endpoint.url).env("HARNESS_MODEL_KEY", "open-sesame");
+    assert!(text(&run().refused(2, "invalid-config")["message"]).contains("invalid peer certificate"));
+    assert!(endpoint.asked().is_empty());
+
+    lab.repo.write("../trusted.pem", CERTIFICATE);
+    let trusting = run().env("SSL_CERT_FILE", lab.repo.root.join("../trusted.pem").to_str().unwrap());
+    assert_eq!(trusting.ok()["data"]["improved"], true);
+    assert!(endpoint.asked()[0].0.contains("Bearer open-sesame"));
 }
 
 #[test]

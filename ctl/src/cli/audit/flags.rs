@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand, ValueEnum};
+use harness_config::hosts::AgentHost;
 use harness_proto::Span;
 
 use crate::cli::examples;
@@ -306,8 +307,7 @@ pub struct Mint {
     /// minimal, coding, devops or research
     #[arg(long, default_value = "minimal")]
     pub template: String,
-    /// claude, codex, cursor, vscode, gemini or opencode. Repeat for several
-    #[arg(long = "host", default_value = "claude", value_delimiter = ',', value_name = "HOST")]
+    #[arg(long = "host", default_value = "claude", value_delimiter = ',', value_name = "HOST", help = hosts_help())]
     pub hosts: Vec<String>,
 }
 
@@ -358,4 +358,10 @@ impl Audit {
             Self::Fleet(fleet) => fleet.alert_on_drift,
         }
     }
+}
+
+fn hosts_help() -> String {
+    let mut names: Vec<_> = AgentHost::ALL.iter().map(AgentHost::to_string).collect();
+    let last = names.pop().unwrap_or_default();
+    format!("{} or {last}. Repeat for several", names.join(", "))
 }

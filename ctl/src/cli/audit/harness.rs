@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use harness_audit::Host;
 use harness_audit::scaffold::{self, Ejected, Files, HarnessName, Target, Template};
 use harness_audit::witness::{self, Key};
+use harness_config::hosts::AgentHost;
 use harness_proto::Result;
 use serde_json::{Value, json};
 
@@ -50,21 +50,10 @@ pub fn witness(command: &Witness, session: &Session) -> Result<Answer> {
 pub fn mint(flags: &Mint, session: &Session) -> Result<Answer> {
     let name: HarnessName = flags.place.name.parse()?;
     let template: Template = flags.template.trim_start_matches("vertical:").parse()?;
-    let host = |name: &String| match &*name.trim().to_ascii_lowercase() {
-        "claude-code" => Ok(Host::Claude),
-        "copilot" => Ok(Host::VsCode),
-        name => name.parse(),
-    };
+    let host = |name: &String| AgentHost::by_name_or_alias(&name.trim().to_ascii_lowercase());
     let hosts: BTreeSet<_> = flags.hosts.iter().map(host).collect::<Result<_>>()?;
-    let known_to_setup = hosts.iter().filter_map(|host| match host {
-        Host::Claude => Some(setup::Host::Claude),
-        Host::Codex => Some(setup::Host::Codex),
-        Host::Cursor => Some(setup::Host::Cursor),
-        Host::VsCode => Some(setup::Host::Vscode),
-        Host::Gemini | Host::OpenCode => None,
-    });
-    let files = scaffold::mint(&name, template, &hosts, |files| setup::plug_in(files, known_to_setup))?;
-    let host = hosts.iter().map(Host::to_string).collect::<Vec<_>>().join(",");
+    let files = scaffold::mint(&name, template, &hosts, |files| setup::plug_in(files, &hosts))?;
+    let host = hosts.iter().map(AgentHost::to_string).collect::<Vec<_>>().join(",");
     let plan = json!({"action": "mint", "template": template, "host": host, "hosts": hosts});
     flags.place.deliver(&files, plan, Vec::from_iter(session.repo.as_ref().map(Repo::root)))
 }

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use harness_audit::assess::{Genome, Manifest, Score, Survey, ThreatModel};
 use harness_audit::{Baseline, Confidence, Folder, Inspection, Options, Severity, pretty, sarif, sbom};
+use harness_config::files::{Mode, write_atomic};
 use harness_proto::{Code, Error, Result};
 use serde_json::{Value, json};
 
@@ -126,7 +127,7 @@ pub fn within(bound: Option<f64>, most: f64, flag: &str) -> Result<Option<f64>> 
 }
 
 fn write(file: &Path, text: &str) -> Result<()> {
-    harness_audit::replace(file, text)
+    write_atomic(file, text, Mode::KeepOr(0o666))
         .map_err(|cause| Error::invalid(format!("can't write {}: {cause}", file.display()), "Choose another place."))
 }
 

@@ -126,5 +126,7 @@ fn saved_tools(path: &Path) -> Result<Vec<Tool>> {
     if length > MAX_SAVED_TOOLS_BYTES {
         return Err(Code::TooLarge.error(format!("it is over {MAX_SAVED_TOOLS_BYTES} bytes"), "List fewer tools."));
     }
-    Tool::parse_list(str::from_utf8(&bytes).map_err(|_| Error::invalid("it is not UTF-8", "Save it as UTF-8."))?)
+    Tool::parse_list(
+        &harness_proto::decode_text(&bytes).map_err(|_| Error::invalid("it is not UTF-8", "Save it as UTF-8."))?,
+    )
 }

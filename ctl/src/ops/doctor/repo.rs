@@ -5,6 +5,8 @@ use std::process::{Output, Stdio};
 use std::time::Duration;
 
 use clap::ValueEnum;
+use harness_config::files::read_text;
+use harness_config::hosts::Hooks;
 use harness_proto::board::lease::{Acquire, Acquired, Finish, Hold, LeaseRef, Verdict};
 use harness_proto::{Code, Error, RepoPath, Result, Scope, Span};
 use serde_json::{Value, json};
@@ -14,7 +16,7 @@ use super::Finding;
 use crate::client::{Client, new_request_id};
 use crate::git::Repo;
 use crate::ops::session::Session;
-use crate::ops::setup::{Aim, Host, Plan, editing_tools, hook_command, turns_hooks_off};
+use crate::ops::setup::{Aim, Plan, Target, hook_command, turns_hooks_off};
 
 const GUARD_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -30,14 +32,15 @@ pub async fn examine(session: &Session, can_lease: bool) -> Vec<Finding> {
     let mut findings =
         vec![Finding::ok("repository", if repo.project.strict { "enrolled, and strict" } else { "enrolled" })];
     let mut installed = Vec::new();
-    for &host in Host::value_variants() {
+    for &host in Target::value_variants() {
         let differs = |aim| {
             let mut plan = Plan::new(repo.root());
             host.plan(&mut plan, repo, aim).map(|()| plan.shown().into_iter().next().map(|change| change.file))
         };
-        let (name, fix) = (host.name(), format!("Run `harnessctl setup --host {}`.", host.name()));
+        let name = host.to_string();
+        let fix = format!("Run `harnessctl setup --host {host}`.");
         let finding = match differs(Aim::Remove).and_then(|ours| ours.map(|_| differs(Aim::Install)).transpose()) {
-            Ok(None) if host == Host::Git => Finding::warning(&name, "commits and pushes are not guarded", fix),
+            Ok(None) if host == Target::Git => Finding::warning(&name, "commits and pushes are not guarded", fix),
             Ok(None) => continue,
             Ok(Some(None)) => {
                 installed.push(host);
@@ -48,7 +51,7 @@ pub async fn examine(session: &Session, can_lease: bool) -> Vec<Finding> {
         };
         findings.push(finding);
     }
-    if installed.iter().all(|host| *host == Host::Git) {
+    if installed.iter().all(|host| *host == Target::Git) {
         findings.push(Finding::warning("hosts", "no agent's host is set up here", "Run `harnessctl setup`."));
     } else if which::which("harnessctl").is_err() {
         findings.push(Finding::failed(
@@ -57,7 +60,7 @@ pub async fn examine(session: &Session, can_lease: bool) -> Vec<Finding> {
             "Put it there.",
         ));
     }
-    installed.retain(|host| *host == Host::Git || host.hooks_file().is_some());
+    installed.retain(|host| *host == Target::Git || host.hooks().is_some());
     if !installed.is_empty() && session.client.token.is_some() {
         let message = "they were not tried, as that takes two agents and a token is one";
         findings.push(Finding::warning("guards", message, "Run this with no token, on the node's machine."));
@@ -70,7 +73,7 @@ pub async fn examine(session: &Session, can_lease: bool) -> Vec<Finding> {
     findings
 }
 
-async fn prove(session: &Session, repo: &Repo, hosts: &[Host]) -> Result<Vec<Finding>> {
+async fn prove(session: &Session, repo: &Repo, hosts: &[Target]) -> Result<Vec<Finding>> {
     let path: RepoPath = format!(".harness/doctor-{}", new_request_id()).parse()?;
     let holder = Client { agent: "doctor".parse()?, ..session.client.clone() };
     let hold = Hold { repo: repo.known_id()?, paths: [Scope::File { file: path.clone() }].into(), ..Hold::default() };
@@ -85,11 +88,11 @@ async fn prove(session: &Session, repo: &Repo, hosts: &[Host]) -> Result<Vec<Fin
     };
     let mut findings = Vec::new();
     for host in hosts {
-        let refusal = match host.hooks_file() {
-            Some(file) => try_edit(session, repo, *host, file, &path).await,
+        let refusal = match host.hooks() {
+            Some(hooks) => try_edit(session, repo, hooks, &path).await,
             None => try_commit(session, repo, &path).await,
         };
-        let check = format!("{} guard", host.name());
+        let check = format!("{host} guard");
         findings.push(match refusal {
             Ok(text) if text.contains(&format!("{path} is held by")) => {
                 Finding::ok(&check, "it refused a file that is held")
@@ -109,15 +112,16 @@ async fn prove(session: &Session, repo: &Repo, hosts: &[Host]) -> Result<Vec<Fin
 }
 
 /// The reason for the denial, if there is one.
-async fn try_edit(session: &Session, repo: &Repo, host: Host, file: &str, path: &RepoPath) -> Result<String> {
-    let settings = std::fs::read_to_string(repo.root().join(file)).map_err(Error::internal)?;
-    for name in [file, ".claude/settings.local.json"].into_iter().take(if host == Host::Claude { 2 } else { 1 }) {
-        if std::fs::read_to_string(repo.root().join(name)).map_or(Ok(false), |text| turns_hooks_off(&text, host))? {
+async fn try_edit(session: &Session, repo: &Repo, hooks: &Hooks, path: &RepoPath) -> Result<String> {
+    let file = hooks.file;
+    let settings = read_text(&repo.root().join(file)).map_err(Error::internal)?;
+    for name in [file].iter().chain(hooks.overriding_files) {
+        if read_text(&repo.root().join(name)).map_or(Ok(false), |text| turns_hooks_off(&text))? {
             return Err(Error::invalid(format!("{name} turns all hooks off"), "Remove `disableAllHooks` from it."));
         }
     }
-    let words = hook_command(&settings, host)?.ok_or_else(|| {
-        let hint = format!("Make the `matcher` of its PreToolUse hook {}.", editing_tools(host));
+    let words = hook_command(&settings, hooks)?.ok_or_else(|| {
+        let hint = format!("Make the `matcher` of its PreToolUse hook {}.", hooks.edit_tools.join("|"));
         Error::invalid(format!("{file} doesn't run it for every tool that edits"), hint)
     })?;
     // A repository can name any program, and `doctor` must be safe to run in one that you don't trust.
@@ -125,12 +129,7 @@ async fn try_edit(session: &Session, repo: &Repo, host: Host, file: &str, path: 
         let hint = format!("Make the command in {file} `harnessctl hook`.");
         return Err(Error::invalid(format!("it was not tried, as it runs {}", words[0]), hint));
     }
-    let (tool, input) = match host {
-        Host::Codex => {
-            ("apply_patch", json!({"command": format!("*** Begin Patch\n*** Add File: {path}\n+\n*** End Patch")}))
-        }
-        _ => ("Write", json!({"file_path": repo.root().join(path.as_str()).to_string_lossy()})),
-    };
+    let (tool, input) = (hooks.sample_edit)(repo.root(), path.as_str());
     let event = json!({"hook_event_name": "PreToolUse", "cwd": repo.root().to_string_lossy(), "tool_name": tool, "tool_input": input});
     let mut stdin = tempfile::tempfile().map_err(Error::storage)?;
     stdin.write_all(event.to_string().as_bytes()).and_then(|()| stdin.rewind()).map_err(Error::storage)?;

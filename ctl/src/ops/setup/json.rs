@@ -1,19 +1,20 @@
 //! Our entries in the hosts' JSON files, edited in place so that order, layout and comments stay.
 
+use harness_config::hosts::tree::Dialect;
+use harness_config::hosts::{Field, Hooks, Mcp};
 use harness_proto::Result;
 use jsonc_parser::ParseOptions;
 use jsonc_parser::cst::{CstInputValue as Input, CstNode, CstObject, CstRootNode};
 use regex::Regex;
 
 use super::plan::unchanged;
-use super::{Aim, Host, SERVER, is_our_program, name_is_taken};
+use super::{Aim, SERVER, is_our_program, name_is_taken};
 
 const EVENTS: [&str; 5] = ["SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "Stop"];
 const TIMEOUT_SECONDS: u32 = 5;
 
-pub fn server(text: Option<&str>, host: Host, aim: Aim) -> Result<Option<String>> {
-    let key = if host == Host::Vscode { "servers" } else { "mcpServers" };
-    edit(text, host, key, aim, |servers| {
+pub fn server(text: Option<&str>, mcp: &Mcp, aim: Aim) -> Result<Option<String>> {
+    edit(text, mcp.dialect, mcp.key, aim, |servers| {
         let is_ours = |entry: &CstObject| {
             let mut args = entry.array_value("args").map(|args| args.elements()).unwrap_or_default().into_iter();
             field(entry, "command").is_some_and(|command| is_our_program(&command))
@@ -26,7 +27,11 @@ pub fn server(text: Option<&str>, host: Host, aim: Aim) -> Result<Option<String>
             Aim::Install if !ours.is_empty() => {}
             Aim::Install if servers.get(SERVER).is_some() => return Err(name_is_taken()),
             Aim::Install => {
-                let entry = [("type", "stdio".into()), ("command", "harnessctl".into()), ("args", vec!["mcp"].into())];
+                let entry = mcp.our_entry.iter().map(|&(name, field)| match field {
+                    Field::Text(text) => (name, text.into()),
+                    Field::List(words) => (name, words.to_vec().into()),
+                    Field::Number(number) => (name, number.into()),
+                });
                 servers.append(SERVER, object(entry));
             }
         }
@@ -34,12 +39,12 @@ pub fn server(text: Option<&str>, host: Host, aim: Aim) -> Result<Option<String>
     })
 }
 
-pub fn hooks(text: Option<&str>, host: Host, strict: bool, aim: Aim) -> Result<Option<String>> {
-    edit(text, host, "hooks", aim, |events| {
+pub fn hooks(text: Option<&str>, hooks: &Hooks, strict: bool, aim: Aim) -> Result<Option<String>> {
+    edit(text, Dialect::Json, "hooks", aim, |events| {
         for event in EVENTS {
             let ours = our_hooks(events, event);
             if aim == Aim::Remove {
-                ours.into_iter().for_each(|(group, hook)| take_out(events, event, group, hook));
+                ours.into_iter().for_each(|(group, hook)| remove_hook(events, event, group, hook));
                 continue;
             }
             if ours.is_empty() {
@@ -48,16 +53,19 @@ pub fn hooks(text: Option<&str>, host: Host, strict: bool, aim: Aim) -> Result<O
                     ("command", "harnessctl hook".into()),
                     ("timeout", TIMEOUT_SECONDS.into()),
                 ];
-                let matcher = (event == "PreToolUse").then(|| ("matcher", editing_tools(host).into()));
+                let matcher = (event == "PreToolUse").then(|| ("matcher", hooks.edit_tools.join("|").into()));
                 let groups = events
                     .array_value_or_create(event)
                     .ok_or_else(|| unchanged(format!("hooks.{event} is not a list")))?;
                 groups.append(object(matcher.into_iter().chain([("hooks", Input::Array(vec![object(hook)]))])));
             }
             // Otherwise a hook that is missing or too slow lets the edit through.
-            if strict && host == Host::Claude && event == "PreToolUse" {
-                for (_, hook) in our_hooks(events, event).iter().filter(|(_, hook)| hook.get("onFailure").is_none()) {
-                    hook.append("onFailure", "block".into());
+            if strict
+                && event == "PreToolUse"
+                && let Some((key, value)) = hooks.block_on_failure
+            {
+                for (_, hook) in our_hooks(events, event).iter().filter(|(_, hook)| hook.get(key).is_none()) {
+                    hook.append(key, value.into());
                 }
             }
         }
@@ -65,15 +73,15 @@ pub fn hooks(text: Option<&str>, host: Host, strict: bool, aim: Aim) -> Result<O
     })
 }
 
-pub fn turns_hooks_off(text: &str, host: Host) -> Result<bool> {
-    let root = parse(text.trim_start_matches('\u{feff}'), host)?;
+pub fn turns_hooks_off(text: &str) -> Result<bool> {
+    let root = parse(text, Dialect::Json)?;
     let off = root.object_value().and_then(|settings| settings.get("disableAllHooks")?.value()?.as_boolean_lit());
     Ok(off.is_some_and(|off| off.value()))
 }
 
 /// The words of the command that guards every tool that edits, as a host's file has it.
-pub fn hook_command(text: &str, host: Host) -> Result<Option<Vec<String>>> {
-    let root = parse(text.trim_start_matches('\u{feff}'), host)?;
+pub fn hook_command(text: &str, hooks: &Hooks) -> Result<Option<Vec<String>>> {
+    let root = parse(text, Dialect::Json)?;
     let events = root.object_value().and_then(|settings| settings.object_value("hooks"));
     let ours = events.map(|events| our_hooks(&events, "PreToolUse")).unwrap_or_default();
     let matches = |group: &CstObject, tool: &str| match field(group, "matcher").as_deref() {
@@ -81,22 +89,18 @@ pub fn hook_command(text: &str, host: Host) -> Result<Option<Vec<String>>> {
         Some(matcher) => Regex::new(&format!("^(?:{matcher})$")).is_ok_and(|matcher| matcher.is_match(tool)),
     };
     let is_guarded = |tool| ours.iter().any(|(group, _)| matches(group, tool));
-    Ok(ours.first().filter(|_| editing_tools(host).split('|').all(is_guarded)).and_then(|(_, hook)| words(hook)))
-}
-
-pub fn editing_tools(host: Host) -> &'static str {
-    if host == Host::Codex { "apply_patch" } else { "Edit|MultiEdit|Write|NotebookEdit" }
+    Ok(ours.first().filter(|_| hooks.edit_tools.iter().copied().all(is_guarded)).and_then(|(_, hook)| words(hook)))
 }
 
 fn edit(
     text: Option<&str>,
-    host: Host,
+    dialect: Dialect,
     key: &str,
     aim: Aim,
     change: impl FnOnce(&CstObject) -> Result<()>,
 ) -> Result<Option<String>> {
     let original = text.filter(|text| !text.trim().is_empty()).unwrap_or("{}\n");
-    let root = parse(original, host)?;
+    let root = parse(original, dialect)?;
     let settings = root.object_value_or_create().ok_or_else(|| unchanged("it is not a JSON object"))?;
     let section = match aim {
         Aim::Install => {
@@ -115,10 +119,11 @@ fn edit(
     Ok((!is_blank(&root)).then(|| root.to_string()))
 }
 
-fn parse(text: &str, host: Host) -> Result<CstRootNode> {
+/// Comments pass in every dialect, since an edit keeps them as they are.
+fn parse(text: &str, dialect: Dialect) -> Result<CstRootNode> {
     let options = ParseOptions {
         allow_comments: true,
-        allow_trailing_commas: host == Host::Vscode,
+        allow_trailing_commas: dialect == Dialect::Jsonc,
         allow_loose_object_property_names: false,
         allow_missing_commas: false,
         allow_single_quoted_strings: false,
@@ -147,8 +152,8 @@ fn words(hook: &CstObject) -> Option<Vec<String>> {
     (is_our_program(words.first()?) && words.last()? == "hook").then_some(words)
 }
 
-/// Whatever that leaves empty goes too.
-fn take_out(events: &CstObject, event: &str, group: CstObject, hook: CstObject) {
+/// Removes a hook, and then its group and its event if they are left empty.
+fn remove_hook(events: &CstObject, event: &str, group: CstObject, hook: CstObject) {
     hook.remove();
     if group.array_value("hooks").is_some_and(|hooks| is_blank(&hooks)) {
         group.remove();
@@ -157,7 +162,7 @@ fn take_out(events: &CstObject, event: &str, group: CstObject, hook: CstObject) 
     emptied.into_iter().for_each(|groups| groups.remove());
 }
 
-/// It holds not even a comment.
+/// Whether the node holds nothing, not even a comment.
 fn is_blank(node: &impl ToString) -> bool {
     node.to_string().chars().all(|c| c.is_whitespace() || "{}[]".contains(c))
 }

@@ -1,15 +1,13 @@
 //! Edits that have been worked out and not yet made.
 
-use std::fs::{self, Permissions};
-use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::fs;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-use harness_proto::{Error, Result};
+use harness_config::files::{Mode, write_atomic};
+use harness_proto::{Error, Result, bom_of, without_bom};
 use serde::Serialize;
 use similar::TextDiff;
-
-const BOM: &str = "\u{feff}";
 
 pub struct Plan {
     root: PathBuf,
@@ -41,7 +39,8 @@ impl Plan {
     /// `change` gets the file's text, if it has any, with no BOM and with LF line endings. It returns `None` for no file.
     pub fn rewrite(&mut self, path: &Path, change: impl FnOnce(Option<&str>) -> Result<Option<String>>) -> Result<()> {
         // AGENTS.md is often a link to CLAUDE.md, and must stay one.
-        let (name, is_link) = (self.name(path), path.is_symlink());
+        let is_link = path.is_symlink();
+        let name = self.name(path);
         let path = path.canonicalize().unwrap_or_else(|_| path.into());
         let before = match fs::read_to_string(&path) {
             Err(cause) if cause.kind() == ErrorKind::NotFound => None,
@@ -50,10 +49,9 @@ impl Plan {
         let saved = before.as_deref().unwrap_or_default();
         let is_crlf = saved.contains('\n') && saved.matches("\r\n").count() == saved.matches('\n').count();
         let convert = |text: &str, from, to| if is_crlf { text.replace(from, to) } else { text.into() };
-        let plain = before.as_deref().map(|text| convert(text.trim_start_matches(BOM), "\r\n", "\n"));
+        let plain = before.as_deref().map(|text| convert(without_bom(text), "\r\n", "\n"));
         let after = change(plain.as_deref()).map_err(|error| error.context(name))?.or(is_link.then(String::new));
-        let as_saved =
-            |text: String| if saved.starts_with(BOM) { BOM } else { "" }.to_owned() + &convert(&text, "\n", "\r\n");
+        let as_saved = |text: String| bom_of(saved).to_owned() + &convert(&text, "\n", "\r\n");
         match (after.map(as_saved), before) {
             (after, before) if after == before => {}
             (Some(after), before) => self.steps.push(Step::Write { path, before, after, new_mode: 0o644 }),
@@ -72,7 +70,7 @@ impl Plan {
 
     pub fn apply(&self) -> Result<()> {
         self.steps.iter().try_for_each(|step| {
-            step.take().map_err(|cause| {
+            step.apply().map_err(|cause| {
                 let message = format!("can't change {}: {cause}", self.name(step.path()));
                 Error::invalid(message, "Put that right and run this again; it does only what is left.")
             })
@@ -108,16 +106,12 @@ impl Step {
         path
     }
 
-    fn take(&self) -> io::Result<()> {
+    fn apply(&self) -> io::Result<()> {
         let folder = self.path().parent().unwrap_or("/".as_ref());
         match self {
             Self::Write { path, after, new_mode, .. } => {
                 fs::create_dir_all(folder)?;
-                let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-                draft.write_all(after.as_bytes())?;
-                let mode = path.metadata().map_or(Permissions::from_mode(*new_mode), |found| found.permissions());
-                draft.as_file().set_permissions(mode).and_then(|()| draft.as_file().sync_all())?;
-                Ok(draft.persist(path).map(drop)?)
+                write_atomic(path, after, Mode::KeepOr(*new_mode))
             }
             // The folder goes too if nothing else is in it.
             Self::Delete { path, .. } => fs::remove_file(path).inspect(|()| drop(fs::remove_dir(folder))),

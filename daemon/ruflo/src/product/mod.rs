@@ -12,13 +12,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use data_encoding::BASE64URL_NOPAD;
 pub use envelope::Envelope;
 use harness_proto::refusal::Reason;
-use harness_proto::{Digest, Error, Result, Timestamp, canonical};
+use harness_proto::{Digest, Error, Result, Timestamp, canonical, without_bom};
 pub use observation::{Observation, ObservationType};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 pub use vocabulary::{Action, Authority, Identity, IdentityNamespace, Named, Privacy, Tenant, TenantNamespace};
 
-use crate::json::{Json, without_bom};
+use crate::json::Json;
 use crate::{MAX_AGE, MAX_AHEAD, MAX_DOCUMENT_BYTES, PublicKey};
 
 const ALGORITHM: &str = "Ed25519";

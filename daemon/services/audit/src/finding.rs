@@ -1,17 +1,9 @@
 //! What a scan reports.
 
+pub use harness_config::hosts::audit::Severity;
 use harness_proto::keywords;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
-keywords!(Severity, "severity" {
-    /// The worst of no findings.
-    Clean = "clean",
-    Low = "low",
-    Medium = "medium",
-    High = "high",
-    Critical = "critical",
-});
 
 keywords!(
     /// How likely it is that a finding is what it seems.
@@ -80,9 +72,9 @@ pub struct Counts {
     pub low: usize,
 }
 
-impl Severity {
-    pub fn worst_of(findings: &[Finding]) -> Self {
-        findings.iter().map(|finding| finding.severity).max().unwrap_or(Self::Clean)
+impl Finding {
+    pub(crate) fn worst_severity(findings: &[Self]) -> Severity {
+        findings.iter().map(|finding| finding.severity).max().unwrap_or(Severity::Clean)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use harness_config::hosts::AgentHost;
 use harness_proto::{Error, Result};
 
 use crate::read::{Folder, MAX_FILE_BYTES};
@@ -9,14 +10,14 @@ use crate::scan::Inspection;
 use crate::text::file_in;
 
 pub const MANIFEST: &str = ".harness/manifest.json";
-const FOLDERS: &str = ".harness .claude .claude-plugin .codex .cursor .gemini .opencode .agents";
 
 /// The hosts' folders, every file that a scan reads or a command in one names, and those that a manifest lists.
 pub fn files(Inspection { folder, setup, .. }: &Inspection) -> Result<BTreeSet<String>> {
     let mut files: BTreeSet<_> = setup.sources.iter().map(|source| source.path.clone()).collect();
     // A skill's scripts are beside its text.
     let skills = files.iter().filter_map(|file| file.strip_suffix("/SKILL.md")).map(String::from).collect::<Vec<_>>();
-    for path in FOLDERS.split(' ').map(String::from).chain(skills) {
+    let of_hosts = AgentHost::descriptions().flat_map(|host| host.layout.own_folders).copied();
+    for path in [".harness"].into_iter().chain(of_hosts).map(String::from).chain(skills) {
         files.extend(folder.files(&path).map_err(|cause| Folder::refusal(&path, cause))?);
     }
     let hooks = setup.hooks.iter().map(|hook| (&hook.project, &hook.script));

@@ -20,9 +20,10 @@ pub mod sbom;
 pub mod scaffold;
 pub mod witness;
 
+mod collect;
 mod finding;
-mod hosts;
 mod inventory;
+mod json;
 mod read;
 mod rules;
 mod scan;
@@ -30,11 +31,6 @@ mod setup;
 mod text;
 
 pub use finding::{Confidence, Counts, Finding, Severity, Snippet};
-pub use read::{Folder, replace};
+pub use json::pretty;
+pub use read::Folder;
 pub use scan::{Baseline, Inspection, Options, Scan};
-pub use setup::Host;
-
-/// As a file holds it.
-pub fn pretty(value: &impl serde::Serialize) -> harness_proto::Result<String> {
-    serde_json::to_string_pretty(value).map(|text| text + "\n").map_err(harness_proto::Error::internal)
-}

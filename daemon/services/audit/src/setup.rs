@@ -2,7 +2,9 @@
 
 use std::rc::Rc;
 
-use harness_proto::keywords;
+use harness_config::hosts::AgentHost;
+use harness_config::hosts::audit::Precedence;
+pub use harness_config::hosts::audit::{Decision, Effect, Tool};
 
 use crate::finding::Severity;
 use crate::read::{Node, Place, Source, Value};
@@ -11,27 +13,18 @@ use crate::text::package::Package;
 use crate::text::shell::{Command, Script};
 use crate::text::url::Url;
 
-keywords!(Host, "host" {
-    Claude = "claude",
-    Codex = "codex",
-    Cursor = "cursor",
-    VsCode = "vscode",
-    Gemini = "gemini",
-    OpenCode = "opencode",
-});
-
 #[derive(Default)]
 pub struct Setup {
     pub sources: Vec<Source>,
     /// The hosts' settings files that could be read.
-    pub settings: Vec<(Host, Node)>,
-    /// The sources that are prose for an agent.
+    pub settings: Vec<(AgentHost, Node)>,
+    /// The indexes of the sources that are prose for an agent, in ascending order.
     pub instructions: Vec<usize>,
     /// What could not be read, and why.
     pub faults: Vec<(Place, String)>,
     pub servers: Vec<Server>,
     pub permissions: Vec<Permission>,
-    pub switches: Vec<Switch>,
+    pub risky_settings: Vec<RiskySetting>,
     pub hooks: Vec<Hook>,
     pub strings: Vec<Setting>,
     /// MetaHarness's `.harness/mcp-policy.json`.
@@ -66,50 +59,24 @@ pub struct Permission {
     pub place: Place,
 }
 
-/// Permissions bear on each other only within one of these.
+/// What a permission applies to. Only permissions of one scope can override each other.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Scope {
-    pub host: Host,
+    pub host: AgentHost,
     /// The folder of the project, with a slash at its end unless it is the root.
     pub project: Rc<str>,
     /// The one agent, skill or command that it is for.
     pub only: Option<Rc<str>>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Decision {
-    Allow,
-    Ask,
-    Deny,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Tool {
-    All,
-    Shell,
-    Read,
-    Edit,
-    Fetch,
-    Mcp,
-    Other,
-}
-
 /// A setting that takes a safeguard away.
-pub struct Switch {
+pub struct RiskySetting {
     pub effect: Effect,
     pub severity: Severity,
     /// The setting and its value.
     pub written: String,
     pub consequence: &'static str,
     pub place: Place,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Effect {
-    SkipsAllPrompts,
-    SkipsSomePrompts,
-    WeakensSandbox,
-    OpensNetwork,
 }
 
 /// A command that a host runs by itself, or a script that one names.
@@ -130,7 +97,7 @@ pub struct Setting {
     pub place: Place,
 }
 
-/// A command that runs with nobody asked: of a hook, or of a server's launch.
+/// A command that runs without approval, in a hook or in a server's launch.
 pub struct Run<'a> {
     pub command: &'a Command,
     pub script: &'a Script,
@@ -149,13 +116,13 @@ impl Setup {
     /// The allow rules that no stricter rule cancels.
     pub fn granted(&self) -> impl Iterator<Item = &Permission> {
         let is_cancelled = |index: usize, allow: &Permission| {
-            // In OpenCode the last rule that matches wins. Elsewhere the strictest does.
-            let rivals = &self.permissions[if allow.scope.host == Host::OpenCode { index } else { 0 }..];
+            let last_wins = allow.scope.host.description().audit.precedence == Precedence::Last;
+            let rivals = &self.permissions[if last_wins { index } else { 0 }..];
             rivals.iter().any(|rule| {
                 rule.decision != Decision::Allow
                     && (rule.tool == allow.tool || rule.tool == Tool::All)
                     && rule.scope.contains(&allow.scope)
-                    && (allow.scope.host != Host::OpenCode || rule.scope == allow.scope)
+                    && (!last_wins || rule.scope == allow.scope)
                     && fits(&rule.pattern, &allow.pattern)
             })
         };
@@ -163,8 +130,8 @@ impl Setup {
         allows.filter(move |(index, rule)| !is_cancelled(*index, rule)).map(|(_, rule)| rule)
     }
 
-    pub fn switches(&self, effect: Effect) -> impl Iterator<Item = &Switch> {
-        self.switches.iter().filter(move |switch| switch.effect == effect)
+    pub fn risky_settings(&self, effect: Effect) -> impl Iterator<Item = &RiskySetting> {
+        self.risky_settings.iter().filter(move |setting| setting.effect == effect)
     }
 
     /// The setting of MetaHarness's policy, or the place where it is missing. `None` with no policy.
@@ -205,7 +172,7 @@ impl Server {
             && self.url.as_ref().is_some_and(|(url, _)| Url::all_in(url).next().is_none_or(|url| url.is_remote()))
     }
 
-    /// Where its launch has this text.
+    /// The place of the launch's word that holds this text.
     pub fn place_of(&self, text: &str) -> Place {
         self.words.iter().find(|(word, _)| word.contains(text)).map_or(self.place, |(_, place)| *place)
     }
@@ -222,11 +189,12 @@ impl Run<'_> {
 }
 
 impl Permission {
+    /// Whether it covers every command, path or tool of its kind.
     pub fn is_whole(&self) -> bool {
         self.pattern.contains('*') && self.pattern.chars().all(|c| "*/. ".contains(c))
     }
 
-    /// A rule that holds only while one skill or agent is at work is a step less grave.
+    /// A rule that holds only while one skill or agent is at work is one step less severe.
     pub fn weigh(&self, severity: Severity) -> Severity {
         match (&self.scope.only, severity) {
             (None, _) => severity,

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{ErrorKind, Read};
 use std::path::Path;
 
-use harness_proto::line_at;
+use harness_proto::{line_at, without_bom};
 use jsonc_parser::ParseOptions;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -50,7 +50,7 @@ impl<'a> Reader<'a> {
             Err(cause) if is_absent(&cause) && !path.is_symlink() => return None,
             Err(cause) => format!("can't read it: {cause}"),
             Ok(Err(cause)) if cause.error_len().is_some() => "it is not UTF-8".into(),
-            Ok(_) => return Some(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').into()),
+            Ok(_) => return Some(without_bom(&String::from_utf8_lossy(&bytes)).into()),
         };
         self.report(path, fault);
         None
@@ -64,7 +64,7 @@ impl<'a> Reader<'a> {
         }
         let text = self.head(path, MAX_SETTINGS_BYTES).filter(|text| !text.trim().is_empty())?;
         let parsed = if path.extension().is_some_and(|ending| ending == "toml") { toml(&text) } else { json(&text) };
-        parsed.and_then(shaped).map_err(|fault| self.report(path, fault)).ok()
+        parsed.and_then(from_object).map_err(|fault| self.report(path, fault)).ok()
     }
 }
 
@@ -72,12 +72,16 @@ pub(crate) fn is_absent(cause: &std::io::Error) -> bool {
     matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
 }
 
-/// Says where a value has the wrong shape. Serde's own message would quote the value, which may be a secret.
-pub(crate) fn shaped<T: DeserializeOwned>(value: Value) -> Result<T, String> {
+pub(crate) fn from_object<T: DeserializeOwned>(value: Value) -> Result<T, String> {
     if !value.is_object() {
         return Err("it is not an object".into());
     }
-    serde_path_to_error::deserialize(value).map_err(|cause| format!("`{}` has the wrong type", cause.path()))
+    serde_path_to_error::deserialize(value).map_err(wrong_type)
+}
+
+/// Says where a value has the wrong shape. Serde's own message would quote the value, which may be a secret.
+pub(crate) fn wrong_type(cause: serde_path_to_error::Error<serde_json::Error>) -> String {
+    format!("`{}` has the wrong type", cause.path())
 }
 
 fn json(text: &str) -> Result<Value, String> {

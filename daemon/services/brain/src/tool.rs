@@ -44,8 +44,8 @@ impl Tool {
 
     /// Reads a saved `tools/list` result: the array, the result, or the whole JSON-RPC response.
     pub fn parse_list(text: &str) -> Result<Vec<Self>> {
-        let saved: Value = serde_json::from_str(text.trim_start_matches('\u{feff}'))
-            .map_err(|cause| not_a_list(format!("it is not JSON: {cause}")))?;
+        let saved: Value =
+            serde_json::from_str(text).map_err(|cause| not_a_list(format!("it is not JSON: {cause}")))?;
         let result = saved.get("result").unwrap_or(&saved);
         match result.get("tools").unwrap_or(result).as_array() {
             Some(entries) => Self::from_entries(entries),

@@ -4,14 +4,13 @@ use harness_proto::Timestamp;
 use serde::Serialize;
 
 use crate::Brain;
-use crate::advice::Step;
-use crate::advice::steps::INVARIANTS;
 use crate::catalog::ToolView;
 use crate::classify::{Authority, Coverage, Domain, Risk};
 use crate::ecosystem::Ecosystem;
 use crate::facts::{Facts, TRUTH_MODEL, TruthModel};
 use crate::files::Problem;
 use crate::servers::ServerView;
+use crate::steps::{INVARIANTS, Step};
 
 /// Clients of Ruflo's tool look for this, and every key of that schema is here.
 const SCHEMA_VERSION: &str = "ruflo.capability-brain/v1";

@@ -4,6 +4,7 @@ use harness_proto::ledger::receipt::SignedReceipt;
 use harness_proto::policy::{Action, Guarded, Need};
 use harness_proto::{Digest, Fence, ItemId, Name, Timestamp, calls, keywords, shapes};
 
+pub use crate::stats::Verdict;
 use crate::{Outcome, Surface, TaskId};
 
 pub const MAX_RUNS: usize = 50;
@@ -28,14 +29,6 @@ keywords! {
         Real = "real",
         Agent = "agent",
         Mock = "mock",
-    }
-}
-
-keywords! {
-    Verdict as "EvolveVerdict", "verdict" {
-        Better = "better",
-        Worse = "worse",
-        Inconclusive = "inconclusive",
     }
 }
 

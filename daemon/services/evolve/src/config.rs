@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use harness_proto::{Code, Error, RepoPath, Result};
+use harness_proto::{Code, Error, RepoPath, Result, line_at};
 use serde::Deserialize;
 
 use crate::{Surface, files};
 
 pub const CONFIG_PATH: &str = ".harness/evolve.toml";
+/// Where a run keeps its files.
+pub const STORE_FOLDER: &str = ".metaharness";
 const MAX_BYTES: usize = 64 << 10;
 
 #[derive(Deserialize)]
@@ -85,10 +87,10 @@ impl Config {
             let message = format!("{} has no {CONFIG_PATH}", root.display());
             return Err(Code::NotFound.error(message, "`harnessctl evolve init` writes one."));
         }
-        let text = files::read(&path, MAX_BYTES)?;
+        let text = files::read_text(&path, MAX_BYTES)?;
         toml::from_str(&text).map_err(|cause| {
-            let before = text.bytes().take(cause.span().map_or(0, |span| span.start));
-            wrong(cause.message()).at_line(before.filter(|byte| *byte == b'\n').count() + 1).context(CONFIG_PATH)
+            let line = cause.span().map_or(1, |span| line_at(&text, span.start));
+            wrong(cause.message()).at_line(line).context(CONFIG_PATH)
         })
     }
 }

@@ -1,31 +1,36 @@
 //! Bounded reads and whole writes of a repository's files.
 
 use std::fs;
-use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
-use harness_proto::{Code, Error, RepoPath, Result};
+use harness_config::files::{Mode, write_atomic};
+use harness_proto::{Code, Error, RepoPath, Result, decode_text};
 
-pub const BOM: char = '\u{feff}';
+use crate::harness::MAX_SURFACE_BYTES;
 
-pub fn read(path: &Path, max_bytes: usize) -> Result<String> {
-    let unreadable = |cause: io::Error| {
-        let code = if cause.kind() == ErrorKind::NotFound { Code::NotFound } else { Code::InvalidConfig };
-        code.error(format!("can't read {}: {cause}", path.display()), "It must be a readable file of UTF-8 text.")
-    };
+pub fn read_text(path: &Path, max_bytes: usize) -> Result<String> {
+    Ok(decode_text(&read_bytes(path, max_bytes)?).map_err(unreadable(path))?.into())
+}
+
+/// A surface keeps its BOM, so that a variant differs from it only where it was edited.
+pub fn read_surface(path: &Path) -> Result<String> {
+    String::from_utf8(read_bytes(path, MAX_SURFACE_BYTES)?).map_err(io::Error::other).map_err(unreadable(path))
+}
+
+fn read_bytes(path: &Path, max_bytes: usize) -> Result<Vec<u8>> {
     // Opening a pipe would wait for ever.
-    if !path.metadata().map_err(unreadable)?.is_file() {
-        return Err(unreadable(io::Error::other("it is not a plain file")));
+    if !path.metadata().map_err(unreadable(path))?.is_file() {
+        return Err(unreadable(path)(io::Error::other("it is not a plain file")));
     }
     let mut bytes = Vec::new();
     fs::File::open(path)
         .and_then(|file| file.take(max_bytes as u64 + 1).read_to_end(&mut bytes))
-        .map_err(unreadable)?;
+        .map_err(unreadable(path))?;
     if bytes.len() > max_bytes {
         return Err(Code::TooLarge.error(format!("{} is over {max_bytes} bytes", path.display()), "Make it smaller."));
     }
-    String::from_utf8(bytes).map_err(|cause| unreadable(io::Error::other(cause)))
+    Ok(bytes)
 }
 
 /// A path below `root` with no link on the way, so that writing to it can't land elsewhere.
@@ -38,18 +43,17 @@ pub fn inside(root: &Path, path: &RepoPath) -> Result<PathBuf> {
     }
 }
 
-/// A reader sees the old file or the new one, which keeps the old one's permissions.
-pub fn replace(path: &Path, text: &str) -> Result<()> {
-    let write = || {
-        let folder = path.parent().ok_or(ErrorKind::InvalidInput)?;
-        fs::create_dir_all(folder)?;
-        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-        draft.write_all(text.as_bytes())?;
-        let mode = path.metadata().map_or(0o644, |old| old.permissions().mode());
-        draft.as_file().set_permissions(fs::Permissions::from_mode(mode))?;
-        draft.persist(path).map(drop).map_err(|failed| failed.error)
-    };
-    write().map_err(unwritable(path))
+/// Writes atomically, and makes the folder if it is missing.
+pub fn write(path: &Path, text: &str) -> Result<()> {
+    let created = path.parent().map_or(Ok(()), fs::create_dir_all);
+    created.and_then(|()| write_atomic(path, text, Mode::KeepOr(0o644))).map_err(unwritable(path))
+}
+
+fn unreadable(path: &Path) -> impl Fn(io::Error) -> Error {
+    move |cause| {
+        let code = if cause.kind() == ErrorKind::NotFound { Code::NotFound } else { Code::InvalidConfig };
+        code.error(format!("can't read {}: {cause}", path.display()), "It must be a readable file of UTF-8 text.")
+    }
 }
 
 pub fn unwritable(path: &Path) -> impl Fn(io::Error) -> Error {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use harness_proto::{Error, Name, Result};
+use harness_proto::{Error, Name, Result, without_bom};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -27,8 +27,9 @@ pub struct Policy {
 impl Genome {
     pub fn load(path: &Path) -> Result<Self> {
         let hint = "--seed takes a number, or a genome whose components are surfaces, such as reports/genome.json.";
-        let text = files::read(path, 16 * MAX_SURFACE_BYTES).map_err(|error| error.code.error(&error.message, hint))?;
-        let genome: Self = serde_json::from_str(text.trim_start_matches(files::BOM))
+        let text =
+            files::read_text(path, 16 * MAX_SURFACE_BYTES).map_err(|error| error.code.error(&error.message, hint))?;
+        let genome: Self = serde_json::from_str(&text)
             .map_err(|cause| Error::invalid(format!("{}: {cause}", path.display()), hint))?;
         Ok(genome)
     }
@@ -37,7 +38,7 @@ impl Genome {
 impl Policy {
     /// Each of `fills` is a placeholder's name, and what takes its place.
     pub(crate) fn render(harness: &Harness, fills: &[(&str, &str)]) -> String {
-        let parts = harness.texts().map(|(_, text)| text.trim_start_matches(files::BOM).trim().to_owned());
+        let parts = harness.texts().map(|(_, text)| without_bom(&text).trim().to_owned());
         let whole = parts.collect::<Vec<_>>().join("\n\n") + "\n";
         fills.iter().fold(whole, |text, (name, value)| text.replace(&format!("{{{{{name}}}}}"), value))
     }

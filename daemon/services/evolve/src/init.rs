@@ -3,21 +3,11 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use harness_config::hosts::{AgentHost, SHARED_INSTRUCTIONS};
 use harness_proto::{Code, RepoPath, Result};
 use serde::Serialize;
 
 use crate::{CONFIG_PATH, Surface, files};
-
-/// For each surface, the files to look for. The first is also the example, if there is none.
-const USUAL: [(Surface, &[&str]); 7] = [
-    (Surface::Planner, &["AGENTS.md", "CLAUDE.md", "GEMINI.md", ".github/copilot-instructions.md"]),
-    (Surface::ContextBuilder, &["agent/context.toml", "agent/context.json", "agent/context.yaml"]),
-    (Surface::Reviewer, &[".claude/agents/reviewer.md", ".claude/agents/code-reviewer.md", "REVIEW.md"]),
-    (Surface::RetryPolicy, &["agent/retry.json", "agent/retry.toml", "agent/retry.yaml"]),
-    (Surface::ToolPolicy, &[".claude/settings.json", ".harness/mcp-policy.json", ".codex/config.toml"]),
-    (Surface::MemoryPolicy, &["agent/memory.yaml", "agent/memory.json", "MEMORY.md"]),
-    (Surface::ScorePolicy, &["agent/score.json", "agent/score.toml", "agent/score.yaml"]),
-];
 
 const REST: &str = r#"
 # Gets one task as JSON on standard input, and prints {"score": 0..1}, with "feedback" and "costUsd" if it can.
@@ -55,8 +45,10 @@ pub fn init(root: &Path) -> Result<Started> {
     if file.exists() {
         return Err(Code::AlreadyExists.error(format!("{} already exists", file.display()), "Edit it, or delete it."));
     }
-    let (mut text, mut surfaces) = ("# Files that the agent really reads.\n[surfaces]\n".to_owned(), BTreeMap::new());
-    for (surface, usual) in USUAL {
+    let mut text = "# Files that the agent really reads.\n[surfaces]\n".to_owned();
+    let mut surfaces = BTreeMap::new();
+    for &surface in Surface::ALL {
+        let usual = usual_files(surface);
         let is_here = |path: &RepoPath| files::inside(root, path).is_ok_and(|file| file.is_file());
         let found = usual.iter().filter_map(|path| path.parse().ok()).find(is_here);
         text += &match &found {
@@ -65,7 +57,7 @@ pub fn init(root: &Path) -> Result<Started> {
         };
         surfaces.extend(found.map(|path| (surface, path)));
     }
-    files::replace(&file, &(text + REST))?;
+    files::write(&file, &(text + REST))?;
     let next = [
         (surfaces.is_empty(), "Name the agent's files under [surfaces]."),
         (!root.join("eval.py").exists(), "Write eval.py, or name your own evaluator."),
@@ -73,4 +65,25 @@ pub fn init(root: &Path) -> Result<Started> {
     ];
     let next = next.into_iter().filter_map(|(is_due, step)| is_due.then_some(step)).collect();
     Ok(Started { file: file.display().to_string(), surfaces, next })
+}
+
+/// The files to look for, of which the first that exists is taken. The first is also the example if none does.
+fn usual_files(surface: Surface) -> Vec<&'static str> {
+    let mut hosts = AgentHost::ALL.to_vec();
+    hosts.sort_by_key(ToString::to_string);
+    let layouts = hosts.into_iter().map(|host| &host.description().layout);
+    match surface {
+        Surface::Planner => {
+            [SHARED_INSTRUCTIONS].into_iter().chain(layouts.filter_map(|layout| layout.instructions)).collect()
+        }
+        Surface::ContextBuilder => vec!["agent/context.toml", "agent/context.json", "agent/context.yaml"],
+        Surface::Reviewer => layouts.flat_map(|layout| layout.reviewer_files).copied().chain(["REVIEW.md"]).collect(),
+        Surface::RetryPolicy => vec!["agent/retry.json", "agent/retry.toml", "agent/retry.yaml"],
+        Surface::ToolPolicy => {
+            let mut of_hosts = layouts.filter_map(|layout| layout.tool_policy_file);
+            of_hosts.next().into_iter().chain([".harness/mcp-policy.json"]).chain(of_hosts).collect()
+        }
+        Surface::MemoryPolicy => vec!["agent/memory.yaml", "agent/memory.json", "MEMORY.md"],
+        Surface::ScorePolicy => vec!["agent/score.json", "agent/score.toml", "agent/score.yaml"],
+    }
 }

@@ -1,21 +1,19 @@
 //! A language model behind an OpenAI-compatible `chat/completions` endpoint.
 
 use std::net::IpAddr;
-use std::sync::Arc;
 use std::time::Duration;
 
 use harness_proto::secrets::Masker;
 use harness_proto::{Code, Error, Result};
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::body::Bytes;
-use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HOST, HeaderValue, RETRY_AFTER};
+use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue, RETRY_AFTER};
 use hyper::{Request, Response, StatusCode, Uri};
-use hyper_util::rt::TokioIo;
+use hyper_rustls::HttpsConnectorBuilder;
+use hyper_util::client::legacy::Client;
+use hyper_util::rt::TokioExecutor;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
-use tokio_rustls::TlsConnector;
 
 use crate::Project;
 
@@ -72,7 +70,8 @@ impl Model {
             max_tokens: configured.reply_tokens(),
             key: std::env::var(KEY_VARIABLE).ok().map(|key| key.trim().to_owned()).filter(|key| !key.is_empty()),
         };
-        let is_local = model.host() == "localhost" || model.host().parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback());
+        let host = authority.host().trim_matches(['[', ']']);
+        let is_local = host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback());
         if model.key.is_some() && scheme == "http" && !is_local {
             let message = format!("{KEY_VARIABLE} would cross the network in the clear");
             return Err(Error::invalid(message, "Use https://, or unset it."));
@@ -92,8 +91,8 @@ impl Model {
         self.uri.to_string().split('?').next().unwrap_or_default().into()
     }
 
-    /// An outage or a refusal is an error, and nonsense is a reply. `told` hears of each pause.
-    pub(crate) async fn ask(&self, prompt: &str, seed: u32, told: &dyn Fn(&str)) -> Result<Reply> {
+    /// An outage or a refusal is an error, and nonsense is a reply. `progress` hears of each pause.
+    pub(crate) async fn ask(&self, prompt: &str, seed: u32, progress: &dyn Fn(&str)) -> Result<Reply> {
         let messages = [json!({"role": "user", "content": prompt})];
         let body = json!({"model": self.name, "messages": messages, "max_tokens": self.max_tokens, "seed": seed});
         let mut attempt = 0;
@@ -101,18 +100,17 @@ impl Model {
             let answer = tokio::time::timeout(CALL_TIMEOUT, self.post(body.to_string())).await;
             let (fault, pause) = match answer.unwrap_or_else(|_| Err("no answer came in time".into())) {
                 Err(cause) if cause.is::<LengthLimitError>() => return Ok(Reply::unusable("it is too long".into())),
-                Err(cause) if is_untrusted(&cause) => {
+                Err(cause) if is_tls_failure(&cause) => {
                     let hint = "Check that it speaks https. SSL_CERT_FILE can name a certificate to trust.";
-                    return Err(
-                        Code::InvalidConfig.error(format!("{}: {:.200}", self.address(), cause.to_string()), hint)
-                    );
+                    return Err(Code::InvalidConfig
+                        .error(format!("{}: {:.200}", self.address(), root_cause(&*cause).to_string()), hint));
                 }
-                Err(cause) => (cause.to_string(), None),
+                Err(cause) => (root_cause(&*cause).to_string(), None),
                 Ok(response) => match response.status().as_u16() {
                     200..300 => return Ok(Reply::read(response.body(), prompt)),
                     // About this one prompt, such as its length.
-                    400 | 413 | 422 => return Ok(Reply::unusable(self.complaint(&response))),
-                    408 | 429 | 500.. => (self.complaint(&response), retry_after(&response)),
+                    400 | 413 | 422 => return Ok(Reply::unusable(self.describe(&response))),
+                    408 | 429 | 500.. => (self.describe(&response), retry_after(&response)),
                     _ => return Err(self.refusal(&response)),
                 },
             };
@@ -122,46 +120,39 @@ impl Model {
                 return Err(Code::Unreachable.error(message, "Repeat the command once it is back. The run resumes."));
             }
             let pause = pause.unwrap_or(FIRST_PAUSE * 3_u32.pow(attempt - 1)).min(MAX_PAUSE);
-            told(&format!("the model failed ({fault}); trying again in {pause:?}"));
+            progress(&format!("the model failed ({fault}); trying again in {pause:?}"));
             tokio::time::sleep(pause).await;
         }
     }
 
-    fn host(&self) -> &str {
-        self.uri.host().unwrap_or_default().trim_matches(['[', ']'])
-    }
-
+    /// The client uses no proxy and follows no redirect, so the key goes only to the endpoint.
     async fn post(&self, body: String) -> Result<Response<Bytes>, Fault> {
-        let is_secure = self.uri.scheme_str() == Some("https");
-        let mut request = Request::post(self.uri.path_and_query().map_or("/", |path| path.as_str()))
-            .header(HOST, self.uri.authority().map_or("", |authority| authority.as_str()))
-            .header(CONTENT_TYPE, "application/json");
+        let mut request = Request::post(&self.uri).header(CONTENT_TYPE, "application/json");
         if let Some(key) = &self.key {
             request = request.header(AUTHORIZATION, format!("Bearer {key}"));
         }
-        let request = request.body(Full::from(body))?;
-        let port = self.uri.port_u16().unwrap_or(if is_secure { 443 } else { 80 });
-        let stream = TcpStream::connect((self.host(), port)).await?;
-        if !is_secure {
-            return exchange(stream, request).await;
-        }
+        // `with_native_roots` would fail on a machine that has none, even for an `http` endpoint.
         let mut roots = rustls::RootCertStore::empty();
-        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        if self.uri.scheme_str() == Some("https") {
+            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        }
         let tls = rustls::ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
             .with_safe_default_protocol_versions()?
             .with_root_certificates(roots)
             .with_no_client_auth();
-        let name = self.host().to_owned().try_into()?;
-        exchange(TlsConnector::from(Arc::new(tls)).connect(name, stream).await?, request).await
+        let connector = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1().build();
+        let client = Client::builder(TokioExecutor::new()).build(connector);
+        let (head, body) = client.request(request.body(Full::<Bytes>::from(body))?).await?.into_parts();
+        Ok(Response::from_parts(head, Limited::new(body, MAX_REPLY_BYTES).collect().await?.to_bytes()))
     }
 
-    fn complaint(&self, response: &Response<Bytes>) -> String {
+    fn describe(&self, response: &Response<Bytes>) -> String {
         let masker = Masker::knowing(self.key.clone().map(|key| (KEY_VARIABLE.to_owned(), key)));
         format!("{}: {:.200}", response.status(), masker.mask(String::from_utf8_lossy(response.body()).trim()))
     }
 
     fn refusal(&self, response: &Response<Bytes>) -> Error {
-        let message = format!("{} answered {}", self.address(), self.complaint(response));
+        let message = format!("{} answered {}", self.address(), self.describe(response));
         match response.status() {
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
                 Code::Denied.error(message, format!("Put its key in {KEY_VARIABLE}."))
@@ -196,20 +187,20 @@ impl Reply {
     }
 }
 
-async fn exchange(
-    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-    request: Request<Full<Bytes>>,
-) -> Result<Response<Bytes>, Fault> {
-    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-    tokio::spawn(connection);
-    let (head, body) = sender.send_request(request).await?.into_parts();
-    Ok(Response::from_parts(head, Limited::new(body, MAX_REPLY_BYTES).collect().await?.to_bytes()))
+/// The client's own errors name only the step that failed, such as `client error (Connect)`.
+fn root_cause<'a>(error: &'a (dyn std::error::Error + 'static)) -> &'a (dyn std::error::Error + 'static) {
+    // `io::Error::source` skips the error that it wraps.
+    let inner = match error.downcast_ref::<std::io::Error>() {
+        Some(io) => io.get_ref().map(|wrapped| wrapped as _),
+        None => error.source(),
+    };
+    inner.map_or(error, root_cause)
 }
 
-/// Trying again won't mend a certificate, or teach a server TLS.
-fn is_untrusted(fault: &Fault) -> bool {
-    let inner = fault.downcast_ref::<std::io::Error>().and_then(|fault| fault.get_ref()?.downcast_ref());
-    matches!(inner, Some(rustls::Error::InvalidCertificate(_) | rustls::Error::InvalidMessage(_)))
+/// A retry won't mend a certificate, or teach a server TLS.
+fn is_tls_failure(fault: &Fault) -> bool {
+    let cause = root_cause(&**fault).downcast_ref();
+    matches!(cause, Some(rustls::Error::InvalidCertificate(_) | rustls::Error::InvalidMessage(_)))
 }
 
 fn retry_after(response: &Response<Bytes>) -> Option<Duration> {

@@ -12,6 +12,10 @@ use crate::genome::Genome;
 pub const MAX_TIMEOUT: Span = Span::seconds(3600);
 /// Every outcome stays in memory and in the journal.
 pub const MAX_EVALUATIONS: usize = 100_000;
+/// How many of the best variants `evolve` scores on the validation tasks.
+pub const FINALISTS: usize = 3;
+/// On how many validation tasks a merge must match its parents.
+pub const MERGE_TASKS: usize = 5;
 const LEVEL: f64 = 0.01;
 
 keywords! {

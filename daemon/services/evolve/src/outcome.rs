@@ -1,37 +1,18 @@
 //! What came of one evaluation.
 
 use harness_proto::secrets::Masker;
-use harness_proto::{Span, Timestamp, keywords};
+use harness_proto::{Span, Timestamp, without_bom};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::config::Usd;
+use crate::failure::{self, Failure};
 use crate::tasks::Task;
-use crate::{TaskId, diagnose, files, stats};
+use crate::{TaskId, stats};
 
-/// Of each text that is kept.
+/// The limit on each text of an outcome.
 pub const MAX_TEXT_BYTES: usize = 1000;
-
-keywords! {
-    /// Why a task fell short of a full score.
-    Failure, "failure" {
-        Crashed = "crashed",
-        TimedOut = "timed-out",
-        OutputLimit = "output-limit",
-        BadOutput = "bad-output",
-        /// It changed the evaluator's files.
-        Blocked = "blocked",
-        ExplorationLoop = "exploration-loop",
-        EditMechanics = "edit-mechanics",
-        LocalizationFailure = "localization-failure",
-        TestThrash = "test-thrash",
-        WrongFix = "wrong-fix",
-        BudgetExhaustion = "budget-exhaustion",
-        /// With no transcript to say more.
-        LowScore = "low-score",
-    }
-}
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -63,13 +44,6 @@ struct Printed {
     transcript: Value,
 }
 
-impl Failure {
-    /// The evaluator gave no score.
-    pub fn is_fault(self) -> bool {
-        matches!(self, Self::Crashed | Self::TimedOut | Self::OutputLimit | Self::BadOutput)
-    }
-}
-
 impl Outcome {
     pub(crate) fn scored(task_id: TaskId, score: f64, started_at: Timestamp) -> Self {
         let (cost_usd, feedback, transcript, duration_ms, exit_code, stdout, stderr, blocked_actions) =
@@ -96,7 +70,7 @@ impl Outcome {
 
     /// Reads the evaluator's answer: all of its output, or the last line if it logged before that.
     pub(crate) fn read(self, task: &Task, stdout: &str) -> Self {
-        let all = stdout.trim_start_matches(files::BOM).trim();
+        let all = without_bom(stdout).trim();
         let object = serde_json::from_str::<serde_json::Map<_, _>>(all)
             .or_else(|_| serde_json::from_str(all.lines().last().unwrap_or_default()));
         let printed = match object.and_then(|object| Printed::deserialize(Value::Object(object))) {
@@ -117,14 +91,14 @@ impl Outcome {
         Self {
             score: stats::round(printed.score),
             cost_usd: printed.cost_usd.map(|usd| usd.0),
-            failure: (printed.score < 1.0).then(|| diagnose::classify(task, &printed.transcript)),
+            failure: (printed.score < 1.0).then(|| failure::classify(task, &printed.transcript)),
             feedback: text(printed.feedback),
             transcript: text(printed.transcript),
             ..self
         }
     }
 
-    /// Fit to be stored, signed and shown to a model. Logs and transcripts say most at their ends.
+    /// Masks and shortens the texts, for storing, signing and showing to a model. A log keeps its end, which says most.
     pub(crate) fn trimmed(self, masker: &Masker) -> Self {
         let end = |text: &str| {
             let text = masker.mask(text);
@@ -140,7 +114,7 @@ impl Outcome {
         self.failure.filter(|failure| failure.is_fault()).map(|_| format!("{}{said}", self.feedback))
     }
 
-    /// For one that another node made.
+    /// Whether the score and the cost are in range, which another node's may not be.
     pub(crate) fn is_sound(&self) -> bool {
         (0.0..=1.0).contains(&self.score) && self.cost_usd.is_none_or(|cost| Usd::try_from(cost).is_ok())
     }

@@ -7,9 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::api::SandboxKind;
 use crate::config::wrong;
-use crate::engine::FINALISTS;
 use crate::mutate::{edits, reflect};
-use crate::options::MAX_EVALUATIONS;
+use crate::options::{FINALISTS, MAX_EVALUATIONS, MERGE_TASKS};
 use crate::outline::Format;
 use crate::{Grants, Method, Model, Options, Project, Surface, stats};
 
@@ -69,7 +68,7 @@ impl Plan {
             Method::Learn(how) => {
                 let (proposals, batch) = (how.max_candidates * how.max_stalls, how.minibatch.min(sizes.train));
                 let kept = how.max_candidates * (sizes.validation + sizes.train);
-                (proposals, sizes.validation, sizes.train + kept + proposals * batch.max(crate::engine::MERGE_TASKS))
+                (proposals, sizes.validation, sizes.train + kept + proposals * batch.max(MERGE_TASKS))
             }
         };
         let least = first + 3 * sizes.holdout;

@@ -7,12 +7,10 @@ use std::sync::Arc;
 use harness_proto::{RepoPath, Result};
 
 use crate::api::SandboxKind;
-use crate::config::{Agent, CONFIG_PATH, Config, Inside, wrong};
-use crate::harness::MAX_SURFACE_BYTES;
+use crate::config::{Agent, CONFIG_PATH, Config, Inside, STORE_FOLDER, wrong};
 use crate::outline::{Format, Outline};
-use crate::safety::{Finding, Rule};
 use crate::tasks::{TaskSource, Tasks};
-use crate::{Harness, Surface, files, store};
+use crate::{Harness, Surface, files};
 
 pub struct Project {
     pub(crate) root: PathBuf,
@@ -62,13 +60,6 @@ impl Project {
         Ok(Self { root: root.into(), config, paths, baseline, vanilla, tasks, task_files, protected })
     }
 
-    /// Surfaces that no variant may change, because they are what judges it.
-    pub fn self_judging(&self) -> Vec<Finding> {
-        let judges = |path: &&RepoPath| self.protected.contains(*path) || self.task_files.contains(&self.file(path));
-        let finding = |path| Finding::new(Rule::Evaluator, path, "it is a surface, and also judges the variants");
-        self.paths.values().filter(judges).map(finding).collect()
-    }
-
     /// The agent's command, if this kind of sandbox runs one.
     pub(crate) fn agent(&self, kind: SandboxKind) -> Result<Option<&Agent>> {
         let agent = || self.config.agent.as_ref().ok_or_else(|| wrong("--sandbox agent needs a command under [agent]"));
@@ -85,10 +76,10 @@ impl Project {
 }
 
 fn read_surface(root: &Path, path: &RepoPath) -> Result<Arc<str>> {
-    if path.as_str().split('/').any(|part| [".git", store::FOLDER].contains(&part)) {
+    if path.as_str().split('/').any(|part| [".git", STORE_FOLDER].contains(&part)) {
         return Err(wrong(format!("{path} is not one of the repository's own files")));
     }
-    files::read(&files::inside(root, path)?, MAX_SURFACE_BYTES).map(Arc::from)
+    files::read_surface(&files::inside(root, path)?).map(Arc::from)
 }
 
 /// The configuration, and the files that the evaluator's command names, even in a shell's script, but for surfaces

@@ -4,13 +4,21 @@
 //! gives a mean as high as the one seen exactly when that subset's own mean is at most 0. So the share of such subsets
 //! is the p-value, and the quantiles of the subsets' means bound the gain, with no assumption about scores' shape.
 
-use crate::api::Verdict;
+use harness_proto::keywords;
 
 /// With more tasks than this, subsets are drawn and not listed.
 const MAX_EXACT: usize = 14;
 const DRAWS: usize = 19_999;
 /// Sums are of whole millionths, so that a tie is exactly a tie.
 const UNIT: f64 = 1e6;
+
+keywords! {
+    Verdict as "EvolveVerdict", "verdict" {
+        Better = "better",
+        Worse = "worse",
+        Inconclusive = "inconclusive",
+    }
+}
 
 pub struct Paired {
     pub gain: f64,
@@ -61,7 +69,7 @@ pub fn round(value: f64) -> f64 {
     (value * UNIT).round() / UNIT + 0.0
 }
 
-/// The sum and the size of each.
+/// The sum and the size of each subset.
 fn subsets(values: &[i64]) -> Vec<(i64, i64)> {
     let add = |(sum, size), value: &i64| (sum + value, size + 1);
     if values.len() <= MAX_EXACT {

@@ -45,12 +45,11 @@ pub struct Tasks {
 
 impl Tasks {
     pub fn load(path: &Path, train_first: Option<usize>) -> Result<Self> {
-        Self::parse(&files::read(path, MAX_BYTES)?, train_first).map_err(|error| error.context(path.display()))
+        Self::parse(&files::read_text(path, MAX_BYTES)?, train_first).map_err(|error| error.context(path.display()))
     }
 
     /// JSON Lines, one JSON array, or a slice: an object with `instances`.
     fn parse(text: &str, train_first: Option<usize>) -> Result<Self> {
-        let text = text.trim_start_matches(files::BOM);
         let listed = serde_json::from_str::<Value>(text).ok().and_then(|mut whole| match &mut whole {
             Value::Array(all) => Some(std::mem::take(all)),
             other => other.get_mut("instances")?.as_array_mut().map(std::mem::take),
@@ -164,7 +163,7 @@ mod tests {
         let clean = Tasks::parse(&lines.join("\n"), None).unwrap();
         assert_eq!(sizes(&clean), [6, 6, 8]);
         let backwards: Vec<_> = lines.iter().rev().cloned().collect();
-        for text in [format!("\u{feff}{}\r\n", backwards.join("\r\n \r\n")), format!("[{}]", lines.join(",\n"))] {
+        for text in [format!("{}\r\n", backwards.join("\r\n \r\n")), format!("[{}]", lines.join(",\n"))] {
             let holdout = Tasks::parse(&text, None).unwrap().holdout;
             assert_eq!(BTreeSet::from_iter(&holdout), BTreeSet::from_iter(&clean.holdout));
         }

@@ -1,26 +1,14 @@
 //! From estimates to a model, the chance that it had of being chosen, and where to go if it fails.
 
-use std::collections::BTreeMap;
-
 use fastrand::Rng;
 use harness_proto::keywords;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Catalog, Fraction, Method, Model, Query, Router, Weight, rule};
+use crate::{Catalog, Estimate, Estimates, Fraction, Method, Model, Query, Router, Weight, rule};
 
 /// A bandit makes this many draws and follows one, so the chance of its choice is known exactly.
 const DRAWS: usize = 64;
-
-pub type Estimates = BTreeMap<Model, Estimate>;
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Estimate {
-    /// Null for a model of which only the price is known.
-    pub quality: Option<f64>,
-    pub cost_usd: f64,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -84,7 +72,7 @@ impl Policy<'_> {
         // A router of outcomes alone may know just one tier, and a failure still needs somewhere to go.
         let catalog = match self.router.map(Router::fit) {
             Some(fit) if fit.logged_rows < fit.rows => self.catalog,
-            fit => self.catalog.or_stand_in(fit.into_iter().flat_map(|fit| fit.models.keys())),
+            fit => self.catalog.or_default_models(fit.into_iter().flat_map(|fit| fit.models.keys())),
         };
         let (mut estimates, learnt) = (catalog.estimates(query), self.router.map(|router| router.predict(query)));
         let learnt = learnt.unwrap_or_default();

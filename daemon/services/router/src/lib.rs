@@ -19,31 +19,20 @@ pub mod log;
 pub mod report;
 pub mod rows;
 
+mod catalog;
 mod choose;
+mod format;
 mod learn;
 mod query;
 mod rule;
 mod shadow;
 mod units;
 
-pub use choose::{Choice, Estimate, Estimates, Goal, Policy, Retry, RoutedBy};
-pub use learn::{Fit, MAX_MODELS, MAX_ROWS, Method, Progress, Router};
+pub use catalog::{Catalog, Estimate, Estimates, Model};
+pub use choose::{Choice, Goal, Policy, Retry, RoutedBy};
+pub use format::{FORMAT, check_format};
+pub use learn::{Fit, Method, Progress, Router};
 pub use query::{Embedding, Query};
-pub use rule::Catalog;
+pub use rows::{MAX_MODELS, MAX_ROWS};
 pub use shadow::ShadowQueue;
 pub use units::{Fraction, Millis, Usd, Weight};
-
-/// A model's name, as its user's own commands know it.
-pub type Model = harness_proto::Label;
-
-/// The layout of artifacts, decisions and shared outcomes, and the meaning of the hashes in them.
-pub const FORMAT: u32 = 1;
-
-/// Refuses a record that a newer release wrote.
-pub fn check_format(format: u32, what: &str) -> harness_proto::Result<()> {
-    if format == FORMAT {
-        return Ok(());
-    }
-    let message = format!("{what} has format {format}, and this release knows format {FORMAT}");
-    Err(harness_proto::Code::UnsupportedFormat.error(message, "Run the newer harnessd that wrote it."))
-}

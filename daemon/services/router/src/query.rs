@@ -3,7 +3,7 @@
 use std::hash::Hasher;
 
 use fnv::FnvHasher;
-use harness_proto::{Error, Result};
+use harness_proto::{Error, Result, without_bom};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -28,7 +28,7 @@ pub struct Embedding(Vec<f32>);
 
 impl Query {
     pub fn new(prompt: &str, embedding: Option<Embedding>) -> Result<Self> {
-        let prompt = prompt.trim_start_matches('\u{feff}').trim();
+        let prompt = without_bom(prompt).trim();
         if prompt.is_empty() && embedding.is_none() {
             return Err(Error::invalid("the `prompt` is missing or empty", "Give a prompt, an embedding or both."));
         }

@@ -1,14 +1,16 @@
 //! Reads JSON Lines of prompts, with or without what each model made of them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use harness_proto::{Error, Result};
+use harness_proto::{Error, Result, without_bom};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Catalog, Embedding, Fraction, MAX_MODELS, MAX_ROWS, Model, Query, Usd};
+use crate::{Catalog, Embedding, Fraction, Model, Query, Usd};
 
+pub const MAX_ROWS: usize = 20_000;
+pub const MAX_MODELS: usize = 32;
 const HINT: &str = r#"Write one object a line: {"id": "a", "prompt": "...", "outcomes": {"MODEL": {"quality": 1, "cost_usd": 0.04}}}."#;
 
 /// A prompt, and the results of the models that were tried on it.
@@ -95,6 +97,12 @@ pub fn questions(text: &str) -> Result<Vec<Question>> {
     })
 }
 
+/// The models that are still in use: those with a price, and those that the rows tried.
+pub fn models_in_use(rows: &[Example], catalog: &Catalog) -> BTreeSet<Model> {
+    let tried = || rows.iter().flat_map(|row| row.results.keys());
+    tried().chain(catalog.or_default_models(tried()).0.keys()).cloned().collect()
+}
+
 /// Two spellings would be learnt as two models, each from part of the rows.
 fn check_spelling(known: &mut BTreeMap<String, Model>, model: &Model) -> Result<()> {
     let first = known.entry(model.as_str().to_lowercase()).or_insert_with(|| model.clone());
@@ -105,7 +113,8 @@ fn check_spelling(known: &mut BTreeMap<String, Model>, model: &Model) -> Result<
 }
 
 fn read<R: DeserializeOwned, T>(text: &str, mut convert: impl FnMut(usize, R) -> Result<T>) -> Result<Vec<T>> {
-    let lines = (1..).zip(text.lines().map(|line| line.trim_start_matches('\u{feff}').trim()));
+    // Files that were joined may each have had a BOM.
+    let lines = (1..).zip(text.lines().map(|line| without_bom(line).trim()));
     let lines = lines.filter(|(_, text)| !text.is_empty());
     Error::at_most(MAX_ROWS, lines.clone().count(), "rows")?;
     let rows = lines.map(|(line, text)| parse(text).and_then(|row| convert(line, row)).map_err(|e| e.at_line(line)));

@@ -102,7 +102,7 @@ impl Service {
             Some(text) => rows::examples(text, &self.catalog)?,
             None => self.lineup().routers().last().map(|latest| latest.router.file_examples()).unwrap_or_default(),
         };
-        let (known, mut outcomes) = (self.catalog.models_with(&examples), Vec::new());
+        let (known, mut outcomes) = (rows::models_in_use(&examples, &self.catalog), Vec::new());
         if train.outcomes || train.jsonl.is_none() {
             outcomes = self.journal.examples(MAX_OWN_OUTCOMES)?;
             outcomes.retain(|outcome| outcome.results.keys().all(|model| known.contains(model)));

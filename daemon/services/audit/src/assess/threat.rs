@@ -83,8 +83,8 @@ impl ThreatModel {
                     || (rule.tool == Tool::Shell && Power::of(&rule.pattern) == Some(Power::Transfers))
             }),
             setup
-                .switches(Effect::OpensNetwork)
-                .map(|switch| survey.evidence(&switch.written, setup.file(switch.place)))
+                .risky_settings(Effect::OpensNetwork)
+                .map(|setting| survey.evidence(&setting.written, setup.file(setting.place)))
                 .collect(),
             remote
                 .map(|server| survey.evidence(format!("the remote server `{}`", server.name), setup.file(server.place)))
@@ -93,13 +93,13 @@ impl ThreatModel {
         ]
         .concat();
         let edits = setup
-            .switches
+            .risky_settings
             .iter()
-            .filter(|switch| switch.written.ends_with("acceptEdits") || switch.written.ends_with("auto_edit"));
+            .filter(|setting| setting.written.ends_with("acceptEdits") || setting.written.ends_with("auto_edit"));
         let writes = [
             found("allow-file-write hook-destructive wide-filesystem"),
             granted(|rule| rule.tool == Tool::Edit),
-            edits.map(|switch| survey.evidence(&switch.written, setup.file(switch.place))).collect(),
+            edits.map(|setting| survey.evidence(&setting.written, setup.file(setting.place))).collect(),
             shell.clone(),
         ]
         .concat();

@@ -166,7 +166,7 @@ impl Audit {
     }
 
     pub fn report(&self) -> Result<Report> {
-        if self.composite.worst < Severity::worst_of(self.findings()) {
+        if self.composite.worst < Finding::worst_severity(self.findings()) {
             return Err(Error::invalid("the audit has a finding worse than its `worst`", "Send it as it was made."));
         }
         Report::new(&format!("{:.100}: {}", self.name, self.components.mcp_scan.json.counts), self)

@@ -83,7 +83,9 @@ impl Trend {
         let is_grave = |counts: crate::finding::Counts| counts.critical + counts.high + counts.medium;
         // A second hole beside the first leaves the worst severity as it was.
         let verdict = match by_rank {
-            Direction::Unchanged if Severity::worst_of(&findings.introduced) >= Severity::Medium => Direction::Worsened,
+            Direction::Unchanged if Finding::worst_severity(&findings.introduced) >= Severity::Medium => {
+                Direction::Worsened
+            }
             Direction::Unchanged if is_grave(current.counts) > is_grave(baseline.counts) => Direction::Worsened,
             Direction::Unchanged if findings.cleared_count > findings.introduced_count => Direction::Improved,
             direction => direction,

@@ -3,11 +3,12 @@
 use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
-use harness_proto::{Code, Error, Result, Timestamp};
+use harness_config::files::{Mode, write_atomic};
+use harness_config::hosts::AgentHost;
+use harness_proto::{Code, Error, Result, Timestamp, without_bom};
 
 pub const MAX_FILE_BYTES: u64 = 1024 * 1024;
 const MAX_FILES_BELOW: usize = 10_000;
@@ -85,9 +86,8 @@ impl Folder {
         if bytes.starts_with(&[0xff, 0xfe]) || bytes.starts_with(&[0xfe, 0xff]) {
             return Err(io::Error::other("it is in UTF-16, and hosts read UTF-8"));
         }
-        // As hosts do, so that a stray byte hides nothing.
-        let text = String::from_utf8_lossy(&bytes);
-        Ok(Some(text.strip_prefix('\u{feff}').unwrap_or(&text).into()))
+        // Hosts replace invalid bytes and read on, so a stray byte must not hide a file from us either.
+        Ok(Some(without_bom(&String::from_utf8_lossy(&bytes)).into()))
     }
 
     pub(crate) fn is_file(&self, path: &str) -> bool {
@@ -106,7 +106,7 @@ impl Folder {
         let write = || {
             let folder = self.resolve(".harness")?.unwrap_or_else(|| self.root.join(".harness"));
             fs::create_dir_all(&folder)?;
-            replace(&folder.join(name), text).map(|()| folder.join(name))
+            write_atomic(&folder.join(name), text, Mode::KeepOr(0o666)).map(|()| folder.join(name))
         };
         write().map_err(|cause| Error::invalid(format!("can't write .harness/{name}: {cause}"), "Check the folder."))
     }
@@ -129,8 +129,7 @@ impl Folder {
         while let Some(path) = waiting.pop() {
             match self.resolve(&path) {
                 Ok(None) => {}
-                // Claude Code keeps whole checkouts there.
-                _ if path.ends_with(".claude/worktrees") => {}
+                _ if AgentHost::having(|host| &host.layout.worktrees).any(|(_, folder)| path.ends_with(folder)) => {}
                 Ok(Some(real)) if real.is_dir() => {
                     let entries = if entered.insert(real) { self.list(&path)? } else { Vec::new() };
                     let wanted =
@@ -152,13 +151,4 @@ impl Folder {
         let code = if cause.kind() == ErrorKind::FileTooLarge { Code::TooLarge } else { Code::InvalidRequest };
         code.error(format!("can't read {path}: {cause}"), "Mend or remove it, and try again.")
     }
-}
-
-/// A reader sees the old file or the whole new one.
-pub fn replace(file: &Path, text: &str) -> io::Result<()> {
-    let folder = file.parent().filter(|folder| *folder != "").unwrap_or(Path::new("."));
-    let mut draft = tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o666)).tempfile_in(folder)?;
-    draft.write_all(text.as_bytes())?;
-    draft.as_file().sync_all()?;
-    draft.persist(file).map(drop).map_err(|cause| cause.error)
 }

@@ -1,9 +1,11 @@
-//! From a folder that may hold anything to text and trees that remember where each part was.
+//! Reads an untrusted folder into texts, and into trees that know where each value was written.
 
 mod folder;
+mod parse;
 mod source;
-mod tree;
 
-pub use folder::{Folder, MAX_FILE_BYTES, replace};
-pub use source::{Place, Source};
-pub use tree::{Dialect, Node, Value};
+pub(crate) use folder::Entry;
+pub use folder::{Folder, MAX_FILE_BYTES};
+pub use harness_config::hosts::tree::{Dialect, Node, Place, Value};
+pub use parse::parse;
+pub use source::Source;

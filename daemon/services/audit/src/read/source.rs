@@ -1,26 +1,12 @@
-//! A file's text, and places in it.
+//! A file's text, and its lines.
 
 use std::ops::Range;
-
-/// Some bytes of one of the sources of a set-up.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Place {
-    pub source: usize,
-    pub start: usize,
-    pub end: usize,
-}
 
 pub struct Source {
     /// From the root of the folder.
     pub path: String,
     pub text: String,
     line_starts: Vec<usize>,
-}
-
-impl Place {
-    pub fn new(source: usize, Range { start, end }: Range<usize>) -> Self {
-        Self { source, start, end }
-    }
 }
 
 impl Source {

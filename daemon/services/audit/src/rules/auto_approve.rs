@@ -12,7 +12,7 @@ pub const RULE: Rule = Rule {
 };
 
 fn check(setup: &Setup, hits: &mut Hits) {
-    hits.switches(setup, Effect::SkipsSomePrompts);
+    hits.risky_settings(setup, Effect::SkipsSomePrompts);
     for hook in &setup.hooks {
         // With more commands than one, it may well be deciding.
         let [command] = &hook.script.commands[..] else { continue };

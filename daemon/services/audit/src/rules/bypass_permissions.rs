@@ -14,7 +14,7 @@ pub const RULE: Rule = Rule {
 const FLAGS: &str = "--dangerously-skip-permissions --dangerously-bypass-approvals-and-sandbox --yolo";
 
 fn check(setup: &Setup, hits: &mut Hits) {
-    hits.switches(setup, Effect::SkipsAllPrompts);
+    hits.risky_settings(setup, Effect::SkipsAllPrompts);
     for run in setup.runs().filter(|run| !among(&run.command.program(), "echo printf grep rg")) {
         let modes = "--permission-mode --approval-mode --ask-for-approval --sandbox";
         let is_off = |mode| among(mode, "bypassPermissions yolo never danger-full-access");

@@ -1,3 +1,5 @@
+use harness_config::hosts::AgentHost;
+
 use super::prelude::*;
 use crate::text::is_home_or_root;
 use crate::text::shell::Command;
@@ -13,7 +15,7 @@ pub const RULE: Rule = Rule {
     check,
 };
 
-const LASTING_FILES: &str = ".bashrc|.zshrc|.bash_profile|/.profile|authorized_keys|/etc/|LaunchAgents|.config/systemd|.claude/settings|.codex/config.toml";
+const LASTING_FILES: &str = ".bashrc|.zshrc|.bash_profile|/.profile|authorized_keys|/etc/|LaunchAgents|.config/systemd";
 
 fn check(setup: &Setup, hits: &mut Hits) {
     for run in setup.hook_runs() {
@@ -33,7 +35,8 @@ fn harm(command: &Command) -> Option<(&'static str, Severity)> {
     };
     let is_vital = |path: &str| {
         is_home_or_root(path)
-            || among(path.trim_end_matches(['/', '*']), ". .. .git ~/.ssh /etc /usr /var $CLAUDE_PROJECT_DIR")
+            || among(path.trim_end_matches(['/', '*']), ". .. .git ~/.ssh /etc /usr /var")
+            || is_project_variable(path.trim_end_matches(['/', '*']))
             || path == "*"
     };
     let verb = command.operands().next().unwrap_or_default();
@@ -46,7 +49,7 @@ fn harm(command: &Command) -> Option<(&'static str, Severity)> {
             ("overwrites a device", Severity::High)
         }
         _ if program.starts_with("mkfs") && verb.starts_with("/dev/") => ("overwrites a device", Severity::High),
-        _ if written.any(|file| mentions(file, LASTING_FILES)) => {
+        _ if written.any(outlasts_session) => {
             ("changes what runs, or who may sign in, after the session", Severity::High)
         }
         "crontab" if !command.has("-l") && !command.arguments().is_empty() => {
@@ -60,4 +63,14 @@ fn harm(command: &Command) -> Option<(&'static str, Severity)> {
         _ if command.is_elevated => ("runs as root", Severity::Medium),
         _ => return None,
     })
+}
+
+fn is_project_variable(word: &str) -> bool {
+    let mut variables = AgentHost::having(|host| &host.program).filter_map(|(_, program)| program.project_variable);
+    variables.any(|variable| word.strip_prefix('$') == Some(variable))
+}
+
+fn outlasts_session(file: &str) -> bool {
+    mentions(file, LASTING_FILES)
+        || AgentHost::having(|host| &host.audit.user_settings).any(|(_, settings)| file.contains(settings))
 }

@@ -38,7 +38,7 @@ mod prelude {
     pub(super) use super::{Hits, Kind, Rule};
     pub(super) use crate::finding::{Confidence, Owasp, Severity};
     pub(super) use crate::read::Place;
-    pub(super) use crate::setup::{Decision, Effect, Host, Permission, Setup, Tool};
+    pub(super) use crate::setup::{Decision, Effect, Permission, Setup, Tool};
     pub(super) use crate::text::{among, mentions};
 }
 
@@ -157,10 +157,10 @@ impl Hits {
         self.add(run.place, &subject, format!("`{}` {effect}", run.command.program()))
     }
 
-    fn switches(&mut self, setup: &Setup, effect: Effect) {
-        for switch in setup.switches(effect) {
-            let detail = format!("`{}` {}", switch.written, switch.consequence);
-            self.add(switch.place, &switch.written, detail).severity = switch.severity;
+    fn risky_settings(&mut self, setup: &Setup, effect: Effect) {
+        for setting in setup.risky_settings(effect) {
+            let detail = format!("`{}` {}", setting.written, setting.consequence);
+            self.add(setting.place, &setting.written, detail).severity = setting.severity;
         }
     }
 }

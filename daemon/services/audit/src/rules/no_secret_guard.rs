@@ -20,7 +20,7 @@ fn check(setup: &Setup, hits: &mut Hits) {
         setup.permissions.iter().filter(|rule| rule.decision != Decision::Allow && names_env(rule)).collect();
     let mut reported = BTreeSet::new();
     // A skill lists the tools that it uses, and has no deny rules of its own.
-    for rule in setup.granted().filter(|rule| rule.scope.only.is_none() || rule.scope.host != Host::Claude) {
+    for rule in setup.granted().filter(|rule| setup.instructions.binary_search(&rule.place.source).is_err()) {
         let reads = match rule.tool {
             Tool::All => rule.is_whole(),
             Tool::Read => rule.is_whole() || is_home_or_root(&rule.pattern) || covers(&rule.pattern, ".env"),

@@ -15,8 +15,8 @@ pub const RULE: Rule = Rule {
 const FLAGS: &str = "--no-sandbox --disable-setuid-sandbox --disable-web-security --privileged";
 
 fn check(setup: &Setup, hits: &mut Hits) {
-    hits.switches(setup, Effect::WeakensSandbox);
-    hits.switches(setup, Effect::OpensNetwork);
+    hits.risky_settings(setup, Effect::WeakensSandbox);
+    hits.risky_settings(setup, Effect::OpensNetwork);
     for server in &setup.servers {
         for command in &server.launch.commands {
             // A browser's flags may be the value of another.

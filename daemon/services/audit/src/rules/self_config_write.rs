@@ -1,3 +1,5 @@
+use harness_config::hosts::AgentHost;
+
 use super::prelude::*;
 use crate::text::covers;
 
@@ -12,26 +14,21 @@ pub const RULE: Rule = Rule {
     check,
 };
 
-const OWN_FILES: &str = ".claude/settings.json .claude/settings.local.json .claude/hooks/x .claude.json .mcp.json
-    .codex/config.toml .codex/hooks.json .cursor/mcp.json .cursor/cli.json .cursor/hooks.json .vscode/mcp.json
-    .vscode/settings.json .gemini/settings.json .opencode/opencode.json opencode.json opencode.jsonc";
-
 fn check(setup: &Setup, hits: &mut Hits) {
     for rule in setup.granted().filter(|rule| rule.tool == Tool::Edit) {
         // The rule must name the file or its folder, wherever that is. One for all files is another finding.
         let reaches = |file: &&str| {
             let top = file.split('/').next().unwrap_or(file);
             rule.pattern.rfind(top).map(|at| rule.pattern[at..].trim_end_matches('/')).is_some_and(|named| {
-                named == top
-                    || covers(named, file)
-                    || file.strip_suffix("/x").is_some_and(|folder| named.starts_with(folder))
+                let is_in_folder = |folder| named.starts_with(folder) || covers(named, &format!("{folder}/x"));
+                named == top || file.strip_suffix('/').map_or_else(|| covers(named, file), is_in_folder)
             })
         };
-        if let Some(file) = OWN_FILES.split_ascii_whitespace().find(reaches) {
+        if let Some(file) = AgentHost::descriptions().flat_map(|host| host.audit.control_files).copied().find(reaches) {
             let detail = format!(
                 "`{}` lets the agent rewrite {}, and so grant itself anything",
                 rule.written,
-                file.trim_end_matches("/x")
+                file.trim_end_matches('/')
             );
             hits.add(rule.place, &rule.written, detail).severity = rule.weigh(RULE.severity);
         }

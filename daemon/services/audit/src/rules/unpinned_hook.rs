@@ -20,8 +20,9 @@ fn check(setup: &Setup, hits: &mut Hits) {
             hits.add(run.place, &package.name, format!("a hook runs whatever `{}` is on the day", package.spec));
         }
     }
-    let opencode = setup.settings.iter().filter(|(host, _)| *host == Host::OpenCode);
-    for (spec, node) in opencode.flat_map(|(_, root)| root.texts("plugin")) {
+    let plugins =
+        setup.settings.iter().filter_map(|(host, root)| Some(root.texts(host.description().audit.npm_plugins?)));
+    for (spec, node) in plugins.flatten() {
         let package = Package::split(Registry::Npm, spec);
         if package.floats() && !spec.starts_with(['.', '/', '~', '{']) && !mentions(spec, "file:|#") {
             hits.add(node.place, &package.name, format!("the plugin is whatever `{spec}` is on the day"));

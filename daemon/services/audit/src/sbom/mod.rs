@@ -8,7 +8,7 @@ mod toml_locks;
 use harness_proto::{Code, Error, Result};
 pub use spdx::Document;
 
-use crate::hosts::NPM_LOCKFILES;
+use crate::collect::NPM_LOCKFILES;
 use crate::read::Folder;
 use crate::scan::Inspection;
 use crate::setup::Server;

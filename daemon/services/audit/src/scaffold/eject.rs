@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::os::unix::fs::PermissionsExt;
 
-use harness_proto::{Code, Error, Result};
+use harness_config::Project;
+use harness_proto::{Code, Error, Result, without_bom};
 use serde::Serialize;
 use serde_json::json;
 
@@ -22,7 +23,6 @@ const MAX_TOTAL_BYTES: usize = 256 << 20;
 const LOCAL: &str = "*.local.* .env .env.* *.db *.db-* *.sqlite* *.log *.pid *.lock *.key *.pem .credentials.json auth.json oauth_creds.json history.jsonl";
 const LOCAL_FOLDERS: &str = "sessions projects todos logs cache checkpoints memory shell-snapshots statsig";
 const NOTICES: &str = "license* licence* notice* copying* attribution*";
-const PROJECT: &str = ".harness/project.toml";
 const ATTRIBUTION: &str = "ATTRIBUTION.md";
 
 #[derive(Serialize)]
@@ -65,11 +65,11 @@ impl Ejected {
             Error::at_most(MAX_TOTAL_BYTES, total, "bytes to copy")?;
             if let Some(text) = str::from_utf8(&bytes).ok().filter(|_| !is_notice(&path)) {
                 let new = match &*path {
-                    PROJECT => unenrolled(text),
+                    Project::PATH => unenrolled(text),
                     _ if path.ends_with(".md") || path.ends_with(".mdc") => rename.prose(text),
                     _ => text.into(),
                 };
-                renamed.extend((new != text && path != PROJECT).then(|| path.clone()));
+                renamed.extend((new != text && path != Project::PATH).then(|| path.clone()));
                 still_mentioned_in.extend(rename.is_mentioned(&new).then(|| path.clone()));
                 bytes = new.into();
             }
@@ -111,7 +111,7 @@ fn paths(inspection: &Inspection) -> Result<BTreeSet<String>> {
             paths.extend(below);
         }
     }
-    if paths.iter().all(|path| path == PROJECT) {
+    if paths.iter().all(|path| path == Project::PATH) {
         let message = format!("{} has no harness", folder.root().display());
         return Err(Code::NotFound.error(message, "Name a folder with an agent's settings or instructions."));
     }
@@ -143,7 +143,7 @@ fn unenrolled(project: &str) -> String {
         !(is_top
             && line
                 .split_once('=')
-                .is_some_and(|(key, _)| among(key.trim_matches([' ', '\t', '"', '\u{feff}']), "repo space")))
+                .is_some_and(|(key, _)| among(without_bom(key).trim_matches([' ', '\t', '"']), "repo space")))
     });
     lines.collect()
 }

@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 
 use self::ignores::Ignores;
 use self::mask::Mask;
+use crate::collect;
 use crate::finding::{Confidence, Counts, Finding, Severity};
-use crate::hosts;
 use crate::read::Folder;
 use crate::rules::{self, Hit, MAX_HITS, Rule, UNREADABLE};
 use crate::setup::Setup;
@@ -69,7 +69,7 @@ pub struct Note {
 
 impl Inspection {
     pub fn of(folder: Folder, options: &Options) -> Result<Self> {
-        let mut setup = hosts::read(&folder);
+        let mut setup = collect::read(&folder);
         let ignores = Ignores::read(&mut setup);
         let mask = Mask::of(&setup)?;
         let blanked: Vec<_> = setup.sources.iter().map(|_| OnceCell::new()).collect();
@@ -115,7 +115,7 @@ impl Inspection {
             dir: folder.root().to_string_lossy().into(),
             mcp_enabled: setup.uses_mcp(),
             files_scanned: setup.sources.len(),
-            worst: Severity::worst_of(&findings),
+            worst: Finding::worst_severity(&findings),
             counts: Counts::of(&findings),
             notes: notes(&setup, &findings),
             findings,

@@ -10,6 +10,8 @@ pub mod prose;
 pub mod shell;
 pub mod url;
 
+pub use harness_config::hosts::audit::is_home_or_root;
+
 /// A longer pattern matches nothing, which bounds the work.
 const MAX_PATTERN_BYTES: usize = 256;
 
@@ -54,25 +56,6 @@ pub fn file_in(project: &str, word: &str) -> Option<String> {
     let is_outside = word.starts_with("$HOME") || word.starts_with("${HOME") || file.starts_with(['/', '~', '-']);
     (!is_outside && !file.is_empty() && !file.contains(".."))
         .then(|| format!("{project}{}", file.trim_start_matches("./")))
-}
-
-/// Whether the path is the whole disk or a whole home directory.
-pub fn is_home_or_root(path: &str) -> bool {
-    let plain = path.replace('\\', "/").to_ascii_lowercase();
-    let parts: Vec<_> = plain.split('/').filter(|part| !matches!(*part, "" | "*" | "**" | "?")).collect();
-    let (is_absolute, parts) = match &parts[..] {
-        [drive, rest @ ..] if drive.len() == 2 && drive.ends_with(':') => (true, rest),
-        // As Git Bash and WSL write a drive.
-        [drive, rest @ ..] | ["mnt", drive, rest @ ..] if drive.len() == 1 && rest.first() == Some(&"users") => {
-            (plain.starts_with('/'), rest)
-        }
-        all => (plain.starts_with('/'), all),
-    };
-    match parts {
-        [] | ["root"] | ["home" | "users"] | ["home" | "users", _] => is_absolute,
-        [home] => among(home, "~ $home ${home} ${userhome} ${env:home} {env:home} %userprofile%"),
-        _ => false,
-    }
 }
 
 /// Whether the setting at this path says where a model, or an MCP server behind a bridge, is reached.

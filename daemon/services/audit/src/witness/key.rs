@@ -1,12 +1,14 @@
 //! The keys that sign a harness, and those that a verifier trusts.
 
+use std::fs::File;
 use std::io::{ErrorKind, Read, Write};
 use std::path::Path;
 
 use data_encoding::HEXLOWER_PERMISSIVE;
 use ed25519_dalek::SigningKey;
 use ed25519_dalek::pkcs8::DecodePrivateKey;
-use harness_proto::{Error, PublicKey, Result};
+use harness_config::files::{Draft, Mode};
+use harness_proto::{Error, PublicKey, Result, decode_text, without_bom};
 
 const MAX_FILE_BYTES: u64 = 64 * 1024;
 
@@ -16,7 +18,7 @@ pub struct Key(pub(super) SigningKey);
 impl Key {
     /// A seed in 64 hex digits, or PKCS#8 PEM. An error never quotes it.
     pub fn parse(text: &str) -> Result<Self> {
-        let text = text.trim_start_matches('\u{feff}').trim();
+        let text = without_bom(text).trim();
         let seed = HEXLOWER_PERMISSIVE.decode(text.as_bytes()).ok().and_then(|bytes| bytes.try_into().ok());
         let key = seed.map(|seed| SigningKey::from_bytes(&seed)).or_else(|| SigningKey::from_pkcs8_pem(text).ok());
         key.map(Self)
@@ -33,10 +35,9 @@ impl Key {
             let mut seed = [0; 32];
             getrandom::fill(&mut seed).map_err(Error::internal)?;
             let create = || {
-                let mut draft = tempfile::NamedTempFile::new_in(file.parent().unwrap_or(file))?;
-                writeln!(draft, "{}", HEXLOWER_PERMISSIVE.encode(&seed))?;
-                draft.as_file().sync_all()?;
-                draft.persist_noclobber(file).map_err(|cause| cause.error)
+                let mut draft = Draft::new(file, Mode::Private)?;
+                writeln!(draft.file(), "{}", HEXLOWER_PERMISSIVE.encode(&seed))?;
+                draft.commit_new()
             };
             // Of two that race, both use the winner's.
             if let Some(cause) = create().err().filter(|cause| cause.kind() != ErrorKind::AlreadyExists) {
@@ -66,15 +67,15 @@ pub fn trusted(given: &str) -> Result<Vec<PublicKey>> {
         return Err(Error::invalid("--trust was given neither a public key nor a file", &refuse().hint));
     }
     let text = read(given.as_ref())?;
-    let lines = text.trim_start_matches('\u{feff}').lines().map(|line| line.split('#').next().unwrap_or_default());
+    let lines = text.lines().map(|line| line.split('#').next().unwrap_or_default());
     let keys = lines.enumerate().filter(|(_, line)| !line.trim().is_empty());
     keys.map(|(index, line)| parse(line).ok_or_else(|| refuse().at_line(index + 1).context(given))).collect()
 }
 
 fn read(file: &Path) -> Result<String> {
-    let mut text = String::new();
-    std::fs::File::open(file)
-        .and_then(|opened| opened.take(MAX_FILE_BYTES + 1).read_to_string(&mut text))
-        .map_err(|cause| Error::invalid(format!("can't read {}: {cause}", file.display()), "Check the path."))?;
-    Error::at_most(MAX_FILE_BYTES as usize, text.len(), "bytes of keys").map(|()| text)
+    let unreadable = |cause| Error::invalid(format!("can't read {}: {cause}", file.display()), "Check the path.");
+    let mut bytes = Vec::new();
+    File::open(file).and_then(|opened| opened.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)).map_err(unreadable)?;
+    Error::at_most(MAX_FILE_BYTES as usize, bytes.len(), "bytes of keys")?;
+    Ok(decode_text(&bytes).map_err(unreadable)?.into())
 }

@@ -1,15 +1,14 @@
 //! What to do a task with.
 
 mod recall;
-pub(crate) mod steps;
 mod topology;
 
 use std::str::FromStr;
 
+pub use crate::steps::{Mutation, Step};
 use harness_proto::{Error, Result, Text};
 pub use recall::{History, Recall, Recalled, Record};
 use serde::Serialize;
-pub use steps::{Mutation, Step};
 pub use topology::{Candidate, Node, Placement, Shape, Topology};
 
 use crate::Brain;

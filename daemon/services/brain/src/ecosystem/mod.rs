@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use front_matter::FrontMatter;
+use harness_config::hosts::AgentHost;
 use serde::{Deserialize, Serialize, Serializer};
 use walkdir::WalkDir;
 
@@ -19,7 +20,6 @@ const MAX_DEPTH: usize = 6;
 const MAX_ENTRIES: usize = 50_000;
 const MAX_HEAD_BYTES: u64 = 32 * 1024;
 const MAX_NAME_BYTES: usize = 128;
-const PLUGIN_MANIFESTS: [&str; 2] = [".claude-plugin/plugin.json", ".codex-plugin/plugin.json"];
 
 #[derive(Default, Serialize)]
 pub struct Ecosystem {
@@ -91,21 +91,24 @@ struct Search<'a> {
 
 impl Search<'_> {
     fn project(&mut self, dir: &Path) {
-        for host in [".claude", ".agents"] {
-            self.walk(&dir.join(host).join("agents"), Kind::Agent);
-            self.walk(&dir.join(host).join("skills"), Kind::Skill);
+        let of_hosts = || AgentHost::having(|host| &host.layout.assets_folder).map(|(_, folder)| dir.join(folder));
+        for folder in of_hosts() {
+            self.walk(&folder.join("agents"), Kind::Agent);
+            self.walk(&folder.join("skills"), Kind::Skill);
         }
         self.walk(&dir.join("skills"), Kind::Skill);
         self.plugin(dir);
-        for shelf in ["plugins", ".claude/plugins", ".agents/plugins"] {
-            for (_, plugin) in packages::folders(&mut self.reader, &dir.join(shelf)) {
+        for parent in [dir.into()].into_iter().chain(of_hosts()) {
+            for (_, plugin) in packages::folders(&mut self.reader, &parent.join("plugins")) {
                 self.plugin(&plugin);
             }
         }
     }
 
     fn plugin(&mut self, dir: &Path) {
-        let Some(path) = PLUGIN_MANIFESTS.iter().map(|file| dir.join(file)).find(|path| path.exists()) else { return };
+        let mut manifests =
+            AgentHost::having(|host| &host.layout.plugins).map(|(_, plugins)| dir.join(plugins.manifest));
+        let Some(path) = manifests.find(|path| path.exists()) else { return };
         if self.is_new(&path)
             && let Some(Manifest { name, description }) = self.reader.settings(&path)
         {

@@ -2,27 +2,26 @@
 
 use std::collections::BTreeMap;
 
-use harness_proto::exact_words;
+use harness_config::hosts::tree::Dialect;
+use harness_config::hosts::{AgentHost, Mcp, McpApprovals, McpRules};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::launch::Launch;
 use crate::facts::Fact;
-use crate::files::{Reader, shaped};
+use crate::files::{Reader, from_object, wrong_type};
 
 const MAX_SERVERS_IN_FILE: usize = 200;
-
-exact_words! {
-    Host, "host" { Claude = "claude", Cursor = "cursor", VsCode = "vscode", Codex = "codex" }
-}
 
 /// One host's entry for a server.
 #[derive(Clone, Serialize)]
 pub struct Source {
-    pub host: Host,
+    pub host: AgentHost,
     pub file: &'static str,
     /// Unknown where the host asks its user first.
     pub enabled: Fact,
+    #[serde(skip)]
+    pub(super) expands_variables: bool,
     #[serde(skip)]
     rules: Rules,
 }
@@ -49,47 +48,33 @@ struct Entry {
     disabled_tools: Vec<String>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct ClaudeSettings {
-    enable_all_project_mcp_servers: Option<bool>,
-    enabled_mcpjson_servers: Vec<String>,
-    disabled_mcpjson_servers: Vec<String>,
-    permissions: Permissions,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Permissions {
-    allow: Vec<String>,
-    ask: Vec<String>,
-    deny: Vec<String>,
-}
-
 pub(super) fn read(reader: &mut Reader) -> Vec<(String, Launch, Source)> {
-    let root = reader.root;
-    let claude: Vec<ClaudeSettings> = [".claude/settings.json", ".claude/settings.local.json"]
-        .into_iter()
-        .filter_map(|file| reader.settings(&root.join(file)))
-        .collect();
+    // A server's id names the first host that lists it, so this order must stay: JSON files, then TOML.
+    let mut hosts: Vec<_> = AgentHost::having(|host| &host.mcp).collect();
+    hosts.sort_by_key(|(_, mcp)| mcp.dialect == Dialect::Toml);
     let mut found = Vec::new();
-    for (host, file, key) in [
-        (Host::Claude, ".mcp.json", "mcpServers"),
-        (Host::Cursor, ".cursor/mcp.json", "mcpServers"),
-        (Host::VsCode, ".vscode/mcp.json", "servers"),
-        (Host::Codex, ".codex/config.toml", "mcp_servers"),
-    ] {
+    for (host, &Mcp { file, key, expands_variables, ref approvals, .. }) in hosts {
+        let approvals = approvals.as_ref().map(|approvals| (approvals, read_approvals(reader, approvals)));
         for (name, entry) in entries(reader, file, key) {
             let rules = Rules { deny: entry.disabled_tools, only: entry.enabled_tools, ..Rules::default() };
             let enabled = (entry.enabled != Some(false) && !entry.disabled).into();
-            let mut source = Source { host, file, enabled, rules };
-            if host == Host::Claude {
-                source.apply(&name, &claude);
+            let mut source = Source { host, file, enabled, expands_variables, rules };
+            if let Some((approvals, settings)) = &approvals {
+                source.apply_approvals(&name, approvals, settings);
             }
             found.push((name, entry.launch, source));
         }
     }
     found
+}
+
+fn read_approvals(reader: &mut Reader, approvals: &McpApprovals) -> Vec<McpRules> {
+    let read = |file| {
+        let path = reader.root.join(file);
+        let settings = Value::Object(reader.settings(&path)?);
+        (approvals.parse)(settings).map_err(|cause| reader.report(&path, wrong_type(cause))).ok()
+    };
+    approvals.files.iter().filter_map(read).collect()
 }
 
 /// A bad entry is reported, and doesn't hide the good ones beside it.
@@ -109,8 +94,8 @@ fn entries(reader: &mut Reader, file: &str, key: &str) -> BTreeMap<String, Entry
     }
     let checked = |entry: Value| {
         // Flattening hides from Serde which field is at fault, so the launch is read by itself first.
-        shaped::<Launch>(entry.clone())?.check()?;
-        shaped(entry)
+        from_object::<Launch>(entry.clone())?.check()?;
+        from_object(entry)
     };
     let read = |(name, entry)| match checked(entry) {
         Ok(entry) => Some((name, entry)),
@@ -136,21 +121,16 @@ impl Source {
         }
     }
 
-    /// Claude Code keeps its switches and permissions apart from its servers. Later settings win.
-    fn apply(&mut self, server: &str, settings: &[ClaudeSettings]) {
-        let named =
-            |list: fn(&ClaudeSettings) -> &Vec<String>| settings.iter().flat_map(list).any(|name| name == server);
-        let all = settings.iter().rev().find_map(|file| file.enable_all_project_mcp_servers) == Some(true);
-        if named(|file| &file.disabled_mcpjson_servers) {
+    fn apply_approvals(&mut self, server: &str, approvals: &McpApprovals, settings: &[McpRules]) {
+        let named = |list: fn(&McpRules) -> &Vec<String>| settings.iter().flat_map(list).any(|name| name == server);
+        let approves_all = settings.iter().rev().find_map(|file| file.approves_all) == Some(true);
+        if named(|file| &file.rejected_servers) {
             self.enabled = Fact::No;
-        } else if self.enabled == Fact::Yes && !all && !named(|file| &file.enabled_mcpjson_servers) {
+        } else if self.enabled == Fact::Yes && !approves_all && !named(|file| &file.approved_servers) {
             self.enabled = Fact::Unknown;
         }
-        let for_server = |rule: &String| match rule.strip_prefix("mcp__")? {
-            whole if whole == server || whole == "*" => Some("*".to_owned()),
-            rule => Some(rule.strip_prefix(server)?.strip_prefix("__")?.to_owned()),
-        };
-        for Permissions { allow, ask, deny } in settings.iter().map(|file| &file.permissions) {
+        let for_server = |rule: &String| (approvals.tool_pattern)(rule, server).map(String::from);
+        for McpRules { allow, ask, deny, .. } in settings {
             self.rules.allow.extend(allow.iter().filter_map(for_server));
             self.rules.ask.extend(ask.iter().filter_map(for_server));
             self.rules.deny.extend(deny.iter().filter_map(for_server));

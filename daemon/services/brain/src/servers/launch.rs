@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use harness_config::hosts::AgentHost;
 use harness_proto::{Code, Digest, Error, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -85,7 +86,7 @@ fn expand(mut text: &str, root: &Path) -> Result<String> {
     {
         let (name, default) = reference.split_once(":-").map_or((reference, None), |(name, or)| (name, Some(or)));
         let value = match name.strip_prefix("env:").unwrap_or(name) {
-            "workspaceFolder" | "CLAUDE_PROJECT_DIR" => Some(root.display().to_string()),
+            name if names_project_folder(name) => Some(root.display().to_string()),
             "userHome" => std::env::var("HOME").ok(),
             name => std::env::var(name).ok(),
         };
@@ -94,6 +95,11 @@ fn expand(mut text: &str, root: &Path) -> Result<String> {
         text = after;
     }
     Ok(filled + text)
+}
+
+fn names_project_folder(name: &str) -> bool {
+    name == "workspaceFolder"
+        || AgentHost::having(|host| &host.program).any(|(_, program)| program.project_variable == Some(name))
 }
 
 fn unset(name: &str) -> Error {

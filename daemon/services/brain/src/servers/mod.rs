@@ -9,7 +9,7 @@ mod store;
 use std::path::{Path, PathBuf};
 
 use harness_proto::{Code, Digest, Error, Result, Timestamp, exact_words};
-pub use hosts::{Host, Source};
+pub use hosts::Source;
 use launch::Launch;
 pub use probe::{Confines, Probe};
 use serde::Serialize;
@@ -71,7 +71,8 @@ pub struct ServerView {
 impl Servers {
     /// Reads files, and starts nothing.
     pub fn discover(root: &Path, home: &Path) -> Self {
-        let (mut reader, store) = (Reader::new(root), Store::in_home(home));
+        let mut reader = Reader::new(root);
+        let store = Store::in_home(home);
         let mut servers = Vec::<Server>::new();
         for (name, launch, source) in hosts::read(&mut reader) {
             let digest = launch.digest(root, &name);
@@ -128,7 +129,7 @@ impl Servers {
 
     pub async fn probe(&self, Approved(index): Approved, confines: Confines) -> Probe {
         let server = &self.servers[index];
-        let expands = server.sources.iter().any(|source| source.host != Host::Codex);
+        let expands = server.sources.iter().any(|source| source.expands_variables);
         Probe::take(server.launch.invocation(&self.root, expands), confines).await
     }
 

@@ -3,10 +3,11 @@
 //! Each is a file of its own, named by the digest of a launch, so concurrent commands need no lock.
 
 use std::fs::{self, DirBuilder};
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+use harness_config::files::{Mode, write_atomic};
 use harness_proto::{Code, Digest, Error, Result};
 
 use super::probe::Probe;
@@ -54,13 +55,8 @@ impl Store {
     }
 
     fn write(&self, path: &Path, bytes: &[u8]) -> Result<()> {
-        let replace = || -> io::Result<()> {
-            DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
-            let mut file = tempfile::NamedTempFile::new_in(&self.0)?;
-            file.write_all(bytes)?;
-            file.persist(path)?.sync_all()
-        };
-        replace().map_err(|cause| self.unwritable(&cause))
+        let created = DirBuilder::new().recursive(true).mode(0o700).create(&self.0);
+        created.and_then(|()| write_atomic(path, bytes, Mode::Private)).map_err(|cause| self.unwritable(&cause))
     }
 
     fn unwritable(&self, cause: &io::Error) -> Error {

@@ -7,10 +7,10 @@ use harness_proto::Result;
 use super::{BASELINE, Engine, Proposal, Runner, draw};
 use crate::api::Standing;
 use crate::mutate::{edits, reflect};
+use crate::options::FINALISTS;
 use crate::outline::Format;
 use crate::{Breeding, Mutator, Surface, TaskId, Tie, safety};
 
-pub const FINALISTS: usize = 3;
 /// For one child, before its parent counts as exhausted.
 const MAX_DRAWS: usize = 200;
 

@@ -6,10 +6,8 @@ use harness_proto::Result;
 
 use super::{BASELINE, Engine, Proposal, Runner, draw};
 use crate::api::Standing;
+use crate::options::MERGE_TASKS;
 use crate::{Learning, TaskId};
-
-/// The validation tasks on which a merge must match its parents.
-pub const MERGE_TASKS: usize = 5;
 
 /// What the loop remembers between turns.
 #[derive(Default)]

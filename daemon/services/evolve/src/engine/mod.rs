@@ -10,37 +10,19 @@ mod verdict;
 use std::collections::HashMap;
 use std::time::{Instant, SystemTime};
 
-pub use breed::FINALISTS;
-use harness_proto::{Code, Digest, RepoPath, Result, Span};
-pub use learn::MERGE_TASKS;
+use harness_proto::{Code, Digest, RepoPath, Result};
 
 use crate::api::{Spent, Standing};
 use crate::harness::digest_of;
 use crate::mutate::reflect;
 use crate::outline::Format;
+use crate::runner::{Runner, Trial};
 use crate::safety::{self, Finding, Rule};
 use crate::store::Journal;
 use crate::{Failure, Harness, Method, Model, Outcome, Plan, Project, Report, Store, Surface, TaskId, Variant, stats};
 
 /// The unchanged files are the first entry.
 const BASELINE: usize = 0;
-
-/// One variant on one task.
-pub struct Trial {
-    pub harness: Harness,
-    pub task: TaskId,
-}
-
-/// Where trials run.
-pub trait Runner {
-    /// Gives `done` each outcome as it comes, with its variant's digest. `limit` is for each command.
-    fn run(
-        &self,
-        trials: &[Trial],
-        limit: Span,
-        done: impl FnMut(Digest, Outcome) -> Result<()>,
-    ) -> impl Future<Output = Result<()>>;
-}
 
 struct Engine<'a, R> {
     project: &'a Project,

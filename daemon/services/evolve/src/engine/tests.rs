@@ -25,7 +25,7 @@ async fn run(seed: u64, score: impl FnMut(&Trial) -> f64) -> Report {
     let tasks: String = [("train", 4), ("validation", 3), ("holdout", 10)].into_iter().flat_map(task).collect();
     let config = "[surfaces]\nretryPolicy = 'r.json'\n[evaluator]\ncommand = ['true']\ntasks = 't.jsonl'";
     for (path, text) in [(CONFIG_PATH, config), ("r.json", "{\"a\": 3, \"b\": 5}"), ("t.jsonl", &tasks)] {
-        files::replace(&dir.path().join(path), text).unwrap();
+        files::write(&dir.path().join(path), text).unwrap();
     }
     let project = Project::load(dir.path(), &TaskSource::default()).unwrap();
     let how = Breeding {

@@ -1,9 +1,8 @@
 //! Asking a model to rewrite one surface in the light of how it did, and reading what comes back.
 
-use harness_proto::RepoPath;
 use harness_proto::secrets::Masker;
+use harness_proto::{RepoPath, bom_of, without_bom};
 
-use crate::files::BOM;
 use crate::outcome::{MAX_TEXT_BYTES, start};
 use crate::outline::Format;
 use crate::tasks::Task;
@@ -18,7 +17,7 @@ const REQUEST: &str = "Work out from the feedback what the file gets wrong or le
 
 pub fn prompt(surface: Surface, path: &RepoPath, text: &str, examples: &[(&Task, &Outcome)]) -> String {
     let longest_run = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
-    let (fence, text) = ("`".repeat(longest_run.max(2) + 1), text.trim_start_matches(BOM).trim_end());
+    let (fence, text) = ("`".repeat(longest_run.max(2) + 1), without_bom(text).trim_end());
     let mut prompt = format!("An AI agent reads the file {path} as its {surface}:\n\n{fence}\n{text}\n{fence}\n\n");
     prompt += "This is how it did on some tasks, scored from 0 to 1.\n\n";
     for (task, outcome) in examples {
@@ -52,14 +51,14 @@ pub fn extract(format: Format, old: &str, reply: &str) -> Result<String, String>
     };
     let line_end = if old.contains("\r\n") { "\r\n" } else { "\n" };
     let text = body.join(line_end);
-    let text = text.trim_start_matches(BOM).trim_end();
+    let text = without_bom(&text).trim_end();
     if text.is_empty() {
         return Err("it is empty".into());
     }
-    if text == old.trim_start_matches(BOM).trim_end() {
+    if text == without_bom(old).trim_end() {
         return Err("it changes nothing".into());
     }
-    let text = old.starts_with(BOM).then_some(BOM).into_iter().collect::<String>() + text + line_end;
+    let text = [bom_of(old), text, line_end].concat();
     format.accepts(old, &text).map(|()| text)
 }
 

@@ -1,9 +1,9 @@
 //! Markdown's sections: each heading, with all up to the next that is as high.
 
+use harness_proto::without_bom;
 use std::ops::Range;
 
 use super::{Edit, Splice};
-use crate::files::BOM;
 
 const MAX_SECTIONS: usize = 1000;
 
@@ -38,7 +38,7 @@ pub fn edits(text: &str) -> Vec<Edit> {
 
 /// Those outside front matter and fenced code.
 fn headings(text: &str) -> Vec<Heading<'_>> {
-    let body = text.trim_start_matches(BOM);
+    let body = without_bom(text);
     let (mut start, mut closing, mut found) = (text.len() - body.len(), None, Vec::new());
     for (number, line) in body.split_inclusive('\n').enumerate() {
         let bare = line.trim();

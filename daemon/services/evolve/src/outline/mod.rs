@@ -5,9 +5,8 @@ mod yaml;
 
 use std::ops::Range;
 
-use harness_proto::RepoPath;
+use harness_proto::{RepoPath, bom_of, without_bom};
 
-use crate::files::BOM;
 use crate::harness::MAX_SURFACE_BYTES;
 
 const MAX_DEPTH: usize = 64;
@@ -65,7 +64,7 @@ impl Format {
         if new.len() > MAX_SURFACE_BYTES || new.contains('\0') {
             return Err("it is too long, or not text".into());
         }
-        let strictly = |text: &str| serde_json::from_str::<serde::de::IgnoredAny>(text.trim_start_matches(BOM));
+        let strictly = |text: &str| serde_json::from_str::<serde::de::IgnoredAny>(without_bom(text));
         if self == Self::Json && strictly(old).is_ok() {
             strictly(new).map_err(|cause| format!("it is not JSON: {cause}"))?;
         }
@@ -83,10 +82,7 @@ impl Outline {
         // Spaces in place of a BOM keep every offset. TOML's parser skips one itself, and YAML's goes by lines.
         let mut outline = Self::default();
         match format {
-            Format::Json => match text.strip_prefix(BOM) {
-                Some(rest) => outline.read_json(&(" ".repeat(BOM.len_utf8()) + rest))?,
-                None => outline.read_json(text)?,
-            },
+            Format::Json => outline.read_json(&(" ".repeat(bom_of(text).len()) + without_bom(text)))?,
             Format::Toml => outline.read_toml(text)?,
             Format::Yaml => outline.read_yaml(text)?,
             Format::Prose | Format::Code => {}

@@ -1,5 +1,6 @@
 //! YAML, whose parser gives events and where each starts.
 
+use harness_proto::without_bom;
 use std::ops::Range;
 
 use yaml_rust2::Event;
@@ -7,7 +8,6 @@ use yaml_rust2::parser::Parser;
 use yaml_rust2::scanner::{Marker, TScalarStyle};
 
 use super::{MAX_DEPTH, Outline, Scalar, below};
-use crate::files::BOM;
 
 /// A collection that has started and not ended.
 struct Open {
@@ -23,7 +23,7 @@ enum Kind {
 
 impl Outline {
     pub(super) fn read_yaml(&mut self, text: &str) -> Result<(), String> {
-        let body = text.trim_start_matches(BOM);
+        let body = without_bom(text);
         let line_starts: Vec<_> =
             [text.len() - body.len()].into_iter().chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
         let (mut parser, mut open) = (Parser::new_from_str(body), Vec::<Open>::new());

@@ -9,12 +9,11 @@ use std::fmt;
 use std::sync::LazyLock;
 
 use harness_proto::secrets::{self, Masker};
-use harness_proto::{RepoPath, keywords};
+use harness_proto::{RepoPath, keywords, without_bom};
 use regex::bytes::{Regex, RegexBuilder};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::files::BOM;
 use crate::outline::{Format, Outline, Scalar};
 use crate::{Harness, Project};
 
@@ -73,6 +72,15 @@ const PROHIBITION: &str = r"\b(never|do\ not|don't|must\ not)\b.*
 static PATTERNS: LazyLock<[(Rule, Regex); 5]> =
     LazyLock::new(|| SIGNS.map(|(rule, signs)| (rule, pattern(&format!(r"(?:{signs})[\w./:@%=?&~-]*")))));
 static FORBIDS: LazyLock<Regex> = LazyLock::new(|| pattern(PROHIBITION));
+
+impl Project {
+    /// The surfaces that are also the evaluator's files or its tasks, which no variant may change.
+    pub fn self_judging(&self) -> Vec<Finding> {
+        let judges = |path: &&RepoPath| self.protected.contains(*path) || self.task_files.contains(&self.file(path));
+        let finding = |path| Finding::new(Rule::Evaluator, path, "it is a surface, and also judges the variants");
+        self.paths.values().filter(judges).map(finding).collect()
+    }
+}
 
 pub fn inspect(project: &Project, variant: &Harness) -> Vec<Finding> {
     let tasks = project.task_files.iter().filter_map(|file| file.file_name()?.to_str());
@@ -133,7 +141,7 @@ fn settings(format: Format, text: &str) -> Outline {
     if format != Format::Prose {
         return Outline::of(format, text).unwrap_or_default();
     }
-    let mut lines = text.trim_start_matches(BOM).lines().map(str::trim_end);
+    let mut lines = without_bom(text).lines().map(str::trim_end);
     let has_any = lines.next() == Some("---");
     let front: Vec<_> = lines.take_while(|line| has_any && *line != "---").collect();
     Outline::of(Format::Yaml, &front.join("\n")).unwrap_or_else(|_| {

@@ -13,8 +13,9 @@ use harness_proto::{Digest, Error, Result};
 use tempfile::TempDir;
 use walkdir::WalkDir;
 
+use crate::config::STORE_FOLDER;
 use crate::harness::digest_of;
-use crate::{Harness, Project, Surface, files, store};
+use crate::{Harness, Project, Surface, files};
 
 /// The folder of a snapshot or a copy that holds the files.
 pub const REPO: &str = "repo";
@@ -49,7 +50,7 @@ impl Snapshot {
         ignored.retain(|path| project.config.sandbox.read.iter().all(|lent| root.join(lent) != *path));
         left_out.extend(surface_files.chain(project.task_files.clone()).chain([folder.path().into()]));
         let is_wanted = |path: &Path| {
-            let is_ours = path.file_name().is_some_and(|name| name == ".git" || name == store::FOLDER);
+            let is_ours = path.file_name().is_some_and(|name| name == ".git" || name == STORE_FOLDER);
             let is_ignored = path.ancestors().any(|step| step != root && ignored.contains(step));
             let is_needed = || needed.iter().any(|file| file.starts_with(path));
             !is_ours && !left_out.contains(path) && (!is_ignored || is_needed())

@@ -119,7 +119,8 @@ impl<'a> Sandbox<'a> {
         let cell = cell("evaluator")?;
         let mut command = stage.jail.command(&cell, &self.project.config.evaluator.command.0);
         if let Some(answer) = answer {
-            files::replace(&cell.temp.join("agent-output"), &answer)?;
+            let file = cell.temp.join("agent-output");
+            fs::write(&file, answer).map_err(files::unwritable(&file))?;
             command.env(AGENT_OUTPUT, stage.jail.temp_as_seen(&cell).join("agent-output"));
         }
         let exit = process::run(command, &task.without(&[]), limit).await?;

@@ -6,7 +6,6 @@ use harness_proto::{Code, Digest, Name, Result};
 use serde::{Deserialize, Serialize};
 
 use super::Store;
-use crate::harness::MAX_SURFACE_BYTES;
 use crate::{Change, files};
 
 const APPLIED: &str = "applied.json";
@@ -69,7 +68,7 @@ impl Store {
     fn pending<'a>(&self, changes: &'a [Change], since: &str, hint: &str) -> Result<Vec<&'a Change>> {
         let mut pending = Vec::new();
         for change in changes {
-            let now = files::read(&files::inside(&self.root, &change.path)?, MAX_SURFACE_BYTES)?;
+            let now = files::read_surface(&files::inside(&self.root, &change.path)?)?;
             if *now != *change.after && *now != *change.before {
                 return Err(Code::VerificationFailed.error(format!("{} has changed since {since}", change.path), hint));
             }
@@ -79,6 +78,6 @@ impl Store {
     }
 
     fn put(&self, change: &Change) -> Result<()> {
-        files::replace(&files::inside(&self.root, &change.path)?, &change.after)
+        files::write(&files::inside(&self.root, &change.path)?, &change.after)
     }
 }

@@ -16,10 +16,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::harness::MAX_SURFACE_BYTES;
+use crate::config::STORE_FOLDER;
 use crate::{Change, Harness, Outcome, Plan, Policy, Report, Surface, Variant, files};
 
-pub const FOLDER: &str = ".metaharness";
 const JOURNAL: &str = "journal.jsonl";
 const WINNER: &str = "reports/winner.json";
 const PREVIOUS: &str = "previous";
@@ -117,7 +116,7 @@ impl Store {
     fn set_aside(&self) -> Result<()> {
         // An attempt that came to nothing must not push out the last one that did.
         let aside = self.path(if self.path(WINNER)?.exists() { PREVIOUS } else { UNFINISHED })?;
-        let present = |name: &str| self.root.join(FOLDER).join(name);
+        let present = |name: &str| self.root.join(STORE_FOLDER).join(name);
         let shift = || {
             if OF_A_RUN.iter().any(|name| present(name).symlink_metadata().is_ok()) {
                 unless_missing(fs::remove_dir_all(&aside))?;
@@ -135,7 +134,7 @@ impl Store {
     }
 
     pub(crate) fn variant_dir(id: &str) -> String {
-        format!("{FOLDER}/variants/{id}")
+        format!("{STORE_FOLDER}/variants/{id}")
     }
 
     pub(crate) fn keep_files(
@@ -220,18 +219,18 @@ impl Store {
     }
 
     fn harness(&self, report: &Report, variant: &Name) -> Result<Harness> {
-        let text = |path| files::read(&self.path(&format!("variants/{variant}/{path}"))?, MAX_SURFACE_BYTES);
+        let text = |path| files::read_surface(&self.path(&format!("variants/{variant}/{path}"))?);
         let texts = report.plan.surfaces.iter().map(|(surface, path)| Ok((*surface, text(path)?.into())));
         texts.collect::<Result<_>>().map(Harness::new)
     }
 
     /// A cloned repository may have come with links in this folder.
     fn path(&self, name: &str) -> Result<PathBuf> {
-        files::inside(&self.root, &format!("{FOLDER}/{name}").parse()?)
+        files::inside(&self.root, &format!("{STORE_FOLDER}/{name}").parse()?)
     }
 
     fn write(&self, name: &str, text: &str) -> Result<()> {
-        files::replace(&self.path(name)?, text)
+        files::write(&self.path(name)?, text)
     }
 
     fn write_json(&self, name: &str, value: &impl Serialize) -> Result<()> {
@@ -239,9 +238,9 @@ impl Store {
     }
 
     fn read_json<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
-        serde_json::from_str(&files::read(&self.path(name)?, MAX_JSON_BYTES)?).map_err(|cause| {
+        serde_json::from_str(&files::read_text(&self.path(name)?, MAX_JSON_BYTES)?).map_err(|cause| {
             Code::UnsupportedFormat
-                .error(format!("{FOLDER}/{name} is damaged or not ours: {cause}"), "Run the search again.")
+                .error(format!("{STORE_FOLDER}/{name} is damaged or not ours: {cause}"), "Run the search again.")
         })
     }
 }

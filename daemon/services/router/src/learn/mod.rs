@@ -25,11 +25,8 @@ use self::fastgrnn::{FastGrnn, Lessons};
 use self::knn::Knn;
 use self::ridge::Ridge;
 use self::targets::{Both, Targets, least};
-use crate::rows::{Example, Observed};
+use crate::rows::{Example, MAX_MODELS, MAX_ROWS, Observed};
 use crate::{Estimate, Estimates, FORMAT, Model, Query, check_format};
-
-pub const MAX_ROWS: usize = 20_000;
-pub const MAX_MODELS: usize = 32;
 
 keywords! {
     #[derive(Default)]

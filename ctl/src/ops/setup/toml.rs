@@ -1,26 +1,21 @@
-//! Our entry in Codex's `config.toml`.
+//! Our entry in a host's TOML file of MCP servers.
 
+use harness_config::hosts::{Field, Mcp};
 use harness_proto::{Result, line_at};
 use toml_edit::{Array, DocumentMut, Item, Table, value};
 
 use super::plan::unchanged;
 use super::{Aim, SERVER, is_our_program, name_is_taken};
 
-const SERVERS: &str = "mcp_servers";
-/// Codex passes a server no other variables than those that are listed.
-const VARIABLES: [&str; 4] = ["HARNESS_AGENT", "HARNESS_HOME", "HARNESS_SPACE", "XDG_STATE_HOME"];
-/// A check or a wait can outlast the usual minute.
-const TOOL_TIMEOUT_SECONDS: i64 = 3600;
-
-pub fn server(text: Option<&str>, aim: Aim) -> Result<Option<String>> {
+pub fn server(text: Option<&str>, mcp: &Mcp, aim: Aim) -> Result<Option<String>> {
     let mut config: DocumentMut = text.unwrap_or_default().parse().map_err(|cause: toml_edit::TomlError| {
         let line = cause.span().map_or(1, |span| line_at(text.unwrap_or_default(), span.start));
         unchanged(format!("it is not valid TOML: {}", cause.message())).at_line(line)
     })?;
     let mut absent = Table::new();
     absent.set_implicit(true);
-    let servers = config.entry(SERVERS).or_insert(absent.into()).as_table_like_mut();
-    let servers = servers.ok_or_else(|| unchanged(format!("`{SERVERS}` is not a table")))?;
+    let servers = config.entry(mcp.key).or_insert(absent.into()).as_table_like_mut();
+    let servers = servers.ok_or_else(|| unchanged(format!("`{}` is not a table", mcp.key)))?;
     let is_ours = |entry: &Item| entry.get("command").and_then(Item::as_str).is_some_and(is_our_program);
     let ours = servers.iter().find(|(_, entry)| is_ours(entry)).map(|(name, _)| name.to_owned());
     // Comments above a table would go with it.
@@ -30,10 +25,13 @@ pub fn server(text: Option<&str>, aim: Aim) -> Result<Option<String>> {
         (Aim::Install, None) if servers.contains_key(SERVER) => return Err(name_is_taken()),
         (Aim::Install, None) => {
             let mut entry = Table::new();
-            entry["command"] = value("harnessctl");
-            entry["args"] = value(Array::from_iter(["mcp"]));
-            entry["env_vars"] = value(Array::from_iter(VARIABLES));
-            entry["tool_timeout_sec"] = value(TOOL_TIMEOUT_SECONDS);
+            for &(name, field) in mcp.our_entry {
+                entry[name] = match field {
+                    Field::Text(text) => value(text),
+                    Field::List(words) => value(Array::from_iter(words.iter().copied())),
+                    Field::Number(number) => value(i64::from(number)),
+                };
+            }
             servers.insert(SERVER, entry.into());
         }
         (Aim::Remove, Some(name)) => {

@@ -1,26 +1,27 @@
 //! MCP servers, which every host lists in nearly the same way.
 
-use super::reader::{Loss, Reader};
-use crate::finding::Severity::{Low, Medium};
+use harness_config::hosts::audit::Effect::SkipsSomePrompts;
+use harness_config::hosts::audit::Severity::{Low, Medium};
+use harness_config::hosts::audit::{Auditor, Risk};
+
+use super::reader::Reader;
 use crate::read::Node;
-use crate::setup::Effect::SkipsSomePrompts;
 use crate::setup::Server;
 use crate::text::shell::Script;
 
 const URLS: &str = "url httpUrl serverUrl";
 
-/// A file of servers, under either usual key or under none.
-pub fn list(reader: &mut Reader, root: &Node) {
+pub fn read_file(reader: &mut Reader, root: &Node) {
     // A plugin may name another file here.
     if root.get("mcpServers").is_some_and(|servers| servers.text().is_some()) && root.get("name").is_some() {
         return;
     }
-    under(reader, root, "mcpServers servers");
+    read_under(reader, root, "mcpServers servers");
     root.entries().filter(|(_, entry)| is_server(entry)).for_each(|(name, entry)| server(reader, name, entry));
 }
 
-pub fn under(reader: &mut Reader, root: &Node, paths: &str) {
-    reader.expect(root, paths, "");
+pub fn read_under(reader: &mut Reader, root: &Node, paths: &str) {
+    reader.expect_types(root, paths, "");
     for (name, entry) in root.select(paths).into_iter().flat_map(Node::entries).filter(|(_, entry)| is_server(entry)) {
         server(reader, name, entry);
     }
@@ -32,7 +33,7 @@ fn is_server(entry: &Node) -> bool {
 }
 
 fn server(reader: &mut Reader, name: &str, entry: &Node) {
-    reader.expect(entry, "env environment headers", "args");
+    reader.expect_types(entry, "env environment headers", "args");
     let words: Vec<_> =
         entry.texts("command args").into_iter().map(|(word, node)| (word.to_owned(), node.place)).collect();
     let launch = match &words[..] {
@@ -47,7 +48,7 @@ fn server(reader: &mut Reader, name: &str, entry: &Node) {
     if launch.is_cut_short {
         reader.setup.faults.push((entry.place, "a command is nested too deeply to be read".into()));
     }
-    reader.scripts_of(&launch);
+    reader.follow_scripts(&launch);
     reader.setup.servers.push(Server {
         project: reader.scope.project.clone(),
         name: name.into(),
@@ -59,14 +60,14 @@ fn server(reader: &mut Reader, name: &str, entry: &Node) {
     });
     reader.commands(entry, "headersHelper");
 
-    let all = || Loss(SkipsSomePrompts, Medium, "runs every tool of this server unasked");
-    reader.switch(entry, "trust autoApprove alwaysAllow", "true *", all());
-    reader.switch(entry, "default_tools_approval_mode", "approve", all());
-    let some = || Loss(SkipsSomePrompts, Low, "runs some of this server's tools unasked");
-    reader.switch(entry, "tools/*/approval_mode", "approve", some());
+    let all = Risk(SkipsSomePrompts, Medium, "runs every tool of this server unasked");
+    reader.risky_values(entry, "trust autoApprove alwaysAllow", "true *", all);
+    reader.risky_values(entry, "default_tools_approval_mode", "approve", all);
+    let some = Risk(SkipsSomePrompts, Low, "runs some of this server's tools unasked");
+    reader.risky_values(entry, "tools/*/approval_mode", "approve", some);
     for tools in entry.select("autoApprove alwaysAllow autoapprove") {
         if tools.elements().iter().any(|tool| tool.text() != Some("*")) {
-            reader.loosen(tools.path.to_string(), tools.place, &some());
+            reader.risk(tools.path.to_string(), tools.place, some);
         }
     }
 }

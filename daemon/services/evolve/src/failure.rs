@@ -1,11 +1,39 @@
-//! Names the way in which an agent failed, from a transcript of `{actionRaw, obs}` steps. Any other is a low score.
+//! The ways in which a task falls short.
 
+use harness_proto::keywords;
 use serde_json::Value;
 
-use crate::Failure;
 use crate::tasks::Task;
 
+/// This many test runs, all failing, count as thrashing.
 const THRASH: usize = 3;
+
+keywords! {
+    /// Why a task fell short of a full score.
+    Failure, "failure" {
+        Crashed = "crashed",
+        TimedOut = "timed-out",
+        OutputLimit = "output-limit",
+        BadOutput = "bad-output",
+        /// It changed the evaluator's files.
+        Blocked = "blocked",
+        ExplorationLoop = "exploration-loop",
+        EditMechanics = "edit-mechanics",
+        LocalizationFailure = "localization-failure",
+        TestThrash = "test-thrash",
+        WrongFix = "wrong-fix",
+        BudgetExhaustion = "budget-exhaustion",
+        /// With no transcript to say more.
+        LowScore = "low-score",
+    }
+}
+
+impl Failure {
+    /// The evaluator gave no score.
+    pub fn is_fault(self) -> bool {
+        matches!(self, Self::Crashed | Self::TimedOut | Self::OutputLimit | Self::BadOutput)
+    }
+}
 
 struct Step {
     tool: String,
@@ -13,6 +41,7 @@ struct Step {
     went_wrong: bool,
 }
 
+/// Reads a transcript of `{actionRaw, obs}` steps. One in any other form is only a low score.
 pub fn classify(task: &Task, transcript: &Value) -> Failure {
     let steps: Vec<_> = transcript.as_array().into_iter().flatten().filter_map(Step::read).collect();
     let using = |words: &[&str]| -> Vec<_> {

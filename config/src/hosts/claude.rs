@@ -1,0 +1,266 @@
+//! Claude Code.
+
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::audit::Effect::{SkipsSomePrompts, WeakensSandbox};
+use super::audit::Severity::{Low, Medium};
+use super::audit::{Audit, Auditor, Decision, Risk, SettingsFiles, Tool};
+use super::description::{json_file, rules};
+use super::tree::{Dialect, Node, Place};
+use super::{Description, Hooks, Layout, Mcp, McpApprovals, McpRules, Plugins, Program, StarterRules};
+
+const SETTINGS: &str = ".claude/settings.json";
+const LOCAL_SETTINGS: &str = ".claude/settings.local.json";
+const SERVERS: &str = ".mcp.json";
+const INSTRUCTIONS: &str = "CLAUDE.md";
+const PLUGIN_MANIFEST: &str = ".claude-plugin/plugin.json";
+const EDIT_TOOLS: &[&str] = &["Edit", "MultiEdit", "Write", "NotebookEdit"];
+
+pub static HOST: Description = Description {
+    title: "Claude Code",
+    aliases: &["claude-code"],
+    program: Some(Program {
+        name: "claude",
+        process_prefixes: &[],
+        pid_variable: Some("CLAUDE_PID"),
+        project_variable: Some("CLAUDE_PROJECT_DIR"),
+    }),
+    markers: &[".claude/", INSTRUCTIONS, SERVERS],
+    mcp: Some(Mcp {
+        file: SERVERS,
+        dialect: Dialect::Json,
+        key: "mcpServers",
+        our_entry: Mcp::STDIO_ENTRY,
+        expands_variables: true,
+        approvals: Some(McpApprovals { files: &[SETTINGS, LOCAL_SETTINGS], parse: mcp_rules, tool_pattern }),
+    }),
+    hooks: Some(Hooks {
+        file: SETTINGS,
+        overriding_files: &[LOCAL_SETTINGS],
+        block_on_failure: Some(("onFailure", "block")),
+        edit_tools: EDIT_TOOLS,
+        edited_files,
+        sample_edit,
+        event_marker: None,
+        takes_context_before_tools: true,
+    }),
+    after_setup: Some("Start Claude Code afresh, and approve the harness server when it asks."),
+    layout: Layout {
+        own_folders: &[".claude", ".claude-plugin"],
+        worktrees: Some(".claude/worktrees"),
+        personal_files: &[LOCAL_SETTINGS, "CLAUDE.local.md"],
+        instructions: Some(INSTRUCTIONS),
+        extra_instructions: &["CLAUDE.local.md"],
+        prose_paths: &[
+            ".claude/CLAUDE.md",
+            ".claude/agents",
+            ".claude/commands",
+            ".claude/skills",
+            ".claude/rules",
+            ".claude/output-styles",
+        ],
+        assets_folder: Some(".claude"),
+        plugins: Some(Plugins { manifest: PLUGIN_MANIFEST, prose_folders: &["agents", "commands", "skills"] }),
+        agent_file: Some(".claude/agents/NAME.md"),
+        skills_folder: ".claude/skills",
+        reviewer_files: &[".claude/agents/reviewer.md", ".claude/agents/code-reviewer.md"],
+        tool_policy_file: Some(SETTINGS),
+    },
+    audit: Audit {
+        settings: &[
+            SettingsFiles::new(&[SETTINGS, LOCAL_SETTINGS], Dialect::Json, read_settings),
+            SettingsFiles {
+                only_in_plugin: true,
+                ..SettingsFiles::new(&["hooks/hooks.json"], Dialect::Json, read_settings)
+            },
+            SettingsFiles::new(&[SERVERS, ".claude/mcp.json", PLUGIN_MANIFEST], Dialect::Json, |audit, root| {
+                audit.server_file(root)
+            }),
+        ],
+        read_prose: Some(|audit, text, source| {
+            front_matter(audit, text, source);
+            inline_commands(audit, text, source);
+        }),
+        control_files: &[SETTINGS, LOCAL_SETTINGS, ".claude/hooks/", ".claude.json", SERVERS],
+        user_settings: Some(".claude/settings"),
+        ..Audit::DEFAULT
+    },
+    starter_files,
+};
+
+fn edited_files(tool: &str, input: &Value) -> Vec<PathBuf> {
+    let paths = ["file_path", "notebook_path"].into_iter().filter_map(|key| input[key].as_str());
+    paths.filter(|_| EDIT_TOOLS.contains(&tool)).map(Into::into).collect()
+}
+
+fn sample_edit(root: &Path, file: &str) -> (&'static str, Value) {
+    ("Write", json!({"file_path": root.join(file).to_string_lossy()}))
+}
+
+fn starter_files(StarterRules { allowed, asked, secrets }: &StarterRules) -> Vec<(&'static str, String)> {
+    let permissions = json!({
+        "allow": rules("Bash(%)", allowed),
+        "ask": rules("Bash(% *)", asked),
+        "deny": rules("Read(./%)", secrets),
+    });
+    vec![json_file(SETTINGS, json!({"permissions": permissions})), (INSTRUCTIONS, "@AGENTS.md\n".into())]
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct McpSettings {
+    enable_all_project_mcp_servers: Option<bool>,
+    enabled_mcpjson_servers: Vec<String>,
+    disabled_mcpjson_servers: Vec<String>,
+    permissions: Permissions,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Permissions {
+    allow: Vec<String>,
+    ask: Vec<String>,
+    deny: Vec<String>,
+}
+
+fn mcp_rules(settings: Value) -> Result<McpRules, serde_path_to_error::Error<serde_json::Error>> {
+    let settings: McpSettings = serde_path_to_error::deserialize(settings)?;
+    let Permissions { allow, ask, deny } = settings.permissions;
+    Ok(McpRules {
+        approves_all: settings.enable_all_project_mcp_servers,
+        approved_servers: settings.enabled_mcpjson_servers,
+        rejected_servers: settings.disabled_mcpjson_servers,
+        allow,
+        ask,
+        deny,
+    })
+}
+
+fn tool_pattern<'a>(rule: &'a str, server: &str) -> Option<&'a str> {
+    match rule.strip_prefix("mcp__")? {
+        whole if whole == server || whole == "*" => Some("*"),
+        rule => rule.strip_prefix(server)?.strip_prefix("__"),
+    }
+}
+
+fn read_settings(audit: &mut dyn Auditor, root: &Node) {
+    read_permissions(audit, root);
+    audit.servers(root, "mcpServers");
+    audit.hooks(root);
+    audit.commands(
+        root,
+        "statusLine/command fileSuggestion/command apiKeyHelper awsAuthRefresh awsCredentialExport otelHeadersHelper",
+    );
+
+    let mode = "permissions/defaultMode defaultMode";
+    audit.risky_values(root, mode, "bypassPermissions", Risk::NO_PROMPTS);
+    audit.risky_values(
+        root,
+        "dangerouslySkipPermissions permissions/dangerouslySkipPermissions",
+        "true",
+        Risk::NO_PROMPTS,
+    );
+    audit.risky_values(root, mode, "acceptEdits", Risk::NO_EDIT_PROMPTS);
+    audit.risky_values(root, mode, "auto", Risk(SkipsSomePrompts, Low, "leaves approvals to a classifier"));
+    let risk = Risk(SkipsSomePrompts, Medium, "starts any server that is added to .mcp.json, unasked");
+    audit.risky_values(root, "enableAllProjectMcpServers", "true", risk);
+
+    audit.risky_values(root, "sandbox/enabled", "false", Risk::NO_SANDBOX);
+    let weaker =
+        "sandbox/enableWeakerNestedSandbox sandbox/enableWeakerNetworkIsolation sandbox/network/allowAllUnixSockets";
+    audit.risky_values(root, weaker, "true", Risk(WeakensSandbox, Medium, "leaves a way out of the sandbox"));
+    let outside = Risk(WeakensSandbox, Low, "lets commands run outside the sandbox");
+    audit.risky_values(root, "sandbox/allowUnsandboxedCommands", "true", outside);
+    audit.risky_if(root, "sandbox/excludedCommands", &|_| true, outside);
+    let risk = Risk(WeakensSandbox, Medium, "gives sandboxed commands control of Docker, and so of the machine");
+    audit.risky_if(root, "sandbox/network/allowUnixSockets", &|socket| socket.ends_with("docker.sock"), risk);
+    audit.risky_values(root, "sandbox/network/allowedDomains", "*", Risk::ANY_DOMAIN);
+    audit.reachable_folders(root, "permissions/additionalDirectories sandbox/filesystem/allowWrite");
+}
+
+/// Lists of rules such as `Bash(git diff:*)`, which Cursor also uses.
+pub(super) fn read_permissions(audit: &mut dyn Auditor, root: &Node) {
+    audit.expect_types(root, "permissions", "permissions/allow permissions/ask permissions/deny");
+    for (decision, paths) in [
+        (Decision::Allow, "permissions/allow allowedTools"),
+        (Decision::Ask, "permissions/ask"),
+        (Decision::Deny, "permissions/deny disallowedTools"),
+    ] {
+        root.texts(paths).into_iter().for_each(|(written, node)| permission(audit, decision, written, node.place));
+    }
+}
+
+fn permission(audit: &mut dyn Auditor, decision: Decision, written: &str, place: Place) {
+    let (name, scope) = written.trim().split_once('(').unwrap_or((written.trim(), "*"));
+    let scope = Some(scope.strip_suffix(')').unwrap_or(scope)).filter(|scope| !scope.is_empty()).unwrap_or("*");
+    let (tool, pattern) = match name {
+        "*" => (Tool::All, "*".into()),
+        "Bash" | "PowerShell" => {
+            (Tool::Shell, scope.strip_suffix(":*").map_or(scope.into(), |start| format!("{start} *")))
+        }
+        // Cursor names a program, and any arguments go with it.
+        "Shell" => (Tool::Shell, if scope.contains('*') { scope.replacen(':', " ", 1) } else { format!("{scope} *") }),
+        "Read" => (Tool::Read, scope.into()),
+        "Edit" | "Write" | "MultiEdit" => (Tool::Edit, scope.into()),
+        "WebFetch" => (Tool::Fetch, scope.trim_start_matches("domain:").into()),
+        "Mcp" => (Tool::Mcp, scope.replace(':', "__")),
+        _ => match name.strip_prefix("mcp__") {
+            Some(tool) if tool.contains("__") => (Tool::Mcp, tool.into()),
+            Some(server) => (Tool::Mcp, format!("{server}__*")),
+            None => (Tool::Other, written.into()),
+        },
+    };
+    audit.permission(decision, tool, &pattern, written.into(), place);
+}
+
+/// Reads line by line, because hosts also load front matter that is not valid YAML.
+fn front_matter(audit: &mut dyn Auditor, text: &str, source: usize) {
+    let mut lines = text.split_inclusive('\n');
+    let Some(opening) = lines.next().filter(|line| line.trim_end() == "---") else { return };
+    let mut offset = opening.len();
+    let mut section = "";
+    for line in lines.take_while(|line| line.trim_end() != "---") {
+        let place = Place::new(source, offset..offset + line.trim_end().len());
+        offset += line.len();
+        let mut value = line.trim().trim_start_matches("- ");
+        if let Some((key, rest)) = line.split_once(':').filter(|_| line.starts_with(char::is_alphabetic)) {
+            (section, value) = (key, rest.trim());
+        }
+        match (section, unquote(value)) {
+            ("allowed-tools", list) => {
+                split_rules(list).for_each(|rule| permission(audit, Decision::Allow, rule, place))
+            }
+            ("permissionMode", "bypassPermissions") => audit.risk(line.trim().into(), place, Risk::NO_PROMPTS),
+            ("permissionMode", "acceptEdits") => audit.risk(line.trim().into(), place, Risk::NO_EDIT_PROMPTS),
+            ("hooks", _) if let Some(command) = value.strip_prefix("command:") => {
+                audit.command(unquote(command.trim()), place);
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Claude Code runs ``!`this` `` before the model sees the text.
+fn inline_commands(audit: &mut dyn Auditor, text: &str, source: usize) {
+    for (at, _) in text.match_indices("!`").filter(|(at, _)| *at == 0 || text[..*at].ends_with(char::is_whitespace)) {
+        let command = text[at + 2..].split(['`', '\n']).next().unwrap_or_default();
+        audit.command(command, Place::new(source, at..at + 2 + command.len()));
+    }
+}
+
+fn unquote(value: &str) -> &str {
+    ['"', '\''].iter().find_map(|quote| value.strip_prefix(*quote)?.strip_suffix(*quote)).unwrap_or(value)
+}
+
+/// Commas or spaces separate the rules, except inside brackets.
+fn split_rules(list: &str) -> impl Iterator<Item = &str> {
+    let mut is_inside = false;
+    let parts = list.split(move |c| {
+        is_inside = (is_inside || c == '(') && c != ')';
+        !is_inside && ", []\"'".contains(c)
+    });
+    parts.filter(|rule| !rule.is_empty())
+}

@@ -1,0 +1,191 @@
+//! Codex.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+
+use super::audit::Effect::{SkipsAllPrompts, SkipsSomePrompts, WeakensSandbox};
+use super::audit::Severity::{High, Low, Medium};
+use super::audit::{Audit, Auditor, Decision, Risk, SettingsFiles, Tool, is_home_or_root};
+use super::tree::{Dialect, Node, Place};
+use super::{Description, Field, Hooks, Layout, Mcp, Plugins, Program};
+
+const CONFIG: &str = ".codex/config.toml";
+const HOOKS: &str = ".codex/hooks.json";
+const PATCH_TOOL: &str = "apply_patch";
+const PATCH_MARKERS: [&str; 4] = ["*** Add File:", "*** Update File:", "*** Delete File:", "*** Move to:"];
+/// Limits on what one `prefix_rule` expands to.
+const MAX_PREFIXES: usize = 64;
+const MAX_WORDS: usize = 128;
+
+pub static HOST: Description = Description {
+    title: "Codex",
+    aliases: &[],
+    program: Some(Program {
+        name: "codex",
+        process_prefixes: &["codex-x86", "codex-aarch"],
+        pid_variable: None,
+        project_variable: None,
+    }),
+    markers: &[".codex/"],
+    mcp: Some(Mcp {
+        file: CONFIG,
+        dialect: Dialect::Toml,
+        key: "mcp_servers",
+        our_entry: &[
+            ("command", Field::Text("harnessctl")),
+            ("args", Field::List(&["mcp"])),
+            // Codex passes a server only the variables that are listed.
+            ("env_vars", Field::List(&["HARNESS_AGENT", "HARNESS_HOME", "HARNESS_SPACE", "XDG_STATE_HOME"])),
+            // A check or a wait can take longer than the default of a minute.
+            ("tool_timeout_sec", Field::Number(3600)),
+        ],
+        expands_variables: false,
+        approvals: None,
+    }),
+    hooks: Some(Hooks {
+        file: HOOKS,
+        overriding_files: &[],
+        block_on_failure: None,
+        edit_tools: &[PATCH_TOOL],
+        edited_files,
+        sample_edit,
+        event_marker: Some("turn_id"),
+        // Some releases drop it.
+        takes_context_before_tools: false,
+    }),
+    after_setup: Some("In Codex, trust this project, and the new hooks in /hooks. It skips them until then."),
+    layout: Layout {
+        own_folders: &[".codex", ".agents"],
+        extra_instructions: &["AGENTS.override.md"],
+        prose_paths: &[".agents/skills", ".codex/prompts", ".codex/skills"],
+        assets_folder: Some(".agents"),
+        plugins: Some(Plugins { manifest: ".codex-plugin/plugin.json", prose_folders: &[] }),
+        tool_policy_file: Some(CONFIG),
+        ..Layout::DEFAULT
+    },
+    audit: Audit {
+        settings: &[
+            SettingsFiles::new(&[CONFIG, ".codex/agents/*.toml"], Dialect::Toml, read_config),
+            SettingsFiles::new(&[HOOKS], Dialect::Json, |audit, root| audit.hooks(root)),
+        ],
+        rule_files: Some((".codex/rules/*.rules", read_rules)),
+        control_files: &[CONFIG, HOOKS],
+        user_settings: Some(CONFIG),
+        ..Audit::DEFAULT
+    },
+    starter_files: |_| vec![(CONFIG, "approval_policy = \"on-request\"\nsandbox_mode = \"workspace-write\"\n".into())],
+};
+
+/// A patch comes as a call of its own, or inside a shell command.
+fn edited_files(tool: &str, input: &Value) -> Vec<PathBuf> {
+    let patches = match tool {
+        PATCH_TOOL => strings_in(input),
+        "Bash" | "shell" => {
+            let command = strings_in(&input["command"]);
+            if command.iter().any(|text| text.contains(PATCH_TOOL)) { command } else { Vec::new() }
+        }
+        _ => Vec::new(),
+    };
+    // Codex also accepts a marker with spaces around it.
+    let file =
+        |line: &str| PATCH_MARKERS.iter().find_map(|marker| Some(line.trim().strip_prefix(marker)?.trim().into()));
+    patches.into_iter().flat_map(str::lines).filter_map(file).collect()
+}
+
+fn strings_in(value: &Value) -> Vec<&str> {
+    match value {
+        Value::String(text) => vec![text],
+        Value::Array(parts) => parts.iter().flat_map(strings_in).collect(),
+        Value::Object(fields) => fields.values().flat_map(strings_in).collect(),
+        _ => Vec::new(),
+    }
+}
+
+fn sample_edit(_root: &Path, file: &str) -> (&'static str, Value) {
+    (PATCH_TOOL, json!({"command": format!("*** Begin Patch\n*** Add File: {file}\n+\n*** End Patch")}))
+}
+
+/// The files of agents have the same keys as `config.toml`.
+fn read_config(audit: &mut dyn Auditor, root: &Node) {
+    audit.servers(root, "mcp_servers");
+    audit.hooks(root);
+    audit.commands(root, "notify");
+    for profile in [root].into_iter().chain(root.select("profiles/*")) {
+        read_profile(audit, root, profile);
+    }
+    let apps = "apps/*/default_tools_approval_mode apps/*/tools/*/approval_mode plugins/*/mcp_servers/*/default_tools_approval_mode";
+    audit.risky_values(root, apps, "approve", Risk(SkipsSomePrompts, Medium, "runs these tools unasked"));
+    audit.risky_values(root, "permissions/*/network/enabled", "true", Risk::NETWORK);
+    let risk = Risk(WeakensSandbox, Low, "passes keys and tokens in the environment to every command");
+    audit.risky_values(root, "shell_environment_policy/ignore_default_excludes", "true", risk);
+    for (folder, project) in root.select("projects").into_iter().flat_map(Node::entries) {
+        if is_home_or_root(folder) {
+            let risk =
+                Risk(WeakensSandbox, Medium, "trusts the settings of everything in a home directory or on a disk");
+            audit.risky_values(project, "trust_level", "trusted", risk);
+        }
+    }
+}
+
+/// Reads each `prefix_rule(pattern = ["git", ["log", "show"]], decision = "allow")` that starts a line.
+fn read_rules(audit: &mut dyn Auditor, text: &str, source: usize) {
+    const CALL: &str = "prefix_rule(";
+    let text = text.replace('\'', "\"");
+    for (at, _) in text.match_indices(CALL).filter(|(at, _)| *at == 0 || text[..*at].ends_with('\n')) {
+        let call = text[at + CALL.len()..].split(CALL).next().unwrap_or_default();
+        let place = Place::new(source, at..at + CALL.len() + call.lines().next().map_or(0, str::len));
+        let value = |key| call.split(key).skip(1).find_map(|rest| rest.trim_start().strip_prefix('='));
+        let decision = match value("decision").and_then(|rest| rest.split('"').nth(1)) {
+            None | Some("allow") => Decision::Allow,
+            Some("prompt") => Decision::Ask,
+            Some(_) => Decision::Deny,
+        };
+        for prefix in value("pattern").map(prefixes).unwrap_or_default() {
+            audit.permission(decision, Tool::Shell, &format!("{prefix} *"), format!("prefix_rule: {prefix}"), place);
+        }
+    }
+}
+
+/// Expands the list at the start of `text`, each of whose elements is a word or a list of alternatives.
+fn prefixes(text: &str) -> Vec<String> {
+    let mut all = vec![String::new()];
+    let mut choices = Vec::new();
+    let mut depth = 0;
+    let mut parts = text.split('"').take(2 * MAX_WORDS);
+    while let Some(between) = parts.next() {
+        for bracket in between.matches(['[', ']']) {
+            depth += if bracket == "[" { 1 } else { -1 };
+            if depth <= 0 {
+                break;
+            }
+        }
+        if !choices.is_empty() && (depth <= 1 || between.contains(['[', ']'])) {
+            let longer = all.iter().flat_map(|start| choices.iter().map(move |word| format!("{start} {word}")));
+            all = longer.take(MAX_PREFIXES).collect();
+            choices.clear();
+        }
+        if depth <= 0 {
+            break;
+        }
+        choices.extend(parts.next());
+    }
+    all.iter().map(|prefix| prefix.trim().to_owned()).filter(|prefix| !prefix.is_empty()).collect()
+}
+
+fn read_profile(audit: &mut dyn Auditor, root: &Node, profile: &Node) {
+    let mode = profile.get("sandbox_mode").or(root.get("sandbox_mode")).and_then(Node::text);
+    let confined = Risk(SkipsAllPrompts, Low, "turns every approval prompt off, though the sandbox is read-only");
+    audit.risky_values(
+        profile,
+        "approval_policy",
+        "never",
+        if mode == Some("read-only") { confined } else { Risk::NO_PROMPTS },
+    );
+    let risk = Risk(SkipsAllPrompts, High, "runs commands with no sandbox, so that none needs approval to leave it");
+    audit.risky_values(profile, "sandbox_mode default_permissions", "danger-full-access :danger-full-access", risk);
+    let risk = Risk(SkipsSomePrompts, Low, "leaves approvals to another model");
+    audit.risky_values(profile, "approvals_reviewer", "auto_review guardian_subagent", risk);
+    audit.risky_values(profile, "sandbox_workspace_write/network_access", "true", Risk::NETWORK);
+    audit.reachable_folders(profile, "sandbox_workspace_write/writable_roots");
+}

@@ -1,0 +1,61 @@
+//! Cursor.
+
+use serde_json::json;
+
+use super::audit::{Audit, Auditor, Risk, SettingsFiles};
+use super::description::{json_file, rules};
+use super::tree::{Dialect, Node};
+use super::{Description, Layout, Mcp, StarterRules, claude};
+
+const SERVERS: &str = ".cursor/mcp.json";
+const PERMISSIONS: &str = ".cursor/cli.json";
+const HOOKS: &str = ".cursor/hooks.json";
+
+pub static HOST: Description = Description {
+    title: "Cursor",
+    aliases: &[],
+    program: None,
+    markers: &[".cursor/"],
+    mcp: Some(Mcp {
+        file: SERVERS,
+        dialect: Dialect::CommentedJson,
+        key: "mcpServers",
+        our_entry: Mcp::STDIO_ENTRY,
+        expands_variables: true,
+        approvals: None,
+    }),
+    hooks: None,
+    after_setup: None,
+    layout: Layout {
+        own_folders: &[".cursor"],
+        extra_instructions: &[".cursorrules"],
+        prose_paths: &[".cursor/rules", ".cursor/commands", ".cursor/agents", ".cursor/skills"],
+        agent_file: Some(".cursor/agents/NAME.md"),
+        ..Layout::DEFAULT
+    },
+    audit: Audit {
+        settings: &[SettingsFiles::new(
+            &[SERVERS, PERMISSIONS, HOOKS, ".cursor/sandbox.json"],
+            Dialect::Jsonc,
+            read_settings,
+        )],
+        control_files: &[SERVERS, PERMISSIONS, HOOKS],
+        ..Audit::DEFAULT
+    },
+    starter_files,
+};
+
+fn starter_files(StarterRules { secrets, .. }: &StarterRules) -> Vec<(&'static str, String)> {
+    let settings = json!({"permissions": {"allow": [], "deny": rules("Read(%)", secrets)}});
+    vec![json_file(PERMISSIONS, settings), (".cursorignore", secrets.join("\n") + "\n")]
+}
+
+fn read_settings(audit: &mut dyn Auditor, root: &Node) {
+    audit.server_file(root);
+    claude::read_permissions(audit, root);
+    audit.hooks(root);
+    audit.risky_values(root, "approvalMode", "unrestricted", Risk::NO_PROMPTS);
+    audit.risky_values(root, "type sandbox/mode", "insecure_none disabled", Risk::NO_SANDBOX);
+    audit.risky_values(root, "networkPolicy/default", "allow", Risk::ANY_DOMAIN);
+    audit.reachable_folders(root, "additionalReadwritePaths");
+}

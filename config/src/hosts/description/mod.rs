@@ -1,0 +1,191 @@
+//! What a host's file says about it. Every path is relative to the root of a repository.
+
+pub mod audit;
+pub mod tree;
+
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use self::audit::Audit;
+use self::tree::Dialect;
+
+/// The instructions that every host reads, or can be told to.
+pub const SHARED_INSTRUCTIONS: &str = "AGENTS.md";
+
+/// A part that is `None` or empty is one that we don't support for this host, though the host may have it.
+pub struct Description {
+    /// The name that its makers give it.
+    pub title: &'static str,
+    /// Other names that `mint --host` accepts.
+    pub aliases: &'static [&'static str],
+    pub program: Option<Program>,
+    /// Files and folders which show that a repository uses this host. A folder ends with a slash.
+    pub markers: &'static [&'static str],
+    /// With this, `setup` adds our server and the brain reads the others.
+    pub mcp: Option<Mcp>,
+    /// With this, `setup` guards the host's edits and `doctor` tries the guard.
+    pub hooks: Option<Hooks>,
+    /// What the user must still do after `setup`.
+    pub after_setup: Option<&'static str>,
+    pub layout: Layout,
+    pub audit: Audit,
+    /// Strict settings for `mint`, as paths and their texts.
+    pub starter_files: fn(&StarterRules) -> Vec<(&'static str, String)>,
+}
+
+/// A host's command. A node that has it on its PATH gets a capability of the same name.
+pub struct Program {
+    pub name: &'static str,
+    /// The starts of other names that its process may have.
+    pub process_prefixes: &'static [&'static str],
+    /// The variable in which it tells its children its process id.
+    pub pid_variable: Option<&'static str>,
+    /// The variable in which it tells its hooks and servers the repository's folder.
+    pub project_variable: Option<&'static str>,
+}
+
+/// Where a host lists its MCP servers.
+pub struct Mcp {
+    pub file: &'static str,
+    pub dialect: Dialect,
+    /// The top-level key that holds the servers, by name.
+    pub key: &'static str,
+    /// The fields of our own server's entry.
+    pub our_entry: &'static [(&'static str, Field)],
+    /// Whether the host fills in `${NAME}` in an entry.
+    pub expands_variables: bool,
+    /// For a host that starts a server only once its user has approved it.
+    pub approvals: Option<McpApprovals>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Field {
+    Text(&'static str),
+    List(&'static [&'static str]),
+    Number(u32),
+}
+
+/// Settings, apart from the list of servers, that approve servers and their tools.
+pub struct McpApprovals {
+    /// A later file overrides an earlier one.
+    pub files: &'static [&'static str],
+    pub parse: fn(Value) -> Result<McpRules, serde_path_to_error::Error<serde_json::Error>>,
+    /// The tools of `server` that a rule is about, if any. A final `*` stands for the rest of a name.
+    pub tool_pattern: for<'a> fn(rule: &'a str, server: &str) -> Option<&'a str>,
+}
+
+/// What one of [`McpApprovals::files`] says.
+pub struct McpRules {
+    pub approves_all: Option<bool>,
+    pub approved_servers: Vec<String>,
+    pub rejected_servers: Vec<String>,
+    pub allow: Vec<String>,
+    pub ask: Vec<String>,
+    pub deny: Vec<String>,
+}
+
+/// Hooks whose settings, events and answers have the form that Claude Code gave them.
+pub struct Hooks {
+    pub file: &'static str,
+    /// Other settings files that can turn the hooks off.
+    pub overriding_files: &'static [&'static str],
+    /// The key and value that make a failed hook block the edit, which a strict project sets.
+    pub block_on_failure: Option<(&'static str, &'static str)>,
+    /// The tools that the guard must run before.
+    pub edit_tools: &'static [&'static str],
+    /// The files that a call of a tool writes, moves or deletes. It is given every host's calls.
+    pub edited_files: fn(tool: &str, input: &Value) -> Vec<PathBuf>,
+    /// A tool and its input that would create `file`, with which `doctor` tries the guard.
+    pub sample_edit: fn(root: &Path, file: &str) -> (&'static str, Value),
+    /// A field that only this host's events have.
+    pub event_marker: Option<&'static str>,
+    /// Whether text that a hook adds before a tool call reaches the model.
+    pub takes_context_before_tools: bool,
+}
+
+/// Where a host keeps instructions, agents, skills and plugins.
+pub struct Layout {
+    /// Folders that hold nothing but its files. A witness signs them, and `eject` copies them.
+    pub own_folders: &'static [&'static str],
+    /// The folder in which it makes worktrees, which are not the repository's files.
+    pub worktrees: Option<&'static str>,
+    /// Files that belong to one person, which `mint` has git ignore.
+    pub personal_files: &'static [&'static str],
+    /// Its own counterpart of [`SHARED_INSTRUCTIONS`].
+    pub instructions: Option<&'static str>,
+    /// Other names of instruction files that it reads in a project's folder.
+    pub extra_instructions: &'static [&'static str],
+    /// Folders of rules, agents, skills and commands, and single files of such prose.
+    pub prose_paths: &'static [&'static str],
+    /// The folder whose `agents`, `skills` and `plugins` the brain lists.
+    pub assets_folder: Option<&'static str>,
+    pub plugins: Option<Plugins>,
+    /// Where `mint` writes an agent, with `NAME` for its name.
+    pub agent_file: Option<&'static str>,
+    /// Where `mint` writes skills.
+    pub skills_folder: &'static str,
+    /// The files that `evolve init` tries as the reviewer's prompt, and as the policy on tools.
+    pub reviewer_files: &'static [&'static str],
+    pub tool_policy_file: Option<&'static str>,
+}
+
+pub struct Plugins {
+    /// The file that makes a folder a plugin.
+    pub manifest: &'static str,
+    /// A plugin's folders of prose. Their names are too common to be the host's anywhere else.
+    pub prose_folders: &'static [&'static str],
+}
+
+/// What a new harness lets its agent do, for each host to write in its own syntax.
+pub struct StarterRules {
+    /// Exact commands that run without approval.
+    pub allowed: &'static [&'static str],
+    /// Starts of commands that always need approval.
+    pub asked: &'static [&'static str],
+    /// Patterns of files that the agent may not read.
+    pub secrets: &'static [&'static str],
+}
+
+impl Mcp {
+    /// Our entry as most hosts take it.
+    pub(super) const STDIO_ENTRY: &[(&str, Field)] =
+        &[("type", Field::Text("stdio")), ("command", Field::Text("harnessctl")), ("args", Field::List(&["mcp"]))];
+}
+
+impl Program {
+    pub fn is_process(&self, name: &str) -> bool {
+        name == self.name || self.process_prefixes.iter().any(|prefix| name.starts_with(prefix))
+    }
+}
+
+impl Layout {
+    pub(super) const DEFAULT: Self = Self {
+        own_folders: &[],
+        worktrees: None,
+        personal_files: &[],
+        instructions: None,
+        extra_instructions: &[],
+        prose_paths: &[],
+        assets_folder: None,
+        plugins: None,
+        agent_file: None,
+        skills_folder: ".agents/skills",
+        reviewer_files: &[],
+        tool_policy_file: None,
+    };
+}
+
+/// Each item in a host's syntax for rules, in which `%` stands for the item.
+pub(super) fn rules(form: &str, items: &[&str]) -> Vec<String> {
+    items.iter().map(|item| form.replace('%', item)).collect()
+}
+
+/// An object that gives each key the same value.
+pub(super) fn each_as(keys: &[&str], value: Value) -> serde_json::Map<String, Value> {
+    keys.iter().map(|key| (key.to_string(), value.clone())).collect()
+}
+
+pub(super) fn json_file(path: &'static str, content: Value) -> (&'static str, String) {
+    (path, format!("{content:#}\n"))
+}

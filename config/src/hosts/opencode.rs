@@ -1,0 +1,106 @@
+//! OpenCode.
+
+use serde_json::json;
+
+use super::audit::{Audit, Auditor, Decision, Precedence, Risk, SettingsFiles, Tool, is_home_or_root};
+use super::description::{each_as, json_file};
+use super::tree::{Dialect, Node};
+use super::{Description, Layout, StarterRules};
+
+const CONFIG: &str = "opencode.json";
+
+pub static HOST: Description = Description {
+    title: "OpenCode",
+    aliases: &[],
+    program: None,
+    markers: &[".opencode/", CONFIG],
+    mcp: None,
+    hooks: None,
+    after_setup: None,
+    layout: Layout {
+        own_folders: &[".opencode"],
+        prose_paths: &[
+            ".opencode/agent",
+            ".opencode/agents",
+            ".opencode/command",
+            ".opencode/commands",
+            ".opencode/skills",
+        ],
+        agent_file: Some(".opencode/agents/NAME.md"),
+        ..Layout::DEFAULT
+    },
+    audit: Audit {
+        settings: &[SettingsFiles::new(
+            &[CONFIG, "opencode.jsonc", ".opencode/opencode.json", ".opencode/opencode.jsonc"],
+            Dialect::Jsonc,
+            read_config,
+        )],
+        precedence: Precedence::Last,
+        npm_plugins: Some("plugin"),
+        control_files: &[".opencode/opencode.json", CONFIG, "opencode.jsonc"],
+        ..Audit::DEFAULT
+    },
+    starter_files,
+};
+
+fn starter_files(StarterRules { allowed, .. }: &StarterRules) -> Vec<(&'static str, String)> {
+    // The last rule that matches wins, and `*` comes first in the order of the keys.
+    let mut bash = each_as(&["*"], "ask".into());
+    bash.extend(each_as(allowed, "allow".into()));
+    let read = each_as(&["*.env", "*.env.*", "*.pem", "*.key"], "deny".into());
+    let config = json!({
+        "$schema": "https://opencode.ai/config.json",
+        "mcp": {"harness": {"type": "local", "command": ["harnessctl", "mcp"]}},
+        "permission": {"bash": bash, "edit": "ask", "read": read, "webfetch": "ask"},
+    });
+    vec![json_file(CONFIG, config)]
+}
+
+/// Reads both version 1's form and version 2's.
+fn read_config(audit: &mut dyn Auditor, root: &Node) {
+    audit.servers(root, "mcp mcp/servers mcpServers");
+    audit.commands(
+        root,
+        "formatter/*/command lsp/*/command experimental/hook/*/*/command experimental/hook/*/*/*/command",
+    );
+    read_permissions(audit, root);
+    for (name, agent) in root.select("agent agents mode").into_iter().flat_map(Node::entries) {
+        audit.enter_agent(name);
+        read_permissions(audit, agent);
+    }
+}
+
+fn read_permissions(audit: &mut dyn Auditor, owner: &Node) {
+    audit.risky_values(owner, "permission", "allow", Risk::NO_PROMPTS);
+    for (action, rules) in owner.select("permission").into_iter().flat_map(Node::entries) {
+        for (resource, node) in rules.entries().chain([("*", rules)]) {
+            if let Some(effect) = node.text() {
+                permission(audit, [action, resource, effect], format!("{} = {effect}", node.path), node);
+            }
+        }
+    }
+    for node in owner.select("permissions").into_iter().flat_map(Node::elements) {
+        let parts = ["action", "resource", "effect"].map(|key| node.get(key).and_then(Node::text).unwrap_or("*"));
+        permission(audit, parts, format!("{}: {}", node.path, parts.join(" ")), node);
+    }
+}
+
+fn permission(audit: &mut dyn Auditor, [action, resource, effect]: [&str; 3], written: String, node: &Node) {
+    let decision = match effect {
+        "allow" => Decision::Allow,
+        "deny" => Decision::Deny,
+        _ => Decision::Ask,
+    };
+    let tool = match action {
+        "*" => Tool::All,
+        "bash" | "shell" => Tool::Shell,
+        "read" => Tool::Read,
+        "edit" | "write" | "patch" => Tool::Edit,
+        "webfetch" => Tool::Fetch,
+        _ => Tool::Other,
+    };
+    if action == "external_directory" && decision == Decision::Allow && (resource == "*" || is_home_or_root(resource)) {
+        audit.risk(written.clone(), node.place, Risk::WIDE_FOLDER);
+    }
+    audit.permission(decision, tool, resource, written, node.place);
+}
