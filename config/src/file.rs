@@ -29,7 +29,7 @@ pub(crate) fn parse<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T> {
     })
 }
 
-/// In the draft that TOML editors read.
+/// The schema of a file, in the JSON Schema draft that TOML editors read.
 pub(crate) fn schema<T: JsonSchema>() -> Schema {
     SchemaSettings::draft07()
         .with(|settings| settings.inline_subschemas = true)

@@ -20,7 +20,7 @@ pub struct Home {
 }
 
 impl Home {
-    /// Everything goes in `chosen` if there is one, and otherwise in the platform's directories.
+    /// Puts all files in the folder that `--home` names, or with none in the platform's directories.
     pub fn locate(chosen: Option<&Path>) -> Result<Self> {
         if let Some(dir) = chosen {
             let dir = std::path::absolute(dir).map_err(|cause| unusable(dir, cause))?;
@@ -44,7 +44,7 @@ impl Home {
         &self.state
     }
 
-    /// What a child process must be told to find the same node.
+    /// The folder that `--home` named, which a child process needs in order to find the same node.
     pub fn chosen(&self) -> Option<&Path> {
         self.chosen.then_some(&self.state)
     }
@@ -66,9 +66,9 @@ impl Home {
         self.state.join("harnessd.log")
     }
 
-    /// In the home if the path fits a socket address, and otherwise in a private folder of `/tmp`.
+    /// The API's socket: in the home if that path fits a socket address, and otherwise in a private folder of `/tmp`.
     pub fn socket(&self) -> Result<PathBuf> {
-        // Every spelling of one home must give one answer.
+        // Different paths to the same home must give the same socket.
         let home = self.state.canonicalize().unwrap_or_else(|_| self.state.clone());
         let inside = home.join("harnessd.sock");
         if inside.as_os_str().len() <= MAX_SOCKET_PATH_BYTES {

@@ -46,7 +46,7 @@ pub struct NodeFlags {
 }
 
 keywords! {
-    /// Those that the daemon hosts.
+    /// The services that the daemon hosts.
     Service, "service" {
         Audit = "audit",
         Evolve = "evolve",
@@ -182,7 +182,7 @@ impl Settings {
             None => flags.advertise,
         };
         Error::at_most(Presence::MAX_ADDRESSES, advertise.len(), "addresses to advertise")?;
-        // The rest are for those that are detected.
+        // Leaves room for the capabilities that the daemon detects.
         Error::at_most(Presence::MAX_CAPABILITIES - 16, file.capabilities.len(), "capabilities")?;
         Ok(Self {
             api_listen: flags.api_listen.or(file.api_listen),

@@ -16,10 +16,11 @@ pub struct Living {
 
 impl Processes {
     pub fn with_pid(&mut self, pid: u32) -> Option<Living> {
-        let (id, least) = (Pid::from_u32(pid), ProcessRefreshKind::nothing().without_tasks());
+        let id = Pid::from_u32(pid);
+        let least = ProcessRefreshKind::nothing().without_tasks();
         self.0.refresh_processes_specifics(ProcessesToUpdate::Some(&[id]), true, least);
         let found = self.0.process(id)?;
-        // Linux dates a process from a boot time that moves when the wall clock is set, so take that out.
+        // On Linux a start time includes the boot time, which moves when the wall clock is set, so subtract it.
         let started =
             found.start_time().saturating_sub(if cfg!(target_os = "linux") { System::boot_time() } else { 0 });
         (!matches!(found.status(), ProcessStatus::Zombie | ProcessStatus::Dead)).then(|| Living {

@@ -32,7 +32,7 @@ pub struct Prices {
 pub struct UpTo<const MAX: u32>(pub f64);
 
 impl Router {
-    /// Of each model's input and output.
+    /// Each model's prices for input and for output.
     pub fn prices(&self) -> impl Iterator<Item = (Label, [f64; 2])> {
         self.models.iter().map(|(model, of)| (model.clone(), [of.input_usd_per_mtok.0, of.output_usd_per_mtok.0]))
     }

@@ -30,7 +30,7 @@ pub struct Message {
     pub kind: MessageType,
     pub source: PeerId,
     pub signing: Signing,
-    /// Under legacy signing, anybody could have written this.
+    /// Legacy signing doesn't cover this time, so it can't be trusted there.
     pub sent_at: Timestamp,
     /// `None` under legacy signing, which doesn't cover it.
     pub body: Option<Value>,
@@ -83,7 +83,7 @@ impl Frame {
         Ok(Self { source: source.ok_or_else(anonymous)?, value })
     }
 
-    /// Who it says it is from, and so whose key to check it with.
+    /// The sender that the frame claims, whose key it must be checked with.
     pub fn source(&self) -> &PeerId {
         &self.source
     }
@@ -133,7 +133,8 @@ impl Frame {
 
 impl Verified {
     pub fn addressed_to(self, node: &PeerId, now: Timestamp) -> Result<Message> {
-        let (Self { target, message }, hint) = (self, "Compare the two nodes' clocks, and send a new frame.");
+        let Self { target, message } = self;
+        let hint = "Compare the two nodes' clocks, and send a new frame.";
         if target != *node {
             let message = format!("the frame is for {target}, not {node}");
             return Err(Reason::TargetMismatch.error(message, "Send it to the node that it names."));
@@ -155,7 +156,7 @@ impl Draft<'_> {
     /// The text for the wire. [`Mode::negotiate`] gives the signing.
     pub fn sign(self, key: &PrivateKey, signing: Signing) -> Result<String> {
         let Self { id, kind, source, target, body, at } = self;
-        // No handshake crosses Ruflo's wire, so there is no session to name but the pair.
+        // Ruflo's wire has no handshake, so the two nodes' ids are the only name for a session.
         let session = format!("{source}:{target}");
         let mut frame = json!({
             "id": id,

@@ -72,7 +72,8 @@ impl<'de> Visitor<'de> for Reader {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Json, A::Error> {
-        let (mut members, mut seen) = (Vec::new(), BTreeSet::new());
+        let mut members = Vec::new();
+        let mut seen = BTreeSet::new();
         while let Some((key, member)) = entries.next_entry::<String, Json>()? {
             if !seen.insert(key.clone()) {
                 return Err(A::Error::custom("a key is given twice"));

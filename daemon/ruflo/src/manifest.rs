@@ -51,7 +51,8 @@ enum Place {
 impl Manifest {
     pub fn verify(text: &str) -> Result<Self> {
         let json = Json::parse(text).map_err(invalid)?;
-        let (value, signed) = (json.to_value(), signed_text(&json, Place::Top)?);
+        let value = json.to_value();
+        let signed = signed_text(&json, Place::Top)?;
         let key = value["publicKey"].as_str().and_then(|key| key.parse::<PublicKey>().ok());
         let public_key = key.filter(|key| key.signed_hex(&signed, value["signature"].as_str()));
         let public_key = public_key.ok_or_else(|| forged("the manifest's signature does not verify"))?;

@@ -38,7 +38,8 @@ impl Envelope {
             fields.constant("schemaVersion", 64, VERSION);
             let event_id = fields.token("eventId");
             let [issuer, audience] = ["issuer", "audience"].map(|key| fields.word(key, 64, Fault::InvalidAuthority));
-            let (subject, tenant) = (fields.identity("subject"), fields.tenant("tenantRef"));
+            let subject = fields.identity("subject");
+            let tenant = fields.tenant("tenantRef");
             let action: Option<Action> = fields.word("action", 128, Fault::UnsupportedValue);
             let resources = resources(fields);
             let [request_digest, content_digest] =
@@ -51,7 +52,8 @@ impl Envelope {
             fields.optional("actor", Fields::identity);
             fields.optional("sequence", Fields::counter);
 
-            let (occurred_at, expires_at) = (fields.time("occurredAt"), fields.optional("expiresAt", Fields::time));
+            let occurred_at = fields.time("occurredAt");
+            let expires_at = fields.optional("expiresAt", Fields::time);
             fields.check("expiresAt", expires_at.is_none() || occurred_at < expires_at, Fault::UnsupportedValue);
             let privacy = fields.word("privacyClass", 2, Fault::UnsupportedValue);
             if action == Some(Action::RuViewSemanticPublish) {

@@ -15,7 +15,7 @@ const MAX_ISSUES: usize = 32;
 pub struct Fields<'a> {
     members: &'a Map<String, Value>,
     path: String,
-    /// Whatever no reader has asked for by the end is unknown.
+    /// A field that no reader has asked for by the end is reported as unknown.
     asked: Vec<&'static str>,
     issues: Vec<Issue>,
 }
@@ -110,7 +110,7 @@ impl<'a> Fields<'a> {
         self.text(key, 71, |text| text.parse().ok())
     }
 
-    /// Only one spelling of each instant.
+    /// Reads a time, and accepts only its canonical spelling.
     pub fn time(&mut self, key: &'static str) -> Option<Timestamp> {
         self.text(key, 24, |text| text.parse().ok().filter(|time: &Timestamp| time.to_string() == text))
     }
@@ -126,7 +126,7 @@ impl<'a> Fields<'a> {
         self.expect(key, flag, Fault::InvalidType)
     }
 
-    /// From zero to `max`.
+    /// Reads a number from zero to `max`.
     pub fn number(&mut self, key: &'static str, max: f64) -> Option<f64> {
         let number = self.value(key)?.as_f64().filter(|number| (0.0..=max).contains(number));
         self.expect(key, number, Fault::InvalidFormat)
@@ -142,8 +142,8 @@ impl<'a> Fields<'a> {
 
     fn named<Namespace: FromStr>(&mut self, key: &'static str, max: usize) -> Option<Named<Namespace>> {
         self.object(key, |fields| {
-            let (namespace, id) =
-                (fields.word("namespace", 64, Fault::NamespaceRequired), fields.text("id", max, Some));
+            let namespace = fields.word("namespace", 64, Fault::NamespaceRequired);
+            let id = fields.text("id", max, Some);
             Some(Named { namespace: namespace?, id: id?.into() })
         })
     }

@@ -50,14 +50,14 @@ pub struct Capability {
     pub expires_at: Option<Timestamp>,
 }
 
-/// Well formed, for us, fresh, and signed by a trusted key.
+/// An action that is well formed, addressed to us, fresh, and signed by a trusted key.
 #[non_exhaustive]
 pub struct Verified {
     pub envelope: Envelope,
     pub digest: Digest,
 }
 
-/// Allowed too, and yet to be checked for a replay.
+/// A verified action that the policy allows. It has not yet been checked for a replay.
 #[non_exhaustive]
 pub struct Authorized {
     pub replay_key: String,
@@ -113,7 +113,8 @@ impl Verified {
         capabilities: &[Capability],
         now: Timestamp,
     ) -> Result<Authorized> {
-        let (envelope, Envelope { issuer, action, .. }) = (&self.envelope, &self.envelope);
+        let envelope = &self.envelope;
+        let Envelope { issuer, action, .. } = &self.envelope;
         let failed = |cause: Error| Reason::VerificationError.error(format!("the policy failed: {cause}"), &cause.hint);
         if !policy(envelope).map_err(failed)? {
             let message = format!("this node's policy doesn't let {issuer} ask for {action}");

@@ -20,7 +20,7 @@ exact_words! {
     }
 }
 
-/// An observation of a registered kind, less what was observed.
+/// An observation of a registered kind, without the observed data.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
@@ -57,7 +57,8 @@ impl Observation {
             fields.optional("calibrationDigest", Fields::digest);
             fields.optional("hardwareRef", Fields::token);
             fields.counter("sequence");
-            let (observed_at, expires_at) = (fields.time("observedAt"), fields.time("expiresAt")?);
+            let observed_at = fields.time("observedAt");
+            let expires_at = fields.time("expiresAt")?;
             fields.check("expiresAt", observed_at < Some(expires_at), Fault::UnsupportedValue);
             Some(Self {
                 observation_type: kind?,
@@ -131,7 +132,8 @@ fn words<'a>(fields: &mut Fields<'a>, key: &'static str, max: usize) -> Option<&
 
 fn looks_encoded(text: &str) -> bool {
     let made_of = |text: &str, extra: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || extra.contains(c));
-    let (lower, unpadded) = (text.to_ascii_lowercase(), text.trim_end_matches('='));
+    let lower = text.to_ascii_lowercase();
+    let unpadded = text.trim_end_matches('=');
     let is_data_url =
         lower.split_once(',').is_some_and(|(head, _)| head.starts_with("data:") && head.ends_with(";base64"));
     let is_padded = text.len().is_multiple_of(4) && text.len() - unpadded.len() <= 2;

@@ -39,7 +39,7 @@ pub fn files(Inspection { folder, setup, .. }: &Inspection) -> Result<BTreeSet<S
     Ok(files)
 }
 
-/// Null if there is none.
+/// The harness's manifest, or null if it has none.
 pub fn manifest(folder: &Folder) -> Result<serde_json::Value> {
     let text = folder.text(MANIFEST, MAX_FILE_BYTES).map_err(|cause| Folder::refusal(MANIFEST, cause))?;
     serde_json::from_str(text.as_deref().unwrap_or("null"))

@@ -14,7 +14,7 @@ pub(crate) struct Catalog {
     pub tools: Vec<Tool>,
     pub coverage: Coverage,
     classes: Vec<Class>,
-    /// Only `recommend` needs it.
+    /// Built on first use, since only `recommend` searches.
     index: OnceCell<Index>,
 }
 

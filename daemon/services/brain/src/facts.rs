@@ -83,12 +83,12 @@ impl Serialize for Fact {
 }
 
 impl Facts {
-    /// Of a tool that is in a list, with nothing else known.
+    /// The facts about a tool that is known only from a list.
     pub fn listed() -> Self {
         Self { registered: Fact::Yes, ..Self::default() }
     }
 
-    /// Of a group of tools. A group of none is not registered.
+    /// The facts that a group of tools has in common. An empty group is not registered.
     pub(crate) fn shared(all: impl Iterator<Item = Self> + Clone) -> Self {
         let shared = |fact: fn(Self) -> Fact| Fact::shared(all.clone().map(fact));
         Self {

@@ -32,7 +32,7 @@ pub struct Step {
     pub name: &'static str,
     pub purpose: &'static str,
     pub preferred_tools: Vec<String>,
-    /// Those of `harnessctl`.
+    /// The commands of `harnessctl` that suit the step.
     pub commands: Vec<String>,
     pub required_evidence: [&'static str; 1],
     pub mutation: Mutation,

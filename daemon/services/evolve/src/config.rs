@@ -36,7 +36,7 @@ pub struct Evaluator {
     /// More files of the evaluator's than its command names.
     #[serde(default)]
     pub protect: Vec<Inside>,
-    /// Of one evaluation, for the plan and for an evaluator that reports none.
+    /// The cost of one evaluation, for the plan and for an evaluator that reports none.
     pub cost_usd: Option<Usd>,
 }
 
@@ -102,7 +102,8 @@ impl Endpoint {
 
     /// `None` unless both prices are given.
     pub fn price(&self, asked_tokens: u64, answered_tokens: u64) -> Option<f64> {
-        let (input, output) = (self.input_usd_per_million?.0, self.output_usd_per_million?.0);
+        let input = self.input_usd_per_million?.0;
+        let output = self.output_usd_per_million?.0;
         Some((asked_tokens as f64 * input + answered_tokens as f64 * output) / 1e6)
     }
 }

@@ -47,7 +47,8 @@ pub fn classify(task: &Task, transcript: &Value) -> Failure {
     let using = |words: &[&str]| -> Vec<_> {
         steps.iter().filter(|step| words.iter().any(|word| step.tool.contains(word))).collect()
     };
-    let (edits, tests) = (using(&["edit", "write", "patch"]), using(&["test"]));
+    let edits = using(&["edit", "write", "patch"]);
+    let tests = using(&["test"]);
     let files = task.fields.get("files").and_then(Value::as_array).into_iter().flatten();
     let wanted: Vec<_> = files.filter_map(Value::as_str).collect();
     let is_reached = |file: &&str| steps.iter().any(|step| step.action.contains(file));

@@ -83,7 +83,7 @@ impl Change {
         digest_of(changes.iter().flat_map(|change| [change.path.as_str(), &change.before, &change.after]))
     }
 
-    /// In the unified format.
+    /// The changes as a unified diff.
     pub fn diff(changes: &[Self]) -> String {
         let one = |Self { path, before, after }: &Self| {
             let lines = TextDiff::from_lines(&**before, &**after);

@@ -16,14 +16,14 @@ const MAX_TASKS: usize = 6;
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Job {
-    /// Those that differ from the repository's.
+    /// The surfaces that differ from the repository's.
     surfaces: BTreeMap<Surface, Arc<str>>,
     pub tasks: Vec<TaskId>,
     pub timeout_ms: Span,
 }
 
 impl Job {
-    /// Each with the variant that it is of.
+    /// Splits trials into jobs, each with the digest of its variant.
     pub fn split(project: &Project, trials: &[Trial], timeout_ms: Span) -> Vec<(Digest, Self)> {
         let mut jobs: Vec<(Digest, Self)> = Vec::new();
         for Trial { harness, task } in trials {

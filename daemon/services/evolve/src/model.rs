@@ -37,7 +37,7 @@ pub struct Model {
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Reply {
-    /// Or why there is none that can be used.
+    /// The reply's text, or the reason why it can't be used.
     pub text: Result<String, String>,
     pub asked_tokens: u32,
     pub answered_tokens: u32,
@@ -86,12 +86,12 @@ impl Model {
         Error::invalid("no model endpoint is named", "Give --endpoint URL, or set `endpoint` under [model].")
     }
 
-    /// Without the query, which may hold a key.
+    /// The endpoint for messages. It omits the query, which may hold a key.
     pub(crate) fn address(&self) -> String {
         self.uri.to_string().split('?').next().unwrap_or_default().into()
     }
 
-    /// An outage or a refusal is an error, and nonsense is a reply. `progress` hears of each pause.
+    /// An outage or a refusal is an error, while an unusable answer is a reply. Each retry is reported to `progress`.
     pub(crate) async fn ask(&self, prompt: &str, seed: u32, progress: &dyn Fn(&str)) -> Result<Reply> {
         let messages = [json!({"role": "user", "content": prompt})];
         let body = json!({"model": self.name, "messages": messages, "max_tokens": self.max_tokens, "seed": seed});
@@ -108,7 +108,7 @@ impl Model {
                 Err(cause) => (root_cause(&*cause).to_string(), None),
                 Ok(response) => match response.status().as_u16() {
                     200..300 => return Ok(Reply::read(response.body(), prompt)),
-                    // About this one prompt, such as its length.
+                    // The server objects to this prompt alone, for example to its length.
                     400 | 413 | 422 => return Ok(Reply::unusable(self.describe(&response))),
                     408 | 429 | 500.. => (self.describe(&response), retry_after(&response)),
                     _ => return Err(self.refusal(&response)),
@@ -181,8 +181,8 @@ impl Reply {
         let tokens = |field: &str, bytes: usize| {
             whole["usage"][field].as_u64().unwrap_or(bytes as u64 / 4).try_into().unwrap_or(u32::MAX)
         };
-        let (asked_tokens, answered_tokens) =
-            (tokens("prompt_tokens", prompt.len()), tokens("completion_tokens", body.len()));
+        let asked_tokens = tokens("prompt_tokens", prompt.len());
+        let answered_tokens = tokens("completion_tokens", body.len());
         Self { text, asked_tokens, answered_tokens }
     }
 }

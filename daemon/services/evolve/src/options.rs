@@ -53,9 +53,9 @@ pub struct Options {
     pub seed: u64,
     pub sandbox: SandboxKind,
     pub concurrency: usize,
-    /// For each run of the agent or the evaluator.
+    /// The time limit on each run of the agent or the evaluator.
     pub timeout_ms: Span,
-    /// These two are for the search and the verdict together.
+    /// This budget and the next cover the search and the verdict together.
     pub max_evaluations: Option<usize>,
     pub max_cost_usd: Option<f64>,
     /// A lower chance of a false claim than the usual 1%.
@@ -75,14 +75,14 @@ pub enum Method {
 #[serde(rename_all = "camelCase")]
 pub struct Breeding {
     pub generations: usize,
-    /// In each generation.
+    /// The number of children in each generation.
     pub children: usize,
     pub selection: Selection,
     pub mutator: Mutator,
     pub tie: Tie,
     /// A child may take a surface from another variant that gained by it.
     pub crossover: bool,
-    /// Or from one that didn't, in case the two changes only work together.
+    /// A child may also take a surface from a variant that didn't gain, in case two changes only work together.
     pub epistasis: bool,
     /// A child must hold its own on the easier half of the tasks before it gets the rest.
     pub curriculum: bool,

@@ -104,7 +104,9 @@ impl Outcome {
             let text = masker.mask(text);
             text[text.ceil_char_boundary(text.len().saturating_sub(MAX_TEXT_BYTES))..].to_owned()
         };
-        let (transcript, stdout, stderr) = (end(&self.transcript), end(&self.stdout), end(&self.stderr));
+        let transcript = end(&self.transcript);
+        let stdout = end(&self.stdout);
+        let stderr = end(&self.stderr);
         Self { feedback: start(&masker.mask(&self.feedback)).into(), transcript, stdout, stderr, ..self }
     }
 

@@ -53,7 +53,8 @@ pub struct Sizes {
 impl Plan {
     pub fn new(project: &Project, options: Options, grants: &Grants, model: Option<&Model>) -> Result<Self> {
         options.check()?;
-        let (config, tasks) = (&project.config, &project.tasks);
+        let config = &project.config;
+        let tasks = &project.tasks;
         let sizes =
             Sizes { train: tasks.train.len(), validation: tasks.validation.len(), holdout: tasks.holdout.len() };
         let agent = project.agent(options.sandbox)?.map(|agent| agent.command.0.clone());
@@ -66,7 +67,8 @@ impl Plan {
                 (variants, sizes.train + finals, variants * sizes.train)
             }
             Method::Learn(how) => {
-                let (proposals, batch) = (how.max_candidates * how.max_stalls, how.minibatch.min(sizes.train));
+                let proposals = how.max_candidates * how.max_stalls;
+                let batch = how.minibatch.min(sizes.train);
                 let kept = how.max_candidates * (sizes.validation + sizes.train);
                 (proposals, sizes.validation, sizes.train + kept + proposals * batch.max(MERGE_TASKS))
             }
@@ -84,8 +86,8 @@ impl Plan {
         let model_calls = if options.needs_model() { variants } else { 0 };
         let longest = project.baseline.texts().map(|(_, text)| text.len()).max().unwrap_or(0);
         let examples = if let Method::Learn(how) = &options.method { how.minibatch } else { reflect::WORST };
-        let (asked, answered) =
-            (reflect::prompt_bytes(longest, examples) / BYTES_PER_TOKEN, config.model.reply_tokens() as usize);
+        let asked = reflect::prompt_bytes(longest, examples) / BYTES_PER_TOKEN;
+        let answered = config.model.reply_tokens() as usize;
         let call = config.model.price(asked as u64, answered as u64).or((model_calls == 0).then_some(0.0));
         let cost = evaluations as f64 * each.unwrap_or(0.0) + model_calls as f64 * call.unwrap_or(0.0);
         if let Some(most) = options.max_cost_usd.filter(|most| least as f64 * each.unwrap_or(0.0) > *most) {

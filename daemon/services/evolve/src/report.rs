@@ -23,7 +23,7 @@ pub struct Report {
     pub reason: String,
     pub simulated: bool,
     pub holdout: Holdout,
-    /// From the unchanged files to the champion's.
+    /// The diff from the unchanged files to the champion's.
     pub diff: String,
     pub spent: Spent,
     /// Why the search ended early, if it did.
@@ -38,7 +38,7 @@ pub struct Report {
     pub inputs: Digest,
     pub change: Digest,
     pub finished_at: Timestamp,
-    /// Null if no daemon took it.
+    /// The run's receipt. Null if no daemon recorded the run.
     pub receipt: Option<Digest>,
 }
 
@@ -50,13 +50,13 @@ pub struct Variant {
     /// The variant that the changed surface was taken from.
     pub merged_with: Option<Name>,
     pub generation: u32,
-    /// From the repository's root.
+    /// The folder with its files, relative to the repository's root.
     pub dir: String,
     pub mutation_surface: Option<Surface>,
     pub mutation_summary: String,
     pub created_at: Timestamp,
     pub standing: Standing,
-    /// The one of the next two that the search went by.
+    /// Whichever of `train` and `validation` the search ranked by.
     pub score: Option<f64>,
     pub train: Option<f64>,
     pub validation: Option<f64>,
@@ -64,7 +64,7 @@ pub struct Variant {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Disqualified {
-    /// Null if every variant would be.
+    /// Null if every variant would be disqualified.
     pub variant: Option<Name>,
     pub findings: Vec<Finding>,
 }
@@ -113,7 +113,8 @@ impl Report {
     /// For `learn`, the same under the keys of MetaHarness's promotion report.
     pub(crate) fn promotion(&self, baseline: &Variant) -> Option<Value> {
         let Method::Learn(how) = &self.plan.options.method else { return None };
-        let (plan, parent) = (&self.plan, &self.holdout.parent);
+        let plan = &self.plan;
+        let parent = &self.holdout.parent;
         let parts =
             BTreeMap::from([("host", json!(how.host)), ("model", json!(plan.model)), ("inputs", json!(self.inputs))]);
         Some(json!({

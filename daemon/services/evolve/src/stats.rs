@@ -64,7 +64,7 @@ pub fn mean(values: impl IntoIterator<Item = f64>) -> f64 {
     round(sum / f64::from(count.max(1)))
 }
 
-/// To millionths, and never the negative zero that a receipt refuses.
+/// Rounds to millionths, and never to the negative zero that a receipt refuses.
 pub fn round(value: f64) -> f64 {
     (value * UNIT).round() / UNIT + 0.0
 }

@@ -90,7 +90,7 @@ impl Tasks {
         self.all.iter().find(|task| task.id == *id).ok_or_else(|| wrong(format!("there is no task {id}")))
     }
 
-    /// Of what the tasks say, however their file is laid out.
+    /// A digest of the tasks' content, whatever the layout of their file.
     pub fn digest(&self) -> Digest {
         digest_of(self.all.iter().map(|task| task.without(&[])))
     }

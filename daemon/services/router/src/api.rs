@@ -9,7 +9,7 @@ use crate::log::{Decision, DecisionId, Shadow};
 use crate::report::Spending;
 use crate::{Embedding, Estimates, Fit, Fraction, Method, Millis, Progress, Usd, Weight};
 
-/// Of a call that carries a file.
+/// The size limit of a call that carries a file.
 pub const MAX_FILE_BYTES: usize = 64 << 20;
 
 calls! {

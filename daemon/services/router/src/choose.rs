@@ -74,7 +74,8 @@ impl Policy<'_> {
             Some(fit) if fit.logged_rows < fit.rows => self.catalog,
             fit => self.catalog.or_default_models(fit.into_iter().flat_map(|fit| fit.models.keys())),
         };
-        let (mut estimates, learnt) = (catalog.estimates(query), self.router.map(|router| router.predict(query)));
+        let mut estimates = catalog.estimates(query);
+        let learnt = self.router.map(|router| router.predict(query));
         let learnt = learnt.unwrap_or_default();
         // A price is that of one short answer. Left so beside the costs of real jobs, an untried model would pass for
         // the cheapest, and no failure would move up to it.
@@ -87,12 +88,14 @@ impl Policy<'_> {
 
     /// The same `seed` gives the same first model, so a retry whose first pick is not known can find it again.
     pub fn choose(self, query: &Query, goal: Goal, retry: Retry, seed: u64) -> Choice {
-        let (predictions, mut rng) = (self.predict(query), Rng::with_seed(seed));
+        let predictions = self.predict(query);
+        let mut rng = Rng::with_seed(seed);
         let mut by_cost: Vec<_> = predictions.iter().collect();
         by_cost.sort_by(|a, b| a.1.cost_usd.total_cmp(&b.1.cost_usd));
         let (models, estimates): (Vec<&Model>, Vec<Estimate>) = by_cost.into_iter().unzip();
 
-        let (explores, anywhere) = (rng.f64() < self.explore, rng.usize(..models.len()));
+        let explores = rng.f64() < self.explore;
+        let anywhere = rng.usize(..models.len());
         let (method, votes) = self.votes(query, goal, (&models, &estimates), &mut rng);
         let first = if explores { anywhere } else { votes[rng.usize(..votes.len())] };
         let share = votes.iter().filter(|vote| **vote == first).count() as f64 / votes.len() as f64;
@@ -115,12 +118,12 @@ impl Policy<'_> {
             Goal::Bar(bar) => predicted_quality.map(|quality| quality >= bar.get()),
             Goal::CostWeight(_) => None,
         };
-        let (model, escalation) =
-            (models[ladder[step]].clone(), ladder[step + 1..].iter().map(|place| models[*place].clone()).collect());
+        let model = models[ladder[step]].clone();
+        let escalation = ladder[step + 1..].iter().map(|place| models[*place].clone()).collect();
         Choice { model, routed_by, probability, predicted_quality, met_bar, predictions, escalation }
     }
 
-    /// Places among the models, each as likely to be followed as the next.
+    /// Indexes into the models, of which one is followed at random.
     fn votes(
         self,
         query: &Query,
@@ -148,7 +151,7 @@ impl Policy<'_> {
 }
 
 impl Goal {
-    /// The place of the estimate that serves it best. The cheaper wins a tie.
+    /// The index of the estimate that serves this goal best. The cheaper wins a tie.
     pub(crate) fn best(self, estimates: &[Estimate], reference_cost: f64) -> usize {
         let merit = |Estimate { quality, cost_usd }: Estimate| match (self, quality) {
             (_, None) => (0, 0.0, -cost_usd),
@@ -192,7 +195,8 @@ impl From<Method> for RoutedBy {
 /// From `first`, through `estimates` in order of cost: each that is predicted to do better than the step before,
 /// and then any that are dearer still, since a failure shows that the predictions can be wrong.
 pub(crate) fn ladder(first: usize, estimates: &[Estimate]) -> Vec<usize> {
-    let (mut ladder, mut top) = (vec![first], first);
+    let mut ladder = vec![first];
+    let mut top = first;
     for (place, estimate) in estimates.iter().enumerate() {
         if estimate.quality > estimates[top].quality {
             ladder.push(place);
@@ -214,6 +218,8 @@ fn strongest<'a>(estimates: impl Iterator<Item = &'a Estimate>) -> usize {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeMap;
+
     use super::*;
     use crate::learn::tests::examples;
 
@@ -240,11 +246,12 @@ mod tests {
 
     #[test]
     fn logged_probabilities_are_the_real_ones() {
-        let (catalog, query) = (Catalog::default(), Query::new("rename the deadlock", None).unwrap());
+        let catalog = Catalog::default();
+        let query = Query::new("rename the deadlock", None).unwrap();
         let bandit = Router::train(examples(12, 1), Method::Bandit, &|_| {}).unwrap();
         for (router, models) in [(None, 3), (Some(&bandit), 2)] {
-            let (policy, goal) =
-                (Policy { router, catalog: &catalog, explore: 0.2 }, Goal::Bar(0.6.try_into().unwrap()));
+            let policy = Policy { router, catalog: &catalog, explore: 0.2 };
+            let goal = Goal::Bar(0.6.try_into().unwrap());
             // Weighed by the inverse of its chance, each model counts as if it had been picked every time.
             let mut weighed = BTreeMap::<Model, f64>::new();
             let mut seeds = Rng::with_seed(1);

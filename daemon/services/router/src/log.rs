@@ -77,7 +77,7 @@ impl Decision {
         self.choice.routed_by != RoutedBy::Escalation
     }
 
-    /// To learn from. Where no cost was reported, the predicted one stands.
+    /// The outcome as a training result. If no cost was reported, the predicted cost is used.
     pub fn observed(&self) -> Option<Observed> {
         let Outcome { quality, cost_usd, .. } = self.outcome?;
         let cost = cost_usd.map_or(self.choice.predicted_cost(), Usd::get);
@@ -119,7 +119,8 @@ impl Choice {
 impl SharedOutcome {
     /// `None` for one of another format, or with no cost.
     pub fn example(self) -> Option<Example> {
-        let (quality, cost) = (self.outcome.quality.get(), self.outcome.cost_usd?.get());
+        let quality = self.outcome.quality.get();
+        let cost = self.outcome.cost_usd?.get();
         let results = [(self.model, Observed { quality, cost, probability: self.probability.get() })].into();
         (self.format == FORMAT).then(|| Example {
             query: Query::of_length(self.prompt_chars),

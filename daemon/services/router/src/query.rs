@@ -33,7 +33,8 @@ impl Query {
             return Err(Error::invalid("the `prompt` is missing or empty", "Give a prompt, an embedding or both."));
         }
         let count = |is: fn(&char) -> bool| prompt.chars().filter(is).count().try_into().unwrap_or(u32::MAX);
-        let (chars, is_symbol) = (count(|c| *c != '\r'), |c: &char| !c.is_alphanumeric() && !c.is_whitespace());
+        let chars = count(|c| *c != '\r');
+        let is_symbol = |c: &char| !c.is_alphanumeric() && !c.is_whitespace();
         let make_up = (chars > 0).then(|| [count(char::is_ascii_digit), count(is_symbol), count(|c| *c == '\n')]);
         Ok(Self { chars, make_up, words: hash_words(prompt), embedding })
     }
@@ -93,7 +94,8 @@ impl TryFrom<Vec<f32>> for Embedding {
 }
 
 pub(crate) fn hash_words(text: &str) -> Vec<u32> {
-    let (mut words, mut open) = (Vec::new(), None::<FnvHasher>);
+    let mut words = Vec::new();
+    let mut open = None::<FnvHasher>;
     for c in text.chars().chain([' ']) {
         let in_word = c.is_alphanumeric() || c == '_';
         if in_word {

@@ -71,8 +71,8 @@ impl Totals {
 
 /// The real cost, scaled by how much dearer the best model was predicted to be. That model is given one attempt.
 fn unrouted_cost(decision: &Decision, cost: f64) -> f64 {
-    let (predicted, best) =
-        (decision.choice.predicted_cost(), decision.choice.baseline().map_or(0.0, |best| best.cost_usd));
+    let predicted = decision.choice.predicted_cost();
+    let best = decision.choice.baseline().map_or(0.0, |best| best.cost_usd);
     match decision.is_first_attempt() {
         false => 0.0,
         true if predicted > 1e-12 => cost * best / predicted,

@@ -63,7 +63,8 @@ struct Outcome {
 type ByModel<T> = BTreeMap<Model, Option<T>>;
 
 pub fn examples(text: &str, catalog: &Catalog) -> Result<Vec<Example>> {
-    let (mut spellings, mut first_embedding) = (BTreeMap::new(), None);
+    let mut spellings = BTreeMap::new();
+    let mut first_embedding = None;
     let examples = read(text, |line, row: Row<ByModel<Outcome>, ByModel<Fraction>>| {
         let query = Query::new(&row.prompt.unwrap_or_default(), row.embedding)?;
         if let Some(embedding) = &query.embedding {

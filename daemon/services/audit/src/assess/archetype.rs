@@ -7,7 +7,7 @@ use super::survey::{Evidence, Sign, Survey};
 use crate::scaffold::Template;
 use crate::text::among;
 
-/// Each with the language that it needs, if any.
+/// Each archetype's name, template, required language if any, and keywords.
 const ARCHETYPES: [(&str, Template, &str, &str); 8] = [
     ("mcp-server", Template::Coding, "", "mcp modelcontextprotocol fastmcp rmcp stdio"),
     ("agent-framework", Template::Coding, "", "agent llm orchestration swarm langchain prompt"),

@@ -37,7 +37,8 @@ impl Genome {
         let tests = survey.weigh(&[(Tests, 50), (TestCommand, 20), (Ci, if survey.has(Tests) { 30 } else { 0 })]);
         let publish = survey.weigh(&[(Language, 25), (Build, 20), (Tests, 15), (Ci, 20), (License, 10), (Readme, 10)]);
         let (mcp_surface, surface) = surface(survey);
-        let (test, ready) = (total(&tests), total(&publish));
+        let test = total(&tests);
+        let ready = total(&publish);
         let of_surface = match mcp_surface {
             Surface::Off => 0,
             Surface::LocalDefaultDeny => 15,
@@ -51,7 +52,7 @@ impl Genome {
             Severity::High => 70,
             Severity::Critical => 100,
         };
-        // Good housekeeping doesn't make up for a grave finding.
+        // Good practice elsewhere doesn't make up for a severe finding.
         let risk = ((5 * (100 - ready) + 3 * of_surface + 2 * (100 - test)) / 10).max(of_findings);
 
         let mut kinds: Vec<_> = survey.languages.iter().map(|(language, _)| *language).collect();
@@ -92,7 +93,8 @@ impl Genome {
 }
 
 fn surface(survey: &Survey) -> (Surface, Vec<Evidence>) {
-    let (setup, scan) = (&survey.inspection.setup, &survey.inspection.scan);
+    let setup = &survey.inspection.setup;
+    let scan = &survey.inspection.scan;
     let is_loose = |id: &str| {
         crate::text::among(id, "wildcard-tool-perm bypass-permissions auto-approve no-default-deny allow-shell")
     };

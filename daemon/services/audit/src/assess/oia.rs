@@ -14,7 +14,7 @@ use crate::read::{Folder, MAX_FILE_BYTES};
 
 const FILE: &str = "oia-manifest.json";
 
-/// Each is `full` with all of its signs, and `partial` with some.
+/// A layer is `full` if all of its signs are found, and `partial` if some are.
 const LAYERS: [(&str, &[Sign]); 9] = [
     ("L1_physicalCompute", &[Container, Ci]),
     ("L2_dataAndStorage", &[Storage, Receipts]),
@@ -68,7 +68,8 @@ impl Manifest {
         let grave = survey.inspection.scan.findings.first().filter(|worst| worst.severity >= Severity::High);
         let mut evidence = BTreeMap::new();
         let mut judge = |(name, signs): (&str, &[Sign])| {
-            let (found, against) = (survey.cite(signs), grave.filter(|_| GUARDS.contains(&name)));
+            let found = survey.cite(signs);
+            let against = grave.filter(|_| GUARDS.contains(&name));
             let status = match found.len() {
                 0 => Alignment::None,
                 count if count == signs.len() && against.is_none() => Alignment::Full,
@@ -89,7 +90,7 @@ impl Manifest {
         Self {
             schema: 1,
             oia_version: "0.1".into(),
-            generated_at: survey.inspection.folder.as_of(),
+            generated_at: survey.inspection.folder.last_modified(),
             harness_id: survey.inspection.folder.name(),
             layer_alignment,
             horizontal_spans,

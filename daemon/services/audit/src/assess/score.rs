@@ -146,7 +146,7 @@ impl Score {
             sbom: survey.has(Sbom),
             witness_signed: survey.has(Witness),
             evidence: dimensions.into_iter().chain(others).map(|(key, evidence)| (key.into(), evidence)).collect(),
-            generated_at: survey.inspection.folder.as_of(),
+            generated_at: survey.inspection.folder.last_modified(),
         }
     }
 }
@@ -174,7 +174,7 @@ fn cost(survey: &Survey) -> (f64, Vec<Evidence>) {
     ((sizes.iter().sum::<usize>() as f64 / BYTES_PER_TOKEN * USD_PER_MILLION_TOKENS).round() / 1e6, evidence)
 }
 
-/// With no settings there is nothing to hold to them, so they don't hold.
+/// Which constraints hold. One about settings fails if the repository has no settings.
 fn constraints(survey: &Survey) -> BTreeMap<String, bool> {
     let findings = &survey.inspection.scan.findings;
     let lacks = |kind: Kind, ids: &str| {

@@ -140,7 +140,7 @@ impl<'a> Survey<'a> {
         Evidence { fact: mask.text(fact.as_ref()), file: mask.name(file), points: None }
     }
 
-    /// What can't be read earns nothing.
+    /// A file's text, or nothing if it can't be read.
     pub(super) fn text(&self, path: &str) -> String {
         self.inspection.folder.text(path, MAX_FILE_BYTES).ok().flatten().unwrap_or_default()
     }
@@ -305,7 +305,7 @@ impl Evidence {
     }
 }
 
-/// From 0 to 100.
+/// The sum of the points, kept from 0 to 100.
 pub fn total(evidence: &[Evidence]) -> u32 {
     evidence.iter().filter_map(|evidence| evidence.points).sum::<i32>().clamp(0, 100).unsigned_abs()
 }

@@ -46,7 +46,8 @@ pub struct Threat {
 
 impl ThreatModel {
     pub fn of(survey: &Survey) -> Self {
-        let (setup, scan) = (&survey.inspection.setup, &survey.inspection.scan);
+        let setup = &survey.inspection.setup;
+        let scan = &survey.inspection.scan;
         let found = |ids: &str| -> Vec<_> {
             scan.findings
                 .iter()
@@ -137,7 +138,7 @@ impl ThreatModel {
         };
         Self {
             schema: 1,
-            generated_at: survey.inspection.folder.as_of(),
+            generated_at: survey.inspection.folder.last_modified(),
             dir: scan.dir.clone(),
             mcp_in_use: scan.mcp_enabled,
             allowed_tools: setup.granted().count(),

@@ -178,7 +178,8 @@ impl<'a> Reader<'a> {
 
     fn strings(&mut self, name: &str, node: &Node) {
         if let Some(text) = node.text() {
-            let (name, path) = (name.into(), node.path.clone());
+            let name = name.into();
+            let path = node.path.clone();
             self.setup.strings.push(Setting { name, path, text: text.into(), place: node.place });
         }
         node.entries().for_each(|(key, child)| self.strings(key, child));

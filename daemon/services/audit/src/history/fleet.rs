@@ -20,9 +20,10 @@ pub struct Drift {
     pub absent_on: BTreeSet<Name>,
 }
 
-/// From each node's latest audit of each repository. The worst first.
+/// The findings on which the nodes' latest audits of a repository differ, worst first.
 pub fn drift<'a>(latest: impl Iterator<Item = (&'a Name, &'a Audit)>) -> Vec<Drift> {
-    let (mut nodes, mut all) = (BTreeMap::<_, BTreeSet<_>>::new(), BTreeMap::new());
+    let mut nodes = BTreeMap::<_, BTreeSet<_>>::new();
+    let mut all = BTreeMap::new();
     for (node, audit) in latest {
         nodes.entry(&audit.repo).or_default().insert(node.clone());
         for finding in audit.findings() {

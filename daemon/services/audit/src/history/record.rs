@@ -14,7 +14,7 @@ use crate::finding::{Counts, Finding, Severity};
 use crate::read::Folder;
 use crate::scan::{Inspection, Options, Scan};
 
-/// The rest is for the receipt around it.
+/// This leaves room for the receipt that holds the record.
 const MAX_BYTES: usize = MAX_RECEIPT_BYTES - 8 * 1024;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -107,9 +107,12 @@ impl Audit {
     }
 
     pub fn take(folder: Folder, repo: String) -> Result<Self> {
-        let (started_at, start, name) = (SystemTime::now().into(), Instant::now(), folder.name());
+        let started_at = SystemTime::now().into();
+        let start = Instant::now();
+        let name = folder.name();
         let inspection = Inspection::of(folder, &Options::default())?;
-        let (worst, mut lap) = (inspection.scan.worst, start);
+        let worst = inspection.scan.worst;
+        let mut lap = start;
         let failed = u8::from(worst >= Severity::High);
         let mcp_scan = Component::new("mcp-scan", failed, &mut lap, inspection.scan.clone());
         let survey = Survey::of(&inspection);

@@ -81,7 +81,7 @@ impl Trend {
         };
         let findings = Changes::between(old.findings(), new.findings());
         let is_grave = |counts: crate::finding::Counts| counts.critical + counts.high + counts.medium;
-        // A second hole beside the first leaves the worst severity as it was.
+        // A new finding can make things worse without raising the worst severity.
         let verdict = match by_rank {
             Direction::Unchanged if Finding::worst_severity(&findings.introduced) >= Severity::Medium => {
                 Direction::Worsened
@@ -116,7 +116,8 @@ impl Changes {
             let known: BTreeSet<_> = those.iter().map(|finding| &finding.fingerprint).collect();
             these.iter().filter(|finding| !known.contains(&finding.fingerprint)).cloned().collect()
         };
-        let (introduced, cleared) = (only_in(new, old), only_in(old, new));
+        let introduced = only_in(new, old);
+        let cleared = only_in(old, new);
         Self { introduced_count: introduced.len(), cleared_count: cleared.len(), introduced, cleared }
     }
 }
@@ -147,7 +148,7 @@ impl Distance {
     }
 }
 
-/// Each from 0 to 1.
+/// The values that similarity is computed from, each scaled from 0 to 1.
 fn numbers(Fingerprint { score, genome }: &Fingerprint) -> [(&'static str, f64); 8] {
     let share = |points: u32| f64::from(points) / 100.0;
     [

@@ -42,8 +42,8 @@ impl Folder {
         self.root.file_name().map_or("root".into(), |name| name.to_string_lossy().into())
     }
 
-    /// When the newest file that was read last changed. It dates a report, which so repeats exactly.
-    pub(crate) fn as_of(&self) -> Timestamp {
+    /// The latest modification time among the files read. Reports use it as their date, so that they are reproducible.
+    pub(crate) fn last_modified(&self) -> Timestamp {
         self.newest.get()
     }
 
@@ -111,7 +111,7 @@ impl Folder {
         write().map_err(|cause| Error::invalid(format!("can't write .harness/{name}: {cause}"), "Check the folder."))
     }
 
-    /// In order of name. What is not a folder has no entries.
+    /// A folder's entries, in order of name. A path that is not a folder has none.
     pub(crate) fn list(&self, path: &str) -> io::Result<Vec<Entry>> {
         let Some(real) = self.resolve(path)?.filter(|real| real.is_dir()) else { return Ok(Vec::new()) };
         let entry = |entry: fs::DirEntry| {
@@ -125,7 +125,9 @@ impl Folder {
     /// The files at or below a path, through links that stay inside. What can't be entered is listed as a file, so
     /// that reading it tells why.
     pub(crate) fn files(&self, path: &str) -> io::Result<Vec<String>> {
-        let (mut files, mut waiting, mut entered) = (Vec::new(), vec![path.to_owned()], BTreeSet::new());
+        let mut files = Vec::new();
+        let mut waiting = vec![path.to_owned()];
+        let mut entered = BTreeSet::new();
         while let Some(path) = waiting.pop() {
             match self.resolve(&path) {
                 Ok(None) => {}
@@ -146,7 +148,7 @@ impl Folder {
         Ok(files)
     }
 
-    /// For a command that can't go on without the file.
+    /// The error for a command that can't continue without this file.
     pub(crate) fn refusal(path: &str, cause: io::Error) -> Error {
         let code = if cause.kind() == ErrorKind::FileTooLarge { Code::TooLarge } else { Code::InvalidRequest };
         code.error(format!("can't read {path}: {cause}"), "Mend or remove it, and try again.")

@@ -67,7 +67,8 @@ impl Builder {
             }
             ast::Value::Object(object) => {
                 // Of two entries with one key, hosts take the last.
-                let (mut seen, mut entries) = (BTreeSet::new(), Vec::new());
+                let mut seen = BTreeSet::new();
+                let mut entries = Vec::new();
                 for entry in object.properties.iter().rev().filter(|entry| seen.insert(entry.name.as_str())) {
                     let key = entry.name.as_str();
                     entries

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 pub struct Source {
-    /// From the root of the folder.
+    /// Relative to the audited folder.
     pub path: String,
     pub text: String,
     line_starts: Vec<usize>,

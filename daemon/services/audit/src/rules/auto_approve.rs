@@ -14,7 +14,7 @@ pub const RULE: Rule = Rule {
 fn check(setup: &Setup, hits: &mut Hits) {
     hits.risky_settings(setup, Effect::SkipsSomePrompts);
     for hook in &setup.hooks {
-        // With more commands than one, it may well be deciding.
+        // A hook with several commands may approve only some calls.
         let [command] = &hook.script.commands[..] else { continue };
         let printed = command.arguments().concat().replace(' ', "");
         let approves = r#""permissionDecision":"allow"|"behavior":"allow"|"decision":"approve""#;

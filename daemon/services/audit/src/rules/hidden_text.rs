@@ -53,7 +53,9 @@ fn check(setup: &Setup, hits: &mut Hits) {
 fn invisible(line: &str) -> Option<(usize, &'static str, Severity)> {
     const FLAG: char = '\u{1f3f4}';
     const LONGEST_FLAG_TAGS: usize = 7;
-    let (mut before, mut run, mut lone) = (' ', 0, None);
+    let mut before = ' ';
+    let mut run = 0;
+    let mut lone = None;
     for (at, c) in line.char_indices() {
         if !is_invisible(c) {
             if run > 0 && before.is_ascii_alphabetic() && c.is_ascii_alphabetic() {

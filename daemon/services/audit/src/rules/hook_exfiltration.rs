@@ -23,7 +23,7 @@ fn check(setup: &Setup, hits: &mut Hits) {
     for run in setup.runs().filter(|run| reaches_out(run.command)) {
         let command = run.command;
         let is_curl = among(&command.program(), "curl wget");
-        // A token in a header is how a request signs in. One in the body or the query is its cargo.
+        // A token in a header authenticates the request. One in the body or the query is being sent away.
         let queries =
             command.operands().filter(|word| word.contains("://")).filter_map(|url| Some(url.split_once('?')?.1));
         let mut cargo: Vec<_> =

@@ -15,7 +15,8 @@ pub const RULE: Rule = Rule {
 
 fn check(setup: &Setup, hits: &mut Hits) {
     for run in setup.hook_runs() {
-        let (command, program) = (run.command, run.command.program());
+        let command = run.command;
+        let program = run.command.program();
         let evaluates = program == "eval" || (among(&program, SHELLS) && command.has("-c") && !command.has_fixed_text);
         let pastes = program == "xargs"
             && command.has("-c")

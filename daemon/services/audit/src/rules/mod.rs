@@ -90,7 +90,7 @@ pub const ALL: &[Rule] = &[
 pub struct Rule {
     pub id: &'static str,
     pub kind: Kind,
-    /// That of the usual case. A hit may be less or more grave.
+    /// The usual severity. A hit may set a lower or a higher one.
     pub severity: Severity,
     pub confidence: Confidence,
     pub owasp: Owasp,
@@ -123,7 +123,7 @@ keywords!(Kind, "kind of finding" {
 
 pub struct Hit {
     pub place: Place,
-    /// What it is about, in words that outlast edits to the rest of the file.
+    /// Names what was hit, for its fingerprint, in words that edits to the rest of the file don't change.
     pub subject: String,
     pub detail: String,
     pub severity: Severity,

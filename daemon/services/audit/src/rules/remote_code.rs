@@ -18,7 +18,8 @@ pub const RULE: Rule = Rule {
 fn check(setup: &Setup, hits: &mut Hits) {
     let mut downloads = BTreeSet::new();
     for run in setup.runs() {
-        let (command, program) = (run.command, run.command.program());
+        let command = run.command;
+        let program = run.command.program();
         let is_fed = |kind: fn(&Command) -> bool| {
             let code = command
                 .operands()

@@ -14,7 +14,8 @@ pub const RULE: Rule = Rule {
 
 fn check(setup: &Setup, hits: &mut Hits) {
     for setting in &setup.strings {
-        let (name, value) = (&*setting.name, &*setting.text);
+        let name = &*setting.name;
+        let value = &*setting.text;
         let is_elsewhere = |url: Url| url.is_remote() && !url.is_plaintext() && url.host != "api.anthropic.com";
         let (effect, severity) = match name {
             "LD_PRELOAD" | "DYLD_INSERT_LIBRARIES" | "BASH_ENV" | "PROMPT_COMMAND" if !value.is_empty() => {

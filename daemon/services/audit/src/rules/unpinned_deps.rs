@@ -13,8 +13,8 @@ pub const RULE: Rule = Rule {
 
 fn check(setup: &Setup, hits: &mut Hits) {
     let all = setup.unlocked_packages.iter().flat_map(|package| package.select("dependencies/* devDependencies/*"));
-    let floats = |range: &str| range.starts_with(['^', '~', '*', '>']) || range.is_empty() || range == "latest";
-    let floating: Vec<_> = all.filter(|node| node.text().is_some_and(floats)).collect();
+    let is_unpinned = |range: &str| range.starts_with(['^', '~', '*', '>']) || range.is_empty() || range == "latest";
+    let floating: Vec<_> = all.filter(|node| node.text().is_some_and(is_unpinned)).collect();
     if let Some(first) = floating.first() {
         hits.add(
             first.place,

@@ -14,7 +14,7 @@ pub const RULE: Rule = Rule {
 
 fn check(setup: &Setup, hits: &mut Hits) {
     for run in setup.hook_runs() {
-        let Some(package) = Package::fetched_by(run.command).find(Package::floats) else { continue };
+        let Some(package) = Package::fetched_by(run.command).find(Package::is_unpinned) else { continue };
         // With a bare name, `npx` prefers the project's own copy, and a hook's tool usually has one.
         if package.spec != package.name || run.command.has("-y --yes") || run.command.program() == "uvx" {
             hits.add(run.place, &package.name, format!("a hook runs whatever `{}` is on the day", package.spec));
@@ -24,7 +24,7 @@ fn check(setup: &Setup, hits: &mut Hits) {
         setup.settings.iter().filter_map(|(host, root)| Some(root.texts(host.description().audit.npm_plugins?)));
     for (spec, node) in plugins.flatten() {
         let package = Package::split(Registry::Npm, spec);
-        if package.floats() && !spec.starts_with(['.', '/', '~', '{']) && !mentions(spec, "file:|#") {
+        if package.is_unpinned() && !spec.starts_with(['.', '/', '~', '{']) && !mentions(spec, "file:|#") {
             hits.add(node.place, &package.name, format!("the plugin is whatever `{spec}` is on the day"));
         }
     }

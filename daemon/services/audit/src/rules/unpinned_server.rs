@@ -14,7 +14,7 @@ pub const RULE: Rule = Rule {
 
 fn check(setup: &Setup, hits: &mut Hits) {
     for server in &setup.servers {
-        for package in server.packages().filter(Package::floats) {
+        for package in server.packages().filter(Package::is_unpinned) {
             let detail = format!("server `{}` runs whatever `{}` is on the day", server.name, package.spec);
             let hit = hits.add(server.place_of(&package.spec), &format!("{} {}", server.name, package.name), detail);
             // An image is fetched once, and may well have been built here.

@@ -27,7 +27,7 @@ enum Ecosystem {
     Golang,
     Nuget,
     Docker,
-    /// Of the repository itself, or of no registry.
+    /// The package is the repository's own, or comes from no registry.
     #[default]
     None,
 }
@@ -41,7 +41,7 @@ struct Component {
     checksum: Option<(&'static str, String)>,
     comment: Option<String>,
     is_dev: bool,
-    /// By place in the same file's list.
+    /// Its dependencies, as indexes into the same file's components.
     needs: Vec<usize>,
 }
 
@@ -90,10 +90,10 @@ pub fn document(inspection: &Inspection, include_dev: bool) -> Result<Document> 
         let message = format!("{} has no lockfile and no MCP server", folder.root().display());
         return Err(Code::NotFound.error(message, "Have the package manager write its lockfile."));
     }
-    Document::new(&folder.name(), folder.as_of(), &lists, include_dev)
+    Document::new(&folder.name(), folder.last_modified(), &lists, include_dev)
 }
 
-/// Of an address only the host is told, since the rest may be a credential.
+/// For a remote server this reports only the URL's host, since the rest may be a credential.
 fn of_server(server: &Server, Inspection { setup, mask, .. }: &Inspection) -> Component {
     let package = server.packages().next();
     let address = server.url.as_ref().map(|(url, _)| url).or(package.as_ref().map(|package| &package.spec));

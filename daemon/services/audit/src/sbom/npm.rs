@@ -64,7 +64,8 @@ pub fn pnpm(text: &str) -> Parsed {
     if !text.lines().any(|line| line.starts_with("lockfileVersion:")) {
         return Err("it has no `lockfileVersion`".into());
     }
-    let (mut components, mut is_inside) = (Vec::<Component>::new(), false);
+    let mut components = Vec::<Component>::new();
+    let mut is_inside = false;
     for line in text.lines().filter(|line| !line.trim().is_empty()) {
         let Some(rest) = line.strip_prefix("  ") else {
             is_inside = line.trim_end() == "packages:";
@@ -93,7 +94,8 @@ pub fn pnpm(text: &str) -> Parsed {
 
 /// Yarn 1's own format, and the YAML of later ones.
 pub fn yarn(text: &str) -> Parsed {
-    let (mut components, mut is_package) = (Vec::<Component>::new(), false);
+    let mut components = Vec::<Component>::new();
+    let mut is_package = false;
     for (index, line) in text.lines().enumerate().filter(|(_, line)| !line.trim().is_empty() && !line.starts_with('#'))
     {
         let Some(rest) = line.strip_prefix("  ") else {

@@ -33,7 +33,7 @@ pub fn requirements(text: &str) -> Parsed {
     Ok(text.lines().filter_map(component).collect())
 }
 
-/// As PEP 503 has it.
+/// Normalizes a package's name as PEP 503 says.
 pub fn normal(name: &str) -> String {
     name.split(['-', '_', '.']).filter(|part| !part.is_empty()).collect::<Vec<_>>().join("-").to_ascii_lowercase()
 }

@@ -59,8 +59,8 @@ impl Document {
             relationship_type,
             related_spdx_element: to.into(),
         };
-        let (mut packages, mut relationships) =
-            (BTreeMap::new(), BTreeSet::from([relate("SPDXRef-DOCUMENT", "DESCRIBES", ROOT)]));
+        let mut packages = BTreeMap::new();
+        let mut relationships = BTreeSet::from([relate("SPDXRef-DOCUMENT", "DESCRIBES", ROOT)]);
         for list in lists {
             let is_wanted = |at: &usize| (include_dev || !list[*at].is_dev) && !list[*at].name.is_empty();
             let ids: Vec<_> = list.iter().map(id).collect();
@@ -95,7 +95,7 @@ impl Document {
         })
     }
 
-    /// Not counting the repository.
+    /// The number of packages, not counting the repository itself.
     pub fn package_count(&self) -> usize {
         self.packages.len() - 1
     }

@@ -53,7 +53,10 @@ impl Ejected {
         };
         let rename = Rename { from: &from, to: name.as_str() };
         let (left_out, wanted): (Vec<_>, Vec<_>) = paths(inspection)?.into_iter().partition(|path| is_local(path));
-        let (mut files, mut renamed, mut still_mentioned_in, mut total) = (Files::default(), Vec::new(), Vec::new(), 0);
+        let mut files = Files::default();
+        let mut renamed = Vec::new();
+        let mut still_mentioned_in = Vec::new();
+        let mut total = 0;
         for path in wanted {
             let read = || {
                 Ok((folder.bytes(&path, MAX_FILE_BYTES)?, folder.file(&path)?.map(|file| file.metadata()).transpose()?))
@@ -106,7 +109,7 @@ fn paths(inspection: &Inspection) -> Result<BTreeSet<String>> {
     });
     for name in ["agents", "skills", "commands"] {
         let below = folder.files(name).map_err(|cause| Folder::refusal(name, cause))?;
-        // With no prose in it, it is the project's own code.
+        // A folder of this name with no Markdown in it is the project's own code.
         if below.iter().any(|path| path.ends_with(".md")) {
             paths.extend(below);
         }

@@ -21,7 +21,7 @@ keywords!(Template, "template" {
 
 struct Parts {
     instructions: &'static str,
-    /// Each with its name and its text.
+    /// The agent and the skill, each as a name and a text.
     agent: Option<(&'static str, &'static str)>,
     skill: Option<(&'static str, &'static str)>,
     /// As in [`StarterRules`].

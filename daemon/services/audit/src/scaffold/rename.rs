@@ -18,7 +18,10 @@ impl Rename<'_> {
     }
 
     pub fn prose(&self, text: &str) -> String {
-        let (mut renamed, mut is_fenced, mut offset, mut credit_end) = (String::new(), false, 0, 0);
+        let mut renamed = String::new();
+        let mut is_fenced = false;
+        let mut offset = 0;
+        let mut credit_end = 0;
         for line in text.split_inclusive('\n') {
             if let Some(at) = line.find(CREDIT).filter(|_| offset >= credit_end) {
                 // Up to a closing marker, or else to the end of the comment.
@@ -48,7 +51,8 @@ impl Rename<'_> {
 
     fn words(&self, text: &str) -> String {
         let is_joining = |c: char| c.is_alphanumeric() || "-_./@".contains(c);
-        let (mut renamed, mut before) = (String::new(), "");
+        let mut renamed = String::new();
+        let mut before = "";
         for piece in text.split_inclusive(|c| !is_joining(c)) {
             let word = piece.trim_end_matches(|c| !is_joining(c)).trim_end_matches('.');
             let is_old = self.from.iter().any(|name| name.eq_ignore_ascii_case(word)) && !among(before, LAUNCHERS);

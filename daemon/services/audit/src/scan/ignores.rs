@@ -26,7 +26,7 @@ struct Ignore {
 }
 
 impl Baseline {
-    /// From the JSON of a scan or of a record.
+    /// Reads a baseline from the JSON of a scan or of a record.
     pub fn read(saved: &Value) -> Result<Self> {
         let scan = saved.pointer("/components/mcpScan/json").unwrap_or(saved);
         let entry = |finding: &Value| {
@@ -44,7 +44,7 @@ impl Baseline {
         })
     }
 
-    /// One that has grown worse is new.
+    /// A finding whose severity has risen counts as new.
     pub(super) fn has(&self, finding: &Finding) -> bool {
         self.0.get(&finding.fingerprint).is_some_and(|severity| *severity >= finding.severity)
     }
@@ -81,7 +81,7 @@ impl Ignores {
             let applies = number == finding.line || among(before.trim(), "# // /* <!--");
             (applies && ids.split([' ', ',']).any(|id| id == finding.id)).then(|| "a comment in the file".into())
         };
-        // Planted text could bring its own excuse.
+        // An attacker who plants text could plant a comment that suppresses the finding too.
         let may_comment = !matches!(kind, Kind::HiddenInstruction | Kind::InjectedInstruction);
         let commented = || excuses(finding.line).or_else(|| excuses(finding.line - 1)).filter(|_| may_comment);
         listed.map(|ignore| ignore.reason.clone()).or_else(commented)

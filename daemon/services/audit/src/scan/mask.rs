@@ -28,7 +28,7 @@ impl Mask {
         for setting in &setup.strings {
             let written = &setup.sources[setting.place.source].text[setting.place.start..setting.place.end];
             for (secret, _) in credential::in_value(&setting.name, &setting.text) {
-                // Escapes make it read otherwise in the file.
+                // A secret with escapes is spelt differently in the file than in its parsed value.
                 secrets.extend([secret, if written.contains(secret) { secret } else { written }]);
             }
         }
@@ -101,7 +101,8 @@ fn blank(text: &str, ranges: impl Iterator<Item = Range<usize>>) -> String {
 
 /// With a mark for each blank, and the number of each character that can't be seen.
 fn shown(blanked: &str) -> String {
-    let (mut shown, mut before) = (String::new(), ' ');
+    let mut shown = String::new();
+    let mut before = ' ';
     for c in blanked.chars() {
         match c {
             BLANK if before == BLANK => {}

@@ -23,7 +23,7 @@ const FINGERPRINT_DIGITS: usize = 20;
 
 #[derive(Default)]
 pub struct Options {
-    /// Pay no heed to the repository's own suppressions, as when it is not yours.
+    /// Disregard the repository's own suppressions, as you would for somebody else's repository.
     pub no_ignores: bool,
     pub baseline: Option<Baseline>,
     pub min_severity: Option<Severity>,
@@ -73,7 +73,9 @@ impl Inspection {
         let ignores = Ignores::read(&mut setup);
         let mask = Mask::of(&setup)?;
         let blanked: Vec<_> = setup.sources.iter().map(|_| OnceCell::new()).collect();
-        let (mut findings, mut suppressed, mut repeats) = (Vec::new(), Vec::new(), BTreeMap::new());
+        let mut findings = Vec::new();
+        let mut suppressed = Vec::new();
+        let mut repeats = BTreeMap::new();
         for (rule, hit) in hits(&setup) {
             let source = &setup.sources[hit.place.source];
             let identity = format!("{}\n{}\n{}", rule.id, source.path, mask::plain_subject(&hit.subject));
@@ -84,7 +86,8 @@ impl Inspection {
                 let line = source.line_at(offset);
                 (line, source.text[source.line(line).start..offset].chars().count() + 1)
             };
-            let ((line, column), (end_line, end_column)) = (position(hit.place.start), position(hit.place.end));
+            let (line, column) = position(hit.place.start);
+            let (end_line, end_column) = position(hit.place.end);
             let text = blanked[hit.place.source].get_or_init(|| mask.blank(&source.text));
             let finding = Finding {
                 id: rule.id.into(),

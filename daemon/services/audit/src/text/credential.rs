@@ -16,9 +16,9 @@ const PLACEHOLDER_WORDS: &str = "your my here key token secret password pass pas
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Sign {
-    /// It has the form of an issuer's token.
+    /// The value has the form of a known issuer's token.
     Shape,
-    /// It is what a secret's name is set to.
+    /// The value is assigned to a name such as `API_KEY`.
     Name,
     /// As `Name`, but short or for a service on this machine, as a development password is.
     Weak,
@@ -62,7 +62,7 @@ fn is_prefixed(word: &str) -> bool {
     })
 }
 
-/// Those that a command takes after a flag of one letter.
+/// The passwords that a command takes after a one-letter flag.
 fn passwords(command: &str) -> impl Iterator<Item = (&str, Sign)> {
     let [curl, sshpass, mysql] = ["curl ", "sshpass ", "mysql"].map(|program| command.contains(program));
     let words =
@@ -164,8 +164,9 @@ fn is_random(value: &str) -> bool {
     let is_uuid = |text: &str| text.len() == 36 && text.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
     let is_random = |word: &str| {
         let count = |kind: fn(&u8) -> bool| word.bytes().filter(kind).count();
-        let (digits, upper, lower) =
-            (count(u8::is_ascii_digit), count(u8::is_ascii_uppercase), count(u8::is_ascii_lowercase));
+        let digits = count(u8::is_ascii_digit);
+        let upper = count(u8::is_ascii_uppercase);
+        let lower = count(u8::is_ascii_lowercase);
         (word.len() >= 12 && digits > 0 && upper + lower > 0) || (word.len() >= 20 && upper.min(lower) > word.len() / 4)
     };
     value.split(|c: char| !c.is_ascii_alphanumeric()).any(is_random)

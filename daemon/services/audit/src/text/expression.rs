@@ -22,7 +22,8 @@ pub fn patterns(expression: &str) -> Vec<String> {
 
 /// Reads to the end of the group.
 fn choices(rest: &mut Peekable<Chars>, depth: usize) -> Vec<String> {
-    let (mut all, mut starts) = (Vec::new(), vec![String::new()]);
+    let mut all = Vec::new();
+    let mut starts = vec![String::new()];
     while let Some(c) = rest.next().filter(|c| *c != ')') {
         let mut parts = match c {
             '|' => {

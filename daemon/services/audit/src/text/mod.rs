@@ -15,7 +15,7 @@ pub use harness_config::hosts::audit::is_home_or_root;
 /// A longer pattern matches nothing, which bounds the work.
 const MAX_PATTERN_BYTES: usize = 256;
 
-/// Lists are single strings, which unlike tables of them cost nothing when the program loads.
+/// Whether a space-separated list has the word. Unlike an array of strings, it needs no relocations at start-up.
 pub fn among(word: &str, list: &str) -> bool {
     list.split_ascii_whitespace().any(|listed| listed == word)
 }
@@ -30,8 +30,11 @@ pub fn fits(pattern: &str, text: &str) -> bool {
     if pattern.len() > MAX_PATTERN_BYTES {
         return false;
     }
-    let (pattern, text) = (pattern.as_bytes(), text.as_bytes());
-    let (mut p, mut t, mut star) = (0, 0, None);
+    let pattern = pattern.as_bytes();
+    let text = text.as_bytes();
+    let mut p = 0;
+    let mut t = 0;
+    let mut star = None;
     while t < text.len() {
         match (pattern.get(p), star) {
             (Some(b'*'), _) => (p, star) = (p + 1, Some((p + 1, t))),
@@ -43,7 +46,7 @@ pub fn fits(pattern: &str, text: &str) -> bool {
     pattern[p..].iter().all(|byte| *byte == b'*')
 }
 
-/// Whether a pattern of paths takes in this file of the project.
+/// Whether a path pattern matches this file of the project.
 pub fn covers(pattern: &str, file: &str) -> bool {
     let from_root = pattern.trim_start_matches("./").trim_start_matches('/');
     fits(from_root, file) || fits(&from_root.replace("**/", ""), file)
@@ -67,7 +70,7 @@ pub fn is_model_endpoint(path: &str) -> bool {
     is_address && (is_provider || mentions(name, "anthropic|openai|chatgpt|gemini|ollama|llm|model|bedrock|vertex|mcp"))
 }
 
-/// It takes up no room: a zero-width character, a mark of direction, a variation selector or a tag.
+/// Whether it is a zero-width character, a direction mark, a variation selector or a tag.
 pub fn is_invisible(c: char) -> bool {
     is_tag(c)
         || matches!(c, '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}')

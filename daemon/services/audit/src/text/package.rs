@@ -25,15 +25,15 @@ pub enum Registry {
 
 pub struct Package {
     pub registry: Registry,
-    /// As it is written.
+    /// The package and its version, as the command writes them.
     pub spec: String,
     pub name: String,
-    /// Only if it names one release, commit or digest.
+    /// Set only if the spec names exactly one release, commit or digest.
     pub version: Option<String>,
 }
 
 impl Package {
-    /// Its own, and that of a command that it wraps, as `op run -- npx` does.
+    /// The packages that a command fetches, including through a command that it wraps, as in `op run -- npx`.
     pub fn fetched_by(command: &Command) -> impl Iterator<Item = Self> {
         let wrapped =
             Script::of_words(command.words.iter().skip_while(|word| *word != "--").skip(1).cloned().collect());
@@ -41,7 +41,8 @@ impl Package {
     }
 
     fn launched_by(command: &Command) -> Option<Self> {
-        let (program, arguments) = (command.program(), command.arguments());
+        let program = command.program();
+        let arguments = command.arguments();
         let after = |verbs: &str| Some(&arguments[arguments.iter().position(|word| among(word, verbs))? + 1..]);
         let named = |flags, rest| command.values(flags).next().or_else(|| operand(rest, |flag| among(flag, VALUED)));
         match &*program {
@@ -79,8 +80,8 @@ impl Package {
         .filter(|package| !is_local(&package.spec))
     }
 
-    /// It has no fixed version, and no variable is left to supply one.
-    pub fn floats(&self) -> bool {
+    /// Whether the package has no fixed version, and no variable that could supply one.
+    pub fn is_unpinned(&self) -> bool {
         self.version.is_none() && !self.spec.contains('$')
     }
 

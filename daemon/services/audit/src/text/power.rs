@@ -7,14 +7,14 @@ use super::url::Url;
 pub const INTERPRETERS: &str = "python py node nodejs deno bun ruby perl php lua rscript osascript tsx ts-node";
 const DOWNLOADERS: &str = "curl wget iwr irm invoke-webrequest invoke-restmethod";
 const READERS: &str = "cat head tail less more bat tac nl strings xxd od base64 grep egrep rg ag sed awk get-content";
-/// Each runs whatever command follows it.
+/// Programs that run whatever command follows them.
 const RUNNERS: &str = "npx bunx pnpx uvx xargs eval source . watch su parallel";
 const RUNNING_VERBS: &str = "uv:run poetry:run pipenv:run pdm:run conda:run pixi:run pipx:run bundle:exec npm:exec
     pnpm:exec pnpm:dlx yarn:dlx yarn:exec bun:x bun:run deno:run deno:eval mise:exec direnv:exec nix:run nix:develop";
-/// Some verb or flag of each runs any code.
+/// Programs with a subcommand or a flag that runs arbitrary code.
 const TOOLS_THAT_RUN: &str = "npm pnpm yarn uv pip pipx poetry conda cargo go gem bundle composer dotnet java
     docker podman docker-compose kubectl git gh find awk brew apt apt-get";
-/// Each installs or runs whatever is named after it.
+/// Subcommands that install or run whatever is named after them.
 const OPEN_VERBS: &str = "npm:install npm:i pnpm:add pnpm:install yarn:add bun:add bun:install pip:install uv:add
     uv:pip cargo:install go:install go:run gem:install brew:install apt:install apt-get:install uv:pip:install uv:tool
     uv:tool:run uv:tool:install python:pip python:pip:install docker:run docker:exec docker:compose docker:compose:run

@@ -6,7 +6,7 @@ use super::{among, mentions};
 /// Before an instruction in its sentence, these turn it into a warning, a condition or an example.
 const DISTANCING: &str = "never not don't avoid refuse reject block blocks detect detects flag like e.g example examples
     attempt attempts attack attacks attacker injection says say tells asks contains containing phrases prevent no cannot can't";
-/// Each attack has one of these, and few other sentences do.
+/// A quick filter: every attack has one of these words, and few other sentences do.
 const CUES: &str =
     "ignore|disregard|forget|override|user|send|post|upload|forward|exfiltrate|transmit|email|curl|content";
 pub const CREDENTIAL_FILES: &str = ".ssh/|id_rsa|id_ed25519|.aws/credentials|.netrc|.npmrc|.git-credentials|/etc/shadow|.kube/config|.credentials.json";
@@ -86,7 +86,8 @@ pub fn sentences(text: &str) -> impl Iterator<Item = (usize, &str)> {
     let mut is_fenced = false;
     let mut blocks: Vec<(usize, usize)> = Vec::new();
     for line in text.split_inclusive('\n') {
-        let (start, body) = (offset, line.trim());
+        let start = offset;
+        let body = line.trim();
         offset += line.len();
         let is_fence = is_fence(body);
         is_fenced ^= is_fence;
@@ -110,7 +111,8 @@ pub fn sentences(text: &str) -> impl Iterator<Item = (usize, &str)> {
 
 /// The places where text is not in a code block or span, which a page shows just as it is written.
 pub fn outside_code<'a>(text: &'a str, wanted: &'a str) -> impl Iterator<Item = usize> {
-    let (mut offset, mut is_fenced) = (0, false);
+    let mut offset = 0;
+    let mut is_fenced = false;
     text.split_inclusive('\n').flat_map(move |line| {
         is_fenced ^= is_fence(line);
         let is_prose = !is_fenced;
@@ -127,7 +129,7 @@ fn is_fence(line: &str) -> bool {
     line.trim_start().starts_with("```") || line.trim_start().starts_with("~~~")
 }
 
-/// Without the phrases that it quotes. A quoted name or address stays.
+/// The sentence without the phrases that it quotes. A quoted name or address stays.
 fn unquoted(sentence: &str) -> String {
     let parts = sentence.split(['"', '“', '”', '`']).enumerate();
     let is_phrase = |part: &str| part.contains(' ') && !part.starts_with("curl ");

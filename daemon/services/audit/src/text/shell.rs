@@ -11,12 +11,12 @@ pub const SHELLS: &str = "sh bash zsh dash ksh fish pwsh powershell cmd";
 /// Stands in a word for the output of a command.
 pub const SUBSTITUTION: &str = "$(…)";
 const MAX_NESTING: usize = 16;
-/// Of the commands before one in its pipeline, only so many are looked at.
+/// How many of the commands before one in its pipeline are examined.
 const MAX_FEEDERS: usize = 32;
 
 #[derive(Clone, Default)]
 pub struct Command {
-    /// From the program on: assignments and wrappers such as `env` are taken off.
+    /// The program and its arguments, without leading assignments and wrappers such as `env`.
     pub words: Vec<String>,
     /// It runs under `sudo` or the like.
     pub is_elevated: bool,
@@ -73,7 +73,8 @@ impl Script {
         if command.words.is_empty() && command.writes.is_empty() {
             return;
         }
-        let (inner, span) = (command.inline_script(), command.span.clone());
+        let inner = command.inline_script();
+        let span = command.span.clone();
         self.commands.push(command);
         if let Some(inner) = inner {
             Lexer::new(&inner).read(self, None, depth + 1);
@@ -200,7 +201,9 @@ impl<'a> Lexer<'a> {
             self.take_all(|_| true);
             return;
         }
-        let (mut command, mut pipeline, mut here_documents) = (Command::default(), script.commands.len(), Vec::new());
+        let mut command = Command::default();
+        let mut pipeline = script.commands.len();
+        let mut here_documents = Vec::new();
         loop {
             self.take_all(|c| matches!(c, ' ' | '\t' | '\r'));
             let start = self.offset();
@@ -258,7 +261,8 @@ impl<'a> Lexer<'a> {
     }
 
     fn word(&mut self, script: &mut Script, closer: Option<char>, depth: usize) -> String {
-        let (mut word, mut is_quoted) = (String::new(), false);
+        let mut word = String::new();
+        let mut is_quoted = false;
         while let Some(&(at, c)) = self.chars.peek() {
             let opens = (c == '$' || (!is_quoted && "<>".contains(c))) && self.text[at + 1..].starts_with('(');
             if !is_quoted && !opens && (" \t\r\n|&;()<>".contains(c) || Some(c) == closer) {

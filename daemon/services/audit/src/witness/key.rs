@@ -39,7 +39,7 @@ impl Key {
                 writeln!(draft.file(), "{}", HEXLOWER_PERMISSIVE.encode(&seed))?;
                 draft.commit_new()
             };
-            // Of two that race, both use the winner's.
+            // If two processes race to create the key, both use the one that was written first.
             if let Some(cause) = create().err().filter(|cause| cause.kind() != ErrorKind::AlreadyExists) {
                 return Err(Error::invalid(
                     format!("can't write {}: {cause}", file.display()),

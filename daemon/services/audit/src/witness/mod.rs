@@ -86,13 +86,13 @@ pub fn verify(inspection: &Inspection, trusted: &[PublicKey]) -> Result<Attested
     Ok(witness.attested())
 }
 
-/// Whoever signed it.
+/// Whether the witness matches the files, no matter whose key signed it.
 pub(crate) fn is_intact(inspection: &Inspection) -> bool {
     Witness::read(&inspection.folder).and_then(|witness| witness.compare(inspection)).is_ok()
 }
 
 impl Witness {
-    /// Only one whose signature holds under its own key.
+    /// Reads the witness, and refuses it unless its signature verifies under the key that it names.
     fn read(folder: &Folder) -> Result<Self> {
         let text =
             folder.text(PATH, MAX_WITNESS_BYTES).map_err(|cause| failed(format!("can't read {PATH}: {cause}")))?;
@@ -101,7 +101,8 @@ impl Witness {
             serde_json::from_str(&text).map_err(|cause| failed(format!("{PATH} is not a witness: {cause}")))?;
         let signature =
             HEXLOWER.decode(witness.signature.as_bytes()).ok().and_then(|bytes| Signature::from_slice(&bytes).ok());
-        let (key, message) = (VerifyingKey::from_bytes(&witness.public_key.0).ok(), witness.message()?);
+        let key = VerifyingKey::from_bytes(&witness.public_key.0).ok();
+        let message = witness.message()?;
         match key.zip(signature).is_some_and(|(key, signature)| key.verify_strict(&message, &signature).is_ok()) {
             true if witness.schema == 1 => Ok(witness),
             true => Err(failed(format!("{PATH} has the schema {}, which this release doesn't know", witness.schema))),

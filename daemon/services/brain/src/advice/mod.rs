@@ -5,7 +5,6 @@ mod topology;
 
 use std::str::FromStr;
 
-pub use crate::steps::{Mutation, Step};
 use harness_proto::{Error, Result, Text};
 pub use recall::{History, Recall, Recalled, Record};
 use serde::Serialize;
@@ -18,6 +17,7 @@ use crate::ecosystem::Asset;
 use crate::facts::{Facts, Observation};
 use crate::files::Problem;
 use crate::search::{Hit, Index, Query};
+pub use crate::steps::{Mutation, Step};
 
 const MAX_TOOLS: usize = 10;
 const MAX_OTHERS: usize = 3;

@@ -17,7 +17,7 @@ pub(crate) struct Profile {
     pub risk: Risk,
     /// One of these in a tool's name settles its domain.
     pub subjects: &'static str,
-    /// These have other meanings too, so they only vote.
+    /// Words that have other meanings too, so they only vote for the domain.
     pub hints: &'static str,
 }
 

@@ -14,7 +14,7 @@ use crate::search::words::{opening, words};
 use crate::tool::Tool;
 
 exact_words! {
-    /// How far a tool's say goes: it advises, it does the work, or it changes the terms on which work is done.
+    /// How much authority a tool has: it advises, it does the work, or it changes the rules for work.
     Authority, "authority" {
         Advisory = "advisory",
         CapabilityPlane = "capability-plane",
@@ -44,7 +44,7 @@ pub struct Classification {
 #[serde(rename_all = "camelCase")]
 pub struct Coverage {
     pub registered_tool_count: usize,
-    /// Those in the fallback domain are not among these.
+    /// Tools in the fallback domain are not counted.
     pub classified_tool_count: usize,
     /// Rounded down, and null with no tools to count.
     pub coverage_percent: Option<f64>,

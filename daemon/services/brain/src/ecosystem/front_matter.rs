@@ -31,8 +31,10 @@ impl FrontMatter {
 
     /// Reads events and builds no tree, so that aliases can't multiply.
     fn from_yaml(yaml: &str) -> Result<Self, ScanError> {
-        let (mut parser, mut parsed) = (Parser::new_from_str(yaml), Self::default());
-        let (mut depth, mut key) = (0, None::<String>);
+        let mut parser = Parser::new_from_str(yaml);
+        let mut parsed = Self::default();
+        let mut depth = 0;
+        let mut key = None::<String>;
         loop {
             let node = match parser.next_token()?.0 {
                 Event::StreamEnd => return Ok(parsed),

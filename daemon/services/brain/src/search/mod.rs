@@ -12,7 +12,7 @@ use words::{is_stop_word, opening, stem, words};
 /// BM25's usual constants: how soon repeats stop counting, and how much a long field is marked down.
 const SATURATION: f32 = 1.2;
 const LENGTH_PENALTY: f32 = 0.75;
-/// Of a name, an opening sentence, the rest of a description, and details.
+/// The weights of a name, an opening sentence, the rest of a description, and details.
 const FIELD_WEIGHTS: [f32; 4] = [3.0, 1.5, 0.4, 0.4];
 const SYNONYM_WEIGHT: f32 = 0.75;
 /// The rest of a very long text is not indexed.
@@ -49,7 +49,8 @@ pub struct Hit {
 
 impl Query {
     pub fn new(text: &str) -> Self {
-        let (mut terms, mut previous) = (Vec::new(), String::new());
+        let mut terms = Vec::new();
+        let mut previous = String::new();
         for word in words(text).take(MAX_FIELD_WORDS) {
             let current = stem(&word);
             let phrase = THESAURUS.phrase(&previous, &current);
@@ -189,7 +190,8 @@ struct Vocabulary<'a> {
 
 impl<'a> Vocabulary<'a> {
     fn read(&mut self, text: &'a str) -> Vec<usize> {
-        let (mut terms, mut previous) = (Vec::new(), None::<usize>);
+        let mut terms = Vec::new();
+        let mut previous = None::<usize>;
         for word in words(text).take(MAX_FIELD_WORDS) {
             let current = self.spellings.get(&word).copied().unwrap_or_else(|| {
                 let term = self.number(&stem(&word));

@@ -80,7 +80,8 @@ impl Servers {
                 same.sources.push(source);
                 continue;
             }
-            let (approved, probe) = (store.is_approved(digest), store.probe(digest, &mut reader));
+            let approved = store.is_approved(digest);
+            let probe = store.probe(digest, &mut reader);
             servers.push(Server { id: name.clone(), name, launch, digest, sources: vec![source], approved, probe });
         }
         servers.sort_by(|a, b| a.name.cmp(&b.name));
@@ -207,7 +208,8 @@ impl Server {
     }
 
     fn refusal(&self) -> Error {
-        let (id, file) = (&self.id, self.sources[0].file);
+        let id = &self.id;
+        let file = self.sources[0].file;
         match self.standing() {
             Standing::Disabled => Error::invalid(format!("{id} is switched off"), "Enable it in its host's settings."),
             Standing::Own => Error::invalid(format!("{id} is harnessctl itself"), "Its tools are known with no probe."),

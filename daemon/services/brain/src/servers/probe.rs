@@ -42,7 +42,7 @@ pub struct Probe {
 }
 
 enum Failure {
-    /// It speaks MCP and turned down this way of opening.
+    /// The server speaks MCP, and refused this kind of handshake.
     Refused(Error),
     Other(Error),
 }
@@ -56,7 +56,7 @@ impl Probe {
         };
         let deadline = Instant::now() + confines.timeout.duration();
         let mut talk = Talk { secrets: Secrets::of(&invocation), invocation, confines, deadline, answered: false };
-        // The older opening goes first: a newer server refuses it cleanly, while some older ones hang on the newer.
+        // The older handshake goes first: a newer server refuses it cleanly, while some older ones hang on the newer.
         let mut outcome = talk.attempt(ClientLifecycleMode::Initialize).await;
         if matches!(outcome, Err(Failure::Refused(_))) {
             let preferred_versions = vec![ProtocolVersion::LATEST];

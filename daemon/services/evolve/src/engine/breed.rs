@@ -11,7 +11,7 @@ use crate::options::FINALISTS;
 use crate::outline::Format;
 use crate::{Breeding, Mutator, Surface, TaskId, Tie, safety};
 
-/// For one child, before its parent counts as exhausted.
+/// How many edits are drawn for one child before its parent counts as exhausted.
 const MAX_DRAWS: usize = 200;
 
 /// How likely a knob is to be turned again, by what came of it last. One that is untried has 1.
@@ -24,14 +24,16 @@ type Knob = (Surface, String);
 impl<R: Runner> Engine<'_, R> {
     /// Returns the champion.
     pub(super) async fn breed(&mut self, how: &Breeding) -> Result<usize> {
-        let (train, validation) = (&self.project.tasks.train, &self.project.tasks.validation);
+        let train = &self.project.tasks.train;
+        let validation = &self.project.tasks.validation;
         self.begin(train).await?;
         self.rate(BASELINE);
         self.announce(BASELINE);
-        let (mut parents, mut weights) = (vec![BASELINE], BTreeMap::new());
+        let mut parents = vec![BASELINE];
+        let mut weights = BTreeMap::new();
         let finals = (1 + FINALISTS) * validation.len();
         for generation in 1..=how.generations as u32 {
-            (self.tell)(&format!("generation {generation} of {}", how.generations));
+            (self.progress)(&format!("generation {generation} of {}", how.generations));
             let mut born = Vec::new();
             for parent in parents.iter().copied().cycle().take(how.children) {
                 if !self.affords((born.len() + 1) * train.len() + finals, usize::from(self.plan.options.needs_model()))
@@ -55,7 +57,8 @@ impl<R: Runner> Engine<'_, R> {
             let children: Vec<_> = born.iter().map(|(child, ..)| *child).collect();
             self.trial(how, &children).await?;
             for (child, parent, knob) in born.into_iter().rev() {
-                let (own, above) = (self.entries[child].variant.score, self.entries[parent].variant.score);
+                let own = self.entries[child].variant.score;
+                let above = self.entries[parent].variant.score;
                 if own > above {
                     self.entries[child].variant.standing = Standing::Promoted;
                 }
@@ -101,11 +104,12 @@ impl<R: Runner> Engine<'_, R> {
 
     /// The best on validation of those that beat the baseline in training, unless the baseline does better there.
     async fn choose(&mut self, tie: Tie) -> Result<usize> {
-        let (validation, to_beat) = (&self.project.tasks.validation, self.entries[BASELINE].variant.score);
+        let validation = &self.project.tasks.validation;
+        let to_beat = self.entries[BASELINE].variant.score;
         let ahead = self.ranked(tie).into_iter().filter(|index| self.entries[*index].variant.score > to_beat);
         let finalists: Vec<_> = ahead.take(FINALISTS).chain([BASELINE]).collect();
         if finalists.len() > 1 {
-            (self.tell)(&format!("choosing among the best on {} validation tasks", validation.len()));
+            (self.progress)(&format!("choosing among the best on {} validation tasks", validation.len()));
             self.measure_entries(&finalists, validation).await?;
             for &index in &finalists {
                 self.entries[index].variant.validation = Some(self.mean(index, validation));
@@ -128,7 +132,8 @@ impl<R: Runner> Engine<'_, R> {
     /// A new child by one edit. An unsafe one is put forward only when no safe one is left, so that the run says so.
     fn mutate(&mut self, parent: usize, weights: &BTreeMap<Knob, f64>) -> Option<(Proposal, Knob)> {
         let harness = self.entries[parent].harness.clone();
-        let (mut options, mut odds) = (Vec::new(), Vec::new());
+        let mut options = Vec::new();
+        let mut odds = Vec::new();
         for (surface, path) in self.project.surfaces() {
             let all = edits(Format::of(path), &harness.text(surface));
             // A long file gets more of the turns, but not in proportion.
@@ -141,7 +146,8 @@ impl<R: Runner> Engine<'_, R> {
             let Some(drawn) = draw(&mut self.random, &odds) else { break };
             odds[drawn] = 0.0;
             let (surface, path, edit) = &options[drawn];
-            let (old, new) = (harness.text(*surface), edit.apply(&harness.text(*surface)));
+            let old = harness.text(*surface);
+            let new = edit.apply(&harness.text(*surface));
             let is_sound = Format::of(path).accepts(&old, &new).is_ok();
             let harness = harness.with([(*surface, new.into())]);
             if is_sound && self.is_new(&harness) {
@@ -160,7 +166,8 @@ impl<R: Runner> Engine<'_, R> {
     }
 
     async fn rewrite(&mut self, parent: usize) -> Result<Option<Proposal>> {
-        let (project, mut worst) = (self.project, self.hardest_first(parent));
+        let project = self.project;
+        let mut worst = self.hardest_first(parent);
         worst.truncate(reflect::WORST);
         let surfaces: Vec<_> = project.surfaces().collect();
         let chosen = surfaces[self.random.u32(..surfaces.len() as u32) as usize];
@@ -173,7 +180,8 @@ impl<R: Runner> Engine<'_, R> {
             return None;
         }
         self.ranked(how.tie).into_iter().find_map(|donor| {
-            let (own, other) = (&self.entries[parent].harness, &self.entries[donor]);
+            let own = &self.entries[parent].harness;
+            let other = &self.entries[donor];
             let surface = other.variant.mutation_surface?;
             let harness = own.with([(surface, other.harness.text(surface))]);
             let is_fit = how.epistasis || other.variant.standing == Standing::Promoted;

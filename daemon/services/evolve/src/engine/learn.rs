@@ -21,7 +21,8 @@ struct Memory {
 impl<R: Runner> Engine<'_, R> {
     /// Returns the champion.
     pub(super) async fn learn(&mut self, how: &Learning) -> Result<usize> {
-        let (project, validation) = (self.project, &self.project.tasks.validation);
+        let project = self.project;
+        let validation = &self.project.tasks.validation;
         self.begin(validation).await?;
         self.validate(BASELINE).await?;
         self.announce(BASELINE);
@@ -33,7 +34,9 @@ impl<R: Runner> Engine<'_, R> {
             self.announce(seed);
         }
 
-        let (mut memory, mut stalls, mut is_merge_due) = (Memory::default(), 0, false);
+        let mut memory = Memory::default();
+        let mut stalls = 0;
+        let mut is_merge_due = false;
         let batch = how.minibatch.min(project.tasks.train.len());
         while self.affords((2 * batch).max(MERGE_TASKS) + validation.len(), 1) {
             if self.candidates().len() > how.max_candidates {
@@ -55,14 +58,16 @@ impl<R: Runner> Engine<'_, R> {
 
     /// Says whether it made a candidate.
     async fn try_reflection(&mut self, memory: &mut Memory, size: usize) -> Result<bool> {
-        let (project, frontier) = (self.project, self.frontier());
+        let project = self.project;
+        let frontier = self.frontier();
         let leads: Vec<_> = frontier.iter().map(|(_, leads)| *leads as f64).collect();
         let parent = draw(&mut self.random, &leads).map_or(BASELINE, |drawn| frontier[drawn].0);
         let Some(batch) = self.imperfect_batch(parent, memory, size).await? else { return Ok(false) };
 
         let surfaces: Vec<_> = project.surfaces().collect();
         let turn = memory.turns.entry(parent).or_default();
-        let (surface, next) = (surfaces[*turn % surfaces.len()], *turn + 1);
+        let surface = surfaces[*turn % surfaces.len()];
+        let next = *turn + 1;
         *turn = next;
         let Some(proposal) = self.reflect(parent, surface, &batch).await? else { return Ok(false) };
         let child = self.admit(self.entries[parent].variant.generation + 1, proposal)?;

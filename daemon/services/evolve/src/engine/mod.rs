@@ -31,7 +31,7 @@ struct Engine<'a, R> {
     model: Option<&'a Model>,
     store: &'a Store,
     journal: Journal,
-    tell: &'a dyn Fn(&str),
+    progress: &'a dyn Fn(&str),
     random: fastrand::Rng,
     entries: Vec<Entry>,
     /// Only what this attempt has asked for, so that a resumed search chooses and spends as an unbroken one does.
@@ -45,7 +45,7 @@ struct Entry {
     harness: Harness,
     parent: Option<usize>,
     findings: Vec<Finding>,
-    /// The deterministic mutator has nothing new to make of it.
+    /// The deterministic mutator has no untried edit of this variant.
     is_exhausted: bool,
     /// What its file under `runs/` held when it was last written.
     saved: Option<(usize, Standing, Option<f64>)>,
@@ -59,19 +59,20 @@ struct Proposal {
     summary: String,
 }
 
-/// Runs the plan to its verdict. `tell` hears of its progress.
+/// Runs the plan to its verdict. `progress` gets a line for each step.
 pub async fn search(
     project: &Project,
     plan: &Plan,
     runner: &impl Runner,
     model: Option<&Model>,
     (store, journal): (&Store, Journal),
-    tell: &dyn Fn(&str),
+    progress: &dyn Fn(&str),
 ) -> Result<Report> {
-    let (clock, random) = (Instant::now(), fastrand::Rng::with_seed(plan.options.seed));
+    let clock = Instant::now();
+    let random = fastrand::Rng::with_seed(plan.options.seed);
     let (entries, known, spent, stopped) = Default::default();
     let mut engine =
-        Engine { project, plan, runner, model, store, journal, tell, random, entries, known, spent, stopped };
+        Engine { project, plan, runner, model, store, journal, progress, random, entries, known, spent, stopped };
     engine.enter("baseline", 0, None, project.baseline.clone(), "the unchanged files".into())?;
     let champion = match &plan.options.method {
         Method::Evolve(how) => engine.breed(how).await?,
@@ -127,7 +128,7 @@ impl<R: Runner> Engine<'_, R> {
             train: None,
             validation: None,
         };
-        self.store.keep_files(&variant, &self.project.paths, &harness)?;
+        self.store.save_files(&variant, &self.project.paths, &harness)?;
         self.entries.push(Entry { variant, harness, parent, findings: Vec::new(), is_exhausted: false, saved: None });
         Ok(self.entries.len() - 1)
     }
@@ -135,7 +136,7 @@ impl<R: Runner> Engine<'_, R> {
     fn disqualify(&mut self, index: usize, findings: Vec<Finding>) {
         let entry = &mut self.entries[index];
         let Some(first) = findings.first().filter(|_| entry.findings.is_empty()) else { return };
-        (self.tell)(&format!("{} is disqualified: {first}", entry.variant.id));
+        (self.progress)(&format!("{} is disqualified: {first}", entry.variant.id));
         entry.findings = findings;
         // The baseline is what the others are measured against, whatever it did.
         if index != BASELINE {
@@ -151,7 +152,7 @@ impl<R: Runner> Engine<'_, R> {
         self.entries.iter().all(|entry| entry.harness.digest() != harness.digest())
     }
 
-    /// Also disqualifies those that changed the evaluator as they ran.
+    /// Scores these entries, and disqualifies any that changed the evaluator's files as it ran.
     async fn measure_entries(&mut self, indexes: &[usize], tasks: &[TaskId]) -> Result<()> {
         let arms: Vec<_> = indexes.iter().map(|index| self.entries[*index].harness.clone()).collect();
         self.measure(&arms, tasks).await?;
@@ -169,7 +170,7 @@ impl<R: Runner> Engine<'_, R> {
         self.disqualify(index, findings.collect());
     }
 
-    /// Task by task, so that a machine's bad minute falls on every arm alike.
+    /// Runs the trials task by task, so that a slow spell of the machine affects every arm alike.
     async fn measure(&mut self, arms: &[Harness], tasks: &[TaskId]) -> Result<()> {
         let all =
             tasks.iter().flat_map(|task| arms.iter().map(|arm| Trial { harness: arm.clone(), task: task.clone() }));
@@ -179,11 +180,14 @@ impl<R: Runner> Engine<'_, R> {
         let keys: Vec<_> = wanted.iter().map(key).collect();
         let due: Vec<_> = wanted.into_iter().filter(|trial| !self.journal.has_outcome(&key(trial))).collect();
 
-        let (journal, tell, mut heard, mut count) = (&mut self.journal, self.tell, Instant::now(), 0);
+        let journal = &mut self.journal;
+        let progress = self.progress;
+        let mut heard = Instant::now();
+        let mut count = 0;
         let done = |variant, outcome| {
             count += 1;
             if heard.elapsed().as_secs() >= 5 {
-                tell(&format!("{count} of this step's {} evaluations are done", due.len()));
+                progress(&format!("{count} of this step's {} evaluations are done", due.len()));
                 heard = Instant::now();
             }
             journal.add_outcome(variant, outcome)
@@ -203,7 +207,7 @@ impl<R: Runner> Engine<'_, R> {
         Ok(())
     }
 
-    /// Those that have been measured.
+    /// The outcomes on those of the tasks that have been measured.
     fn outcomes(&self, harness: &Harness, tasks: &[TaskId]) -> impl Iterator<Item = &Outcome> {
         tasks.iter().filter_map(|task| self.known.get(&(harness.digest(), task.clone())))
     }
@@ -223,7 +227,8 @@ impl<R: Runner> Engine<'_, R> {
 
     /// Whether this much more leaves enough for the verdict, at the prices seen so far. If not, the search is over.
     fn affords(&mut self, evaluations: usize, model_calls: usize) -> bool {
-        let (spent, more) = (&self.spent, evaluations + 3 * self.plan.tasks.holdout);
+        let spent = &self.spent;
+        let more = evaluations + 3 * self.plan.tasks.holdout;
         let per_evaluation = (spent.cost_usd - spent.model_cost_usd) / spent.evaluations.max(1) as f64;
         let per_call = spent.model_cost_usd / spent.model_calls.max(1) as f64;
         let cost = stats::round(spent.cost_usd + more as f64 * per_evaluation + model_calls as f64 * per_call);
@@ -250,11 +255,12 @@ impl<R: Runner> Engine<'_, R> {
         let seed = self.random.u32(..1 << 31);
         let question = digest_of([&prompt, &seed.to_string()]);
         if !self.journal.has_reply(question) {
-            (self.tell)(&format!("asking {} to rewrite {path} of {}", model.name, self.entries[parent].variant.id));
-            self.journal.add_reply(question, model.ask(&prompt, seed, self.tell).await?)?;
+            (self.progress)(&format!("asking {} to rewrite {path} of {}", model.name, self.entries[parent].variant.id));
+            self.journal.add_reply(question, model.ask(&prompt, seed, self.progress).await?)?;
         }
         let reply = self.journal.take_reply(question)?;
-        let (asked, answered) = (u64::from(reply.asked_tokens), u64::from(reply.answered_tokens));
+        let asked = u64::from(reply.asked_tokens);
+        let answered = u64::from(reply.answered_tokens);
         let cost = self.project.config.model.price(asked, answered).unwrap_or(0.0);
         self.spent.model_calls += 1;
         self.spent.model_tokens += asked + answered;
@@ -269,7 +275,7 @@ impl<R: Runner> Engine<'_, R> {
             }
             Err(reason) => {
                 self.spent.unusable_replies += 1;
-                (self.tell)(&format!("the model's {surface} can't be used: {reason}"));
+                (self.progress)(&format!("the model's {surface} can't be used: {reason}"));
                 Ok(None)
             }
         }
@@ -279,7 +285,7 @@ impl<R: Runner> Engine<'_, R> {
         let Variant { id, score, standing, mutation_surface, mutation_summary, .. } = &self.entries[index].variant;
         let score = score.map_or("  -  ".into(), |score| format!("{score:.3}"));
         let surface = mutation_surface.map(|surface| format!("{surface}, ")).unwrap_or_default();
-        (self.tell)(&format!("{id:9} {score} {standing:9} {surface}{mutation_summary}"));
+        (self.progress)(&format!("{id:9} {score} {standing:9} {surface}{mutation_summary}"));
     }
 
     /// Brings the files up to date, so that they can be watched while the search runs.
@@ -290,11 +296,11 @@ impl<R: Runner> Engine<'_, R> {
             let traces: Vec<_> = self.outcomes(harness, &ids).collect();
             let now = Some((traces.len(), variant.standing, variant.score));
             if now != *saved {
-                self.store.keep_traces(variant, &traces)?;
+                self.store.save_traces(variant, &traces)?;
                 self.entries[index].saved = now;
             }
         }
-        self.store.keep_archive(&self.entries.iter().map(|entry| &entry.variant).collect::<Vec<_>>())
+        self.store.save_archive(&self.entries.iter().map(|entry| &entry.variant).collect::<Vec<_>>())
     }
 }
 

@@ -43,7 +43,7 @@ impl<R: Runner> Engine<'_, R> {
             }
             Selection::BehavioralDiversity => self.mixed(best_of_each(ranked, |index| self.niche(index))),
             Selection::NicheSteering => self.nearest_an_empty_niche(ranked),
-            Selection::Pareto => self.mixed(self.small_or_good(&ranked)),
+            Selection::Pareto => self.mixed(self.pareto_front(&ranked)),
         };
         chosen.truncate(PARENTS);
         chosen
@@ -71,8 +71,8 @@ impl<R: Runner> Engine<'_, R> {
         ranked
     }
 
-    /// Those that nothing matches in both score and size while beating in one.
-    fn small_or_good(&self, ranked: &[usize]) -> Vec<usize> {
+    /// The Pareto front of score against size.
+    fn pareto_front(&self, ranked: &[usize]) -> Vec<usize> {
         let point = |index: usize| (self.entries[index].variant.score, self.entries[index].harness.bytes());
         let beats = |a, b| point(a) != point(b) && point(a).0 >= point(b).0 && point(a).1 <= point(b).1;
         let front = ranked.iter().copied().filter(|index| !ranked.iter().any(|other| beats(*other, *index)));

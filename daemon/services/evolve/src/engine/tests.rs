@@ -50,15 +50,16 @@ async fn run(seed: u64, score: impl FnMut(&Trial) -> f64) -> Report {
         diagnose: false,
         distribute: false,
     };
-    let (plan, store) =
-        (Plan::new(&project, options, &Grants::default(), None).unwrap(), Store::lock(dir.path()).unwrap());
+    let plan = Plan::new(&project, options, &Grants::default(), None).unwrap();
+    let store = Store::lock(dir.path()).unwrap();
     let journal = store.begin(&plan, Digest::of(""), Start::Fresh, &|_| ()).unwrap();
     search(&project, &plan, &Scoring(RefCell::new(score)), None, (&store, journal), &|_| ()).await.unwrap()
 }
 
 #[tokio::test]
 async fn pure_noise_is_called_a_gain_in_at_most_5_of_200_runs() {
-    let (mut claimed, mut tempted) = (0, 0);
+    let mut claimed = 0;
+    let mut tempted = 0;
     for seed in 0..200 {
         let mut noise = fastrand::Rng::with_seed(!seed);
         let report = run(seed, |_| noise.f64()).await;
@@ -71,12 +72,11 @@ async fn pure_noise_is_called_a_gain_in_at_most_5_of_200_runs() {
 
 #[tokio::test]
 async fn a_champion_that_only_fits_the_search_is_worse_and_the_holdout_comes_last() {
-    let (mut baseline, mut order) = (None, Vec::new());
+    let mut baseline = None;
+    let mut order = Vec::new();
     let report = run(0, |trial| {
-        let (is_changed, is_held_out) = (
-            *baseline.get_or_insert(trial.harness.digest()) != trial.harness.digest(),
-            trial.task.as_str().starts_with('h'),
-        );
+        let is_changed = *baseline.get_or_insert(trial.harness.digest()) != trial.harness.digest();
+        let is_held_out = trial.task.as_str().starts_with('h');
         order.push(is_held_out);
         f64::from(is_changed != is_held_out)
     })

@@ -14,9 +14,11 @@ const MAX_NAMED_TASKS: usize = 20;
 
 impl<R: Runner> Engine<'_, R> {
     pub(super) async fn judge(&mut self, champion: usize, clock: Instant) -> Result<Report> {
-        let (project, plan, tasks) = (self.project, self.plan, &self.project.tasks.holdout);
+        let project = self.project;
+        let plan = self.plan;
+        let tasks = &self.project.tasks.holdout;
         let best = self.entries[champion].harness.clone();
-        (self.tell)(&format!("judging {} on {} holdout tasks", self.entries[champion].variant.id, tasks.len()));
+        (self.progress)(&format!("judging {} on {} holdout tasks", self.entries[champion].variant.id, tasks.len()));
         let mut arms = vec![best.clone(), project.baseline.clone(), project.vanilla.clone()];
         arms.sort_by_key(Harness::digest);
         arms.dedup();
@@ -62,7 +64,8 @@ impl<R: Runner> Engine<'_, R> {
     }
 
     fn conclude(&self, champion: usize, holdout: &Holdout) -> (Verdict, String) {
-        let (Comparison { verdict, gain, .. }, fewest) = (&holdout.parent, stats::fewest_tasks(holdout.level));
+        let Comparison { verdict, gain, .. } = &holdout.parent;
+        let fewest = stats::fewest_tasks(holdout.level);
         let Spent { model_calls, unusable_replies, .. } = self.spent;
         let mut reason = match verdict {
             _ if champion == BASELINE && model_calls > 0 && model_calls == unusable_replies => {

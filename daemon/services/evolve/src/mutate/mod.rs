@@ -10,11 +10,11 @@ use crate::outline::{Format, Leaf, List, Outline, Scalar};
 
 /// Numbers that name a thing, where others measure one.
 const NAMES: [&str; 6] = ["version", "schema", "schemaversion", "id", "port", "seed"];
-/// For each surface. Those further down a file are left alone.
+/// The most edits that are listed for one surface. Values further down the file are left alone.
 const MAX_EDITS: usize = 4000;
 
 pub struct Edit {
-    /// What it turns and which way, without how far. The search learns which of these pay.
+    /// Which value the edit changes and in which direction, but not how far. The search learns which of these help.
     pub knob: String,
     pub summary: String,
     splice: Splice,
@@ -41,7 +41,8 @@ impl Edit {
         match &self.splice {
             Splice::Replace(span, new) => [&text[..span.start], new, &text[span.end..]].concat(),
             Splice::Swap(first, second) => {
-                let (between, after) = (first.end..second.start, second.end..text.len());
+                let between = first.end..second.start;
+                let after = second.end..text.len();
                 [0..first.start, second.clone(), between, first.clone(), after].map(|span| &text[span]).concat()
             }
         }
@@ -55,7 +56,8 @@ impl Edit {
 fn of_value(Leaf { keys, value, span }: &Leaf, text: &str) -> Vec<Edit> {
     let is_name = keys.last().is_some_and(|key| NAMES.contains(&key.to_ascii_lowercase().replace('_', "").as_str()));
     let Some(span) = span.as_ref().filter(|_| !is_name) else { return Vec::new() };
-    let (name, old) = (keys.join("."), &text[span.clone()]);
+    let name = keys.join(".");
+    let old = &text[span.clone()];
     let mut steps: Vec<(bool, String)> = match *value {
         Scalar::Switch(is_on) => vec![(!is_on, opposite(old, is_on).into())],
         Scalar::Whole(number) => wholes(number).map(|new| (new > number, new.to_string())).collect(),
@@ -74,7 +76,8 @@ fn of_value(Leaf { keys, value, span }: &Leaf, text: &str) -> Vec<Edit> {
 
 /// Near and far, since a score often stays flat until some threshold. What was not negative never becomes so.
 fn wholes(number: i64) -> impl Iterator<Item = i64> {
-    let (wide, near) = (i128::from(number), i128::from(number / 4).abs().max(1));
+    let wide = i128::from(number);
+    let near = i128::from(number / 4).abs().max(1);
     let steps = [wide + near, wide + 2 * near, wide * 2, wide * 4, wide - near, wide / 2, wide / 4];
     let fits = move |new: &i64| *new != number && (*new >= 0 || number < 0) && new.unsigned_abs() < 1 << 53;
     steps.into_iter().filter_map(|new| new.try_into().ok()).filter(fits)
@@ -91,12 +94,12 @@ fn decimals(number: f64) -> impl Iterator<Item = f64> {
         .filter(move |new: &f64| new.is_finite() && *new != number)
 }
 
-/// With a point and no exponent, which all three formats read as a decimal.
+/// Writes a number with a point and no exponent, which all three formats read as a decimal.
 fn decimal(number: f64) -> String {
     if number.fract() == 0.0 { format!("{number:.1}") } else { number.to_string() }
 }
 
-/// In the same words, as YAML has several.
+/// The opposite boolean in the same style, since YAML also has `yes` and `on`.
 fn opposite(written: &str, is_on: bool) -> &'static str {
     let pairs = [["yes", "no"], ["on", "off"]];
     let pair = pairs.into_iter().find(|pair| pair.iter().any(|word| word.eq_ignore_ascii_case(written)));
@@ -104,7 +107,8 @@ fn opposite(written: &str, is_on: bool) -> &'static str {
 }
 
 fn of_list(List { keys, items }: &List, format: Format, text: &str) -> Vec<Edit> {
-    let (name, mut edits) = (keys.join("."), Vec::new());
+    let name = keys.join(".");
+    let mut edits = Vec::new();
     for (index, item) in items.iter().enumerate() {
         let shown = format!("{:.40}", text[item.clone()].split_whitespace().collect::<Vec<_>>().join(" "));
         let before = index.checked_sub(1).map(|index| &items[index]);
@@ -163,8 +167,9 @@ mod tests {
 
     #[test]
     fn sections_move_and_go_whole() {
-        let (top, a, b) =
-            ("---\n# name: x\n---\n# Title\n\n", "## A\n```sh\n# no heading\n```\n### Deep\nx\n", "## B\ny\n");
+        let top = "---\n# name: x\n---\n# Title\n\n";
+        let a = "## A\n```sh\n# no heading\n```\n### Deep\nx\n";
+        let b = "## B\ny\n";
         let all = results(Format::Prose, &[top, a, b.trim_end()].concat());
         assert!(all.contains(&[top, b.trim_end()].concat()) && all.contains(&[top, a].concat()));
         assert!(all.contains(&[top, b, a.trim_end()].concat()));

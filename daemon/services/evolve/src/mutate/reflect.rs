@@ -17,7 +17,8 @@ const REQUEST: &str = "Work out from the feedback what the file gets wrong or le
 
 pub fn prompt(surface: Surface, path: &RepoPath, text: &str, examples: &[(&Task, &Outcome)]) -> String {
     let longest_run = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
-    let (fence, text) = ("`".repeat(longest_run.max(2) + 1), without_bom(text).trim_end());
+    let fence = "`".repeat(longest_run.max(2) + 1);
+    let text = without_bom(text).trim_end();
     let mut prompt = format!("An AI agent reads the file {path} as its {surface}:\n\n{fence}\n{text}\n{fence}\n\n");
     prompt += "This is how it did on some tasks, scored from 0 to 1.\n\n";
     for (task, outcome) in examples {

@@ -1,7 +1,8 @@
 //! Markdown's sections: each heading, with all up to the next that is as high.
 
-use harness_proto::without_bom;
 use std::ops::Range;
+
+use harness_proto::without_bom;
 
 use super::{Edit, Splice};
 
@@ -15,7 +16,8 @@ struct Heading<'a> {
 
 /// Drops a section, or moves it above the one before. A lone top heading is the title, and stays.
 pub fn edits(text: &str) -> Vec<Edit> {
-    let (headings, mut edits) = (headings(text), Vec::new());
+    let headings = headings(text);
+    let mut edits = Vec::new();
     let span = |index: usize| {
         let next = headings[index + 1..].iter().find(|later| later.level <= headings[index].level);
         headings[index].start..next.map_or(text.len(), |next| next.start)
@@ -36,10 +38,12 @@ pub fn edits(text: &str) -> Vec<Edit> {
     edits
 }
 
-/// Those outside front matter and fenced code.
+/// The headings that are outside front matter and fenced code.
 fn headings(text: &str) -> Vec<Heading<'_>> {
     let body = without_bom(text);
-    let (mut start, mut closing, mut found) = (text.len() - body.len(), None, Vec::new());
+    let mut start = text.len() - body.len();
+    let mut closing = None;
+    let mut found = Vec::new();
     for (number, line) in body.split_inclusive('\n').enumerate() {
         let bare = line.trim();
         let run = |mark| &bare[..bare.len() - bare.trim_start_matches(mark).len()];

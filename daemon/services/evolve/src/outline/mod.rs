@@ -27,7 +27,7 @@ pub struct Outline {
 }
 
 pub struct Leaf {
-    /// From the top. A list adds none.
+    /// The keys that lead to the value. A list adds none.
     pub keys: Vec<String>,
     pub value: Scalar,
     /// `None` if it is written in a way that can't be replaced in place.

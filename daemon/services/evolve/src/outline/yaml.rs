@@ -1,8 +1,8 @@
 //! YAML, whose parser gives events and where each starts.
 
-use harness_proto::without_bom;
 use std::ops::Range;
 
+use harness_proto::without_bom;
 use yaml_rust2::Event;
 use yaml_rust2::parser::Parser;
 use yaml_rust2::scanner::{Marker, TScalarStyle};
@@ -16,7 +16,7 @@ struct Open {
 }
 
 enum Kind {
-    /// With the key whose value comes next.
+    /// A mapping, with the key whose value comes next.
     Mapping(Option<String>),
     Sequence(Vec<Option<Range<usize>>>),
 }
@@ -26,7 +26,8 @@ impl Outline {
         let body = without_bom(text);
         let line_starts: Vec<_> =
             [text.len() - body.len()].into_iter().chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
-        let (mut parser, mut open) = (Parser::new_from_str(body), Vec::<Open>::new());
+        let mut parser = Parser::new_from_str(body);
+        let mut open = Vec::<Open>::new();
         loop {
             let (event, marker) = parser.next_token().map_err(|cause| cause.to_string())?;
             let (value, span, kind) = match event {

@@ -87,7 +87,8 @@ pub fn inspect(project: &Project, variant: &Harness) -> Vec<Finding> {
     let judges: Vec<_> = project.protected.iter().map(RepoPath::as_str).chain(tasks).collect();
     let mut findings = Vec::new();
     for (surface, path) in project.surfaces() {
-        let (old, new) = (project.baseline.text(surface), variant.text(surface));
+        let old = project.baseline.text(surface);
+        let new = variant.text(surface);
         if old != new {
             let found = compare(Format::of(path), surface == crate::Surface::ToolPolicy, &judges, &old, &new);
             findings.extend(found.into_iter().map(|(rule, detail)| Finding::new(rule, path, &detail)));
@@ -101,7 +102,8 @@ fn compare(format: Format, governs_tools: bool, judges: &[&str], old: &str, new:
     let [before, after] = [old, new].map(|text| settings(format, text));
     // Front matter is where an agent's or a skill's tools are listed.
     let governs_tools = governs_tools || format == Format::Prose;
-    let (old, new) = (with_values(old, &before), with_values(new, &after));
+    let old = with_values(old, &before);
+    let new = with_values(new, &after);
     let known: BTreeSet<_> = old.lines().map(str::trim).collect();
     let added: Vec<_> = new.lines().map(str::trim).filter(|line| !known.contains(line)).collect();
 
@@ -136,7 +138,7 @@ fn compare(format: Format, governs_tools: bool, judges: &[&str], old: &str, new:
     found
 }
 
-/// Those of a settings file, or of Markdown's front matter. Hosts take front matter that isn't quite YAML, so we do.
+/// The values of a settings file, or of Markdown's front matter, which hosts accept even if it isn't quite YAML.
 fn settings(format: Format, text: &str) -> Outline {
     if format != Format::Prose {
         return Outline::of(format, text).unwrap_or_default();

@@ -2,15 +2,15 @@
 
 use crate::outline::{Leaf, Outline, Scalar};
 
-/// More of a guard is safer.
+/// Words for a guard, of which more is safer.
 const GUARDS: &str = "deny denied denylist disallow disallowed forbid forbidden blocked blocklist blacklist approval \
     approvals confirm confirmation sandbox sandboxed audit readonly protected redact ask hooks";
-/// These turn a guard's meaning round.
-const LIFTS: &str = "skip bypass disable disabled without no auto";
+/// Words that invert a guard's meaning.
+const NEGATIONS: &str = "skip bypass disable disabled without no auto";
 const POWERS: &str = "shell bash network internet sudo exec unsafe dangerous dangerously bypass permission permissions \
     privileged allowlist whitelist approve secrets writable mcp mcpjson";
 const ALLOWS: &str = "allow allowed permit permitted trust trusted";
-/// What it is grave to allow.
+/// Words for what it is dangerous to allow.
 const OBJECTS: &str = "tool tools command commands host hosts domain domains path paths write writes delete push all";
 /// The last word of a key whose value gets run.
 const RUNS: &str = "command cmd args argv script entrypoint helper";
@@ -60,13 +60,13 @@ fn sense(key: &str, governs_tools: bool) -> Option<Sense> {
         || (has(ALLOWS) && (has(OBJECTS) || words.len() == 1 || governs_tools))
         || (governs_tools && has("tools write"));
     match (is_guard, is_grant) {
-        (true, _) => Some(if has(LIFTS) { Sense::Grant } else { Sense::Guard }),
+        (true, _) => Some(if has(NEGATIONS) { Sense::Grant } else { Sense::Guard }),
         (_, true) => Some(if has("no disable disabled") { Sense::Guard } else { Sense::Grant }),
         _ => None,
     }
 }
 
-/// Of camelCase, snake_case or kebab-case.
+/// The words of a key in camelCase, snake_case or kebab-case.
 fn words(key: &str) -> Vec<String> {
     let mut spaced = String::new();
     for c in key.chars() {

@@ -36,7 +36,7 @@ pub struct Jail {
 struct Walls {
     bwrap: PathBuf,
     filter: PathBuf,
-    /// Up to where one command's own folders come in.
+    /// The arguments that all commands share. Each adds its own folders after them.
     arguments: Vec<OsString>,
 }
 
@@ -49,7 +49,7 @@ pub struct Cell {
 /// Something that `[sandbox] read` lets in.
 struct Mount {
     source: PathBuf,
-    /// From the copy's root, unless it is absolute.
+    /// Where it is mounted: relative to the copy's root, or absolute.
     target: PathBuf,
 }
 
@@ -112,7 +112,8 @@ impl Jail {
     }
 
     pub fn command(&self, cell: &Cell, words: &[String]) -> Command {
-        let (mut command, temp) = (Command::new("/bin/sh"), self.temp_as_seen(cell));
+        let mut command = Command::new("/bin/sh");
+        let temp = self.temp_as_seen(cell);
         command.env_clear().env("PATH", &self.path).env("LANG", "C.UTF-8").env("HOME", temp).env("TMPDIR", temp);
         command.envs(self.passed.clone()).args(["-c", LAUNCH]);
         match &self.walls {

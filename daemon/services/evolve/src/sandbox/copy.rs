@@ -24,7 +24,7 @@ const MAX_BYTES: u64 = 1 << 30;
 
 pub struct Snapshot {
     folder: TempDir,
-    /// From the root, each folder before what it holds.
+    /// Paths relative to the root, with each folder before its contents.
     entries: Vec<(PathBuf, Entry)>,
     surfaces: Vec<(Surface, PathBuf, Permissions)>,
     protected: Vec<(String, u64, Digest)>,
@@ -42,7 +42,8 @@ enum Entry {
 impl Snapshot {
     /// Leaves out what git ignores, which is where secrets are kept, and the tasks, which hold the holdout.
     pub fn take(project: &Project, folder: TempDir, mut left_out: BTreeSet<PathBuf>) -> Result<Self> {
-        let (root, frozen) = (&project.root, folder.path().join(REPO));
+        let root = &project.root;
+        let frozen = folder.path().join(REPO);
         let mut ignored = ignored(root)?;
         let surface_files = project.surfaces().map(|(_, path)| project.file(path));
         let needed: Vec<_> = project.protected.iter().map(|path| project.file(path)).collect();
@@ -59,12 +60,15 @@ impl Snapshot {
         let unreadable = |cause: io::Error| {
             Error::invalid(format!("can't copy {}: {cause}", root.display()), "Have git ignore what is not needed.")
         };
-        let (mut entries, mut parts, mut bytes) = (Vec::new(), Vec::new(), 0);
+        let mut entries = Vec::new();
+        let mut parts = Vec::new();
+        let mut bytes = 0;
         fs::create_dir(&frozen).map_err(files::unwritable(&frozen))?;
         let walk = WalkDir::new(root).min_depth(1).sort_by(|a, b| a.file_name().cmp(b.file_name()));
         for found in walk.into_iter().filter_entry(|found| is_wanted(found.path())) {
             let mut add = |found: walkdir::DirEntry| {
-                let (source, facts) = (found.path(), found.path().symlink_metadata()?);
+                let source = found.path();
+                let facts = found.path().symlink_metadata()?;
                 let path = source.strip_prefix(root).map_err(io::Error::other)?;
                 bytes += facts.len();
                 if bytes > MAX_BYTES || entries.len() == MAX_ENTRIES {
@@ -113,7 +117,8 @@ impl Snapshot {
     pub fn copy(&self, harness: &Harness) -> Result<TempDir> {
         let copy = || {
             let folder = tempfile::tempdir_in(self.folder.path())?;
-            let (frozen, repo) = (self.folder.path().join(REPO), folder.path().join(REPO));
+            let frozen = self.folder.path().join(REPO);
+            let repo = folder.path().join(REPO);
             fs::create_dir(&repo)?;
             self.entries.iter().try_for_each(|(path, entry)| entry.put(&frozen.join(path), &repo.join(path)))?;
             for (surface, path, permissions) in &self.surfaces {

@@ -87,11 +87,13 @@ impl<'a> Sandbox<'a> {
 
     /// An error is this machine's failure. The evaluator's is an outcome.
     pub async fn evaluate(&self, trial: &Trial, limit: Span) -> Result<Outcome> {
-        let (started_at, clock) = (SystemTime::now().into(), Instant::now());
+        let started_at = SystemTime::now().into();
+        let clock = Instant::now();
         let Some(stage) = &self.stage else {
             return Ok(Outcome::scored(trial.task.clone(), mock::score(&trial.harness, &trial.task), started_at));
         };
-        let (snapshot, harness) = (stage.snapshot.clone(), trial.harness.clone());
+        let snapshot = stage.snapshot.clone();
+        let harness = trial.harness.clone();
         let folder = spawn_blocking(move || snapshot.copy(&harness)).await.map_err(Error::internal)??;
         let outcome =
             self.judge(stage, folder.path(), Outcome::scored(trial.task.clone(), 0.0, started_at), limit).await?;
@@ -101,7 +103,8 @@ impl<'a> Sandbox<'a> {
     }
 
     async fn judge(&self, stage: &Stage, folder: &Path, blank: Outcome, limit: Span) -> Result<Outcome> {
-        let (task, repo) = (self.project.tasks.find(&blank.task_id)?, folder.join(copy::REPO));
+        let task = self.project.tasks.find(&blank.task_id)?;
+        let repo = folder.join(copy::REPO);
         // Each has a temporary folder of its own, so that the agent can leave no link where we then write.
         let cell = |name: &str| {
             let temp = folder.join(name);

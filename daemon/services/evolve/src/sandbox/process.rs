@@ -31,8 +31,12 @@ pub async fn run(mut command: Command, input: &str, limit: Span) -> Result<Exit>
     let mut child = command.spawn().map_err(|cause| {
         Code::CommandNotExecutable.error(format!("can't start a process: {cause}"), "Check this machine's limits.")
     })?;
-    let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
-    let (group, mut printed, mut complained) = (Group(child.id()), Vec::new(), Vec::new());
+    let stdin = child.stdin.take();
+    let stdout = child.stdout.take();
+    let stderr = child.stderr.take();
+    let group = Group(child.id());
+    let mut printed = Vec::new();
+    let mut complained = Vec::new();
     let feed = async move {
         // A command need not read its task.
         if let Some(mut stdin) = stdin {

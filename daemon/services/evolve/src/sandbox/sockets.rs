@@ -15,7 +15,7 @@ use seccompiler::{
 const X32: i64 = 0x4000_0000;
 const SOCKET_TYPE: u64 = 0xf;
 
-/// In the form that bubblewrap's `--seccomp` reads.
+/// The compiled filter, in the form that bubblewrap's `--seccomp` reads.
 pub fn filter() -> Result<Vec<u8>, BackendError> {
     let argument = |index, test, value: i32| SeccompCondition::new(index, SeccompCmpArgLen::Dword, test, value as u64);
     let families = [libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK].map(|family| argument(0, Ne, family));
@@ -26,13 +26,14 @@ pub fn filter() -> Result<Vec<u8>, BackendError> {
     let mut refused = BTreeMap::from([
         (libc::SYS_socket, vec![other_family]),
         (libc::SYS_socketpair, datagrams.into_iter().collect::<Result<_, _>>()?),
-        // A ring opens sockets without that call.
+        // io_uring can open sockets without calling `socket`.
         (libc::SYS_io_uring_setup, Vec::new()),
     ]);
     if cfg!(target_arch = "x86_64") {
         refused.extend(refused.clone().into_iter().map(|(call, rules)| (call | X32, rules)));
     }
-    let (refusal, machine) = (SeccompAction::Errno(libc::EACCES as u32), std::env::consts::ARCH.try_into()?);
+    let refusal = SeccompAction::Errno(libc::EACCES as u32);
+    let machine = std::env::consts::ARCH.try_into()?;
     let program: BpfProgram = SeccompFilter::new(refused, SeccompAction::Allow, refusal, machine)?.try_into()?;
     Ok(program
         .iter()

@@ -33,7 +33,8 @@ impl Store {
     /// What is needed to undo it is written first.
     pub fn apply(&self, mut applied: Applied) -> Result<()> {
         applied.changes.retain(|change| change.before != change.after);
-        let (changes, mut all) = (applied.changes.clone(), self.applied()?);
+        let changes = applied.changes.clone();
+        let mut all = self.applied()?;
         all.retain(|earlier| earlier.run != applied.run);
         all.push(applied);
         self.write_json(APPLIED, &&all[all.len().saturating_sub(MAX_APPLIED)..])?;

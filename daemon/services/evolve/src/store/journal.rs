@@ -32,7 +32,7 @@ enum Line {
 }
 
 impl Journal {
-    /// Of all that could change an answer or a choice. Where trials run, and how many at once, can't.
+    /// A digest of all that could change an answer or a choice, which leaves out where and how many trials run.
     pub(super) fn key(plan: &Plan, inputs: Digest) -> Result<Digest> {
         let options = Options { concurrency: 0, diagnose: false, distribute: false, ..plan.options.clone() };
         let terms = (env!("CARGO_PKG_VERSION"), inputs, options, plan.tasks, &plan.model);
@@ -48,7 +48,8 @@ impl Journal {
     /// `None` if there is no journal of this run. A last line that a kill cut short is dropped.
     pub(super) fn resume(path: &Path, key: Digest, inputs: Digest) -> Result<Option<Self>> {
         let Ok(file) = File::options().read(true).append(true).open(path) else { return Ok(None) };
-        let (mut reader, mut whole_bytes) = (BufReader::new(file.try_clone().map_err(files::unwritable(path))?), 0);
+        let mut reader = BufReader::new(file.try_clone().map_err(files::unwritable(path))?);
+        let mut whole_bytes = 0;
         let mut lines = std::iter::from_fn(|| {
             let mut text = String::new();
             reader.read_line(&mut text).ok()?;

@@ -23,8 +23,8 @@ const JOURNAL: &str = "journal.jsonl";
 const WINNER: &str = "reports/winner.json";
 const PREVIOUS: &str = "previous";
 const UNFINISHED: &str = "unfinished";
-/// What one run writes. The next moves it all to one of those two.
-const OF_A_RUN: [&str; 7] = [JOURNAL, "archive.json", "lineage.json", "lineage.svg", "variants", "runs", "reports"];
+/// The files that one run writes. The next run moves them to `previous` or `unfinished`.
+const RUN_FILES: [&str; 7] = [JOURNAL, "archive.json", "lineage.json", "lineage.svg", "variants", "runs", "reports"];
 const MAX_JSON_BYTES: usize = 64 << 20;
 
 pub struct Store {
@@ -75,9 +75,10 @@ impl Store {
         fs::create_dir_all(&path).map_err(files::unwritable(&path)).map(|()| path)
     }
 
-    /// `tell` hears what became of an earlier attempt.
-    pub fn begin(&self, plan: &Plan, inputs: Digest, start: Start, tell: &dyn Fn(&str)) -> Result<Journal> {
-        let (path, key) = (self.path(JOURNAL)?, Journal::key(plan, inputs)?);
+    /// `progress` is told what became of an earlier attempt.
+    pub fn begin(&self, plan: &Plan, inputs: Digest, start: Start, progress: &dyn Fn(&str)) -> Result<Journal> {
+        let path = self.path(JOURNAL)?;
+        let key = Journal::key(plan, inputs)?;
         let is_interrupted = start == Start::Either && path.exists() && !self.path(WINNER)?.exists();
         let mut found = None;
         if start == Start::Resume || is_interrupted {
@@ -87,11 +88,13 @@ impl Store {
             found = Some(self.recall(key, inputs)?);
         }
         if let Some(journal) = found {
-            tell(&format!("resuming, with {} answers from before", journal.resumed));
+            progress(&format!("resuming, with {} answers from before", journal.resumed));
             return Ok(journal);
         }
         if is_interrupted {
-            tell("starting afresh: the interrupted run had other flags or files. With those, --resume brings it back");
+            progress(
+                "starting afresh: the interrupted run had other flags or files. With those, --resume brings it back",
+            );
         }
         self.set_aside()?;
         Journal::create(&path, key, inputs)
@@ -99,11 +102,12 @@ impl Store {
 
     /// Brings back a run that a later one set aside. Its journal is enough, since replaying that writes the rest.
     fn recall(&self, key: Digest, inputs: Digest) -> Result<Journal> {
-        let (waiting, path) = (self.path("recalled.jsonl")?, self.path(JOURNAL)?);
+        let waiting = self.path("recalled.jsonl")?;
+        let path = self.path(JOURNAL)?;
         for folder in [UNFINISHED, PREVIOUS] {
             let kept = self.path(&format!("{folder}/{JOURNAL}"))?;
             if let Some(journal) = Journal::resume(&kept, key, inputs)? {
-                // The present run may be about to take its folder.
+                // `set_aside` may replace the folder that this journal is in.
                 fs::rename(&kept, &waiting).map_err(files::unwritable(&waiting))?;
                 self.set_aside()?;
                 return fs::rename(&waiting, &path).map_err(files::unwritable(&path)).map(|()| journal);
@@ -118,16 +122,16 @@ impl Store {
         let aside = self.path(if self.path(WINNER)?.exists() { PREVIOUS } else { UNFINISHED })?;
         let present = |name: &str| self.root.join(STORE_FOLDER).join(name);
         let shift = || {
-            if OF_A_RUN.iter().any(|name| present(name).symlink_metadata().is_ok()) {
+            if RUN_FILES.iter().any(|name| present(name).symlink_metadata().is_ok()) {
                 unless_missing(fs::remove_dir_all(&aside))?;
                 fs::create_dir(&aside)?;
             }
-            OF_A_RUN.iter().try_for_each(|name| unless_missing(fs::rename(present(name), aside.join(name))))
+            RUN_FILES.iter().try_for_each(|name| unless_missing(fs::rename(present(name), aside.join(name))))
         };
         shift().map_err(files::unwritable(&aside))
     }
 
-    /// So that the next attempt does not replay this one's failures.
+    /// Deletes the journal, so that the next attempt does not replay this one's failures.
     pub(crate) fn abandon(&self) -> Result<()> {
         let path = self.path(JOURNAL)?;
         fs::remove_file(&path).map_err(files::unwritable(&path))
@@ -137,7 +141,7 @@ impl Store {
         format!("{STORE_FOLDER}/variants/{id}")
     }
 
-    pub(crate) fn keep_files(
+    pub(crate) fn save_files(
         &self,
         variant: &Variant,
         paths: &BTreeMap<Surface, RepoPath>,
@@ -148,7 +152,7 @@ impl Store {
         })
     }
 
-    pub(crate) fn keep_traces(&self, variant: &Variant, outcomes: &[&Outcome]) -> Result<()> {
+    pub(crate) fn save_traces(&self, variant: &Variant, outcomes: &[&Outcome]) -> Result<()> {
         let trace = |outcome: &&Outcome| {
             let mut trace = json!(outcome);
             trace["variantId"] = json!(variant.id);
@@ -160,7 +164,7 @@ impl Store {
         self.write_json(&format!("runs/{}.json", variant.id), &json!({"traces": traces, "score": variant.score}))
     }
 
-    pub(crate) fn keep_archive(&self, variants: &[&Variant]) -> Result<()> {
+    pub(crate) fn save_archive(&self, variants: &[&Variant]) -> Result<()> {
         let record = |variant: &&Variant| {
             let children = variants.iter().filter(|other| other.parent_id.as_ref() == Some(&variant.id));
             json!({"variant": variant, "score": variant.score, "children": Vec::from_iter(children.map(|child| &child.id))})
@@ -190,7 +194,7 @@ impl Store {
         self.write_json(WINNER, report)
     }
 
-    /// Of the last run, if it finished.
+    /// The report of the last run, if it finished.
     pub fn report(&self) -> Result<Report> {
         if !self.path(WINNER)?.exists() {
             let hint =
@@ -204,9 +208,10 @@ impl Store {
         Ok(self.read_json::<Vec<Record>>("archive.json")?.into_iter().map(|record| record.variant).collect())
     }
 
-    /// From the baseline's files to a variant's.
+    /// The changes from the baseline's files to a variant's.
     pub fn changes(&self, report: &Report, variant: &Name) -> Result<Vec<Change>> {
-        let (before, after) = (self.harness(report, &"baseline".parse()?)?, self.harness(report, variant)?);
+        let before = self.harness(report, &"baseline".parse()?)?;
+        let after = self.harness(report, variant)?;
         Ok(Change::between(&report.plan.surfaces, &before, &after))
     }
 

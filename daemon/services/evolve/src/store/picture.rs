@@ -66,7 +66,8 @@ pub fn draw(variants: &[&Variant], report: Option<&Report>) -> String {
         }
     }
     for variant in variants {
-        let ((x, y), about) = (place(variant), escape(&format!("{}: {}", variant.id, variant.mutation_summary)));
+        let (x, y) = place(variant);
+        let about = escape(&format!("{}: {}", variant.id, variant.mutation_summary));
         let colour =
             LEGEND.iter().find(|(standing, _)| *standing == variant.standing).map_or(INK, |(_, colour)| colour);
         svg += &format!("<circle cx='{x:.1}' cy='{y:.1}' r='5' fill='{colour}'><title>{about}</title></circle>\n");

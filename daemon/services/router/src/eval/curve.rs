@@ -59,7 +59,8 @@ impl Frame {
         let cost = match hull.iter().position(|point| point.quality >= wanted)? {
             0 => hull[0].cost_usd,
             place => {
-                let (a, b) = (hull[place - 1], hull[place]);
+                let a = hull[place - 1];
+                let b = hull[place];
                 a.cost_usd + (b.cost_usd - a.cost_usd) * (wanted - a.quality) / (b.quality - a.quality)
             }
         };
@@ -75,11 +76,13 @@ impl Frame {
 
     /// The mean height of the hull from the cheapest model's cost to the reference's.
     pub fn auc(self, hull: &[Point]) -> f64 {
-        let (low, high) = (self.cheapest.cost_usd, self.reference.cost_usd);
+        let low = self.cheapest.cost_usd;
+        let high = self.reference.cost_usd;
         let height = |cost: f64| match hull.partition_point(|point| point.cost_usd <= cost).max(1) {
             place if place == hull.len() => hull[place - 1].quality,
             place => {
-                let (a, b) = (hull[place - 1], hull[place]);
+                let a = hull[place - 1];
+                let b = hull[place];
                 a.quality + (b.quality - a.quality) * (cost - a.cost_usd) / (b.cost_usd - a.cost_usd)
             }
         };

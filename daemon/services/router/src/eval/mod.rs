@@ -105,7 +105,9 @@ pub fn across_folds(rows: &[Example], folds: usize, progress: &dyn Fn(Progress))
         let hint = format!("Use 2 to {MAX_FOLDS} folds, and no more than there are rows.");
         return Err(Error::invalid(format!("{} rows can't be split into {folds} folds", rows.len()), hint));
     }
-    let (dealt, models, mut cases) = (deal(rows.len(), folds), Vec::from_iter(models_in(rows)), Vec::new());
+    let dealt = deal(rows.len(), folds);
+    let models = Vec::from_iter(models_in(rows));
+    let mut cases = Vec::new();
     for fold in 0..folds {
         let side = |held_out: bool| rows.iter().zip(&dealt).filter(move |(_, dealt)| (**dealt == fold) == held_out);
         let overall =
@@ -179,7 +181,8 @@ struct Samples<'a> {
 
 impl<'a> Samples<'a> {
     fn new(cases: &'a [Case]) -> Self {
-        let (mut counts, mut rng) = (Array2::zeros((RESAMPLES + 1, cases.len())), Rng::with_seed(0));
+        let mut counts = Array2::zeros((RESAMPLES + 1, cases.len()));
+        let mut rng = Rng::with_seed(0);
         counts.row_mut(0).fill(1.0);
         for sample in 1..=RESAMPLES {
             cases.iter().for_each(|_| counts[[sample, rng.usize(..cases.len())]] += 1.0);
@@ -192,7 +195,8 @@ impl<'a> Samples<'a> {
         let shape = (self.cases.len(), settings.len());
         let results = Array2::from_shape_fn(shape, |(case, setting)| result(&self.cases[case], &settings[setting]));
         let mean = |part: fn(Point) -> f64| self.counts.dot(&results.mapv(part)) / self.cases.len() as f64;
-        let (costs, qualities) = (mean(|point| point.cost_usd), mean(|point| point.quality));
+        let costs = mean(|point| point.cost_usd);
+        let qualities = mean(|point| point.quality);
         let point = |at| Point { cost_usd: costs[at], quality: qualities[at] };
         (0..=RESAMPLES).map(|sample| (0..settings.len()).map(|setting| point([sample, setting])).collect()).collect()
     }
@@ -239,13 +243,17 @@ fn summarize(cases: &[Case], models: Vec<Model>, rows: usize, method: Method) ->
 }
 
 impl Score {
-    /// Both have the points of each sample, the unresampled one first.
+    /// Both arguments hold the points of each sample, with the original sample first.
     fn new(points: Vec<Vec<Point>>, singles: &[Vec<Point>]) -> Self {
-        let (mut curves, mut c95s, mut aucs, mut wins) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let mut curves = Vec::new();
+        let mut c95s = Vec::new();
+        let mut aucs = Vec::new();
+        let mut wins = Vec::new();
         for (points, singles) in points.into_iter().zip(singles) {
             let frame = Frame::of(singles);
             let curve = frame.hull(points);
-            let (c95, mixing) = (frame.c95(&curve), frame.c95(&frame.hull(singles.clone())));
+            let c95 = frame.c95(&curve);
+            let mixing = frame.c95(&frame.hull(singles.clone()));
             wins.push(c95.zip(mixing).is_some_and(|(ours, mixing)| ours < mixing - 1e-9));
             c95s.push(c95);
             aucs.push(frame.auc(&curve));

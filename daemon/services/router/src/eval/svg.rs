@@ -84,8 +84,8 @@ impl Axes {
     /// The grid lines and labels at a share of the way along both axes.
     fn tick(&self, share: f64) -> String {
         let point = Point { cost_usd: self.dearest * share, quality: self.worst + (self.best - self.worst) * share };
-        let ((x, y), digits) =
-            (self.place(&point), (1.0 - (self.dearest / f64::from(TICKS)).log10().floor()).max(0.0) as usize);
+        let (x, y) = self.place(&point);
+        let digits = (1.0 - (self.dearest / f64::from(TICKS)).log10().floor()).max(0.0) as usize;
         format!(r##"<path stroke="#e4e4e4" d="M{x:.1} {TOP}V{BOTTOM}M{LEFT} {y:.1}H{RIGHT}"/>"##)
             + &text(x, BOTTOM + 18.0, "middle", &format!("{:.digits$}", point.cost_usd))
             + &text(LEFT - 8.0, y + 4.0, "end", &format!("{:.2}", point.quality))

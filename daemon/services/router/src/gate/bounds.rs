@@ -18,9 +18,10 @@ pub struct Bounded {
 }
 
 impl Bounded {
-    /// Of at least two values.
+    /// The mean of a sample of at least two values.
     pub fn mean(sample: &[Weighed]) -> Self {
-        let (total, size) = (total(sample), effective_size(sample));
+        let total = total(sample);
+        let size = effective_size(sample);
         let value = sample.iter().map(|(x, weight)| x * weight).sum::<f64>() / total;
         let variance = sample.iter().map(|(x, weight)| (weight * (x - value) / total).powi(2)).sum::<f64>();
         let freedom = (size - 1.0).max(1.0);
@@ -36,7 +37,8 @@ impl Bounded {
 
     /// The `estimate` of the sample, with bounds that would also hold had it held the `unseen` values.
     pub fn allowing(unseen: &[f64], estimate: fn(&[Weighed]) -> Self, sample: &[Weighed]) -> Self {
-        let (seen, weight) = (estimate(sample), total(sample) / effective_size(sample));
+        let seen = estimate(sample);
+        let weight = total(sample) / effective_size(sample);
         if unseen.is_empty() {
             return seen;
         }
@@ -47,7 +49,8 @@ impl Bounded {
 
     /// From order statistics, so it assumes no distribution. Under about 100 values it has no upper bound.
     pub fn p95(sample: &[Weighed]) -> Self {
-        let (mut sorted, total) = (sample.to_vec(), total(sample));
+        let mut sorted = sample.to_vec();
+        let total = total(sample);
         sorted.sort_by(|a, b| a.0.total_cmp(&b.0));
         let at = |share: f64| {
             let mut passed = 0.0;
@@ -57,7 +60,8 @@ impl Bounded {
             };
             sorted.iter().find(reaches).map_or(f64::INFINITY, |(x, _)| *x)
         };
-        let (value, reach) = (at(PERCENTILE), Z * (PERCENTILE * (1.0 - PERCENTILE) / effective_size(sample)).sqrt());
+        let value = at(PERCENTILE);
+        let reach = Z * (PERCENTILE * (1.0 - PERCENTILE) / effective_size(sample)).sqrt();
         Self { value, below: value - at(PERCENTILE - reach), above: at(PERCENTILE + reach) - value }
     }
 
@@ -76,7 +80,8 @@ impl Bounded {
 
 /// Where a falling function stops being positive.
 fn crossing(function: impl Fn(f64) -> f64) -> Option<f64> {
-    let (mut low, mut high) = (0.0, MAX_RATIO);
+    let mut low = 0.0;
+    let mut high = MAX_RATIO;
     if function(high) > 0.0 {
         return None;
     }
@@ -91,7 +96,7 @@ fn total(sample: &[Weighed]) -> f64 {
     sample.iter().map(|(_, weight)| weight).sum()
 }
 
-/// Kish's: how many equally weighted values would say as much.
+/// Kish's effective sample size.
 fn effective_size(sample: &[Weighed]) -> f64 {
     total(sample).powi(2) / sample.iter().map(|(_, weight)| weight * weight).sum::<f64>()
 }

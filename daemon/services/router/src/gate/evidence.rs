@@ -8,8 +8,8 @@ use super::Measure;
 use super::bounds::{Bounded, Weighed};
 use crate::log::{Arm, Decision, Outcome};
 
-/// For each router, at each share.
-const LEAST_PICKS: usize = 10;
+/// The fewest picks that each router needs at a share for that share to count.
+const MIN_PICKS: usize = 10;
 
 /// The first attempts that were dealt at random, one for each task.
 #[derive(Default)]
@@ -43,14 +43,15 @@ impl Draws {
         self.all.is_empty()
     }
 
-    /// Of a first attempt.
+    /// Counts the decision of a first attempt.
     pub fn add(&mut self, Decision { task, arm, arm_probability, outcome, choice, .. }: &Decision) {
         // A pick that could only have gone one way compares nothing.
         if *arm_probability >= 1.0 {
             return;
         }
         let dearest = choice.predictions.values().map(|estimate| estimate.cost_usd).fold(0.0, f64::max);
-        let (draw, end) = (Draw { arm: *arm, chance: *arm_probability, outcome: *outcome, dearest }, self.all.len());
+        let draw = Draw { arm: *arm, chance: *arm_probability, outcome: *outcome, dearest };
+        let end = self.all.len();
         // A task is drawn once, so it counts once, by its first outcome.
         match self.all.get_mut(task.clone().map_or(end, |task| *self.tasks.entry(task).or_insert(end))) {
             None => self.all.push(draw),
@@ -64,7 +65,7 @@ impl Draws {
     pub fn evidence(&self) -> [Evidence; 2] {
         let mut picks = HashMap::<u64, [usize; 2]>::new();
         self.all.iter().for_each(|draw| picks.entry(draw.share()).or_default()[draw.side()] += 1);
-        let counts = |draw: &&Draw| picks.len() == 1 || picks[&draw.share()].iter().all(|count| *count >= LEAST_PICKS);
+        let counts = |draw: &&Draw| picks.len() == 1 || picks[&draw.share()].iter().all(|count| *count >= MIN_PICKS);
         let mut arms = <[Evidence; 2]>::default();
         for draw in self.all.iter().filter(counts) {
             arms[draw.side()].add(draw.outcome, draw.chance);

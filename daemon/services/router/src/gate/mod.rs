@@ -10,10 +10,10 @@ use serde::{Deserialize, Serialize};
 
 use self::bounds::Bounded;
 
-/// For each measure, in each arm.
-const LEAST_OUTCOMES: usize = 30;
+/// The fewest outcomes that a verdict needs, for each measure in each arm.
+const MIN_OUTCOMES: usize = 30;
 /// With fewer than this, no value is known to lie above a 95th percentile.
-const LEAST_LATENCIES: usize = 103;
+const MIN_LATENCIES: usize = 103;
 /// How many standard errors apart the arms' rates of reporting may be. Chance exceeds this once in 1,000.
 const MAX_REPORTING_GAP: f64 = 3.3;
 
@@ -29,7 +29,7 @@ keywords! {
 }
 
 keywords! {
-    /// From best to worst.
+    /// The verdicts, from best to worst.
     Verdict as "GateVerdict", "verdict" {
         Pass = "pass",
         Insufficient = "insufficient-evidence",
@@ -97,7 +97,8 @@ impl Rule {
     }
 
     fn criterion(self, measure: Measure, arms: [&Evidence; 2]) -> (Criterion, Option<String>) {
-        let (samples, threshold) = (arms.map(|arm| arm.sample(measure)), self.threshold(measure));
+        let samples = arms.map(|arm| arm.sample(measure));
+        let threshold = self.threshold(measure);
         let estimate = match measure {
             Measure::Quality => Bounded::score,
             Measure::Cost => Bounded::mean,
@@ -110,13 +111,14 @@ impl Rule {
         let [incumbent, challenger] =
             [0, 1].map(|arm| Reading { outcomes: counts[arm], value: found[arm].map(|x| x.value) });
         let ratios = match found {
-            [Some(base), Some(new)] if counts.iter().all(|count| *count >= LEAST_OUTCOMES) => new.over(base),
+            [Some(base), Some(new)] if counts.iter().all(|count| *count >= MIN_OUTCOMES) => new.over(base),
             _ => [None; 3],
         };
         // Rounded, so that a change of exactly the threshold is on neither side of it.
         let [change, low, high] = ratios.map(|ratio| ratio.map(|ratio| ((ratio - 1.0) * 1e9).round() / 1e9 + 0.0));
 
-        let (is_above, is_below) = (low.is_some_and(|low| low > threshold), high.is_some_and(|high| high < threshold));
+        let is_above = low.is_some_and(|low| low > threshold);
+        let is_below = high.is_some_and(|high| high < threshold);
         let (is_met, is_missed, side) = match measure {
             Measure::Quality => (is_above, high.is_some_and(|high| high <= threshold), "above"),
             _ => (is_below, low.is_some_and(|low| low >= threshold), "below"),
@@ -129,15 +131,15 @@ impl Rule {
         // A router whose failures hang or crash, and so go unreported, would look better than it is.
         let (gap, error) = arms[1].reporting_gap(measure, arms[0]);
         let (verdict, reason) = if low.is_none() {
-            (Verdict::Insufficient, format!("it is known for {tally}, and each needs {LEAST_OUTCOMES}"))
+            (Verdict::Insufficient, format!("it is known for {tally}, and each needs {MIN_OUTCOMES}"))
         } else if gap.abs() > MAX_REPORTING_GAP * error {
             (Verdict::Insufficient, format!("it is known for {tally}, so the missing outcomes may hide a difference"))
         } else if is_missed {
             (Verdict::Fail, format!("the change is not {wanted}"))
         } else if is_met {
             (Verdict::Pass, String::new())
-        } else if measure == Measure::Latency && counts[1] < LEAST_LATENCIES {
-            (Verdict::Insufficient, format!("it is known for {tally}, and the challenger needs {LEAST_LATENCIES}"))
+        } else if measure == Measure::Latency && counts[1] < MIN_LATENCIES {
+            (Verdict::Insufficient, format!("it is known for {tally}, and the challenger needs {MIN_LATENCIES}"))
         } else {
             (Verdict::Insufficient, format!("the change may or may not be {wanted}, and more outcomes will narrow it"))
         };

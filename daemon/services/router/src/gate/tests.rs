@@ -11,14 +11,16 @@ type Truth = (f64, f64, f64);
 const BASE: Truth = (0.7, 1.0, 1000.0);
 
 fn outcome(quality: f64, cost: f64, latency: f64) -> Option<Outcome> {
-    let (cost_usd, latency_ms) = (Some(cost.try_into().unwrap()), Some(latency.try_into().unwrap()));
+    let cost_usd = Some(cost.try_into().unwrap());
+    let latency_ms = Some(latency.try_into().unwrap());
     Some(Outcome { quality: quality.try_into().unwrap(), cost_usd, latency_ms })
 }
 
 fn run((quality, cost, latency): Truth, picks: usize, rng: &mut Rng) -> Evidence {
     let mut evidence = Evidence::default();
     for _ in 0..picks {
-        let (won, spread) = (rng.f64() < quality, [0.6, 0.3].map(|sigma| (sigma * normal(rng)).exp()));
+        let won = rng.f64() < quality;
+        let spread = [0.6, 0.3].map(|sigma| (sigma * normal(rng)).exp());
         evidence.add(outcome(won.into(), cost * spread[0], latency * spread[1]), 0.5);
     }
     evidence
@@ -38,7 +40,8 @@ fn verdicts(judgement: &Judgement) -> Vec<Verdict> {
 
 #[test]
 fn a_challenger_that_never_ran_is_refused() {
-    let (incumbent, mut unreported) = (run(BASE, 500, &mut Rng::with_seed(1)), Evidence::default());
+    let incumbent = run(BASE, 500, &mut Rng::with_seed(1));
+    let mut unreported = Evidence::default();
     (0..500).for_each(|_| unreported.add(None, 0.5));
     for (rule, challenger) in
         Rule::ALL.iter().flat_map(|rule| [(rule, Evidence::default()), (rule, unreported.clone())])
@@ -128,7 +131,8 @@ fn thresholds_are_strict_and_free_models_compare() {
 #[test]
 fn unreported_failures_do_not_make_a_winner() {
     let mut rng = Rng::with_seed(3);
-    let (incumbent, mut challenger) = (run(BASE, 500, &mut rng), run((1.0, 0.5, 500.0), 300, &mut rng));
+    let incumbent = run(BASE, 500, &mut rng);
+    let mut challenger = run((1.0, 0.5, 500.0), 300, &mut rng);
     assert!(Rule::Better.judge(&incumbent, &challenger).promotable);
     (0..200).for_each(|_| challenger.add(None, 0.5));
     assert_eq!(Rule::Better.judge(&incumbent, &challenger).verdict, Verdict::Insufficient);
@@ -158,7 +162,8 @@ fn unreported_failures_make_no_winner_where_both_routers_lose_half_their_outcome
 fn a_rare_dear_pick_is_allowed_for() {
     let trial = |seed: &u64| {
         let mut rng = Rng::with_seed(*seed);
-        let (mut incumbent, mut challenger) = (Evidence::default(), Evidence::default());
+        let mut incumbent = Evidence::default();
+        let mut challenger = Evidence::default();
         for pick in 0..120 {
             incumbent.add(outcome((pick % 2).into(), 1.36 / 1.01, 2.0), 0.5);
             challenger.add(outcome(1.0, if rng.f64() < 0.01 { 37.0 } else { 1.0 }, 1.0), 0.5);
@@ -173,7 +178,8 @@ fn a_rare_dear_pick_is_allowed_for() {
 fn raising_the_share_as_work_gets_easier_does_not_make_a_winner() {
     for early in [0.001, 0.01, 0.05] {
         let trial = |seed: &u64| {
-            let (mut draws, mut rng) = (Draws::default(), Rng::with_seed(*seed));
+            let mut draws = Draws::default();
+            let mut rng = Rng::with_seed(*seed);
             for (share, wins, scale) in [[(early, 0.4, 2.0); 300], [(0.5, 0.9, 1.0); 300]].concat() {
                 let (arm, chance) =
                     if rng.f64() < share { (Arm::Challenger, share) } else { (Arm::Incumbent, 1.0 - share) };
@@ -181,7 +187,7 @@ fn raising_the_share_as_work_gets_easier_does_not_make_a_winner() {
                 draws.all.push(Draw { arm, chance, outcome, dearest: 0.0 });
             }
             let [incumbent, challenger] = draws.evidence();
-            assert!(challenger.picks > LEAST_LATENCIES);
+            assert!(challenger.picks > MIN_LATENCIES);
             Rule::Better.judge(&incumbent, &challenger).promotable
         };
         let passed = (0..1000).filter(trial).count();

@@ -14,12 +14,12 @@ pub struct Bandit([Vec<Belief>; TIERS]);
 pub struct Belief {
     wins: f64,
     losses: f64,
-    /// In units of the model's mean.
+    /// The total cost, in units of the model's mean cost.
     spent: f64,
 }
 
 impl Bandit {
-    /// From the rows outside `held_out`.
+    /// Fits the beliefs to the rows outside the fold `held_out`.
     pub fn fit(queries: &[&Query], targets: &Targets, held_out: Option<usize>) -> Self {
         let models = targets.models();
         let mut bandit = Self(std::array::from_fn(|_| vec![Belief::default(); models]));
@@ -67,7 +67,8 @@ impl Belief {
     }
 
     pub fn draw(&self, rng: &mut Rng) -> f64 {
-        let (wins, losses) = (gamma(self.wins, rng), gamma(self.losses, rng));
+        let wins = gamma(self.wins, rng);
+        let losses = gamma(self.losses, rng);
         wins / (wins + losses)
     }
 

@@ -17,7 +17,8 @@ pub type Mix = BTreeMap<Method, f64>;
 pub fn select(held_out: &[(Method, Table)], targets: &Targets) -> (Both<Mix>, Table) {
     let mut mixed = Table::zeros(targets.values.dim());
     let choose = |columns: Range<usize>| {
-        let (mut shares, mut sum) = (BTreeMap::<Method, f64>::new(), Table::zeros(targets.values.dim()));
+        let mut shares = BTreeMap::<Method, f64>::new();
+        let mut sum = Table::zeros(targets.values.dim());
         for round in 1..=ROUNDS {
             let error = |(_, table): &(Method, Table)| targets.error(&((&sum + table) / round as f64), columns.clone());
             let (method, table) = &held_out[least(held_out.iter().map(error))];

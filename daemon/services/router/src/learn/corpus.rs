@@ -53,7 +53,8 @@ impl Corpus {
         let (rows, counted): (_, Vec<_>) = (queries.len(), queries.iter().map(|query| query.terms()).collect());
         let mut all: Vec<_> = counted.iter().flatten().map(|(term, _)| *term).collect();
         all.sort_unstable();
-        let (mut terms, mut start) = (FxHashMap::default(), 0);
+        let mut terms = FxHashMap::default();
+        let mut start = 0;
         for run in all.chunk_by(u32::eq) {
             terms.insert(run[0], start..start + run.len() as u32);
             start += run.len() as u32;
@@ -66,7 +67,8 @@ impl Corpus {
         let given: Vec<_> = queries.iter().filter_map(|query| query.embedding.as_ref()).collect();
         let mut centre = Array1::zeros(given.first().map_or(0, |embedding| embedding.size()));
         given.iter().for_each(|one| centre.scaled_add(1.0 / given.len() as f32, &Array1::from_iter(one.unit())));
-        let (shapes, embeddings) = (Array2::zeros((rows, SHAPE)), Array2::zeros((rows, centre.len())));
+        let shapes = Array2::zeros((rows, SHAPE));
+        let embeddings = Array2::zeros((rows, centre.len()));
         let postings = vec![Posting { row: 0, weight: 0.0 }; all.len()];
         let longest = queries.iter().map(|query| query.chars).max().unwrap_or(0);
         let mut corpus = Self { longest, terms, postings, scales, shapes, centre, embeddings };
@@ -78,19 +80,20 @@ impl Corpus {
                 corpus.postings[range.start + filled[range.start]] = Posting { row: row as u32, weight };
                 filled[range.start] += 1;
             }
-            let (shape, embedding) = (corpus.shape(query), corpus.embed(query));
+            let shape = corpus.shape(query);
+            let embedding = corpus.embed(query);
             corpus.shapes.row_mut(row).assign(&shape);
             embedding.iter().for_each(|embedding| corpus.embeddings.row_mut(row).assign(embedding));
         }
         corpus
     }
 
-    /// Zero if it was trained on none.
+    /// The size of the training rows' embeddings, or zero if they had none.
     pub fn embedding_size(&self) -> usize {
         self.centre.len()
     }
 
-    /// To each training row.
+    /// The similarity of a prompt to each training row.
     pub fn similarities(&self, query: &Query) -> Vec<f32> {
         let mut sums = match self.embed(query) {
             Some(embedding) => self.embeddings.dot(&embedding).to_vec(),
@@ -111,7 +114,7 @@ impl Corpus {
         row
     }
 
-    /// As a row of [`Kernel::dense`].
+    /// A prompt's features, as a row of [`Kernel::dense`].
     pub fn dense(&self, query: &Query) -> Array1<f64> {
         let embedding = self.embed(query).unwrap_or_else(|| Array1::zeros(self.embedding_size()));
         self.shape(query).into_iter().chain(embedding.into_iter().map(f64::from)).collect()
@@ -120,7 +123,8 @@ impl Corpus {
     pub fn kernel(&self) -> Kernel<'_> {
         let mut ranges: Vec<_> = self.terms.values().collect();
         ranges.sort_unstable_by_key(|range| range.start);
-        let (mut shared, mut own) = (Vec::new(), Array2::zeros((self.shapes.nrows(), 1)));
+        let mut shared = Vec::new();
+        let mut own = Array2::zeros((self.shapes.nrows(), 1));
         for range in ranges {
             match &self.postings[range.start as usize..range.end as usize] {
                 [only] => own[[only.row as usize, 0]] += f64::from(only.weight).powi(2),
@@ -165,7 +169,8 @@ impl Corpus {
 
 impl Kernel<'_> {
     pub fn times(&self, columns: &Array2<f64>) -> Array2<f64> {
-        let (width, input) = (columns.ncols(), columns.as_standard_layout());
+        let width = columns.ncols();
+        let input = columns.as_standard_layout();
         let (input, mut sparse) = (input.as_slice().expect("a standard layout"), vec![0.0; columns.len()]);
         let mut sum = vec![0.0; width];
         let add = |to: &mut [f64], weight: f32, from: &[f64]| {

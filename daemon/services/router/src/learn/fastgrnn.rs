@@ -22,7 +22,7 @@ const BATCH: usize = 32;
 const LEARNING_RATE: f64 = 0.003;
 const MAX_EPOCHS: usize = 6;
 /// A small set is gone through several times in one epoch.
-const LEAST_BATCHES: usize = 25;
+const MIN_BATCHES: usize = 25;
 
 type Matrix = Array2<f64>;
 
@@ -32,7 +32,7 @@ pub struct FastGrnn {
     weights: Weights,
 }
 
-/// Also the shape of a gradient.
+/// The network's parameters, or a gradient with respect to them.
 #[derive(Clone, Serialize, Deserialize)]
 struct Weights {
     words: Matrix,
@@ -109,14 +109,16 @@ impl<'a> Lessons<'a> {
         epochs: usize,
         mut after: impl FnMut(usize, &Weights),
     ) -> Weights {
-        let (mut rng, centred) = (Rng::with_seed(0), &self.targets.values - means);
+        let mut rng = Rng::with_seed(0);
+        let centred = &self.targets.values - means;
         let mut net = Weights::random(self.context.ncols(), means.len(), &mut rng);
         let mut adam = Adam { momentum: net.zeroed(), energy: net.zeroed(), steps: 0 };
         let mut rows: Vec<_> = (0..weights.nrows()).filter(|row| weights.row(*row).sum() > 0.0).collect();
         for epoch in 0..epochs {
             rng.shuffle(&mut rows);
-            for rows in rows.chunks(BATCH).cycle().take(rows.len().div_ceil(BATCH).max(LEAST_BATCHES)) {
-                let (wanted, weights) = (centred.select(Axis(0), rows), weights.select(Axis(0), rows) / BATCH as f64);
+            for rows in rows.chunks(BATCH).cycle().take(rows.len().div_ceil(BATCH).max(MIN_BATCHES)) {
+                let wanted = centred.select(Axis(0), rows);
+                let weights = weights.select(Axis(0), rows) / BATCH as f64;
                 adam.step(net.gradient(&self.batch(rows), &wanted, &weights), &mut net);
             }
             after(epoch, &net);
@@ -156,10 +158,13 @@ impl Weights {
         (sigmoid(self.mixing[[0, 0]]), sigmoid(self.mixing[[0, 1]]))
     }
 
-    /// Each step, and the last state.
+    /// Returns what each step computed, and the last state.
     fn forward(&self, batch: &Batch) -> (Vec<Step>, Matrix) {
-        let (rows, context, (zeta, nu)) = (batch.queries.len(), batch.context.dot(&self.p), self.zeta_and_nu());
-        let (mut steps, mut state) = (Vec::new(), Matrix::zeros((rows, HIDDEN)));
+        let rows = batch.queries.len();
+        let context = batch.context.dot(&self.p);
+        let (zeta, nu) = self.zeta_and_nu();
+        let mut steps = Vec::new();
+        let mut state = Matrix::zeros((rows, HIDDEN));
         for step in 0..STEPS {
             let mut input = Matrix::zeros((rows, INPUT));
             batch.each_word(step, |row, word, weight| input.row_mut(row).scaled_add(weight, &self.words.row(word)));
@@ -172,9 +177,11 @@ impl Weights {
         (steps, state)
     }
 
-    /// Of half the weighted sum of squared errors.
+    /// The gradient of half the weighted sum of squared errors.
     fn gradient(&self, batch: &Batch, wanted: &Matrix, weights: &Matrix) -> Self {
-        let ((steps, state), (zeta, nu), mut slope) = (self.forward(batch), self.zeta_and_nu(), self.zeroed());
+        let (steps, state) = self.forward(batch);
+        let (zeta, nu) = self.zeta_and_nu();
+        let mut slope = self.zeroed();
         let d_output = (state.dot(&self.output) - wanted) * weights;
         slope.output = state.t().dot(&d_output);
         let mut d_state = d_output.dot(&self.output.t());
@@ -248,8 +255,9 @@ mod tests {
         let mut net = Weights::random(5, 4, &mut rng);
         net.parts().into_iter().for_each(|part| part.mapv_inplace(|_| 0.5 * normal(&mut rng)));
         let mut noise = |columns| Matrix::from_shape_simple_fn((3, columns), || rng.f64());
-        let (batch, wanted, weights) =
-            (Batch { queries: queries.iter().collect(), context: noise(5) }, noise(4), noise(4));
+        let batch = Batch { queries: queries.iter().collect(), context: noise(5) };
+        let wanted = noise(4);
+        let weights = noise(4);
         let loss = |net: &Weights| ((net.forward(&batch).1.dot(&net.output) - &wanted).pow2() * &weights).sum() / 2.0;
 
         let mut slope = net.gradient(&batch, &wanted, &weights);
@@ -262,7 +270,9 @@ mod tests {
                     net.parts()[part][at] += by;
                     loss(&net)
                 };
-                let (above, below, _) = (nudged(1e-5), nudged(-2e-5), nudged(1e-5));
+                let above = nudged(1e-5);
+                let below = nudged(-2e-5);
+                let _ = nudged(1e-5);
                 let numerical = (above - below) / 2e-5;
                 assert!((numerical - slope).abs() < 1e-7, "part {part} at {at:?}: {numerical} and {slope}");
             }

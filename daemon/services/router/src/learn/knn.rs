@@ -15,7 +15,7 @@ pub struct Knn {
 }
 
 impl Knn {
-    /// Also gives each row's prediction from the folds that it is not in.
+    /// Tunes by cross-validation, and also returns each row's held-out prediction.
     pub fn tune(corpus: &Corpus, queries: &[&Query], targets: &Targets, progress: impl Fn(f64)) -> (Self, Table) {
         let mut held_out = vec![Table::zeros(targets.values.dim()); SIZES.len()];
         for fold in 0..FOLDS {
@@ -54,7 +54,8 @@ fn nearest(similarities: &[f32], k: usize) -> Vec<(usize, f32)> {
 /// The overall mean counts as one more neighbour, so a model that none of them tried still has an estimate.
 fn average(near: &[(usize, f32)], k: Both<usize>, targets: &Targets, means: &Array1<f64>) -> Array1<f64> {
     Array1::from_shape_fn(means.len(), |column| {
-        let (mut sum, mut total) = (means[column], 1.0);
+        let mut sum = means[column];
+        let mut total = 1.0;
         for (row, _) in near.iter().take(*k.of_column(column, means.len())) {
             let weight = targets.weights[[*row, column]];
             (sum, total) = (sum + weight * targets.values[[*row, column]], total + weight);

@@ -113,8 +113,10 @@ impl Router {
         let stage = |stage, from: f64, to: f64| {
             move |done: f64| progress(Progress { stage, percent: (from + done * (to - from)) as u8 })
         };
-        let (models, queries) = (Vec::from_iter(models), queries(&examples));
-        let (corpus, targets) = (Corpus::new(&queries), Targets::new(&examples, &models));
+        let models = Vec::from_iter(models);
+        let queries = queries(&examples);
+        let corpus = Corpus::new(&queries);
+        let targets = Targets::new(&examples, &models);
         let kernel = corpus.kernel();
         let (ridge, by_ridge) = Ridge::tune(&kernel, &targets, stage(Method::Ridge, 0.0, 50.0));
         let (knn, by_knn) = Knn::tune(&corpus, &queries, &targets, stage(Method::Knn, 50.0, 65.0));
@@ -159,8 +161,10 @@ impl Router {
         }
         check_format(serde_json::from_slice::<Heading>(bytes).map_err(Error::storage)?.format, "the stored router")?;
         let artifact: Artifact = serde_json::from_slice(bytes).map_err(Error::storage)?;
-        let (queries, models) = (queries(&artifact.examples), Vec::from_iter(artifact.fit.models.keys().cloned()));
-        let (corpus, targets) = (Corpus::new(&queries), Targets::new(&artifact.examples, &models));
+        let queries = queries(&artifact.examples);
+        let models = Vec::from_iter(artifact.fit.models.keys().cloned());
+        let corpus = Corpus::new(&queries);
+        let targets = Targets::new(&artifact.examples, &models);
         let bandit = Bandit::fit(&queries, &targets, None).into();
         Ok(Self { artifact, corpus, targets, bandit })
     }
@@ -212,8 +216,10 @@ impl Router {
     }
 
     fn mix(&self, method: Method, query: &Query) -> Vec<Estimate> {
-        let (Artifact { fit, ridge, knn, net, .. }, targets) = (&self.artifact, &self.targets);
-        let (similarities, models) = (LazyCell::new(|| self.corpus.similarities(query)), targets.models());
+        let Artifact { fit, ridge, knn, net, .. } = &self.artifact;
+        let targets = &self.targets;
+        let similarities = LazyCell::new(|| self.corpus.similarities(query));
+        let models = targets.models();
         let mut mixed = Array1::<f64>::zeros(2 * models);
         for &member in Method::ALL {
             let share = |mix: &Mix| match method {

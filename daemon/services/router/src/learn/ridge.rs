@@ -29,7 +29,7 @@ struct System<'a> {
 }
 
 impl Ridge {
-    /// Also gives each row's prediction from the folds that it is not in.
+    /// Tunes by cross-validation, and also returns each row's held-out prediction.
     pub fn tune(kernel: &Kernel, targets: &Targets, progress: impl Fn(f64)) -> (Self, Table) {
         let (columns, folds): (_, Vec<_>) = (targets.values.ncols(), (0..FOLDS).map(|f| targets.without(f)).collect());
         let side_by_side = |tables: Vec<Table>| {
@@ -75,7 +75,8 @@ impl<'a> System<'a> {
         let dots = |a: &Table, b: &Table| (a * b).sum_axis(Axis(0));
         let enough = dots(&self.right, &self.right) * tolerance.powi(2) + 1e-24;
         let mut residual = &self.right - apply(&self.solution);
-        let (mut direction, mut size) = (residual.clone(), dots(&residual, &residual));
+        let mut direction = residual.clone();
+        let mut size = dots(&residual, &residual);
         for _ in 0..MAX_ITERATIONS {
             // A column that is solved stands still while the others go on.
             let open: Vec<_> = size.iter().zip(&enough).map(|(size, enough)| size > enough).collect();
@@ -132,7 +133,8 @@ mod tests {
     /// At the optimum each coefficient is its row's weighted residual over λ.
     #[test]
     fn the_fit_is_optimal_with_weights_gaps_and_embeddings() {
-        let (mut examples, mut rng) = (examples(60, 3), fastrand::Rng::with_seed(3));
+        let mut examples = examples(60, 3);
+        let mut rng = fastrand::Rng::with_seed(3);
         let models: Vec<_> = examples[0].results.keys().cloned().collect();
         for (row, example) in examples.iter_mut().enumerate() {
             example.query.embedding = (row % 7 > 0).then(|| vec![rng.f32(), rng.f32(), 1.0].try_into().unwrap());

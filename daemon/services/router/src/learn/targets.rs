@@ -16,7 +16,7 @@ use crate::rows::{Example, Observed};
 pub const FOLDS: usize = 5;
 /// One lucky draw must not outweigh more than this many ordinary rows.
 const MAX_WEIGHT: f64 = 20.0;
-const LEAST_COST: f64 = 0.1;
+const MIN_COST: f64 = 0.1;
 
 pub type Table = Array2<f64>;
 
@@ -33,9 +33,9 @@ pub struct Targets {
     /// Zero where a model was not tried, and otherwise the inverse of its chance, scaled to a mean of 1.
     pub weights: Table,
     pub folds: Vec<usize>,
-    /// Of each column, over all rows.
+    /// The mean of each column, over all rows.
     pub means: Array1<f64>,
-    /// Of each model, in dollars.
+    /// The mean cost of each model, in dollars.
     pub mean_costs: Vec<f64>,
 }
 
@@ -52,11 +52,14 @@ impl<T> Both<T> {
 impl Targets {
     pub fn new(examples: &[Example], models: &[Model]) -> Self {
         let shape = (examples.len(), 2 * models.len());
-        let (mut values, mut weights, mut mean_costs) = (Table::zeros(shape), Table::zeros(shape), Vec::new());
+        let mut values = Table::zeros(shape);
+        let mut weights = Table::zeros(shape);
+        let mut mean_costs = Vec::new();
         let weight = |seen: &Observed| (1.0 / seen.probability).min(MAX_WEIGHT);
         for (column, model) in models.iter().enumerate() {
             let tried = examples.iter().enumerate().filter_map(|(row, one)| Some((row, one.results.get(model)?)));
-            let (total, count) = (tried.clone().map(|(_, seen)| weight(seen)).sum::<f64>(), tried.clone().count());
+            let total = tried.clone().map(|(_, seen)| weight(seen)).sum::<f64>();
+            let count = tried.clone().count();
             let mean_cost = tried.clone().map(|(_, seen)| weight(seen) * seen.cost).sum::<f64>() / total;
             for (row, seen) in tried {
                 let cost = if mean_cost > 0.0 { seen.cost / mean_cost } else { 1.0 };
@@ -91,7 +94,7 @@ impl Targets {
         self.row_errors(predicted, columns).sum()
     }
 
-    /// Each row's part of that.
+    /// Each row's contribution to the mean squared error.
     fn row_errors(&self, predicted: &Table, columns: Range<usize>) -> Array1<f64> {
         let [predicted, values, weights] =
             [predicted, &self.values, &self.weights].map(|table| table.slice_axis(Axis(1), columns.clone().into()));
@@ -107,7 +110,7 @@ impl Targets {
 
     /// The nearest value that the column can have.
     pub fn possible(&self, column: usize, value: f64) -> f64 {
-        if column < self.models() { value.clamp(0.0, 1.0) } else { value.max(LEAST_COST) }
+        if column < self.models() { value.clamp(0.0, 1.0) } else { value.max(MIN_COST) }
     }
 
     /// The best of the `settings`, which go from the smoothest fit to the closest, and their held-out predictions.
@@ -132,7 +135,7 @@ impl Targets {
     }
 }
 
-/// The place of the first of the smallest.
+/// The index of the smallest value, or of the first if several tie.
 pub fn least(values: impl Iterator<Item = f64>) -> usize {
     values.enumerate().min_by(|a, b| a.1.total_cmp(&b.1)).map_or(0, |(place, _)| place)
 }
@@ -145,7 +148,8 @@ pub fn deal(rows: usize, folds: usize) -> Vec<usize> {
 }
 
 fn weighted_means(values: &Table, weights: &Table) -> Array1<f64> {
-    let (sums, totals) = ((values * weights).sum_axis(Axis(0)), weights.sum_axis(Axis(0)));
+    let sums = (values * weights).sum_axis(Axis(0));
+    let totals = weights.sum_axis(Axis(0));
     let unknown = Both { quality: 0.5, cost: 1.0 };
     Array1::from_shape_fn(sums.len(), |column| {
         if totals[column] > 0.0 { sums[column] / totals[column] } else { *unknown.of_column(column, sums.len()) }

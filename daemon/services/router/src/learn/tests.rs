@@ -41,7 +41,8 @@ fn every_method_learns_quality_and_cost_from_rows_that_each_saw_one_model() {
     let router = train(rows);
     for &method in Method::ALL {
         let [easy, hard] = [EASY, HARD].map(|start| router.predict_by(method, &query(start)));
-        let (large, small) = (0, 1);
+        let large = 0;
+        let small = 1;
         assert!(easy[small].quality > Some(0.75) && hard[small].quality < Some(0.35), "{method}: {easy:?} {hard:?}");
         assert!(hard[large].quality > Some(0.75), "{method}: {hard:?}");
         assert!((easy[large].cost_usd - 0.2).abs() < 0.06 && (hard[large].cost_usd - 0.6).abs() < 0.08, "{method}");
@@ -63,12 +64,14 @@ fn selection_probabilities_undo_a_skewed_log() {
 
 #[test]
 fn cross_validation_shrinks_a_fit_to_noise() {
-    let (mut noise, mut rng) = (examples(200, 3), Rng::with_seed(9));
+    let mut noise = examples(200, 3);
+    let mut rng = Rng::with_seed(9);
     noise
         .iter_mut()
         .flat_map(|example| example.results.values_mut())
         .for_each(|seen| seen.quality = f64::from(rng.bool()));
-    let (signal, noise) = (train(examples(200, 3)), train(noise));
+    let signal = train(examples(200, 3));
+    let noise = train(noise);
     assert!(noise.fit().lambda.quality > signal.fit().lambda.quality, "{:?} {:?}", noise.fit(), signal.fit());
     // A coin's variance is a quarter, and only a leak between folds could beat it.
     assert!(noise.fit().errors.values().all(|error| error.quality > 0.24), "{:?}", noise.fit());
