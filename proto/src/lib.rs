@@ -17,6 +17,7 @@ mod base;
 
 pub mod crypto;
 
+#[macro_use]
 pub mod policy;
 
 pub mod ledger;

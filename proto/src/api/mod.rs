@@ -65,6 +65,19 @@ impl<C: DirectCommand> Call for C {
     type Reply = C::Output;
 }
 
+/// Gives each call its path under `/v1/` and its reply, and lists the paths as `PATHS`.
+#[macro_export]
+macro_rules! calls {
+    ($($path:literal $call:ty => $reply:ty,)+) => {
+        $(impl $crate::api::Call for $call {
+            const PATH: &str = concat!("/v1/", $path);
+            type Reply = $reply;
+        })+
+
+        pub const PATHS: &[&str] = &[$(concat!("/v1/", $path)),+];
+    };
+}
+
 calls! {
     "node/status" GetStatus => Status,
     "node/examine" Examine => Examined,

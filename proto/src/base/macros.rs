@@ -180,35 +180,3 @@ macro_rules! shapes {
         $reply)+
     };
 }
-
-/// Gives each call its path under `/v1/` and its reply, and lists the paths as `PATHS`.
-#[macro_export]
-macro_rules! calls {
-    ($($path:literal $call:ty => $reply:ty,)+) => {
-        $(impl $crate::api::Call for $call {
-            const PATH: &str = concat!("/v1/", $path);
-            type Reply = $reply;
-        })+
-
-        pub const PATHS: &[&str] = &[$(concat!("/v1/", $path)),+];
-    };
-}
-
-/// Implements `Guarded`: as `Type, ... => Action;`, or as `Type: |call| need;` where the need depends on the call.
-macro_rules! needs {
-    ($($($type:ty),+ => $action:ident;)+) => {
-        $($(impl $crate::policy::Guarded for $type {
-            fn need(&self) -> $crate::policy::Need {
-                $crate::policy::Action::$action.into()
-            }
-        })+)+
-    };
-    ($($type:ty: |$call:ident| $need:expr;)+) => {
-        $(impl $crate::policy::Guarded for $type {
-            fn need(&self) -> $crate::policy::Need {
-                let $call = self;
-                $need
-            }
-        })+
-    };
-}

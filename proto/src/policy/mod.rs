@@ -1,5 +1,24 @@
 //! What a policy decides about: each call, command and message names one action.
 
+/// Implements `Guarded`: as `Type, ... => Action;`, or as `Type: |call| need;` where the need depends on the call.
+macro_rules! needs {
+    ($($($type:ty),+ => $action:ident;)+) => {
+        $($(impl $crate::policy::Guarded for $type {
+            fn need(&self) -> $crate::policy::Need {
+                $crate::policy::Action::$action.into()
+            }
+        })+)+
+    };
+    ($($type:ty: |$call:ident| $need:expr;)+) => {
+        $(impl $crate::policy::Guarded for $type {
+            fn need(&self) -> $crate::policy::Need {
+                let $call = self;
+                $need
+            }
+        })+
+    };
+}
+
 pub mod token;
 
 use std::collections::BTreeSet;
