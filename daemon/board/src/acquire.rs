@@ -9,45 +9,17 @@ use harness_proto::ledger::evidence::Checks;
 use harness_proto::{Agent, Code, Error, Fence, ItemId, Result, Span};
 
 use crate::Board;
-use crate::holds::{Want, check_hold};
-use crate::items::{ItemRecord, Status};
-use crate::leases::LeaseRecord;
-use crate::ready::Filter;
+use crate::hold_index::{HoldSet, check_hold, merge};
+use crate::items::{Filter, ItemRecord, Status};
+use crate::leases::{LeaseRecord, check_ttl};
 use crate::requests::RequestKey;
 use crate::table::Tables;
-use crate::work::closed;
+use crate::item_commands::closed_error;
 
 const MAX_LEASES: usize = 100_000;
-const MIN_TTL: Span = Span(100);
-const MAX_TTL: Span = Span::days(30);
-
-pub(crate) fn check_ttl(ttl: Span) -> Result<Span> {
-    if !(MIN_TTL..=MAX_TTL).contains(&ttl) {
-        return Err(Error::invalid(
-            format!("a lease can't last {ttl}"),
-            format!("Give a --ttl from {MIN_TTL} to {MAX_TTL}."),
-        ));
-    }
-    Ok(ttl)
-}
-
-/// One lease's paths are all in one repository.
-pub(crate) fn merge(mut hold: Hold, more: &Hold) -> Result<Hold> {
-    if hold.repo.is_some() && hold.repo != more.repo && !more.paths.is_empty() {
-        return Err(Error::invalid(
-            "those paths are in another repository than this work",
-            "Take them with a `lock` of their own.",
-        ));
-    }
-    hold.repo = hold.repo.or_else(|| more.repo.clone());
-    hold.paths.extend(more.paths.iter().cloned());
-    hold.resources.extend(more.resources.iter().cloned());
-    check_hold(&hold)?;
-    Ok(hold)
-}
 
 /// Whether waiting could turn this refusal into a grant.
-pub(crate) fn may_pass(refusal: &Error) -> bool {
+pub(crate) fn is_worth_waiting(refusal: &Error) -> bool {
     matches!(refusal.code, Code::Held | Code::Blocked | Code::NothingReady | Code::WorktreeInUse)
 }
 
@@ -60,46 +32,47 @@ impl<T: Tables> Board<T> {
         if ask.target.is_some() && ask.shared {
             return Err(Error::invalid("an item can't be shared", "Use `lock --shared` for paths and resources."));
         }
-        match self.offer(agent, &ask) {
+        match self.plan_lease(agent, &ask) {
             Ok(lease) => {
                 let fence = self.grant(lease)?;
                 Ok(Acquired::Granted(self.report_lease(fence)?))
             }
-            Err(behind) if ask.wait && may_pass(&behind) => {
+            Err(behind) if ask.wait && is_worth_waiting(&behind) => {
                 Ok(Acquired::Queued { waiter: self.enqueue(agent, key, ask)?, behind })
             }
             Err(refusal) => Err(refusal),
         }
     }
 
-    /// The lease that `ask` would get now. Nothing is changed but indexes.
-    pub(crate) fn offer(&mut self, agent: &Agent, ask: &Acquire) -> Result<LeaseRecord> {
+    /// The lease that `ask` would get now. Only in-memory indexes are changed.
+    pub(crate) fn plan_lease(&mut self, agent: &Agent, ask: &Acquire) -> Result<LeaseRecord> {
         let ttl = check_ttl(ask.ttl_ms.unwrap_or(DEFAULT_TTL))?;
         Error::at_most(MAX_LEASES, self.leases.count() + 1, "live leases")?;
         let (item, hold) = match &ask.target {
             Some(Target::Next { label, any_repo }) => {
-                self.refuse_taken(&Want::new(None, &ask.hold, false))?;
+                self.check_available(&HoldSet::new(None, &ask.hold, false))?;
                 let any_repo = *any_repo && ask.hold.paths.is_empty();
-                let (repo, node) = (ask.hold.repo.clone(), self.presence_of(agent));
+                let repo = ask.hold.repo.clone();
+let node = self.presence_of(agent);
                 let item = self.next_item(&Filter { label: label.clone(), repo, any_repo, node })?;
                 (Some(item.id.clone()), merge(item.hold(), &ask.hold)?)
             }
-            _ => self.named_by(ask)?,
+            _ => self.resolve_target(ask)?,
         };
-        item.iter().try_for_each(|id| self.refuse_incapable(agent, id))?;
+        item.iter().try_for_each(|id| self.check_capabilities(agent, id))?;
         let lease = LeaseRecord {
             worktree: ask.worktree.clone(),
             process: ask.process,
             attended: ask.attended,
-            ..self.draft(agent, item, hold, ask.shared, ttl)
+            ..self.new_lease(agent, item, hold, ask.shared, ttl)
         };
-        self.refuse_taken(&lease.want())?;
-        self.refuse_crowded(&lease, None)?;
+        self.check_available(&lease.hold_set())?;
+        self.check_worktree_free(&lease, None)?;
         Ok(lease)
     }
 
-    /// The item and the hold that `ask` names outright, unless the item can't be claimed by anyone.
-    pub(crate) fn named_by(&self, ask: &Acquire) -> Result<(Option<ItemId>, Hold)> {
+    /// The item and the hold that `ask` names. An item that is closed or blocked is an error.
+    pub(crate) fn resolve_target(&self, ask: &Acquire) -> Result<(Option<ItemId>, Hold)> {
         let Some(Target::Item { id, create }) = &ask.target else { return Ok((None, ask.hold.clone())) };
         if *create && !self.has_item(id)? {
             self.check_new(&placeholder(id, &ask.hold)?, &BTreeSet::new())?;
@@ -107,13 +80,14 @@ impl<T: Tables> Board<T> {
         }
         let item = self.item(id)?;
         match item.status {
-            Status::Parked | Status::Done | Status::Cancelled => Err(closed(&item)),
+            Status::Parked | Status::Done | Status::Cancelled => Err(closed_error(&item)),
             Status::Open if !item.blocked_by.is_empty() => {
                 let unmet = item.blocked_by.iter().map(ItemId::as_str).collect::<Vec<_>>().join(", ");
                 let blocked =
                     Code::Blocked.error(format!("{id} comes after {unmet}"), "Finish those first, or add --wait.");
                 Err(blocked.with(|details| {
-                    (details.item, details.blocked_by) = (Some(item.id), item.blocked_by.into_iter().collect())
+                    details.item = Some(item.id);
+details.blocked_by = item.blocked_by.into_iter().collect();
                 }))
             }
             Status::Open | Status::Claimed(_) => Ok((Some(id.clone()), merge(item.hold(), &ask.hold)?)),
@@ -124,10 +98,10 @@ impl<T: Tables> Board<T> {
         let mut after = None;
         while let Some(item) = self.items.best_ready(filter, after) {
             after = Some(item.rank());
-            let want = Want::new(Some(&item.id), &item.hold(), false);
-            if let Some(conflict) = self.leases.holds.conflict(&want, None) {
+            let hold_set = HoldSet::new(Some(&item.id), &item.hold(), false);
+            if let Some(conflict) = self.leases.holds.conflict(&hold_set, None) {
                 self.items.set_aside(item.id.clone(), conflict.with);
-            } else if self.queue.reserved.conflict(&want, None).is_none() {
+            } else if self.queue.reserved.conflict(&hold_set, None).is_none() {
                 return Ok(item.clone());
             }
         }
@@ -138,7 +112,7 @@ impl<T: Tables> Board<T> {
         ))
     }
 
-    pub(crate) fn draft(
+    pub(crate) fn new_lease(
         &self,
         agent: &Agent,
         item: Option<ItemId>,
@@ -177,7 +151,7 @@ impl<T: Tables> Board<T> {
         self.roster.member(agent.node).map(|member| member.presence.clone()).unwrap_or_default()
     }
 
-    pub(crate) fn refuse_incapable(&self, agent: &Agent, id: &ItemId) -> Result<()> {
+    pub(crate) fn check_capabilities(&self, agent: &Agent, id: &ItemId) -> Result<()> {
         let Some(item) = self.items.open(id) else { return Ok(()) };
         let Some(need) = self.presence_of(agent).lacks(&item.needs) else { return Ok(()) };
         let message = format!("{id} needs {need}, which node {} doesn't have", self.roster.name_of(agent.node));
@@ -186,30 +160,31 @@ impl<T: Tables> Board<T> {
     }
 
     /// Refuses what a lease holds, and what an earlier waiter is queued for.
-    fn refuse_taken(&self, want: &Want) -> Result<()> {
-        self.refuse_held(want, None)?;
-        let Some(conflict) = self.queue.reserved.conflict(want, None) else { return Ok(()) };
+    fn check_available(&self, hold_set: &HoldSet) -> Result<()> {
+        self.check_not_held(hold_set, None)?;
+        let Some(conflict) = self.queue.reserved.conflict(hold_set, None) else { return Ok(()) };
         let holder = self.queue.agent_of(conflict.with).map(|agent| self.address_of(agent)).unwrap_or_default();
         let queued = Code::Held
-            .error(format!("{holder} is first in line for {}", conflict.thing), "Add --wait to take your turn.");
+            .error(format!("{holder} is first in line for {}", conflict.part), "Add --wait to take your turn.");
         Err(queued.with(|details| details.holder = Some(holder)))
     }
 
-    pub(crate) fn refuse_held(&self, want: &Want, except: Option<Fence>) -> Result<()> {
-        let Some(conflict) = self.leases.holds.conflict(want, except) else { return Ok(()) };
+    pub(crate) fn check_not_held(&self, hold_set: &HoldSet, except: Option<Fence>) -> Result<()> {
+        let Some(conflict) = self.leases.holds.conflict(hold_set, except) else { return Ok(()) };
         let lease = self.lease(conflict.with)?;
         let message =
-            format!("{} is held by {} under fence {}", conflict.thing, self.address_of(&lease.holder), lease.fence);
-        Err(self.naming_holder(lease, Code::Held.error(message, "Take other work, or wait for this with --wait.")))
+            format!("{} is held by {} under fence {}", conflict.part, self.address_of(&lease.holder), lease.fence);
+        Err(self.with_holder_details(lease, Code::Held.error(message, "Take other work, or wait for this with --wait.")))
     }
 
-    pub(crate) fn refuse_crowded(&self, lease: &LeaseRecord, except: Option<Fence>) -> Result<()> {
+    /// Refuses a second writer in a worktree, where the project allows only one.
+    pub(crate) fn check_worktree_free(&self, lease: &LeaseRecord, except: Option<Fence>) -> Result<()> {
         let sole = lease.worktree.as_ref().is_some_and(|worktree| worktree.sole);
-        let other = self.leases.neighbours_of(lease).find(|other| Some(other.fence) != except);
+        let other = self.leases.other_writers(lease).find(|other| Some(other.fence) != except);
         let Some(other) = other.filter(|_| sole) else { return Ok(()) };
         let message = format!("{} is already writing in this worktree", self.address_of(&other.holder));
         let hint = "This project gives each writer its own worktree. Make one with `git worktree add`.";
-        Err(self.naming_holder(other, Code::WorktreeInUse.error(message, hint)))
+        Err(self.with_holder_details(other, Code::WorktreeInUse.error(message, hint)))
     }
 }
 

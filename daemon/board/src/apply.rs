@@ -1,4 +1,4 @@
-//! One entry of the log: let time pass, let the batch in, then run its requests in order.
+//! One entry of the log: advance the time, authenticate the batch, then run its requests in order.
 
 use harness_proto::board::command::{
     Command, Entry, MAX_BATCH_BYTES, MAX_BATCH_REQUESTS, Noted, Outcome, REQUEST_MEMORY, Reply, Request, Signed,
@@ -32,12 +32,12 @@ impl<T: Tables> Board<T> {
         self.expire_leases()?;
         self.serve_waiters()?;
 
-        let verdicts = match entry.batch.as_deref().map(|envelope| self.let_in(envelope, before)) {
+        let verdicts = match entry.batch.as_deref().map(|envelope| self.authenticate(envelope, before)) {
             None => Ok(Vec::new()),
             Some(Err(refusal)) => Err(refusal),
             Some(Ok(Accepted { standing: (node, role), message: Signed::Batch { requests, .. } })) => Ok(requests
                 .into_iter()
-                .map(|request| self.decide(node, role, request, before))
+                .map(|request| self.apply_request(node, role, request, before))
                 .collect::<Result<_>>()?),
         };
         self.forget_old_requests()?;
@@ -46,7 +46,7 @@ impl<T: Tables> Board<T> {
     }
 
     /// Every replica checks the signature itself, so a leader can't act in another node's name.
-    fn let_in(&self, envelope: &str, before: SpaceTime) -> Result<Accepted<Signed, (NodeId, Role)>> {
+    fn authenticate(&self, envelope: &str, before: SpaceTime) -> Result<Accepted<Signed, (NodeId, Role)>> {
         let stranger = || {
             Code::Denied.error("this node is not a member of the space", "Ask a peer for a new ticket, and join again.")
         };
@@ -54,9 +54,9 @@ impl<T: Tables> Board<T> {
             .verify()?
             .stored_in(self.space, before - REQUEST_MEMORY..=before)?
             .admit(|sender, _| {
-                self.refuse_barred(sender.id)?;
+                self.check_not_banned(sender.id)?;
                 self.roster.member(sender.id).ok_or_else(stranger)?;
-                // An honest node was rotating as it signed, and will sign again.
+                // An honest node gets this if it rotated its key just after signing. `Replayed` makes it sign again.
                 let retired = || Code::Replayed.error("the batch is signed with a retired key", "Sign it afresh.");
                 self.roster.recognize(sender).map(|Member { id, role, .. }| (*id, *role)).ok_or_else(retired)
             })?
@@ -71,11 +71,11 @@ impl<T: Tables> Board<T> {
         Ok(inbound.into_commit())
     }
 
-    fn decide(&mut self, node: NodeId, role: Role, request: Request, before: SpaceTime) -> Result<Outcome> {
+    fn apply_request(&mut self, node: NodeId, role: Role, request: Request, before: SpaceTime) -> Result<Outcome> {
         let agent = Agent { node, name: request.agent };
         let content = content_of(&request.command)?;
         let key = RequestKey { id: request.id, content: Digest::of(&content) };
-        if let Some(outcome) = self.recall(&agent, &key, before)? {
+        if let Some(outcome) = self.earlier_outcome(&agent, &key, before)? {
             return Ok(outcome);
         }
         let result = permit(role, &request.command)
@@ -125,7 +125,7 @@ impl<T: Tables> Board<T> {
     }
 }
 
-/// What a retry must repeat. Evidence is looked up afresh for each try, so it is left out.
+/// The part of a command that a retry must repeat. Evidence is looked up afresh for each try, so it is left out.
 fn content_of(command: &Command) -> Result<String> {
     match command {
         Command::Finish(finish) => {

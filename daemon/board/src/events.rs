@@ -1,4 +1,4 @@
-//! The board's recent history, and the receipts that verdicts carried with them.
+//! The board's recent history, and the receipts that came with `done` and `fail`.
 
 use harness_proto::board::event::{Event, Subject};
 use harness_proto::ledger::receipt::SignedReceipt;
@@ -46,7 +46,7 @@ impl<T: Tables> Board<T> {
             .find(|event| event.subject.fence == Some(fence)))
     }
 
-    /// How many receipts verdicts have carried.
+    /// How many receipts have come with `done` and `fail`.
     pub fn carried_count(&self) -> u64 {
         self.meta.carried
     }

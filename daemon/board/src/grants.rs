@@ -1,4 +1,4 @@
-//! Grants. They expire by wall clock, so whoever relies on one gives the time.
+//! Grants, which allow an agent to publish or promote. They expire by wall clock, so each reader passes in the time.
 
 use harness_proto::board::event::Subject;
 use harness_proto::board::grant::{Action, AddGrant, Grant, RevokeGrant};
@@ -41,15 +41,16 @@ impl<T: Tables> Board<T> {
             return Err(Error::invalid("a grant needs some time to live", "Raise --ttl."));
         }
         let node = to.node.map_or(Ok(by.node), |name| self.roster.named(&name).map(|member| member.id))?;
-        let (agent, wall) = (Agent { node, name: to.agent }, self.meta.wall);
+        let agent = Agent { node, name: to.agent };
+let wall = self.meta.wall;
         Error::at_most(MAX_GRANTS, self.live_grants(wall)?.count() + 1, "grants")?;
         self.drop_grants(|record| record.grant.expires_at <= wall)?;
-        // The cursor of its event, which no recovery gives twice.
+        // The id is the cursor of the grant's event, since a cursor never repeats, even after a recovery.
         let id = self.meta.event + 1;
         let grant =
             Grant { id, action, to: self.address_of(&agent), by: self.address_of(by), expires_at: wall + ttl_ms };
         self.tables.put(grants().number(id), &GrantRecord { agent, giver: by.node, grant: grant.clone() })?;
-        self.announce(EventKind::Granted, by, grant)
+        self.record_grant(EventKind::Granted, by, grant)
     }
 
     pub(crate) fn revoke_grant(&mut self, by: &Agent, RevokeGrant { id }: RevokeGrant) -> Result<Grant> {
@@ -57,24 +58,25 @@ impl<T: Tables> Board<T> {
             Code::NotFound.error(format!("there is no grant {id}"), "`harnessctl grant list` shows the ids.")
         })?;
         self.tables.delete(grants().number(id));
-        self.announce(EventKind::Revoked, by, record.grant)
+        self.record_grant(EventKind::Revoked, by, record.grant)
     }
 
-    /// Those that one node has or gave, or with none all.
+    /// Deletes the grants that a node has or gave. `None` deletes all grants.
     pub(crate) fn void_grants(&mut self, of: Option<NodeId>) -> Result<()> {
         self.drop_grants(|record| of.is_none_or(|node| record.agent.node == node || record.giver == node))
     }
 
-    fn drop_grants(&mut self, goes: impl Fn(&GrantRecord) -> bool) -> Result<()> {
-        for record in self.tables.list(grants().all(), MAX_GRANTS)?.into_iter().filter(goes) {
+    fn drop_grants(&mut self, matches: impl Fn(&GrantRecord) -> bool) -> Result<()> {
+        for record in self.tables.list(grants().all(), MAX_GRANTS)?.into_iter().filter(matches) {
             self.tables.delete(grants().number(record.grant.id));
         }
         Ok(())
     }
 
-    fn announce(&mut self, kind: EventKind, by: &Agent, grant: Grant) -> Result<Grant> {
+    fn record_grant(&mut self, kind: EventKind, by: &Agent, grant: Grant) -> Result<Grant> {
         let terms = format!("grant {} to {}, until {}", grant.id, grant.action, grant.expires_at).parse()?;
-        let (holder, actor) = (Some(grant.to.clone()), Some(self.address_of(by)));
+        let holder = Some(grant.to.clone());
+let actor = Some(self.address_of(by));
         self.record(kind, by, Subject { holder, by: actor, reason: Some(terms), ..Subject::default() })?;
         Ok(grant)
     }

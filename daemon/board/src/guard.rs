@@ -1,16 +1,16 @@
-//! Judging changes to files against the leases, and remembering who has lost one.
+//! Checks changes to files against the leases, and remembers the leases that each agent has lost.
 
 use harness_proto::board::guard::{AcknowledgeLoss, GuardPoint, Inspect, Loss};
 use harness_proto::board::lease::Hold;
 use harness_proto::{Agent, Code, Error, EventKind, Fence, RepoPath, Result, Scope, Span, Timestamp};
 
 use crate::Board;
-use crate::holds::Want;
+use crate::hold_index::HoldSet;
 use crate::leases::{Ending, LeaseRecord};
 use crate::table::{Key, Tables};
 
 const LOSSES_KEPT: usize = 4;
-/// After this, whoever works under the agent's name is no longer taken to be in the middle of that work.
+/// How long a lost lease keeps its agent from editing those files unawares.
 const LOSS_MATTERS_FOR: Span = Span::days(1);
 const PATHS_NAMED: usize = 10;
 
@@ -47,26 +47,28 @@ impl<T: Tables> Board<T> {
                 && (inspector.has_written)(lease.fence, path)
         };
 
-        let (mut covered, mut bare, mut held) = (Vec::new(), Vec::new(), Vec::new());
+        let mut covered = Vec::new();
+let mut uncovered = Vec::new();
+let mut held = Vec::new();
         for path in &ask.paths {
             let file =
                 Hold { repo: ask.repo.clone(), paths: [Scope::File { file: path.clone() }].into(), ..Hold::default() };
-            let want = Want::new(None, &file, false);
+            let hold_set = HoldSet::new(None, &file, false);
             let holders =
-                self.leases.holds.conflicts(&want, None).filter_map(|conflict| self.leases.get(conflict.with));
+                self.leases.holds.conflicts(&hold_set, None).filter_map(|conflict| self.leases.get(conflict.with));
             let (own, others): (Vec<_>, Vec<_>) = holders.filter(is_live).partition(|lease| is_own(lease));
             held.extend(others.into_iter().find(|lease| !is_neighbours_work(lease, path)).map(|lease| (lease, path)));
             match own.iter().find(|lease| lease.confirmed && !lease.shared) {
                 Some(lease) => covered.push((lease.fence, path.clone())),
-                None => bare.push((path, want)),
+                None => uncovered.push((path, hold_set)),
             }
         }
         // A fence says exactly which lease the work is under, whatever others the agent has lost.
-        if fenced.is_none() && matches!(ask.landing, GuardPoint::Edit | GuardPoint::Commit) && !bare.is_empty() {
+        if fenced.is_none() && matches!(ask.landing, GuardPoint::Edit | GuardPoint::Commit) && !uncovered.is_empty() {
             let is_working = || self.leases.of(inspector.agent).filter(is_live).any(|lease| lease.item.is_some());
             let concerns = |loss: &&Loss| {
-                let lost = Want::new(None, &loss.hold, false);
-                bare.iter().any(|(_, want)| lost.lacks(want).is_none())
+                let lost = HoldSet::new(None, &loss.hold, false);
+                uncovered.iter().any(|(_, hold_set)| lost.lacks(hold_set).is_none())
                     || (loss.item.is_some()
                         && (loss.hold.repo.is_none() || loss.hold.repo == ask.repo)
                         && !is_working())
@@ -76,12 +78,12 @@ impl<T: Tables> Board<T> {
             losses.extend(lapsed.map(|lease| self.loss(lease, &Ending::new(EventKind::Expired))));
             if let Some(loss) = losses.iter().find(concerns) {
                 let lost = loss.error();
-                let Some(taken) = self.refuse_files(&held) else { return Err(lost) };
+                let Some(taken) = self.held_files_error(&held) else { return Err(lost) };
                 let both = lost.code.error(format!("{lost}; {taken}"), &lost.hint);
                 return Err(both.with(|details| *details = lost.details.clone()));
             }
         }
-        match (self.refuse_files(&held), bare.first()) {
+        match (self.held_files_error(&held), uncovered.first()) {
             (Some(refusal), _) => Err(refusal),
             (None, Some((path, _))) if ask.strict && ask.landing == GuardPoint::Edit => Err(Code::NotCovered.error(
                 format!("this project is strict, and {} holds no lease on {path}", self.address_of(inspector.agent)),
@@ -97,7 +99,7 @@ impl<T: Tables> Board<T> {
         Ok(kept)
     }
 
-    pub(crate) fn note_loss(&mut self, lease: &LeaseRecord, ending: &Ending) -> Result<()> {
+    pub(crate) fn record_loss(&mut self, lease: &LeaseRecord, ending: &Ending) -> Result<()> {
         use EventKind::{Cancelled, Expired, Stolen, Voided};
         if !matches!(ending.kind, Cancelled | Expired | Stolen | Voided) || ending.by.as_ref() == Some(&lease.holder) {
             return Ok(());
@@ -134,7 +136,7 @@ impl<T: Tables> Board<T> {
         }
     }
 
-    fn refuse_files(&self, held: &[(&LeaseRecord, &RepoPath)]) -> Option<Error> {
+    fn held_files_error(&self, held: &[(&LeaseRecord, &RepoPath)]) -> Option<Error> {
         let (first, path) = held.first()?;
         let describe = |(lease, path): &(&LeaseRecord, _)| {
             let item = lease.item.as_ref().and_then(|id| self.items.open(id));
@@ -150,6 +152,6 @@ impl<T: Tables> Board<T> {
             shell_words::quote(path.as_str())
         );
         let paths = held.iter().take(PATHS_NAMED).map(|(_, path)| (*path).clone()).collect();
-        Some(self.naming_holder(first, Code::Held.error(named.join("; "), hint)).with(|details| details.paths = paths))
+        Some(self.with_holder_details(first, Code::Held.error(named.join("; "), hint)).with(|details| details.paths = paths))
     }
 }

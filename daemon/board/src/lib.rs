@@ -9,40 +9,39 @@ pub mod table;
 mod acquire;
 mod apply;
 mod events;
-mod govern;
+mod moderation;
 mod grants;
 mod guard;
-mod holds;
+mod hold_index;
 mod items;
 mod leases;
-mod log;
+mod receipts;
 mod members;
 mod pattern;
 mod query;
-mod queue;
+mod waiters;
 mod quota;
-mod ready;
 mod recover;
 mod requests;
-mod work;
+mod item_commands;
 
 use std::collections::BTreeSet;
 
 pub use apply::Verdicts;
-pub use govern::Application;
+pub use moderation::Application;
 pub use guard::Inspector;
 use harness_proto::board::member::{Incarnation, Member, Roster};
 use harness_proto::{Agent, Fence, RaftId, Result, SpaceId, SpaceTime, Timestamp, WaiterId};
 pub use leases::Tended;
-pub use log::Derived;
+pub use receipts::Derived;
 pub use pattern::Pattern;
 use serde::{Deserialize, Serialize};
-pub use work::check_portable;
+pub use item_commands::check_portable;
 
 use crate::items::Items;
 use crate::leases::Leases;
-use crate::log::Logs;
-use crate::queue::Queue;
+use crate::receipts::Logs;
+use crate::waiters::Queue;
 use crate::requests::Sweep;
 use crate::table::{Key, Tables};
 
@@ -105,15 +104,15 @@ impl<T: Tables> Board<T> {
     pub fn found(&mut self, incarnation: Incarnation, founder: Member, wall: Timestamp) -> Result<RaftId> {
         self.meta = Meta { rules: RULES, wall, ..Meta::default() };
         self.roster.incarnation = incarnation;
-        let raft_id = self.welcome(founder)?;
+        let raft_id = self.add_member(founder)?;
         self.set_voters([raft_id].into())?;
         Ok(raft_id)
     }
 
-    /// Follows the Raft membership, so that a voter can be stopped from leaving.
+    /// Records the Raft voters, which the board needs because a node can't leave while it votes.
     pub fn set_voters(&mut self, voters: BTreeSet<RaftId>) -> Result<()> {
         self.meta.voters = voters;
-        self.impose_sentences()?;
+        self.apply_pending_bans()?;
         self.save_meta()
     }
 

@@ -47,7 +47,7 @@ impl<T: Tables> Board<T> {
     }
 
     fn redeemable(&self, digest: Digest, node: NodeId) -> Result<TicketRecord> {
-        self.refuse_barred(node)?;
+        self.check_not_banned(node)?;
         let ticket = self.tables.get(&tickets().raw(&digest.0))?.ok_or_else(Ticket::unknown)?;
         let usable = match ticket.redeemed_by.contains(&node) {
             true => self.roster.member(node).is_some(),
@@ -93,12 +93,12 @@ impl<T: Tables> Board<T> {
         if self.roster.member(node).is_some() {
             return self.reseat(node);
         }
-        let roster = self.let_newcomer_in(node, applicant, ticket.role)?;
+        let roster = self.admit_newcomer(node, applicant, ticket.role)?;
         ticket.redeemed_by.insert(node);
         self.tables.put(tickets().raw(&ticket.digest.0), &ticket).map(|()| roster)
     }
 
-    /// It could come back with one of them under a new key.
+    /// Deletes the tickets that a banned node issued or used, since it could rejoin with one under a new key.
     pub(crate) fn void_tickets_known_to(&mut self, node: NodeId) -> Result<()> {
         for ticket in self.tables.list(tickets().all(), MAX_TICKETS)? {
             if ticket.issuer == node || ticket.redeemed_by.contains(&node) {
@@ -108,22 +108,23 @@ impl<T: Tables> Board<T> {
         Ok(())
     }
 
-    pub(crate) fn refuse_barred(&self, node: NodeId) -> Result<()> {
+    pub(crate) fn check_not_banned(&self, node: NodeId) -> Result<()> {
         self.roster.known(node).and_then(Member::barred).map_or(Ok(()), Err)
     }
 
-    /// The name that it would have.
+    /// Checks that the node may join, and returns the name that it would get.
     pub(crate) fn check_newcomer(&self, node: NodeId, applicant: &Applicant) -> Result<Name> {
-        self.refuse_barred(node)?;
+        self.check_not_banned(node)?;
         Error::at_most(MAX_MEMBERS, self.roster.present().count() + 1, "members")?;
         applicant.presence.check()?;
         self.free_name(applicant)
     }
 
-    pub(crate) fn let_newcomer_in(&mut self, id: NodeId, applicant: Applicant, role: Role) -> Result<Roster> {
-        let (name, state) = (self.check_newcomer(id, &applicant)?, MemberState::Member);
+    pub(crate) fn admit_newcomer(&mut self, id: NodeId, applicant: Applicant, role: Role) -> Result<Roster> {
+        let name = self.check_newcomer(id, &applicant)?;
+let state = MemberState::Member;
         self.forget_application(id);
-        self.welcome(Member { id, name, role, state, raft_id: 0, presence: applicant.presence, next_state: None })?;
+        self.add_member(Member { id, name, role, state, raft_id: 0, presence: applicant.presence, next_state: None })?;
         Ok(self.roster.clone())
     }
 
@@ -143,9 +144,10 @@ impl<T: Tables> Board<T> {
         })
     }
 
-    /// Adds a member, under a Raft id that this returns.
-    pub(crate) fn welcome(&mut self, member: Member) -> Result<RaftId> {
-        let (node, name) = (member.id, member.name.clone());
+    /// Adds a member, and returns its new Raft id.
+    pub(crate) fn add_member(&mut self, member: Member) -> Result<RaftId> {
+        let node = member.id;
+let name = member.name.clone();
         self.roster.members.retain(|former| former.id != node);
         self.roster.members.push(member);
         self.reseat(node)?;
@@ -153,6 +155,7 @@ impl<T: Tables> Board<T> {
         Ok(self.meta.raft_id)
     }
 
+    /// Gives a member a new Raft id.
     pub(crate) fn reseat(&mut self, node: NodeId) -> Result<Roster> {
         let raft_id = self.meta.raft_id + 1;
         self.change_member(node, |member| member.raft_id = raft_id)?;
@@ -162,7 +165,7 @@ impl<T: Tables> Board<T> {
 
     pub(crate) fn set_presence(&mut self, node: NodeId, presence: Presence) -> Result<()> {
         presence.check()?;
-        self.queue.stir();
+        self.queue.mark_changed();
         let rotated = self.roster.member(node).filter(|member| member.presence.key != presence.key);
         if let Some((member, key)) = rotated.zip(presence.key) {
             let subject = Subject {
@@ -194,10 +197,10 @@ impl<T: Tables> Board<T> {
         if self.roster.member(node).is_some_and(|member| self.meta.voters.contains(&member.raft_id)) {
             return Err(Code::Blocked.error("this node still votes", "Wait for another peer to take its place."));
         }
-        self.dismiss(node)
+        self.remove_member(node)
     }
 
-    pub(crate) fn dismiss(&mut self, node: NodeId) -> Result<()> {
+    pub(crate) fn remove_member(&mut self, node: NodeId) -> Result<()> {
         let name = self.roster.member(node).map(|member| member.name.clone());
         self.change_member(node, |member| (member.state, member.presence) = (MemberState::Left, Presence::default()))?;
         self.void_grants(Some(node))?;
@@ -208,10 +211,11 @@ impl<T: Tables> Board<T> {
         let stranger =
             || Code::Denied.error(format!("node {} is not a member", node.short()), "Join with a new ticket.");
         self.roster.member(node).ok_or_else(stranger)?;
-        self.change_anyone(node, change)
+        self.change_roster_entry(node, change)
     }
 
-    pub(crate) fn change_anyone(&mut self, node: NodeId, change: impl FnOnce(&mut Member)) -> Result<()> {
+    /// Changes a present or former member.
+    pub(crate) fn change_roster_entry(&mut self, node: NodeId, change: impl FnOnce(&mut Member)) -> Result<()> {
         if let Some(member) = self.roster.members.iter_mut().find(|member| member.id == node) {
             change(member);
         }

@@ -57,7 +57,7 @@ impl Pattern {
         self.relate(other, Relation::Overlaps)
     }
 
-    /// Whether all of `other` lies within this. A rare yes that takes case analysis comes out as no.
+    /// Whether all of `other` lies within this. It errs towards no where the answer would need case analysis.
     pub fn covers(&self, other: &Self) -> bool {
         self.relate(other, Relation::Covers)
     }

@@ -8,11 +8,11 @@ use harness_proto::board::work::{ItemDetail, ItemState, PortableItem};
 use harness_proto::{Agent, Code, Error, Fence, ItemId, Result, SpaceTime, Span};
 
 use crate::Board;
-use crate::holds::{Want, check_hold};
+use crate::hold_index::{HoldSet, check_hold};
 use crate::items::{ItemRecord, Rank, attempts_at, body_of, notes_of, serials};
 use crate::leases::ATTEMPTS_KEPT;
 use crate::table::Tables;
-use crate::work::MAX_NOTES;
+use crate::item_commands::MAX_NOTES;
 
 /// How many items one page may look at.
 const MAX_EXAMINED: usize = 5_000;
@@ -55,7 +55,9 @@ impl<T: Tables> Board<T> {
                         .is_some_and(|lease| lease.holder == *agent))
         };
 
-        let (mut page, mut examined, mut last) = (Items::default(), 0, None);
+        let mut page = Items::default();
+let mut examined = 0;
+let mut last = None;
         let mut visit = |item: Option<&ItemRecord>, position: String| {
             let hit = item.filter(|item| matches(item));
             examined += 1;
@@ -151,9 +153,9 @@ impl<T: Tables> Board<T> {
         check_hold(&check.hold)?;
         let lease =
             self.leases.get(check.fence).filter(|lease| lease.confirmed).ok_or_else(|| Error::stale(check.fence))?;
-        if let Some(thing) = lease.want().lacks(&Want::new(check.item.as_ref(), &check.hold, false)) {
-            let message = format!("fence {} does not cover {thing}", lease.fence);
-            return Err(self.naming_holder(
+        if let Some(part) = lease.hold_set().lacks(&HoldSet::new(check.item.as_ref(), &check.hold, false)) {
+            let message = format!("fence {} does not cover {part}", lease.fence);
+            return Err(self.with_holder_details(
                 lease,
                 Code::NotCovered.error(message, "Its holder can add paths with `harnessctl extend`."),
             ));

@@ -7,11 +7,11 @@ use crate::Board;
 use crate::table::{Key, Tables};
 
 const MAX_GUEST_BYTES: usize = 1 << 30;
-/// What a command's event, receipt and index entries are reckoned at.
+/// An estimate of the size of a command's event, receipt and index entries.
 const RECORD_BYTES: usize = 512;
 
 impl<T: Tables> Board<T> {
-    /// A guest that has used it all can still keep and end the leases that it has.
+    /// A guest that has used up its quota can still renew and end its leases.
     pub(crate) fn charge_guest(&mut self, node: NodeId, command: &Command, bytes: usize) -> Result<()> {
         use Command::{AcknowledgeLoss, Finish, KeepAlive, Presence, Renew, SetMemberState, Withdraw};
         if matches!(

@@ -28,7 +28,7 @@ impl<T: Tables> Board<T> {
         self.meta.event = lift(self.meta.event);
         self.tables.delete_all(events::events().all())?;
         self.tables.delete_all(members::tickets().all())?;
-        // The lost voters may have revoked any of them.
+        // The lost voters may have revoked any of the grants.
         self.void_grants(None)?;
 
         self.roster.incarnation = incarnation;
@@ -43,7 +43,7 @@ impl<T: Tables> Board<T> {
         }
         for node in removed {
             if self.roster.member(*node).is_some() {
-                self.dismiss(*node)?;
+                self.remove_member(*node)?;
             }
         }
         self.set_member_state(survivor, MemberState::Member)?;

@@ -24,7 +24,7 @@ struct Remembered {
     result: Result<Reply>,
 }
 
-/// How far the sweep has come, so that it doesn't walk over its own deletions.
+/// How far the deletion of old outcomes has come, so that it doesn't scan the same range again.
 #[derive(Default)]
 pub(crate) struct Sweep {
     clean_below: u64,
@@ -45,8 +45,8 @@ fn request_key(period: u64, agent: &Agent, id: &RequestId) -> Key<Remembered> {
 }
 
 impl<T: Tables> Board<T> {
-    /// `before` is the time of the previous entry, which the batch's freshness was judged by.
-    pub(crate) fn recall(&self, agent: &Agent, key: &RequestKey, before: SpaceTime) -> Result<Option<Outcome>> {
+    /// `before` is the time of the previous entry, which the batch's freshness was checked against.
+    pub(crate) fn earlier_outcome(&self, agent: &Agent, key: &RequestKey, before: SpaceTime) -> Result<Option<Outcome>> {
         let mut periods = vec![period_of(self.meta.now), period_of(before), period_of(before - REQUEST_MEMORY)];
         periods.dedup();
         for period in periods {
@@ -68,7 +68,7 @@ impl<T: Tables> Board<T> {
         self.tables.put(request_key(period_of(self.meta.now), agent, &key.id), &remembered)
     }
 
-    /// Deletes more than an entry can add, and little enough not to hold the entry up.
+    /// Deletes more outcomes than an entry can add, and few enough not to delay the entry.
     pub(crate) fn forget_old_requests(&mut self) -> Result<()> {
         const STEP: usize = 2 * MAX_BATCH_REQUESTS;
         let oldest_needed = period_of(self.meta.now - REQUEST_MEMORY);

@@ -1,4 +1,4 @@
-//! A holder's verdict, and the evidence that `done` needs.
+//! Ending a lease with `done`, `fail` or `release`, and the evidence that `done` needs.
 
 use harness_proto::board::lease::{Finish, Finished, LeaseRef, Verdict};
 use harness_proto::ledger::evidence::{Checks, command_digest};
@@ -10,7 +10,7 @@ use crate::Board;
 use crate::table::Tables;
 
 impl<T: Tables> Board<T> {
-    /// What `agent` must show to complete the item of a lease that it holds.
+    /// The checks that `agent` must pass to complete the item of a lease that it holds.
     pub fn required_of(&self, agent: &Agent, lease: &LeaseRef) -> Result<Checks> {
         self.own_lease(agent, lease)?.item.map_or(Ok(Checks::new()), |id| Ok(self.item(&id)?.checks))
     }
@@ -40,7 +40,7 @@ impl<T: Tables> Board<T> {
         Ok(())
     }
 
-    /// A member's passing run of each required check, on the files that are handed in.
+    /// Finds a member's passing run of each required check, on the files that are handed in.
     fn check_evidence<'a>(&self, id: &ItemId, finish: &'a Finish) -> Result<Vec<&'a SignedReceipt>> {
         let item = self.item(id)?;
         let refuse = |fault: String| {

@@ -6,10 +6,9 @@ use harness_proto::board::event::Subject;
 use harness_proto::board::lease::{Extend, Handoff, KeepAlive, KeptAlive, Lease, LeaseRef, Renew, TakeOver, Worktree};
 use harness_proto::{Agent, Code, Error, EventKind, Fence, NodeId, Recipient, Result, Span};
 
-use super::{Ending, LeaseRecord};
+use super::{Ending, LeaseRecord, check_ttl};
 use crate::Board;
-use crate::acquire::{check_ttl, merge};
-use crate::holds::check_hold;
+use crate::hold_index::{check_hold, merge};
 use crate::table::Tables;
 
 impl<T: Tables> Board<T> {
@@ -30,7 +29,7 @@ impl<T: Tables> Board<T> {
                 self.address_of(&lease.holder),
                 self.address_of(agent)
             );
-            return Err(self.naming_holder(
+            return Err(self.with_holder_details(
                 lease,
                 Code::NotHolder.error(message, "Check --agent, or ask the holder to hand it off."),
             ));
@@ -38,24 +37,26 @@ impl<T: Tables> Board<T> {
         Ok(LeaseRecord { heard: self.meta.now, ..lease.clone() })
     }
 
-    /// The fence and the TTL of such a lease.
+    /// The fence and the TTL of a current lease that `agent` holds.
     pub fn terms_of(&self, agent: &Agent, which: &LeaseRef) -> Result<(Fence, Span)> {
         self.own_lease(agent, which).map(|lease| (lease.fence, lease.ttl))
     }
 
-    pub(crate) fn heard_from(&mut self, agent: &Agent, fence: Fence) -> Result<()> {
+    pub(crate) fn mark_holder_active(&mut self, agent: &Agent, fence: Fence) -> Result<()> {
         self.own_lease(agent, &LeaseRef::Fence(fence)).map_or(Ok(()), |lease| self.save_lease(lease))
     }
 
     pub(crate) fn renew(&mut self, agent: &Agent, renew: Renew) -> Result<Box<Lease>> {
         let mut lease = self.own_lease(agent, &renew.lease)?;
         lease.ttl = check_ttl(renew.ttl_ms.unwrap_or(lease.ttl))?;
-        (lease.deadline, lease.confirmed) = (self.meta.now + lease.ttl, true);
+        lease.deadline = self.meta.now + lease.ttl;
+lease.confirmed = true;
         let fence = lease.fence;
         self.save_lease(lease)?;
         self.report_lease(fence)
     }
 
+    /// A node's periodic renewal of the leases and waiters that it keeps alive for its agents.
     pub(crate) fn upkeep(&mut self, node: NodeId, upkeep: KeepAlive) -> Result<KeptAlive> {
         let on_node = |board: &Self, fence| {
             board.leases.get(fence).filter(|lease| lease.holder.node == node && lease.confirmed).cloned()
@@ -73,12 +74,12 @@ impl<T: Tables> Board<T> {
             }
         }
         for waiter in upkeep.waiters {
-            self.keep_waiter(node, waiter)?;
+            self.renew_waiter(node, waiter)?;
         }
         Ok(KeptAlive { lost })
     }
 
-    /// Doesn't queue behind waiters, who may be waiting for this very lease.
+    /// An extension doesn't queue behind waiters, who may be waiting for this very lease.
     pub(crate) fn extend(&mut self, agent: &Agent, extend: Extend) -> Result<Box<Lease>> {
         let mut lease = self.own_lease(agent, &LeaseRef::Fence(extend.fence))?;
         if extend.hold.is_empty() {
@@ -92,8 +93,8 @@ impl<T: Tables> Board<T> {
         let base = lease.worktree.as_ref().and_then(|worktree| worktree.commit.clone());
         let moved = extend.worktree.map(|worktree| Worktree { commit: base.or(worktree.commit.clone()), ..worktree });
         lease.worktree = moved.or(lease.worktree);
-        self.refuse_held(&lease.want(), Some(lease.fence))?;
-        self.refuse_crowded(&lease, None)?;
+        self.check_not_held(&lease.hold_set(), Some(lease.fence))?;
+        self.check_worktree_free(&lease, None)?;
         self.record(EventKind::Extended, agent, self.subject_of(&lease))?;
         self.save_lease(lease)?;
         self.report_lease(extend.fence)
@@ -126,18 +127,18 @@ impl<T: Tables> Board<T> {
             (None, _) => {
                 let message = format!("fence {} has not been offered to {}", old.fence, self.address_of(agent));
                 return Err(self
-                    .naming_holder(&old, Code::Denied.error(message, "Ask its holder to run `harnessctl handoff`.")));
+                    .with_holder_details(&old, Code::Denied.error(message, "Ask its holder to run `harnessctl handoff`.")));
             }
         };
-        old.item.iter().try_for_each(|id| self.refuse_incapable(agent, id))?;
+        old.item.iter().try_for_each(|id| self.check_capabilities(agent, id))?;
         let ttl = check_ttl(take.ttl_ms.unwrap_or(old.ttl))?;
         let new = LeaseRecord {
             worktree: take.worktree,
             process: take.process,
             attended: take.attended,
-            ..self.draft(agent, old.item, old.hold, old.shared, ttl)
+            ..self.new_lease(agent, old.item, old.hold, old.shared, ttl)
         };
-        self.refuse_crowded(&new, Some(old.fence))?;
+        self.check_worktree_free(&new, Some(old.fence))?;
         self.end_lease(old.fence, Ending { by: Some(agent.clone()), note, ..Ending::new(kind) })?;
         let fence = self.begin_lease(new)?;
         self.report_lease(fence)

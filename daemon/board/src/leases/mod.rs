@@ -16,11 +16,13 @@ use harness_proto::{
 use serde::{Deserialize, Serialize};
 
 use crate::Board;
-use crate::holds::{Holds, Want};
+use crate::hold_index::{HoldIndex, HoldSet};
 use crate::items::{Status, attempts_at};
 use crate::table::{Key, Lookup, Tables};
 
 pub(crate) const ATTEMPTS_KEPT: u32 = 50;
+const MIN_TTL: Span = Span(100);
+const MAX_TTL: Span = Span::days(30);
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -65,14 +67,25 @@ pub(crate) struct Ending {
 pub(crate) struct Leases {
     live: BTreeMap<Fence, LeaseRecord>,
     deadlines: BTreeSet<(SpaceTime, Fence)>,
+    /// The leases that may change files, by node and worktree.
     writers: BTreeMap<(NodeId, Digest), BTreeSet<(Name, Fence)>>,
-    tied: BTreeSet<Fence>,
+    with_process: BTreeSet<Fence>,
     by_holder: BTreeSet<(Agent, Fence)>,
-    pub holds: Holds<Fence>,
+    pub holds: HoldIndex<Fence>,
 }
 
 fn leases() -> Key<LeaseRecord> {
     Key::table("lease")
+}
+
+pub(crate) fn check_ttl(ttl: Span) -> Result<Span> {
+    if !(MIN_TTL..=MAX_TTL).contains(&ttl) {
+        return Err(Error::invalid(
+            format!("a lease can't last {ttl}"),
+            format!("Give a --ttl from {MIN_TTL} to {MAX_TTL}."),
+        ));
+    }
+    Ok(ttl)
 }
 
 impl Ending {
@@ -82,8 +95,8 @@ impl Ending {
 }
 
 impl LeaseRecord {
-    pub fn want(&self) -> Want {
-        Want::new(self.item.as_ref(), &self.hold, self.shared)
+    pub fn hold_set(&self) -> HoldSet {
+        HoldSet::new(self.item.as_ref(), &self.hold, self.shared)
     }
 
     /// The worktree that its holder may be changing.
@@ -129,7 +142,7 @@ impl Leases {
     }
 
     /// Other agents' leases that write in the same worktree as `lease`.
-    pub fn neighbours_of(&self, lease: &LeaseRecord) -> impl Iterator<Item = &LeaseRecord> {
+    pub fn other_writers(&self, lease: &LeaseRecord) -> impl Iterator<Item = &LeaseRecord> {
         let name = lease.holder.name.clone();
         let writers = lease.writes_in().and_then(|place| self.writers.get(&place)).into_iter();
         let others = writers.flat_map(move |all| {
@@ -139,13 +152,13 @@ impl Leases {
     }
 
     fn insert(&mut self, lease: LeaseRecord) {
-        self.holds.insert(lease.fence, lease.want());
+        self.holds.insert(lease.fence, lease.hold_set());
         self.deadlines.insert((lease.deadline, lease.fence));
         if let Some(place) = lease.writes_in() {
             self.writers.entry(place).or_default().insert((lease.holder.name.clone(), lease.fence));
         }
         if lease.process.is_some() {
-            self.tied.insert(lease.fence);
+            self.with_process.insert(lease.fence);
         }
         self.by_holder.insert((lease.holder.clone(), lease.fence));
         self.live.insert(lease.fence, lease);
@@ -153,9 +166,9 @@ impl Leases {
 
     fn remove(&mut self, fence: Fence) -> Option<LeaseRecord> {
         let lease = self.live.remove(&fence)?;
-        self.holds.remove(fence, lease.want());
+        self.holds.remove(fence, lease.hold_set());
         self.deadlines.remove(&(lease.deadline, fence));
-        self.tied.remove(&fence);
+        self.with_process.remove(&fence);
         self.by_holder.remove(&(lease.holder.clone(), fence));
         if let Some(place) = lease.writes_in()
             && self
@@ -174,14 +187,14 @@ impl<T: Tables> Board<T> {
     pub fn tended_by(&self, node: NodeId) -> Vec<Tended> {
         let own = self
             .leases
-            .tied
+            .with_process
             .iter()
             .filter_map(|fence| self.leases.get(*fence))
             .filter(|lease| lease.holder.node == node && lease.confirmed);
         own.filter_map(|lease| Some(Tended { fence: lease.fence, ttl: lease.ttl, process: lease.process? })).collect()
     }
 
-    /// The fence and the TTL of each lease that is renewed while `agent` attends.
+    /// The fence and the TTL of each lease that the node renews while `agent`'s session is open.
     pub fn attended_by(&self, agent: &Agent) -> BTreeMap<Fence, Span> {
         let attended = self.leases.of(agent).filter(|lease| lease.attended && lease.confirmed);
         attended.map(|lease| (lease.fence, lease.ttl)).collect()
@@ -206,12 +219,13 @@ impl<T: Tables> Board<T> {
         lease.fence = self.meta.fence;
         if let Some(id) = &lease.item {
             let mut item = self.item(id)?;
-            (item.status, item.attempts) = (Status::Claimed(lease.fence), item.attempts.saturating_add(1));
+            item.status = Status::Claimed(lease.fence);
+item.attempts = item.attempts.saturating_add(1);
             self.save_item(&item)?;
         }
         let kind = if lease.item.is_some() { EventKind::Claimed } else { EventKind::Locked };
         self.record(kind, &lease.holder, self.subject_of(&lease))?;
-        // An agent that takes new work has moved on from what it lost. A lock says nothing about a lost item.
+        // A new claim clears all of the agent's lost leases. A new lock clears only its lost locks.
         self.forget_losses(&lease.holder, |loss| lease.item.is_some() || loss.item.is_none())?;
         self.save_lease(lease)?;
         Ok(self.meta.fence)
@@ -228,12 +242,11 @@ impl<T: Tables> Board<T> {
     pub(crate) fn end_lease(&mut self, fence: Fence, ending: Ending) -> Result<Option<ItemState>> {
         let lease = self.leases.remove(fence).ok_or_else(|| Error::stale(fence))?;
         self.tables.delete(leases().number(fence.0));
-        self.items.bring_back(fence);
-        self.queue.stir();
-        self.note_loss(&lease, &ending)?;
+        self.items.restore_set_aside(fence);
+        self.queue.mark_changed();
+        self.record_loss(&lease, &ending)?;
         let by = ending.by.as_ref().map(|agent| self.address_of(agent));
-        let (reason, evidence) = (ending.note.clone(), ending.evidence.clone());
-        let subject = Subject { by, reason, evidence, ..self.subject_of(&lease) };
+        let subject = Subject { by, reason: ending.note.clone(), evidence: ending.evidence.clone(), ..self.subject_of(&lease) };
         self.record(ending.kind, ending.by.as_ref().unwrap_or(&lease.holder), subject)?;
         lease.item.as_ref().map(|id| self.end_attempt(id, &lease, ending)).transpose()
     }
@@ -297,7 +310,7 @@ impl<T: Tables> Board<T> {
         }
     }
 
-    /// `now` may be later than the last entry, when the reader knows better.
+    /// `now` may be later than the last entry, if the caller has just had the time from the leader.
     pub(crate) fn view_lease(&self, lease: &LeaseRecord, now: SpaceTime) -> Lease {
         let item = lease.item.as_ref().and_then(|id| self.items.open(id));
         Lease {
@@ -323,16 +336,16 @@ impl<T: Tables> Board<T> {
         }
     }
 
-    /// A lease as its holder is told of it.
+    /// The reply to a lease's holder, with any warnings.
     pub(crate) fn report_lease(&self, fence: Fence) -> Result<Box<Lease>> {
         let lease = self.lease(fence)?;
-        let crowded = self.leases.neighbours_of(lease).next().map(|other| {
+        let warning = self.leases.other_writers(lease).next().map(|other| {
             format!(
                 "{} is also writing in this worktree; `git worktree add` gives each agent its own",
                 self.address_of(&other.holder)
             )
         });
-        Ok(Box::new(Lease { warnings: crowded.into_iter().collect(), ..self.view_lease(lease, self.meta.now) }))
+        Ok(Box::new(Lease { warnings: warning.into_iter().collect(), ..self.view_lease(lease, self.meta.now) }))
     }
 
     pub(crate) fn expiry_of(&self, lease: &LeaseRecord) -> Timestamp {
@@ -340,7 +353,7 @@ impl<T: Tables> Board<T> {
     }
 
     /// Adds who holds `lease`, and until when, to a refusal.
-    pub(crate) fn naming_holder(&self, lease: &LeaseRecord, error: Error) -> Error {
+    pub(crate) fn with_holder_details(&self, lease: &LeaseRecord, error: Error) -> Error {
         error.with(|details| {
             details.holder = Some(self.address_of(&lease.holder));
             details.fence = Some(lease.fence);

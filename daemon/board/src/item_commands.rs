@@ -14,7 +14,7 @@ use harness_proto::{Agent, Code, Error, EventKind, ItemId, Label, Result, Text};
 
 use crate::Board;
 use crate::apply::denied;
-use crate::holds::check_paths;
+use crate::hold_index::check_paths;
 use crate::items::{ItemRecord, Status, body_of, notes_of, serials};
 use crate::leases::Ending;
 use crate::table::Tables;
@@ -90,7 +90,9 @@ impl<T: Tables> Board<T> {
     }
 
     pub(crate) fn import_items(&mut self, agent: &Agent, ImportItems { items }: ImportItems) -> Result<Imported> {
-        let (total, mut ids, mut fresh) = (items.len(), BTreeSet::new(), Vec::new());
+        let total = items.len();
+let mut ids = BTreeSet::new();
+let mut fresh = Vec::new();
         for item in items {
             if !ids.contains(&item.id) && !self.has_item(&item.id)? {
                 self.check_new(&item, &ids)?;
@@ -142,7 +144,7 @@ impl<T: Tables> Board<T> {
         }
         self.set_body(&mut item, new.body)?;
         self.tables.put(serials().number(item.serial), &(item.serial, item.id.clone()))?;
-        self.publish(&item, EventKind::Added, agent, None)?;
+        self.save_and_record(&item, EventKind::Added, agent, None)?;
         self.meta.item_serial = item.serial;
         Ok(item)
     }
@@ -165,17 +167,17 @@ impl<T: Tables> Board<T> {
         edit_set(&mut item.paths, edit.paths, |a, b| a.path() == b.path());
         check_counts(&item.labels, &item.needs, &item.after)?;
         check_paths(item.repo.as_ref(), item.paths.iter())?;
-        self.refuse_cycle(&item.id, added)?;
+        self.check_no_cycle(&item.id, added)?;
         item.blocked_by = self.not_done(&item.after)?;
         item.title = edit.title.unwrap_or(item.title);
         item.priority = edit.priority.unwrap_or(item.priority);
         item.max_attempts = edit.max_attempts.unwrap_or(item.max_attempts);
         self.set_body(&mut item, edit.body)?;
-        self.publish(&item, EventKind::Edited, agent, None)
+        self.save_and_record(&item, EventKind::Edited, agent, None)
     }
 
-    /// Closed items count too, since any of them can be reopened.
-    fn refuse_cycle(&self, id: &ItemId, added: Vec<ItemId>) -> Result<()> {
+    /// The search goes through closed items too, since any of them can be reopened.
+    fn check_no_cycle(&self, id: &ItemId, added: Vec<ItemId>) -> Result<()> {
         let mut reached_from = BTreeMap::new();
         let mut frontier: VecDeque<_> = added.into_iter().map(|earlier| (earlier, id.clone())).collect();
         while let Some((current, from)) = frontier.pop_front() {
@@ -200,9 +202,9 @@ impl<T: Tables> Board<T> {
         let note = Note { by: self.address_of(agent).parse()?, at: self.meta.wall, text };
         self.append_note(&mut item, &note)?;
         if let Some(fence) = item.fence() {
-            self.heard_from(agent, fence)?;
+            self.mark_holder_active(agent, fence)?;
         }
-        self.publish(&item, EventKind::Noted, agent, None)
+        self.save_and_record(&item, EventKind::Noted, agent, None)
     }
 
     pub(crate) fn cancel_item(
@@ -213,12 +215,12 @@ impl<T: Tables> Board<T> {
     ) -> Result<Box<Item>> {
         let mut item = self.item(&id)?;
         if item.is_closed() {
-            return Err(closed(&item));
+            return Err(closed_error(&item));
         }
         let lease = item.fence().and_then(|fence| self.leases.get(fence));
         let Some((fence, own)) = lease.map(|lease| (lease.fence, lease.holder == *agent)) else {
             item.status = Status::Cancelled;
-            return self.publish(&item, EventKind::Cancelled, agent, reason);
+            return self.save_and_record(&item, EventKind::Cancelled, agent, reason);
         };
         if !own && role != Role::Peer {
             return Err(denied(role, "cancel an item that another agent holds"));
@@ -233,12 +235,14 @@ impl<T: Tables> Board<T> {
             let message = format!("{id} is {}, so there is nothing to reopen", item.state());
             return Err(Error::invalid(message, "Only a done, cancelled or parked item can be reopened."));
         }
-        (item.status, item.failures, item.blocked_by) = (Status::Open, 0, self.not_done(&item.after)?);
+        item.blocked_by = self.not_done(&item.after)?;
+item.status = Status::Open;
+item.failures = 0;
         for mut later in self.items.dependents_of(&id) {
             later.blocked_by.insert(id.clone());
             self.save_item(&later)?;
         }
-        self.publish(&item, EventKind::Reopened, agent, None)
+        self.save_and_record(&item, EventKind::Reopened, agent, None)
     }
 
     pub(crate) fn unblock_dependents(&mut self, done: &ItemId) -> Result<()> {
@@ -267,7 +271,7 @@ impl<T: Tables> Board<T> {
         body.map_or(Ok(()), |body| self.tables.put(body_of(&item.id), &body))
     }
 
-    fn publish(
+    fn save_and_record(
         &mut self,
         item: &ItemRecord,
         kind: EventKind,
@@ -284,7 +288,7 @@ impl<T: Tables> Board<T> {
     }
 }
 
-pub(crate) fn closed(item: &ItemRecord) -> Error {
+pub(crate) fn closed_error(item: &ItemRecord) -> Error {
     Code::Closed
         .error(
             format!("{} is {}", item.id, item.state()),

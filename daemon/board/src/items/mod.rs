@@ -1,5 +1,7 @@
 //! Where items are kept: open ones in memory and indexed, closed ones only in the tables.
 
+mod ready;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;
 use std::ops::Bound;
@@ -10,11 +12,12 @@ use harness_proto::ledger::evidence::Checks;
 use harness_proto::{Code, Fence, ItemId, Label, RepoId, Result, Scope, Text, Timestamp, Title};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::ready::Filter;
+use self::ready::ReadyIndex;
 use crate::Board;
-use crate::ready::{Filter, Ready};
 use crate::table::{Key, Lookup, Tables};
 
-/// Urgency first, then the order of adding.
+/// The order in which items are claimed: by priority, then oldest first.
 pub(crate) type Rank = (Priority, u64);
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -27,7 +30,7 @@ pub(crate) struct ItemRecord {
     pub priority: Priority,
     pub labels: BTreeSet<Label>,
     pub after: BTreeSet<ItemId>,
-    /// Those of `after` that are not done. Kept up to date while the item is open.
+    /// The items of `after` that are not done. Kept up to date while the item is open.
     pub blocked_by: BTreeSet<ItemId>,
     pub repo: Option<RepoId>,
     pub paths: BTreeSet<Scope>,
@@ -57,9 +60,9 @@ pub(crate) enum Status {
 pub(crate) struct Items {
     open: BTreeMap<ItemId, Box<ItemRecord>>,
     ranked: BTreeMap<Rank, ItemId>,
-    ready: Ready,
+    ready: ReadyIndex,
     counts: BTreeMap<ItemState, usize>,
-    /// For any item, the open items that come after it.
+    /// For each item, the open items that depend on it.
     dependents: BTreeMap<ItemId, BTreeSet<ItemId>>,
     /// Ready items kept out of `ready` until the lease on their paths ends, so that each is passed
     /// over once and not by every claim. This changes speed and never an outcome.
@@ -163,7 +166,7 @@ impl Items {
         }
     }
 
-    pub fn bring_back(&mut self, ended: Fence) {
+    pub fn restore_set_aside(&mut self, ended: Fence) {
         for id in self.set_aside.remove(&ended).unwrap_or_default() {
             if let Some(item) = self.open.get(&id).filter(|item| item.state() == ItemState::Ready) {
                 self.ready.insert(item);
@@ -218,9 +221,10 @@ impl<T: Tables> Board<T> {
     }
 
     pub(crate) fn save_item(&mut self, item: &ItemRecord) -> Result<()> {
-        let (open_key, closed_key) = (open_items().text(item.id.as_str()), closed_items().text(item.id.as_str()));
+        let open_key = open_items().text(item.id.as_str());
+        let closed_key = closed_items().text(item.id.as_str());
         let was_open = self.items.remove(&item.id);
-        self.queue.stir();
+        self.queue.mark_changed();
         if item.is_closed() {
             self.tables.delete(open_key);
             return self.tables.put(closed_key, item);

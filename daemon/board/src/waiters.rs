@@ -1,7 +1,7 @@
 //! Waiters, served first come, first served.
 //!
-//! A waiter reserves what it asked for against later requests. It lives only while its node keeps
-//! it, and a grant to it lapses with it unless the waiter confirms by renewing.
+//! A waiter reserves what it asked for against later requests. It expires unless its node renews it,
+//! and a lease granted to it expires at the same time unless the waiter confirms by renewing the lease.
 
 use std::collections::BTreeMap;
 
@@ -12,8 +12,8 @@ use harness_proto::{Agent, Code, Error, EventKind, Fence, NodeId, Result, SpaceT
 use serde::{Deserialize, Serialize};
 
 use crate::Board;
-use crate::acquire::may_pass;
-use crate::holds::{Holds, Want};
+use crate::acquire::is_worth_waiting;
+use crate::hold_index::{HoldIndex, HoldSet};
 use crate::leases::{Ending, LeaseRecord};
 use crate::requests::RequestKey;
 use crate::table::{Key, Lookup, Tables};
@@ -27,16 +27,16 @@ struct Waiter {
     request: RequestKey,
     ask: Acquire,
     deadline: SpaceTime,
-    /// The end of the wait, kept until the deadline for the waiter to read.
+    /// The grant or refusal that ended the wait, kept until the deadline for the waiter to read.
     answer: Option<Result<Fence>>,
 }
 
 #[derive(Default)]
 pub(crate) struct Queue {
     waiters: BTreeMap<WaiterId, Waiter>,
-    pub reserved: Holds<WaiterId>,
+    pub reserved: HoldIndex<WaiterId>,
     /// Something happened that may let a waiter through.
-    stirred: bool,
+    is_changed: bool,
 }
 
 fn waiters() -> Key<Waiter> {
@@ -50,8 +50,8 @@ impl Queue {
         Ok(Self { waiters, ..Self::default() })
     }
 
-    pub fn stir(&mut self) {
-        self.stirred = true;
+    pub fn mark_changed(&mut self) {
+        self.is_changed = true;
     }
 
     pub fn agent_of(&self, id: WaiterId) -> Option<&Agent> {
@@ -99,7 +99,7 @@ impl<T: Tables> Board<T> {
         Ok(self.meta.waiter)
     }
 
-    pub(crate) fn keep_waiter(&mut self, node: NodeId, id: WaiterId) -> Result<()> {
+    pub(crate) fn renew_waiter(&mut self, node: NodeId, id: WaiterId) -> Result<()> {
         match self.queue.waiters.get(&id).filter(|waiter| waiter.agent.node == node && waiter.answer.is_none()) {
             Some(waiter) => self.save_waiter(Waiter { deadline: self.meta.now + WAITER_TTL, ..waiter.clone() }),
             None => Ok(()),
@@ -127,20 +127,20 @@ impl<T: Tables> Board<T> {
 
     pub(crate) fn drop_waiters(&mut self) {
         self.remove_waiters(|_| true);
-        self.queue.reserved = Holds::default();
+        self.queue.reserved = HoldIndex::default();
     }
 
     /// Gives each waiter its turn, against the reservations of those ahead of it only.
     pub(crate) fn serve_waiters(&mut self) -> Result<()> {
-        if !self.queue.stirred {
+        if !self.queue.is_changed {
             return Ok(());
         }
-        self.queue.reserved = Holds::default();
+        self.queue.reserved = HoldIndex::default();
         for waiter in self.queue.still_waiting() {
-            let answer = match self.offer(&waiter.agent, &waiter.ask) {
+            let answer = match self.plan_lease(&waiter.agent, &waiter.ask) {
                 Ok(lease) => Ok(self.grant(LeaseRecord { confirmed: false, deadline: waiter.deadline, ..lease })?),
                 Err(failure) if failure.code == Code::StorageFailed => return Err(failure),
-                Err(refusal) if may_pass(&refusal) => {
+                Err(refusal) if is_worth_waiting(&refusal) => {
                     self.reserve(&waiter);
                     continue;
                 }
@@ -155,7 +155,7 @@ impl<T: Tables> Board<T> {
             self.save_waiter(Waiter { answer: Some(answer), ..waiter })?;
         }
         // A grant frees nothing, so one pass is enough.
-        self.queue.stirred = false;
+        self.queue.is_changed = false;
         Ok(())
     }
 
@@ -168,9 +168,9 @@ impl<T: Tables> Board<T> {
     /// A waiter for the next item, or for a blocked one, holds up nobody: its turn may never come.
     fn reserve(&mut self, waiter: &Waiter) {
         if !matches!(waiter.ask.target, Some(Target::Next { .. }))
-            && let Ok((item, hold)) = self.named_by(&waiter.ask)
+            && let Ok((item, hold)) = self.resolve_target(&waiter.ask)
         {
-            self.queue.reserved.insert(waiter.id, Want::new(item.as_ref(), &hold, waiter.ask.shared));
+            self.queue.reserved.insert(waiter.id, HoldSet::new(item.as_ref(), &hold, waiter.ask.shared));
         }
     }
 
@@ -180,10 +180,10 @@ impl<T: Tables> Board<T> {
         Ok(())
     }
 
-    fn remove_waiters(&mut self, goes: impl Fn(&Waiter) -> bool) {
-        for (id, _) in self.queue.waiters.extract_if(.., |_, waiter| goes(waiter)) {
+    fn remove_waiters(&mut self, matches: impl Fn(&Waiter) -> bool) {
+        for (id, _) in self.queue.waiters.extract_if(.., |_, waiter| matches(waiter)) {
             self.tables.delete(waiters().number(id.0));
-            self.queue.stirred = true;
+            self.queue.is_changed = true;
         }
     }
 }

@@ -6,11 +6,11 @@ use std::ops::Bound;
 use harness_proto::board::member::Presence;
 use harness_proto::{Label, RepoId};
 
-use crate::items::{ItemRecord, Rank};
+use super::{ItemRecord, Rank};
 
-/// Each item is filed under no label and under each of its own, and then by where it can be done.
+/// Each item is indexed under `None` and under each of its labels, and then by where it can be done.
 #[derive(Default)]
-pub(crate) struct Ready(BTreeMap<Option<Label>, BTreeMap<Place, BTreeSet<Rank>>>);
+pub(crate) struct ReadyIndex(BTreeMap<Option<Label>, BTreeMap<Place, BTreeSet<Rank>>>);
 
 /// An item's repository, and the capabilities that it needs.
 type Place = (Option<RepoId>, BTreeSet<Label>);
@@ -23,7 +23,7 @@ pub(crate) struct Filter {
     pub node: Presence,
 }
 
-impl Ready {
+impl ReadyIndex {
     pub fn insert(&mut self, item: &ItemRecord) {
         for label in labels(item) {
             self.0.entry(label).or_default().entry(place(item)).or_default().insert(item.rank());

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::Board;
 use crate::table::{Key, Tables};
 
-/// Anybody who can reach a peer can ask, so they are few and short-lived.
+/// Anybody who can reach a peer can apply to join, so applications are few and short-lived.
 const MAX_APPLICATIONS: usize = 16;
 const APPLICATION_TTL: Span = Span::seconds(3600);
 
@@ -31,7 +31,7 @@ impl<T: Tables> Board<T> {
         Ok(all)
     }
 
-    /// The contact asks before it proposes, so that a refused stranger adds nothing to the log.
+    /// The peer that was contacted calls this before it proposes, so that a refused stranger adds nothing to the log.
     pub fn check_application(&self, RequestJoin { node, applicant }: &RequestJoin, wall: Timestamp) -> Result<()> {
         let others = self.applications(wall)?.iter().filter(|other| other.node != *node).count();
         Error::at_most(MAX_APPLICATIONS, others + 1, "nodes waiting for approval")?;
@@ -56,10 +56,10 @@ impl<T: Tables> Board<T> {
             ));
         }
         let application = self.applications(self.meta.wall)?.into_iter().find(|application| application.node == node);
-        let standing = self.roster.known(node).map(|member| member.next_state.unwrap_or(member.state));
-        let (kind, state, sentence) = match (measure, standing, application) {
+        let current = self.roster.known(node).map(|member| member.next_state.unwrap_or(member.state));
+        let (kind, state, sentence) = match (measure, current, application) {
             (Measure::Approve, _, Some(Application { applicant, .. })) => {
-                return self.let_newcomer_in(node, applicant, role);
+                return self.admit_newcomer(node, applicant, role);
             }
             (Measure::Evict, None, Some(Application { applicant: Applicant { name, presence, .. }, .. })) => {
                 self.roster.members.push(Member {
@@ -82,26 +82,28 @@ impl<T: Tables> Board<T> {
                 (EventKind::Suspended, MemberState::Leaving, Some(Suspended))
             }
             (Measure::Evict, Some(_), _) => (EventKind::Evicted, MemberState::Leaving, Some(Evicted)),
-            (_, standing, _) => {
-                let (name, state) = (self.roster.name_of(node), standing.unwrap_or(MemberState::Pending));
+            (_, current, _) => {
+                let name = self.roster.name_of(node);
+let state = current.unwrap_or(MemberState::Pending);
                 let message = format!("can't {measure} {name}, which is {state}");
                 return Err(Code::Closed
                     .error(message, "`harnessctl peer list` shows how each node stands. Eviction is final."));
             }
         };
         self.forget_application(node);
-        self.change_anyone(node, |member| (member.state, member.next_state) = (state, sentence))?;
+        self.change_roster_entry(node, |member| (member.state, member.next_state) = (state, sentence))?;
         if sentence.is_some() {
             self.void_grants(Some(node))?;
             self.void_tickets_known_to(node)?;
         }
-        let (name, actor) = (self.roster.name_of(node).parse().ok(), self.address_of(by));
+        let name = self.roster.name_of(node).parse().ok();
+let actor = self.address_of(by);
         self.record(
             kind,
             node,
             Subject { node: name, reason: format!("by {actor}").parse().ok(), ..Subject::default() },
         )?;
-        self.impose_sentences()?;
+        self.apply_pending_bans()?;
         Ok(self.roster.clone())
     }
 
@@ -109,11 +111,12 @@ impl<T: Tables> Board<T> {
         self.tables.delete(applications().raw(&node.0));
     }
 
-    /// A voter is cut off only once it is out of Raft. Its leases are left to expire, since it may be working until then.
-    pub(crate) fn impose_sentences(&mut self) -> Result<()> {
+    /// Suspends or evicts the members that were waiting to be taken out of the voters first.
+    /// Their leases are left to expire, since their agents may be working until then.
+    pub(crate) fn apply_pending_bans(&mut self) -> Result<()> {
         let is_due = |member: &&Member| member.next_state.is_some() && !self.meta.voters.contains(&member.raft_id);
         for node in self.roster.members.iter().filter(is_due).map(|member| member.id).collect::<Vec<_>>() {
-            self.change_anyone(node, |member| member.state = member.next_state.take().unwrap_or(member.state))?;
+            self.change_roster_entry(node, |member| member.state = member.next_state.take().unwrap_or(member.state))?;
         }
         Ok(())
     }

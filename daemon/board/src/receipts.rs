@@ -1,6 +1,6 @@
 //! The board's own Merkle log: a receipt for each change of ownership, membership or authority.
 //!
-//! The tables hold only each log's right edge. The leaves are handed to whoever applies the entries.
+//! The tables hold only each log's frontier. The caller of `Board::apply` takes the leaves and stores them.
 
 use harness_proto::board::event::Subject;
 use harness_proto::crypto::merkle::{Frontier, TreeHead};
@@ -23,7 +23,7 @@ pub struct Derived {
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Logs {
-    /// One for each incarnation, the present one last.
+    /// Each incarnation's frontier, the present one last.
     edges: Vec<(LogId, Frontier)>,
     #[serde(skip)]
     derived: Vec<Derived>,
@@ -31,7 +31,7 @@ pub(crate) struct Logs {
     is_changed: bool,
 }
 
-/// Whom a change is put down to.
+/// The node, and the agent if any, that a receipt names as the author of a change.
 pub(crate) struct Actor(NodeId, Option<Name>);
 
 fn logs_key() -> Key<Logs> {
@@ -61,7 +61,7 @@ impl From<&Agent> for Actor {
 }
 
 impl<T: Tables> Board<T> {
-    /// What each of the board's logs must add up to.
+    /// The size and root of each of the board's logs.
     pub fn log_heads(&self) -> impl Iterator<Item = (LogId, TreeHead)> {
         self.logs.edges.iter().map(|(log, edge)| (*log, edge.head()))
     }
