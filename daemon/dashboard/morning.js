@@ -77,6 +77,7 @@ function troubles({ status: { space } }, peers) {
   return [
     space && !space.quorum && row("quorum", badge("no quorum", "bad"), "This node reaches no majority.", cure),
     space?.problem && row("problem", badge("stalled", "bad"), space.problem.message, space.problem.hint),
+    ...(space?.mismatches ?? []).map(({ message, hint }) => row(message, badge("mismatch", "bad"), message, hint)),
     ...(space?.forks ?? []).map(({ node }) =>
       row(`fork ${node}`, badge("forked", "bad"), `${node} has rewritten its receipts.`, ["Consider ", code(`harnessctl peer evict ${node}`)]),
     ),

@@ -6,7 +6,6 @@ use harness_proto::ledger::checkpoint::{Checkpoint, LogId};
 use harness_proto::ledger::receipt::{Position, Receipt, ReceiptFilter, SignedReceipt};
 use harness_proto::wire::envelope::{Freshness, Metadata, seal};
 use harness_proto::wire::ingress::Channel;
-use harness_proto::wire::manifest::Terms;
 use harness_proto::{Digest, NodeId, Result, SecretKey, SpaceId, Timestamp, canonical};
 use serde_json::{Value, json};
 
@@ -23,14 +22,13 @@ pub fn channel(key: &SecretKey) -> Channel {
         remote: key.id(),
         remote_key: key.public(),
         binding: Digest::of(""),
-        terms: Terms::BASE,
     }
 }
 
 pub fn sealed(key: &SecretKey, message: &Value) -> Result<String> {
-    let Channel { local, binding, terms, .. } = channel(key);
+    let Channel { local, binding, .. } = channel(key);
     let (space, freshness) = (SpaceId::default(), Freshness::Live { channel: binding, counter: 1 });
-    seal(key, Metadata { terms, id: space.0, audience: Some(local), space: Some(space), freshness }, message)
+    seal(key, Metadata { id: space.0, audience: Some(local), space: Some(space), freshness }, message)
 }
 
 pub fn batch() -> Value {

@@ -132,11 +132,11 @@ fn a_newer_format_a_lost_key_and_a_new_name_are_refused() {
     ctl!(node, "{UP}").refused(2, "invalid-config");
     fs::rename(node.dir().join("key"), node.home.join("node.key")).unwrap();
 
-    fs::write(node.home.join("format"), "2\n").unwrap();
+    fs::write(node.home.join("format"), "3\n").unwrap();
     let before = fs::read(node.home.join("store/db")).unwrap();
     ctl!(node, "{UP}").refused(2, "unsupported-format");
     assert!(before == fs::read(node.home.join("store/db")).unwrap());
-    fs::write(node.home.join("format"), "1\n").unwrap();
+    fs::write(node.home.join("format"), "2\n").unwrap();
     node.start();
     assert_eq!(node.item("one")["state"], "ready");
 }

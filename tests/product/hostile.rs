@@ -6,8 +6,7 @@ use harness_proto::{Digest, SecretKey};
 use serde_json::{Value, json};
 
 use crate::support::peer::{Peer, proposal, refusal};
-use crate::support::ruflo::now;
-use crate::support::{Cluster, Node, column, length, wait_for, wait_until};
+use crate::support::{Cluster, Node, column, length, wait_until};
 
 fn claim(item: &str) -> Value {
     json!({"acquire": {"target": {"item": {"id": item}}}})
@@ -85,7 +84,7 @@ fn a_retired_key_is_refused_and_so_is_any_that_its_thief_makes_from_it() {
     wait_until("the old key is out", || old.ask(&question).is_err());
     for key in [SecretKey::from_seed([1; 32]), old.key.rotated([3; 32]).unwrap()] {
         let mut thief = Peer::dial(&node, key);
-        let _ = thief.hello(json!([1]), json!(["ed25519-jcs-v1"]));
+        let _ = thief.hello(json!([2]), json!(["ed25519-jcs-v1"]));
         assert!(thief.ask(&question).is_err());
     }
     assert!(new.ask(&question).is_ok());
@@ -98,25 +97,7 @@ fn as_leader_it_cannot_forge_another_nodes_claim() {
     let (mut peer, roster) = Peer::member(&node, 1, "peer");
     let (own, victim) = (peer.key.id().to_string(), peer.node.to_string());
     let [forged, genuine] = ["forged", "genuine"].map(|item| peer.batch_of(&roster, item, &claim(item)));
-    let batches = [forged.replace(&own, &victim), genuine];
-    let (to, mut term) = (json!({"incarnation": roster["incarnation"], "raftId": 1}), 0);
-    wait_for("it has led for two entries", || {
-        term += 100;
-        let leader = json!({"term": term, "node_id": 2});
-        let vote = json!({"leader_id": leader, "committed": true});
-        let mut ask = |kind: &str, request: Value| peer.ask(&json!({kind: {"to": to, "request": request}})).unwrap();
-        ask("raft.append", json!({"vote": vote, "prev_log_id": null, "entries": [], "leader_commit": null}));
-        let ballot = json!({"vote": vote, "last_log_id": null, "leadership_transfer": false});
-        let last = ask("raft.prevote", ballot)["last_log_id"].take();
-        let entry = |(index, batch)| {
-            let entry = json!({"rules": 1, "time": 0, "wall": now(), "batch": batch});
-            json!({"log_id": {"leader_id": leader, "index": index}, "payload": {"Normal": entry}})
-        };
-        let entries: Vec<_> = (last["index"].as_u64().unwrap() + 1..).zip(&batches).map(entry).collect();
-        // The only voter elects itself again at once, and commits them.
-        let append = json!({"vote": vote, "prev_log_id": last, "leader_commit": null, "entries": entries});
-        (ask("raft.append", append) == "Success").then_some(())
-    });
+    peer.append_as_leader(&roster, &[(2, forged.replace(&own, &victim)), (2, genuine)]);
     node.await_state("genuine", "claimed");
     assert_eq!(column(&node.leases(), "item"), json!(["genuine"]));
 }

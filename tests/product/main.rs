@@ -51,6 +51,7 @@ mod terminal;
 mod tokens;
 #[cfg(target_os = "linux")]
 mod upgrade;
+mod versions;
 mod waiting;
 mod wire;
 mod work;

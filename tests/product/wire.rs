@@ -17,11 +17,11 @@ fn a_peer_with_no_common_version_or_suite_is_refused() {
     let node = Node::started("a");
     node.add(&["one"]);
     assert_eq!(
-        Peer::dial(&node, SecretKey::from_seed([1; 32])).hello(json!([2, 3]), json!(["ed25519-jcs-v1"])),
+        Peer::dial(&node, SecretKey::from_seed([1; 32])).hello(json!([1, 3]), json!(["ed25519-jcs-v1"])),
         refusal("incompatible-peer")
     );
     assert_eq!(
-        Peer::dial(&node, SecretKey::from_seed([1; 32])).hello(json!([1]), json!(["legacy"])),
+        Peer::dial(&node, SecretKey::from_seed([1; 32])).hello(json!([2]), json!(["legacy"])),
         refusal("incompatible-peer")
     );
 
@@ -120,7 +120,7 @@ fn only_a_peer_speaks_in_raft_and_only_as_itself() {
     let node = Node::started("a");
     for (seed, role, speaks_as) in [(1, "guest", 2), (2, "peer", 1)] {
         let (mut peer, roster) = Peer::member(&node, seed, role);
-        let request = json!({"vote": {"leader_id": {"term": 99, "node_id": speaks_as}, "committed": true}, "prev_log_id": null, "entries": [], "leader_commit": null});
+        let request = json!({"vote": {"term": 99, "leader": speaks_as, "won": true}, "entries": []});
         assert_eq!(
             peer.ask(
                 &json!({"raft.append": {"to": {"incarnation": roster["incarnation"], "raftId": 1}, "request": request}})

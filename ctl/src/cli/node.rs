@@ -100,27 +100,26 @@ fn describe(Status { node, agent, space, pending, problem }: &Status) -> Report 
             "In no space yet. `harnessctl invite` or `work add` starts one; `harnessctl join TICKET` joins one.",
         )]);
     };
-    report.then([strong("space"), plain(&space.name), dim(&space.id.to_string()[..8])]).fields([
-        ("members", plain(space.members)),
-        ("voters", list(&space.voters)),
-        ("leader", list(&space.leader)),
-        ("quorum", quorum(space)),
-        (
-            "forked",
-            bad(space
-                .forks
-                .iter()
-                .map(|fork| format!("{} has rewritten its receipts. ", fork.node))
-                .collect::<String>()),
-        ),
-        (
-            "problem",
-            space
-                .problem
-                .as_ref()
-                .map_or_else(|| plain(""), |problem| bad(format_args!("{problem}. {}", problem.hint))),
-        ),
-    ])
+    let problems = space.problem.iter().chain(&space.mismatches);
+    let problems = problems.map(|problem| ("problem", bad(format_args!("{problem}. {}", problem.hint))));
+    report.then([strong("space"), plain(&space.name), dim(&space.id.to_string()[..8])]).fields(
+        [
+            ("members", plain(space.members)),
+            ("voters", list(&space.voters)),
+            ("leader", list(&space.leader)),
+            ("quorum", quorum(space)),
+            (
+                "forked",
+                bad(space
+                    .forks
+                    .iter()
+                    .map(|fork| format!("{} has rewritten its receipts. ", fork.node))
+                    .collect::<String>()),
+            ),
+        ]
+        .into_iter()
+        .chain(problems),
+    )
 }
 
 fn quorum(space: &SpaceStatus) -> Cell {

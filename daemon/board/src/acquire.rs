@@ -10,11 +10,11 @@ use harness_proto::{Agent, Code, Error, Fence, ItemId, Result, Span};
 
 use crate::Board;
 use crate::hold_index::{HoldSet, check_hold, merge};
+use crate::item_commands::closed_error;
 use crate::items::{Filter, ItemRecord, Status};
 use crate::leases::{LeaseRecord, check_ttl};
 use crate::requests::RequestKey;
 use crate::table::Tables;
-use crate::item_commands::closed_error;
 
 const MAX_LEASES: usize = 100_000;
 
@@ -53,7 +53,7 @@ impl<T: Tables> Board<T> {
                 self.check_available(&HoldSet::new(None, &ask.hold, false))?;
                 let any_repo = *any_repo && ask.hold.paths.is_empty();
                 let repo = ask.hold.repo.clone();
-let node = self.presence_of(agent);
+                let node = self.presence_of(agent);
                 let item = self.next_item(&Filter { label: label.clone(), repo, any_repo, node })?;
                 (Some(item.id.clone()), merge(item.hold(), &ask.hold)?)
             }
@@ -87,7 +87,7 @@ let node = self.presence_of(agent);
                     Code::Blocked.error(format!("{id} comes after {unmet}"), "Finish those first, or add --wait.");
                 Err(blocked.with(|details| {
                     details.item = Some(item.id);
-details.blocked_by = item.blocked_by.into_iter().collect();
+                    details.blocked_by = item.blocked_by.into_iter().collect();
                 }))
             }
             Status::Open | Status::Claimed(_) => Ok((Some(id.clone()), merge(item.hold(), &ask.hold)?)),
@@ -174,7 +174,8 @@ details.blocked_by = item.blocked_by.into_iter().collect();
         let lease = self.lease(conflict.with)?;
         let message =
             format!("{} is held by {} under fence {}", conflict.part, self.address_of(&lease.holder), lease.fence);
-        Err(self.with_holder_details(lease, Code::Held.error(message, "Take other work, or wait for this with --wait.")))
+        Err(self
+            .with_holder_details(lease, Code::Held.error(message, "Take other work, or wait for this with --wait.")))
     }
 
     /// Refuses a second writer in a worktree, where the project allows only one.

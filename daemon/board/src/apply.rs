@@ -7,23 +7,17 @@ use harness_proto::board::lease::{Acquire, Finish, TakeOver};
 use harness_proto::board::member::{Member, Role};
 use harness_proto::wire::ingress::{Accepted, Inbound};
 use harness_proto::{Agent, Code, Digest, Error, NodeId, Result, SpaceTime, canonical};
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 use crate::requests::RequestKey;
 use crate::table::Tables;
-use crate::{Board, RULES};
-
-/// An outcome for each request of a batch, or why the batch applied as nothing.
-pub type Verdicts = Result<Vec<Outcome>>;
+use crate::{Board, rules};
 
 impl<T: Tables> Board<T> {
-    /// An error means that this replica can't apply the entry. It must stop, and never skip it.
-    pub fn apply(&mut self, entry: &Entry) -> Result<Verdicts> {
-        if entry.rules > RULES {
-            return Err(Code::UnsupportedFormat.error(
-                format!("the space uses version {} of the board's rules, and this release knows {RULES}", entry.rules),
-                "Upgrade harnessd on this node.",
-            ));
-        }
+    /// Returns an outcome for each request of the batch, or why the batch applied as nothing.
+    /// The outer error means that this replica can't apply the entry. It must halt, and never skip the entry.
+    pub fn apply(&mut self, entry: &Entry) -> Result<Result<Vec<Outcome>>> {
+        rules::check_supported(entry.rules)?;
         let before = self.meta.now;
         self.meta.rules = self.meta.rules.max(entry.rules);
         self.meta.now = before.max(entry.time);
@@ -32,21 +26,49 @@ impl<T: Tables> Board<T> {
         self.expire_leases()?;
         self.serve_waiters()?;
 
-        let verdicts = match entry.batch.as_deref().map(|envelope| self.authenticate(envelope, before)) {
+        let verdicts = match &entry.batch {
+            Some(envelope) => self.apply_batch(envelope, before)?,
             None => Ok(Vec::new()),
-            Some(Err(refusal)) => Err(refusal),
-            Some(Ok(Accepted { standing: (node, role), message: Signed::Batch { requests, .. } })) => Ok(requests
-                .into_iter()
-                .map(|request| self.apply_request(node, role, request, before))
-                .collect::<Result<_>>()?),
         };
         self.forget_old_requests()?;
         self.save_meta()?;
         Ok(verdicts)
     }
 
+    fn apply_batch(&mut self, envelope: &str, before: SpaceTime) -> Result<Result<Vec<Outcome>>> {
+        let check_batch = |Signed::Batch { incarnation, requests }: &Signed| {
+            if *incarnation != self.roster.incarnation {
+                return Err(
+                    Code::WrongAudience.error("the batch is for another incarnation of the space", "Try again.")
+                );
+            }
+            Error::at_most(MAX_BATCH_REQUESTS, requests.len(), "requests in a batch")
+        };
+        match self.authenticate(envelope, before, check_batch) {
+            Ok(Accepted { standing: (node, role), message: Signed::Batch { requests, .. } }) => requests
+                .into_iter()
+                .map(|request| self.apply_request(node, role, request, before))
+                .collect::<Result<_>>()
+                .map(Ok),
+            // A member did sign it, and only its content can't be parsed.
+            Err(cause)
+                if cause.code == Code::MalformedEnvelope
+                    && self.meta.rules >= 2
+                    && self.authenticate(envelope, before, |_: &IgnoredAny| Ok(())).is_ok() =>
+            {
+                Err(rules::unknown_command(&cause))
+            }
+            Err(refusal) => Ok(Err(refusal)),
+        }
+    }
+
     /// Every replica checks the signature itself, so a leader can't act in another node's name.
-    fn authenticate(&self, envelope: &str, before: SpaceTime) -> Result<Accepted<Signed, (NodeId, Role)>> {
+    fn authenticate<M: DeserializeOwned>(
+        &self,
+        envelope: &str,
+        before: SpaceTime,
+        check: impl FnOnce(&M) -> Result<()>,
+    ) -> Result<Accepted<M, (NodeId, Role)>> {
         let stranger = || {
             Code::Denied.error("this node is not a member of the space", "Ask a peer for a new ticket, and join again.")
         };
@@ -60,14 +82,7 @@ impl<T: Tables> Board<T> {
                 let retired = || Code::Replayed.error("the batch is signed with a retired key", "Sign it afresh.");
                 self.roster.recognize(sender).map(|Member { id, role, .. }| (*id, *role)).ok_or_else(retired)
             })?
-            .authorize(|_, Signed::Batch { incarnation, requests }| {
-                if *incarnation != self.roster.incarnation {
-                    return Err(
-                        Code::WrongAudience.error("the batch is for another incarnation of the space", "Try again.")
-                    );
-                }
-                Error::at_most(MAX_BATCH_REQUESTS, requests.len(), "requests in a batch")
-            })?;
+            .authorize(|_, message| check(message))?;
         Ok(inbound.into_commit())
     }
 

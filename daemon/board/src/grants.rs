@@ -42,7 +42,7 @@ impl<T: Tables> Board<T> {
         }
         let node = to.node.map_or(Ok(by.node), |name| self.roster.named(&name).map(|member| member.id))?;
         let agent = Agent { node, name: to.agent };
-let wall = self.meta.wall;
+        let wall = self.meta.wall;
         Error::at_most(MAX_GRANTS, self.live_grants(wall)?.count() + 1, "grants")?;
         self.drop_grants(|record| record.grant.expires_at <= wall)?;
         // The id is the cursor of the grant's event, since a cursor never repeats, even after a recovery.
@@ -76,7 +76,7 @@ let wall = self.meta.wall;
     fn record_grant(&mut self, kind: EventKind, by: &Agent, grant: Grant) -> Result<Grant> {
         let terms = format!("grant {} to {}, until {}", grant.id, grant.action, grant.expires_at).parse()?;
         let holder = Some(grant.to.clone());
-let actor = Some(self.address_of(by));
+        let actor = Some(self.address_of(by));
         self.record(kind, by, Subject { holder, by: actor, reason: Some(terms), ..Subject::default() })?;
         Ok(grant)
     }

@@ -48,8 +48,8 @@ impl<T: Tables> Board<T> {
         };
 
         let mut covered = Vec::new();
-let mut uncovered = Vec::new();
-let mut held = Vec::new();
+        let mut uncovered = Vec::new();
+        let mut held = Vec::new();
         for path in &ask.paths {
             let file =
                 Hold { repo: ask.repo.clone(), paths: [Scope::File { file: path.clone() }].into(), ..Hold::default() };
@@ -152,6 +152,9 @@ let mut held = Vec::new();
             shell_words::quote(path.as_str())
         );
         let paths = held.iter().take(PATHS_NAMED).map(|(_, path)| (*path).clone()).collect();
-        Some(self.with_holder_details(first, Code::Held.error(named.join("; "), hint)).with(|details| details.paths = paths))
+        Some(
+            self.with_holder_details(first, Code::Held.error(named.join("; "), hint))
+                .with(|details| details.paths = paths),
+        )
     }
 }

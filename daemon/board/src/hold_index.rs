@@ -89,8 +89,11 @@ impl HoldSet {
                 }
             })
         });
-        let named =
-            item.cloned().map(Namespace::Item).into_iter().chain(hold.resources.iter().cloned().map(Namespace::Resource));
+        let named = item
+            .cloned()
+            .map(Namespace::Item)
+            .into_iter()
+            .chain(hold.resources.iter().cloned().map(Namespace::Resource));
         Self { shared, parts: named.map(whole).chain(paths).collect() }
     }
 
@@ -121,7 +124,8 @@ impl<Id: Copy + Ord> HoldIndex<Id> {
         for part in hold_set.parts {
             let key = (part.namespace, hold_set.shared);
             let Some(by_start) = self.namespaces.get_mut(&key) else { continue };
-            if by_start.get_mut(&part.start).is_some_and(|holders| holders.remove(&id).is_some() && holders.is_empty()) {
+            if by_start.get_mut(&part.start).is_some_and(|holders| holders.remove(&id).is_some() && holders.is_empty())
+            {
                 by_start.remove(&part.start);
             }
             if by_start.is_empty() {

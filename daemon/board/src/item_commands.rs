@@ -91,8 +91,8 @@ impl<T: Tables> Board<T> {
 
     pub(crate) fn import_items(&mut self, agent: &Agent, ImportItems { items }: ImportItems) -> Result<Imported> {
         let total = items.len();
-let mut ids = BTreeSet::new();
-let mut fresh = Vec::new();
+        let mut ids = BTreeSet::new();
+        let mut fresh = Vec::new();
         for item in items {
             if !ids.contains(&item.id) && !self.has_item(&item.id)? {
                 self.check_new(&item, &ids)?;
@@ -236,8 +236,8 @@ let mut fresh = Vec::new();
             return Err(Error::invalid(message, "Only a done, cancelled or parked item can be reopened."));
         }
         item.blocked_by = self.not_done(&item.after)?;
-item.status = Status::Open;
-item.failures = 0;
+        item.status = Status::Open;
+        item.failures = 0;
         for mut later in self.items.dependents_of(&id) {
             later.blocked_by.insert(id.clone());
             self.save_item(&later)?;

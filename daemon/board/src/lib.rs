@@ -9,45 +9,42 @@ pub mod table;
 mod acquire;
 mod apply;
 mod events;
-mod moderation;
 mod grants;
 mod guard;
 mod hold_index;
+mod item_commands;
 mod items;
 mod leases;
-mod receipts;
 mod members;
+mod moderation;
 mod pattern;
 mod query;
-mod waiters;
 mod quota;
+mod receipts;
 mod recover;
 mod requests;
-mod item_commands;
+mod rules;
+mod waiters;
 
 use std::collections::BTreeSet;
 
-pub use apply::Verdicts;
-pub use moderation::Application;
 pub use guard::Inspector;
 use harness_proto::board::member::{Incarnation, Member, Roster};
 use harness_proto::{Agent, Fence, RaftId, Result, SpaceId, SpaceTime, Timestamp, WaiterId};
-pub use leases::Tended;
-pub use receipts::Derived;
-pub use pattern::Pattern;
-use serde::{Deserialize, Serialize};
 pub use item_commands::check_portable;
+pub use leases::ProcessLease;
+pub use moderation::Application;
+pub use pattern::Pattern;
+pub use receipts::DerivedReceipt;
+pub use rules::{RULES, check_readable};
+use serde::{Deserialize, Serialize};
 
 use crate::items::Items;
 use crate::leases::Leases;
 use crate::receipts::Logs;
-use crate::waiters::Queue;
 use crate::requests::Sweep;
 use crate::table::{Key, Tables};
-
-/// The newest version of the rules, which cover every limit, scope overlap and Unicode folding.
-/// Anything that changes an outcome needs a new version.
-pub const RULES: u32 = 1;
+use crate::waiters::Queue;
 
 pub struct Board<T> {
     tables: T,
@@ -85,9 +82,11 @@ fn meta_key() -> Key<Meta> {
 impl<T: Tables> Board<T> {
     /// Reads a board back. Empty tables give a board with no members, waiting for a snapshot.
     pub fn load(space: SpaceId, tables: T) -> Result<Self> {
+        let meta: Meta = tables.get(&meta_key())?.unwrap_or_default();
+        rules::check_supported(meta.rules)?;
         let mut board = Self {
             space,
-            meta: tables.get(&meta_key())?.unwrap_or_default(),
+            meta,
             roster: tables.get(&members::roster_key())?.unwrap_or_default(),
             items: Items::load(&tables)?,
             leases: Leases::load(&tables)?,
@@ -122,10 +121,6 @@ impl<T: Tables> Board<T> {
 
     pub fn tables_mut(&mut self) -> &mut T {
         &mut self.tables
-    }
-
-    pub fn rules(&self) -> u32 {
-        self.meta.rules
     }
 
     pub fn now(&self) -> SpaceTime {

@@ -122,7 +122,7 @@ impl<T: Tables> Board<T> {
 
     pub(crate) fn admit_newcomer(&mut self, id: NodeId, applicant: Applicant, role: Role) -> Result<Roster> {
         let name = self.check_newcomer(id, &applicant)?;
-let state = MemberState::Member;
+        let state = MemberState::Member;
         self.forget_application(id);
         self.add_member(Member { id, name, role, state, raft_id: 0, presence: applicant.presence, next_state: None })?;
         Ok(self.roster.clone())
@@ -147,7 +147,7 @@ let state = MemberState::Member;
     /// Adds a member, and returns its new Raft id.
     pub(crate) fn add_member(&mut self, member: Member) -> Result<RaftId> {
         let node = member.id;
-let name = member.name.clone();
+        let name = member.name.clone();
         self.roster.members.retain(|former| former.id != node);
         self.roster.members.push(member);
         self.reseat(node)?;

@@ -40,7 +40,8 @@ impl<T: Tables> Board<T> {
 
     pub(crate) fn apply_to_join(&mut self, contact: NodeId, apply: RequestJoin) -> Result<()> {
         self.check_application(&apply, self.meta.wall)?;
-        let (RequestJoin { node, applicant }, live) = (apply, self.applications(self.meta.wall)?);
+        let RequestJoin { node, applicant } = apply;
+        let live = self.applications(self.meta.wall)?;
         self.tables.delete_all(applications().all())?;
         self.emit(EventKind::Applied, Subject { node: Some(applicant.name.clone()), ..Subject::default() })?;
         let new = Application { node, applicant, fingerprint: fingerprint(node, contact), at: self.meta.wall };
@@ -84,7 +85,7 @@ impl<T: Tables> Board<T> {
             (Measure::Evict, Some(_), _) => (EventKind::Evicted, MemberState::Leaving, Some(Evicted)),
             (_, current, _) => {
                 let name = self.roster.name_of(node);
-let state = current.unwrap_or(MemberState::Pending);
+                let state = current.unwrap_or(MemberState::Pending);
                 let message = format!("can't {measure} {name}, which is {state}");
                 return Err(Code::Closed
                     .error(message, "`harnessctl peer list` shows how each node stands. Eviction is final."));
@@ -97,7 +98,7 @@ let state = current.unwrap_or(MemberState::Pending);
             self.void_tickets_known_to(node)?;
         }
         let name = self.roster.name_of(node).parse().ok();
-let actor = self.address_of(by);
+        let actor = self.address_of(by);
         self.record(
             kind,
             node,

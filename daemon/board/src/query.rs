@@ -9,10 +9,10 @@ use harness_proto::{Agent, Code, Error, Fence, ItemId, Result, SpaceTime, Span};
 
 use crate::Board;
 use crate::hold_index::{HoldSet, check_hold};
+use crate::item_commands::MAX_NOTES;
 use crate::items::{ItemRecord, Rank, attempts_at, body_of, notes_of, serials};
 use crate::leases::ATTEMPTS_KEPT;
 use crate::table::Tables;
-use crate::item_commands::MAX_NOTES;
 
 /// How many items one page may look at.
 const MAX_EXAMINED: usize = 5_000;
@@ -56,8 +56,8 @@ impl<T: Tables> Board<T> {
         };
 
         let mut page = Items::default();
-let mut examined = 0;
-let mut last = None;
+        let mut examined = 0;
+        let mut last = None;
         let mut visit = |item: Option<&ItemRecord>, position: String| {
             let hit = item.filter(|item| matches(item));
             examined += 1;

@@ -15,7 +15,7 @@ use crate::table::{Key, Lookup, Tables};
 
 /// A receipt that the board has just derived.
 #[derive(Debug, PartialEq)]
-pub struct Derived {
+pub struct DerivedReceipt {
     pub log: LogId,
     pub index: u64,
     pub text: String,
@@ -26,7 +26,7 @@ pub(crate) struct Logs {
     /// Each incarnation's frontier, the present one last.
     edges: Vec<(LogId, Frontier)>,
     #[serde(skip)]
-    derived: Vec<Derived>,
+    derived: Vec<DerivedReceipt>,
     #[serde(skip)]
     is_changed: bool,
 }
@@ -67,7 +67,7 @@ impl<T: Tables> Board<T> {
     }
 
     /// The receipts derived since the last call, which must be stored with the tables as they are now.
-    pub fn take_derived(&mut self) -> Vec<Derived> {
+    pub fn take_derived(&mut self) -> Vec<DerivedReceipt> {
         std::mem::take(&mut self.logs.derived)
     }
 
@@ -90,7 +90,7 @@ impl<T: Tables> Board<T> {
         let index = edge.size();
         edge.push(text.as_bytes());
         self.logs.edges.push((log, edge));
-        self.logs.derived.push(Derived { log, index, text });
+        self.logs.derived.push(DerivedReceipt { log, index, text });
         self.logs.is_changed = true;
         Ok(())
     }

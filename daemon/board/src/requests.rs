@@ -46,7 +46,12 @@ fn request_key(period: u64, agent: &Agent, id: &RequestId) -> Key<Remembered> {
 
 impl<T: Tables> Board<T> {
     /// `before` is the time of the previous entry, which the batch's freshness was checked against.
-    pub(crate) fn earlier_outcome(&self, agent: &Agent, key: &RequestKey, before: SpaceTime) -> Result<Option<Outcome>> {
+    pub(crate) fn earlier_outcome(
+        &self,
+        agent: &Agent,
+        key: &RequestKey,
+        before: SpaceTime,
+    ) -> Result<Option<Outcome>> {
         let mut periods = vec![period_of(self.meta.now), period_of(before), period_of(before - REQUEST_MEMORY)];
         periods.dedup();
         for period in periods {

@@ -5,12 +5,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use harness_board::Board;
-use harness_board::table::{Bytes, Direction, Lookup, Range, Tables, in_range};
+use harness_board::table::{Bytes, Direction, Key, Lookup, Range, Tables, in_range};
 use harness_proto::api::ListLeases;
-use harness_proto::board::command::{Entry, Outcome, Request, Signed};
+use harness_proto::board::command::{Entry, Outcome};
 use harness_proto::board::member::{Incarnation, Member, Presence, Role};
 use harness_proto::wire::envelope::{Freshness, Metadata, seal};
-use harness_proto::wire::manifest::Terms;
 use harness_proto::{Agent, Code, MemberState, Result, SecretKey, SpaceId, SpaceTime, Timestamp};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -325,16 +324,11 @@ fn founded(key: &SecretKey) -> Board<Memory> {
 }
 
 fn entry(key: &SecretKey, seen: u64, time: u64, request: &Value) -> Entry {
-    let requests = vec![serde_json::from_value::<Request>(request.clone()).unwrap()];
     let freshness = Freshness::Stored { seen: SpaceTime(seen) };
-    let metadata = Metadata {
-        terms: Terms::BASE,
-        id: uuid::Uuid::nil(),
-        audience: None,
-        space: Some(SpaceId::default()),
-        freshness,
-    };
-    let batch = seal(key, metadata, &Signed::Batch { incarnation: Incarnation::default(), requests }).unwrap();
+    let metadata = Metadata { id: uuid::Uuid::nil(), audience: None, space: Some(SpaceId::default()), freshness };
+    let batch =
+        seal(key, metadata, &json!({"board.batch": {"incarnation": Incarnation::default(), "requests": [request]}}))
+            .unwrap();
     Entry { rules: 1, time: SpaceTime(time), wall: Timestamp::from_millis(time), batch: Some(batch) }
 }
 
@@ -399,4 +393,26 @@ fn a_replica_halts_at_rules_that_it_does_not_know() {
     let mut board = founded(&SecretKey::from_seed([1; 32]));
     let entry = Entry { rules: harness_board::RULES + 1, time: SpaceTime(5), wall: Timestamp::default(), batch: None };
     assert_eq!((board.apply(&entry).unwrap_err().code, board.now()), (Code::UnsupportedFormat, SpaceTime(0)));
+}
+
+#[test]
+fn an_unknown_command_halts_a_replica_only_if_a_member_signed_it_under_rules_2() {
+    let key = SecretKey::from_seed([1; 32]);
+    let request = json!({"id": "new", "agent": "x", "command": {"teleport": {}}});
+    let strangers = entry(&SecretKey::from_seed([2; 32]), 0, 0, &request);
+    assert!(founded(&key).apply(&strangers).unwrap().is_err());
+
+    let mut tables = founded(&key).tables().clone();
+    let mut meta: Value = tables.require(&Key::table("meta")).unwrap();
+    meta["rules"] = 1.into();
+    tables.put(Key::table("meta"), &meta).unwrap();
+    let mut board = Board::load(SpaceId::default(), tables).unwrap();
+    let members = entry(&key, 0, 0, &request);
+    assert_eq!(board.apply(&members).unwrap().unwrap_err().code, Code::MalformedEnvelope);
+    assert_eq!(board.apply(&Entry { rules: 2, ..members }).unwrap_err().code, Code::UnsupportedFormat);
+
+    meta["rules"] = (harness_board::RULES + 1).into();
+    let mut newer = board.tables().clone();
+    newer.put(Key::table("meta"), &meta).unwrap();
+    assert_eq!(Board::load(SpaceId::default(), newer).err().unwrap().code, Code::UnsupportedFormat);
 }

@@ -70,7 +70,7 @@ pub async fn await_turn(context: Context, AwaitTurn { waiter }: AwaitTurn) -> Re
 
 pub async fn renew(context: Context, renew: Renew) -> Result<Box<Lease>> {
     let space = space_of_lease(&context)?;
-    if let Ok((fence, ttl)) = space.replica.read(|board| board.terms_of(&context.agent(), &renew.lease))
+    if let Ok((fence, ttl)) = space.replica.read(|board| board.fence_and_ttl(&context.agent(), &renew.lease))
         && renew.ttl_ms.is_some_and(|asked| asked < ttl)
         && space.renewer.is_supervised(fence)
     {

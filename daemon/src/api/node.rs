@@ -45,6 +45,9 @@ pub async fn space_status(space: &Space, deadline: Instant) -> SpaceStatus {
     let reached =
         voters.iter().filter(|voter| space.net.reaches(voter.id) && !diverged_peers.contains_key(&voter.id)).count();
     let leader = group.as_ref().ok().filter(|_| quorum).and_then(|group| roster.with_raft_id(group.leader()?));
+    let incompatible = |member: &Member| Some(space.net.incompatibility(member.id)?.context(&member.name));
+    // A failure of the store shows as `problem`.
+    let differing = space.ledger.differing_boards().unwrap_or_default();
     SpaceStatus {
         id: space.id,
         name: space.name.clone(),
@@ -58,6 +61,8 @@ pub async fn space_status(space: &Space, deadline: Instant) -> SpaceStatus {
         compacted: group.as_ref().ok().and_then(|group| group.metrics().purged).map(|id| id.index),
         problem: space.me().and(group).and_then(|group| group.health()).err().or(diverged_peers.into_values().next()),
         forks: space.ledger.forks(),
+        mismatches: roster.present().filter_map(incompatible).chain(differing).collect(),
+        rules: space.replica.read(|board| board.rules()),
     }
 }
 

@@ -23,7 +23,13 @@ impl LocalNode {
     pub fn presence(&self) -> Presence {
         let addresses = if self.advertise.is_empty() { self.net.own_addresses() } else { self.advertise.clone() };
         let key = Some(self.net.key().public()).filter(|key| *key != self.net.id().first_key());
-        Presence { addresses, roaming: self.roaming, capabilities: self.capabilities.clone(), key }
+        Presence {
+            addresses,
+            roaming: self.roaming,
+            capabilities: self.capabilities.clone(),
+            key,
+            rules: Some(harness_board::RULES),
+        }
     }
 
     pub fn applicant(&self) -> Applicant {

@@ -9,13 +9,12 @@ use harness_proto::api::{RecoverSpace, Recovered};
 use harness_proto::board::command::Entry;
 use harness_proto::board::member::{Incarnation, Member, Role};
 use harness_proto::wire::message::{GetProgress, Progress};
+use harness_proto::wire::raft::Payload;
 use harness_proto::{Code, Error, NodeId, Result};
-use openraft::{EntryPayload, RaftLogReader};
 use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::Space;
-use crate::consensus::Payload;
 use crate::net::{Link, Priority};
 use crate::runtime::wall_clock;
 use crate::space::RaftGroup;
@@ -73,7 +72,7 @@ impl Space {
             return Err(confirmation_needed(&plan));
         }
 
-        let tail = self.unapplied(self.stop_group().await).await?;
+        let tail = self.unapplied(self.stop_group().await)?;
         let removed: BTreeSet<NodeId> = lost.iter().map(|member| member.id).collect();
         // Applied only with the new incarnation, since the old one may never commit them.
         let begun = self.begin_incarnation(&mut membership, |board| {
@@ -101,7 +100,7 @@ impl Space {
 
     /// The connected peer whose board has got furthest, if that is past all that this node holds.
     async fn peer_ahead(&self) -> Result<Option<NodeId>> {
-        let (tail, ours) = (self.unapplied(self.board.group().ok()).await?, self.progress());
+        let (tail, ours) = (self.unapplied(self.board.group().ok())?, self.progress());
         let latest = tail.iter().map(|entry| entry.time).fold(ours.time, Ord::max);
         let ask = async |link: Arc<Link>| {
             self.progress_of(&link).await.filter(|theirs| theirs.time > latest).map(|theirs| (theirs.time, link.peer()))
@@ -115,11 +114,11 @@ impl Space {
     }
 
     /// The lost leader may have acknowledged entries that it never told us were committed.
-    async fn unapplied(&self, group: Option<Arc<RaftGroup>>) -> Result<Vec<Arc<Entry>>> {
+    fn unapplied(&self, group: Option<Arc<RaftGroup>>) -> Result<Vec<Arc<Entry>>> {
         let Some(group) = group else { return Ok(Vec::new()) };
         let from = self.replica.position().index() + 1;
-        let logged = group.wal.clone().try_get_log_entries(from..).await.map_err(Error::storage)?;
-        let own = |payload| if let EntryPayload::Normal(Payload(entry)) = payload { Some(entry) } else { None };
+        let logged = group.wal.read(from, u64::MAX, u64::MAX).map_err(Error::storage)?;
+        let own = |payload| if let Payload::Board(entry) = payload { Some(entry) } else { None };
         Ok(logged.into_iter().map(|entry| entry.payload).filter_map(own).collect())
     }
 }

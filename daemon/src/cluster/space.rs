@@ -6,12 +6,12 @@ use std::time::Duration;
 use harness_proto::board::member::{Incarnation, Member, Role, Roster};
 use harness_proto::ledger::checkpoint::LogId;
 use harness_proto::{Error, MemberState, Name, Result, SpaceId};
-use harness_store::{DataDir, Store, files};
+use harness_store::{DataDir, Store, Wal, files};
 use tokio::sync::{Mutex, watch};
 use uuid::Uuid;
 
 use super::{LocalMembership, LocalNode};
-use crate::consensus::{Transport, Wal};
+use crate::consensus::Transport;
 use crate::ledger::Ledger;
 use crate::mail::Mail;
 use crate::net::{Members, Net};
@@ -60,7 +60,7 @@ impl Space {
         let roster = watch::Sender::new(Arc::new(membership.roster.clone()));
         let members =
             Members { net: net.clone(), space: id, space_name: membership.name.clone(), roster: roster.subscribe() };
-        let replica = Replica::open(id, store.clone(), dir.scratch()).await?;
+        let replica = Replica::open(id, membership.name.clone(), store.clone(), dir.scratch()).await?;
         let board = Arc::new(BoardClient::new(members.clone()));
         let own_log = LogId::Node(net.id(), membership.log);
         Ok(Arc::new(Self {

@@ -1,29 +1,28 @@
 //! What openraft needs from us, but for the state machine: its types and settings, a log, snapshots and a network.
 
-pub mod messages;
-
+mod convert;
+mod log;
 mod snapshot;
 mod transport;
-mod wal;
 
 use std::fmt;
 use std::sync::Arc;
 
+pub use convert::Convert;
 use harness_proto::board::command::Entry;
 use harness_proto::wire::message::Applied;
 use harness_proto::{Error, Result, Span};
+pub use log::Log;
 use openraft::{EmptyNode, SnapshotPolicy};
-use serde::{Deserialize, Serialize};
-pub use snapshot::{Pinned, Position, SnapshotData};
+pub use snapshot::{Pinned, ReplicaRecord, SnapshotData};
 pub use transport::{Transfers, Transport};
-pub use wal::Wal;
 
-openraft::declare_raft_types!(pub Types: D = Payload, R = Option<Applied>, Node = EmptyNode);
+openraft::declare_raft_types!(pub Types: D = BoardEntry, R = Option<Applied>, Node = EmptyNode);
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Payload(pub Arc<Entry>);
+#[derive(Clone, Debug)]
+pub struct BoardEntry(pub Arc<Entry>);
 
-impl fmt::Display for Payload {
+impl fmt::Display for BoardEntry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "entry at {}", self.0.time.0)
     }
@@ -41,7 +40,7 @@ pub fn config(Span(heartbeat_ms): Span, log_entries: u64) -> Result<openraft::Co
         snapshot_policy: SnapshotPolicy::LogsSinceLast(log_entries),
         max_in_snapshot_log_to_keep: log_entries,
         replication_lag_threshold: 4 * log_entries,
-        backoff: "20ms 40ms ...250ms".into(),
+        backoff: Some("20ms 40ms ...250ms".into()),
         ..Default::default()
     };
     config.validate().map_err(Error::internal)

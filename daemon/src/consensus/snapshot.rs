@@ -4,58 +4,45 @@ use std::fs::File;
 use std::path::PathBuf;
 
 use harness_proto::Result;
-use harness_store::View;
-use harness_store::dump::{self, Summary};
-use openraft::type_config::alias::{LogIdOf, StoredMembershipOf};
+use harness_proto::wire::raft::{Checksum, LogPosition};
+use harness_store::{View, archive, schema};
 use serde::{Deserialize, Serialize};
 use tokio::sync::OwnedRwLockReadGuard;
 use uuid::Uuid;
 
-use super::Types;
 use crate::runtime::blocking;
 
 pub enum SnapshotData {
     Stored(Pinned),
-    Received(File, Summary),
+    Received(File, Checksum),
 }
 
 impl SnapshotData {
-    pub async fn into_file(self) -> Result<(File, Summary)> {
+    pub async fn into_file(self) -> Result<(File, Checksum)> {
         match self {
-            Self::Stored(pinned) => pinned.dump().await,
-            Self::Received(file, summary) => Ok((file, summary)),
+            Self::Stored(pinned) => blocking(move || pinned.archive()).await,
+            Self::Received(file, checksum) => Ok((file, checksum)),
         }
     }
 }
 
 /// Which tables are the board, and how much of the log they hold.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Position {
+pub struct ReplicaRecord {
     /// A snapshot is loaded under a new generation, so that a crash leaves the old one whole.
     pub generation: Uuid,
-    pub applied: Option<LogIdOf<Types>>,
-    pub membership: StoredMembershipOf<Types>,
+    pub position: LogPosition,
 }
 
-/// The stored tables, held still.
+/// The board's stored tables, which don't change while this exists.
 pub struct Pinned {
     pub tables: View,
     pub scratch: PathBuf,
-    pub _guard: OwnedRwLockReadGuard<Position>,
+    pub _guard: OwnedRwLockReadGuard<ReplicaRecord>,
 }
 
 impl Pinned {
-    pub async fn dump(self) -> Result<(File, Summary)> {
-        blocking(move || {
-            let pinned = self;
-            dump::write(&pinned.tables, &pinned.scratch)
-        })
-        .await
-    }
-}
-
-impl Position {
-    pub fn index(&self) -> u64 {
-        self.applied.map_or(0, |id| id.index)
+    fn archive(self) -> Result<(File, Checksum)> {
+        archive::write(&self.tables, schema::BOARD, &self.scratch)
     }
 }

@@ -1,4 +1,4 @@
-//! Raft's calls, as signed questions on the link to each member.
+//! Raft's calls, as signed requests on the link to each member.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,20 +6,22 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream, Stream, StreamExt};
 use harness_proto::board::member::Incarnation;
-use harness_proto::wire::message::{Addressee, Request};
+use harness_proto::wire::message::{Addressee, Append, PreVote, Request, Snapshot, Transfer, Vote};
+use harness_proto::wire::raft::{AppendReply, SnapshotRequest};
 use harness_proto::{Error, RaftId, Result};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::{RPCOption, stream_append_sequential};
 use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, StreamAppendResult, TransferLeaderRequest,
-    TransferLeaderResponse, VoteRequest, VoteResponse,
+    AppendEntriesRequest, AppendError, AppendResult, SnapshotResponse, TransferLeaderRequest, TransferLeaderResponse,
+    VoteRequest, VoteResponse,
 };
 use openraft::type_config::alias::{SnapshotOf, VoteOf};
 use openraft::{EmptyNode, RaftNetworkFactory, RaftNetworkV2};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::{SnapshotData, Types, messages};
+use super::convert::{Convert, from};
+use super::{SnapshotData, Types};
 use crate::net::{Link, Members, Priority, unreachable};
 
 /// openraft suggests one heartbeat, which a large append or a slow disk would never meet.
@@ -28,7 +30,7 @@ const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 /// How long news of a commit waits for the next entry, which would otherwise queue behind it.
 const HOLD_EMPTY: Duration = Duration::from_millis(1);
 
-/// The way from a Raft id to a link.
+/// Finds the link to the member that has a Raft id.
 #[derive(Clone)]
 pub struct Transport {
     pub members: Members,
@@ -76,7 +78,7 @@ impl RaftNetworkFactory<Types> for Transport {
 }
 
 type Rpc<T> = Result<T, RPCError<Types>>;
-type Appended<'s> = BoxStream<'s, Rpc<StreamAppendResult<Types>>>;
+type Appended<'s> = BoxStream<'s, Rpc<AppendResult<Types>>>;
 
 impl Client {
     async fn call<R: Request>(&self, request: impl FnOnce(Addressee) -> R) -> Rpc<R::Reply> {
@@ -88,25 +90,29 @@ impl Client {
         vote: VoteOf<Types>,
         snapshot: SnapshotOf<Types, SnapshotData>,
     ) -> Result<SnapshotResponse<Types>> {
-        let (link, _under_way) = (self.transport.link(self.target)?, self.transport.transfers.0.subscribe());
-        let (file, dump) = snapshot.snapshot.into_file().await?;
-        let message = messages::Snapshot { to: self.transport.addressee(self.target), vote, meta: snapshot.meta, dump };
+        let link = self.transport.link(self.target)?;
+        let _under_way = self.transport.transfers.0.subscribe();
+        let (file, archive) = snapshot.snapshot.into_file().await?;
+        let request = SnapshotRequest { vote: from(vote), position: from(snapshot.meta), archive };
+        let message = Snapshot { to: self.transport.addressee(self.target), request };
         let body = tokio::io::BufReader::with_capacity(256 << 10, tokio::fs::File::from_std(file));
-        timeout(SNAPSHOT_TIMEOUT, link.exchange(Some(self.transport.members.space), &message, Priority::Bulk, body))
-            .await
-            .map_err(unreachable)?
+        let sent = link.exchange(Some(self.transport.members.space), &message, Priority::Bulk, body);
+        Ok(SnapshotResponse::new(timeout(SNAPSHOT_TIMEOUT, sent).await.map_err(unreachable)??.into_raft()))
     }
 }
 
 impl RaftNetworkV2<Types> for Client {
     type SnapshotData = SnapshotData;
 
-    async fn append_entries(
-        &mut self,
-        request: AppendEntriesRequest<Types>,
-        _: RPCOption,
-    ) -> Rpc<AppendEntriesResponse<Types>> {
-        self.call(|to| messages::Append { to, request }).await
+    async fn append_entries(&mut self, request: AppendEntriesRequest<Types>, _: RPCOption) -> Rpc<AppendResult<Types>> {
+        let previous = request.prev_log_id;
+        let last = request.entries.last().map(|entry| entry.log_id).or(previous);
+        match (self.call(|to| Append { to, request: from(request) }).await?, previous) {
+            (AppendReply::Success, _) => Ok(Ok(last)),
+            (AppendReply::HigherVote(vote), _) => Ok(Err(AppendError::HigherVote(vote.into_raft()))),
+            (AppendReply::Conflict, Some(log_id)) => Ok(Err(AppendError::Conflict { log_id, hint: None })),
+            (AppendReply::Conflict, None) => Err(Unreachable::new(&unreachable("a conflict with no entry")).into()),
+        }
     }
 
     fn stream_append<'s, S>(&'s mut self, input: S, option: RPCOption) -> BoxFuture<'s, Rpc<Appended<'s>>>
@@ -128,11 +134,11 @@ impl RaftNetworkV2<Types> for Client {
     }
 
     async fn vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> Rpc<VoteResponse<Types>> {
-        self.call(|to| messages::Vote { to, request }).await
+        self.call(|to| Vote { to, request: from(request) }).await.map(Convert::into_raft)
     }
 
     async fn pre_vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> Rpc<VoteResponse<Types>> {
-        self.call(|to| messages::PreVote { to, request }).await
+        self.call(|to| PreVote { to, request: from(request) }).await.map(Convert::into_raft)
     }
 
     async fn transfer_leader(
@@ -140,7 +146,7 @@ impl RaftNetworkV2<Types> for Client {
         request: TransferLeaderRequest<Types>,
         _: RPCOption,
     ) -> Rpc<TransferLeaderResponse<Types>> {
-        self.call(|to| messages::Transfer { to, request }).await
+        self.call(|to| Transfer { to, request: from(request) }).await.map(|_| Ok(()))
     }
 
     async fn full_snapshot(

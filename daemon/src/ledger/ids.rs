@@ -52,7 +52,7 @@ mod tests {
     #[tokio::test]
     async fn ids_are_found_in_every_generation() {
         let dir = tempfile::tempdir().unwrap();
-        let store = Store::open(dir.path()).unwrap();
+        let store = crate::space::leaves::view(Default::default(), &Store::open(dir.path()).unwrap());
         let (mut staged, filed) = (store.stage(), 3 * GENERATION);
         for (byte, number) in [(1, 1), (2, GENERATION - 1), (3, GENERATION), (4, filed)] {
             add(&mut staged, Digest([byte; 32]), Stamp(0, number)).unwrap();

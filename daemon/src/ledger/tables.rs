@@ -36,12 +36,15 @@ pub enum Place {
     Carried(SignedReceipt),
 }
 
-/// The largest checkpoint of a log that another member has signed and that agrees with ours.
+/// The largest checkpoint of a log that another member has signed and that we have compared with ours.
 #[derive(Serialize, Deserialize)]
 pub struct Witness {
     pub node: NodeId,
     pub size: u64,
     pub signature: Signature,
+    /// The root that it signed, if that is not ours. Only in a board's log.
+    #[serde(rename = "otherRoot", default, skip_serializing_if = "Option::is_none")]
+    pub other_root: Option<Digest>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -26,6 +26,7 @@ impl Ledger {
                 "`harnessctl status --json` has the evidence. Have that node leave the space.",
             ));
         }
+        self.differing_boards()?.into_iter().next().map_or(Ok(()), Err)?;
         let records: Vec<_> = self.logs.borrow().values().cloned().collect();
         let mut verified = Verified::default();
         for record in &records {
@@ -76,7 +77,7 @@ impl Ledger {
         if boards.is_some_and(|(_, head)| head.size <= record.size && heads[&head.size] != head) {
             return Err(failed("its receipts don't add up to the board's own root"));
         }
-        for witness in witnesses.iter().filter(|witness| witness.size <= record.size) {
+        for witness in witnesses.iter().filter(|witness| witness.size <= record.size && witness.other_root.is_none()) {
             Checkpoint::unsigned(self.space, log, heads[&witness.size]).check(witness.node, &witness.signature)?;
         }
         Ok(head)

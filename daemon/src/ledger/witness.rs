@@ -1,5 +1,5 @@
 //! Members show each other the checkpoints that they have signed. One that agrees is a cosignature,
-//! and one that doesn't is evidence of a fork.
+//! and one that doesn't is evidence of a fork, or for the board's log that two replicas differ.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use harness_board::table::Lookup;
 use harness_proto::api::ForkStatus;
+use harness_proto::board::member::Member;
 use harness_proto::crypto::merkle::{Frontier, consistency_proof};
 use harness_proto::ledger::checkpoint::{Checkpoint, Fork, LogId};
-use harness_proto::wire::message::Checkpoints;
-use harness_proto::{Error, MAX_MEMBERS, NodeId, Result};
+use harness_proto::wire::message::{Checkpoints, Compared};
+use harness_proto::{Code, Error, MAX_MEMBERS, NodeId, Result};
 use tokio::time::sleep;
 
 use super::Ledger;
@@ -23,9 +24,15 @@ use crate::runtime::{Backoff, blocking};
 const MAX_CHECKPOINTS: usize = 256;
 /// A checkpoint is shown this long after it is signed, by when the other member usually has its leaves.
 const SHOW_AFTER: Duration = Duration::from_millis(500);
-/// Every member shows every other each log's checkpoint, so they pace themselves to give each this long for one.
-const TO_JUDGE_ONE: Duration = Duration::from_millis(20);
+/// Every member sends every other each log's checkpoint, so senders slow down to leave a receiver this long for each.
+const TIME_PER_CHECKPOINT: Duration = Duration::from_millis(20);
 const MAX_PAUSE: Duration = Duration::from_secs(8);
+
+struct Comparison {
+    witnesses: Vec<(LogId, Witness)>,
+    forks: Vec<Fork>,
+    reply: Compared,
+}
 
 impl Ledger {
     pub fn forks(&self) -> Vec<ForkStatus> {
@@ -40,53 +47,65 @@ impl Ledger {
         self.forks.borrow().values().cloned().map(status).collect()
     }
 
-    /// Judges what `sender` shows, and returns the logs of which too little is here to do so yet.
-    pub async fn compare(self: &Arc<Self>, sender: NodeId, heads: Checkpoints) -> Result<BTreeSet<LogId>> {
+    /// An error for each member that has signed another root than ours for one of the board's logs.
+    pub fn differing_boards(&self) -> Result<Vec<Error>> {
+        let roster = self.roster();
+        let logs: Vec<_> = self.logs.borrow().keys().copied().filter(|log| log.writer().is_none()).collect();
+        let mut errors = Vec::new();
+        for log in logs {
+            for Witness { node, size, other_root, .. } in self.tables.list(tables::witnesses(log).all(), usize::MAX)? {
+                errors.extend(roster.member(node).zip(other_root).map(|(Member { name, .. }, root)| {
+                    Code::VerificationFailed.error(
+                        format!("the board on {name} differs from this node's: it has the root {root} after {size} receipts"),
+                        "On the node that differs from most others, run `harnessctl space leave --force` and join again.",
+                    )
+                }));
+            }
+        }
+        Ok(errors)
+    }
+
+    /// Compares the checkpoints that `sender` shows with this node's logs, and stores what that proves.
+    pub async fn compare(self: &Arc<Self>, sender: NodeId, heads: Checkpoints) -> Result<Compared> {
         Error::at_most(MAX_CHECKPOINTS, heads.checkpoints.len(), "checkpoints")?;
         Error::at_most(MAX_MEMBERS, heads.forks.len(), "forks")?;
         let ledger = self.clone();
-        let (agreed, forks, too_early) = blocking(move || ledger.judge(sender, heads)).await?;
+        let Comparison { witnesses, forks, reply } = blocking(move || ledger.check_roots(sender, heads)).await?;
         for fork in forks {
             self.record_fork(fork).await?;
         }
-        if !agreed.is_empty() {
-            self.write(Work::Witnessed(agreed)).await?;
+        if !witnesses.is_empty() {
+            self.write(Work::Witnessed(witnesses)).await?;
         }
-        Ok(too_early)
+        Ok(reply)
     }
 
-    #[expect(clippy::type_complexity, reason = "three lists, named where they are used")]
-    fn judge(&self, sender: NodeId, heads: Checkpoints) -> Result<(Vec<(LogId, Witness)>, Vec<Fork>, BTreeSet<LogId>)> {
-        let (mut agreed, mut forks, mut too_early) = (Vec::new(), heads.forks, BTreeSet::new());
+    fn check_roots(&self, sender: NodeId, heads: Checkpoints) -> Result<Comparison> {
+        let mut found = Comparison { witnesses: Vec::new(), forks: heads.forks, reply: Compared::default() };
         for note in heads.checkpoints {
-            let Checkpoint { log, head, signatures, .. } = note.open(self.space)?;
-            let LogRecord { checkpoint: Some(ours), covered, .. } = self.record_of(log) else {
-                too_early.insert(log);
+            let Checkpoint { log, head, mut signatures, .. } = note.open(self.space)?;
+            let LogRecord { checkpoint, covered, .. } = self.record_of(log);
+            let Some(larger) = checkpoint.filter(|_| head.size <= covered) else {
+                found.reply.too_early.insert(log);
                 continue;
             };
-            if head.size > covered {
-                too_early.insert(log);
-                continue;
-            }
             let hashes = tables::hashes(&self.tables, log);
-            let root = Frontier::load(head.size, &hashes)?.head().root;
-            if root == head.root {
-                let cosigned = signatures.get(&sender).filter(|_| log.writer() != Some(sender));
-                agreed.extend(
-                    cosigned.map(|signature| {
-                        (log, Witness { node: sender, size: head.size, signature: signature.clone() })
-                    }),
-                );
-            } else if log.writer().is_some() {
-                forks.push(Fork {
-                    smaller: note,
-                    larger: ours,
-                    root,
-                    proof: consistency_proof(head.size, covered, &hashes)?,
-                });
+            let ours = Frontier::load(head.size, &hashes)?.head();
+            let other_root = Some(head.root).filter(|root| *root != ours.root);
+            if other_root.is_some() && log.writer().is_some() {
+                let proof = consistency_proof(head.size, covered, &hashes)?;
+                found.forks.push(Fork { smaller: note, larger, root: ours.root, proof });
+            } else if let Some(signature) = signatures.remove(&sender).filter(|_| log.writer() != Some(sender)) {
+                found.witnesses.push((log, Witness { node: sender, size: head.size, signature, other_root }));
+                if other_root.is_some() {
+                    tracing::error!(node = %self.roster().name_of(sender), %log, size = head.size, "a member's board differs from this node's");
+                    // If our log is the longer one, the sender can't check our own checkpoints.
+                    let signed = Checkpoint::unsigned(self.space, log, ours).signed_by(&self.members.net.key());
+                    found.reply.differing.push(signed.note());
+                }
             }
         }
-        Ok((agreed, forks, too_early))
+        Ok(found)
     }
 
     /// Keeps the first evidence against each node, if it really is evidence.
@@ -105,7 +124,8 @@ impl Ledger {
         let Some(note) = record.checkpoint.as_ref().filter(|_| index < record.covered) else { return Ok(None) };
         let mut checkpoint = note.open(self.space)?;
         let mut nodes: BTreeSet<_> = checkpoint.signatures.keys().copied().collect();
-        for witness in self.tables.list(tables::witnesses(record.log).all(), MAX_MEMBERS - 2)? {
+        let witnesses = self.tables.list(tables::witnesses(record.log).all(), MAX_MEMBERS - 2)?;
+        for witness in witnesses.into_iter().filter(|witness| witness.other_root.is_none()) {
             nodes.extend((index < witness.size).then_some(witness.node));
             checkpoint.signatures.extend((witness.size == record.covered).then_some((witness.node, witness.signature)));
         }
@@ -114,7 +134,7 @@ impl Ledger {
     }
 
     /// Shows one member each checkpoint and fork that it hasn't judged yet.
-    pub(super) async fn send_checkpoints(&self, link: &Link) {
+    pub(super) async fn send_checkpoints(self: &Arc<Self>, link: &Link) {
         let (mut logs, mut forks) = (self.logs.subscribe(), self.forks.subscribe());
         let mut shown = BTreeMap::new();
         let mut accused = BTreeSet::new();
@@ -132,7 +152,7 @@ impl Ledger {
                 continue;
             }
             let from_all = if news.is_empty() { records.len() * self.roster().present().count() } else { 0 };
-            sleep(SHOW_AFTER.max(TO_JUDGE_ONE * from_all as u32)).await;
+            sleep(SHOW_AFTER.max(TIME_PER_CHECKPOINT * from_all as u32)).await;
             let mut progressed = false;
             for page in records.chunks(MAX_CHECKPOINTS).chain(records.is_empty().then_some(&[][..])) {
                 let heads = Checkpoints {
@@ -140,7 +160,10 @@ impl Ledger {
                     forks: news.values().map(|forked| forked.evidence.clone()).collect(),
                 };
                 let asked = link.ask(self.space, &heads, Priority::Bulk, ASK_TIMEOUT).await;
-                let Ok(too_early) = asked else { break };
+                let Ok(Compared { too_early, differing }) = asked else { break };
+                if !differing.is_empty() {
+                    let _ = self.compare(link.peer(), Checkpoints { checkpoints: differing, forks: Vec::new() }).await;
+                }
                 accused.extend(std::mem::take(&mut news).into_keys());
                 for record in page.iter().filter(|record| !too_early.contains(&record.log)) {
                     progressed |= shown.insert(record.log, record.covered) != Some(record.covered);

@@ -254,7 +254,7 @@ impl Draft<'_> {
 
     fn witness(&mut self, log: LogId, witness: Witness) -> Result<()> {
         let key = tables::witnesses(log).raw(&witness.node.0);
-        if self.tables.get(&key)?.is_some_and(|known| known.size >= witness.size) {
+        if self.tables.get(&key)?.is_some_and(|known| known.size > witness.size) {
             return Ok(());
         }
         self.tables.put(key, &witness)

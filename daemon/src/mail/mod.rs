@@ -23,7 +23,6 @@ use harness_board::table::Lookup;
 use harness_proto::board::member::{Member, Roster};
 use harness_proto::wire::envelope::{Freshness, Metadata, seal};
 use harness_proto::wire::ingress::Inbound;
-use harness_proto::wire::manifest::Terms;
 use harness_proto::wire::message::GetConnected;
 use harness_proto::{Code, Name, NodeId, Result, SpaceId};
 use harness_store::{Staged, Store, View};
@@ -137,13 +136,7 @@ impl Shared {
 
     /// An envelope that any member can pass on, and none can change.
     fn seal(&self, id: Uuid, audience: Option<NodeId>, message: &impl Serialize) -> Result<String> {
-        let metadata = Metadata {
-            terms: Terms::BASE,
-            id,
-            audience,
-            space: Some(self.members.space),
-            freshness: Freshness::Relayed {},
-        };
+        let metadata = Metadata { id, audience, space: Some(self.members.space), freshness: Freshness::Relayed {} };
         seal(&self.members.net.key(), metadata, message)
     }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use harness_proto::wire::envelope::{Freshness, Metadata, seal};
 use harness_proto::wire::frame;
 use harness_proto::wire::ingress::{Accepted, Channel, Inbound};
-use harness_proto::wire::manifest::{Manifest, Terms};
+use harness_proto::wire::manifest::{Manifest, explain_refusal};
 use harness_proto::wire::message::{Request, Tagged};
 use harness_proto::{Code, Digest, Error, NodeId, ReplayWindow, Result, SecretKey, Signer, SpaceId};
 use parking_lot::Mutex;
@@ -77,39 +77,56 @@ pub fn unreachable(cause: impl std::fmt::Display) -> Error {
 }
 
 impl Link {
-    /// Exchanges manifests on a new connection, and agrees on terms.
-    pub(super) async fn open(connection: Connection, key: Arc<SecretKey>, ours: Manifest) -> Result<Self> {
+    /// Exchanges manifests on a new connection. `on_refused` is told of a node that can't be talked to.
+    pub(super) async fn open(
+        connection: Connection,
+        key: Arc<SecretKey>,
+        ours: Manifest,
+        on_refused: impl FnOnce(NodeId, &Error),
+    ) -> Result<Self> {
         let remote_key = tls::peer_of(&connection).ok_or_else(|| unreachable("the peer showed no key"))?;
         let mut binding = Digest([0; 32]);
         connection
             .export_keying_material(&mut binding.0, EXPORTER_LABEL, b"")
             .map_err(|_| unreachable("the handshake is not complete"))?;
-        let channel =
-            Channel { local: key.id(), remote: NodeId(remote_key.0), remote_key, binding, terms: Terms::BASE };
+        let channel = Channel { local: key.id(), remote: NodeId(remote_key.0), remote_key, binding };
         let (sent, window) = Default::default();
         let link = Self { connection, key, channel, sent, window, boot: Uuid::nil(), signer: None };
 
         let (signer, theirs) =
             if link.dialled() { link.send_hello(ours).await? } else { link.receive_hello(ours).await? };
-        let channel = Channel { remote: signer.id, terms: theirs.negotiate()?, ..channel };
+        let theirs = theirs.inspect_err(|refusal| on_refused(signer.id, refusal))?;
+        let channel = Channel { remote: signer.id, ..channel };
         Ok(Self { channel, boot: theirs.boot, signer: Some(signer), ..link })
     }
 
-    async fn send_hello(&self, ours: Manifest) -> Result<(Signer, Manifest)> {
+    async fn send_hello(&self, ours: Manifest) -> Result<(Signer, Result<Manifest>)> {
         let (mut send, mut receive) = self.connection.open_bi().await.map_err(unreachable)?;
         send.write_all(&self.frame(Uuid::now_v7(), None, &Opening::Hello(ours))?).await.map_err(unreachable)?;
-        match self.read_opening(&mut receive, &mut Uuid::nil()).await? {
-            (signer, Answer::Reply(theirs)) => Ok((signer, theirs)),
-            (_, Answer::Error(refusal)) => Err(refusal),
+        let (signer, answer) = self.read_opening(&mut receive, &mut Uuid::nil()).await?;
+        match answer {
+            Answer::<Manifest>::Reply(theirs) => {
+                Ok((signer, theirs.check().map(|()| theirs).map_err(|both| both.here)))
+            }
+            Answer::Error(refusal) if refusal.code == Code::IncompatiblePeer => {
+                Ok((signer, Err(explain_refusal(refusal))))
+            }
+            Answer::Error(refusal) => Err(refusal),
         }
     }
 
-    async fn receive_hello(&self, ours: Manifest) -> Result<(Signer, Manifest)> {
+    async fn receive_hello(&self, ours: Manifest) -> Result<(Signer, Result<Manifest>)> {
         let mut request = self.accept().await?;
-        let hello = self.read_opening(&mut request.body, &mut request.id).await;
-        let hello = hello.and_then(|(signer, Opening::Hello(theirs))| theirs.negotiate().map(|_| (signer, theirs)));
-        let mut stream = self.answer(request, hello.as_ref().map(|_| ours).map_err(Error::clone)).await;
-        if hello.is_err() {
+        let (hello, reply) = match self.read_opening(&mut request.body, &mut request.id).await {
+            Ok((signer, Opening::Hello(theirs))) => match theirs.check() {
+                Ok(()) => (Ok((signer, Ok(theirs))), Ok(ours)),
+                Err(mismatch) => (Ok((signer, Err(mismatch.here))), Err(mismatch.there)),
+            },
+            Err(refusal) => (Err(refusal.clone()), Err(refusal)),
+        };
+        let is_refused = reply.is_err();
+        let mut stream = self.answer(request, reply).await;
+        if is_refused {
             // The connection is about to close, and the peer should first learn why.
             let _ = stream.finish();
             let _ = stream.stopped().await;
@@ -234,8 +251,7 @@ impl Link {
     fn frame(&self, id: Uuid, space: Option<SpaceId>, message: &impl Serialize) -> Result<Vec<u8>> {
         let freshness =
             Freshness::Live { channel: self.channel.binding, counter: self.sent.fetch_add(1, Ordering::Relaxed) };
-        let metadata =
-            Metadata { terms: self.channel.terms, id, audience: Some(self.channel.remote), space, freshness };
+        let metadata = Metadata { id, audience: Some(self.channel.remote), space, freshness };
         frame::wrap(&seal(&self.key, metadata, message)?, MAX_FRAME_BYTES)
     }
 }

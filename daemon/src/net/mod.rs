@@ -29,6 +29,7 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(4);
 const IDLE_TIMEOUT_MS: u32 = 4000;
 const KEEP_ALIVE: Duration = Duration::from_secs(1);
 const MAX_HANDSHAKES: usize = 64;
+const MAX_INCOMPATIBLE: usize = 512;
 const MAX_STREAMS: u32 = 256;
 const RECEIVE_WINDOW_BYTES: u32 = 16 << 20;
 
@@ -42,6 +43,8 @@ pub struct Net {
     key: RwLock<Arc<SecretKey>>,
     /// The keys that members are known to have moved on to.
     successors: RwLock<BTreeSet<(NodeId, PublicKey)>>,
+    /// The nodes whose last `hello` showed another version of the protocol, and the error that says so.
+    incompatible: RwLock<BTreeMap<NodeId, Error>>,
     transport: Arc<TransportConfig>,
     manifest: Manifest,
     links: watch::Sender<Links>,
@@ -80,6 +83,7 @@ impl Net {
             id: key.id(),
             key: RwLock::new(key),
             successors: RwLock::default(),
+            incompatible: RwLock::default(),
             transport,
             manifest: Manifest::new(Uuid::now_v7()),
             links: watch::Sender::default(),
@@ -164,6 +168,11 @@ impl Net {
         node == self.id || self.links.borrow().contains_key(&node)
     }
 
+    /// Why this node can't talk to `node`, if they speak different versions of the protocol.
+    pub fn incompatibility(&self, node: NodeId) -> Option<Error> {
+        self.incompatible.read().get(&node).cloned()
+    }
+
     pub fn watch_links(&self) -> watch::Receiver<Links> {
         self.links.subscribe()
     }
@@ -232,7 +241,15 @@ impl Net {
         key: Arc<SecretKey>,
         wanted: Option<NodeId>,
     ) -> Result<Arc<Link>> {
-        let link = Arc::new(Link::open(connection, key, self.manifest.clone()).await?);
+        let on_refused = |node, refusal: &Error| {
+            let mut incompatible = self.incompatible.write();
+            if incompatible.len() >= MAX_INCOMPATIBLE {
+                incompatible.pop_first();
+            }
+            incompatible.insert(node, refusal.clone());
+        };
+        let link = Arc::new(Link::open(connection, key, self.manifest.clone(), on_refused).await?);
+        self.incompatible.write().remove(&link.peer());
         if wanted.is_some_and(|node| node != link.peer()) || !self.has_current_keys(&link) {
             return Err(unreachable("another key answers at that address"));
         }

@@ -1,19 +1,19 @@
-//! A backup is one line of JSON, with the node's key, and then a dump of its store.
+//! A backup is one line of JSON, with the node's key, and then an archive of its store.
 //!
 //! It holds no Raft log. A restored node has forgotten what it voted for and signed since, so it
 //! gets a new Raft id and starts a new log of receipts.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::Path;
 
 use harness_board::table::Lookup;
 use harness_proto::api::{Restored, TakeBackup};
 use harness_proto::board::member::Incarnation;
+use harness_proto::wire::raft::Checksum;
 use harness_proto::{Code, Error, Result, SecretKey};
-use harness_store::dump::{self, Summary};
-use harness_store::{DataDir, FORMAT, Store, files};
+use harness_store::{DataDir, FORMAT, Store, archive, files, migration, schema};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -31,7 +31,8 @@ struct Heading {
     #[serde(rename = "harnessdBackup")]
     format: u32,
     key: String,
-    dump: Summary,
+    #[serde(rename = "dump")]
+    archive: Checksum,
 }
 
 /// What to do with a space in which the backed-up node was the only voter.
@@ -51,8 +52,9 @@ pub async fn take(Context { api, .. }: Context, _: TakeBackup) -> Result<Downloa
         space.replica.flush().await?;
     }
     blocking(move || {
-        let (file, dump) = api.store.frozen(|| dump::write(&api.store.view(Vec::new()), &api.dir.scratch()))?;
-        let mut heading = serde_json::to_vec(&Heading { format: FORMAT, key: api.net.key().to_pem()?, dump })
+        let (file, archive) =
+            api.store.frozen(|| archive::write(&api.store.view(Vec::new()), schema::NODE, &api.dir.scratch()))?;
+        let mut heading = serde_json::to_vec(&Heading { format: FORMAT, key: api.net.key().to_pem()?, archive })
             .map_err(Error::internal)?;
         heading.push(b'\n');
         Ok(Download { heading, file })
@@ -62,7 +64,8 @@ pub async fn take(Context { api, .. }: Context, _: TakeBackup) -> Result<Downloa
 
 /// Builds the whole store aside and then moves it in, so that a refusal or a crash changes nothing.
 pub async fn restore(dir: &DataDir, path: &Path, sole_voter: SoleVoter, replace: bool) -> Result<Restored> {
-    let (key, file) = open(path)?;
+    let (heading, file) = open(path)?;
+    let key = SecretKey::from_pem(&heading.key)?;
     let occupied = dir.store().read_dir().map_err(Error::storage)?.next().is_some();
     if occupied && !replace {
         let hint = "Restore into an empty --home, or add --force to move the present data aside.";
@@ -72,23 +75,27 @@ pub async fn restore(dir: &DataDir, path: &Path, sole_voter: SoleVoter, replace:
     let draft = dir.scratch().join("store");
     files::create_dir(&draft)?;
     let store = Store::open(&draft)?;
-    dump::load(file, &store.view(Vec::new())).await?;
+    match heading.format {
+        FORMAT => archive::load(file, schema::NODE, &store.view(Vec::new())).await?,
+        _ => migration::load_backup(file, &store).await?,
+    }
     Tokens::erase(&store).await?;
     let mut restored =
         Restored { node: store.require(&Identity::key())?.name, recovered: Vec::new(), rejoining: Vec::new() };
     let mut memberships = Vec::new();
     for mut membership in LocalMembership::load_all(&store)?.into_iter().filter(|membership| !membership.left) {
-        let replica = Replica::open(membership.space, store.clone(), dir.scratch()).await?;
-        let voted_alone =
-            membership.raft_id.is_some() && replica.position().membership.voter_ids().eq(membership.raft_id);
-        (membership.log, membership.raft_id) = (Uuid::now_v7(), None);
+        let replica = Replica::open(membership.space, membership.name.clone(), store.clone(), dir.scratch()).await?;
+        let voted_alone = membership.raft_id.is_some_and(|id| replica.position().membership.voter_ids() == [id].into());
+        membership.log = Uuid::now_v7();
+        membership.raft_id = None;
         match sole_voter {
             SoleVoter::Ask if voted_alone => return Err(confirmation_needed(&membership)),
             SoleVoter::Recover if voted_alone => {
                 let incarnation = Incarnation { number: membership.roster.incarnation.number + 1, id: Uuid::now_v7() };
                 let begun = replica.begin_log(|board| {
                     let raft_id = board.recover(incarnation, key.id(), &BTreeSet::new(), wall_clock())?;
-                    (membership.roster, membership.raft_id) = (board.roster().clone(), Some(raft_id));
+                    membership.roster = board.roster().clone();
+                    membership.raft_id = Some(raft_id);
                     Ok((raft_id, membership.saving(&store)?))
                 });
                 begun.await?;
@@ -110,13 +117,12 @@ pub async fn restore(dir: &DataDir, path: &Path, sole_voter: SoleVoter, replace:
         files::sync(&dir.raft())?;
     }
     dir.write_key(&key)?;
-    fs::rename(&draft, dir.store()).map_err(Error::storage)?;
-    files::sync(&dir.store().join(".."))?;
+    dir.install_store(&draft)?;
     Ok(restored)
 }
 
-/// The key, and the file at the start of a dump that has been checked.
-fn open(path: &Path) -> Result<(SecretKey, File)> {
+/// Checks a backup, and returns its heading and the file at the start of its archive.
+fn open(path: &Path) -> Result<(Heading, File)> {
     let refuse = |fault: String| {
         Error::invalid(format!("{}: {fault}", path.display()), "Give a whole file that `harnessctl backup` wrote.")
     };
@@ -126,18 +132,18 @@ fn open(path: &Path) -> Result<(SecretKey, File)> {
         .read_until(b'\n', &mut line)
         .map_err(|cause| refuse(cause.to_string()))?;
     let heading: Heading = serde_json::from_slice(&line).map_err(|_| refuse("not a harnessd backup".into()))?;
-    if heading.format != FORMAT {
+    if heading.format > FORMAT {
         let message = format!("the backup has format {}, and this release knows format {FORMAT}", heading.format);
         return Err(Code::UnsupportedFormat.error(message, "Restore it with the newer harnessd that wrote it."));
     }
     let found = file
         .seek(SeekFrom::Start(line.len() as u64))
-        .and_then(|_| dump::summarize(&mut file))
+        .and_then(|_| archive::checksum(&mut file))
         .map_err(|cause| refuse(cause.to_string()))?;
-    if found != heading.dump {
+    if found != heading.archive {
         return Err(refuse("the backup is cut short or damaged".into()));
     }
-    Ok((SecretKey::from_pem(&heading.key)?, file))
+    Ok((heading, file))
 }
 
 fn confirmation_needed(membership: &LocalMembership) -> Error {

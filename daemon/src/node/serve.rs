@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use harness_config::{Home, Settings};
 use harness_proto::api::BACKUP_PATH;
 use harness_proto::{Error, Result};
-use harness_store::{DataDir, Store};
+use harness_store::{DataDir, Store, migration};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing::info;
@@ -62,6 +62,7 @@ async fn start(home: &Home, settings: &Settings, tasks: &Tasks) -> Result<Api> {
     let dir = Arc::new(DataDir::open(home)?);
     let policy = Arc::new(Policy::open(&settings.policy_file)?);
     let store = Store::open(&dir.store())?;
+    migration::migrate(&dir, &store).await?;
     let (node, arrivals) = identity::load(&dir, &store, settings).await?;
     let node = Arc::new(node);
     let tokens = Arc::new(Tokens::open(store.clone())?);

@@ -10,7 +10,7 @@ use serde_json::Value;
 use tracing_subscriber::EnvFilter;
 
 /// openraft reports each missed heartbeat as an error, and a sleeping laptop is not one.
-const DEFAULT_FILTER: &str = "warn,harness_daemon=info,openraft=off";
+const DEFAULT_FILTER: &str = "warn,harness_daemon=info,harness_store=info,openraft=off";
 
 static FORMAT: OnceLock<LogFormat> = OnceLock::new();
 

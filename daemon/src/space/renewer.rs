@@ -136,7 +136,7 @@ impl LeaseRenewer {
         let mut renewed_at = BTreeMap::new();
         loop {
             applied.mark_unchanged();
-            let tended = self.replica.read(|board| board.tended_by(self.node));
+            let tended = self.replica.read(|board| board.process_leases(self.node));
             let states = probe(tended.iter().map(|lease| lease.process));
             let in_state =
                 |wanted| tended.iter().zip(&states).filter(move |(_, state)| **state == wanted).map(|(lease, _)| lease);

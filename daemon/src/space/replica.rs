@@ -9,18 +9,16 @@ use std::time::Duration;
 use harness_board::Board;
 use harness_board::table::{Key, Lookup, Tables, prefixed};
 use harness_proto::wire::message::Applied;
-use harness_proto::{Error, RaftId, Result, SpaceId};
-use harness_store::dump::{self};
-use harness_store::{Changes, Staged, Store, View};
-use openraft::type_config::alias::{EntryOf, LogIdOf, StoredMembershipOf};
-use openraft::{EntryPayload, LogId, Membership, StoredMembership};
+use harness_proto::wire::raft::{EntryId, LogEntry, LogPosition, Membership, Payload};
+use harness_proto::{Code, Error, Name, RaftId, Result, SpaceId};
+use harness_store::{Changes, Staged, Store, View, archive, schema};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
 use super::leaves;
-use crate::consensus::{Pinned, Position, Types};
+use crate::consensus::{Pinned, ReplicaRecord};
 use crate::runtime::blocking;
 
 /// The Raft log is what makes a change durable. These only bound memory and the replay at a restart.
@@ -30,13 +28,14 @@ const MAX_PENDING_BYTES: usize = 32 << 20;
 
 pub struct Replica {
     space: SpaceId,
+    name: Name,
     store: Store,
     scratch: PathBuf,
     state: RwLock<State>,
     /// The board's receipts, on their way into the ledger's tables in the same commit as the board.
     derived: Mutex<Staged>,
-    /// The position that the store holds. Reading it keeps the stored tables from changing.
-    stored: Arc<tokio::sync::RwLock<Position>>,
+    /// The record that the store holds. A read lock on it keeps the stored tables from changing.
+    stored: Arc<tokio::sync::RwLock<ReplicaRecord>>,
     applied: watch::Sender<u64>,
     full: Notify,
     halted: OnceLock<Error>,
@@ -44,11 +43,11 @@ pub struct Replica {
 
 struct State {
     board: Board<Staged>,
-    position: Position,
+    record: ReplicaRecord,
 }
 
-fn position_key(space: SpaceId) -> Key<Position> {
-    Key::table("position").raw(space.0.as_bytes())
+fn record_key(space: SpaceId) -> Key<ReplicaRecord> {
+    Key::table("replica").raw(space.0.as_bytes())
 }
 
 fn generations(space: SpaceId) -> Key<()> {
@@ -60,18 +59,19 @@ fn tables(store: &Store, space: SpaceId, generation: Uuid) -> View {
 }
 
 impl Replica {
-    pub async fn open(space: SpaceId, store: Store, scratch: PathBuf) -> Result<Arc<Self>> {
-        let position = store.get(&position_key(space))?.unwrap_or_default();
-        let view = tables(&store, space, position.generation);
+    pub async fn open(space: SpaceId, name: Name, store: Store, scratch: PathBuf) -> Result<Arc<Self>> {
+        let record: ReplicaRecord = store.get(&record_key(space))?.unwrap_or_default();
+        let view = tables(&store, space, record.generation);
         let board = blocking(move || Board::load(space, view.stage())).await?;
         let replica = Arc::new(Self {
             space,
+            name,
             derived: Mutex::new(leaves::view(space, &store).stage()),
             store,
             scratch,
-            applied: watch::Sender::new(position.index()),
-            stored: Arc::new(position.clone().into()),
-            state: RwLock::new(State { board, position }),
+            applied: watch::Sender::new(record.position.index()),
+            stored: Arc::new(record.clone().into()),
+            state: RwLock::new(State { board, record }),
             full: Notify::new(),
             halted: OnceLock::new(),
         });
@@ -81,7 +81,7 @@ impl Replica {
 
     /// Deletes all that the store holds of a space's board.
     pub async fn erase(space: SpaceId, store: &Store) -> Result<()> {
-        store.view(position_key(space).into_bytes()).erase().await?;
+        store.view(record_key(space).into_bytes()).erase().await?;
         store.view(generations(space).into_bytes()).erase().await
     }
 
@@ -89,8 +89,8 @@ impl Replica {
         read(&self.state.read().board)
     }
 
-    pub fn position(&self) -> Position {
-        self.state.read().position.clone()
+    pub fn position(&self) -> LogPosition {
+        self.state.read().record.position.clone()
     }
 
     /// The index of the last applied entry, or 0.
@@ -102,15 +102,24 @@ impl Replica {
         self.halted.get().cloned().map_or_else(|| self.store.health(), Err)
     }
 
-    pub fn apply(&self, entry: &EntryOf<Types>) -> Result<Option<Applied>> {
+    pub fn apply(&self, entry: &LogEntry) -> Result<Option<Applied>> {
         self.health()?;
         let mut state = self.state.write();
-        let applied = state.apply(entry).inspect_err(|error| {
-            tracing::error!(space_id = %self.space, %error, "this replica can't apply an entry, and has halted");
-            self.halted.get_or_init(|| error.clone());
-        });
+        let rules = state.board.rules();
+        let applied = state.apply(entry).map_err(|error| self.halt(error))?;
+        if state.board.rules() > rules {
+            tracing::info!(space = %self.name, rules = state.board.rules(), "raised the version of the board's rules");
+        }
         drop(state);
-        applied.inspect(|_| self.applied.send_modify(|applied| *applied = entry.log_id.index))
+        self.applied.send_modify(|applied| *applied = entry.id.index);
+        Ok(applied)
+    }
+
+    /// Stops applying and storing until a restart, and returns the error that every later call gets.
+    fn halt(&self, cause: Error) -> Error {
+        let error = cause.context(format_args!("space {} has halted", self.name));
+        tracing::error!(space_id = %self.space, hint = %error.hint, "{error}");
+        self.halted.get_or_init(|| error).clone()
     }
 
     /// Holds entries back when the store has fallen far behind them.
@@ -139,27 +148,24 @@ impl Replica {
         self.commit(|_| Ok(Changes::new())).await
     }
 
-    pub async fn pin(&self) -> (Position, Pinned) {
+    pub async fn pin(&self) -> (LogPosition, Pinned) {
         let guard = self.stored.clone().read_owned().await;
         let tables = tables(&self.store, self.space, guard.generation);
-        (guard.clone(), Pinned { tables, scratch: self.scratch.clone(), _guard: guard })
+        (guard.position.clone(), Pinned { tables, scratch: self.scratch.clone(), _guard: guard })
     }
 
     /// Replaces the board with a snapshot.
-    pub async fn install(
-        &self,
-        applied: Option<LogIdOf<Types>>,
-        membership: StoredMembershipOf<Types>,
-        file: File,
-    ) -> Result<()> {
-        let (space, generation) = (self.space, Uuid::now_v7());
+    pub async fn install(&self, position: LogPosition, file: File) -> Result<()> {
+        let space = self.space;
+        let generation = Uuid::now_v7();
         let view = tables(&self.store, space, generation);
-        dump::load(file, &view).await?;
-        let board = blocking(move || Board::load(space, view.stage())).await?;
+        let halt_if_newer = |error: Error| if error.code == Code::UnsupportedFormat { self.halt(error) } else { error };
+        archive::load(file, schema::BOARD, &view).await.map_err(halt_if_newer)?;
+        let board = blocking(move || Board::load(space, view.stage())).await.map_err(halt_if_newer)?;
         let mut gaps = leaves::view(space, &self.store).stage();
         board.log_heads().try_for_each(|(log, head)| leaves::end_gap(&mut gaps, log, head))?;
         self.commit(|state| {
-            *state = State { board, position: Position { generation, applied, membership } };
+            *state = State { board, record: ReplicaRecord { generation, position } };
             Ok(gaps.into_changes())
         })
         .await?;
@@ -172,19 +178,18 @@ impl Replica {
     pub async fn begin_log(&self, prepare: impl FnOnce(&mut Board<Staged>) -> Result<(RaftId, Changes)>) -> Result<()> {
         self.commit(|state| {
             let (voter, with) = prepare(&mut state.board)?;
-            let first = Some(LogId::new(openraft::impls::leader_id_adv::LeaderId { term: 0, node_id: voter }, 1));
-            state.position.applied = first;
-            state.position.membership =
-                StoredMembership::new(first, Membership::new_with_defaults(vec![[voter].into()], []));
+            let first = Some(EntryId { term: 0, leader: voter, index: 1 });
+            let membership = Membership { voters: vec![[voter].into()], replicas: [voter].into() };
+            state.record.position = LogPosition { applied: first, membership, membership_entry: first };
             Ok(with)
         })
         .await
     }
 
-    /// Belongs to no log any more. The board stays readable until a snapshot replaces it.
+    /// Detaches the board from its Raft log. The board stays readable until a snapshot replaces it.
     pub async fn leave_log(&self, with: Changes) -> Result<()> {
         self.commit(|state| {
-            state.position = Position { generation: state.position.generation, ..Position::default() };
+            state.record.position = LogPosition::default();
             Ok(with)
         })
         .await
@@ -199,24 +204,25 @@ impl Replica {
                 Err(_) => sleep(Duration::from_millis(5)).await,
             }
         };
-        let (mut changes, staged, view, position) = {
+        let (mut changes, staged, view, record) = {
             let mut state = self.state.write();
             // A halted board may hold half an entry.
             self.health()?;
-            // Before `change` too, which may replace the board.
+            // `change` may replace the board, so its receipts are taken first.
             self.deposit(&mut state)?;
-            let mut with = change(&mut state)?;
+            // A change that fails may leave the board half changed too.
+            let mut with = change(&mut state).map_err(|error| self.halt(error))?;
             self.deposit(&mut state)?;
             let mut derived = self.derived.lock();
             let leaves = derived.begin_commit();
             with.append(&mut derived.base().qualify(&leaves));
-            (with, state.board.tables_mut().begin_commit(), state.board.tables().base().clone(), state.position.clone())
+            (with, state.board.tables_mut().begin_commit(), state.board.tables().base().clone(), state.record.clone())
         };
-        if changes.is_empty() && staged.is_empty() && position == *stored {
+        if changes.is_empty() && staged.is_empty() && record == *stored {
             return Ok(());
         }
         let mut pointer = self.store.stage();
-        pointer.put(position_key(self.space), &position)?;
+        pointer.put(record_key(self.space), &record)?;
         changes.append(&mut view.qualify(&staged));
         changes.extend(pointer.into_changes());
         self.store.commit(changes).await?;
@@ -224,8 +230,8 @@ impl Replica {
         let mut state = self.state.write();
         state.board.tables_mut().committed();
         self.derived.lock().committed();
-        self.applied.send_if_modified(|applied| std::mem::replace(applied, state.position.index()) != *applied);
-        *stored = position;
+        self.applied.send_if_modified(|applied| std::mem::replace(applied, state.record.position.index()) != *applied);
+        *stored = record;
         Ok(())
     }
 
@@ -235,8 +241,8 @@ impl Replica {
     }
 
     async fn drop_other_generations(&self) -> Result<()> {
-        let (all, current) =
-            (self.store.view(generations(self.space).into_bytes()), self.position().generation.as_bytes().to_vec());
+        let all = self.store.view(generations(self.space).into_bytes());
+        let current = self.state.read().record.generation.as_bytes().to_vec();
         all.clear((Bound::Unbounded, Bound::Excluded(current.clone()))).await?;
         match prefixed(current).1 {
             Bound::Excluded(next) => all.clear((Bound::Included(next), Bound::Unbounded)).await,
@@ -246,19 +252,20 @@ impl Replica {
 }
 
 impl State {
-    fn apply(&mut self, entry: &EntryOf<Types>) -> Result<Option<Applied>> {
+    fn apply(&mut self, entry: &LogEntry) -> Result<Option<Applied>> {
         let mut applied = None;
         match &entry.payload {
-            EntryPayload::Blank => {}
-            EntryPayload::Normal(payload) => {
-                applied = Some(Applied { verdicts: self.board.apply(&payload.0)?, time: self.board.now() })
+            Payload::Blank => {}
+            Payload::Board(entry) => {
+                applied = Some(Applied { verdicts: self.board.apply(entry)?, time: self.board.now() })
             }
-            EntryPayload::Membership(membership) => {
-                self.board.set_voters(membership.voter_ids().collect())?;
-                self.position.membership = StoredMembership::new(Some(entry.log_id), membership.clone());
+            Payload::Membership(membership) => {
+                self.board.set_voters(membership.voter_ids())?;
+                self.record.position.membership = membership.clone();
+                self.record.position.membership_entry = Some(entry.id);
             }
         }
-        self.position.applied = Some(entry.log_id);
+        self.record.position.applied = Some(entry.id);
         Ok(applied)
     }
 }

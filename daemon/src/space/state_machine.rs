@@ -4,11 +4,12 @@ use std::io;
 use std::sync::Arc;
 
 use futures_util::{Stream, TryStreamExt};
+use harness_proto::wire::raft::{LogEntry, LogPosition};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
-use openraft::{RaftSnapshotBuilder, Snapshot, SnapshotMeta};
+use openraft::{RaftSnapshotBuilder, Snapshot};
 
-use crate::consensus::{SnapshotData, Transfers, Types};
+use crate::consensus::{Convert, SnapshotData, Transfers, Types};
 use crate::space::Replica;
 
 #[derive(Clone)]
@@ -20,8 +21,7 @@ pub struct StateMachine {
 impl StateMachine {
     async fn stored(&self) -> io::Result<SnapshotOf<Types, SnapshotData>> {
         let (position, pinned) = self.replica.pin().await;
-        let meta = SnapshotMeta { last_log_id: position.applied, last_membership: position.membership };
-        Ok(Snapshot { meta, snapshot: SnapshotData::Stored(pinned) })
+        Ok(Snapshot { meta: position.into_raft(), snapshot: SnapshotData::Stored(pinned) })
     }
 }
 
@@ -30,8 +30,8 @@ impl RaftStateMachine<Types> for StateMachine {
     type SnapshotBuilder = Self;
 
     async fn applied_state(&mut self) -> io::Result<(Option<LogIdOf<Types>>, StoredMembershipOf<Types>)> {
-        let position = self.replica.position();
-        Ok((position.applied, position.membership))
+        let position = self.replica.position().into_raft();
+        Ok((position.last_log_id, position.last_membership))
     }
 
     async fn apply<S>(&mut self, mut entries: S) -> io::Result<()>
@@ -39,7 +39,7 @@ impl RaftStateMachine<Types> for StateMachine {
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
     {
         while let Some((entry, responder)) = entries.try_next().await? {
-            let applied = self.replica.apply(&entry).map_err(io::Error::other)?;
+            let applied = self.replica.apply(&LogEntry::from_raft(entry)).map_err(io::Error::other)?;
             if let Some(responder) = responder {
                 responder.send(applied);
             }
@@ -54,7 +54,7 @@ impl RaftStateMachine<Types> for StateMachine {
 
     async fn install_snapshot(&mut self, meta: &SnapshotMetaOf<Types>, snapshot: SnapshotData) -> io::Result<()> {
         let (file, _) = snapshot.into_file().await.map_err(io::Error::other)?;
-        self.replica.install(meta.last_log_id, meta.last_membership.clone(), file).await.map_err(io::Error::other)
+        self.replica.install(LogPosition::from_raft(meta.clone()), file).await.map_err(io::Error::other)
     }
 
     async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, SnapshotData>>> {
@@ -66,7 +66,7 @@ impl RaftSnapshotBuilder<Types> for StateMachine {
     type SnapshotData = SnapshotData;
 
     async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, SnapshotData>> {
-        // The log is purged next. A member that finds the entries after its snapshot gone needs another, without end.
+        // The log is purged next. If that happened during each transfer, its receiver would need snapshots without end.
         self.transfers.ended().await;
         self.replica.flush().await.map_err(io::Error::other)?;
         self.stored().await
@@ -76,45 +76,30 @@ impl RaftSnapshotBuilder<Types> for StateMachine {
 #[cfg(test)]
 mod tests {
     use harness_proto::SpaceId;
-    use harness_store::Store;
-    use openraft::storage::RaftLogStorage;
+    use harness_store::{Store, Wal};
+    use openraft::StorageError;
     use openraft::testing::log::{StoreBuilder, Suite};
-    use openraft::{StorageError, Vote};
     use tempfile::TempDir;
 
     use super::*;
-    use crate::consensus::Wal;
+    use crate::consensus::Log;
 
     struct OnDisk;
 
-    impl StoreBuilder<Types, Wal, StateMachine, TempDir> for OnDisk {
-        async fn build(&self) -> Result<(TempDir, Wal, StateMachine), StorageError<Types>> {
+    impl StoreBuilder<Types, Log, StateMachine, TempDir> for OnDisk {
+        async fn build(&self) -> Result<(TempDir, Log, StateMachine), StorageError<Types>> {
             let dir = tempfile::tempdir().unwrap();
             let store = Store::open(&dir.path().join("store")).unwrap();
-            let replica = Replica::open(SpaceId::default(), store, dir.path().into()).await.unwrap();
+            let replica =
+                Replica::open(SpaceId::default(), "a".parse().unwrap(), store, dir.path().into()).await.unwrap();
             harness_store::files::create_dir(&dir.path().join("wal")).unwrap();
             let wal = Wal::open(&dir.path().join("wal")).unwrap();
-            Ok((dir, wal, StateMachine { replica, transfers: Default::default() }))
+            Ok((dir, Log(wal), StateMachine { replica, transfers: Default::default() }))
         }
     }
 
     #[tokio::test(flavor = "multi_thread")]
     async fn the_log_and_the_state_machine_pass_openrafts_storage_suite() {
         Suite::test_all(OnDisk).await.unwrap();
-    }
-
-    #[tokio::test]
-    async fn a_log_that_has_lost_its_last_vote_is_refused() {
-        let dir = tempfile::tempdir().unwrap();
-        let mut wal = Wal::open(dir.path()).unwrap();
-        wal.save_vote(&Vote::new(3, 1)).await.unwrap();
-        let mut files = dir.path().join("log").read_dir().unwrap().map(|entry| entry.unwrap().path());
-        let file = files.find(|file| file.extension().is_some_and(|kind| kind == "wal")).unwrap();
-        let before = std::fs::read(&file).unwrap();
-        wal.save_vote(&Vote::new(3, 2)).await.unwrap();
-        drop(wal);
-        std::fs::write(file, before).unwrap();
-        let error = Wal::open(dir.path()).err().unwrap();
-        assert!(error.message.contains("is damaged"), "{error}");
     }
 }

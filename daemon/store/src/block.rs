@@ -6,8 +6,8 @@ use harness_board::table::Bytes;
 
 const MAX_PAIRS: usize = 32;
 const MAX_BYTES: usize = 16 << 10;
-/// What has changed once tends to change again, and each change rewrites its block.
-const MAX_RESTLESS_BYTES: usize = 1 << 10;
+/// The limit for a block with a value that was overwritten. Such values tend to change again, which rewrites the block.
+const MAX_HOT_BYTES: usize = 1 << 10;
 
 /// Keys and values in turn, in order, each after its length.
 #[derive(Default)]
@@ -20,9 +20,10 @@ pub struct Pair<'a> {
 }
 
 impl Block {
-    /// The last key goes first and as it is, so that looking for a key that is yet to come is cheap.
+    /// The last key goes first and uncompressed, so that looking up a key past the end needs no decompression.
     pub fn pack(pairs: &[Pair]) -> Bytes {
-        let (mut plain, mut packed) = (Vec::with_capacity(pairs.iter().map(Pair::bytes).sum()), Vec::new());
+        let mut plain = Vec::with_capacity(pairs.iter().map(Pair::bytes).sum());
+        let mut packed = Vec::new();
         pairs.iter().flat_map(|pair| [pair.key, pair.value]).for_each(|field| push_field(&mut plain, field));
         push_field(&mut packed, pairs.last().map_or(&[], |pair| pair.key));
         packed.extend(lz4_flex::compress_prepend_size(&plain));
@@ -45,9 +46,10 @@ impl Block {
         })
     }
 
-    /// Its pairs once `changes`, which are in order, are made.
+    /// The block's pairs once `changes`, which are in order, are made.
     pub fn with<'a>(&'a self, changes: &[(&'a Bytes, &'a Option<Bytes>)]) -> Vec<Pair<'a>> {
-        let (mut old, mut merged) = (self.pairs().peekable(), Vec::new());
+        let mut old = self.pairs().peekable();
+        let mut merged = Vec::new();
         for (key, value) in changes {
             merged.extend(std::iter::from_fn(|| old.next_if(|pair| pair.key < key.as_slice())));
             let replaced = old.next_if(|pair| pair.key == key.as_slice()).is_some();
@@ -66,12 +68,14 @@ impl Pair<'_> {
 
 /// Cuts pairs into the runs that each make a block.
 pub fn runs<'a>(mut pairs: &'a [Pair<'a>]) -> impl Iterator<Item = &'a [Pair<'a>]> {
-    // Evenly, or keys that come in no order would leave a trail of blocks of one.
+    // The runs are of even length, or keys that arrive in random order would leave many blocks of one pair.
     let most = pairs.len().div_ceil(pairs.len().div_ceil(MAX_PAIRS).max(1));
     std::iter::from_fn(move || {
-        let (mut bytes, mut limit) = (0, MAX_BYTES);
+        let mut bytes = 0;
+        let mut limit = MAX_BYTES;
         let fits = |pair: &&Pair| {
-            (bytes, limit) = (bytes + pair.bytes(), if pair.replaced { MAX_RESTLESS_BYTES } else { limit });
+            bytes += pair.bytes();
+            limit = if pair.replaced { MAX_HOT_BYTES } else { limit };
             bytes <= limit
         };
         let count = pairs.iter().take(most).take_while(fits).count();

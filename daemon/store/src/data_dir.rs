@@ -9,12 +9,30 @@ use harness_config::Home;
 use harness_config::files::{Mode, write_atomic};
 use harness_proto::{Code, Error, Result, SecretKey};
 
-use crate::files::{create_dir, remove_dir};
+use crate::files::{create_dir, remove_dir, sync};
 
 /// The layout of the directory, and of every record in it and in a backup.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 
-/// A home that this process has locked, in a format that it knows.
+/// What a home's `format` file can say, unless a newer release wrote it.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Format {
+    Earlier,
+    Migrating,
+    Current,
+}
+
+impl Format {
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::Earlier => "1",
+            Self::Migrating => "1 to 2",
+            Self::Current => "2",
+        }
+    }
+}
+
+/// A home that this process has locked, in a format that it knows or can migrate.
 pub struct DataDir {
     root: PathBuf,
     _lock: File,
@@ -24,7 +42,8 @@ impl DataDir {
     pub fn open(home: &Home) -> Result<Self> {
         home.create()?;
         let root = home.dir().to_owned();
-        let has_format = check_format(&root.join("format"))?;
+        // A newer format is refused before anything is touched.
+        read_format(&root)?;
 
         let failed = |cause| Error::storage(format!("{}: {cause}", home.pid_file().display()));
         let mut lock =
@@ -40,14 +59,23 @@ impl DataDir {
         }
 
         let dir = Self { root, _lock: lock };
-        if !has_format {
-            dir.write_private("format", &format!("{FORMAT}\n"))?;
+        if read_format(&dir.root)?.is_none() {
+            // The earlier release's `restore --force` set data aside without its format file.
+            dir.set_format(if dir.store().exists() { Format::Earlier } else { Format::Current })?;
         }
         remove_dir(&dir.scratch())?;
         for private in [dir.scratch(), dir.raft(), dir.store()] {
             create_dir(&private)?;
         }
         Ok(dir)
+    }
+
+    pub(crate) fn format(&self) -> Result<Format> {
+        read_format(&self.root)?.ok_or_else(|| Error::storage("the home's format file is gone"))
+    }
+
+    pub(crate) fn set_format(&self, format: Format) -> Result<()> {
+        self.write_private("format", &format!("{}\n", format.as_str()))
     }
 
     pub fn store(&self) -> PathBuf {
@@ -85,10 +113,18 @@ impl DataDir {
     pub fn move_aside(&self, name: &str) -> Result<()> {
         let aside = self.root.join(name);
         create_dir(&aside)?;
+        fs::copy(self.root.join("format"), aside.join("format")).map_err(Error::storage)?;
         for part in ["store", "raft", "node.key"].into_iter().filter(|part| self.root.join(part).exists()) {
             fs::rename(self.root.join(part), aside.join(part)).map_err(Error::storage)?;
         }
         create_dir(&self.raft())
+    }
+
+    /// Moves a store of the current format into a home that has none.
+    pub fn install_store(&self, store: &Path) -> Result<()> {
+        self.set_format(Format::Current)?;
+        fs::rename(store, self.store()).map_err(Error::storage)?;
+        sync(&self.root)
     }
 
     fn write_private(&self, name: &str, text: &str) -> Result<()> {
@@ -101,15 +137,17 @@ impl DataDir {
     }
 }
 
-/// Whether the directory has a format yet. One that isn't ours is refused before anything is touched.
-fn check_format(path: &Path) -> Result<bool> {
-    match fs::read_to_string(path) {
-        Ok(text) if text.trim().parse() == Ok(FORMAT) => Ok(true),
-        Ok(text) => Err(Code::UnsupportedFormat.error(
-            format!("{} says format {:?}, and this release knows format {FORMAT}", path.display(), text.trim()),
-            "Run the newer harnessd that wrote this directory.",
-        )),
-        Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(false),
-        Err(cause) => Err(Error::storage(format!("{}: {cause}", path.display()))),
-    }
+fn read_format(root: &Path) -> Result<Option<Format>> {
+    let path = root.join("format");
+    let text = match fs::read_to_string(&path) {
+        Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
+        text => text.map_err(|cause| Error::storage(format!("{}: {cause}", path.display())))?,
+    };
+    let known =
+        [Format::Earlier, Format::Migrating, Format::Current].into_iter().find(|one| one.as_str() == text.trim());
+    known.map(Some).ok_or_else(|| {
+        let message =
+            format!("{} says format {:?}, and this release knows format {FORMAT}", path.display(), text.trim());
+        Code::UnsupportedFormat.error(message, "Run the newer harnessd that wrote this directory.")
+    })
 }

@@ -21,9 +21,9 @@ const SEGMENT_BYTES: usize = 8 << 20;
 const CACHE_BYTES: u64 = 8 << 20;
 const CHUNK_BYTES: usize = 32 << 10;
 
-/// A block is under this and a key that is after all of the block before, and not after its own first.
+/// The prefix of a block's key in sled. The rest sorts after all keys of the block before, and not after this block's first.
 const BLOCKS: u8 = 0;
-/// The rest of a block whose first chunk is full.
+/// The prefix of the further chunks of a block whose first chunk is full.
 const OVERFLOW: u8 = 1;
 const COMMITS: [u8; 1] = [2];
 
@@ -32,7 +32,7 @@ pub struct Engine {
     file: File,
     /// Keeps readers out of a half-applied batch.
     applying: RwLock<()>,
-    /// sled takes damage for the end of its log, and silently opens as it was before.
+    /// Detects lost commits, since sled treats damage as the end of its log and silently opens an older state.
     commits: Watermark,
 }
 
@@ -68,7 +68,8 @@ impl Engine {
             Bound::Included(key) | Bound::Excluded(key) => Some(key),
             Bound::Unbounded => None,
         });
-        let (start, is_ascending) = (start.unwrap_or_default(), direction == Direction::Ascending);
+        let start = start.unwrap_or_default();
+        let is_ascending = direction == Direction::Ascending;
         let first = if is_ascending { self.head_for(start)? } else { None };
         let first = first.map_or(vec![BLOCKS], |(name, _)| name.to_vec());
         let mut heads = self.db.range((
@@ -96,9 +97,11 @@ impl Engine {
         Ok(found)
     }
 
-    /// For one thread only.
+    /// Only one thread may call this.
     pub fn commit(&self, changes: &Changes) -> io::Result<()> {
-        let (mut batch, changes, number) = (Batch::default(), Vec::from_iter(changes), count_commits(&self.db)? + 1);
+        let mut batch = Batch::default();
+        let changes = Vec::from_iter(changes);
+        let number = count_commits(&self.db)? + 1;
         let mut rest = &changes[..];
         while let Some((key, _)) = rest.first() {
             let head = self.head_for(key)?;
@@ -129,7 +132,8 @@ impl Engine {
         }
         let mut name = head.map(|(name, _)| name.to_vec());
         for run in block::runs(&old.with(changes)) {
-            let (name, packed) = (name.take().unwrap_or_else(|| name_of(run[0].key)), Block::pack(run));
+            let name = name.take().unwrap_or_else(|| name_of(run[0].key));
+            let packed = Block::pack(run);
             let (first, rest) = packed.split_at(packed.len().min(CHUNK_BYTES));
             (0..)
                 .zip(rest.chunks(CHUNK_BYTES))
@@ -139,14 +143,15 @@ impl Engine {
         Ok(())
     }
 
-    /// Of the block that `key` would be in.
+    /// The head of the block that `key` would be in.
     fn head_for(&self, key: &[u8]) -> io::Result<Option<Head>> {
         Ok(self.db.range(..=name_of(key)).next_back().transpose()?)
     }
 
     /// The block, and how many chunks of it overflowed.
     fn read(&self, (name, first): &Head) -> io::Result<(Block, u32)> {
-        let (mut packed, mut overflow) = (std::borrow::Cow::Borrowed(&first[..]), 0);
+        let mut packed = std::borrow::Cow::Borrowed(&first[..]);
+        let mut overflow = 0;
         while first.len() == CHUNK_BYTES
             && let Some(chunk) = self.db.get(overflow_of(name, overflow))?
         {
@@ -157,7 +162,7 @@ impl Engine {
     }
 }
 
-/// A start that a kill or a full disk cut short leaves one, and sled would take it for the newest and refuse to open.
+/// A start that a kill or a full disk cut short leaves an unfinished snapshot file, and sled would take it for the newest and refuse to open.
 fn remove_unfinished_snapshots(dir: &Path) -> io::Result<()> {
     fs::create_dir_all(dir)?;
     for entry in dir.read_dir()? {
@@ -216,7 +221,9 @@ mod tests {
     #[test]
     fn blocks_that_are_split_and_emptied_agree_with_a_plain_map() {
         let dir = tempfile::tempdir().unwrap();
-        let (engine, mut model, noise) = (Engine::open(dir.path()).unwrap(), BTreeMap::new(), noise(70_000));
+        let engine = Engine::open(dir.path()).unwrap();
+        let mut model = BTreeMap::new();
+        let noise = noise(70_000);
         for step in 0..600_u32 {
             let [action, first, count, stride, size, low, high, limit, ..] =
                 Digest::of(step.to_be_bytes()).0.map(usize::from);

@@ -7,11 +7,11 @@ use std::path::Path;
 
 use harness_proto::{Code, Error, Result};
 
-/// A restart may cure a fault of the disk. It can't cure a damaged file, so that error gives the `way_back`.
-pub fn failure(path: &Path, cause: &io::Error, way_back: &str) -> Error {
+/// A restart may cure a fault of the disk. It can't cure a damaged file, so that error gives the `remedy`.
+pub fn failure(path: &Path, cause: &io::Error, remedy: &str) -> Error {
     match cause.kind() {
         ErrorKind::InvalidData | ErrorKind::InvalidInput | ErrorKind::UnexpectedEof => Code::StorageFailed
-            .error(format!("{} is damaged: {cause}", path.display()), format!("{way_back} See docs/reliability.md.")),
+            .error(format!("{} is damaged: {cause}", path.display()), format!("{remedy} See docs/reliability.md.")),
         _ => Error::storage(format!("{}: {cause}", path.display())),
     }
 }

@@ -1,12 +1,17 @@
-//! The node's durable, ordered key-value store. One thread writes, committing whatever is waiting as a group.
+//! All that a node keeps on disk: the data directory, the Raft logs, and a durable, ordered key-value store.
+//!
+//! One thread writes the store, committing whatever is waiting as a group.
 
-pub mod dump;
+pub mod archive;
 pub mod files;
+pub mod migration;
+pub mod schema;
 
 mod block;
 mod data_dir;
 mod engine;
 mod staged;
+mod wal;
 mod watermark;
 
 use std::collections::BTreeMap;
@@ -21,7 +26,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 pub use staged::{Staged, View};
 use tokio::sync::{mpsc, oneshot};
-pub use watermark::Watermark;
+pub use wal::Wal;
 
 use self::engine::Engine;
 
@@ -39,7 +44,7 @@ pub struct Store {
 struct Shared {
     dir: PathBuf,
     engine: Engine,
-    /// Held while writing, so that a backup can see one moment.
+    /// Held while writing, so that a backup can read a consistent state.
     writing: Mutex<()>,
     failure: OnceLock<Error>,
 }
@@ -53,7 +58,8 @@ impl Store {
     pub fn open(dir: &Path) -> Result<Self> {
         let engine = Engine::open(dir).map_err(|cause| failure(dir, &cause))?;
         let shared = Arc::new(Shared { dir: dir.into(), engine, writing: Mutex::default(), failure: OnceLock::new() });
-        let ((commits, queue), writer) = (mpsc::channel(MAX_QUEUED_COMMITS), shared.clone());
+        let (commits, queue) = mpsc::channel(MAX_QUEUED_COMMITS);
+        let writer = shared.clone();
         std::thread::Builder::new()
             .name("store".into())
             .spawn(move || writer.write_all(queue))
@@ -63,6 +69,9 @@ impl Store {
 
     /// Applies all of `changes` or none, and returns once they would survive a power cut.
     pub async fn commit(&self, changes: Changes) -> Result<()> {
+        let is_unlisted = |key: &&Bytes| schema::path_of(schema::NODE, key).is_none();
+        let mut written = changes.iter().filter(|(_, value)| value.is_some()).map(|(key, _)| key);
+        debug_assert_eq!(written.find(is_unlisted).map(|key| key.escape_ascii().to_string()), None, "not in schema.rs");
         let (done, result) = oneshot::channel();
         self.commits.send(Commit { changes, done }).await.map_err(Error::storage)?;
         result.await.map_err(Error::storage)?
@@ -73,7 +82,7 @@ impl Store {
         self.shared.health()
     }
 
-    /// Holds back all commits while `read` runs.
+    /// Blocks all commits while `read` runs.
     pub fn frozen<R>(&self, read: impl FnOnce() -> R) -> R {
         let _writing = self.shared.writing.lock();
         read()
@@ -108,7 +117,8 @@ impl Shared {
     fn write_all(&self, mut queue: mpsc::Receiver<Commit>) {
         let mut group = Vec::new();
         while queue.blocking_recv_many(&mut group, MAX_QUEUED_COMMITS) > 0 {
-            let (_writing, mut changes) = (self.writing.lock(), Changes::new());
+            let _writing = self.writing.lock();
+            let mut changes = Changes::new();
             group.iter_mut().for_each(|commit| changes.append(&mut commit.changes));
             let result = self.health().and_then(|()| self.checked(self.engine.commit(&changes)));
             for commit in group.drain(..) {

@@ -19,7 +19,7 @@ pub struct View {
 /// A view with changes on top.
 pub struct Staged {
     base: View,
-    /// Handed to the store, and perhaps not readable there yet.
+    /// The changes of the commit that is under way, which may not be readable in the store yet.
     committing: Arc<Changes>,
     pending: Changes,
     pending_bytes: usize,
@@ -102,7 +102,8 @@ impl Staged {
         // Left over if the last commit was abandoned.
         let mut changes = Arc::unwrap_or_clone(std::mem::take(&mut self.committing));
         changes.append(&mut self.pending);
-        (self.committing, self.pending_bytes) = (Arc::new(changes), 0);
+        self.committing = Arc::new(changes);
+        self.pending_bytes = 0;
         self.committing.clone()
     }
 
@@ -203,8 +204,10 @@ mod tests {
     async fn staged_scans_agree_with_a_plain_map_at_every_stage_of_a_commit() {
         let dir = tempfile::tempdir().unwrap();
         let store = Store::open(dir.path()).unwrap();
-        store.commit([b"a", b"c"].map(|key| (key.to_vec(), Some(vec![0]))).into()).await.unwrap();
-        let (mut staged, mut model) = (store.view(b"b".into()).stage(), BTreeMap::new());
+        let neighbours = ["router\0format\0", "router\0lineup\0"];
+        store.commit(neighbours.map(|key| (key.into(), Some(vec![0]))).into()).await.unwrap();
+        let mut staged = store.view(b"router\0id\0".into()).stage();
+        let mut model = BTreeMap::new();
         for step in 0..2000_u32 {
             let [key, action, low, high, limit, ..] = Digest::of(step.to_be_bytes()).0.map(|byte| byte % 40);
             match action {

@@ -1,6 +1,6 @@
 //! How far a log is known to have been synced, kept outside it.
 //!
-//! A log's reader can't tell a tail that damage took from one that was never written. The mark is
+//! A log's reader can't tell a tail that was lost to damage from one that was never written. The mark is
 //! raised only after a sync and needs none of its own, since a power cut can only leave it too low.
 
 use std::fs::File;
@@ -38,7 +38,7 @@ impl Watermark {
         self.0.write_all_at([to.to_be_bytes(), (!to).to_be_bytes()].as_flattened(), 0)
     }
 
-    /// Comes before the log is cut.
+    /// Call this before the log is truncated.
     pub fn lower(&self, to: u64) -> io::Result<()> {
         self.raise(to).and_then(|()| self.0.sync_data())
     }

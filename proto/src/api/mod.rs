@@ -326,6 +326,12 @@ shapes! {
             pub problem: Option<Error>,
             /// Nodes that are proved to have rewritten their receipts.
             pub forks: Vec<ForkStatus>,
+            /// Members that speak another version of the protocol, or whose board differs from this node's.
+            #[serde(default)]
+            pub mismatches: Vec<Error>,
+            /// The version of the board's rules.
+            #[serde(default)]
+            pub rules: u32,
         }
 
         pub struct Invitation {

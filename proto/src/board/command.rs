@@ -26,7 +26,7 @@ pub const MAX_BATCH_REQUESTS: usize = 128;
 /// One entry of the Raft log.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Entry {
-    /// The version of the board's rules that it is to be applied under.
+    /// The version of the board's rules. A higher one than the board's raises it, from this entry on.
     pub rules: u32,
     pub time: SpaceTime,
     /// The leader's wall clock, so that every replica dates events alike.

@@ -63,6 +63,9 @@ pub struct Presence {
     /// The node's present key, if it has rotated. Its earlier keys are no longer accepted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key: Option<PublicKey>,
+    /// The newest version of the board's rules that its release supports, once it has said.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rules: Option<u32>,
 }
 
 /// A space between two recoveries. No Raft traffic passes from one incarnation to another.
@@ -124,6 +127,10 @@ impl Presence {
     pub fn check(&self) -> Result<()> {
         Error::at_most(Self::MAX_ADDRESSES, self.addresses.len(), "addresses")?;
         Error::at_most(Self::MAX_CAPABILITIES, self.capabilities.len(), "capabilities")
+    }
+
+    pub fn supports(&self, rules: u32) -> bool {
+        rules <= self.rules.unwrap_or(1)
     }
 
     /// The first of `needs` that the node lacks.

@@ -8,13 +8,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use uuid::Uuid;
 
-use crate::wire::manifest::Terms;
 use crate::{Digest, Domain, Error, NodeId, Result, SecretKey, SpaceId, SpaceTime, canonical};
+
+/// The layout of an envelope. It doesn't follow the protocol's version, since signed envelopes are stored for good.
+pub(crate) const VERSION: u32 = 1;
+pub(crate) const SUITE: &str = "ed25519-jcs-v1";
 
 /// What the sender chooses about an envelope, besides its message.
 #[derive(Clone, Copy, Debug)]
 pub struct Metadata {
-    pub terms: Terms,
     /// A reply repeats the id of its request.
     pub id: Uuid,
     /// `None` addresses every member of the space.
@@ -52,14 +54,23 @@ pub(crate) struct Header<Body> {
 
 /// Signs `message` and returns the envelope's canonical text.
 pub fn seal(key: &SecretKey, metadata: Metadata, message: &impl Serialize) -> Result<String> {
-    let Metadata { terms, id, audience, space, freshness } = metadata;
+    let Metadata { id, audience, space, freshness } = metadata;
     let tagged = canonical::to_string(message)?;
     let members: BTreeMap<String, &RawValue> = serde_json::from_str(&tagged).map_err(Error::internal)?;
     let Ok([(kind, body)]) = <[_; 1]>::try_from(Vec::from_iter(members)) else {
         return Err(Error::internal("a message must have one type and one body"));
     };
-    let (version, suite, sender) = (terms.version, terms.suite.into(), key.id());
-    let header = Header { version, suite, id, sender, audience, space, freshness, kind, body: () };
+    let header = Header {
+        version: VERSION,
+        suite: SUITE.into(),
+        id,
+        sender: key.id(),
+        audience,
+        space,
+        freshness,
+        kind,
+        body: (),
+    };
     // The body is canonical already, and only the audience comes before it.
     let payload = canonical::to_string(&header)?.replacen(r#""body":null"#, &format!(r#""body":{body}"#), 1);
     let signature = key.sign(Domain::Envelope, payload.as_bytes());

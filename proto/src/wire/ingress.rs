@@ -12,8 +12,7 @@ use serde::de::value::{MapAccessDeserializer, MapDeserializer};
 use serde_json::value::RawValue;
 use uuid::Uuid;
 
-use crate::wire::envelope::{Freshness, Header};
-use crate::wire::manifest::Terms;
+use crate::wire::envelope::{Freshness, Header, SUITE, VERSION};
 use crate::{
     Code, Digest, Domain, Error, NodeId, PublicKey, ReplayWindow, Result, Signature, Signer, SpaceId, SpaceTime,
     canonical,
@@ -30,7 +29,7 @@ pub struct Parsed<'a> {
     payload: &'a str,
     signature: Signature,
 }
-pub struct Signed(Terms, Signer);
+pub struct Signed(Signer);
 pub struct Fresh<Kind>(Kind, Signer);
 pub struct Admitted<Kind, Standing>(Kind, Standing);
 pub struct Authorized<Kind, Standing>(Kind, Standing);
@@ -55,7 +54,6 @@ pub struct Channel {
     pub remote_key: PublicKey,
     /// From the TLS exporter: the same at both ends, and on no other connection.
     pub binding: Digest,
-    pub terms: Terms,
 }
 
 pub fn check_size(bytes: usize, limit_bytes: usize) -> Result<()> {
@@ -89,9 +87,12 @@ impl<'a, M: DeserializeOwned> Inbound<M, Parsed<'a>> {
     }
 
     pub fn verify(self) -> Result<Inbound<M, Signed>> {
-        let terms = Terms::best_of(&[self.header.version], std::slice::from_ref(&self.header.suite))?;
+        if self.header.version != VERSION || self.header.suite != SUITE {
+            let message = format!("this release reads only envelopes of version {VERSION} and the suite {SUITE}");
+            return Err(Code::IncompatiblePeer.error(message, "Upgrade the older of the two nodes."));
+        }
         let signer = self.header.sender.verify(Domain::Envelope, self.step.payload.as_bytes(), &self.step.signature)?;
-        Ok(self.advance(|_| Signed(terms, signer)))
+        Ok(self.advance(|_| Signed(signer)))
     }
 }
 
@@ -106,16 +107,12 @@ impl<M> Inbound<M, Signed> {
 
     /// Like [`Self::live_on`], for a connection's first envelopes, when each end knows the other's key but not its node.
     pub fn opening(self, channel: &Channel) -> Result<Inbound<M, Fresh<Live>>> {
-        if self.step.0 != channel.terms {
-            return Err(Code::IncompatiblePeer
-                .error("the envelope is not on the agreed terms", "Keep to the negotiated terms."));
-        }
-        if self.step.1.key() != channel.remote_key {
+        if self.step.0.key() != channel.remote_key {
             return Err(misaddressed("is not signed with this connection's key"));
         }
         match self.header.freshness {
             Freshness::Live { channel: binding, counter } if binding == channel.binding => {
-                Ok(self.advance(|Signed(_, signer)| Fresh(Live(counter), signer)))
+                Ok(self.advance(|Signed(signer)| Fresh(Live(counter), signer)))
             }
             _ => {
                 Err(Code::Replayed.error("the envelope was signed for another connection", "Sign each message afresh."))
@@ -130,7 +127,7 @@ impl<M> Inbound<M, Signed> {
         }
         match self.header.freshness {
             Freshness::Stored { seen } if remembered.contains(&seen) => {
-                Ok(self.advance(|Signed(_, signer)| Fresh(Stored, signer)))
+                Ok(self.advance(|Signed(signer)| Fresh(Stored, signer)))
             }
             _ => {
                 Err(Code::Replayed
@@ -145,7 +142,7 @@ impl<M> Inbound<M, Signed> {
         if to != audience || within != Some(space) || !matches!(freshness, Freshness::Relayed {}) {
             return Err(misaddressed("was not made to be relayed here"));
         }
-        Ok(self.advance(|Signed(_, signer)| Fresh(Stored, signer)))
+        Ok(self.advance(|Signed(signer)| Fresh(Stored, signer)))
     }
 }
 
@@ -219,15 +216,9 @@ mod tests {
 
     fn sealed() -> (String, Channel) {
         let key = SecretKey::from_seed([1; 32]);
-        let channel = Channel {
-            local: NodeId([2; 32]),
-            remote: key.id(),
-            remote_key: key.public(),
-            binding: Digest::of("tls"),
-            terms: Terms::BASE,
-        };
+        let channel =
+            Channel { local: NodeId([2; 32]), remote: key.id(), remote_key: key.public(), binding: Digest::of("tls") };
         let metadata = Metadata {
-            terms: Terms::BASE,
             id: Uuid::from_u128(7),
             audience: Some(channel.local),
             space: Some(SpaceId::default()),

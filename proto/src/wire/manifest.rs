@@ -1,15 +1,15 @@
-//! What two nodes tell each other first, and the terms they then speak on.
+//! What two nodes tell each other first, and what they say if they can't talk.
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{Code, Result};
+use crate::wire::envelope::SUITE;
+use crate::{Code, Error};
 
-/// What this release speaks, best first.
-const VERSIONS: [u32; 1] = [1];
-const SUITES: [&str; 1] = ["ed25519-jcs-v1"];
+/// The one version of the protocol that this release speaks.
+const PROTOCOL: u32 = 2;
 
-/// The body of the signed `hello` that opens a connection, and of its answer.
+/// The body of the signed `hello` that opens a connection, and of its answer. Every release must be able to read it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Manifest {
     pub software: String,
@@ -19,41 +19,43 @@ pub struct Manifest {
     pub suites: Vec<String>,
 }
 
-/// A protocol version and a signing suite, both of which this release speaks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Terms {
-    pub(crate) version: u32,
-    pub(crate) suite: &'static str,
+/// Why two nodes can't talk, worded for the user of each.
+pub struct Mismatch {
+    pub here: Error,
+    pub there: Error,
 }
 
 impl Manifest {
     pub fn new(boot: Uuid) -> Self {
-        Self {
-            software: concat!("harnessd ", env!("CARGO_PKG_VERSION")).into(),
-            boot,
-            versions: VERSIONS.into(),
-            suites: SUITES.map(String::from).into(),
-        }
+        let software = concat!("harnessd ", env!("CARGO_PKG_VERSION")).into();
+        Self { software, boot, versions: vec![PROTOCOL], suites: vec![SUITE.into()] }
     }
 
-    /// The best terms that this peer's manifest shares with ours.
-    pub fn negotiate(&self) -> Result<Terms> {
-        Terms::best_of(&self.versions, &self.suites)
+    /// Checks a peer's manifest.
+    pub fn check(&self) -> Result<(), Mismatch> {
+        if !self.versions.contains(&PROTOCOL) {
+            let theirs = self.versions.iter().copied().max().unwrap_or(0);
+            return Err(Mismatch { here: upgrade_needed(PROTOCOL, theirs), there: upgrade_needed(theirs, PROTOCOL) });
+        }
+        if !self.suites.iter().any(|suite| suite == SUITE) {
+            let message = format!("one node signs with {SUITE}, and the other with {:?}", self.suites);
+            let error = Code::IncompatiblePeer.error(message, "Run the same release on both.");
+            return Err(Mismatch { here: error.clone(), there: error });
+        }
+        Ok(())
     }
 }
 
-impl Terms {
-    /// For what is signed outside a negotiation: a `hello`, and envelopes that enter the log.
-    pub const BASE: Self = Self { version: VERSIONS[0], suite: SUITES[0] };
+/// A peer's refusal of our `hello`. A node of protocol 1 lists both versions, its own last, and says no more.
+pub fn explain_refusal(refusal: Error) -> Error {
+    if refusal.message.ends_with(" and [1]") { upgrade_needed(PROTOCOL, 1) } else { refusal }
+}
 
-    pub(crate) fn best_of(versions: &[u32], suites: &[String]) -> Result<Self> {
-        let refuse = |message| Code::IncompatiblePeer.error(message, "Upgrade the older of the two nodes.");
-        let version = VERSIONS.into_iter().find(|ours| versions.contains(ours));
-        let suite = SUITES.into_iter().find(|ours| suites.iter().any(|theirs| theirs == ours));
-        Ok(Self {
-            version: version
-                .ok_or_else(|| refuse(format!("no common protocol version in {versions:?} and {VERSIONS:?}")))?,
-            suite: suite.ok_or_else(|| refuse(format!("no common signing suite in {suites:?} and {SUITES:?}")))?,
-        })
-    }
+/// The message names the node to upgrade, since a log line leaves the hint out.
+fn upgrade_needed(this: u32, other: u32) -> Error {
+    let older = if this < other { "this node" } else { "the other node" };
+    Code::IncompatiblePeer.error(
+        format!("{older} must be upgraded: this one speaks protocol {this}, and the other protocol {other}"),
+        format!("Install the newer release on {older}, and restart it. CHANGELOG.md has the steps."),
+    )
 }

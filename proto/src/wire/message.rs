@@ -6,12 +6,13 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize, Serializer};
 use uuid::Uuid;
 
-use crate::board::command::Outcome;
+use crate::board::command::{Noted, Outcome};
 use crate::board::member::{Applicant, Incarnation, Roster};
 use crate::ledger::checkpoint::{Fork, LogId, Note};
 use crate::ledger::evidence::Logs;
 use crate::ledger::receipt::Leaf;
 use crate::wire::mail::DeadMail;
+use crate::wire::raft;
 use crate::{Digest, Name, NodeId, RaftId, Result, SpaceId, SpaceTime, Timestamp};
 
 pub trait Request: Serialize {
@@ -30,17 +31,16 @@ impl<R: Request> Serialize for Tagged<'_, R> {
 }
 
 /// Declares requests: the envelope's type, the body, and the reply.
-#[macro_export]
 macro_rules! requests {
     ($($(#[$doc:meta])* $type:literal $request:ident { $($(#[$field_doc:meta])* $field:ident: $field_type:ty),* $(,)? } => $reply:ty;)+) => {
         $($(#[$doc])*
-        #[derive(serde::Serialize, serde::Deserialize)]
+        #[derive(Serialize, Deserialize)]
         #[serde(deny_unknown_fields)]
         pub struct $request {
             $($(#[$field_doc])* pub $field: $field_type,)*
         }
 
-        impl $crate::wire::message::Request for $request {
+        impl Request for $request {
             const TYPE: &str = $type;
             type Reply = $reply;
         })+
@@ -64,6 +64,12 @@ requests! {
     "board.propose" Propose { to: Addressee, batch: String } => Proposed;
     "board.barrier" GetBarrier { to: Addressee } => Barrier;
 
+    "raft.append" Append { to: Addressee, request: raft::AppendRequest } => raft::AppendReply;
+    "raft.prevote" PreVote { to: Addressee, request: raft::VoteRequest } => raft::VoteReply;
+    "raft.vote" Vote { to: Addressee, request: raft::VoteRequest } => raft::VoteReply;
+    "raft.transfer" Transfer { to: Addressee, request: raft::TransferRequest } => Noted;
+    "raft.snapshot" Snapshot { to: Addressee, request: raft::SnapshotRequest } => raft::Vote;
+
     /// Asks how many leaves of each log the node has.
     "ledger.sizes" GetLogSizes {} => BTreeMap<LogId, u64>;
     /// Leaves of a log from index `from`. The reply is how many of that log the node then has.
@@ -77,8 +83,7 @@ requests! {
         /// the receiver's root, this shows that the fault is the writer's and no relay's.
         base: Option<(Digest, Vec<Digest>)>,
     } => u64;
-    /// The reply is the logs of which the node has too little to judge the checkpoint yet.
-    "ledger.heads" Checkpoints { checkpoints: Vec<Note>, forks: Vec<Fork> } => BTreeSet<LogId>;
+    "ledger.heads" Checkpoints { checkpoints: Vec<Note>, forks: Vec<Fork> } => Compared;
     /// Asks for the leaves of a log from index `from`, towards its tree of `size`.
     "ledger.leaves" GetLeaves { log: LogId, from: u64, size: u64 } => Leaves;
     /// Asks for the output of a run on `node`, which is the receiver or a node that it is connected to.
@@ -154,4 +159,13 @@ pub struct Leaves {
     pub leaves: Vec<Leaf>,
     /// From the tree that the leaves end to the tree that was asked about.
     pub proof: Vec<Digest>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Compared {
+    /// The logs of which the node has too little to check the checkpoint yet.
+    pub too_early: BTreeSet<LogId>,
+    /// The node's own checkpoint of a board's log, at each size where its root differs from the sender's.
+    pub differing: Vec<Note>,
 }

@@ -6,6 +6,7 @@ pub mod ingress;
 pub mod mail;
 pub mod manifest;
 pub mod message;
+pub mod raft;
 pub mod ruflo;
 pub mod ticket;
 

@@ -1,10 +1,13 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
+use std::time::SystemTime;
 
+use harness_proto::Timestamp;
+use serde_json::Value;
 use tempfile::NamedTempFile;
 
-use super::{Ctl, Node};
+use super::{Ctl, Node, text};
 
 /// The clocks of the processes that are started under it, which tests/clock-shim moves.
 pub struct Clocks(NamedTempFile<File>);
@@ -12,6 +15,14 @@ pub struct Clocks(NamedTempFile<File>);
 impl Clocks {
     pub fn new() -> Self {
         Self(NamedTempFile::new().unwrap())
+    }
+
+    /// With the wall clock at the time that a fixture was written, since mail, tokens, grants and tickets expire by it.
+    pub fn at(time: &Value) -> Self {
+        let clocks = Self::new();
+        let [then, now] = [text(time).parse().unwrap(), Timestamp::from(SystemTime::now())];
+        clocks.shift(then.millis() as i64 - now.millis() as i64, 0);
+        clocks
     }
 
     pub fn shim() -> PathBuf {

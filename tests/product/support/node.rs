@@ -46,6 +46,13 @@ impl Node {
         }
     }
 
+    /// Not started yet, with the home that is in a tarball.
+    pub fn unpacked(name: &str, tarball: &Path) -> Self {
+        let node = Self::new(name);
+        node.sh(&node.home, &format!("tar -xzf '{}' --no-same-owner", tarball.display())).finish().printed();
+        node
+    }
+
     pub fn started(name: &str) -> Self {
         Self::new(name).running()
     }

@@ -1,18 +1,20 @@
 //! A peer of our own making, which speaks docs/protocol.md to a real daemon, well and badly.
 
+use std::net::SocketAddr;
+
 use harness_daemon::Credentials;
 use harness_proto::crypto::merkle::Frontier;
 use harness_proto::ledger::checkpoint::{Checkpoint, LogId};
 use harness_proto::ledger::receipt::{Receipt, SignedReceipt};
 use harness_proto::wire::envelope::{Freshness, Metadata, seal};
-use harness_proto::wire::manifest::Terms;
 use harness_proto::wire::ticket::Ticket;
 use harness_proto::{Digest, Domain, NodeId, SecretKey, SpaceId, SpaceTime, canonical};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 use uuid::Uuid;
 
-use super::{Node, text};
+use super::ruflo::now;
+use super::{Node, text, wait_until};
 
 pub struct Peer {
     pub key: SecretKey,
@@ -37,16 +39,17 @@ impl Peer {
                 .await
                 .unwrap()
         });
-        let mut channel = Digest([0; 32]);
-        connection.export_keying_material(&mut channel.0, b"EXPORTER-harnessd-channel", b"").unwrap();
+        let channel = channel_of(&connection);
         let space = serde_json::from_value(status["space"]["id"].clone()).unwrap();
         Self { key, space, node: id, connection, channel, counter: 0, runtime }
     }
 
+    pub fn manifest(versions: Value, suites: Value) -> Value {
+        json!({"software": "test", "boot": Uuid::now_v7(), "versions": versions, "suites": suites})
+    }
+
     pub fn hello(&mut self, versions: Value, suites: Value) -> Result<Value, String> {
-        self.ask(
-            &json!({"hello": {"software": "test", "boot": Uuid::now_v7(), "versions": versions, "suites": suites}}),
-        )
+        self.ask(&json!({"hello": Self::manifest(versions, suites)}))
     }
 
     pub fn connect(node: &Node, seed: u8) -> Self {
@@ -56,8 +59,8 @@ impl Peer {
     pub fn connect_with(node: &Node, key: SecretKey) -> Self {
         let mut peer = Self::dial(node, key);
         assert_eq!(
-            peer.hello(json!([7, 1]), json!(["from-the-future", "ed25519-jcs-v1"])).unwrap()["versions"],
-            json!([1])
+            peer.hello(json!([7, 2]), json!(["from-the-future", "ed25519-jcs-v1"])).unwrap()["versions"],
+            json!([2])
         );
         peer
     }
@@ -86,13 +89,7 @@ impl Peer {
     pub fn metadata(&mut self) -> Metadata {
         self.counter += 1;
         let freshness = Freshness::Live { channel: self.channel, counter: self.counter };
-        Metadata {
-            terms: Terms::BASE,
-            id: Uuid::now_v7(),
-            audience: Some(self.node),
-            space: Some(self.space),
-            freshness,
-        }
+        Metadata { id: Uuid::now_v7(), audience: Some(self.node), space: Some(self.space), freshness }
     }
 
     pub fn seal(&mut self, message: &Value) -> String {
@@ -141,8 +138,7 @@ impl Peer {
     pub fn batch_of(&self, roster: &Value, id: &str, command: &Value) -> String {
         let requests = [json!({"id": id, "agent": "x", "command": command})];
         let freshness = Freshness::Stored { seen: SpaceTime(0) };
-        let metadata =
-            Metadata { terms: Terms::BASE, id: Uuid::now_v7(), audience: None, space: Some(self.space), freshness };
+        let metadata = Metadata { id: Uuid::now_v7(), audience: None, space: Some(self.space), freshness };
         let batch = json!({"board.batch": {"incarnation": roster["incarnation"], "requests": requests}});
         seal(&self.key, metadata, &batch).unwrap()
     }
@@ -155,6 +151,26 @@ impl Peer {
             let outcome = verdicts.get("Ok").map_or(verdicts, |outcomes| &outcomes[0]["result"]);
             outcome.get("Ok").is_none().then(|| text(&outcome["Err"]["code"]))
         })
+    }
+
+    /// Takes the lead from the only voter for long enough to append each batch, under its version of the rules.
+    pub fn append_as_leader(&mut self, roster: &Value, batches: &[(u32, String)]) {
+        let to = json!({"incarnation": roster["incarnation"], "raftId": 1});
+        let mut term = 0;
+        wait_until("it has led for those entries", || {
+            term += 100;
+            let vote = json!({"term": term, "leader": 2, "won": true});
+            let mut ask = |kind: &str, request| self.ask(&json!({kind: {"to": to, "request": request}})).unwrap();
+            ask("raft.append", json!({"vote": vote, "entries": []}));
+            let last = ask("raft.prevote", json!({"vote": vote}))["last"].take();
+            let entry = |(index, (rules, batch)): (u64, &(u32, String))| {
+                let entry = json!({"rules": rules, "time": 0, "wall": now(), "batch": batch});
+                json!({"id": {"term": term, "leader": 2, "index": index}, "payload": {"board": entry}})
+            };
+            let entries: Vec<_> = (last["index"].as_u64().unwrap() + 1..).zip(batches).map(entry).collect();
+            // The only voter elects itself again at once, and commits them.
+            ask("raft.append", json!({"vote": vote, "previous": last, "entries": entries})) == "success"
+        });
     }
 
     pub fn log(&self) -> LogId {
@@ -173,6 +189,32 @@ impl Peer {
         let checkpoint = Checkpoint::unsigned(self.space, self.log(), tree.head()).signed_by(&self.key).note();
         json!({"ledger.page": {"from": from, "receipts": receipts[from..], "checkpoint": checkpoint, "proof": []}})
     }
+}
+
+fn channel_of(connection: &quinn::Connection) -> Digest {
+    let mut channel = Digest([0; 32]);
+    connection.export_keying_material(&mut channel.0, b"EXPORTER-harnessd-channel", b"").unwrap();
+    channel
+}
+
+/// Listens on loopback for one connection, and gives its `hello` this answer.
+pub fn answer_hello(answer: Value) -> SocketAddr {
+    let key = SecretKey::from_seed([9; 32]);
+    let runtime = Runtime::new().unwrap();
+    let server = Credentials::new(&key).unwrap().server().unwrap();
+    let endpoint = runtime.block_on(async { quinn::Endpoint::server(server, "127.0.0.1:0".parse().unwrap()).unwrap() });
+    let address = endpoint.local_addr().unwrap();
+    let serve = async move {
+        let connection = endpoint.accept().await.unwrap().await.unwrap();
+        let (mut send, _hello) = connection.accept_bi().await.unwrap();
+        let freshness = Freshness::Live { channel: channel_of(&connection), counter: 0 };
+        let envelope =
+            seal(&key, Metadata { id: Uuid::nil(), audience: None, space: None, freshness }, &answer).unwrap();
+        send.write_all(&[&(envelope.len() as u32).to_be_bytes(), envelope.as_bytes()].concat()).await.unwrap();
+        connection.closed().await;
+    };
+    std::thread::spawn(move || runtime.block_on(serve));
+    address
 }
 
 pub fn proposal(roster: &Value, batch: &str) -> Value {

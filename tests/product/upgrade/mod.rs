@@ -1,19 +1,20 @@
-//! What an earlier release wrote opens whole, and its nodes work beside this one's.
+//! What an earlier release wrote opens whole. `tests/earlier` runs that release's own programs.
 //!
-//! `HARNESS_EARLIER` may name the `harnessd` of an earlier release. Without it, this one plays both parts.
-//! `HARNESS_KEEP_FIXTURE` names a folder for what that one writes, which is how tests/fixtures gets a new format.
+//! At a release, `HARNESS_KEEP_FIXTURE` names a folder for what this build writes, which becomes its format's fixture.
+
+mod cluster;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use harness_proto::Timestamp;
 use harness_proto::wire::ingress::Inbound;
 use harness_proto::wire::ticket::Ticket;
-use harness_proto::{SecretKey, Timestamp};
 use serde_json::{Value, json};
 
-use crate::support::peer::{Peer, proposal, refusal};
-use crate::support::{Clocks, Cluster, Node, Repo, column, length, text, wait_until};
+use crate::support::peer::{Peer, proposal};
+use crate::support::{Clocks, Node, Process, Repo, column, length, text, wait_until};
 
 /// What a user would miss. Each answer must still hold all that it held.
 const READS: [&str; 8] = [
@@ -27,10 +28,8 @@ const READS: [&str; 8] = [
     "receipts list --kind claim",
 ];
 
-fn earlier(name: &str) -> Node {
-    let mut node = Node::new(name);
-    node.program = std::env::var_os("HARNESS_EARLIER").map_or(node.program, PathBuf::from);
-    node
+fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
 }
 
 /// A later release may add fields, and no more.
@@ -47,8 +46,9 @@ fn holds(now: &Value, before: &Value) -> bool {
 }
 
 fn write(folder: &Path) {
-    let (mut a, repo) = (earlier("a").running(), Repo::enrolled(crate::gate::PROJECT));
-    let mut b = earlier("b").with_flags("--roaming").running().join(&a, "");
+    let mut a = Node::started("a");
+    let repo = Repo::enrolled(crate::gate::PROJECT);
+    let mut b = Node::new("b").with_flags("--roaming").running().join(&a, "");
     repo.write("state", "good");
     ctl!(a, "work add 'Café <b>' --id finished --require test --label old --body 'two\nlines'").at(&repo).ok();
     let fence = ctl!(b, "claim finished --agent maker").at(&repo).fence();
@@ -100,17 +100,13 @@ fn write(folder: &Path) {
 fn open(folder: &Path) {
     let read = |name: &str| fs::read_to_string(folder.join(name)).unwrap();
     let facts: Value = serde_json::from_str(&read("facts.json")).unwrap();
-    // Mail, tokens, grants and tickets end by the wall clock.
-    let (clocks, written) = (Clocks::new(), text(&facts["at"]).parse::<Timestamp>().unwrap());
-    clocks.shift(written.millis() as i64 - Timestamp::from(SystemTime::now()).millis() as i64, 0);
+    let clocks = Clocks::at(&facts["at"]);
     let agrees = |node: &Node, line: &str| {
         let (now, before) = (node.ctl(line).ok(), &facts["answers"][line]);
         assert!(before.is_object() && holds(&now, before), "{line} was {before} and is {now}");
     };
 
-    let a = Node::new("a");
-    a.sh(&a.home, &format!("tar -xzf '{}/home.tar.gz' --no-same-owner", folder.display())).finish().printed();
-    let mut a = clocks.of_node(a);
+    let mut a = clocks.of_node(Node::unpacked("a", &folder.join("home.tar.gz")));
     a.await_quorum();
     READS.iter().for_each(|line| agrees(&a, line));
     ctl!(a, "receipts verify").ok();
@@ -143,14 +139,15 @@ fn open(folder: &Path) {
     peer.ask(&json!({"agents.swap": serde_json::from_str::<Value>(swapped).unwrap()["payload"]["body"]})).unwrap();
     a.stop();
 
-    let restored = Node::new("a");
-    ctl!(restored, "restore '{}/backup' --yes", folder.display()).ok();
+    // The home that it replaces is of the same format as the backup.
+    let restored = Node::unpacked("a", &folder.join("home.tar.gz"));
+    ctl!(restored, "restore '{}/backup' --yes --force", folder.display()).ok();
     agrees(&clocks.of_node(restored), "work show finished");
 }
 
 #[test]
 fn a_home_a_backup_a_ticket_a_bundle_and_envelopes_of_format_1_open_whole() {
-    open(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1"));
+    open(&fixture("format-1"));
 }
 
 #[test]
@@ -162,35 +159,34 @@ fn so_does_what_is_written_today() {
 }
 
 #[test]
-fn scenario_27_upgrading_one_node_at_a_time_locks_out_none() {
-    let mut nodes = Cluster::joining(Cluster::NAMES.map(|name| earlier(name).running())).led_by_first();
-    let fence = ctl!(nodes[0], "lock --resource kept --agent x").fence();
-    let mut finished = 0;
-    let mut work_on = |nodes: &[&Node]| {
-        for (node, reader) in nodes.iter().zip(nodes.iter().cycle().skip(1)) {
-            finished += 1;
-            node.add(&[&format!("item-{finished}")]);
-            let receipt = ctl!(node, "run --claim item-{finished} -- true").ok()["receipt"].clone();
-            assert_eq!(reader.item(&format!("item-{finished}"))["state"], "done");
-            ctl!(reader, "receipts show {receipt}").ok();
-            ctl!(reader, "lock --resource kept --agent y").refused(3, "held");
-        }
-    };
-    for upgraded in 0..3 {
-        nodes[upgraded].stop();
-        work_on(&[&nodes[(upgraded + 1) % 3], &nodes[(upgraded + 2) % 3]]);
-        nodes[upgraded].program = Node::new("any").program;
-        nodes[upgraded].start();
-        nodes[upgraded].await_voters(&Cluster::NAMES);
-        work_on(&nodes.iter().collect::<Vec<_>>());
-    }
-    ctl!(nodes[0], "check {fence} --agent x").ok();
-    nodes.iter().for_each(|node| drop(ctl!(node, "receipts verify").ok()));
+fn three_voters_of_format_1_come_up_together_whole_and_raise_their_rules() {
+    cluster::open(&fixture("format-1-cluster"));
+}
 
-    let state = || ["work list", "peer list"].map(|line| nodes[0].ctl(line).ok());
-    let before = state();
-    let mut future = Peer::dial(&nodes[0], SecretKey::from_seed([1; 32]));
-    assert_eq!(future.hello(json!([2]), json!(["ed25519-jcs-v1"])), refusal("incompatible-peer"));
-    assert!(future.ask(&future.joining(&nodes[0].ticket("").parse().unwrap())).is_err());
-    assert_eq!(state(), before);
+#[test]
+fn a_migration_that_is_killed_after_any_write_is_finished_by_the_next_start() {
+    let folder = fixture("format-1");
+    let facts: Value = serde_json::from_slice(&fs::read(folder.join("facts.json")).unwrap()).unwrap();
+    let clocks = Clocks::at(&facts["at"]);
+    let mut formats = Vec::new();
+    while formats.last().is_none_or(|format| format != "2\n") {
+        let writes = formats.len() + 1;
+        let mut node = Node::unpacked("a", &folder.join("home.tar.gz"));
+        clocks.govern(&mut node);
+        let mut doomed = node.daemon();
+        doomed.env("KILL_AFTER_WRITES", writes.to_string());
+        let killed = Process::start(doomed).finish();
+        assert_eq!(killed.status, -1, "{killed:?}");
+        formats.push(fs::read_to_string(node.home.join("format")).unwrap());
+
+        node.start();
+        for line in ["work list", "work show held", "inbox --agent reader"] {
+            wait_until(&format!("`{line}` is whole, after a kill at write {writes}"), || {
+                holds(&node.ctl(line).ok(), &facts["answers"][line])
+            });
+        }
+        ctl!(node, "receipts verify").ok();
+    }
+    formats.dedup();
+    assert_eq!(formats, ["1\n", "1 to 2\n", "2\n"]);
 }

@@ -31,6 +31,7 @@ pub async fn examine(client: &Client) -> (Vec<Finding>, bool) {
         (None, None) => findings.push(Finding::ok("space", "in none yet, so the first lease starts one")),
         (None, Some(found)) => {
             findings.push(space(found));
+            findings.extend(found.mismatches.iter().map(|mismatch| Finding::of("mismatch", mismatch)));
             findings.push(client.read(&ListPeers {}).await.map_or_else(|error| Finding::of("peers", &error), peers));
         }
     }

@@ -38,7 +38,7 @@ impl<T: Tables> Board<T> {
     }
 
     /// The fence and the TTL of a current lease that `agent` holds.
-    pub fn terms_of(&self, agent: &Agent, which: &LeaseRef) -> Result<(Fence, Span)> {
+    pub fn fence_and_ttl(&self, agent: &Agent, which: &LeaseRef) -> Result<(Fence, Span)> {
         self.own_lease(agent, which).map(|lease| (lease.fence, lease.ttl))
     }
 
@@ -50,7 +50,7 @@ impl<T: Tables> Board<T> {
         let mut lease = self.own_lease(agent, &renew.lease)?;
         lease.ttl = check_ttl(renew.ttl_ms.unwrap_or(lease.ttl))?;
         lease.deadline = self.meta.now + lease.ttl;
-lease.confirmed = true;
+        lease.confirmed = true;
         let fence = lease.fence;
         self.save_lease(lease)?;
         self.report_lease(fence)
@@ -126,8 +126,10 @@ lease.confirmed = true;
             (None, Some((to, note))) if self.is_recipient(agent, to) => (EventKind::HandedOff, note.clone()),
             (None, _) => {
                 let message = format!("fence {} has not been offered to {}", old.fence, self.address_of(agent));
-                return Err(self
-                    .with_holder_details(&old, Code::Denied.error(message, "Ask its holder to run `harnessctl handoff`.")));
+                return Err(self.with_holder_details(
+                    &old,
+                    Code::Denied.error(message, "Ask its holder to run `harnessctl handoff`."),
+                ));
             }
         };
         old.item.iter().try_for_each(|id| self.check_capabilities(agent, id))?;

@@ -46,7 +46,7 @@ pub(crate) struct LeaseRecord {
 }
 
 /// A lease that its node renews for as long as `process` runs.
-pub struct Tended {
+pub struct ProcessLease {
     pub fence: Fence,
     pub ttl: Span,
     pub process: Process,
@@ -184,14 +184,15 @@ impl Leases {
 
 impl<T: Tables> Board<T> {
     /// The confirmed leases that `node` has tied to processes.
-    pub fn tended_by(&self, node: NodeId) -> Vec<Tended> {
+    pub fn process_leases(&self, node: NodeId) -> Vec<ProcessLease> {
         let own = self
             .leases
             .with_process
             .iter()
             .filter_map(|fence| self.leases.get(*fence))
             .filter(|lease| lease.holder.node == node && lease.confirmed);
-        own.filter_map(|lease| Some(Tended { fence: lease.fence, ttl: lease.ttl, process: lease.process? })).collect()
+        own.filter_map(|lease| Some(ProcessLease { fence: lease.fence, ttl: lease.ttl, process: lease.process? }))
+            .collect()
     }
 
     /// The fence and the TTL of each lease that the node renews while `agent`'s session is open.
@@ -220,7 +221,7 @@ impl<T: Tables> Board<T> {
         if let Some(id) = &lease.item {
             let mut item = self.item(id)?;
             item.status = Status::Claimed(lease.fence);
-item.attempts = item.attempts.saturating_add(1);
+            item.attempts = item.attempts.saturating_add(1);
             self.save_item(&item)?;
         }
         let kind = if lease.item.is_some() { EventKind::Claimed } else { EventKind::Locked };
@@ -246,7 +247,8 @@ item.attempts = item.attempts.saturating_add(1);
         self.queue.mark_changed();
         self.record_loss(&lease, &ending)?;
         let by = ending.by.as_ref().map(|agent| self.address_of(agent));
-        let subject = Subject { by, reason: ending.note.clone(), evidence: ending.evidence.clone(), ..self.subject_of(&lease) };
+        let subject =
+            Subject { by, reason: ending.note.clone(), evidence: ending.evidence.clone(), ..self.subject_of(&lease) };
         self.record(ending.kind, ending.by.as_ref().unwrap_or(&lease.holder), subject)?;
         lease.item.as_ref().map(|id| self.end_attempt(id, &lease, ending)).transpose()
     }

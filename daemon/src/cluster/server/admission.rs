@@ -6,14 +6,13 @@ use harness_proto::board::command::{MAX_BATCH_BYTES, Signed};
 use harness_proto::board::member::Member;
 use harness_proto::policy::{Action, Guarded, Need, Via};
 use harness_proto::wire::ingress::Inbound;
-use harness_proto::wire::message::Propose;
+use harness_proto::wire::message::{Append, PreVote, Propose, Snapshot, Transfer, Vote};
 use harness_proto::{Code, Error, Name, Result, Signer, SpaceId, SpaceTime};
 
 use super::message::Message;
 use crate::access::{AccessRequest, Policy, Principal};
 use crate::cluster;
 use crate::cluster::{Space, Spaces};
-use crate::consensus::messages::{Append, PreVote, Snapshot, Transfer, Vote};
 
 /// What the sender of an envelope is to the space that it names.
 pub struct Sender {
@@ -49,12 +48,10 @@ pub fn authorize(policy: &Policy, Sender { space, member, is_named }: &Sender, m
         .now()?;
 
     let speaks_for = match message {
-        Message::Append(Append { request, .. }) => request.vote.leader_id.node_id,
-        Message::Vote(Vote { request, .. }) | Message::PreVote(PreVote { request, .. }) => {
-            request.vote.leader_id.node_id
-        }
-        Message::Transfer(Transfer { request, .. }) => request.from_leader().leader_id.node_id,
-        Message::Snapshot(Snapshot { vote, .. }) => vote.leader_id.node_id,
+        Message::Append(Append { request, .. }) => request.vote.leader,
+        Message::Vote(Vote { request, .. }) | Message::PreVote(PreVote { request, .. }) => request.vote.leader,
+        Message::Transfer(Transfer { request, .. }) => request.vote.leader,
+        Message::Snapshot(Snapshot { request, .. }) => request.vote.leader,
         // The board holds every replica to the roles, so only the user's own rules need a look inside.
         Message::Propose(Propose { batch, .. }) if policy.has_own_rules() => {
             return space.iter().try_for_each(|space| authorize_batch(policy, space, batch));

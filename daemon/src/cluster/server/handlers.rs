@@ -4,15 +4,18 @@ use std::io::Seek;
 use std::sync::Arc;
 use std::time::Duration;
 
+use harness_proto::board::command::Noted;
 use harness_proto::board::member::{AdmitMember, Applicant, AssignRaftId, RequestJoin, Role, Roster};
 use harness_proto::wire::ingress::Accepted;
 use harness_proto::wire::message::{
-    Addressee, Apply, ApplyReply, Deliver, GetBarrier, GetOutput, Join, Propose, Welcome,
+    Addressee, Append, Apply, ApplyReply, Deliver, GetBarrier, GetOutput, Join, PreVote, Propose, Snapshot, Transfer,
+    Vote, Welcome,
 };
+use harness_proto::wire::raft::{AppendReply, Checksum, SnapshotRequest};
 use harness_proto::wire::ticket::Ticket;
 use harness_proto::{Code, Error, NodeId, Result};
-use harness_store::dump::{self, Summary};
-use openraft::raft::AppendEntriesResponse;
+use harness_store::archive;
+use openraft::raft::AppendError;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 use uuid::Uuid;
@@ -21,8 +24,7 @@ use super::admission::{self, Sender};
 use super::message::{Message, Reply};
 use crate::access::Policy;
 use crate::cluster::Space;
-use crate::consensus::SnapshotData;
-use crate::consensus::messages::{Append, PreVote, Snapshot, Transfer, Vote};
+use crate::consensus::{Convert, SnapshotData};
 use crate::net::{Incoming, unreachable};
 use crate::runtime::{blocking, wall_clock};
 use crate::space::{Caller, RaftGroup, no_quorum};
@@ -66,25 +68,33 @@ pub async fn handle(
 
         Message::Append(Append { to, request }) => {
             let group = group(&space, to)?;
-            let response = group.raft.append_entries(request).await.map_err(unreachable)?;
-            if !matches!(response, AppendEntriesResponse::HigherVote(_)) {
+            let reply = match group.raft.append_entries(request.into_raft()).await.map_err(unreachable)? {
+                Ok(_) => AppendReply::Success,
+                Err(AppendError::Conflict { .. }) => AppendReply::Conflict,
+                Err(AppendError::HigherVote(vote)) => AppendReply::HigherVote(Convert::from_raft(vote)),
+            };
+            if !matches!(reply, AppendReply::HigherVote(_)) {
                 group.heard_from_leader();
             }
-            Reply::Append(response)
+            Reply::Append(reply)
         }
         Message::PreVote(PreVote { to, request }) => {
-            Reply::PreVote(group(&space, to)?.raft.pre_vote(request).await.map_err(unreachable)?)
+            Reply::PreVote(reply_of(group(&space, to)?.raft.pre_vote(request.into_raft()).await)?)
         }
         Message::Vote(Vote { to, request }) => {
-            Reply::Vote(group(&space, to)?.raft.vote(request).await.map_err(unreachable)?)
+            Reply::Vote(reply_of(group(&space, to)?.raft.vote(request.into_raft()).await)?)
         }
         Message::Transfer(Transfer { to, request }) => {
-            Reply::Transfer(group(&space, to)?.raft.handle_transfer_leader(request).await.map_err(unreachable)?)
+            let handled = group(&space, to)?.raft.handle_transfer_leader(request.into_raft()).await;
+            handled.map_err(unreachable)?.map_err(unreachable)?;
+            Reply::Transfer(Noted {})
         }
-        Message::Snapshot(Snapshot { to, vote, meta, dump }) => {
+        Message::Snapshot(Snapshot { to, request: SnapshotRequest { vote, position, archive } }) => {
             let group = group(&space, to)?;
-            let snapshot = openraft::Snapshot { meta, snapshot: receive_snapshot(&space, dump, incoming).await? };
-            Reply::Snapshot(group.raft.install_full_snapshot(vote, snapshot).await.map_err(unreachable)?)
+            let snapshot = receive_snapshot(&space, archive, incoming).await?;
+            let snapshot = openraft::Snapshot { meta: position.into_raft(), snapshot };
+            let installed = group.raft.install_full_snapshot(vote.into_raft(), snapshot).await;
+            Reply::Snapshot(reply_of(installed.map(|response| response.vote))?)
         }
 
         Message::GetLogSizes(_) => Reply::GetLogSizes(space.ledger.sizes()),
@@ -102,6 +112,10 @@ pub async fn handle(
         Message::GetDeadMail(_) => Reply::GetDeadMail(space.mail.own_dead_mail().await?),
         Message::SyncAgents(offer) => Reply::SyncAgents(space.mail.directory.answer(offer).await?),
     })
+}
+
+fn reply_of<T: Convert>(response: Result<T::Theirs, impl std::fmt::Display>) -> Result<T> {
+    response.map(T::from_raft).map_err(unreachable)
 }
 
 /// Nothing is passed on to a node outside the space.
@@ -159,14 +173,14 @@ fn takes_no_applications() -> Error {
     Code::Denied.error("that node is a peer of no such space", "Ask a peer, or have one run `harnessctl invite`.")
 }
 
-async fn receive_snapshot(space: &Space, promised: Summary, incoming: &mut Incoming) -> Result<SnapshotData> {
+async fn receive_snapshot(space: &Space, promised: Checksum, incoming: &mut Incoming) -> Result<SnapshotData> {
     let mut file = tokio::fs::File::from_std(tempfile::tempfile_in(space.dir.scratch()).map_err(Error::storage)?);
     let mut body = tokio::io::BufReader::with_capacity(256 << 10, (&mut incoming.body).take(promised.bytes));
     tokio::io::copy_buf(&mut body, &mut file).await.map_err(unreachable)?;
     file.flush().await.map_err(Error::storage)?;
     let mut file = file.into_std().await;
     blocking(move || {
-        if file.rewind().and_then(|()| dump::summarize(&mut file)).map_err(Error::storage)? != promised {
+        if file.rewind().and_then(|()| archive::checksum(&mut file)).map_err(Error::storage)? != promised {
             return Err(Code::VerificationFailed.error("the snapshot is not the one that was signed", "Send it again."));
         }
         Ok(SnapshotData::Received(file, promised))

@@ -4,8 +4,6 @@ use harness_proto::policy::Action;
 use harness_proto::wire::message::*;
 use serde::{Deserialize, Serialize};
 
-use crate::consensus::messages::*;
-
 macro_rules! messages {
     ($($type:literal $request:ident needs $action:ident;)+) => {
         #[derive(Deserialize)]

@@ -190,7 +190,7 @@ mod tests {
     #[tokio::test]
     async fn the_oldest_decisions_go_whole_and_a_newer_format_is_refused() {
         let dir = tempfile::tempdir().unwrap();
-        let tables = Store::open(dir.path()).unwrap().view(Vec::new());
+        let tables = Store::open(dir.path()).unwrap().view(b"router\0".into());
         let journal = Journal { capacity: 3, ..Journal::open(tables.clone()).unwrap() };
         for id in 0..8 {
             let decision = json!({

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use harness_proto::board::command::Entry;
-use harness_proto::wire::message::{Barrier, Proposed};
+use harness_proto::wire::message::{Applied, Barrier, Proposed};
 use harness_proto::{Result, SpaceTime, Span};
 use openraft::async_runtime::WatchReceiver;
 use openraft::impls::ProgressResponder;
@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::info;
 
 use super::{RETRY, RaftGroup, no_quorum};
-use crate::consensus::{Payload, Types};
+use crate::consensus::{BoardEntry, Types};
 use crate::runtime::wall_clock;
 
 /// While leases are live, an election loses at most this much space time besides the outage.
@@ -38,12 +38,25 @@ impl Clock {
 impl RaftGroup {
     /// Appends a batch, or with none a tick, and waits for it to be applied here.
     pub async fn propose(&self, batch: Option<String>) -> Proposed {
+        if let Some(Err(refusal)) = batch.as_deref().map(harness_board::check_readable) {
+            return Proposed::Applied(Applied { time: self.replica.read(|board| board.now()), verdicts: Err(refusal) });
+        }
+        self.append(self.replica.read(|board| board.rules()), batch).await
+    }
+
+    /// Appends an entry that raises the version of the board's rules, if every voter supports a newer one.
+    pub(super) async fn raise_rules(&self) {
+        if let Some(rules) = self.replica.read(|board| board.raisable_rules()) {
+            let _ = timeout(TICK.duration(), self.append(rules, None)).await;
+        }
+    }
+
+    async fn append(&self, rules: u32, batch: Option<String>) -> Proposed {
         let Some(clock) = (*self.clock.borrow()).filter(|_| self.leads_a_majority()) else { return Proposed::Declined };
-        let entry =
-            Entry { rules: self.replica.read(|board| board.rules()), time: clock.now(), wall: wall_clock(), batch };
+        let entry = Entry { rules, time: clock.now(), wall: wall_clock(), batch };
         let (responder, response) = ProgressResponder::complete_only();
         // A stamp means nothing in another term, whose clock may have started lower.
-        if self.raft.write(Payload(Arc::new(entry))).with_leader(clock.term).responder(responder).await.is_err() {
+        if self.raft.write(BoardEntry(Arc::new(entry))).with_leader(clock.term).responder(responder).await.is_err() {
             return Proposed::Unknown;
         }
         response.await.ok().and_then(|written| written.ok()?.data).map_or(Proposed::Unknown, Proposed::Applied)

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use harness_proto::wire::message::{Barrier, GetBarrier};
 use harness_proto::{Code, Error, RaftId, Result};
+use harness_store::Wal;
 use openraft::async_runtime::WatchReceiver;
 use openraft::{Instant as _, RaftMetrics};
 use parking_lot::Mutex;
@@ -17,7 +18,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::replica::Replica;
 use super::state_machine::StateMachine;
-use crate::consensus::{Transport, Types, Wal};
+use crate::consensus::{Log, Transport, Types};
 use crate::runtime::Tasks;
 
 /// How soon to look again for a leader.
@@ -54,7 +55,8 @@ impl RaftGroup {
         wal: Wal,
     ) -> Result<Arc<Self>> {
         let machine = StateMachine { replica: replica.clone(), transfers: transport.transfers.clone() };
-        let raft = Raft::new(raft_id, config, transport.clone(), wal.clone(), machine).await.map_err(Error::storage)?;
+        let raft =
+            Raft::new(raft_id, config, transport.clone(), Log(wal.clone()), machine).await.map_err(Error::storage)?;
         let (proposals, queue) = mpsc::channel(propose::MAX_QUEUED);
         let group = Arc::new(Self {
             raft,

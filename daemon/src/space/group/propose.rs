@@ -5,7 +5,6 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use harness_proto::board::command::{MAX_BATCH_REQUESTS, MAX_COMMAND_BYTES, Outcome, REQUEST_MEMORY, Request, Signed};
 use harness_proto::wire::envelope::{Freshness, Metadata, seal};
-use harness_proto::wire::manifest::Terms;
 use harness_proto::wire::message::{Applied, Propose, Proposed};
 use harness_proto::{Code, Error, Result, SpaceTime, Span, canonical};
 use tokio::sync::{Semaphore, mpsc, oneshot};
@@ -115,13 +114,8 @@ impl RaftGroup {
             if board.roster().incarnation == self.transport.incarnation { board.now() } else { SpaceTime(0) }
         });
         let freshness = Freshness::Stored { seen: seen.max(SpaceTime(told_time.load(Ordering::Relaxed))) };
-        let metadata = Metadata {
-            terms: Terms::BASE,
-            id: Uuid::now_v7(),
-            audience: None,
-            space: Some(self.transport.members.space),
-            freshness,
-        };
+        let metadata =
+            Metadata { id: Uuid::now_v7(), audience: None, space: Some(self.transport.members.space), freshness };
         let proposed = match seal(
             &self.transport.members.net.key(),
             metadata,

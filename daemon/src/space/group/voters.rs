@@ -73,6 +73,9 @@ impl RaftGroup {
                 }
             } else if !self.voters().contains(&self.raft_id) {
                 self.hand_over().await;
+            } else {
+                // In this loop, so that the voters can't change between the check and the entry.
+                self.raise_rules().await;
             }
             let _ = timeout(ROUND, rosters.changed()).await;
         }
@@ -97,6 +100,7 @@ impl RaftGroup {
         }
 
         last_live.retain(|id, _| voters.contains(id));
+        let rules = self.replica.read(|board| board.rules());
         let candidates = roster.present().filter(|member| member.may_vote()).filter_map(|member| {
             let id = member.raft_id;
             let standing = match (voters.contains(&id), self.is_live(id, metrics)) {
@@ -108,8 +112,8 @@ impl RaftGroup {
                     Standing::AbsentVoter
                 }
                 (true, false) => Standing::LongGoneVoter,
-                (false, true) => Standing::LiveLearner,
-                (false, false) => return None,
+                (false, true) if member.presence.supports(rules) => Standing::LiveLearner,
+                (false, _) => return None,
             };
             Some(Candidate { leads: id == self.raft_id, standing, id })
         });
@@ -121,7 +125,8 @@ impl RaftGroup {
         if let Some(chosen) = chosen.filter(|chosen| *chosen != voters) {
             return Some(ChangeMembers::ReplaceAllVoters(chosen));
         }
-        let departed: BTreeSet<_> = membership.learner_ids().filter(|id| roster.with_raft_id(*id).is_none()).collect();
+        let departed: BTreeSet<_> =
+            membership.non_write_voter_ids().filter(|id| roster.with_raft_id(*id).is_none()).collect();
         (!departed.is_empty()).then_some(ChangeMembers::RemoveNodes(departed))
     }
 

@@ -1,0 +1,196 @@
+//! Turns a home or a backup of format 1 into format 2. No other module knows format 1.
+//!
+//! Format 1 held the Raft library's own structs, in the Raft logs and in each replica's position, and its backups were
+//! the store's raw keys and values. A home is migrated in three steps, and a kill at any point repeats one safely:
+//!
+//! 1. Each Raft log is copied beside itself in the new format. The earlier release can still open the home.
+//! 2. The home is marked as between formats, which the earlier release refuses.
+//! 3. The copies replace the logs, one commit replaces the positions, and the home is marked as format 2.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::io::{self, BufReader, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use harness_board::table::{Bytes, Direction, Lookup, prefixed};
+use harness_proto::board::command::Entry;
+use harness_proto::wire::raft::{EntryId, LogPosition, Membership, Payload, Vote};
+use harness_proto::{Error, RaftId, Result};
+use raft_log::api::raft_log_writer::RaftLogWriter;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::archive::{self, MAX_RECORD_BYTES};
+use crate::data_dir::{DataDir, Format};
+use crate::wal::{self, Json, OnSynced, Records};
+use crate::{Changes, Store, files};
+
+const OLD_POSITIONS: &[u8] = b"position\0";
+
+/// Brings a home to the current format, unless it is there already.
+pub async fn migrate(dir: &DataDir, store: &Store) -> Result<()> {
+    let format = dir.format()?;
+    if format == Format::Current {
+        return Ok(());
+    }
+    let mut replicas = Vec::new();
+    for space in folders_in(&dir.raft())? {
+        replicas.extend(folders_in(&space)?);
+    }
+    if format == Format::Earlier {
+        for replica in &replicas {
+            files::remove_dir(&replica.join("log.new"))?;
+            if replica.join("log").exists() {
+                files::create_dir(&replica.join("log.new"))?;
+                copy_log(replica).await.map_err(|cause| wal::failure(replica, &cause))?;
+                files::sync(&replica.join("log.new"))?;
+            }
+        }
+        dir.set_format(Format::Migrating)?;
+    }
+    for replica in &replicas {
+        if replica.join("log.new").exists() {
+            files::remove_dir(&replica.join("log"))?;
+            fs::rename(replica.join("log.new"), replica.join("log")).map_err(Error::storage)?;
+        }
+        files::sync(replica)?;
+    }
+    let mut changes = Changes::new();
+    for (old_key, old_value) in store.scan_bytes(prefixed(OLD_POSITIONS.into()), Direction::Ascending, usize::MAX)? {
+        let (key, value) = convert_record(old_key.clone(), old_value)?;
+        changes.extend([(old_key, None), (key, Some(value))]);
+    }
+    store.commit(changes).await?;
+    dir.set_format(Format::Current)?;
+    tracing::info!("migrated the home from format 1 to format 2");
+    Ok(())
+}
+
+/// Commits the body of a backup of format 1, in which each key and each value follows its length.
+pub async fn load_backup(file: File, store: &Store) -> Result<()> {
+    let read_field = |reader: &mut BufReader<File>| {
+        let mut length = [0; 4];
+        reader.read_exact(&mut length).map_err(Error::storage)?;
+        let length = u32::from_be_bytes(length) as usize;
+        Error::at_most(MAX_RECORD_BYTES as usize, length, "bytes in a record")?;
+        let mut field = vec![0; length];
+        reader.read_exact(&mut field).map(|()| field).map_err(Error::storage)
+    };
+    let read_record = move |reader: &mut _| convert_record(read_field(reader)?, read_field(reader)?);
+    archive::load_records(BufReader::new(file), &store.view(Vec::new()), read_record).await
+}
+
+fn folders_in(dir: &Path) -> Result<Vec<PathBuf>> {
+    let paths: io::Result<Vec<_>> = dir.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    Ok(paths.map_err(Error::storage)?.into_iter().filter(|path| path.is_dir()).collect())
+}
+
+fn convert_record(key: Bytes, value: Bytes) -> Result<(Bytes, Bytes)> {
+    let Some(space) = key.strip_prefix(OLD_POSITIONS) else { return Ok((key, value)) };
+    let OldPosition { generation, applied, membership } = serde_json::from_slice(&value).map_err(Error::storage)?;
+    let position = LogPosition {
+        applied: applied.map(Into::into),
+        membership_entry: membership.log_id.map(Into::into),
+        membership: membership.membership.into(),
+    };
+    Ok(([b"replica\0", space].concat(), json!({"generation": generation, "position": position}).to_string().into()))
+}
+
+/// The watermarks beside the log stay as they are, so a log that had lost synced entries is still refused.
+async fn copy_log(replica: &Path) -> io::Result<()> {
+    let old = wal::open_files::<OldRecords>(&replica.join("log"))?;
+    let mut new = wal::open_files::<Records>(&replica.join("log.new"))?;
+    if let Some(Json(OldVote { leader_id, committed })) = old.log_state().vote() {
+        new.save_vote(Json(Vote { term: leader_id.term, leader: leader_id.node_id, won: *committed }))?;
+    }
+    if let Some(Json(purged)) = old.log_state().purged() {
+        new.purge(Json((*purged).into()))?;
+    }
+    for record in old.read(0, u64::MAX) {
+        let (Json(id), Json(payload)) = record?;
+        let payload = match payload {
+            OldPayload::Blank => Payload::Blank,
+            OldPayload::Normal(entry) => Payload::Board(entry),
+            OldPayload::Membership(membership) => Payload::Membership(membership.into()),
+        };
+        new.append([(Json(id.into()), Json(payload))])?;
+    }
+    wal::start_sync(&mut new)?.await.map_err(io::Error::other)?
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+struct OldRecords;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+struct OldLeader {
+    term: u64,
+    node_id: RaftId,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+struct OldId {
+    leader_id: OldLeader,
+    index: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Serialize, Deserialize)]
+struct OldVote {
+    leader_id: OldLeader,
+    committed: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+enum OldPayload {
+    Blank,
+    Normal(Arc<Entry>),
+    Membership(OldMembership),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct OldMembership {
+    configs: Vec<BTreeSet<RaftId>>,
+    nodes: BTreeMap<RaftId, Value>,
+}
+
+#[derive(Deserialize)]
+struct OldPosition {
+    generation: Value,
+    applied: Option<OldId>,
+    membership: OldStoredMembership,
+}
+
+#[derive(Deserialize)]
+struct OldStoredMembership {
+    log_id: Option<OldId>,
+    membership: OldMembership,
+}
+
+impl raft_log::Types for OldRecords {
+    type LogId = Json<OldId>;
+    type LogPayload = Json<OldPayload>;
+    type Vote = Json<OldVote>;
+    type Callback = OnSynced;
+    type UserData = ();
+
+    fn log_index(id: &Self::LogId) -> u64 {
+        id.0.index
+    }
+
+    /// Each entry is read once, so every one is counted as large enough to leave the cache.
+    fn payload_size(_: &Self::LogPayload) -> u64 {
+        1 << 20
+    }
+}
+
+impl From<OldId> for EntryId {
+    fn from(OldId { leader_id, index }: OldId) -> Self {
+        Self { term: leader_id.term, leader: leader_id.node_id, index }
+    }
+}
+
+impl From<OldMembership> for Membership {
+    fn from(OldMembership { configs, nodes }: OldMembership) -> Self {
+        Self { voters: configs, replicas: nodes.into_keys().collect() }
+    }
+}
