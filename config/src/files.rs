@@ -59,6 +59,11 @@ impl Draft {
         self.finish(|file, path| file.persist_noclobber(path))
     }
 
+    /// Atomic for readers, but a power cut may lose it. For files that are written too often to wait for the disk.
+    pub fn commit_unsynced(self) -> io::Result<()> {
+        Ok(self.file.persist(&self.path).map(drop)?)
+    }
+
     fn finish(self, rename: fn(NamedTempFile, &Path) -> Result<File, tempfile::PersistError>) -> io::Result<()> {
         self.file.as_file().sync_all()?;
         rename(self.file, &self.path)?;

@@ -1,10 +1,10 @@
 //! Bounded reads and whole writes of a repository's files.
 
 use std::fs;
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 
-use harness_config::files::{Mode, write_atomic};
+use harness_config::files::{Draft, Mode};
 use harness_proto::{Code, Error, RepoPath, Result, decode_text};
 
 use crate::harness::MAX_SURFACE_BYTES;
@@ -43,10 +43,15 @@ pub fn inside(root: &Path, path: &RepoPath) -> Result<PathBuf> {
     }
 }
 
-/// Writes atomically, and makes the folder if it is missing.
+/// Writes atomically, and makes the folder if it is missing. A search writes hundreds of files, so none is synced.
 pub fn write(path: &Path, text: &str) -> Result<()> {
-    let created = path.parent().map_or(Ok(()), fs::create_dir_all);
-    created.and_then(|()| write_atomic(path, text, Mode::KeepOr(0o644))).map_err(unwritable(path))
+    let write = || {
+        path.parent().map_or(Ok(()), fs::create_dir_all)?;
+        let mut draft = Draft::new(path, Mode::KeepOr(0o644))?;
+        draft.file().write_all(text.as_bytes())?;
+        draft.commit_unsynced()
+    };
+    write().map_err(unwritable(path))
 }
 
 fn unreadable(path: &Path) -> impl Fn(io::Error) -> Error {
