@@ -20,7 +20,6 @@ const MAX_WORDS: usize = 128;
 
 pub static HOST: Description = Description {
     title: "Codex",
-    aliases: &[],
     program: Some(Program {
         name: "codex",
         process_prefixes: &["codex-x86", "codex-aarch"],
@@ -75,6 +74,7 @@ pub static HOST: Description = Description {
         ..Audit::DEFAULT
     },
     starter_files: |_| vec![(CONFIG, "approval_policy = \"on-request\"\nsandbox_mode = \"workspace-write\"\n".into())],
+    ..Description::DEFAULT
 };
 
 /// A patch comes as a call of its own, or inside a shell command.

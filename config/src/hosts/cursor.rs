@@ -13,8 +13,6 @@ const HOOKS: &str = ".cursor/hooks.json";
 
 pub static HOST: Description = Description {
     title: "Cursor",
-    aliases: &[],
-    program: None,
     markers: &[".cursor/"],
     mcp: Some(Mcp {
         file: SERVERS,
@@ -24,8 +22,6 @@ pub static HOST: Description = Description {
         expands_variables: true,
         approvals: None,
     }),
-    hooks: None,
-    after_setup: None,
     layout: Layout {
         own_folders: &[".cursor"],
         extra_instructions: &[".cursorrules"],
@@ -43,6 +39,7 @@ pub static HOST: Description = Description {
         ..Audit::DEFAULT
     },
     starter_files,
+    ..Description::DEFAULT
 };
 
 fn starter_files(StarterRules { secrets, .. }: &StarterRules) -> Vec<(&'static str, String)> {

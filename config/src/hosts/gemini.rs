@@ -13,12 +13,6 @@ const SETTINGS: &str = ".gemini/settings.json";
 
 pub static HOST: Description = Description {
     title: "Gemini CLI",
-    aliases: &[],
-    program: None,
-    markers: &[".gemini/"],
-    mcp: None,
-    hooks: None,
-    after_setup: None,
     layout: Layout {
         own_folders: &[".gemini"],
         instructions: Some("GEMINI.md"),
@@ -32,6 +26,7 @@ pub static HOST: Description = Description {
         ..Audit::DEFAULT
     },
     starter_files,
+    ..Description::DEFAULT
 };
 
 fn starter_files(StarterRules { secrets, .. }: &StarterRules) -> Vec<(&'static str, String)> {

@@ -11,12 +11,6 @@ const CONFIG: &str = "opencode.json";
 
 pub static HOST: Description = Description {
     title: "OpenCode",
-    aliases: &[],
-    program: None,
-    markers: &[".opencode/", CONFIG],
-    mcp: None,
-    hooks: None,
-    after_setup: None,
     layout: Layout {
         own_folders: &[".opencode"],
         prose_paths: &[
@@ -41,6 +35,7 @@ pub static HOST: Description = Description {
         ..Audit::DEFAULT
     },
     starter_files,
+    ..Description::DEFAULT
 };
 
 fn starter_files(StarterRules { allowed, .. }: &StarterRules) -> Vec<(&'static str, String)> {

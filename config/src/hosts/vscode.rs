@@ -25,7 +25,6 @@ const APPROVALS: [(&str, Tool); 6] = [
 pub static HOST: Description = Description {
     title: "VS Code",
     aliases: &["copilot"],
-    program: None,
     markers: &[".vscode/"],
     mcp: Some(Mcp {
         file: SERVERS,
@@ -35,8 +34,6 @@ pub static HOST: Description = Description {
         expands_variables: true,
         approvals: None,
     }),
-    hooks: None,
-    after_setup: None,
     layout: Layout {
         instructions: Some(INSTRUCTIONS),
         prose_paths: &[
@@ -60,6 +57,7 @@ pub static HOST: Description = Description {
         ..Audit::DEFAULT
     },
     starter_files,
+    ..Description::DEFAULT
 };
 
 fn starter_files(StarterRules { asked, .. }: &StarterRules) -> Vec<(&'static str, String)> {

@@ -147,6 +147,21 @@ pub struct StarterRules {
     pub secrets: &'static [&'static str],
 }
 
+impl Description {
+    pub(super) const DEFAULT: Self = Self {
+        title: "",
+        aliases: &[],
+        program: None,
+        markers: &[],
+        mcp: None,
+        hooks: None,
+        after_setup: None,
+        layout: Layout::DEFAULT,
+        audit: Audit::DEFAULT,
+        starter_files: |_| Vec::new(),
+    };
+}
+
 impl Mcp {
     /// Our entry as most hosts take it.
     pub(super) const STDIO_ENTRY: &[(&str, Field)] =

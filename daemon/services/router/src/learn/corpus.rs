@@ -50,7 +50,8 @@ pub struct Kernel<'a> {
 impl Corpus {
     /// There is at least one query, and their embeddings are of one size.
     pub fn new(queries: &[&Query]) -> Self {
-        let (rows, counted): (_, Vec<_>) = (queries.len(), queries.iter().map(|query| query.terms()).collect());
+        let rows = queries.len();
+        let counted: Vec<_> = queries.iter().map(|query| query.terms()).collect();
         let mut all: Vec<_> = counted.iter().flatten().map(|(term, _)| *term).collect();
         all.sort_unstable();
         let mut terms = FxHashMap::default();
@@ -171,7 +172,8 @@ impl Kernel<'_> {
     pub fn times(&self, columns: &Array2<f64>) -> Array2<f64> {
         let width = columns.ncols();
         let input = columns.as_standard_layout();
-        let (input, mut sparse) = (input.as_slice().expect("a standard layout"), vec![0.0; columns.len()]);
+        let input = input.as_slice().expect("a standard layout");
+        let mut sparse = vec![0.0; columns.len()];
         let mut sum = vec![0.0; width];
         let add = |to: &mut [f64], weight: f32, from: &[f64]| {
             to.iter_mut().zip(from).for_each(|(to, from)| *to += f64::from(weight) * from);

@@ -74,7 +74,8 @@ impl FastGrnn {
         let mut held_out = vec![Table::zeros(targets.values.dim()); MAX_EPOCHS];
         for fold in 0..FOLDS {
             progress(fold as f64 / (FOLDS + 1) as f64);
-            let ((weights, means), hidden): (_, Vec<_>) = (targets.without(fold), targets.rows_of(fold).collect());
+            let (weights, means) = targets.without(fold);
+            let hidden: Vec<_> = targets.rows_of(fold).collect();
             let batch = lessons.batch(&hidden);
             lessons.train(&weights, &means, MAX_EPOCHS, |epoch, net| {
                 let predicted = net.forward(&batch).1.dot(&net.output) + &means;

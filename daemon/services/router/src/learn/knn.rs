@@ -20,7 +20,8 @@ impl Knn {
         let mut held_out = vec![Table::zeros(targets.values.dim()); SIZES.len()];
         for fold in 0..FOLDS {
             progress(fold as f64 / FOLDS as f64);
-            let ((_, means), hidden): (_, Vec<_>) = (targets.without(fold), targets.rows_of(fold).collect());
+            let (_, means) = targets.without(fold);
+            let hidden: Vec<_> = targets.rows_of(fold).collect();
             for &row in &hidden {
                 let mut similarities = corpus.similarities(queries[row]);
                 hidden.iter().for_each(|other| similarities[*other] = 0.0);

@@ -31,7 +31,8 @@ struct System<'a> {
 impl Ridge {
     /// Tunes by cross-validation, and also returns each row's held-out prediction.
     pub fn tune(kernel: &Kernel, targets: &Targets, progress: impl Fn(f64)) -> (Self, Table) {
-        let (columns, folds): (_, Vec<_>) = (targets.values.ncols(), (0..FOLDS).map(|f| targets.without(f)).collect());
+        let columns = targets.values.ncols();
+        let folds: Vec<_> = (0..FOLDS).map(|fold| targets.without(fold)).collect();
         let side_by_side = |tables: Vec<Table>| {
             let joined = concatenate(Axis(1), &tables.iter().map(|table| table.view()).collect::<Vec<_>>());
             joined.expect("tables of one height").as_standard_layout().into_owned()
