@@ -1,6 +1,6 @@
-//! Members that can't agree: on the board's rules, on the protocol, or on what the board's log holds.
+//! Members that can't agree: on the board's rules, on the protocol, on a format, or on what the board's log holds.
 
-use harness_proto::SecretKey;
+use harness_proto::{Digest, SecretKey};
 use serde_json::{Value, json};
 
 use crate::support::peer::{Peer, answer_hello, refusal};
@@ -131,4 +131,24 @@ fn boards_that_differ_show_on_both_members_and_fail_verification_until_one_is_ou
     ctl!(nodes[0], "receipts verify").refused(1, "verification-failed");
     ctl!(nodes[0], "peer evict b").ok();
     wait_until("a verifies again", || ctl!(nodes[0], "receipts verify").finish().status == 0);
+}
+
+#[test]
+fn a_backup_of_a_newer_format_or_with_an_unknown_record_is_refused() {
+    let node = Node::started("a");
+    node.add(&["one"]);
+    ctl!(node, "backup file").ok();
+    let backup = std::fs::read_to_string(node.dir().join("file")).unwrap();
+    let (heading, archive) = backup.split_once('\n').unwrap();
+    let unknown_record = format!("{archive}{}\n", json!({"path": ["portal", 1], "value": {}}));
+    let newer_archive = archive.replacen(r#"{"format":2}"#, r#"{"format":3}"#, 1);
+    let target = Node::new("a");
+    for (format, archive) in [(3, archive), (2, &unknown_record), (2, &newer_archive)] {
+        let mut heading: Value = serde_json::from_str(heading).unwrap();
+        heading["harnessdBackup"] = format.into();
+        heading["dump"] = json!({"bytes": archive.len(), "digest": Digest::of(archive)});
+        std::fs::write(target.dir().join("file"), format!("{heading}\n{archive}")).unwrap();
+        ctl!(target, "restore file --yes").refused(2, "unsupported-format");
+    }
+    assert!(!target.home.join("node.key").exists());
 }
