@@ -30,6 +30,10 @@ impl RaftStateMachine<Types> for StateMachine {
     type SnapshotBuilder = Self;
 
     async fn applied_state(&mut self) -> io::Result<(Option<LogIdOf<Types>>, StoredMembershipOf<Types>)> {
+        // If the store were behind at a start, openraft would build a snapshot while it held the last, and deadlock.
+        if self.replica.pin().await.0 != self.replica.position() {
+            self.replica.flush().await.map_err(io::Error::other)?;
+        }
         let position = self.replica.position().into_raft();
         Ok((position.last_log_id, position.last_membership))
     }
