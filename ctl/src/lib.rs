@@ -1,5 +1,14 @@
 //! `harnessctl`. It reaches a node only through that node's API.
 
+// A build that lacks a service keeps its flags and MCP tools, so that they can answer that it is absent.
+#![cfg_attr(
+    not(all(feature = "audit", feature = "brain", feature = "evolve", feature = "router")),
+    allow(dead_code, unused_imports, unused_variables)
+)]
+
+// From the bottom up: each module imports only those before it, and `cli`, `mcp` and `hook` never import each other.
+mod text;
+
 mod git;
 
 mod process;
@@ -12,6 +21,8 @@ mod worker;
 
 mod output;
 
+mod flags;
+
 mod cli;
 
 mod mcp;
@@ -20,74 +31,97 @@ mod hook;
 
 use std::process::ExitCode;
 
-use clap::CommandFactory;
-use clap::error::ErrorKind;
-use harness_proto::secrets::Masker;
 use harness_proto::{Error, Result};
 
 use crate::cli::{Cli, Command};
-use crate::ops::agent_name::StartedBy;
-use crate::ops::session::Session;
-use crate::output::Output;
-
-/// `run` exits with its command's status, so its own failures are moved out of the way.
-const RUN_FAILURES: u8 = 120;
+use crate::flags::ToolSet;
 
 pub fn main() -> ExitCode {
     let cli = match Cli::read() {
         Ok(cli) => cli,
-        Err(error) => return refuse_usage(&error),
+        Err(error) => return cli::refuse_usage(&error),
     };
-    let output = Output { json: cli.globals.json };
-    let offset = if matches!(cli.command, Command::Run(_)) { RUN_FAILURES } else { 0 };
+    let output = cli.globals.output();
+    let offset = cli.failure_offset();
     execute(cli).unwrap_or_else(|error| output.fail(&error, offset)).into()
 }
 
 fn execute(Cli { globals, command }: Cli) -> Result<u8> {
     if matches!(command, Command::Watchdog) {
-        return process::watchdog::guard_group();
+        return process::watchdog::run();
     }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::internal)?;
-    let status = runtime.block_on(async {
-        match command {
-            // These two find out where they are for each thing that their host asks.
-            Command::Hook => hook::execute(&globals).await.map(|()| 0),
-            Command::Mcp(server) => server.execute(globals).await.map(|()| 0),
-            Command::Describe(command) => command.execute(Output { json: globals.json }).map(|()| 0),
-            command => cli::dispatch(&Session::new(&globals, StartedBy::Shell)?, command).await,
-        }
-    });
+    // The brain describes both the commands and the MCP tools, so each of those two is handed the other's list.
+    let status = match command {
+        Command::Hook => runtime.block_on(hook::execute(&globals)).map(|()| 0),
+        Command::Mcp(flags) => runtime.block_on(mcp::serve(globals, flags.tools, Cli::leaf_commands)).map(|()| 0),
+        command => runtime.block_on(cli::execute(&globals, command, || mcp::listing(ToolSet::Core))),
+    };
     runtime.shutdown_background();
     status
 }
 
-/// Bad usage follows the same rules as any other error, as far as the arguments can be made out.
-fn refuse_usage(error: &clap::Error) -> ExitCode {
-    if !error.use_stderr() {
-        let _ = error.print();
-        return ExitCode::SUCCESS;
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::ops::agent_name::StartedBy;
+
+    async fn ask(tool: &str, arguments: Value) -> Result<Value> {
+        let home = tempfile::tempdir().unwrap();
+        let cli = Cli::parse_from(["harnessctl", "status", "--home", home.path().to_str().unwrap()]);
+        let session = cli.globals.session(StartedBy::Shell)?;
+        let own = vec![
+            json!({"name": "work_claim", "description": "Claim an item."}),
+            json!({"name": "mail_send", "description": "Send a message to another agent."}),
+        ];
+        mcp::guidance::answer(&session, own, Cli::leaf_commands(), tool, arguments.as_object().unwrap()).await
     }
-    let words: Vec<_> = std::env::args_os().skip(1).take_while(|word| word != "--").collect();
-    let program = Cli::command();
-    let is_run = words.iter().find(|word| program.find_subcommand(word).is_some()).is_some_and(|word| word == "run");
-    let offset = if is_run { RUN_FAILURES } else { 0 };
-    if !words.iter().any(|word| word == "--json") {
-        anstream::eprint!("{}", Masker::default().mask(&error.render().to_string()));
-        return (offset + harness_proto::Class::BadInput as u8).into();
+
+    #[cfg(not(feature = "brain"))]
+    #[tokio::test]
+    async fn without_the_feature_guidance_says_so() {
+        assert_eq!(ask("guidance_brain", json!({})).await.unwrap()["degraded"], true);
     }
-    let text = match error.kind() {
-        ErrorKind::MissingSubcommand | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
-            "a command is missing".into()
+
+    #[cfg(feature = "brain")]
+    #[tokio::test]
+    async fn every_guidance_tool_answers_from_the_servers_own_tools() {
+        let task = "tell another agent";
+        for (tool, arguments, pointer, expected) in [
+            ("guidance_brain", json!({"mode": null}), "/implementationLoop/11", "publish"),
+            ("guidance_brain", json!({"domain": "work-claims"}), "/capabilities/0/tools/0/name", "work_claim"),
+            ("guidance_brain", json!({"mode": "coverage"}), "/assignments/0/tools/0", "work_claim"),
+            ("guidance_brain", json!({"mode": "ecosystem"}), "/cliCommands/0", "up"),
+            ("guidance_brain", json!({"mode": "recommend", "task": task}), "/tools/0/name", "mail_send"),
+            ("guidance_brain", json!({"mode": "implementation-loop"}), "/steps/3/preferredTools/0", "work_claim"),
+            ("guidance_capabilities", json!({"area": "claims-and-locks"}), "/capabilities/0/tools/0", "work_claim"),
+            ("guidance_recommend", json!({"task": task}), "/recall/state", "unknown"),
+            ("guidance_discover", json!({"type": "skills"}), "/schemaVersion", "ruflo.capability-brain/v1"),
+            ("guidance_workflow", json!({"type": "swarm"}), "/topology/shape", "parallel"),
+            ("guidance_quickref", json!({"domain": "daily-dev"}), "/tools/0/name", "work_claim"),
+        ] {
+            let reply = ask(tool, arguments).await.unwrap();
+            assert_eq!(reply.pointer(pointer), Some(&json!(expected)), "{tool}: {reply}");
+            assert!(reply.to_string().len() < 8000 && reply["more"].is_string(), "{tool}: {reply}");
         }
-        _ => error.render().to_string(),
-    };
-    let message = text
-        .split("\n\n")
-        .next()
-        .unwrap_or_default()
-        .trim_start_matches("error: ")
-        .split_whitespace()
-        .collect::<Vec<_>>()
-        .join(" ");
-    Output { json: true }.fail(&Error::invalid(message, "Add --help to see how the command is used."), offset).into()
+    }
+
+    #[cfg(feature = "brain")]
+    #[tokio::test]
+    async fn bad_arguments_to_guidance_are_told_what_would_do() {
+        for (tool, arguments, mentioned) in [
+            ("guidance_brain", json!({"mode": "recommend"}), "task"),
+            ("guidance_brain", json!({"mode": "everything"}), "implementation-loop"),
+            ("guidance_brain", json!({"domain": "x".repeat(20_000)}), "work-claims"),
+            ("guidance_recommend", json!({"task": 7}), "string"),
+            ("guidance_workflow", json!({}), "bugfix"),
+            ("guidance_oracle", json!({}), "guidance_brain"),
+        ] {
+            let error = json!(ask(tool, arguments).await.unwrap_err()).to_string();
+            assert!(error.contains(mentioned) && error.len() < 8000, "{error}");
+        }
+    }
 }

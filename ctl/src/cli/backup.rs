@@ -1,15 +1,15 @@
-use std::ffi::OsString;
+//! `backup` and `restore`.
+
 use std::fs::File;
 use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::Args;
-use harness_proto::api::{BACKUP_PATH, Restored, TakeBackup};
+use harness_proto::api::{BACKUP_PATH, TakeBackup};
 use harness_proto::{Code, Result};
 
-use crate::cli::examples;
-use crate::client::{download, launch};
-use crate::ops::session::Session;
+use crate::cli::{Context, download, examples};
+use crate::ops::node::{self, SoleVoter};
 use crate::output::{Report, good, list, plain, strong};
 
 /// Write the running node's key, boards and receipts to a file
@@ -37,52 +37,33 @@ pub struct Restore {
 }
 
 impl Backup {
-    pub async fn execute(self, session: &Session) -> Result<()> {
+    pub async fn execute(self, cx: &Context) -> Result<()> {
         let mut start = Vec::new();
         let _ = File::open(&self.file).and_then(|file| file.take(64).read_to_end(&mut start));
         if !start.is_empty() && !start.starts_with(br#"{"harnessdBackup""#) {
             let message = format!("{} exists, and is not a backup", self.file.display());
             return Err(Code::AlreadyExists.error(message, "Choose another name."));
         }
-        download::save(session, BACKUP_PATH, &TakeBackup {}, &self.file, "; it holds the node's private key").await
+        download::save(cx, BACKUP_PATH, &TakeBackup {}, &self.file, "; it holds the node's private key").await
     }
 }
 
 impl Restore {
-    pub async fn execute(self, session: &Session) -> Result<()> {
-        let home = &session.client.home;
-        if launch::is_locked(home) {
-            return Err(Code::AlreadyRunning.error(
-                "harnessd is running in this home",
-                "Stop it with `harnessctl down`, or restore into another --home.",
-            ));
-        }
-        let restore = |sole_voter: &str| {
-            let mut args: Vec<OsString> = vec![
-                "--restore".into(),
-                Path::new(".").join(&self.file).into(),
-                "--sole-voter".into(),
-                sole_voter.into(),
-            ];
-            args.extend(self.force.then(|| "--replace".into()));
-            launch::harnessd::<Restored>(home, args)
+    pub async fn execute(self, cx: &Context) -> Result<()> {
+        let restore = |sole_voter| node::restore(&cx.client.home, &self.file, sole_voter, self.force);
+        let sole_voter = match (self.yes, self.rejoin) {
+            (true, _) => SoleVoter::Recover,
+            (_, true) => SoleVoter::Rejoin,
+            _ => SoleVoter::Ask,
         };
-        let restored = match restore(if self.yes {
-            "recover"
-        } else if self.rejoin {
-            "rejoin"
-        } else {
-            "ask"
-        })
-        .await
-        {
+        let restored = match restore(sole_voter).await {
             Ok(restored) => restored,
             Err(error) => {
-                session.output.confirm(error)?;
-                restore("recover").await?
+                cx.output.confirm(error)?;
+                restore(SoleVoter::Recover).await?
             }
         };
-        session.output.show(&restored, |restored| {
+        cx.output.show(&restored, |restored| {
             Report::line([good("restored"), strong(&restored.node), plain("- start it with `harnessctl up`")])
                 .fields([("starts afresh", list(&restored.recovered)), ("will rejoin", list(&restored.rejoining))])
         })

@@ -2,14 +2,14 @@
 
 use harness_proto::{Class, Result};
 
+use crate::cli::Context;
 use crate::ops::doctor::{Diagnosis, Health, diagnose};
-use crate::ops::session::Session;
 use crate::output::{Report, bad, dim, good, plain, strong, warning};
 
 /// Returns the exit status.
-pub async fn execute(session: &Session) -> Result<u8> {
-    let diagnosis = diagnose(session).await;
-    session.output.show(&diagnosis, describe)?;
+pub async fn execute(cx: &Context) -> Result<u8> {
+    let diagnosis = diagnose(cx).await;
+    cx.output.show(&diagnosis, describe)?;
     Ok(if diagnosis.ok { 0 } else { Class::CheckFailed as u8 })
 }
 

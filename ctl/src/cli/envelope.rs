@@ -11,8 +11,8 @@ use harness_ruflo::manifest::Manifest;
 use harness_ruflo::product::{IssuerKey, Observation, Tenant, Verified, Verifier};
 use serde_json::json;
 
-use super::read_document;
 use crate::cli::examples;
+use crate::ops::input::read_document;
 use crate::output::{Output, Report, good, list, plain, strong};
 
 #[derive(Subcommand)]
@@ -62,7 +62,8 @@ enum Format {
 impl Envelope {
     pub fn execute(self, output: Output) -> Result<()> {
         let Self::Verify(Verify { file, format, manifest, audience, key, tenant, at }) = self;
-        let (text, now) = (read_document(&file)?, at.unwrap_or_else(|| SystemTime::now().into()));
+        let text = read_document(&file)?;
+        let now = at.unwrap_or_else(|| SystemTime::now().into());
         match (format, manifest, audience, tenant) {
             (Format::Ruflo, Some(manifest), Some(audience), None) => frame(output, &text, &manifest, &audience, now),
             (Format::Product, None, Some(audience), Some(tenant)) => action(
@@ -79,7 +80,8 @@ impl Envelope {
 }
 
 fn frame(output: Output, text: &str, manifest: &Path, audience: &str, now: Timestamp) -> Result<()> {
-    let (audience, sender) = (audience.parse()?, Manifest::verify(&read_document(manifest)?)?);
+    let audience = audience.parse()?;
+    let sender = Manifest::verify(&read_document(manifest)?)?;
     let frame = Frame::parse(text)?;
     if *frame.source() != sender.node_id {
         return Err(frame.unknown_source());

@@ -1,12 +1,13 @@
+//! `gate` and `grant`.
+
 use clap::{Args, Subcommand};
-use harness_proto::api::{self, ListGrants};
+use harness_proto::api::ListGrants;
 use harness_proto::board::grant::{self, Action, AddGrant, RevokeGrant};
 use harness_proto::{Finding, Name, Recipient, Result, Span};
 
-use super::receipts::short;
-use crate::cli::examples;
-use crate::ops::session::Session;
-use crate::output::{Report, bad, dim, good, list, plain, relative, strong};
+use crate::cli::{Context, examples};
+use crate::ops::gate;
+use crate::output::{Report, bad, dim, good, list, plain, relative, short, strong};
 
 /// Exit 0 only if some member has seen these exact files pass each check
 #[derive(Args)]
@@ -46,19 +47,9 @@ pub enum Grant {
 }
 
 impl Gate {
-    pub async fn execute(self, session: &Session) -> Result<()> {
-        let repo = session.require_repo("`gate`")?;
-        let (files, commit) = repo.files(self.rev.as_deref())?;
-        // An uncommitted edit must not weaken what a commit is held to.
-        let committed = self.rev.and(commit.as_deref()).map(|commit| repo.project_at(commit)).transpose()?;
-        let project = match committed {
-            Some(own) if own.is_some() || self.publish => own.unwrap_or_default(),
-            _ => repo.project.clone(),
-        };
-        let names = if self.require.is_empty() { project.profiles.keys().cloned().collect() } else { self.require };
-        let checks = project.checks(&names)?;
-        let passed = session.client.read(&api::Gate { files, commit, checks, publish: self.publish }).await?;
-        session.output.show(&passed, |passed| {
+    pub async fn execute(self, cx: &Context) -> Result<()> {
+        let passed = gate::check(cx, self.require, self.rev.as_deref(), self.publish).await?;
+        cx.output.show(&passed, |passed| {
             let decision = passed.receipt.map(|receipt| format!("and may be published (receipt {})", short(receipt)));
             Report::line([plain("tree"), strong(format!("{:.12}", passed.tree)), good("has passed"), list(decision)])
                 .and(findings(&passed.checks))
@@ -77,26 +68,26 @@ pub fn findings(findings: &[Finding]) -> Report {
 }
 
 impl Grant {
-    pub async fn execute(self, session: &Session) -> Result<()> {
+    pub async fn execute(self, cx: &Context) -> Result<()> {
         let (verb, grant) = match self {
             Self::Add { action, to, ttl } => {
-                let to = to.unwrap_or_else(|| Recipient { agent: session.client.agent.clone(), node: None });
-                ("added", session.write(&AddGrant { action, to, ttl_ms: ttl }).await?)
+                let to = to.unwrap_or_else(|| Recipient { agent: cx.client.agent.clone(), node: None });
+                ("added", cx.write(&AddGrant { action, to, ttl_ms: ttl }).await?)
             }
-            Self::Revoke { id } => ("revoked", session.write(&RevokeGrant { id }).await?),
-            Self::List => return list_grants(session).await,
+            Self::Revoke { id } => ("revoked", cx.write(&RevokeGrant { id }).await?),
+            Self::List => return list_grants(cx).await,
         };
-        session.output.show(&grant, |grant| {
+        cx.output.show(&grant, |grant| {
             let terms = format!("for {} to {}; it expires {}", grant.to, grant.action, relative(grant.expires_at));
             Report::line([good(verb), strong(format_args!("grant {}", grant.id)), plain(terms)])
         })
     }
 }
 
-async fn list_grants(session: &Session) -> Result<()> {
-    let listed = session.client.read(&ListGrants {}).await?;
-    session.output.warn_if_stale(listed.stale);
-    session.output.show(&listed, |listed| {
+async fn list_grants(cx: &Context) -> Result<()> {
+    let listed = cx.client.read(&ListGrants {}).await?;
+    cx.output.warn_if_stale(listed.stale);
+    cx.output.show(&listed, |listed| {
         if listed.grants.is_empty() {
             return Report::line([dim("No grants.")]);
         }

@@ -1,16 +1,17 @@
+//! The commands that take, read, hand on and end leases.
+
 use clap::Args;
-use harness_proto::api::{self, Leases, ListLeases, ShowItem};
-use harness_proto::board::lease::{self, Acquire, Finished, Lease, LeaseRef, Process, TakeOver, Target, Verdict};
+use harness_proto::board::lease::{self, Lease, LeaseRef, Verdict};
 use harness_proto::board::work::{Attempt, Note};
-use harness_proto::{Code, Error, Fence, ItemId, Label, Recipient, Resource, Result, Span, Text};
+use harness_proto::{Error, Fence, ItemId, Label, Recipient, Resource, Result, Span, Text};
 use serde::Serialize;
 
-use super::{text_or_stdin, work};
-use crate::cli::examples;
-use crate::ops::acquire::acquire;
-use crate::ops::guard;
-use crate::ops::session::Session;
-use crate::output::{Cell, Report, brief, dim, good, list, plain, relative, strong};
+use crate::cli::{Context, examples};
+use crate::ops::input::text_or_stdin;
+use crate::ops::leases::{ItemChoice, Lifetime, Wanted};
+use crate::ops::{guard, leases};
+use crate::output::{Cell, Report, briefing, dim, good, item_state, list, plain, relative, strong};
+use crate::text::brief;
 
 /// Take an item and its paths: the one named, or the best that is ready
 #[derive(Args)]
@@ -24,9 +25,9 @@ pub struct Claim {
     #[arg(long, requires = "id")]
     create: bool,
     #[command(flatten)]
-    things: Things,
+    hold: HoldFlags,
     #[command(flatten)]
-    life: Life,
+    lifetime: LifetimeFlags,
     /// Wait in line for this long, rather than be refused
     #[arg(long, value_name = "DUR")]
     wait: Option<Span>,
@@ -37,12 +38,12 @@ pub struct Claim {
 #[command(after_help = examples!("harnessctl lock --path 'src/**/*.rs'", "harnessctl lock --resource staging-db --shared --wait 10m"))]
 pub struct Lock {
     #[command(flatten)]
-    things: Things,
+    hold: HoldFlags,
     /// Let other shared leases hold them too
     #[arg(long)]
     shared: bool,
     #[command(flatten)]
-    life: Life,
+    lifetime: LifetimeFlags,
     /// Wait in line for this long, rather than be refused
     #[arg(long, value_name = "DUR")]
     wait: Option<Span>,
@@ -55,7 +56,7 @@ pub struct Extend {
     #[arg(env = "HARNESS_FENCE", hide_env_values = true)]
     fence: Fence,
     #[command(flatten)]
-    things: Things,
+    hold: HoldFlags,
 }
 
 /// List the live leases
@@ -77,7 +78,7 @@ pub struct Check {
     #[arg(long, value_name = "ID")]
     item: Option<ItemId>,
     #[command(flatten)]
-    things: Things,
+    hold: HoldFlags,
 }
 
 /// Restart the time of a lease that you hold
@@ -85,7 +86,7 @@ pub struct Check {
 #[command(after_help = examples!("harnessctl renew 7", "harnessctl renew --item w-1 --ttl 1h"))]
 pub struct Renew {
     #[command(flatten)]
-    which: Which,
+    lease: LeaseFlags,
     /// [default: the lease's own]
     #[arg(long, value_name = "DUR")]
     ttl: Option<Span>,
@@ -94,7 +95,7 @@ pub struct Renew {
 #[derive(Args)]
 pub struct Finish {
     #[command(flatten)]
-    which: Which,
+    lease: LeaseFlags,
     /// For the item's history and its next holder, or - for standard input
     #[arg(long, alias = "reason", value_name = "TEXT", allow_hyphen_values = true)]
     note: Option<Text>,
@@ -120,7 +121,7 @@ pub struct Handoff {
 pub struct Accept {
     fence: Fence,
     #[command(flatten)]
-    life: Life,
+    lifetime: LifetimeFlags,
 }
 
 /// Take a lease from its holder now, under a new fence. The holder may still be at work
@@ -132,21 +133,21 @@ pub struct Steal {
     #[arg(long, value_name = "TEXT")]
     reason: Text,
     #[command(flatten)]
-    life: Life,
+    lifetime: LifetimeFlags,
 }
 
 #[derive(Args)]
-pub struct Things {
+pub struct HoldFlags {
     /// A file, a folder or a glob with *, ** or ?; repeat for several
     #[arg(long = "path", value_name = "P")]
-    pub paths: Vec<String>,
+    paths: Vec<String>,
     /// Any other thing, by name; repeat for several
     #[arg(long = "resource", value_name = "R")]
-    pub resources: Vec<Resource>,
+    resources: Vec<Resource>,
 }
 
 #[derive(Args)]
-struct Life {
+struct LifetimeFlags {
     /// How long it lasts unless it is renewed [default: 15m, or that of the lease taken over]
     #[arg(long, value_name = "DUR")]
     ttl: Option<Span>,
@@ -156,7 +157,7 @@ struct Life {
 }
 
 #[derive(Args)]
-struct Which {
+struct LeaseFlags {
     /// [default: HARNESS_FENCE]
     fence: Option<Fence>,
     /// The lease on this item
@@ -164,84 +165,43 @@ struct Which {
     item: Option<ItemId>,
 }
 
-/// What `claim` asks for: an item by id, or the next that an agent here can do.
-pub fn claim_request(
-    session: &Session,
-    id: Option<ItemId>,
-    create: bool,
-    label: Option<Label>,
-    things: &Things,
-) -> Result<Acquire> {
-    let hold = if id.is_none() || create {
-        session.hold_here(&things.paths, &things.resources)?
-    } else {
-        session.hold(&things.paths, &things.resources)?
-    };
-    let target = id.map_or(Target::Next { label, any_repo: session.repo.is_none() }, |id| Target::Item { id, create });
-    Ok(Acquire { target: Some(target), hold, ..Acquire::default() })
-}
-
 impl Claim {
-    pub async fn execute(self, session: &Session) -> Result<()> {
-        let ask = claim_request(session, self.id, self.create, self.label, &self.things)?;
-        let granted =
-            acquire(session, Acquire { ttl_ms: self.life.ttl, process: self.life.process(), ..ask }, self.wait).await?;
-        show_new(session, "claimed", &granted.lease).await
+    pub async fn execute(self, cx: &Context) -> Result<()> {
+        let item = ItemChoice { id: self.id, create: self.create, label: self.label };
+        let request = leases::claim_request(cx, item, self.hold.wanted())?;
+        let granted = leases::acquire(cx, request, self.lifetime.into(), self.wait).await?;
+        show_new(cx, "claimed", &granted.lease).await
     }
 }
 
 impl Lock {
-    pub async fn execute(self, session: &Session) -> Result<()> {
-        let hold = session.hold(&self.things.paths, &self.things.resources)?;
-        let ask = Acquire {
-            hold,
-            shared: self.shared,
-            ttl_ms: self.life.ttl,
-            process: self.life.process(),
-            ..Acquire::default()
-        };
-        show(session, "locked", &acquire(session, ask, self.wait).await?.lease)
+    pub async fn execute(self, cx: &Context) -> Result<()> {
+        let request = leases::lock_request(cx, self.hold.wanted(), self.shared)?;
+        show(cx, "locked", &leases::acquire(cx, request, self.lifetime.into(), self.wait).await?.lease)
     }
 }
 
 impl Extend {
-    pub async fn execute(self, session: &Session) -> Result<()> {
-        show(session, "extended", &*extend(session, self.fence, &self.things).await?)
+    pub async fn execute(self, cx: &Context) -> Result<()> {
+        show(cx, "extended", &*leases::extend(cx, self.fence, self.hold.wanted()).await?)
     }
 }
 
-pub async fn extend(session: &Session, fence: Fence, things: &Things) -> Result<Box<Lease>> {
-    let (hold, worktree) = (session.hold(&things.paths, &things.resources)?, session.worktree());
-    session
-        .write(&lease::Extend { fence, hold, worktree })
-        .await
-        .inspect(|lease| lease.warnings.iter().for_each(|warning| session.output.warn(warning)))
-}
-
 impl List {
-    pub async fn execute(self, session: &Session) -> Result<()> {
-        let mut all = Leases::default();
-        loop {
-            let page = session.client.read(&ListLeases { mine: self.mine, cursor: all.next }).await?;
-            all.leases.extend(page.leases);
-            (all.stale, all.next) = (all.stale || page.stale, page.next);
-            if all.next.is_none() {
-                break;
-            }
-        }
-        session.output.warn_if_stale(all.stale);
-        session.output.show(&all, |all| {
+    pub async fn execute(self, cx: &Context) -> Result<()> {
+        let all = leases::list(&cx.client, self.mine).await?;
+        cx.output.warn_if_stale(all.stale);
+        cx.output.show(&all, |all| {
             if all.leases.is_empty() {
                 return Report::line([dim("No leases.")]);
             }
             let row = |lease: &Lease| {
-                let times = (plain(brief(lease.quiet_ms)), plain(relative(lease.expires_at)));
                 [
                     strong(lease.fence),
                     plain(&lease.holder),
                     list(&lease.item),
-                    times.0,
-                    times.1,
+                    plain(brief(lease.quiet_ms)),
+                    plain(relative(lease.expires_at)),
                     list(&lease.offered_to),
                     held(lease),
                 ]
@@ -255,35 +215,27 @@ impl List {
 }
 
 impl Check {
-    pub async fn execute(self, session: &Session) -> Result<()> {
-        let mut hold = session.hold(&self.things.paths, &self.things.resources)?;
-        if let Some(repo) = &session.repo {
-            hold.paths = hold.paths.into_iter().map(|scope| repo.as_written(scope)).collect();
-        }
-        show(session, "current", &*session.client.read(&api::Check { fence: self.fence, item: self.item, hold }).await?)
+    pub async fn execute(self, cx: &Context) -> Result<()> {
+        show(cx, "current", &*leases::check(cx, self.fence, self.item, self.hold.wanted()).await?)
     }
 }
 
 impl Renew {
-    pub async fn execute(self, session: &Session) -> Result<()> {
-        show(
-            session,
-            "renewed",
-            &*session.write(&lease::Renew { lease: self.which.resolve()?, ttl_ms: self.ttl }).await?,
-        )
+    pub async fn execute(self, cx: &Context) -> Result<()> {
+        let lease = cx.write(&lease::Renew { lease: self.lease.resolve()?, ttl_ms: self.ttl }).await?;
+        show(cx, "renewed", &lease)
     }
 }
 
 impl Finish {
-    pub async fn execute(self, session: &Session, verdict: Verdict) -> Result<()> {
+    pub async fn execute(self, cx: &Context, verdict: Verdict) -> Result<()> {
         let note = self.note.map(text_or_stdin).transpose()?;
-        let finished =
-            finish(session, lease::Finish { note, ..lease::Finish::new(self.which.resolve()?, verdict) }).await?;
-        session.output.show(&finished, |finished| match finished.item.as_ref().zip(finished.state) {
+        let finished = leases::finish(cx, self.lease.resolve()?, verdict, note).await?;
+        cx.output.show(&finished, |finished| match finished.item.as_ref().zip(finished.state) {
             Some((item, state)) => Report::line([
                 strong(item),
                 plain("is"),
-                work::state(state),
+                item_state(state),
                 dim(format_args!("(fence {} has ended)", finished.fence)),
             ]),
             None => Report::line([good("released"), plain(format_args!("fence {}", finished.fence))]),
@@ -291,59 +243,39 @@ impl Finish {
     }
 }
 
-/// Hands in the working files if the item asks for them, since finding them takes time.
-pub async fn finish(session: &Session, finish: lease::Finish) -> Result<Finished> {
-    let (id, repo) = (session.next_request_id(), session.repo.as_ref());
-    if finish.verdict == Verdict::Done {
-        guard::hand_in(session, &finish.lease).await?;
-    }
-    let finish = lease::Finish { branch: repo.and_then(|repo| repo.branch()), ..finish };
-    match (session.client.write(&finish, &id).await, repo) {
-        (Err(refusal), Some(repo)) if refusal.code == Code::EvidenceMissing => {
-            session.client.write(&lease::Finish { files: Some(repo.source()?.files()), ..finish }, &id).await
-        }
-        (finished, _) => finished,
-    }
-}
-
 impl Handoff {
-    pub async fn execute(self, session: &Session) -> Result<()> {
-        show(
-            session,
-            "offered",
-            &*session.write(&lease::Handoff { fence: self.fence, to: self.to, note: self.note }).await?,
-        )
+    pub async fn execute(self, cx: &Context) -> Result<()> {
+        let lease = cx.write(&lease::Handoff { fence: self.fence, to: self.to, note: self.note }).await?;
+        show(cx, "offered", &lease)
     }
 }
 
 impl Accept {
-    pub async fn execute(self, session: &Session) -> Result<()> {
-        self.life.take_over(session, "accepted", self.fence, None).await
+    pub async fn execute(self, cx: &Context) -> Result<()> {
+        show_new(cx, "accepted", &*leases::take_over(cx, self.fence, None, self.lifetime.into()).await?).await
     }
 }
 
 impl Steal {
-    pub async fn execute(self, session: &Session) -> Result<()> {
-        self.life.take_over(session, "stole", self.fence, Some(self.reason)).await
+    pub async fn execute(self, cx: &Context) -> Result<()> {
+        let lease = leases::take_over(cx, self.fence, Some(self.reason), self.lifetime.into()).await?;
+        show_new(cx, "stole", &lease).await
     }
 }
 
-impl Life {
-    fn process(&self) -> Option<Process> {
-        self.pid.map(|pid| Process { pid, started: 0 })
-    }
-
-    async fn take_over(self, session: &Session, verb: &str, fence: Fence, reason: Option<Text>) -> Result<()> {
-        let worktree = session.worktree();
-        let lease = session
-            .write(&TakeOver { fence, reason, ttl_ms: self.ttl, worktree, process: self.process(), attended: false })
-            .await?;
-        lease.warnings.iter().for_each(|warning| session.output.warn(warning));
-        show_new(session, verb, &lease).await
+impl HoldFlags {
+    pub fn wanted(&self) -> Wanted<'_> {
+        Wanted { paths: &self.paths, resources: &self.resources }
     }
 }
 
-impl Which {
+impl From<LifetimeFlags> for Lifetime {
+    fn from(LifetimeFlags { ttl, pid }: LifetimeFlags) -> Self {
+        Self { ttl, pid, attended: false }
+    }
+}
+
+impl LeaseFlags {
     fn resolve(self) -> Result<LeaseRef> {
         // Under `run`, the item means the lease that `run` took, and not a later one of the same agent.
         let meant = self.item.is_none() || self.item == guard::inherited_item();
@@ -360,7 +292,7 @@ impl Which {
 }
 
 /// Shows a new lease with its item's body, notes and earlier attempts.
-async fn show_new(session: &Session, verb: &str, lease: &Lease) -> Result<()> {
+async fn show_new(cx: &Context, verb: &str, lease: &Lease) -> Result<()> {
     #[derive(Serialize)]
     struct Briefed<'a> {
         #[serde(flatten)]
@@ -370,24 +302,15 @@ async fn show_new(session: &Session, verb: &str, lease: &Lease) -> Result<()> {
         history: &'a [Attempt],
     }
 
-    let mut detail = None;
-    if let Some(id) = lease.item.clone().filter(|_| lease.has_briefing) {
-        // The lease is granted, and its holder must learn that whatever happens here.
-        let shown = session.client.read(&ShowItem { id }).await;
-        detail = shown
-            .inspect_err(|error| session.output.warn(format_args!("can't read the item's notes: {error}")))
-            .ok()
-            .map(|shown| shown.detail);
-    }
+    let warn = |error: &Error| cx.warn(format_args!("can't read the item's notes: {error}"));
+    let detail = leases::read_briefing(&cx.client, lease).await.and_then(|read| read.inspect_err(warn).ok());
     let (notes, history) = detail.as_ref().map(|detail| (&detail.notes[..], &detail.history[..])).unwrap_or_default();
     let briefed = Briefed { lease, body: detail.as_ref().and_then(|detail| detail.body.as_ref()), notes, history };
-    session
-        .output
-        .show(&briefed, |_| describe(verb, lease).and(detail.as_ref().map(work::briefing).unwrap_or_default()))
+    cx.output.show(&briefed, |_| describe(verb, lease).and(detail.as_ref().map(briefing).unwrap_or_default()))
 }
 
-fn show(session: &Session, verb: &str, lease: &Lease) -> Result<()> {
-    session.output.show(lease, |lease| describe(verb, lease))
+fn show(cx: &Context, verb: &str, lease: &Lease) -> Result<()> {
+    cx.output.show(lease, |lease| describe(verb, lease))
 }
 
 fn describe(verb: &str, lease: &Lease) -> Report {

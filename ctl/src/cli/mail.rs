@@ -1,16 +1,17 @@
+//! `send`, `inbox`, `ack`, `outbox` and `agents`.
+
 use std::num::NonZeroUsize;
 
 use clap::Args;
 use harness_proto::api::{self, Acknowledge, Folder, KnownAgent, ListAgents, Posted, ReadInbox, ReadOutbox, SendMail};
 use harness_proto::wire::mail::{AgentState, Audience, MailState, MessageId};
 use harness_proto::{Code, Result, Span, Text};
-use tokio::time::{Instant, sleep};
 
-use super::text_or_stdin;
-use crate::cli::examples;
-use crate::client::{Client, is_transient};
-use crate::ops::session::Session;
-use crate::output::{Cell, Report, bad, count, dim, good, list, more, plain, relative, strong, warning};
+use crate::cli::{Context, examples};
+use crate::ops::input::text_or_stdin;
+use crate::ops::mail;
+use crate::output::{Cell, Report, bad, dim, good, list, more, plain, relative, strong, warning};
+use crate::text::count;
 
 /// Send a message. It waits for a node that is away, and needs no quorum
 #[derive(Args)]
@@ -74,9 +75,9 @@ struct Page {
 }
 
 impl Send {
-    pub async fn execute(self, session: &Session) -> Result<()> {
+    pub async fn execute(self, cx: &Context) -> Result<()> {
         let mail = SendMail { to: self.to, body: text_or_stdin(self.text)?, reply_to: self.reply_to, ttl_ms: self.ttl };
-        session.output.show(&session.write(&mail).await?, |sent| {
+        cx.output.show(&cx.write(&mail).await?, |sent| {
             let why = list((sent.state == MailState::Dead).then_some("(`harnessctl outbox` says why)"));
             Report::line([state(sent.state), strong(&sent.id), plain("to"), list(&sent.to), why])
         })
@@ -84,45 +85,28 @@ impl Send {
 }
 
 impl Inbox {
-    pub async fn execute(self, session: &Session) -> Result<()> {
-        let folder =
-            [(self.all, Folder::All), (self.quarantined, Folder::Quarantine)].into_iter().find(|(chosen, _)| *chosen);
-        let (limit, cursor) = (self.page.limit.map(NonZeroUsize::get), self.page.cursor);
-        let ask = ReadInbox {
-            folder: folder.map(|(_, folder)| folder).unwrap_or_default(),
-            limit,
-            cursor,
-            ..ReadInbox::default()
+    pub async fn execute(self, cx: &Context) -> Result<()> {
+        let folder = match (self.all, self.quarantined) {
+            (true, _) => Folder::All,
+            (_, true) => Folder::Quarantine,
+            _ => Folder::default(),
         };
+        let limit = self.page.limit.map(NonZeroUsize::get);
+        let ask = ReadInbox { folder, limit, cursor: self.page.cursor, ..ReadInbox::default() };
         let wait = self.wait.unwrap_or_default();
-        let inbox = await_mail(&session.client, ask, wait).await?;
+        let inbox = mail::read_inbox(&cx.client, ask, wait).await?;
         if inbox.messages.is_empty() && wait > Span(0) {
             return Err(Code::WaitTimeout.error(format!("no message came within {wait}"), "Wait again."));
         }
-        session.output.show(&inbox, describe)
+        cx.output.show(&inbox, describe)
     }
 }
 
-/// The first page that has something, or an empty one once `wait` is over. It waits out a restart of the daemon.
-pub async fn await_mail(client: &Client, ask: ReadInbox, wait: Span) -> Result<api::Inbox> {
-    const POLL: Span = Span::seconds(30);
-    let deadline = Instant::now() + wait.duration();
-    let (mut inbox, ask) = (client.read(&ask).await?, ReadInbox { wait: true, ..ask });
-    while inbox.messages.is_empty() && Instant::now() < deadline {
-        let left = Span::from(deadline - Instant::now());
-        match client.within(left.clamp(Span(10), POLL)).read(&ask).await {
-            Err(error) if is_transient(&error) && Instant::now() < deadline => sleep(Span(100).duration()).await,
-            answer => inbox = answer?,
-        }
-    }
-    Ok(inbox)
-}
-
-pub fn describe(inbox: &api::Inbox) -> Report {
+fn describe(inbox: &api::Inbox) -> Report {
     if inbox.messages.is_empty() {
         return Report::line([dim("No messages.")]);
     }
-    let letters = inbox.messages.iter().map(|message| {
+    let messages = inbox.messages.iter().map(|message| {
         let remarks = [
             Some(relative(message.sent_at)),
             Some(format!("to {}", message.to)).filter(|_| !matches!(message.to, Audience::Agent(_))),
@@ -132,27 +116,34 @@ pub fn describe(inbox: &api::Inbox) -> Report {
         let remarks = dim(format_args!("({})", remarks.into_iter().flatten().collect::<Vec<_>>().join(", ")));
         Report::line([strong(&message.id), plain("from"), strong(&message.from), remarks]).quote(message.body.as_str())
     });
-    letters.fold(Report::default(), Report::and).and(more(inbox.next))
+    messages.fold(Report::default(), Report::and).and(more(inbox.next))
 }
 
 impl Ack {
-    pub async fn execute(self, session: &Session) -> Result<()> {
-        session.output.show(&session.write(&Acknowledge { ids: self.ids }).await?, |done| {
+    pub async fn execute(self, cx: &Context) -> Result<()> {
+        cx.output.show(&cx.write(&Acknowledge { ids: self.ids }).await?, |done| {
             Report::line([good("acknowledged"), plain(count(done.acknowledged.len(), "message"))])
         })
     }
 }
 
 impl Outbox {
-    pub async fn execute(self, session: &Session) -> Result<()> {
+    pub async fn execute(self, cx: &Context) -> Result<()> {
         let ask = ReadOutbox { limit: self.page.limit.map(NonZeroUsize::get), cursor: self.page.cursor };
-        session.output.show(&session.client.read(&ask).await?, |outbox| {
+        cx.output.show(&cx.client.read(&ask).await?, |outbox| {
             if outbox.messages.is_empty() {
                 return Report::line([dim("Nothing sent. `harnessctl send TO TEXT` sends a message.")]);
             }
             let row = |sent: &Posted| {
-                let (when, text) = (plain(relative(sent.sent_at)), plain(format!("{:.40}", sent.body)));
-                [strong(&sent.id), plain(&sent.to), state(sent.state), when, text, list(&sent.reason)]
+                let text = plain(format!("{:.40}", sent.body));
+                [
+                    strong(&sent.id),
+                    plain(&sent.to),
+                    state(sent.state),
+                    plain(relative(sent.sent_at)),
+                    text,
+                    list(&sent.reason),
+                ]
             };
             let rows = outbox.messages.iter().map(row);
             Report::default().table(["ID", "TO", "STATE", "SENT", "TEXT", "WHY"], rows).and(more(outbox.next))
@@ -160,10 +151,10 @@ impl Outbox {
     }
 }
 
-pub async fn agents(session: &Session) -> Result<()> {
-    let listed = session.client.read(&ListAgents {}).await?;
-    session.output.warn_if_stale(listed.stale);
-    session.output.show(&listed, |listed| {
+pub async fn agents(cx: &Context) -> Result<()> {
+    let listed = cx.client.read(&ListAgents {}).await?;
+    cx.output.warn_if_stale(listed.stale);
+    cx.output.show(&listed, |listed| {
         if listed.agents.is_empty() {
             return Report::line([dim("No agents. One is known once it has claimed, sent or read its inbox.")]);
         }

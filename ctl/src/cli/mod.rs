@@ -1,96 +1,265 @@
-//! One module for each group of commands: its flags, its calls and its report.
+//! The command line. Each group of commands has a module with its flags, its calls to `ops` and its reports.
 
-pub mod audit;
-pub mod backup;
-pub mod brain;
-pub mod degraded;
-pub mod describe;
-pub mod doctor;
-pub mod envelope;
-pub mod evolve;
-pub mod gate;
-pub mod guard;
-pub mod leases;
-pub mod mail;
-pub mod node;
-pub mod peers;
-pub mod receipts;
-pub mod route;
-pub mod ruflo;
-pub mod run;
-pub mod setup;
-pub mod source;
-pub mod spaces;
-pub mod trust;
-pub mod ui;
-pub mod watch;
-pub mod work;
-pub mod worker;
+mod access;
+mod audit;
+mod backup;
+mod brain;
+mod doctor;
+mod download;
+mod envelope;
+mod evolve;
+mod gate;
+mod guard;
+mod leases;
+mod mail;
+mod node;
+mod parse;
+mod peers;
+mod receipts;
+mod reference;
+mod route;
+mod ruflo;
+mod run;
+mod setup;
+mod source;
+mod spaces;
+mod ui;
+mod watch;
+mod work;
+mod worker;
 
-mod args;
-mod input;
+use std::ops::Deref;
 
+use clap::{Args, Parser, Subcommand};
+use futures_util::future::LocalBoxFuture;
+use harness_config::NodeFlags;
+use harness_config::hosts::AgentHost;
 use harness_proto::board::lease::Verdict;
 use harness_proto::{Error, Result};
+use serde_json::Value;
 
-pub(crate) use self::args::examples;
-pub use self::args::{Cli, Command, Globals};
-use self::input::{read_document, read_input, text_or_stdin};
+pub use self::parse::refuse_usage;
+use crate::flags::{Globals, ToolSet};
+use crate::ops::agent_name::StartedBy;
 use crate::ops::session::Session;
+use crate::output::Output;
+use crate::process::capture::Echo;
 
-/// Returns the exit status.
-pub async fn dispatch(session: &Session, command: Command) -> Result<u8> {
-    let done = match command {
-        Command::Run(run) => return run.execute(session).await,
-        Command::Doctor => return doctor::execute(session).await,
-        Command::Route(route) => return route.execute(session).await,
-        Command::Audit(audit) => return audit.execute(session).await,
-        Command::Evolve(evolve) => return evolve.execute(session).await,
-        Command::Setup(setup) => setup.execute(session),
-        Command::Guard(guard) => guard.execute(session).await,
-        Command::Up(flags) => node::up(session, flags).await,
-        Command::Down => node::down(session).await,
-        Command::Status => node::status(session).await,
-        Command::Ui(ui) => ui.execute(session).await,
-        Command::Invite(invite) => invite.execute(session).await,
-        Command::Join(join) => join.execute(session).await,
-        Command::Peer(peer) => peer.execute(session).await,
-        Command::Space(space) => space.execute(session).await,
-        Command::Work(work) => work.execute(session).await,
-        Command::Claim(claim) => claim.execute(session).await,
-        Command::Lock(lock) => lock.execute(session).await,
-        Command::Extend(extend) => extend.execute(session).await,
-        Command::Leases(list) => list.execute(session).await,
-        Command::Check(check) => check.execute(session).await,
-        Command::Renew(renew) => renew.execute(session).await,
-        Command::Release(finish) => finish.execute(session, Verdict::Release).await,
-        Command::Done(finish) => finish.execute(session, Verdict::Done).await,
-        Command::Fail(finish) => finish.execute(session, Verdict::Fail).await,
-        Command::Handoff(handoff) => handoff.execute(session).await,
-        Command::Accept(accept) => accept.execute(session).await,
-        Command::Steal(steal) => steal.execute(session).await,
-        Command::Worker(worker) => worker.execute(session).await,
-        Command::Watch(watch) => watch.execute(session).await,
-        Command::Send(send) => send.execute(session).await,
-        Command::Inbox(inbox) => inbox.execute(session).await,
-        Command::Ack(ack) => ack.execute(session).await,
-        Command::Outbox(outbox) => outbox.execute(session).await,
-        Command::Agents => mail::agents(session).await,
-        Command::Source(source) => source.execute(session).await,
-        Command::Gate(gate) => gate.execute(session).await,
-        Command::Grant(grant) => grant.execute(session).await,
-        Command::Receipts(receipts) => receipts.execute(session).await,
-        Command::Ruflo(ruflo) => ruflo.execute(session).await,
-        Command::Envelope(envelope) => envelope.execute(session.output),
-        Command::Brain(brain) => brain.execute(session).await,
-        Command::Token(token) => token.execute(session).await,
-        Command::Policy(policy) => policy.execute(session).await,
-        Command::Key(key) => key.execute(session).await,
-        Command::Backup(backup) => backup.execute(session).await,
-        Command::Restore(restore) => restore.execute(session).await,
-        Command::Watchdog | Command::Hook | Command::Mcp(_) | Command::Describe(_) => {
-            Err(Error::internal("that starts before any session"))
+/// Appends examples to a command's help.
+macro_rules! examples {
+    ($($line:literal),+) => { concat!("Examples:", $("\n  ", $line),+) };
+}
+pub(crate) use examples;
+
+/// Coordinates coding agents across machines: no two hold the same work or files, and every run leaves a receipt.
+#[derive(Parser)]
+#[command(name = "harnessctl", version, max_term_width = 110, after_help = examples!(
+    "harnessctl up                          start this machine's node",
+    "harnessctl invite                      print a ticket for another machine",
+    "harnessctl work add 'Fix the login'    put work on the board",
+    "harnessctl run --next -- ./agent.sh    claim the next item, run a command for it, leave a receipt"
+))]
+pub struct Cli {
+    #[command(flatten)]
+    pub globals: Globals,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+// `defer` builds only the flags of the command that is run. Building them all would take longer than a claim.
+#[derive(Subcommand)]
+#[command(defer = true)]
+pub enum Command {
+    /// Start this machine's node in the background, and wait until it is ready
+    #[command(after_help = examples!("harnessctl up", "harnessctl up --name laptop --roaming"))]
+    Up(NodeFlags),
+    /// Stop the node
+    #[command(after_help = examples!("harnessctl down"))]
+    Down,
+    /// Show the node and the health of its space
+    #[command(after_help = examples!("harnessctl status", "harnessctl status --json | jq .space.quorum"))]
+    Status,
+    Ui(ui::Ui),
+    Setup(setup::Setup),
+    /// Check the daemon, its peers, clocks, disk and this repository's set-up, and prove that its guards block
+    #[command(after_help = examples!("harnessctl doctor"))]
+    Doctor,
+    Invite(spaces::Invite),
+    Join(spaces::Join),
+    /// The nodes of the space
+    #[command(subcommand, after_help = examples!("harnessctl peer list", "harnessctl peer suspend laptop"))]
+    Peer(peers::Peer),
+    /// The spaces that this node is in
+    #[command(subcommand, after_help = examples!("harnessctl space create partner", "harnessctl space use partner"))]
+    Space(spaces::Space),
+    /// The items on the board
+    #[command(subcommand, after_help = examples!("harnessctl work add 'Fix the login' --path src/auth", "harnessctl work list --state ready"))]
+    Work(work::Work),
+    Claim(leases::Claim),
+    Lock(leases::Lock),
+    Extend(leases::Extend),
+    Leases(leases::List),
+    Check(leases::Check),
+    Renew(leases::Renew),
+    /// Give a lease back. Its item is ready again, with no failure counted
+    #[command(after_help = examples!("harnessctl release 7 --note 'needs the API key first'"))]
+    Release(leases::Finish),
+    /// Complete the item of a lease that you hold
+    #[command(after_help = examples!("harnessctl done 7", "harnessctl done --item w-1"))]
+    Done(leases::Finish),
+    /// Give up an attempt. The item is ready again, or parked after too many failures
+    #[command(after_help = examples!("harnessctl fail 7 --note 'the tests time out'"))]
+    Fail(leases::Finish),
+    Handoff(leases::Handoff),
+    Accept(leases::Accept),
+    Steal(leases::Steal),
+    Run(run::Run),
+    Worker(worker::Worker),
+    Watch(watch::Watch),
+    Send(mail::Send),
+    Inbox(mail::Inbox),
+    Ack(mail::Ack),
+    Outbox(mail::Outbox),
+    /// Show who is working, idle or gone
+    #[command(after_help = examples!("harnessctl agents"))]
+    Agents,
+    Source(source::Source),
+    Gate(gate::Gate),
+    /// Leave to publish or to promote, which no role, lease or passing run implies
+    #[command(subcommand, after_help = examples!("harnessctl grant add publish --to releaser@alpha"))]
+    Grant(gate::Grant),
+    /// Signed records of what was run, and of who held what
+    #[command(subcommand, after_help = examples!("harnessctl receipts list --item w-1", "harnessctl receipts verify"))]
+    Receipts(receipts::Receipts),
+    /// The bridge to Ruflo nodes, and Ruflo's product actions
+    #[command(subcommand, after_help = examples!("harnessctl ruflo manifest", "harnessctl ruflo list"))]
+    Ruflo(ruflo::Ruflo),
+    /// Check one of Ruflo's signed documents, with no daemon
+    #[command(subcommand, after_help = examples!("harnessctl envelope verify frame.json --format ruflo --manifest sender.json --audience node-b"))]
+    Envelope(envelope::Envelope),
+    /// What tools, agents and skills are really here, and which of them suit a task
+    #[command(subcommand, after_help = examples!("harnessctl brain recommend 'review this pull request'", "harnessctl brain probe"))]
+    Brain(brain::Brain),
+    #[command(flatten)]
+    Route(route::Commands),
+    #[command(flatten)]
+    Audit(audit::Commands),
+    #[command(flatten)]
+    Evolve(evolve::Commands),
+    /// Tokens for callers over TCP, or in a sandbox
+    #[command(subcommand, after_help = examples!("harnessctl token create --agent ci --can read --can claim"))]
+    Token(access::Token),
+    /// This node's own rules on who may do what
+    #[command(subcommand, after_help = examples!("harnessctl policy check", "harnessctl policy explain steal --as bot@partner"))]
+    Policy(access::Policy),
+    /// This node's key
+    #[command(subcommand, after_help = examples!("harnessctl key rotate"))]
+    Key(access::Key),
+    Mcp(Mcp),
+    #[command(about = format!("Answer a {} hook event on standard input. `setup` installs it", AgentHost::titles_with_hooks()))]
+    #[command(after_help = examples!("harnessctl hook < event.json"))]
+    Hook,
+    /// What the git hooks call. `setup` installs them
+    #[command(subcommand, after_help = examples!("harnessctl guard commit"))]
+    Guard(guard::Guard),
+    Backup(backup::Backup),
+    Restore(backup::Restore),
+    #[command(flatten)]
+    Reference(reference::Commands),
+    #[command(name = crate::process::watchdog::COMMAND, hide = true)]
+    Watchdog,
+}
+
+/// Serve MCP on standard input and output. Leases that are taken through it renew while it runs
+#[derive(Args)]
+#[command(after_help = examples!("harnessctl mcp", "harnessctl mcp --tools all"))]
+pub struct Mcp {
+    #[arg(long, default_value = "core")]
+    pub tools: ToolSet,
+}
+
+/// A session, and how to print what comes of it.
+pub struct Context {
+    session: Session,
+    output: Output,
+    /// The entries of the MCP server's `tools/list` result, which the brain describes.
+    mcp_tools: fn() -> Vec<Value>,
+}
+
+impl Context {
+    /// Where the output of a command under `run` or `worker` goes.
+    fn echo(&self) -> Echo {
+        if self.output.json { Echo::ToStderr } else { Echo::Through }
+    }
+}
+
+impl Deref for Context {
+    type Target = Session;
+
+    fn deref(&self) -> &Session {
+        &self.session
+    }
+}
+
+/// Runs a command, and returns the exit status.
+pub async fn execute(globals: &Globals, command: Command, mcp_tools: fn() -> Vec<Value>) -> Result<u8> {
+    if let Command::Reference(command) = command {
+        // These work even in a repository whose project file is broken.
+        return command.execute(globals.output()).map(|()| 0);
+    }
+    let cx = &Context { session: globals.session(StartedBy::Shell)?, output: globals.output(), mcp_tools };
+    // Each command's future is boxed, so that this function doesn't become one state machine for them all.
+    let done: LocalBoxFuture<Result<()>> = match command {
+        Command::Run(run) => return Box::pin(run.execute(cx)).await,
+        Command::Doctor => return Box::pin(doctor::execute(cx)).await,
+        Command::Route(route) => return Box::pin(route.execute(cx)).await,
+        Command::Audit(audit) => return Box::pin(audit.execute(cx)).await,
+        Command::Evolve(evolve) => return Box::pin(evolve.execute(cx)).await,
+        Command::Setup(setup) => return setup.execute(cx).map(|()| 0),
+        Command::Guard(guard) => Box::pin(guard.execute(cx)),
+        Command::Up(flags) => Box::pin(node::up(cx, flags)),
+        Command::Down => Box::pin(node::down(cx)),
+        Command::Status => Box::pin(node::status(cx)),
+        Command::Ui(ui) => Box::pin(ui.execute(cx)),
+        Command::Invite(invite) => Box::pin(invite.execute(cx)),
+        Command::Join(join) => Box::pin(join.execute(cx)),
+        Command::Peer(peer) => Box::pin(peer.execute(cx)),
+        Command::Space(space) => Box::pin(space.execute(cx)),
+        Command::Work(work) => Box::pin(work.execute(cx)),
+        Command::Claim(claim) => Box::pin(claim.execute(cx)),
+        Command::Lock(lock) => Box::pin(lock.execute(cx)),
+        Command::Extend(extend) => Box::pin(extend.execute(cx)),
+        Command::Leases(list) => Box::pin(list.execute(cx)),
+        Command::Check(check) => Box::pin(check.execute(cx)),
+        Command::Renew(renew) => Box::pin(renew.execute(cx)),
+        Command::Release(finish) => Box::pin(finish.execute(cx, Verdict::Release)),
+        Command::Done(finish) => Box::pin(finish.execute(cx, Verdict::Done)),
+        Command::Fail(finish) => Box::pin(finish.execute(cx, Verdict::Fail)),
+        Command::Handoff(handoff) => Box::pin(handoff.execute(cx)),
+        Command::Accept(accept) => Box::pin(accept.execute(cx)),
+        Command::Steal(steal) => Box::pin(steal.execute(cx)),
+        Command::Worker(worker) => Box::pin(worker.execute(cx)),
+        Command::Watch(watch) => Box::pin(watch.execute(cx)),
+        Command::Send(send) => Box::pin(send.execute(cx)),
+        Command::Inbox(inbox) => Box::pin(inbox.execute(cx)),
+        Command::Ack(ack) => Box::pin(ack.execute(cx)),
+        Command::Outbox(outbox) => Box::pin(outbox.execute(cx)),
+        Command::Agents => Box::pin(mail::agents(cx)),
+        Command::Source(source) => Box::pin(source.execute(cx)),
+        Command::Gate(gate) => Box::pin(gate.execute(cx)),
+        Command::Grant(grant) => Box::pin(grant.execute(cx)),
+        Command::Receipts(receipts) => Box::pin(receipts.execute(cx)),
+        Command::Ruflo(ruflo) => Box::pin(ruflo.execute(cx)),
+        Command::Envelope(envelope) => return envelope.execute(cx.output).map(|()| 0),
+        Command::Brain(brain) => Box::pin(brain.execute(cx)),
+        Command::Token(token) => Box::pin(token.execute(cx)),
+        Command::Policy(policy) => Box::pin(policy.execute(cx)),
+        Command::Key(key) => Box::pin(key.execute(cx)),
+        Command::Backup(backup) => Box::pin(backup.execute(cx)),
+        Command::Restore(restore) => Box::pin(restore.execute(cx)),
+        Command::Watchdog | Command::Hook | Command::Mcp(_) | Command::Reference(_) => {
+            return Err(Error::internal("this command takes no session"));
         }
     };
-    done.map(|()| 0)
+    done.await.map(|()| 0)
 }

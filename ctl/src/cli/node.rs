@@ -1,82 +1,39 @@
-use std::time::Duration;
+//! `up`, `down` and `status`.
 
 use harness_config::NodeFlags;
-use harness_proto::api::{GetStatus, SpaceStatus, Status, Stop};
-use harness_proto::board::command::Noted;
-use harness_proto::{Code, Result, Span};
+use harness_proto::Result;
+use harness_proto::api::{GetStatus, SpaceStatus, Status};
 use serde::Serialize;
-use tokio::time::{Instant, sleep, timeout};
 
-use crate::client::launch;
-use crate::ops::session::Session;
-use crate::output::{Cell, Report, bad, count, dim, good, list, plain, strong, warning};
+use crate::cli::Context;
+use crate::ops::node::{self, Running};
+use crate::output::{Cell, Report, bad, dim, good, list, plain, strong, warning};
+use crate::text::count;
 
-const POLL: Duration = Duration::from_millis(20);
-/// A large store takes a while to open, and that is no decision for `--timeout` to bound.
-const START_TIMEOUT: Duration = Duration::from_secs(120);
-
-pub async fn up(session: &Session, flags: NodeFlags) -> Result<()> {
-    // A short wait for a quorum, since the other nodes may be started only after this returns.
-    let client = session.client.within(session.client.timeout.min(Span::seconds(1)));
-    let (patience, mut started) = (Instant::now() + session.client.timeout.duration(), false);
-    let status = loop {
-        let refusal = match client.read(&GetStatus {}).await {
-            Err(error) if error.code == Code::NoDaemon => error,
-            answer => break answer?,
-        };
-        if launch::is_locked(&client.home) {
-            // Another daemon is on its way up or down.
-            if Instant::now() >= patience && !started {
-                return Err(refusal);
-            }
-            sleep(POLL).await;
-        } else if started {
-            return Err(client.silent(None));
-        } else {
-            let start = launch::harnessd::<Noted>(&client.home, [vec!["--detach".into()], flags.to_args()].concat());
-            match timeout(START_TIMEOUT, start).await.map_err(|_| client.silent(None))? {
-                Ok(_) => started = true,
-                Err(error) if error.code == Code::AlreadyRunning => {}
-                Err(error) => return Err(error),
-            }
-        }
-    };
-    if !started && !flags.to_args().is_empty() && !session.output.json {
-        session.output.warn("harnessd was already running, so the flags were not applied; `harnessctl down` stops it");
+pub async fn up(cx: &Context, flags: NodeFlags) -> Result<()> {
+    let Running { status, started } = node::start(&cx.client, &flags).await?;
+    if !started && !flags.to_args().is_empty() && !cx.output.json {
+        cx.warn("harnessd was already running, so the flags were not applied; `harnessctl down` stops it");
     }
-    session.output.show(&status, |status| {
+    cx.output.show(&status, |status| {
         Report::line([good(if started { "harnessd is up" } else { "harnessd is already up" })]).and(describe(status))
     })
 }
 
-pub async fn down(session: &Session) -> Result<()> {
+pub async fn down(cx: &Context) -> Result<()> {
     #[derive(Serialize)]
     struct Down {
         stopped: bool,
     }
 
-    let (client, deadline) = (&session.client, Instant::now() + session.client.timeout.duration());
-    let mut stopped = false;
-    while launch::is_locked(&client.home) {
-        if Instant::now() >= deadline {
-            return Err(Code::OutcomeUnknown
-                .error("harnessd has not stopped yet", format!("See {}.", client.home.log_file().display())));
-        }
-        // It may be starting, and not listening yet.
-        match client.read(&Stop {}).await {
-            Err(error) if error.code != Code::NoDaemon => return Err(error),
-            Ok(_) => stopped = true,
-            Err(_) => {}
-        }
-        sleep(POLL).await;
-    }
-    session.output.show(&Down { stopped }, |_| {
+    let stopped = node::stop(&cx.client).await?;
+    cx.output.show(&Down { stopped }, |_| {
         Report::line([plain(if stopped { "harnessd has stopped" } else { "harnessd was not running" })])
     })
 }
 
-pub async fn status(session: &Session) -> Result<()> {
-    session.output.show(&session.client.read(&GetStatus {}).await?, describe)
+pub async fn status(cx: &Context) -> Result<()> {
+    cx.output.show(&cx.client.read(&GetStatus {}).await?, describe)
 }
 
 fn describe(Status { node, agent, space, pending, problem }: &Status) -> Report {

@@ -1,10 +1,11 @@
+//! `peer`: the nodes of a space.
+
 use clap::Subcommand;
 use harness_proto::api::{self, GovernPeer, ListPeers};
 use harness_proto::board::member::{Measure, Role};
 use harness_proto::{MemberState, Result};
 
-use crate::cli::examples;
-use crate::ops::session::Session;
+use crate::cli::{Context, examples};
 use crate::output::{Cell, Report, bad, dim, good, list, plain, strong, warning};
 
 #[derive(Subcommand)]
@@ -33,15 +34,15 @@ pub enum Peer {
 }
 
 impl Peer {
-    pub async fn execute(self, session: &Session) -> Result<()> {
+    pub async fn execute(self, cx: &Context) -> Result<()> {
         let (node, measure, role) = match self {
-            Self::List => return list_peers(session).await,
+            Self::List => return list_peers(cx).await,
             Self::Approve { node, role } => (node, Measure::Approve, Some(role)),
             Self::Suspend { node } => (node, Measure::Suspend, None),
             Self::Resume { node } => (node, Measure::Resume, None),
             Self::Evict { node } => (node, Measure::Evict, None),
         };
-        session.output.show(&session.write(&GovernPeer { node, measure, role }).await?, |peer| {
+        cx.output.show(&cx.write(&GovernPeer { node, measure, role }).await?, |peer| {
             let now = if peer.state == MemberState::Member {
                 good(format_args!("a member, as {}", peer.role))
             } else {
@@ -52,8 +53,8 @@ impl Peer {
     }
 }
 
-async fn list_peers(session: &Session) -> Result<()> {
-    session.output.show(&session.client.read(&ListPeers {}).await?, |listed| {
+async fn list_peers(cx: &Context) -> Result<()> {
+    cx.output.show(&cx.client.read(&ListPeers {}).await?, |listed| {
         let rows = listed.peers.iter().map(|peer| {
             let traits = [peer.voter.then_some("voter"), peer.roaming.then_some("roaming")];
             [
@@ -61,7 +62,7 @@ async fn list_peers(session: &Session) -> Result<()> {
                 dim(peer.id.short()),
                 list(Some(peer.role).filter(|_| peer.state != MemberState::Pending)),
                 list(traits.into_iter().flatten()),
-                standing(peer),
+                connection(peer),
                 list(&peer.fingerprint),
                 list(&peer.addresses),
                 list(&peer.capabilities),
@@ -71,7 +72,7 @@ async fn list_peers(session: &Session) -> Result<()> {
     })
 }
 
-fn standing(peer: &api::Peer) -> Cell {
+fn connection(peer: &api::Peer) -> Cell {
     match peer.state {
         MemberState::Member if peer.connected => good("connected"),
         MemberState::Member => bad("unreachable"),

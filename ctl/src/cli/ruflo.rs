@@ -1,3 +1,5 @@
+//! `ruflo`: the bridge to Ruflo nodes.
+
 use std::path::PathBuf;
 
 use clap::Subcommand;
@@ -9,11 +11,9 @@ use harness_proto::wire::ruflo::{MessageType, PeerState, Trust};
 use harness_proto::{Name, Result};
 use serde_json::Value;
 
-use super::read_document;
-use super::receipts::short;
-use crate::cli::examples;
-use crate::ops::session::Session;
-use crate::output::{Cell, Report, bad, dim, good, list, plain, relative, strong};
+use crate::cli::{Context, examples};
+use crate::ops::input::read_document;
+use crate::output::{Cell, Report, bad, dim, good, list, plain, relative, short, strong};
 
 #[derive(Subcommand)]
 pub enum Ruflo {
@@ -80,41 +80,41 @@ pub enum Ruflo {
 }
 
 impl Ruflo {
-    pub async fn execute(self, session: &Session) -> Result<()> {
-        let set = async |peer, state| session.write(&RufloSetState { peer, state }).await;
+    pub async fn execute(self, cx: &Context) -> Result<()> {
+        let set = async |peer, state| cx.write(&RufloSetState { peer, state }).await;
         let (verb, peer) = match self {
             Self::Join { endpoint, manifest, name, trust, to } => {
                 let manifest = manifest.as_deref().map(read_document).transpose()?;
                 if manifest.is_none() {
-                    session.output.warn("with no --manifest, nothing is sent to this peer or accepted from it");
+                    cx.warn("with no --manifest, nothing is sent to this peer or accepted from it");
                 }
-                ("joined", session.write(&RufloJoin { endpoint, manifest, name, trust, to }).await?)
+                ("joined", cx.write(&RufloJoin { endpoint, manifest, name, trust, to }).await?)
             }
             Self::Suspend { peer } => ("suspended", set(peer, PeerState::Suspended).await?),
             Self::Resume { peer } => ("resumed", set(peer, PeerState::Active).await?),
             Self::Evict { peer } => ("evicted", set(peer, PeerState::Evicted).await?),
-            Self::Remove { peer } => ("removed", session.write(&RufloRemove { peer }).await?),
-            Self::List => return session.output.show(&session.client.read(&RufloList {}).await?, peers),
+            Self::Remove { peer } => ("removed", cx.write(&RufloRemove { peer }).await?),
+            Self::List => return cx.output.show(&cx.client.read(&RufloList {}).await?, peers),
             Self::Manifest { legacy } => {
-                let manifest = session.client.read(&RufloManifest { legacy }).await?;
-                return session.output.show(&manifest, |manifest| Report::verbatim(&format!("{manifest:#}")));
+                let manifest = cx.client.read(&RufloManifest { legacy }).await?;
+                return cx.output.show(&manifest, |manifest| Report::verbatim(&format!("{manifest:#}")));
             }
             Self::Send { peer, kind, payload } => {
-                let sent = session.write(&RufloSend { peer, r#type: kind, payload }).await?;
-                return session.output.show(&sent, |sent| {
+                let sent = cx.write(&RufloSend { peer, r#type: kind, payload }).await?;
+                return cx.output.show(&sent, |sent| {
                     Report::line([good("sent"), strong(&sent.id), plain("signed with"), plain(sent.signing)])
                 });
             }
             Self::Submit { file, observation } => {
-                let (signed, observation) =
-                    (read_document(&file)?, observation.as_deref().map(read_document).transpose()?);
-                return session.output.show(&session.write(&SubmitAction { signed, observation }).await?, |done| {
+                let signed = read_document(&file)?;
+                let observation = observation.as_deref().map(read_document).transpose()?;
+                return cx.output.show(&cx.write(&SubmitAction { signed, observation }).await?, |done| {
                     let rest = format!("from {} (receipt {})", done.issuer, short(done.receipt));
                     Report::line([good("accepted"), strong(&done.action), plain(rest)])
                 });
             }
         };
-        session.output.show(&peer, |peer| {
+        cx.output.show(&peer, |peer| {
             Report::line([good(verb), address(peer)]).fields([
                 ("key", list(&peer.public_key)),
                 ("trust", plain(peer.trust)),

@@ -1,19 +1,15 @@
-use std::fs::File;
-use std::io::ErrorKind;
+//! `run`: one command under a lease.
 
 use clap::{ArgGroup, Args};
-use harness_proto::api::GetStatus;
-use harness_proto::board::lease::{Acquire, LeaseRef};
-use harness_proto::{Code, Digest, Error, Fence, ItemId, Label, Name, RequestId, Result, Span};
-use tempfile::TempPath;
+use harness_proto::{Fence, ItemId, Label, Name, Result, Span};
 
-use super::leases::{Things, claim_request, extend};
-use crate::cli::examples;
-use crate::ops::acquire::{acquire, renew};
-use crate::ops::build::Declared;
-use crate::ops::session::Session;
-use crate::process::Signals;
-use crate::worker::task::{Plan, Ran, Task};
+use super::source::DeclaredFlags;
+use crate::cli::leases::HoldFlags;
+use crate::cli::{Context, examples};
+use crate::ops::leases::ItemChoice;
+use crate::output::{Report, bad, dim, good, item_state, list, plain, short, strong};
+use crate::worker::run::{self, Settings, Under};
+use crate::worker::task::{Plan, RunResult};
 
 /// Run a command under a lease that is kept alive for it, and leave a signed receipt
 ///
@@ -41,7 +37,7 @@ pub struct Run {
     #[arg(long, requires = "next", conflicts_with_all = ["claim", "fence"], value_name = "L")]
     label: Option<Label>,
     #[command(flatten)]
-    things: Things,
+    hold: HoldFlags,
     /// How soon the lease moves on if this process dies
     #[arg(long, default_value = "30s", value_name = "DUR")]
     ttl: Span,
@@ -55,59 +51,43 @@ pub struct Run {
     #[arg(long)]
     cached: bool,
     #[command(flatten)]
-    declared: Declared,
+    declared: DeclaredFlags,
     /// The program and its arguments, after --
     #[arg(required_unless_present = "profile", trailing_var_arg = true)]
     command: Vec<String>,
 }
 
 impl Run {
-    pub async fn execute(self, session: &Session) -> Result<u8> {
-        let plan =
-            Plan { declared: self.declared, cached: self.cached, ..Plan::new(session, self.command, self.profile)? };
-        let _only_try = session.given_request_id().map(|id| exclude_repeats(session, &id)).transpose()?;
-        let has_things = !self.things.paths.is_empty() || !self.things.resources.is_empty();
-        let ask = if self.next || self.claim.is_some() {
-            claim_request(session, self.claim, false, self.label, &self.things)?
-        } else {
-            Acquire { hold: session.hold(&self.things.paths, &self.things.resources)?, ..Acquire::default() }
-        };
-        let granted = match self.fence {
-            Some(fence) => {
-                if has_things {
-                    extend(session, fence, &self.things).await?;
-                }
-                Some(renew(&session.client, LeaseRef::Fence(fence)).await?)
+    pub async fn execute(self, cx: &Context) -> Result<u8> {
+        let plan = Plan::new(cx, self.command, self.profile)?;
+        let plan = Plan { declared: self.declared.into(), cached: self.cached, ..plan };
+        let lease = match self.fence {
+            Some(fence) => Under::Held(fence),
+            None if self.next || self.claim.is_some() => {
+                Under::Claim(ItemChoice { id: self.claim, create: false, label: self.label })
             }
-            None if has_things || ask.target.is_some() => {
-                Some(acquire(session, Acquire { ttl_ms: Some(self.ttl), ..ask }, self.wait).await?)
-            }
-            // Nothing should run if there is no daemon to take its receipt.
-            None => session.client.within(Span(200)).read(&GetStatus {}).await.map(|_| None)?,
+            None => Under::Lock,
         };
-        let task =
-            Task { plan: &plan, granted, owns_lease: self.fence.is_none(), foreground: true, echo: session.echo() };
-        let ran = task.perform(session, &Signals::catch(true)?).await?;
-        if session.output.json {
-            session.output.show(&ran, Ran::describe)?;
+        let settings = Settings { lease, wanted: self.hold.wanted(), ttl: self.ttl, wait: self.wait, echo: cx.echo() };
+        let result = run::run(cx, &plan, settings).await?;
+        if cx.output.json {
+            cx.output.show(&result, describe)?;
         } else {
-            session.output.aside(&ran.describe());
+            cx.output.aside(&describe(&result));
         }
-        Ok(ran.exit_code)
+        Ok(result.exit_code)
     }
 }
 
-/// A repeated request gets the first one's lease, and two commands must never run under it at once.
-fn exclude_repeats(session: &Session, id: &RequestId) -> Result<Option<(TempPath, File)>> {
-    let name = format!("run-{:.32}.lock", Digest::of(format!("{} {id}", session.client.agent)).hex());
-    let path = session.client.home.dir().join(name);
-    let file = match File::create(&path) {
-        // With no home there is no daemon, which the next call will say.
-        Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
-        file => file.map_err(Error::storage)?,
+pub fn describe(result: &RunResult) -> Report {
+    let exit = match result.exit_code {
+        0 if result.cached => good("skipped, as these files have passed"),
+        0 => good("exit 0"),
+        code => bad(format_args!("exit {code}")),
     };
-    file.try_lock().map_err(|_| {
-        Code::AlreadyRunning.error(format!("another run with request id {id} is still going"), "Wait for that one.")
-    })?;
-    Ok(Some((TempPath::try_from_path(path).map_err(Error::storage)?, file)))
+    let item = result.item.as_ref().zip(result.state).into_iter();
+    let item = item.flat_map(|(item, state)| [strong(item), plain("is"), item_state(state)]);
+    let receipt = dim(format_args!("receipt {}", short(result.receipt)));
+    let model = list(result.routed.iter().map(|routed| format!("on {}", routed.model)));
+    Report::line([exit, model, list(result.state.map(|_| "-"))].into_iter().chain(item).chain([plain("-"), receipt]))
 }

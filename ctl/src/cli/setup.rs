@@ -3,10 +3,10 @@
 use clap::Args;
 use harness_proto::Result;
 
-use crate::cli::examples;
-use crate::ops::session::Session;
+use crate::cli::{Context, examples};
 use crate::ops::setup::{self, Aim, Outcome, Target};
-use crate::output::{Report, count, dim, good, plain, strong};
+use crate::output::{Report, dim, good, plain, strong};
+use crate::text::count;
 
 /// Enrol this repository, and plug harnessd into its agents' hosts and git. In a bare one, guard pushes
 #[derive(Args)]
@@ -24,9 +24,9 @@ pub struct Setup {
 }
 
 impl Setup {
-    pub fn execute(self, session: &Session) -> Result<()> {
+    pub fn execute(self, cx: &Context) -> Result<()> {
         let aim = if self.remove { Aim::Remove } else { Aim::Install };
-        session.output.show(&setup::run(session, &self.hosts, aim, self.dry_run)?, describe)
+        cx.output.show(&setup::run(cx, &self.hosts, aim, self.dry_run)?, describe)
     }
 }
 

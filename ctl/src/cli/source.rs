@@ -1,13 +1,13 @@
+//! `source`: the state of the working files.
+
 use clap::Args;
 use harness_proto::ledger::evidence::{self, Build};
 use harness_proto::{Name, Result};
 use serde::Serialize;
 
-use super::receipts::short;
-use crate::cli::examples;
-use crate::ops::build::Declared;
-use crate::ops::session::Session;
-use crate::output::{Cell, Report, good, list, plain, strong, warning};
+use crate::cli::{Context, examples};
+use crate::ops::build_inputs::Declared;
+use crate::output::{Cell, Report, good, list, plain, short, strong, warning};
 
 /// Show the exact state of the working files, as a run's receipt would record it. Needs no daemon
 #[derive(Args)]
@@ -17,7 +17,23 @@ pub struct Source {
     #[arg(long, value_name = "NAME")]
     profile: Option<Name>,
     #[command(flatten)]
-    declared: Declared,
+    declared: DeclaredFlags,
+}
+
+#[derive(Args)]
+pub struct DeclaredFlags {
+    /// Record this file's digest, besides the profile's inputs; repeat for several
+    #[arg(long = "input", value_name = "FILE")]
+    inputs: Vec<String>,
+    /// Record what this prints and its program's digest, such as 'rustc --version'; repeat for several
+    #[arg(long = "toolchain", value_name = "COMMAND")]
+    toolchains: Vec<String>,
+}
+
+impl From<DeclaredFlags> for Declared {
+    fn from(DeclaredFlags { inputs, toolchains }: DeclaredFlags) -> Self {
+        Self { inputs, toolchains }
+    }
 }
 
 #[derive(Serialize)]
@@ -29,11 +45,12 @@ struct Measured {
 }
 
 impl Source {
-    pub async fn execute(self, session: &Session) -> Result<()> {
-        let repo = session.require_repo("`source`")?;
+    pub async fn execute(self, cx: &Context) -> Result<()> {
+        let repo = cx.require_repo("`source`")?;
         let profile = self.profile.map(|name| repo.project.profile(&name)).transpose()?;
-        let measured = Measured { build: self.declared.measure(session, profile).await?, source: repo.source()? };
-        session.output.show(&measured, |Measured { source, build }| {
+        let measured =
+            Measured { build: Declared::from(self.declared).measure(cx, profile).await?, source: repo.source()? };
+        cx.output.show(&measured, |Measured { source, build }| {
             let state = match (source.clean, source.beyond_tree) {
                 (true, false) => good("as committed"),
                 (true, true) => warning("as committed, but not all checked out"),

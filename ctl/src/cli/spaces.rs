@@ -1,13 +1,15 @@
+//! `invite`, `join` and `space`.
+
 use clap::{Args, Subcommand};
 use harness_proto::api::{self, CreateSpace, Joined, LeaveSpace, ListSpaces, RecoverSpace, SpaceSummary, UseSpace};
 use harness_proto::board::member::Role;
 use harness_proto::{Code, Name, Result, Span};
 
-use super::read_input;
-use crate::cli::examples;
+use crate::cli::{Context, examples};
 use crate::client::Client;
-use crate::ops::session::Session;
-use crate::output::{Report, count, dim, good, list, plain, relative, strong, warning};
+use crate::ops::input::read_input;
+use crate::output::{Report, dim, good, list, plain, relative, strong, warning};
+use crate::text::count;
 
 /// Print a ticket with which another node joins this space
 #[derive(Args)]
@@ -67,27 +69,27 @@ pub enum Space {
 }
 
 impl Invite {
-    pub async fn execute(self, session: &Session) -> Result<()> {
-        let invitation = session.write(&api::Invite { role: self.role, ttl_ms: self.ttl, uses: self.uses }).await?;
-        if !session.output.json {
+    pub async fn execute(self, cx: &Context) -> Result<()> {
+        let invitation = cx.write(&api::Invite { role: self.role, ttl_ms: self.ttl, uses: self.uses }).await?;
+        if !cx.output.json {
             let terms = format!(
                 "lets {} into {}, and expires {}",
                 count(self.uses, &self.role.to_string()),
                 invitation.space,
                 relative(invitation.expires_at)
             );
-            session.output.aside(&Report::line([dim(format_args!(
+            cx.output.aside(&Report::line([dim(format_args!(
                 "This ticket {terms}. On the other machine, run `harnessctl join TICKET`."
             ))]));
         }
-        session.output.show(&invitation, |invitation| Report::line([plain(&invitation.ticket)]))
+        cx.output.show(&invitation, |invitation| Report::line([plain(&invitation.ticket)]))
     }
 }
 
 impl Join {
-    pub async fn execute(self, session: &Session) -> Result<()> {
+    pub async fn execute(self, cx: &Context) -> Result<()> {
         let ticket = if self.ticket == "-" { read_input("-".as_ref())? } else { self.ticket };
-        session.output.show(&session.write(&api::Join { ticket }).await?, describe_join)
+        cx.output.show(&cx.write(&api::Join { ticket }).await?, describe_join)
     }
 }
 
@@ -110,13 +112,12 @@ pub fn describe_join(joined: &Joined) -> Report {
 }
 
 impl Space {
-    pub async fn execute(self, session: &Session) -> Result<()> {
-        let output = session.output;
-        let about =
-            |name: Option<Name>| Client { space: name.or(session.client.space.clone()), ..session.client.clone() };
+    pub async fn execute(self, cx: &Context) -> Result<()> {
+        let output = cx.output;
+        let client_for = |name: Option<Name>| Client { space: name.or(cx.client.space.clone()), ..cx.client.clone() };
         let now_current = |space: &SpaceSummary| Report::line([strong(&space.name), plain("is now the current space")]);
         match self {
-            Self::List => output.show(&session.client.read(&ListSpaces {}).await?, |listed| {
+            Self::List => output.show(&cx.client.read(&ListSpaces {}).await?, |listed| {
                 if listed.spaces.is_empty() {
                     return Report::line([dim("This node is in no space.")]);
                 }
@@ -125,30 +126,31 @@ impl Space {
                 };
                 Report::default().table(["NAME", "ID", "MEMBERS", "CURRENT"], listed.spaces.iter().map(row))
             }),
-            Self::Create { name } => output.show(&session.write(&CreateSpace { name }).await?, now_current),
-            Self::Use { name } => output.show(&about(Some(name)).read(&UseSpace {}).await?, now_current),
+            Self::Create { name } => output.show(&cx.write(&CreateSpace { name }).await?, now_current),
+            Self::Use { name } => output.show(&client_for(Some(name)).read(&UseSpace {}).await?, now_current),
             Self::Leave { name, force } => {
-                let client = about(name);
-                let left = match client.long(&LeaveSpace { force }).await {
+                let client = client_for(name);
+                let left = match client.call_without_timeout(&LeaveSpace { force }).await {
                     Err(error) if error.code == Code::NoQuorum => Err(error.code.error(
                         &error.message,
                         "Bring the voters back, or add --force to just delete this node's copy.",
                     )),
                     Err(error) => {
                         output.confirm(error)?;
-                        client.long(&LeaveSpace { force: true }).await
+                        client.call_without_timeout(&LeaveSpace { force: true }).await
                     }
                     left => left,
                 };
                 output.show(&left?, |space| Report::line([plain("left"), strong(&space.name)]))
             }
             Self::Recover { name, keep, yes } => {
-                let (client, ask) = (about(name), RecoverSpace { keep, confirmed: yes });
-                let recovered = match client.long(&ask).await {
+                let client = client_for(name);
+                let ask = RecoverSpace { keep, confirmed: yes };
+                let recovered = match client.call_without_timeout(&ask).await {
                     Ok(recovered) => recovered,
                     Err(error) => {
                         output.confirm(error)?;
-                        client.long(&RecoverSpace { confirmed: true, ..ask }).await?
+                        client.call_without_timeout(&RecoverSpace { confirmed: true, ..ask }).await?
                     }
                 };
                 output.show(&recovered, |recovered| {

@@ -1,13 +1,11 @@
 //! `ui`: has the daemon serve the dashboard, and opens it.
 
-use std::io::Write;
-
 use clap::Args;
+use harness_config::files::{Mode, write_atomic};
 use harness_proto::api::OpenDashboard;
 use harness_proto::{Result, Span};
 
-use crate::cli::examples;
-use crate::ops::session::Session;
+use crate::cli::{Context, examples};
 use crate::output::{Report, dim, plain, relative};
 
 /// Open the dashboard: what finished with proof, what is stuck, and what needs you
@@ -34,31 +32,30 @@ pub struct Ui {
 }
 
 impl Ui {
-    pub async fn execute(self, session: &Session) -> Result<()> {
-        let opened =
-            session.write(&OpenDashboard { port: self.port, ttl_ms: self.ttl, read_only: self.read_only }).await?;
-        session.output.show(&opened, |opened| Report::line([plain(&opened.url)]))?;
-        if session.output.json {
+    pub async fn execute(self, cx: &Context) -> Result<()> {
+        let opened = cx.write(&OpenDashboard { port: self.port, ttl_ms: self.ttl, read_only: self.read_only }).await?;
+        cx.output.show(&opened, |opened| Report::line([plain(&opened.url)]))?;
+        if cx.output.json {
             return Ok(());
         }
         let lasts =
             format!("Keep this link to yourself. It ends {}, or when harnessd stops.", relative(opened.expires_at));
-        session.output.aside(&Report::line([dim(lasts)]));
+        cx.output.aside(&Report::line([dim(lasts)]));
         if !self.no_open
-            && let Err(cause) = browse(session, &opened.url)
+            && let Err(cause) = browse(cx, &opened.url)
         {
-            session.output.warn(format_args!("no browser could be started ({cause}), so open the link yourself"));
+            cx.warn(format_args!("no browser could be started ({cause}), so open the link yourself"));
         }
         Ok(())
     }
 }
 
-/// By way of a private file, since any user can read a browser's arguments.
-fn browse(session: &Session, url: &str) -> std::io::Result<()> {
-    let home = session.client.home.dir();
-    let (mut file, path) = (tempfile::NamedTempFile::new_in(home)?, home.join("dashboard.html"));
-    // An address, hexadecimal digits and an agent's name, none of which can hold a quote.
-    write!(file, r#"<!doctype html><meta http-equiv="refresh" content="0; url={url}"><a href="{url}">harnessd</a>"#)?;
-    file.persist(&path)?;
+/// Opens the link through a private file, since any user can read a browser's arguments.
+fn browse(cx: &Context, url: &str) -> std::io::Result<()> {
+    let path = cx.client.home.dir().join("dashboard.html");
+    // The link needs no escaping: it is an address, hexadecimal digits and an agent's name.
+    let page =
+        format!(r#"<!doctype html><meta http-equiv="refresh" content="0; url={url}"><a href="{url}">harnessd</a>"#);
+    write_atomic(&path, page, Mode::Private)?;
     open::that_detached(path)
 }

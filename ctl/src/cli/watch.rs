@@ -1,13 +1,13 @@
+//! `watch`: the board's events as they happen.
+
 use std::num::NonZeroUsize;
 
 use clap::Args;
-use harness_proto::api::ListEvents;
 use harness_proto::board::event::Event;
-use harness_proto::{EventKind, Result, Span};
+use harness_proto::{EventKind, Result};
 
-use crate::cli::examples;
-use crate::client::is_transient;
-use crate::ops::session::Session;
+use crate::cli::{Context, examples};
+use crate::ops::events;
 use crate::output::{Report, bad, dim, good, list, plain, strong};
 
 /// Print what happens on the board, as it happens
@@ -23,26 +23,13 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub async fn execute(self, session: &Session) -> Result<()> {
-        // This first call also reports a daemon that isn't there. Later ones wait for it to return.
-        let now = session.client.read(&ListEvents { cursor: None }).await?.cursor;
-        let (mut cursor, mut left) = (self.cursor.unwrap_or(now), self.limit.map_or(usize::MAX, NonZeroUsize::get));
-        loop {
-            let page = match session.client.read(&ListEvents { cursor: Some(cursor) }).await {
-                Err(error) if is_transient(&error) => {
-                    tokio::time::sleep(Span(250).duration()).await;
-                    continue;
-                }
-                page => page?,
-            };
-            for event in &page.events {
-                left -= 1;
-                if !session.output.stream(event, describe)? || left == 0 {
-                    return Ok(());
-                }
-            }
-            cursor = page.cursor;
-        }
+    pub async fn execute(self, cx: &Context) -> Result<()> {
+        let mut left = self.limit.map_or(usize::MAX, NonZeroUsize::get);
+        let mut show = |event: &Event| {
+            left -= 1;
+            Ok(cx.output.stream(event, describe)? && left > 0)
+        };
+        events::follow(&cx.client, self.cursor, &mut show).await
     }
 }
 

@@ -1,19 +1,18 @@
+//! `work`: the items on the board.
+
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
-use harness_proto::api::{Export, Import, Items, ListItems, ShowItem};
-use harness_proto::board::work::{
-    AddItem, AddNote, CancelItem, EditItem, Item, ItemDetail, ItemState, Priority, ReopenItem, SetEdit,
-};
-use harness_proto::ledger::evidence::Checks;
+use harness_proto::api::{ListItems, ShowItem};
+use harness_proto::board::work::{AddNote, CancelItem, EditItem, Item, ItemState, Priority, ReopenItem, SetEdit};
 use harness_proto::{Error, ItemId, Label, Name, Result, Text, Title};
 
-use super::{read_input, text_or_stdin};
-use crate::cli::examples;
-use crate::ops::backlog;
-use crate::ops::session::Session;
-use crate::output::{Cell, Output, Report, bad, count, dim, good, list, more, plain, relative, strong, warning};
+use crate::cli::{Context, examples};
+use crate::ops::input::{read_input, text_or_stdin};
+use crate::ops::work::{self, NewItem};
+use crate::output::{Output, Report, briefing, dim, good, item_state, list, more, plain, print_json, relative, strong};
+use crate::text::count;
 
 #[derive(Subcommand)]
 pub enum Work {
@@ -149,19 +148,19 @@ pub struct List {
 }
 
 impl Work {
-    pub async fn execute(self, session: &Session) -> Result<()> {
+    pub async fn execute(self, cx: &Context) -> Result<()> {
         let (verb, item) = match self {
-            Self::Add(add) => ("added", session.write(&add.request(session)?).await?),
-            Self::Edit(edit) => ("edited", session.write(&edit.request(session)?).await?),
-            Self::Note { id, text } => ("noted on", session.write(&AddNote { id, text: text_or_stdin(text)? }).await?),
-            Self::Cancel { id, reason } => ("cancelled", session.write(&CancelItem { id, reason }).await?),
-            Self::Reopen { id } => ("reopened", session.write(&ReopenItem { id }).await?),
-            Self::List(list) => return list.execute(session).await,
-            Self::Show { id } => return show(session, id).await,
-            Self::Import { file, any_repo } => return import(session, file, any_repo).await,
-            Self::Export => return export(session).await,
+            Self::Add(add) => ("added", work::add(cx, add.new_item()?).await?),
+            Self::Edit(edit) => ("edited", cx.write(&edit.request(cx)?).await?),
+            Self::Note { id, text } => ("noted on", cx.write(&AddNote { id, text: text_or_stdin(text)? }).await?),
+            Self::Cancel { id, reason } => ("cancelled", cx.write(&CancelItem { id, reason }).await?),
+            Self::Reopen { id } => ("reopened", cx.write(&ReopenItem { id }).await?),
+            Self::List(list) => return list.execute(cx).await,
+            Self::Show { id } => return show(cx, id).await,
+            Self::Import { file, any_repo } => return import(cx, file, any_repo).await,
+            Self::Export => return export(cx).await,
         };
-        session.output.show(&item, |item| {
+        cx.output.show(&item, |item| {
             Report::line([good(verb), strong(&item.id), plain(&item.title)])
                 .fields([("waits for", list(&item.blocked_by))])
         })
@@ -169,32 +168,16 @@ impl Work {
 }
 
 impl Add {
-    fn request(self, session: &Session) -> Result<AddItem> {
-        let Details { body, priority, labels, after, paths, needs, max_attempts } = self.details;
-        let hold = if self.any_repo { session.hold(&[], &[])? } else { session.hold_here(&paths, &[])? };
-        let checks = required_checks(session, &self.require)?;
-        Ok(AddItem {
-            id: self.id,
-            title: self.title,
-            body: body.map(text_or_stdin).transpose()?,
-            priority: priority.unwrap_or_default(),
-            labels: labels.into_iter().collect(),
-            after: after.into_iter().collect(),
-            repo: hold.repo,
-            paths: hold.paths,
-            needs: needs.into_iter().collect(),
-            checks,
-            max_attempts,
-        })
+    fn new_item(self) -> Result<NewItem> {
+        let Self { title, id, details, require, any_repo } = self;
+        let Details { body, priority, labels, after, paths, needs, max_attempts } = details;
+        let body = body.map(text_or_stdin).transpose()?;
+        Ok(NewItem { id, title, body, priority, labels, after, paths, needs, require, max_attempts, any_repo })
     }
 }
 
-pub fn required_checks(session: &Session, names: &[Name]) -> Result<Checks> {
-    if names.is_empty() { Ok(Checks::new()) } else { session.require_repo("a required check")?.project.checks(names) }
-}
-
 impl Edit {
-    fn request(self, session: &Session) -> Result<EditItem> {
+    fn request(self, cx: &Context) -> Result<EditItem> {
         let Details { body, priority, labels, after, paths, needs, max_attempts } = self.details;
         let sets = [
             labels.len(),
@@ -211,7 +194,8 @@ impl Edit {
                 "`harnessctl work edit --help` lists what can be.",
             ));
         }
-        let (added, removed) = (session.hold(&paths, &[])?, session.hold(&self.remove_path, &[])?);
+        let added = cx.hold(&paths, &[])?;
+        let removed = cx.hold(&self.remove_path, &[])?;
         Ok(EditItem {
             id: self.id,
             title: self.title,
@@ -228,35 +212,19 @@ impl Edit {
 }
 
 impl List {
-    async fn execute(self, session: &Session) -> Result<()> {
-        let mut all = Items { next: self.cursor, ..Items::default() };
-        loop {
-            let limit = Some(self.limit.get() - all.items.len());
-            let page = session
-                .client
-                .read(&ListItems {
-                    state: self.state,
-                    label: self.label.clone(),
-                    mine: self.mine,
-                    limit,
-                    cursor: all.next,
-                })
-                .await?;
-            all.items.extend(page.items);
-            (all.stale, all.next) = (all.stale || page.stale, page.next);
-            if all.next.is_none() || all.items.len() >= self.limit.get() {
-                break;
-            }
-        }
-        session.output.warn_if_stale(all.stale);
-        session.output.show(&all, |all| {
+    async fn execute(self, cx: &Context) -> Result<()> {
+        let Self { state, label, mine, limit, cursor } = self;
+        let query = ListItems { state, label, mine, cursor, limit: None };
+        let all = work::list(&cx.client, &query, limit.get(), limit.get()).await?;
+        cx.output.warn_if_stale(all.stale);
+        cx.output.show(&all, |all| {
             if all.items.is_empty() {
                 return Report::line([dim("No items. `harnessctl work add TITLE` adds one.")]);
             }
             let row = |item: &Item| {
                 [
                     strong(&item.id),
-                    state(item.state),
+                    item_state(item.state),
                     plain(item.priority),
                     list(&item.holder),
                     list(&item.labels),
@@ -270,15 +238,15 @@ impl List {
     }
 }
 
-async fn show(session: &Session, id: ItemId) -> Result<()> {
-    let shown = session.client.read(&ShowItem { id }).await?;
-    session.output.warn_if_stale(shown.stale);
-    session.output.show(&shown, |shown| {
+async fn show(cx: &Context, id: ItemId) -> Result<()> {
+    let shown = cx.client.read(&ShowItem { id }).await?;
+    cx.output.warn_if_stale(shown.stale);
+    cx.output.show(&shown, |shown| {
         let item = &shown.detail.item;
         let attempts = (item.attempts > 0)
             .then(|| format!("{} ({} of {} allowed failures)", item.attempts, item.failures, item.max_attempts));
         let facts = Report::line([strong(&item.id), plain(&item.title)]).fields([
-            ("state", state(item.state)),
+            ("state", item_state(item.state)),
             (
                 "holder",
                 list(item.holder.iter().zip(item.fence).map(|(holder, fence)| format!("{holder}, fence {fence}"))),
@@ -306,65 +274,16 @@ async fn show(session: &Session, id: ItemId) -> Result<()> {
     })
 }
 
-/// What somebody who takes an item on should read.
-pub fn briefing(detail: &ItemDetail) -> Report {
-    let mut report = detail.body.iter().fold(Report::default(), |report, body| report.then([]).quote(body.as_str()));
-    for note in &detail.notes {
-        report = report.section(format_args!("Note by {}, {}", note.by, relative(note.at))).quote(note.text.as_str());
-    }
-    for attempt in &detail.history {
-        report = report.section(format_args!(
-            "Attempt by {}: {} {}",
-            attempt.holder,
-            attempt.outcome,
-            relative(attempt.ended_at)
-        ));
-        report = report.fields([
-            ("branch", list(&attempt.branch)),
-            ("receipt", list(attempt.receipt)),
-            ("note", list(&attempt.note)),
-        ]);
-    }
-    report
-}
-
-pub fn state(state: ItemState) -> Cell {
-    match state {
-        ItemState::Ready => good(state),
-        ItemState::Claimed => warning(state),
-        ItemState::Parked => bad(state),
-        ItemState::Blocked => plain(state),
-        ItemState::Done | ItemState::Cancelled => dim(state),
-    }
-}
-
-async fn import(session: &Session, file: PathBuf, any_repo: bool) -> Result<()> {
-    let mut items = backlog::parse(&read_input(&file)?, session.repo.as_ref())?;
-    if !any_repo && items.iter().any(|(_, item)| item.repo.is_none()) {
-        let here = session.repo_id()?;
-        for (_, item) in items.iter_mut().filter(|(_, item)| item.repo.is_none()) {
-            item.repo.clone_from(&here);
-        }
-    }
-    session.output.show(&session.client.long(&Import { items }).await?, |imported| {
+async fn import(cx: &Context, file: PathBuf, any_repo: bool) -> Result<()> {
+    cx.output.show(&work::import(cx, &read_input(&file)?, any_repo).await?, |imported| {
         let skipped = (imported.skipped > 0).then(|| format!("({} already on the board)", imported.skipped));
         Report::line([good("imported"), plain(count(imported.added, "item")), list(skipped)])
     })
 }
 
-async fn export(session: &Session) -> Result<()> {
-    let (mut cursor, mut stale) = (None, false);
-    loop {
-        let page = session.client.read(&Export { cursor, newest_first: false }).await?;
-        for item in &page.items {
-            if !(Output { json: true }).stream(item, |_| Report::default())? {
-                return Ok(());
-            }
-        }
-        (cursor, stale) = (page.next, stale || page.stale);
-        if cursor.is_none() {
-            Output { json: false }.warn_if_stale(stale);
-            return Ok(());
-        }
-    }
+async fn export(cx: &Context) -> Result<()> {
+    let stale = work::export(&cx.client, print_json).await?;
+    // The items are always JSON, but they have no field that says this.
+    Output { json: false }.warn_if_stale(stale);
+    Ok(())
 }

@@ -19,7 +19,7 @@ const MAX_LOG_BYTES: u64 = 8 << 20;
 pub async fn harnessd<T: DeserializeOwned>(home: &Home, args: Vec<OsString>) -> Result<T> {
     home.create()?;
     let log_path = home.log_file();
-    if log_path.metadata().is_ok_and(|log| log.len() > MAX_LOG_BYTES) && !is_locked(home) {
+    if log_path.metadata().is_ok_and(|log| log.len() > MAX_LOG_BYTES) && !is_running(home) {
         fs::rename(&log_path, log_path.with_extension("log.old")).map_err(Error::storage)?;
     }
     let log = File::options().create(true).append(true).mode(0o600).open(&log_path).map_err(Error::storage)?;
@@ -42,8 +42,8 @@ pub async fn harnessd<T: DeserializeOwned>(home: &Home, args: Vec<OsString>) -> 
     })
 }
 
-/// The lock, and never the pid in the file, says whether a daemon lives.
-pub fn is_locked(home: &Home) -> bool {
+/// Whether a daemon runs in this home. The file's lock says so; the pid in it may be stale.
+pub fn is_running(home: &Home) -> bool {
     File::open(home.pid_file()).is_ok_and(|file| file.try_lock_shared().is_err())
 }
 

@@ -1,11 +1,12 @@
-//! HTTP to the node, over its Unix socket.
+//! The node's API: HTTP over its Unix socket, or over TCP with a token.
 
-pub mod download;
 pub mod launch;
+mod retry;
 
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use harness_config::Home;
 use harness_proto::api::{Call, Failure, MAX_TIMEOUT, header};
 use harness_proto::policy::token::Bearer;
@@ -13,15 +14,18 @@ use harness_proto::{Address, Code, Error, Name, RequestId, Result, Span};
 use http_body_util::{BodyExt, Full};
 use hyper::Response;
 use hyper::body::{Bytes, Incoming};
-use hyper::client::conn::http1::{SendRequest, handshake};
+use hyper::client::conn::http1::handshake;
 use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncRead, AsyncWrite};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use tokio::net::{TcpStream, UnixStream};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
+use tokio_util::either::Either;
 
-/// The daemon answers by the timeout itself. This is for one that has hung.
+pub use self::retry::{is_transient, retry_until};
+
+/// The daemon answers by the timeout itself, so after this much longer it has hung.
 const GRACE: Duration = Duration::from_millis(500);
-const RETRY: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 pub struct Client {
@@ -39,65 +43,99 @@ pub fn new_request_id() -> RequestId {
     uuid::Uuid::now_v7().into()
 }
 
-/// Whether the same call may do better in a moment.
-pub fn is_transient(error: &Error) -> bool {
-    matches!(error.code, Code::NoDaemon | Code::NoQuorum | Code::OutcomeUnknown | Code::Overloaded)
-}
-
 impl Client {
     pub fn within(&self, timeout: Span) -> Self {
         Self { timeout, ..self.clone() }
     }
 
-    pub async fn read<C: Call>(&self, call: &C) -> Result<C::Reply> {
-        self.bounded(call, None).await
+    /// When the timeout ends, counted from now.
+    pub fn deadline(&self) -> Instant {
+        Instant::now() + self.timeout.duration()
     }
 
-    pub async fn write<C: Call>(&self, call: &C, id: &RequestId) -> Result<C::Reply> {
-        self.bounded(call, Some(id)).await
+    pub fn read<C: Call>(&self, call: &C) -> impl Future<Output = Result<C::Reply>> {
+        decode(self.send(C::PATH, encode(call), None, self.time_limit()))
     }
 
-    /// Repeats a write until the timeout, for one that must outlast a restart of the daemon.
-    pub async fn insist<C: Call>(&self, call: &C) -> Result<C::Reply> {
-        let (id, deadline) = (new_request_id(), Instant::now() + self.timeout.duration());
-        let mut doubt = None;
-        loop {
-            match self.within(deadline.saturating_duration_since(Instant::now()).into()).write(call, &id).await {
-                Err(error) if is_transient(&error) => {
-                    doubt = doubt.or_else(|| Some(error.clone()).filter(|error| error.code == Code::OutcomeUnknown));
-                    if Instant::now() + RETRY >= deadline {
-                        return Err(doubt.unwrap_or(error));
-                    }
-                    sleep(RETRY).await;
-                }
-                answer => return answer,
-            }
-        }
-    }
-
-    /// The same for reads.
-    pub async fn persist<R>(&self, reads: impl AsyncFn() -> Result<R>) -> Result<R> {
-        let deadline = Instant::now() + self.timeout.duration();
-        loop {
-            match reads().await {
-                Err(error) if is_transient(&error) && Instant::now() + RETRY < deadline => sleep(RETRY).await,
-                answer => return answer,
-            }
-        }
+    pub fn write<C: Call>(&self, call: &C, id: &RequestId) -> impl Future<Output = Result<C::Reply>> {
+        decode(self.send(C::PATH, encode(call), Some(id), self.time_limit()))
     }
 
     /// For a job whose length the timeout doesn't bound. It ends at the latest when the daemon does.
-    pub async fn long<C: Call>(&self, call: &C) -> Result<C::Reply> {
-        self.exchange(call, None).await
+    pub fn call_without_timeout<C: Call>(&self, call: &C) -> impl Future<Output = Result<C::Reply>> {
+        decode(self.send(C::PATH, encode(call), None, Duration::MAX))
+    }
+
+    /// Retries until the timeout, for a read that must outlast a restart of the daemon.
+    pub async fn read_retrying<C: Call>(&self, call: &C) -> Result<C::Reply> {
+        retry_until(Some(self.deadline()), is_transient, || self.read(call)).await
+    }
+
+    /// Retries until the timeout under one request id, so that the write takes effect once.
+    pub fn write_retrying<C: Call>(&self, call: &C) -> impl Future<Output = Result<C::Reply>> {
+        decode(self.send_retrying(C::PATH, encode(call)))
+    }
+
+    /// Passes an answer that is a file to `sink` as it arrives, and returns its length.
+    pub async fn download(
+        &self,
+        path: &str,
+        call: &impl Serialize,
+        sink: &mut dyn FnMut(&[u8]) -> Result<()>,
+    ) -> Result<u64> {
+        let mut body = self.post(path, encode(call)?, None).await?.into_body();
+        let mut bytes = 0;
+        while let Some(frame) = body.frame().await {
+            let data = frame.map_err(|_| self.no_answer(None))?.into_data().unwrap_or_default();
+            sink(&data)?;
+            bytes += data.len() as u64;
+        }
+        Ok(bytes)
+    }
+
+    fn time_limit(&self) -> Duration {
+        self.timeout.min(MAX_TIMEOUT).duration() + GRACE
+    }
+
+    /// Not generic, and boxed, so that all calls share this code and their callers' futures stay small.
+    fn send<'a>(
+        &'a self,
+        path: &'a str,
+        body: Result<Bytes>,
+        id: Option<&RequestId>,
+        limit: Duration,
+    ) -> BoxFuture<'a, Result<Bytes>> {
+        let id = id.cloned();
+        Box::pin(async move {
+            let id = id.as_ref();
+            let exchange = async { self.read_body(self.post(path, body?, id).await?, id).await };
+            timeout(limit, exchange).await.unwrap_or_else(|_| Err(self.no_answer(id)))
+        })
+    }
+
+    fn send_retrying<'a>(&'a self, path: &'a str, body: Result<Bytes>) -> BoxFuture<'a, Result<Bytes>> {
+        Box::pin(async move {
+            let id = new_request_id();
+            let deadline = self.deadline();
+            let attempt = || async {
+                let client = self.within(deadline.saturating_duration_since(Instant::now()).into());
+                client.send(path, body.clone(), Some(&id), client.time_limit()).await
+            };
+            retry_until(Some(deadline), is_transient, attempt).await
+        })
     }
 
     /// The answer to a successful request, with its body still to be read.
-    pub async fn post(&self, path: &str, body: Vec<u8>, id: Option<&RequestId>) -> Result<Response<Incoming>> {
-        let mut sender = match &self.remote {
-            Some(address) => self.handshake(TcpStream::connect(address.as_str()).await).await?,
-            None => self.handshake(UnixStream::connect(self.home.socket()?).await).await?,
+    async fn post(&self, path: &str, body: Bytes, id: Option<&RequestId>) -> Result<Response<Incoming>> {
+        // One stream type, so that hyper's client is compiled once.
+        let stream = match &self.remote {
+            Some(address) => TcpStream::connect(address.as_str()).await.map(Either::Left),
+            None => UnixStream::connect(self.home.socket()?).await.map(Either::Right),
         };
-        // A little less, so that the answer is back within the timeout.
+        let stream = TokioIo::new(stream.map_err(|cause| self.not_connected(&cause))?);
+        let (mut sender, connection) = handshake(stream).await.map_err(|_| self.no_answer(None))?;
+        tokio::spawn(connection);
+        // The daemon gets a little less than the timeout, so that its answer is back in time.
         let timeout_ms = self.timeout.0 - (self.timeout.0 / 20).min(100);
         let mut request = hyper::Request::post(path)
             .header("host", "harnessd")
@@ -112,48 +150,17 @@ impl Client {
         ] {
             request = value.into_iter().fold(request, |request, value| request.header(name, value));
         }
-        let request = request.body(Full::<Bytes>::from(body)).map_err(Error::internal)?;
-        let response = sender.send_request(request).await.map_err(|_| self.silent(id))?;
+        let request = request.body(Full::new(body)).map_err(Error::internal)?;
+        let response = sender.send_request(request).await.map_err(|_| self.no_answer(id))?;
         if response.status().is_success() {
             Ok(response)
         } else {
-            Err(self.decode::<Failure>(response, id).await?.error)
+            Err(parse::<Failure>(&self.read_body(response, id).await?)?.error)
         }
     }
 
-    async fn handshake(
-        &self,
-        stream: io::Result<impl AsyncRead + AsyncWrite + Send + Unpin + 'static>,
-    ) -> Result<SendRequest<Full<Bytes>>> {
-        let stream = TokioIo::new(stream.map_err(|cause| self.not_connected(&cause))?);
-        let (sender, connection) = handshake(stream).await.map_err(|_| self.silent(None))?;
-        tokio::spawn(connection);
-        Ok(sender)
-    }
-
-    async fn bounded<C: Call>(&self, call: &C, id: Option<&RequestId>) -> Result<C::Reply> {
-        timeout(self.timeout.min(MAX_TIMEOUT).duration() + GRACE, self.exchange(call, id))
-            .await
-            .unwrap_or_else(|_| Err(self.silent(id)))
-    }
-
-    async fn exchange<C: Call>(&self, call: &C, id: Option<&RequestId>) -> Result<C::Reply> {
-        let body = serde_json::to_vec(call).map_err(Error::internal)?;
-        self.decode(self.post(C::PATH, body, id).await?, id).await
-    }
-
-    async fn decode<T: serde::de::DeserializeOwned>(
-        &self,
-        response: Response<Incoming>,
-        id: Option<&RequestId>,
-    ) -> Result<T> {
-        let body = response.into_body().collect().await.map_err(|_| self.silent(id))?.to_bytes();
-        serde_json::from_slice(&body).map_err(|cause| {
-            Code::Internal.error(
-                format!("can't read the daemon's answer: {cause}"),
-                "harnessd and harnessctl may be of different releases.",
-            )
-        })
+    async fn read_body(&self, response: Response<Incoming>, id: Option<&RequestId>) -> Result<Bytes> {
+        Ok(response.into_body().collect().await.map_err(|_| self.no_answer(id))?.to_bytes())
     }
 
     fn not_connected(&self, cause: &io::Error) -> Error {
@@ -174,10 +181,27 @@ impl Client {
         }
     }
 
-    /// The request went out and nothing came back.
-    pub fn silent(&self, write: Option<&RequestId>) -> Error {
+    /// The error for a request that went out and got no answer. A write may still have taken effect.
+    pub fn no_answer(&self, write: Option<&RequestId>) -> Error {
         let no_answer =
             || Code::NoDaemon.error("harnessd did not answer", format!("See {}.", self.home.log_file().display()));
         write.map_or_else(no_answer, Error::outcome_unknown)
     }
+}
+
+fn encode(call: &impl Serialize) -> Result<Bytes> {
+    serde_json::to_vec(call).map(Bytes::from).map_err(Error::internal)
+}
+
+async fn decode<T: DeserializeOwned>(answer: BoxFuture<'_, Result<Bytes>>) -> Result<T> {
+    parse(&answer.await?)
+}
+
+fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
+    serde_json::from_slice(body).map_err(unreadable_answer)
+}
+
+fn unreadable_answer(cause: serde_json::Error) -> Error {
+    let hint = "harnessd and harnessctl may be of different releases.";
+    Code::Internal.error(format!("can't read the daemon's answer: {cause}"), hint)
 }

@@ -1,6 +1,6 @@
 //! Which files a commit, a push or a lease's work has changed.
 //!
-//! The functions for hooks leave git's environment alone, since it names the index and the objects at stake.
+//! The functions for hooks leave git's environment alone, since it names the index and the objects to check.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -11,9 +11,9 @@ use harness_proto::{CommitId, Error, RepoPath, Result};
 
 use super::{Repo, bytes, text};
 
-/// A move counts at both its ends, and no setting of the user's changes the list.
+/// Lists a moved file under both its names, whatever the user's git settings are.
 const NAMES: [&str; 5] = ["--name-only", "-z", "--no-renames", "--no-relative", "--ignore-submodules=dirty"];
-/// Of a merge, only what differs from all its parents.
+/// For a merge, lists only the files that differ from all its parents.
 const LOG: [&str; 6] = ["log", "--format=", "--cc", "--root", "--no-show-signature", "--no-notes"];
 
 const USUAL_DEFAULTS: [&str; 2] = ["main", "master"];
@@ -27,7 +27,7 @@ pub struct Update {
 }
 
 impl Update {
-    /// Reads a hook's input, whose lines have the reference third, and the two ids in these fields.
+    /// Reads a git hook's input. In each line the reference is the third field, and the ids are fields `old` and `new`.
     pub fn parse(input: &str, old: usize, new: usize) -> Result<Vec<Self>> {
         let update = |line: &str| {
             let id = |field| {
@@ -54,7 +54,7 @@ fn paths(git: &mut Command) -> Result<BTreeSet<RepoPath>> {
     names.filter(|name| !name.is_empty()).map(RepoPath::of_file).collect()
 }
 
-/// What the commit in the making changes. In a merge, what it takes from neither side.
+/// The files that the next commit changes. In a merge, only those that differ from both sides.
 pub fn staged() -> Result<BTreeSet<RepoPath>> {
     let against = |base: Option<&str>| paths(git().args(["diff", "--cached"]).args(NAMES).args(base).arg("--"));
     match text(git().args(["rev-parse", "--verify", "--quiet", "MERGE_HEAD"])) {
@@ -114,7 +114,7 @@ impl Repo {
             let mut log = self.checkout.git();
             paths(log.args(LOG).args(NAMES).arg("--ignore-missing").args(more).arg("--"))
         };
-        // What another branch or a remote has too came from there, by a merge, a rebase or a pull.
+        // A commit that another branch or a remote also has came from there by a merge, a rebase or a pull, so skip it.
         let branch = self.branch().map(|branch| branch.to_string()).unwrap_or_default();
         changed.extend(log(&[
             "HEAD",
@@ -124,7 +124,7 @@ impl Repo {
             "--branches",
             "--remotes",
         ])?);
-        // Unless it was made here, and has yet to land.
+        // The exception is a commit that was made in this worktree and has not reached a default branch.
         let made = self.unlanded(base, &branch)?;
         if !made.is_empty() {
             changed.extend(log(&["--no-walk"].into_iter().chain(made.iter().map(String::as_str)).collect::<Vec<_>>())?);
@@ -145,12 +145,12 @@ impl Repo {
         let range: BTreeSet<_> = range.lines().collect();
         let flags = ["log", "--walk-reflogs", MAX_REFLOG, "--no-show-signature", "--format=%H %gs", "HEAD", "--"];
         let reflog = text(self.checkout.git().args(flags))?;
-        let is_making = |entry: &str| {
+        let creates_commit = |entry: &str| {
             let step = entry.split(':').next().unwrap_or_default();
             ["commit", "cherry-pick", "revert", "am"].iter().any(|verb| step.starts_with(verb))
                 || step.ends_with("(pick)")
         };
         let entries = reflog.lines().filter_map(|line| line.split_once(' '));
-        Ok(entries.filter(|(id, entry)| range.contains(id) && is_making(entry)).map(|(id, _)| id.into()).collect())
+        Ok(entries.filter(|(id, entry)| range.contains(id) && creates_commit(entry)).map(|(id, _)| id.into()).collect())
     }
 }

@@ -16,9 +16,9 @@ use super::{Checkout, bytes, text};
 
 pub(super) struct Manifest {
     pub digest: Digest,
-    /// Without what the user's own rules ignore.
+    /// The same digest without the files that only the user's personal ignore rules exclude.
     pub files_id: Digest,
-    /// It has changes that `git add` would not see.
+    /// There are changes that `git add` would not see.
     pub has_hidden_changes: bool,
     /// Some of the tree is not checked out.
     pub is_partial: bool,
@@ -29,7 +29,7 @@ struct Staged<'a> {
     mode: &'a str,
     object: &'a str,
     /// Marked assume-unchanged or skip-worktree.
-    overlooked: bool,
+    hidden_from_git: bool,
     sparse: bool,
 }
 
@@ -47,13 +47,17 @@ impl Checkout {
         }
         let added: BTreeSet<_> = unignored.split(|byte| *byte == 0).filter_map(parse).map(|(name, _)| name).collect();
 
-        let (mut all, mut in_tree, mut spellings) = (Hasher::default(), Hasher::default(), HashMap::new());
-        let (mut has_hidden_changes, mut is_partial) = (false, false);
+        let mut all = Hasher::default();
+        let mut in_tree = Hasher::default();
+        let mut spellings = HashMap::new();
+        let mut has_hidden_changes = false;
+        let mut is_partial = false;
         [&mut all, &mut in_tree].into_iter().for_each(|hasher| hasher.update(b"harnessd source v1\n"));
         for (name, staged) in paths {
-            let (path, counts) = (self.root.join(OsStr::from_bytes(name)), staged.is_some() || added.contains(name));
+            let path = self.root.join(OsStr::from_bytes(name));
+            let counts = staged.is_some() || added.contains(name);
             let is_gitlink = staged.as_ref().is_some_and(|staged| staged.mode == "160000");
-            let contents = match describe(&path).map_err(|cause| unreadable(&path, &cause))? {
+            let contents = match kind_and_digest(&path).map_err(|cause| unreadable(&path, &cause))? {
                 Some(content) => Some([content.clone(), content]),
                 None => match Self::containing(&path).filter(|inner| inner.root == path) {
                     Some(submodule) => {
@@ -68,7 +72,7 @@ impl Checkout {
                         .map(|staged| [(); 2].map(|()| format!("absent {} {}", staged.mode, staged.object))),
                 },
             };
-            if let Some(staged) = staged.filter(|staged| staged.overlooked && !is_gitlink) {
+            if let Some(staged) = staged.filter(|staged| staged.hidden_from_git && !is_gitlink) {
                 has_hidden_changes |= contents.is_none() || (path.is_file() && self.blob_of(name)? != staged.object);
             }
             let Some(contents) = contents else { continue };
@@ -96,13 +100,17 @@ fn parse(entry: &[u8]) -> Option<(&[u8], Option<Staged<'_>>)> {
     let tab = rest.iter().position(|byte| *byte == b'\t')?;
     let mut fields = str::from_utf8(&rest[..tab]).ok()?.split(' ');
     let sparse = tag.eq_ignore_ascii_case(&b'S');
-    let staged =
-        Staged { mode: fields.next()?, object: fields.next()?, overlooked: sparse || tag.is_ascii_lowercase(), sparse };
+    let staged = Staged {
+        mode: fields.next()?,
+        object: fields.next()?,
+        hidden_from_git: sparse || tag.is_ascii_lowercase(),
+        sparse,
+    };
     Some((&rest[tab + 1..], Some(staged)))
 }
 
 /// A file's kind and the hash of its bytes. `None` for a folder, or for nothing.
-fn describe(path: &Path) -> io::Result<Option<String>> {
+fn kind_and_digest(path: &Path) -> io::Result<Option<String>> {
     Ok(match path.symlink_metadata() {
         Ok(found) if found.is_symlink() => {
             Some(format!("symlink {}", Digest::of(path.read_link()?.as_os_str().as_bytes())))
@@ -116,7 +124,7 @@ fn describe(path: &Path) -> io::Result<Option<String>> {
     })
 }
 
-/// On a volume that ignores case, two such paths would be one, and the same tree would be other files.
+/// Refuses two paths that differ only by case. A volume that ignores case would merge them, and check out other files.
 fn refuse_collision<'a>(spellings: &mut HashMap<Vec<u8>, &'a [u8]>, name: &'a [u8]) -> Result<()> {
     let folders = name.iter().enumerate().filter(|(_, byte)| **byte == b'/').map(|(end, _)| &name[..end]);
     for path in [name].into_iter().chain(folders.rev()) {

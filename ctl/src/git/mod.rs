@@ -21,7 +21,7 @@ pub struct Repo {
     /// The folder that typed paths start from.
     here: PathBuf,
     pub project: Project,
-    /// It has a project file, so its guards apply.
+    /// The repository has a project file, so the guards apply to it.
     pub enrolled: bool,
 }
 
@@ -30,15 +30,16 @@ pub struct Repo {
 struct Checkout {
     root: PathBuf,
     git_dir: PathBuf,
-    /// What all the worktrees of a clone share.
+    /// The git directory that all the worktrees of a clone share.
     common_dir: PathBuf,
 }
 
 #[derive(Clone)]
 pub enum Identity {
     Known(RepoId),
-    /// Its first commit is not its root commit.
+    /// A shallow clone, which lacks the root commit that the id comes from.
     Shallow,
+    /// There is no commit yet.
     Unborn,
 }
 
@@ -58,20 +59,21 @@ impl Identity {
         Ok(Self::Unborn)
     }
 
+    /// The error for a command that needs the id of a repository that has none.
     pub fn unknown(&self) -> Error {
-        let (state, cure) = match self {
+        let (state, fix) = match self {
             Self::Shallow => ("is a shallow clone", "Run `git fetch --unshallow`"),
             _ => ("has no commit yet", "Make a commit"),
         };
         Error::invalid(
             format!("this repository {state} and has no id"),
-            format!("{cure}, or set `repo` in {}.", Project::PATH),
+            format!("{fix}, or set `repo` in {}.", Project::PATH),
         )
     }
 }
 
 impl Checkout {
-    /// Reads the files rather than ask git, since every command starts here.
+    /// Reads git's files directly, since every command and hook does this and starting git is slow.
     fn containing(path: &Path) -> Option<Self> {
         path.ancestors().find_map(|root| {
             let dot_git = root.join(".git");
@@ -117,7 +119,7 @@ impl Repo {
     }
 
     /// The nearest enrolled repository around a file that need not exist, and the file's path in it.
-    pub fn guarding(here: &Path, file: &Path) -> Result<Option<(Self, RepoPath)>> {
+    pub fn enrolled_around(here: &Path, file: &Path) -> Result<Option<(Self, RepoPath)>> {
         // A loop of symlinks leads to no file, so nothing can be written there.
         let Some(real) = scope::resolve(PathBuf::from("/"), &here.join(file), &mut 0) else { return Ok(None) };
         let mut around = real.parent().map(Path::to_owned);
@@ -136,7 +138,6 @@ impl Repo {
         Ok(None)
     }
 
-    /// What all the worktrees of this clone share.
     pub fn common_dir(&self) -> &Path {
         &self.checkout.common_dir
     }
@@ -145,7 +146,7 @@ impl Repo {
         &self.checkout.root
     }
 
-    /// A folder, or with none the current one, from the root, which is `.`.
+    /// The path from the root to `folder`, or to the current folder. The root itself is `.`.
     pub fn relative(&self, folder: Option<&Path>) -> Option<String> {
         let folder = folder.unwrap_or(&self.here).canonicalize().ok()?;
         let inside = folder.strip_prefix(self.root()).ok()?;
@@ -175,7 +176,7 @@ impl Repo {
     pub fn branch(&self) -> Option<Label> {
         let head = fs::read_to_string(self.checkout.git_dir.join("HEAD")).ok()?;
         match head.trim().strip_prefix("ref: refs/heads/")? {
-            // What the file says when the references are kept in a reftable.
+            // HEAD holds this placeholder when the references are kept in a reftable.
             ".invalid" => text(self.checkout.git().args(["branch", "--show-current"])).ok()?.parse().ok(),
             branch => branch.parse().ok(),
         }
@@ -192,9 +193,9 @@ pub fn bytes(git: &mut Command) -> Result<Vec<u8>> {
         .output()
         .map_err(|cause| Error::invalid(format!("can't run git: {cause}"), "Install git, and put it on the PATH."))?;
     if !output.status.success() {
-        let complaint = String::from_utf8_lossy(&output.stderr).split_whitespace().collect::<Vec<_>>().join(" ");
+        let stderr = String::from_utf8_lossy(&output.stderr).split_whitespace().collect::<Vec<_>>().join(" ");
         return Err(Error::invalid(
-            format!("git failed: {complaint}"),
+            format!("git failed: {stderr}"),
             "Fix the repository so that `git status` and `git add` work.",
         ));
     }

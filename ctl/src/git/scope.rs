@@ -6,7 +6,7 @@ use harness_proto::{Error, Result, Scope};
 
 use super::{Checkout, Repo};
 
-/// As Linux has it.
+/// Linux's limit on the symlinks in one path.
 const MAX_SYMLINKS: u32 = 40;
 
 impl Repo {
@@ -50,8 +50,8 @@ impl Repo {
         Ok(if glob.is_empty() && real.is_file() { Scope::File { file: path } } else { Scope::Pattern(path) })
     }
 
-    /// For `check`, where a path that isn't there is a file about to be written, not a whole new folder.
-    pub fn as_written(&self, scope: Scope) -> Scope {
+    /// Treats a path that doesn't exist as a file about to be written, and not as a whole new folder.
+    pub fn file_if_missing(&self, scope: Scope) -> Scope {
         match scope {
             Scope::Pattern(path)
                 if !path.as_str().contains(['*', '?']) && !self.checkout.root.join(path.as_str()).is_dir() =>

@@ -26,7 +26,7 @@ impl Repo {
             let repo = threads.spawn(|| self.known_id());
             let source =
                 (1..TRIES).fold(self.checkout.source(), |source, _| source.or_else(|_| self.checkout.source()))?;
-            Ok(Source { repo: joined(repo)?, ..source })
+            Ok(Source { repo: join(repo)?, ..source })
         })
     }
 
@@ -49,7 +49,7 @@ impl Repo {
         file.ok().map(|text| Project::parse(&text)).transpose()
     }
 
-    /// The tree of a commit that is here.
+    /// The tree of a revision, if this clone has it.
     pub fn tree_of(&self, revision: &str) -> Option<TreeId> {
         self.checkout.revision(revision).ok()?.map(|(_, tree)| tree)
     }
@@ -58,9 +58,12 @@ impl Repo {
 impl Checkout {
     pub(super) fn source(&self) -> Result<Source> {
         thread::scope(|threads| {
-            let (manifest, head) = (threads.spawn(|| self.manifest()), threads.spawn(|| self.revision("HEAD")));
+            let manifest = threads.spawn(|| self.manifest());
+            let head = threads.spawn(|| self.revision("HEAD"));
             let tree = self.working_tree();
-            let (manifest, head, tree) = (joined(manifest)?, joined(head)?, tree?);
+            let manifest = join(manifest)?;
+            let head = join(head)?;
+            let tree = tree?;
             Ok(Source {
                 repo: None,
                 clean: !manifest.has_hidden_changes && head.as_ref().is_some_and(|(_, committed)| *committed == tree),
@@ -90,7 +93,7 @@ impl Checkout {
         text(self.git_in(scratch.path()).arg("write-tree"))?.parse()
     }
 
-    /// Copies the index, with its time, by which git knows which files it must read again.
+    /// Copies the index and its modification time, which git uses to tell which files it must read again.
     fn prepare(&self, scratch: &Path) -> io::Result<()> {
         fs::create_dir_all(scratch.join("objects/info"))?;
         fs::write(scratch.join("objects/info/alternates"), self.common_dir.join("objects").as_os_str().as_bytes())?;
@@ -123,6 +126,6 @@ impl Checkout {
     }
 }
 
-fn joined<T>(thread: thread::ScopedJoinHandle<Result<T>>) -> Result<T> {
+fn join<T>(thread: thread::ScopedJoinHandle<Result<T>>) -> Result<T> {
     thread.join().map_err(|_| Error::internal("a thread of the source capture failed"))?
 }

@@ -1,78 +1,129 @@
-//! The auditor's tools, under MetaHarness's names. Each is one of its commands.
+//! The auditor's tools, under MetaHarness's names.
+
+use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
-use harness_proto::{Code, Error, Result};
+use harness_proto::{Code, Result, Span};
 use serde_json::{Value, json};
 
-use super::arguments::Arguments;
-use super::tools::Kind::{Decimal, Flag, Number, OneOf, Text};
-use super::tools::{Kind, Parameter, Tool, may, tools};
-use crate::cli::audit::Commands;
-use crate::cli::audit::flags::{self, Audit, Common, Place, Threshold};
-use crate::cli::degraded;
+use super::arguments::{Kind, scalar};
+use super::tool::tools;
+use crate::flags::Threshold;
+#[cfg(feature = "audit")]
+use crate::ops::audit;
+#[cfg(feature = "audit")]
+use crate::ops::audit::Comparison;
+#[cfg(feature = "audit")]
+use crate::ops::audit::Outcome;
+#[cfg(feature = "audit")]
+use crate::ops::audit::Side;
+use crate::ops::degraded::with_feature;
 use crate::ops::session::Session;
+use crate::ops::{ago, degraded};
 
-const PATH: Parameter = may("path", Text, "The folder, if not this one");
-const SEVERITIES: Kind = OneOf(&["clean", "low", "medium", "high", "critical", "never"]);
-const FAIL_ON: Parameter = may("failOn", SEVERITIES, "The default is high");
+tools! {
+    /// Scan agent settings, MCP servers, hooks and instructions for security risks and secrets. Runs nothing.
+    "metaharness_mcp_scan", Reads, scan(ScanArgs {
+        /// The folder, if not this one
+        path: Option<PathBuf>,
+        /// The default is high
+        fail_on: Option<Threshold>,
+    });
 
-pub static TOOLS: &[Tool] = tools! {
-    "metaharness_mcp_scan", reads_only: true, scan,
-    "Scan agent settings, MCP servers, hooks and instructions for security risks and secrets. Runs nothing.",
-    [PATH, FAIL_ON];
+    /// Give a threat model: the shell, network, files and secrets that an agent can reach unasked, with a verdict.
+    "metaharness_threat_model", Reads, threat_model(ThreatModelArgs {
+        /// The folder, if not this one
+        path: Option<PathBuf>,
+        /// The default is high
+        fail_on: Option<Threshold>,
+    });
 
-    "metaharness_threat_model", reads_only: true, threat_model,
-    "Give a threat model: the shell, network, files and secrets that an agent can reach unasked, with a verdict.",
-    [PATH, FAIL_ON];
+    /// Score how ready a repository's harness is for agents, with evidence.
+    "metaharness_score", Reads, score(ScoreArgs {
+        /// The folder, if not this one
+        path: Option<PathBuf>,
+        /// 0 to 100
+        alert_on_fit_below: Option<f64>,
+    });
 
-    "metaharness_score", reads_only: true, score,
-    "Score how ready a repository's harness is for agents, with evidence.",
-    [PATH, may("alertOnFitBelow", Decimal, "0 to 100")];
+    /// Sum up a repository's type, agent roles, MCP surface, risk and readiness to publish.
+    "metaharness_genome", Reads, genome(GenomeArgs {
+        /// The folder, if not this one
+        path: Option<PathBuf>,
+        /// 0 to 1
+        alert_on_risk_above: Option<f64>,
+    });
 
-    "metaharness_genome", reads_only: true, genome,
-    "Sum up a repository's type, agent roles, MCP surface, risk and readiness to publish.",
-    [PATH, may("alertOnRiskAbove", Decimal, "0 to 1")];
+    /// Run the whole audit of a harness, and record it as a signed receipt.
+    "metaharness_oia_audit", Writes, record(RecordArgs {
+        /// The folder, if not this one
+        path: Option<PathBuf>,
+        /// Record nothing
+        dry_run: bool,
+        alert_on_worst: Option<Threshold>,
+    });
 
-    "metaharness_oia_audit", reads_only: false, record,
-    "Run the whole audit of a harness, and record it as a signed receipt.",
-    [PATH, may("dryRun", Flag, "Record nothing"), may("alertOnWorst", SEVERITIES, "")];
+    /// List the recorded audits, newest first.
+    "metaharness_audit_list", Reads, list(ListArgs {
+        /// Such as 7d
+        since: Option<Span>,
+        limit: Option<usize>,
+        repo: Option<String>,
+        node: Option<String>,
+    });
 
-    "metaharness_audit_list", reads_only: true, list,
-    "List the recorded audits, newest first.",
-    [may("since", Text, "Such as 7d"), may("limit", Number, ""), may("repo", Text, ""), may("node", Text, "")];
-
-    "metaharness_audit_trend", reads_only: true, trend,
-    "Compare two recorded audits, by default the last two: findings introduced and cleared.",
-    [PATH, may("baselineKey", Text, ""), may("currentKey", Text, ""), may("baselineFile", Text, ""), may("currentFile", Text, ""),
-     may("alertOnWorsening", Flag, ""), may("alertOnDistanceBelow", Decimal, "A floor on similarity, 0 to 1")];
-};
-
-async fn scan(session: &Session, arguments: &Arguments) -> Result<Value> {
-    let fail_on = threshold(arguments, "failOn")?.unwrap_or_default();
-    run(session, Audit::Scan(flags::Scan { common: common(arguments), fail_on, ..Default::default() })).await
+    /// Compare two recorded audits, by default the last two: findings introduced and cleared.
+    "metaharness_audit_trend", Reads, trend(TrendArgs {
+        /// The folder, if not this one
+        path: Option<PathBuf>,
+        baseline_key: Option<String>,
+        current_key: Option<String>,
+        baseline_file: Option<PathBuf>,
+        current_file: Option<PathBuf>,
+        alert_on_worsening: bool,
+        /// A floor on similarity, 0 to 1
+        alert_on_distance_below: Option<f64>,
+    });
 }
 
-async fn threat_model(session: &Session, arguments: &Arguments) -> Result<Value> {
-    let fail_on = threshold(arguments, "failOn")?.unwrap_or_default();
-    run(session, Audit::ThreatModel(flags::ThreatModel { common: common(arguments), fail_on })).await
+scalar!(
+    Kind::OneOf(&["clean", "low", "medium", "high", "critical", "never"]) => Threshold: |word| Self::from_str(word, true)
+);
+
+async fn scan(_: &Session, ScanArgs { path, fail_on }: ScanArgs) -> Result<Value> {
+    let fail_on = fail_on.unwrap_or_default();
+    let result =
+        with_feature!("audit", audit::scan(path.as_deref(), &Default::default(), fail_on.severity()).map(parts));
+    reply(result, fail_on != Threshold::Never)
 }
 
-async fn score(session: &Session, arguments: &Arguments) -> Result<Value> {
-    let alert_on_fit_below = arguments.optional("alertOnFitBelow")?;
-    run(session, Audit::Score(flags::Score { common: common(arguments), alert_on_fit_below, ..Default::default() }))
-        .await
+async fn threat_model(_: &Session, ThreatModelArgs { path, fail_on }: ThreatModelArgs) -> Result<Value> {
+    let fail_on = fail_on.unwrap_or_default();
+    let result = with_feature!(
+        "audit",
+        audit::threat_model(path.as_deref(), &Default::default(), fail_on.severity()).map(parts)
+    );
+    reply(result, fail_on != Threshold::Never)
 }
 
-async fn genome(session: &Session, arguments: &Arguments) -> Result<Value> {
-    let alert_on_risk_above = arguments.optional("alertOnRiskAbove")?;
-    run(session, Audit::Genome(flags::Genome { common: common(arguments), alert_on_risk_above })).await
+async fn score(_: &Session, ScoreArgs { path, alert_on_fit_below: floor }: ScoreArgs) -> Result<Value> {
+    let result =
+        with_feature!("audit", audit::score(path.as_deref(), &Default::default(), floor, false, None).map(parts));
+    reply(result, floor.is_some())
 }
 
-async fn record(session: &Session, arguments: &Arguments) -> Result<Value> {
-    let (dry_run, alert_on_worst) = (arguments.flag("dryRun"), threshold(arguments, "alertOnWorst")?);
-    let flags = flags::Record { place: place(arguments), dry_run, alert_on_worst, ..Default::default() };
-    let mut reply = run(session, Audit::Record(flags)).await?;
-    // Together they are more than a reply holds, and each has a tool of its own.
+async fn genome(_: &Session, GenomeArgs { path, alert_on_risk_above: ceiling }: GenomeArgs) -> Result<Value> {
+    let result = with_feature!("audit", audit::genome(path.as_deref(), &Default::default(), ceiling).map(parts));
+    reply(result, ceiling.is_some())
+}
+
+async fn record(session: &Session, args: RecordArgs) -> Result<Value> {
+    let result = with_feature!("audit", {
+        let fail_on = args.alert_on_worst.and_then(Threshold::severity);
+        audit::record(session, args.path.as_deref(), args.dry_run, fail_on).await.map(parts)
+    });
+    let mut reply = reply(result, args.alert_on_worst.is_some())?;
+    // The components together are more than a reply holds, and each has a tool of its own.
     let components = reply["data"].get_mut("components").and_then(Value::as_object_mut);
     for (_, component) in components.into_iter().flatten().filter(|(name, _)| *name != "mcpScan") {
         component["json"].take();
@@ -80,36 +131,43 @@ async fn record(session: &Session, arguments: &Arguments) -> Result<Value> {
     Ok(reply)
 }
 
-async fn list(session: &Session, arguments: &Arguments) -> Result<Value> {
-    let (since, limit) = (arguments.optional("since")?, arguments.optional("limit")?);
-    let flags =
-        flags::List { since, limit, repo: arguments.text("repo"), node: arguments.text("node"), ..Default::default() };
-    run(session, Audit::List(flags)).await
+async fn list(session: &Session, ListArgs { since, limit, repo, node }: ListArgs) -> Result<Value> {
+    let result = with_feature!("audit", {
+        let call = harness_audit::api::ListAudits { repo, node, since: since.map(ago), limit };
+        session.client.read(&call).await.map(|audits| (json!(audits), 0))
+    });
+    reply(result, false)
 }
 
-async fn trend(session: &Session, arguments: &Arguments) -> Result<Value> {
-    // `-` would be the protocol's own input.
-    let file = |name| arguments.text(name).map(|file| std::path::Path::new(".").join(file));
-    let flags = flags::Trend {
-        place: place(arguments),
-        baseline: file("baselineFile"),
-        current: file("currentFile"),
-        baseline_key: arguments.text("baselineKey"),
-        current_key: arguments.text("currentKey"),
-        alert_on_worsening: arguments.flag("alertOnWorsening"),
-        alert_on_distance_below: arguments.optional("alertOnDistanceBelow")?,
-        ..Default::default()
-    };
-    run(session, Audit::Trend(flags)).await
+async fn trend(session: &Session, args: TrendArgs) -> Result<Value> {
+    let result = with_feature!("audit", {
+        // A bare `-` would read standard input, which carries the protocol.
+        let side = |file: Option<PathBuf>, key| Side { file: file.map(|file| Path::new(".").join(file)), key };
+        let comparison = Comparison {
+            dir: args.path.as_deref(),
+            baseline: side(args.baseline_file, args.baseline_key),
+            current: side(args.current_file, args.current_key),
+            alert_on_worsening: args.alert_on_worsening,
+            least_similarity: args.alert_on_distance_below,
+        };
+        audit::trend(session, comparison).await.map(parts)
+    });
+    reply(result, args.alert_on_worsening || args.alert_on_distance_below.is_some())
 }
 
-async fn run(session: &Session, audit: Audit) -> Result<Value> {
-    let command = Commands::Audit(audit);
-    let (mut data, status, is_degraded) = match command.answer(session).await {
-        Ok(answer) => (answer.data, answer.status, false),
-        Err(error) => {
-            (degraded::answer(error)?, if command.only_describes() { 0 } else { Code::Degraded.class() as u8 }, true)
-        }
+/// The JSON and the exit status of a check.
+#[cfg(feature = "audit")]
+fn parts<T>((_, outcome): (T, Outcome)) -> (Value, u8) {
+    let status = outcome.status();
+    (outcome.data, status)
+}
+
+/// `is_check` says that the caller asked for an alert, so that an absent auditor must not exit 0.
+fn reply(result: Result<(Value, u8)>, is_check: bool) -> Result<Value> {
+    let is_degraded = result.is_err();
+    let (mut data, status) = match result {
+        Ok(parts) => parts,
+        Err(error) => (degraded::answer(error)?, if is_check { Code::Degraded.class() as u8 } else { 0 }),
     };
     // A snippet may be the very text that was planted for a model to read.
     for list in ["findings", "suppressed"] {
@@ -119,16 +177,4 @@ async fn run(session: &Session, audit: Audit) -> Result<Value> {
         }
     }
     Ok(json!({"success": status == 0 && !is_degraded, "data": data, "degraded": is_degraded, "exitCode": status}))
-}
-
-fn threshold(arguments: &Arguments, name: &str) -> Result<Option<Threshold>> {
-    arguments.text(name).map(|word| Threshold::from_str(&word, true).map_err(Error::internal)).transpose()
-}
-
-fn common(arguments: &Arguments) -> Common {
-    Common { place: place(arguments), ..Common::default() }
-}
-
-fn place(arguments: &Arguments) -> Place {
-    Place { dir: arguments.text("path").map(Into::into), path: None }
 }

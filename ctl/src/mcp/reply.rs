@@ -3,7 +3,7 @@
 use harness_proto::{Code, Error, Result};
 use serde_json::{Value, json};
 
-/// As it is on the wire, quoted once more. The rest of 8,000 bytes is for the response around it.
+/// The limit on a reply once it is quoted as a JSON string. With the response around it, that stays under 8,000 bytes.
 const MAX_BYTES: usize = 7600;
 const EXCERPT_BYTES: usize = 4000;
 const PAGE_SIZES: [usize; 4] = [20, 8, 3, 1];
@@ -16,7 +16,7 @@ pub fn text(mut reply: Value) -> String {
     reply.to_string()
 }
 
-/// The command line's hints name its commands, which an agent in a sandbox may not have.
+/// An error for a model. The usual hints name commands, which a sandboxed agent may lack, so these name tools.
 pub fn refusal(error: &Error) -> String {
     let error = error.clone().masked();
     let mut reply = json!({"error": error});
@@ -37,15 +37,15 @@ pub fn refusal(error: &Error) -> String {
     text(reply)
 }
 
-/// Leaves out the fields that say nothing.
-pub fn lean(mut object: Value) -> Value {
+/// Removes the fields that are null, false or empty.
+pub fn without_empty(mut object: Value) -> Value {
     if let Some(fields) = object.as_object_mut() {
         fields.retain(|_, value| !(value.is_null() || *value == false || *value == "" || *value == json!([])));
     }
     object
 }
 
-/// The largest page that fits. Asking again for fewer keeps its cursor true.
+/// The largest page that fits a reply. A smaller one is fetched again, and not cut, so that its cursor is right.
 pub async fn page(fetch: impl AsyncFn(usize) -> Result<Value>) -> Result<Value> {
     let mut reply = Value::Null;
     for size in PAGE_SIZES {
@@ -85,7 +85,7 @@ fn quoted_bytes(value: &Value) -> usize {
     Value::from(value.to_string()).to_string().len()
 }
 
-/// Says whether there was anything to cut.
+/// Halves the largest string or list in `value`. Returns false if there is nothing left to cut.
 fn halve_largest(value: &mut Value) -> bool {
     match value {
         Value::String(text) if text.len() > 100 => *text = clip(text, text.chars().count() / 2),

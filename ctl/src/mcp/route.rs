@@ -1,69 +1,99 @@
 //! The router's tools. Training and promotion are for people, and are not among them.
 
-use harness_proto::Result;
-use serde_json::Value;
-
-use super::arguments::Arguments;
-use super::tools::Kind::{Decimal, Number, Text};
-use super::tools::{Tool, may, must, tools};
-use crate::cli::degraded;
-use crate::ops::session::Session;
-
-pub static TOOLS: &[Tool] = tools! {
-    "route_pick", reads_only: false, describe,
-    "Choose the cheapest model that should do a task, and the order to escalate in if it fails.",
-    [must("prompt", Text, ""), may("bar", Decimal, "Quality to reach, 0 to 1"),
-     may("costWeight", Decimal, "In place of a bar: the quality to give up to save the best model's cost"),
-     may("task", Text, "A name, the same for each attempt"), may("failures", Number, "Attempts that have failed")];
-
-    "route_outcome", reads_only: false, call,
-    "Record how the model of a route_pick did, so that the router learns.",
-    [must("decision", Text, ""), must("quality", Decimal, "0 to 1"), may("costUsd", Decimal, ""), may("latencyMs", Decimal, "")];
-
-    "route_report", reads_only: true, describe,
-    "Show what routed models have cost and saved, and whether a new router has earned promotion.",
-    [may("days", Number, "Only the last so many")];
-};
-
-async fn describe(session: &Session, arguments: &Arguments) -> Result<Value> {
-    call(session, arguments).await.or_else(degraded::answer)
-}
-
-#[cfg(not(feature = "router"))]
-async fn call(_: &Session, _: &Arguments) -> Result<Value> {
-    Err(degraded::without("router"))
-}
-
+use harness_proto::{Error, Result, Span};
 #[cfg(feature = "router")]
-async fn call(session: &Session, arguments: &Arguments) -> Result<Value> {
-    use harness_proto::{Error, Span, Timestamp};
-    use harness_router::api::{GetSpending, JudgeChallenger, Pick, RecordOutcome};
-    use serde_json::json;
+use harness_router::api::GetSpending;
+#[cfg(feature = "router")]
+use harness_router::api::JudgeChallenger;
+#[cfg(feature = "router")]
+use harness_router::api::Pick;
+#[cfg(feature = "router")]
+use harness_router::api::RecordOutcome;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 
-    /// The arguments of these tools are the fields of their calls.
-    fn typed<C: serde::de::DeserializeOwned>(arguments: &Arguments) -> Result<C> {
-        serde_path_to_error::deserialize(Value::Object(arguments.values.clone()))
-            .map_err(|cause| Error::invalid(cause.to_string(), "Correct it, and call again."))
-    }
+use super::tool::tools;
+use crate::ops::degraded::with_feature;
+use crate::ops::session::Session;
+use crate::ops::{ago, degraded};
 
-    Ok(match arguments.tool.name {
-        "route_pick" => {
-            let picked = session.write(&typed::<Pick>(arguments)?).await?;
+tools! {
+    /// Choose the cheapest model that should do a task, and the order to escalate in if it fails.
+    "route_pick", Writes, pick(PickArgs {
+        prompt: String,
+        /// Quality to reach, 0 to 1
+        bar: Option<f64>,
+        /// In place of a bar: the quality to give up to save the best model's cost
+        cost_weight: Option<f64>,
+        /// A name, the same for each attempt
+        task: Option<String>,
+        /// Attempts that have failed
+        failures: Option<u64>,
+    });
+
+    /// Record how the model of a route_pick did, so that the router learns.
+    "route_outcome", Writes, outcome(OutcomeArgs {
+        decision: String,
+        /// 0 to 1
+        quality: f64,
+        cost_usd: Option<f64>,
+        latency_ms: Option<f64>,
+    });
+
+    /// Show what routed models have cost and saved, and whether a new router has earned promotion.
+    "route_report", Reads, report(ReportArgs {
+        /// Only the last so many
+        days: Option<u16>,
+    });
+}
+
+async fn pick(session: &Session, args: PickArgs) -> Result<Value> {
+    let picked = with_feature!("router", {
+        let call = Pick {
+            prompt: args.prompt,
+            bar: narrow("bar", args.bar)?,
+            cost_weight: narrow("costWeight", args.cost_weight)?,
+            failures: narrow("failures", args.failures.unwrap_or(0))?,
+            task: narrow("task", args.task)?,
+            ..Pick::default()
+        };
+        session.write(&call).await.map(|picked| {
             let mut reply = json!(picked.choice);
             reply["decision"] = json!(picked.decision);
             reply
-        }
-        "route_outcome" => {
-            let recorded = session.write(&typed::<RecordOutcome>(arguments)?).await?;
-            json!({"decision": recorded.decision, "model": recorded.choice.model, "outcome": recorded.outcome})
-        }
-        _ => {
-            let now = Timestamp::from(std::time::SystemTime::now());
-            let since = arguments.optional::<u16>("days")?.map(|days| now - Span::days(days.into()));
-            let spending = session.client.read(&GetSpending { since }).await?;
-            let gated = session.client.read(&JudgeChallenger::default()).await?;
-            let gate = json!({"verdict": gated.judgement.verdict, "reasons": gated.judgement.reasons});
-            json!({"total": spending.total, "models": spending.models, "gate": gate})
-        }
+        })
+    });
+    picked.or_else(degraded::answer)
+}
+
+async fn outcome(session: &Session, args: OutcomeArgs) -> Result<Value> {
+    with_feature!("router", {
+        let call = RecordOutcome {
+            cost_usd: narrow("costUsd", args.cost_usd)?,
+            decision: narrow("decision", args.decision)?,
+            latency_ms: narrow("latencyMs", args.latency_ms)?,
+            quality: narrow("quality", args.quality)?,
+        };
+        let recorded = session.write(&call).await?;
+        Ok(json!({"decision": recorded.decision, "model": recorded.choice.model, "outcome": recorded.outcome}))
     })
+}
+
+async fn report(session: &Session, ReportArgs { days }: ReportArgs) -> Result<Value> {
+    let report = async {
+        with_feature!("router", {
+            let since = days.map(|days| ago(Span::days(days.into())));
+            let spending = session.client.read(&GetSpending { since }).await?;
+            let judgement = session.client.read(&JudgeChallenger::default()).await?.judgement;
+            let gate = json!({"verdict": judgement.verdict, "reasons": judgement.reasons});
+            Ok(json!({"total": spending.total, "models": spending.models, "gate": gate}))
+        })
+    };
+    report.await.or_else(degraded::answer)
+}
+
+/// Converts an argument to one of the router's checked types. The structs can't name those, as a build may lack them.
+fn narrow<T: DeserializeOwned>(name: &str, value: impl Into<Value>) -> Result<T> {
+    serde_json::from_value(value.into())
+        .map_err(|cause| Error::invalid(format!("{name}: {cause}"), "Correct it, and call again."))
 }

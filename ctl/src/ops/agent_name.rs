@@ -9,6 +9,7 @@ use std::io::{self, Seek};
 use harness_config::hosts::AgentHost;
 use harness_config::{Living, Processes};
 use harness_proto::board::lease::Process;
+use harness_proto::policy::token::Bearer;
 use harness_proto::{Digest, Name, Result};
 use serde::{Deserialize, Serialize};
 
@@ -48,8 +49,16 @@ impl Registration {
     }
 }
 
-/// The name of an agent that was given none: its host's, its worktree's, or outside a repository the user's.
-pub fn default_agent(repo: Option<&Repo>, started_by: StartedBy) -> Result<Name> {
+/// The name that was given; else the token's; else the host's or the worktree's; else, outside a repository, the user's.
+pub fn choose(
+    given: Option<&Name>,
+    token: Option<&Bearer>,
+    repo: Option<&Repo>,
+    started_by: StartedBy,
+) -> Result<Name> {
+    if let Some(name) = given.or(token.map(|token| &token.agent)) {
+        return Ok(name.clone());
+    }
     let Some(repo) = repo else { return user_name() };
     let usual = repo.agent_name()?;
     Ok(repo.enrolled.then(|| registered_name(repo, &usual, started_by)).flatten().unwrap_or(usual))

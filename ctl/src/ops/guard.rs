@@ -1,21 +1,20 @@
-//! Asks the node whether changes may land. Hooks, git guards and `done` all come here.
+//! Checks changed files against other agents' leases, for the hook, the git hooks and `done`.
 
 use std::collections::BTreeSet;
+use std::process::Command;
 
-use harness_proto::api::ListLeases;
 use harness_proto::board::guard::{GuardPoint, Inspect};
-use harness_proto::board::lease::LeaseRef;
-use harness_proto::{Class, Error, Fence, RepoPath, Result};
+use harness_proto::{Class, CommitId, Error, Fence, RepoPath, Result};
 
 use crate::client::Client;
-use crate::git::Repo;
+use crate::git::{self, Identity, Repo, Update};
 use crate::ops::session::Session;
 
-/// So that the longest paths still fit one request.
+/// Few enough that even the longest paths fit one request.
 const PATHS_AT_ONCE: usize = 400;
 
-/// Puts `ask` to the node for all of `paths`, or with none for its fence alone.
-pub async fn inspect(client: &Client, ask: Inspect, paths: BTreeSet<RepoPath>) -> Result<()> {
+/// Asks the node about all of `paths`. With no paths, it checks only the fence.
+async fn inspect(client: &Client, ask: Inspect, paths: BTreeSet<RepoPath>) -> Result<()> {
     let paths = Vec::from_iter(paths);
     for some in paths.chunks(PATHS_AT_ONCE).chain(paths.is_empty().then_some(&[][..])) {
         client.read(&Inspect { paths: some.to_vec(), ..ask.clone() }).await?;
@@ -23,39 +22,38 @@ pub async fn inspect(client: &Client, ask: Inspect, paths: BTreeSet<RepoPath>) -
     Ok(())
 }
 
-/// An edit, a commit or a push in an enrolled repository. Only a strict one is stopped by a node that can't tell.
-pub async fn admit(session: &Session, repo: &Repo, landing: GuardPoint, paths: BTreeSet<RepoPath>) -> Result<()> {
+/// Checks an edit, a commit or a push. If the node can't tell, a strict project refuses and any other warns.
+pub async fn check_changes(
+    session: &Session,
+    repo: &Repo,
+    landing: GuardPoint,
+    paths: BTreeSet<RepoPath>,
+) -> Result<()> {
     use harness_proto::Code::{Held, NotCovered, StaleFence};
-    let (strict, fence) = (repo.project.strict, inherited_fence()?);
+    let strict = repo.project.strict;
+    let fence = inherited_fence()?;
     let asked = async {
         let id = repo.known_id()?.ok_or_else(|| repo.identity().map_or_else(|error| error, |other| other.unknown()))?;
         inspect(&session.client, Inspect { landing, repo: Some(id), paths: Vec::new(), fence, strict }, paths).await
     };
     match asked.await {
-        Err(doubt)
-            if !matches!(doubt.code, Held | NotCovered | StaleFence) && doubt.details.rules.is_empty() && !strict =>
+        Err(error)
+            if !matches!(error.code, Held | NotCovered | StaleFence) && error.details.rules.is_empty() && !strict =>
         {
-            session.output.warn(format_args!("the leases were not checked: {doubt}"));
+            session.warn(format_args!("the leases were not checked: {error}"));
             Ok(())
         }
-        Err(doubt) if doubt.code.class() == Class::CannotTell => Err(doubt.code.error(
-            format!("this project is strict, and the leases can't be checked: {doubt}"),
-            format!("{} `harnessctl doctor` finds the cause; `harnessctl up` starts a stopped daemon.", doubt.hint),
+        Err(error) if error.code.class() == Class::CannotTell => Err(error.code.error(
+            format!("this project is strict, and the leases can't be checked: {error}"),
+            format!("{} `harnessctl doctor` finds the cause; `harnessctl up` starts a stopped daemon.", error.hint),
         )),
         verdict => verdict,
     }
 }
 
-/// Refuses to complete an item if the work on it changed files that another agent holds.
-pub async fn hand_in(session: &Session, which: &LeaseRef) -> Result<()> {
-    let Some(repo) = session.repo.clone() else { return Ok(()) };
-    let own = session.client.read(&ListLeases { mine: true, cursor: None }).await?;
-    let base = match own.leases.into_iter().find(|lease| which.names(lease)) {
-        Some(lease) if lease.item.is_some() => lease.base,
-        None if own.stale || own.next.is_some() => None,
-        // Nothing is handed in, or the board is about to say why not.
-        _ => return Ok(()),
-    };
+/// Refuses to complete an item if the work since `base` changed files that another agent holds.
+pub async fn check_done(client: &Client, repo: &Repo, base: Option<CommitId>) -> Result<()> {
+    let repo = repo.clone();
     let landing = GuardPoint::Done { worktree: repo.worktree_id() };
     // On another thread, so that renewals go on while git works.
     let found =
@@ -65,7 +63,7 @@ pub async fn hand_in(session: &Session, which: &LeaseRef) -> Result<()> {
         return Ok(());
     }
     let ask = Inspect { landing, repo: id, paths: Vec::new(), fence: None, strict: true };
-    inspect(&session.client, ask, paths).await.map_err(|error| error.context("the work has changed files"))
+    inspect(client, ask, paths).await.map_err(|error| error.context("the work has changed files"))
 }
 
 /// The item of the `run` that this process is under.
@@ -77,4 +75,34 @@ pub fn inherited_item() -> Option<harness_proto::ItemId> {
 pub fn inherited_fence() -> Result<Option<Fence>> {
     let typed = std::env::var("HARNESS_FENCE").ok().filter(|value| !value.is_empty());
     typed.map(|fence| fence.parse()).transpose().map_err(|error: Error| error.context("HARNESS_FENCE"))
+}
+
+/// Checks a push on the server. This guard is installed on purpose, so it refuses whatever it can't check.
+pub async fn check_receive(session: &Session, updates: &[Update]) -> Result<()> {
+    let project = git::receiving_project(updates)?;
+    let git_dir = git::text(Command::new("git").args(["rev-parse", "--git-common-dir"]))?;
+    let repo = match Identity::of(&project, git_dir.as_ref(), || Command::new("git"))? {
+        Identity::Known(id) => Some(id),
+        Identity::Unborn => None,
+        shallow => return Err(shallow.unknown()),
+    };
+    // A push to a folder of the same machine also passes its sender's environment on.
+    let fence = push_option("harness-fence")?.map_or_else(inherited_fence, |fence| Ok(Some(fence)))?;
+    let pusher = push_option("harness-agent")?.or_else(|| std::env::var("HARNESS_AGENT").ok()?.parse().ok());
+    let client = Client { space: session.client.space.clone().or(project.space), ..session.client.clone() };
+    let ask = Inspect { landing: GuardPoint::Receive { pusher }, repo, paths: Vec::new(), fence, strict: true };
+    let unnamed = fence.is_none() && ask.landing == GuardPoint::Receive { pusher: None };
+    inspect(&client, ask, git::changed_by(updates, "--all", "HEAD")?).await.map_err(|error| match error.details.fence {
+        Some(fence) if unnamed => {
+            let hint = format!("If that lease is yours, push with `-o harness-fence={fence}`. {}", error.hint);
+            error.code.error(&error.message, hint).with(|details| *details = error.details.clone())
+        }
+        _ => error,
+    })
+}
+
+fn push_option<T: std::str::FromStr<Err = Error>>(name: &str) -> Result<Option<T>> {
+    let options = (0..).map_while(|number| std::env::var(format!("GIT_PUSH_OPTION_{number}")).ok());
+    let value = options.filter_map(|option| Some(option.strip_prefix(name)?.strip_prefix('=')?.to_owned())).last();
+    value.map(|value| value.parse().map_err(|error: Error| error.context(name))).transpose()
 }

@@ -1,11 +1,36 @@
-//! What a user can do, as typed functions.
+//! What a user can do, as typed functions that neither parse arguments nor print.
+//!
+//! Each rule that runs on the caller's side stands here once, for the CLI, the MCP server and the hook. A command that
+//! is only one API call needs no function here: it passes the call's type to [`session::Session::write`] or to the client.
 
-pub mod acquire;
 pub mod agent_name;
+#[cfg(feature = "audit")]
+pub mod audit;
 pub mod backlog;
-pub mod build;
+#[cfg(feature = "brain")]
+pub mod brain;
+pub mod build_inputs;
+pub mod degraded;
 pub mod doctor;
+pub mod events;
+pub mod evolve;
+pub mod gate;
 pub mod guard;
+pub mod input;
+pub mod leases;
+pub mod mail;
+pub mod node;
+pub mod receipts;
 pub mod renewer;
+#[cfg(feature = "router")]
+pub mod route;
 pub mod session;
 pub mod setup;
+pub mod work;
+
+use harness_proto::{Span, Timestamp};
+
+/// The time that was `span` before now.
+pub fn ago(span: Span) -> Timestamp {
+    Timestamp::from(std::time::SystemTime::now()) - span
+}

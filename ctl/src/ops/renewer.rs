@@ -1,4 +1,4 @@
-//! The holder's own account of how long its lease is certain to last.
+//! Keeps a lease renewed, and tracks how long it is certain to last.
 
 use std::time::Duration;
 
@@ -7,84 +7,64 @@ use harness_proto::{Code, Error, EventKind, Fence, Span};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
-use crate::client::{Client, is_transient};
-use crate::ops::acquire::Granted;
-use crate::process::Moment;
+use crate::client::{Client, is_transient, retry_until};
+use crate::ops::leases::Granted;
+use crate::process::{Deadline, LeaseState, Uptime};
 
 const MAX_MARGIN: Duration = Duration::from_secs(5);
-const RETRY: Duration = Duration::from_millis(50);
 /// Longer than the daemon ever holds a `keep` open.
 const KEEP_TIMEOUT: Span = Span::seconds(45);
 
-/// Keeps a lease renewed for as long as it lives.
-pub struct Tenure {
+/// Renews a lease until it is dropped.
+pub struct LeaseRenewer {
     fence: Fence,
-    news: watch::Receiver<(Deadline, Option<Error>)>,
-    keeper: JoinHandle<()>,
+    /// The current deadline, and the refusal that ended the renewals, if there was one.
+    latest: watch::Receiver<(Deadline, Option<Error>)>,
+    task: JoinHandle<()>,
 }
 
-/// Both come before the lease can expire.
-#[derive(Clone, Copy)]
-pub struct Deadline {
-    stop: Moment,
-    pub kill: Moment,
-}
-
-pub enum Standing {
-    Held,
-    /// Its holder gave a verdict.
-    Ended(Error),
-    Lost(Error),
-}
-
-impl Deadline {
-    /// `asked` is from before the granting or renewing request was first sent.
-    fn after(asked: Moment, ttl: Span) -> Self {
-        let margin = (ttl.duration() / 5).min(MAX_MARGIN);
-        Self { stop: asked + (ttl.duration() - margin), kill: asked + (ttl.duration() - margin / 2) }
-    }
-}
-
-impl Tenure {
-    pub fn keep(client: Client, granted: &Granted) -> Self {
-        let (fence, client) = (granted.lease.fence, client.within(KEEP_TIMEOUT));
-        let (sender, news) = watch::channel((Deadline::after(granted.asked, granted.lease.ttl_ms), None));
-        let mut counted_on = granted.lease.ttl_ms;
-        let keeper = tokio::spawn(async move {
+impl LeaseRenewer {
+    pub fn start(client: &Client, granted: &Granted) -> Self {
+        let fence = granted.lease.fence;
+        let client = client.within(KEEP_TIMEOUT);
+        let mut ttl = granted.lease.ttl_ms;
+        let (sender, latest) = watch::channel((deadline(granted.asked, ttl), None));
+        let task = tokio::spawn(async move {
+            let should_retry = |error: &Error| is_transient(error) || error.code == Code::StorageFailed;
             loop {
-                let called = Moment::now();
-                match client.read(&Keep { fence, ttl_ms: Some(counted_on) }).await {
-                    Ok(Kept { waited_ms, ttl_ms }) => {
-                        counted_on = ttl_ms;
-                        sender.send_replace((Deadline::after(called + waited_ms.duration(), ttl_ms), None));
-                    }
-                    Err(error) if is_transient(&error) || error.code == Code::StorageFailed => {
-                        tokio::time::sleep(RETRY).await
+                let keep = || async {
+                    let asked = Uptime::now();
+                    Ok((asked, client.read(&Keep { fence, ttl_ms: Some(ttl) }).await?))
+                };
+                match retry_until(None, should_retry, keep).await {
+                    Ok((asked, Kept { waited_ms, ttl_ms })) => {
+                        ttl = ttl_ms;
+                        sender.send_replace((deadline(asked + waited_ms.duration(), ttl), None));
                     }
                     Err(refusal) => return sender.send_modify(|(_, end)| *end = Some(refusal)),
                 }
             }
         });
-        Self { fence, news, keeper }
+        Self { fence, latest, task }
     }
 
-    pub fn look(&mut self) -> (Deadline, Standing) {
-        let (deadline, end) = self.news.borrow().clone();
+    pub fn state(&self) -> (Deadline, LeaseState) {
+        let (deadline, end) = self.latest.borrow().clone();
         let lost = |why: String| {
-            Standing::Lost(
+            LeaseState::Lost(
                 Code::StaleFence.error(why, "Claim the work again.").with(|details| details.fence = Some(self.fence)),
             )
         };
-        let standing = match end {
-            Some(end) if Self::ended_by_holder(&end) => Standing::Ended(end),
-            Some(end) if end.code == Code::StaleFence => Standing::Lost(end),
+        let state = match end {
+            Some(end) if Self::ended_by_holder(&end) => LeaseState::Ended(end),
+            Some(end) if end.code == Code::StaleFence => LeaseState::Lost(end),
             Some(end) => lost(format!("fence {} can't be renewed: {end}", self.fence)),
-            None if Moment::now() >= deadline.stop => {
+            None if Uptime::now() >= deadline.stop => {
                 lost(format!("fence {} was not renewed in time, and may have expired", self.fence))
             }
-            None => Standing::Held,
+            None => LeaseState::Held,
         };
-        (deadline, standing)
+        (deadline, state)
     }
 
     pub fn ended_by_holder(error: &Error) -> bool {
@@ -92,8 +72,14 @@ impl Tenure {
     }
 }
 
-impl Drop for Tenure {
+impl Drop for LeaseRenewer {
     fn drop(&mut self) {
-        self.keeper.abort();
+        self.task.abort();
     }
+}
+
+/// `asked` is from before the granting or renewing request was first sent.
+fn deadline(asked: Uptime, ttl: Span) -> Deadline {
+    let margin = (ttl.duration() / 5).min(MAX_MARGIN);
+    Deadline { stop: asked + (ttl.duration() - margin), kill: asked + (ttl.duration() - margin / 2) }
 }

@@ -1,57 +1,56 @@
 //! What a command knows before it starts: the node, the agent, the space and the repository.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::{OnceCell, RefCell};
+use std::fmt::Display;
+use std::rc::Rc;
 
-use harness_config::Home;
 use harness_proto::api::Call;
 use harness_proto::board::lease::{Hold, Worktree};
 use harness_proto::policy::token::Bearer;
-use harness_proto::{Error, Name, RepoId, RequestId, Resource, Result};
+use harness_proto::{Error, RepoId, RequestId, Resource, Result};
 
-use crate::cli::Globals;
 use crate::client::{Client, new_request_id};
 use crate::git::{Identity, Repo};
-use crate::ops::agent_name::{StartedBy, default_agent};
-use crate::output::Output;
-use crate::process::capture::Echo;
 
+#[derive(Clone)]
 pub struct Session {
     pub client: Client,
-    pub output: Output,
     pub repo: Option<Repo>,
-    /// The user's own, which belongs to the command's first write.
-    request_id: Cell<Option<RequestId>>,
+    /// The request id that the user gave. The command's first write takes it.
+    request_id: RefCell<Option<RequestId>>,
     identity: OnceCell<Result<Identity>>,
+    on_notice: Rc<dyn Fn(Notice)>,
+}
+
+/// What an operation tells the user while it runs. The caller decides how to show it.
+pub enum Notice<'a> {
+    Warning(&'a dyn Display),
+    Progress(&'a dyn Display),
+    /// A request for a lease is queued, for this reason.
+    Waiting(&'a Error),
 }
 
 impl Session {
-    pub fn new(globals: &Globals, started_by: StartedBy) -> Result<Self> {
-        let repo = std::env::current_dir().ok().map(|dir| Repo::containing(&dir)).transpose()?.flatten();
-        Self::within(repo, globals, started_by)
+    pub fn new(
+        client: Client,
+        repo: Option<Repo>,
+        request_id: Option<RequestId>,
+        on_notice: Rc<dyn Fn(Notice)>,
+    ) -> Self {
+        Self { client, repo, request_id: RefCell::new(request_id), identity: OnceCell::new(), on_notice }
     }
 
-    pub fn within(repo: Option<Repo>, globals: &Globals, started_by: StartedBy) -> Result<Self> {
-        let (token, named) = (token()?, named_agent(globals)?);
-        let client = Client {
-            home: Home::locate(globals.home.as_deref())?,
-            agent: named.map_or_else(|| default_agent(repo.as_ref(), started_by), Ok)?,
-            space: globals.space.clone().or_else(|| repo.as_ref()?.project.space.clone()),
-            timeout: globals.timeout,
-            remote: globals.api.clone(),
-            token,
-            is_mcp: false,
-        };
-        let (output, request_id) = (Output { json: globals.json }, Cell::new(globals.request_id.clone()));
-        Ok(Self { client, output, repo, request_id, identity: OnceCell::new() })
+    pub fn notify(&self, notice: Notice) {
+        (self.on_notice)(notice);
+    }
+
+    pub fn warn(&self, message: impl Display) {
+        self.notify(Notice::Warning(&message));
     }
 
     /// The request id that the user gave, if no write has used it yet.
     pub fn given_request_id(&self) -> Option<RequestId> {
-        self.request_id.take().inspect(|id| self.request_id.set(Some(id.clone())))
-    }
-
-    pub fn echo(&self) -> Echo {
-        if self.output.json { Echo::ToStderr } else { Echo::Through }
+        self.request_id.borrow().clone()
     }
 
     pub fn next_request_id(&self) -> RequestId {
@@ -75,21 +74,20 @@ impl Session {
         self.repo.as_ref().map(Repo::worktree)
     }
 
-    /// The repository's id, if we are in one that has any. A shallow clone gets a hint and no guess.
+    /// The repository's id, if there is one. In a shallow clone it is unknown, and this warns.
     pub fn repo_id(&self) -> Result<Option<RepoId>> {
         match self.repo.as_ref().map(|repo| self.identity(repo)).transpose()? {
             Some(Identity::Known(id)) => Ok(Some(id)),
             Some(Identity::Shallow) => {
                 let unknown = Identity::Shallow.unknown();
-                self.output
-                    .warn(format_args!("{unknown}, so only work of no repository applies here. {}", unknown.hint));
+                self.warn(format_args!("{unknown}, so only work of no repository applies here. {}", unknown.hint));
                 Ok(None)
             }
             Some(Identity::Unborn) | None => Ok(None),
         }
     }
 
-    /// Paths as typed here, and resources, as the board takes them.
+    /// Resolves paths from the current folder, and puts them with `resources` in the form that the board takes.
     pub fn hold(&self, paths: &[String], resources: &[Resource]) -> Result<Hold> {
         let resources = resources.iter().cloned().collect();
         if paths.is_empty() {
@@ -103,8 +101,8 @@ impl Session {
         }
     }
 
-    /// Like [`Self::hold`], and naming the repository even with no paths.
-    pub fn hold_here(&self, paths: &[String], resources: &[Resource]) -> Result<Hold> {
+    /// Like [`Self::hold`], but names the repository even with no paths.
+    pub fn hold_in_repo(&self, paths: &[String], resources: &[Resource]) -> Result<Hold> {
         let hold = self.hold(paths, resources)?;
         Ok(Hold { repo: self.repo_id()?, ..hold })
     }
@@ -114,12 +112,7 @@ impl Session {
     }
 }
 
-/// Never a flag, which other users could read in the list of processes.
-fn token() -> Result<Option<Bearer>> {
+/// The token is never a flag, since other users could read that in the list of processes.
+pub fn bearer_token() -> Result<Option<Bearer>> {
     std::env::var("HARNESS_TOKEN").ok().filter(|token| !token.is_empty()).map(|token| token.parse()).transpose()
-}
-
-/// The agent that was asked for, or else that of the token.
-pub fn named_agent(globals: &Globals) -> Result<Option<Name>> {
-    Ok(globals.agent.clone().or(token()?.map(|token| token.agent)))
 }

@@ -1,14 +1,19 @@
 //! The one place that prints: JSON or a report on standard output, and errors with their exit status.
 
+mod board;
 mod report;
 
 use std::fmt::Display;
 use std::io::{IsTerminal, Write};
 
+pub use board::{briefing, item_state, logs};
 use harness_proto::api::Failure;
 use harness_proto::{Code, Error, Result};
-pub use report::{Cell, Report, bad, brief, count, dim, good, list, more, plain, relative, strong, warning};
+pub use report::{Cell, Report, bad, dim, good, list, more, plain, relative, short, strong, warning};
 use serde::Serialize;
+
+use crate::ops::degraded;
+use crate::ops::session::Notice;
 
 #[derive(Clone, Copy)]
 pub struct Output {
@@ -23,19 +28,25 @@ impl Output {
 
     /// Prints one of a series of results, and says whether anybody is still reading.
     pub fn stream<T: Serialize>(self, value: &T, describe: impl FnOnce(&T) -> Report) -> Result<bool> {
-        let text = if self.json {
-            serde_json::to_string(value).map_err(Error::internal)? + "\n"
-        } else {
-            describe(value).render()
-        };
-        match anstream::stdout().lock().write_all(text.as_bytes()) {
-            Ok(()) => Ok(true),
-            Err(cause) if cause.kind() == std::io::ErrorKind::BrokenPipe => Ok(false),
-            Err(cause) => Err(Error::invalid(format!("can't write the output: {cause}"), "Check where it is sent.")),
+        if self.json { print_json(value) } else { print(&describe(value).render()) }
+    }
+
+    /// Prints what an operation reports while it runs.
+    pub fn notify(self, notice: Notice) {
+        match notice {
+            Notice::Warning(message) => self.warn(message),
+            Notice::Progress(message) => self.aside(&Report::line([dim(message)])),
+            Notice::Waiting(_) if self.json => {}
+            Notice::Waiting(behind) => self.aside(&Report::line([dim(format_args!("waiting: {behind}"))])),
         }
     }
 
-    /// For people, beside the result.
+    /// Prints the answer of a command that only describes, when its service is absent. Any other error is returned.
+    pub fn show_degraded(self, error: Error) -> Result<()> {
+        self.show(&degraded::answer(error.clone())?, |_| Report::line([warning("degraded:"), plain(error)]))
+    }
+
+    /// Prints to standard error, so that a pipe gets only the result.
     pub fn aside(self, report: &Report) {
         let _ = anstream::stderr().write_all(report.render().as_bytes());
     }
@@ -54,19 +65,19 @@ impl Output {
     pub fn fail(self, error: &Error, offset: u8) -> u8 {
         let error = &error.clone().masked();
         if self.json {
-            let _ = self.show(&Failure { error: error.clone() }, |_| Report::default());
+            let _ = print_json(&Failure { error: error.clone() });
         } else {
             self.aside(&Report::line([bad("error:"), plain(error)]).then([dim("hint:"), plain(&error.hint)]));
         }
         match error.code {
-            // As a shell has it.
+            // The statuses that a shell gives.
             Code::CommandNotFound if offset > 0 => 127,
             Code::CommandNotExecutable if offset > 0 => 126,
             code => offset + code.class() as u8,
         }
     }
 
-    /// Puts a `confirmation-needed` to the person at the terminal. Any other error, or a no, stands.
+    /// Asks the person at the terminal to confirm a `confirmation-needed` error. Any other error is returned.
     pub fn confirm(self, error: Error) -> Result<()> {
         if error.code != Code::ConfirmationNeeded || self.json || !std::io::stdin().is_terminal() {
             return Err(error);
@@ -78,5 +89,18 @@ impl Output {
             return Ok(());
         }
         Err(Code::ConfirmationNeeded.error("not confirmed, so nothing was changed", &error.hint))
+    }
+}
+
+/// Prints one line of JSON, and says whether anybody is still reading.
+pub fn print_json(value: &impl Serialize) -> Result<bool> {
+    print(&(serde_json::to_string(value).map_err(Error::internal)? + "\n"))
+}
+
+fn print(text: &str) -> Result<bool> {
+    match anstream::stdout().lock().write_all(text.as_bytes()) {
+        Ok(()) => Ok(true),
+        Err(cause) if cause.kind() == std::io::ErrorKind::BrokenPipe => Ok(false),
+        Err(cause) => Err(Error::invalid(format!("can't write the output: {cause}"), "Check where it is sent.")),
     }
 }

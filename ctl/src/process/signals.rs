@@ -11,7 +11,7 @@ pub struct Signals {
 }
 
 impl Signals {
-    /// Passes none on.
+    /// Catches no signals.
     pub fn none() -> Self {
         Self { caught: broadcast::Sender::new(16), stop: watch::Sender::new(false) }
     }
@@ -24,7 +24,8 @@ impl Signals {
             .filter_map(|(signal, wanted)| wanted.then_some(signal));
         for kind in [SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2, SIGWINCH].into_iter().chain(optional) {
             let mut stream = signal(SignalKind::from_raw(kind as i32)).map_err(Error::internal)?;
-            let (caught, stop) = (signals.caught.clone(), signals.stop.clone());
+            let caught = signals.caught.clone();
+            let stop = signals.stop.clone();
             tokio::spawn(async move {
                 while stream.recv().await.is_some() {
                     stop.send_modify(|stop| *stop |= Self::asks_to_stop(kind));
@@ -52,7 +53,8 @@ impl Signals {
     }
 }
 
-/// Under `nohup`, catching SIGHUP would undo its work for the command too. Only Linux tells safe code.
+/// Whether this process runs under `nohup`, where catching SIGHUP would expose the command to it again.
+/// Safe code can find that out only on Linux.
 fn ignores_hangups() -> bool {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let ignored = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());

@@ -13,7 +13,7 @@ use super::watchdog::Group;
 pub struct Terminal {
     device: Option<File>,
     borrower: Pid,
-    /// The modes from when we lent it, since a command that is killed can't put them back.
+    /// The terminal's modes from before it was lent, since a command that is killed can't restore them.
     lent: Option<Termios>,
 }
 
@@ -45,7 +45,7 @@ impl Terminal {
         group.signal(Signal::SIGCONT);
     }
 
-    /// Only the foreground has the terminal to give.
+    /// Gives the terminal to the command. This fails unless we are the foreground job.
     fn give(&mut self) -> bool {
         let Some(device) = self.device.as_ref().filter(|device| tcgetpgrp(device) == Ok(getpgrp())) else {
             return false;

@@ -14,16 +14,16 @@ use nix::unistd::{Pid, getpgrp, getpid};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, ChildStdin, Command};
 
-use super::{LOOK_EVERY, Moment};
+use super::{POLL_INTERVAL, Uptime};
 
 pub const COMMAND: &str = "supervise-group";
 
-/// A process group with a watchdog at its head. Dropping this ends them all.
+/// A process group that a watchdog leads. Dropping this kills the whole group.
 pub struct Group {
     watchdog: Child,
     id: Pid,
     deadlines: ChildStdin,
-    deadline: Option<Moment>,
+    deadline: Option<Uptime>,
 }
 
 impl Group {
@@ -62,7 +62,7 @@ impl Group {
         let _ = killpg(self.id, signal);
     }
 
-    pub async fn kill_at(&mut self, deadline: Moment) {
+    pub async fn kill_at(&mut self, deadline: Uptime) {
         // A command must not go on without its watchdog.
         if self.deadline.replace(deadline) != Some(deadline)
             && self.deadlines.write_all(format!("{}\n", deadline.millis).as_bytes()).await.is_err()
@@ -71,19 +71,19 @@ impl Group {
         }
     }
 
-    /// Whatever the command left behind would go on writing with no lease.
+    /// Kills the group, since a process that the command left behind would go on writing with no lease.
     pub async fn end(mut self) {
         self.signal(Signal::SIGKILL);
         let _ = self.watchdog.wait().await;
     }
 }
 
-/// The watchdog's whole life.
-pub fn guard_group() -> Result<u8> {
+/// The watchdog process's `main`.
+pub fn run() -> Result<u8> {
     if getpgrp() != getpid() || std::io::IsTerminal::is_terminal(&std::io::stdin()) {
         return Err(Error::invalid("this command is only for `run` to start", "Use `harnessctl run`."));
     }
-    // Signals for the command reach its whole group.
+    // Signals for the command go to its whole group, and must not end the watchdog.
     SigSet::all().thread_block().map_err(Error::internal)?;
     std::io::stdout().write_all(b"\n").map_err(Error::internal)?;
 
@@ -92,13 +92,13 @@ pub fn guard_group() -> Result<u8> {
         std::io::stdin()
             .lines()
             .map_while(|line| line.ok()?.parse().ok())
-            .try_for_each(|millis| sender.send(Moment { millis }))
+            .try_for_each(|millis| sender.send(Uptime { millis }))
     });
     let mut deadline = None;
     loop {
-        match deadlines.recv_timeout(LOOK_EVERY) {
+        match deadlines.recv_timeout(POLL_INTERVAL) {
             Ok(next) => deadline = Some(next),
-            Err(RecvTimeoutError::Timeout) if deadline.is_none_or(|deadline| Moment::now() < deadline) => {}
+            Err(RecvTimeoutError::Timeout) if deadline.is_none_or(|deadline| Uptime::now() < deadline) => {}
             Err(_) => return killpg(getpgrp(), Signal::SIGKILL).map(|()| 0).map_err(Error::internal),
         }
     }

@@ -1,7 +1,8 @@
-//! One command, run under its lease and given a receipt. `run` and `worker` both come here.
+//! Runs one command under its lease, records its receipt, and ends the lease with the verdict.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::process::Command;
 use std::time::SystemTime;
 
 use harness_proto::api::{FindPass, RecordRun};
@@ -12,13 +13,12 @@ use harness_proto::ledger::receipt::{MAX_RECEIPT_BYTES, SignedReceipt};
 use harness_proto::{Code, Digest, Error, Fence, ItemId, Label, Name, Result, canonical};
 use serde::Serialize;
 
-use crate::cli::{receipts, work};
-use crate::ops::acquire::Granted;
-use crate::ops::build::Declared;
-use crate::ops::guard;
-use crate::ops::renewer::Tenure;
+use crate::client::{Client, is_transient, retry_until};
+use crate::ops::build_inputs::Declared;
+use crate::ops::leases::Granted;
+use crate::ops::renewer::LeaseRenewer;
 use crate::ops::session::Session;
-use crate::output::{Report, bad, dim, good, list, plain, strong};
+use crate::ops::{guard, leases};
 use crate::process::capture::{Echo, masker};
 use crate::process::{Exit, Job, Signals};
 
@@ -32,7 +32,7 @@ pub struct Plan {
     /// Variables to set, beside those of its lease.
     pub env: Vec<(&'static str, OsString)>,
     pub declared: Declared,
-    /// Skip it if these files have passed it on a trusted node.
+    /// Skip the command if these files have passed it on a trusted node.
     pub cached: bool,
 }
 
@@ -41,19 +41,19 @@ pub struct Task<'a> {
     pub granted: Option<Granted>,
     /// The lease was taken for this run, and ends with it.
     pub owns_lease: bool,
-    /// It is the only command, so it may have standard input and the terminal.
+    /// This is the process's only command, so it gets standard input and the terminal.
     pub foreground: bool,
     pub echo: Echo,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Ran {
+pub struct RunResult {
     pub receipt: Digest,
     pub exit_code: u8,
-    fence: Option<Fence>,
-    item: Option<ItemId>,
-    state: Option<ItemState>,
+    pub fence: Option<Fence>,
+    pub item: Option<ItemId>,
+    pub state: Option<ItemState>,
     /// Nothing ran, and `receipt` is of an earlier pass.
     pub cached: bool,
     #[serde(flatten)]
@@ -77,49 +77,46 @@ impl Plan {
             }
             _ => (command, None),
         };
-        // Refused now, and not once it has run. The rest of a receipt needs room too.
+        // Refuse a command that its receipt couldn't hold before it runs. Half is left for the other fields.
         Error::at_most(MAX_RECEIPT_BYTES / 2, canonical::to_string(&command)?.len(), "bytes in the command")?;
         Ok(Self { command, profile, directory, env: Vec::new(), declared: Declared::default(), cached: false })
     }
 }
 
 impl Task<'_> {
-    pub async fn perform(self, session: &Session, signals: &Signals) -> Result<Ran> {
-        let mut tenure = self.granted.as_ref().map(|granted| Tenure::keep(session.client.clone(), granted));
-        let (plan, lease) = (self.plan, self.lease());
-        let (item, fence) = (lease.and_then(|lease| lease.item.clone()), lease.map(|lease| lease.fence));
-        let (source, build, pass) = self.unless_unstarted(session, self.prepare(session).await).await?;
+    pub async fn run(self, session: &Session, signals: &Signals) -> Result<RunResult> {
+        let renewer = self.granted.as_ref().map(|granted| LeaseRenewer::start(&session.client, granted));
+        let plan = self.plan;
+        let lease = self.lease();
+        let item = lease.and_then(|lease| lease.item.clone());
+        let fence = lease.map(|lease| lease.fence);
+        let (source, build, pass) = self.release_on_error(session, self.prepare(session).await).await?;
         if let Some(receipt) = pass {
             let state = self.complete(session, None, source).await?;
-            return Ok(Ran { receipt, exit_code: 0, fence, item, state, cached: true, routed: None });
+            return Ok(RunResult { receipt, exit_code: 0, fence, item, state, cached: true, routed: None });
         }
 
-        let (started_at, directory) = (SystemTime::now().into(), plan.directory.as_deref());
-        let job = Job {
-            session,
-            command: &plan.command,
-            directory,
-            env: &plan.env,
-            lease,
-            foreground: self.foreground,
-            echo: self.echo,
+        let started_at = SystemTime::now().into();
+        let supervised = async {
+            let job = Job { command: self.command(&session.client)?, foreground: self.foreground, echo: self.echo };
+            job.supervise(renewer.as_ref().map(|renewer| || renewer.state()), signals).await
         };
-        let (exit, capture) = self.unless_unstarted(session, job.supervise(tenure.as_mut(), signals).await).await?;
+        let (exit, capture) = self.release_on_error(session, supervised.await).await?;
         let finished_at = SystemTime::now().into();
         let (output, source_after) = tokio::join!(capture.finish(), capture_source(session));
         let source_after = source_after.unwrap_or_else(|error| {
-            session.output.warn(format_args!("the receipt has no source state from after the run: {error}"));
+            session.warn(format_args!("the receipt has no source state from after the run: {error}"));
             None
         });
 
-        let (Exit { code: exit_code, lost, ended_by_holder, interrupted }, (output, logs), masker) =
-            (exit, output?, masker());
+        let Exit { code: exit_code, lost, ended_by_holder, interrupted } = exit;
+        let (output, logs) = output?;
         let run = Run {
             run_id: uuid::Uuid::now_v7(),
-            command: masker.mask_words(&plan.command),
+            command: masker().mask_words(&plan.command),
             command_digest: command_digest(&plan.command)?,
             profile: plan.profile.clone(),
-            directory: session.repo.as_ref().and_then(|repo| repo.relative(directory)),
+            directory: session.repo.as_ref().and_then(|repo| repo.relative(plan.directory.as_deref())),
             exit_code,
             lease_lost: lost.is_some(),
             interrupted,
@@ -130,9 +127,9 @@ impl Task<'_> {
             output,
             build,
         };
-        // A check that a command runs is for that command's item.
-        let is_for = if lease.is_some() { item.clone() } else { guard::inherited_item() };
-        let signed = session.client.insist(&RecordRun { item: is_for, fence, run, logs }).await;
+        // A check with no lease of its own counts for the item of the `run` that it is under.
+        let receipt_item = if lease.is_some() { item.clone() } else { guard::inherited_item() };
+        let signed = session.client.write_retrying(&RecordRun { item: receipt_item, fence, run, logs }).await;
         if let Some(lost) = lost {
             let receipt = signed.as_ref().ok().map(SignedReceipt::id);
             let what =
@@ -152,25 +149,51 @@ impl Task<'_> {
             _ => self.finish(session, Verdict::Fail, &format!("exit status {exit_code}"), Some(signed)).await,
         };
         let state = match finished {
-            Err(error) if ended_by_holder || Tenure::ended_by_holder(&error) => None,
+            Err(error) if ended_by_holder || LeaseRenewer::ended_by_holder(&error) => None,
             finished => finished.map_err(|error| error.with(|details| details.receipt = Some(receipt)))?,
         };
-        Ok(Ran { receipt, exit_code, fence, item, state, cached: false, routed: None })
+        Ok(RunResult { receipt, exit_code, fence, item, state, cached: false, routed: None })
     }
 
     pub fn lease(&self) -> Option<&Lease> {
         self.granted.as_ref().map(|granted| &*granted.lease)
     }
 
-    /// What the run starts from, and the earlier pass that spares it, if there is one.
+    /// The command, with the variables that let it act as this agent under this lease.
+    fn command(&self, client: &Client) -> Result<Command> {
+        let (program, args) = self
+            .plan
+            .command
+            .split_first()
+            .ok_or_else(|| Error::invalid("there is no command", "Give one after --."))?;
+        let mut command = Command::new(program);
+        command
+            .args(args)
+            .env("HARNESS_AGENT", client.agent.as_str())
+            .envs(client.home.chosen().map(|home| ("HARNESS_HOME", home)))
+            .envs(client.remote.iter().map(|address| ("HARNESS_API", address.as_str())))
+            .envs(client.space.iter().map(|space| ("HARNESS_SPACE", space.as_str())))
+            .envs(self.plan.env.iter().cloned());
+        if let Some(lease) = self.lease() {
+            command.env("HARNESS_FENCE", lease.fence.to_string()).env_remove("HARNESS_ITEM");
+            command.envs(lease.item.iter().map(|item| ("HARNESS_ITEM", item.as_str())));
+        }
+        if let Some(directory) = &self.plan.directory {
+            command.current_dir(directory).env("PWD", directory);
+        }
+        Ok(command)
+    }
+
+    /// The state that the run starts from, and the receipt of an earlier pass that makes it needless, if there is one.
     async fn prepare(&self, session: &Session) -> Result<(Option<Source>, Build, Option<Digest>)> {
-        let (plan, repo) = (self.plan, session.repo.as_ref());
+        let plan = self.plan;
+        let repo = session.repo.as_ref();
         let profile = repo.zip(plan.profile.as_ref()).and_then(|(repo, name)| repo.project.profiles.get(name));
         let build = plan.declared.measure(session, profile).await?;
-        let is_for_proof = plan.profile.is_some() || self.lease().is_some_and(|lease| !lease.requires.is_empty());
+        let needs_source = plan.profile.is_some() || self.lease().is_some_and(|lease| !lease.requires.is_empty());
         let source = match capture_source(session).await {
-            Err(error) if !is_for_proof => {
-                session.output.warn(format_args!("the receipt will have no source state, and prove nothing: {error}"));
+            Err(error) if !needs_source => {
+                session.warn(format_args!("the receipt will have no source state, and prove nothing: {error}"));
                 None
             }
             source => source?,
@@ -184,25 +207,27 @@ impl Task<'_> {
         Ok((source, build, pass))
     }
 
-    /// When nothing ran, the lease is given back and its item loses no attempt.
-    pub async fn unless_unstarted<T>(&self, session: &Session, result: Result<T>) -> Result<T> {
+    /// For a step before the command starts. If it failed, releases the lease, so that the item loses no attempt.
+    pub async fn release_on_error<T>(&self, session: &Session, result: Result<T>) -> Result<T> {
         if let Err(error) = &result {
             let _ = self.finish(session, Verdict::Release, &format!("could not start: {error}"), None).await;
         }
         result
     }
 
-    /// Completes the item, or if the board refuses that for what was handed in, fails the attempt.
+    /// Completes the item. If a check is missing or another agent holds a changed file, fails the attempt.
     async fn complete(
         &self,
         session: &Session,
         receipt: Option<SignedReceipt>,
         source: Option<Source>,
     ) -> Result<Option<ItemState>> {
-        let Some(finish) = self.verdict(session, Verdict::Done, receipt.clone()) else { return Ok(None) };
+        let Some(fence) = self.owned_fence() else { return Ok(None) };
         let finished = async {
-            session.client.persist(async || guard::hand_in(session, &finish.lease).await).await?;
-            session.client.insist(&Finish { files: source.map(|source| source.files()), ..finish }).await
+            let request = || leases::finish_request(session, LeaseRef::Fence(fence), Verdict::Done);
+            let call = retry_until(Some(session.client.deadline()), is_transient, request).await?;
+            let files = source.map(|source| source.files());
+            session.client.write_retrying(&Finish { files, receipt: receipt.clone(), ..call }).await
         };
         match finished.await {
             Err(refusal) if matches!(refusal.code, Code::EvidenceMissing | Code::Held) => {
@@ -220,34 +245,18 @@ impl Task<'_> {
         note: &str,
         receipt: Option<SignedReceipt>,
     ) -> Result<Option<ItemState>> {
-        let Some(finish) = self.verdict(session, verdict, receipt) else { return Ok(None) };
-        Ok(session.client.insist(&Finish { note: note.parse().ok(), ..finish }).await?.state)
+        let Some(fence) = self.owned_fence() else { return Ok(None) };
+        let call = leases::finish_request(session, LeaseRef::Fence(fence), verdict).await?;
+        Ok(session.client.write_retrying(&Finish { note: note.parse().ok(), receipt, ..call }).await?.state)
     }
 
-    fn verdict(&self, session: &Session, verdict: Verdict, receipt: Option<SignedReceipt>) -> Option<Finish> {
-        let (lease, branch) =
-            (self.lease().filter(|_| self.owns_lease)?, session.repo.as_ref().and_then(|repo| repo.branch()));
-        Some(Finish { branch, receipt, ..Finish::new(LeaseRef::Fence(lease.fence), verdict) })
+    fn owned_fence(&self) -> Option<Fence> {
+        self.lease().filter(|_| self.owns_lease).map(|lease| lease.fence)
     }
 }
 
-/// On another thread, so that renewals go on while git works.
+/// Runs on another thread, so that renewals go on while git works.
 async fn capture_source(session: &Session) -> Result<Option<Source>> {
     let Some(repo) = session.repo.clone() else { return Ok(None) };
     tokio::task::spawn_blocking(move || repo.source()).await.map_err(Error::internal)?.map(Some)
-}
-
-impl Ran {
-    pub fn describe(&self) -> Report {
-        let exit = match self.exit_code {
-            0 if self.cached => good("skipped, as these files have passed"),
-            0 => good("exit 0"),
-            code => bad(format_args!("exit {code}")),
-        };
-        let item = self.item.as_ref().zip(self.state).into_iter();
-        let item = item.flat_map(|(item, state)| [strong(item), plain("is"), work::state(state)]);
-        let receipt = dim(format_args!("receipt {}", receipts::short(self.receipt)));
-        let model = list(self.routed.iter().map(|routed| format!("on {}", routed.model)));
-        Report::line([exit, model, list(self.state.map(|_| "-"))].into_iter().chain(item).chain([plain("-"), receipt]))
-    }
 }

@@ -3,7 +3,8 @@
 use harness_audit::{Finding, Scan, Severity, Snippet};
 use unicode_width::UnicodeWidthStr;
 
-use crate::output::{Cell, Report, bad, count, dim, good, plain, strong, warning};
+use crate::output::{Cell, Report, bad, dim, good, plain, strong, warning};
+use crate::text::count;
 
 pub fn scan(scan: &Scan) -> Report {
     if scan.files_scanned == 0 {

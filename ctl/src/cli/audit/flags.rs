@@ -7,6 +7,7 @@ use harness_config::hosts::AgentHost;
 use harness_proto::Span;
 
 use crate::cli::examples;
+use crate::flags::Threshold;
 
 #[derive(Subcommand)]
 #[command(defer = true)]
@@ -33,18 +34,6 @@ pub enum Format {
     Text,
     Json,
     Sarif,
-}
-
-#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
-pub enum Threshold {
-    #[value(aliases = ["info", "clean"])]
-    Low,
-    Medium,
-    #[default]
-    High,
-    Critical,
-    #[value(alias = "none")]
-    Never,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

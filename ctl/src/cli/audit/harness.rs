@@ -4,39 +4,28 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use harness_audit::scaffold::{self, Ejected, Files, HarnessName, Target, Template};
-use harness_audit::witness::{self, Key};
+use harness_audit::witness;
 use harness_config::hosts::AgentHost;
 use harness_proto::Result;
 use serde_json::{Value, json};
 
 use super::Answer;
 use super::flags::{Destination, Eject, Mint, Witness};
+use crate::cli::Context;
 use crate::git::Repo;
-use crate::ops::session::Session;
+use crate::ops::audit::{signing_key, trusted_keys};
 use crate::ops::setup;
-use crate::output::{Report, count, dim, good, list, plain, strong, warning};
+use crate::output::{Report, dim, good, list, plain, strong, warning};
+use crate::text::count;
 
-const KEY_VARIABLE: &str = "WITNESS_SIGNING_KEY";
-
-pub fn witness(command: &Witness, session: &Session) -> Result<Answer> {
-    let (home, own) = (&session.client.home, session.client.home.dir().join("witness.key"));
-    let from_variable = || {
-        let text = std::env::var(KEY_VARIABLE).ok().filter(|text| !text.is_empty());
-        text.map(|text| Key::parse(&text).map_err(|error| error.context(KEY_VARIABLE)))
-    };
+pub fn witness(command: &Witness, cx: &Context) -> Result<Answer> {
+    let home = &cx.client.home;
     let (verb, attested) = match command {
         Witness::Sign { place, key } => {
-            let inspection = place.inspect()?;
-            let given = key.as_deref().map(Key::load).or_else(from_variable);
-            let key = given.unwrap_or_else(|| home.create().and_then(|()| Key::load_or_create(&own)))?;
-            ("signed", witness::sign(&inspection, &key)?)
+            ("signed", witness::sign(&place.inspect()?, &signing_key(home, key.as_deref())?)?)
         }
         Witness::Verify { place, trust } => {
-            let mut trusted = trust.iter().map(|given| witness::trusted(given)).collect::<Result<Vec<_>>>()?.concat();
-            if trust.is_empty() {
-                let key = from_variable().or_else(|| own.exists().then(|| Key::load(&own)));
-                trusted.extend(key.transpose()?.map(|key| key.public()));
-            }
+            let trusted = trusted_keys(home, trust)?;
             ("verified", witness::verify(&place.inspect()?, &trusted)?)
         }
     };
@@ -47,7 +36,7 @@ pub fn witness(command: &Witness, session: &Session) -> Result<Answer> {
     Ok(answer)
 }
 
-pub fn mint(flags: &Mint, session: &Session) -> Result<Answer> {
+pub fn mint(flags: &Mint, cx: &Context) -> Result<Answer> {
     let name: HarnessName = flags.place.name.parse()?;
     let template: Template = flags.template.trim_start_matches("vertical:").parse()?;
     let host = |name: &String| AgentHost::by_name_or_alias(&name.trim().to_ascii_lowercase());
@@ -55,16 +44,17 @@ pub fn mint(flags: &Mint, session: &Session) -> Result<Answer> {
     let files = scaffold::mint(&name, template, &hosts, |files| setup::plug_in(files, &hosts))?;
     let host = hosts.iter().map(AgentHost::to_string).collect::<Vec<_>>().join(",");
     let plan = json!({"action": "mint", "template": template, "host": host, "hosts": hosts});
-    flags.place.deliver(&files, plan, Vec::from_iter(session.repo.as_ref().map(Repo::root)))
+    flags.place.deliver(&files, plan, Vec::from_iter(cx.repo.as_ref().map(Repo::root)))
 }
 
-pub fn eject(flags: &Eject, session: &Session) -> Result<Answer> {
-    let (name, inspection) = (flags.place.name.parse()?, flags.source.inspect()?);
+pub fn eject(flags: &Eject, cx: &Context) -> Result<Answer> {
+    let name = flags.place.name.parse()?;
+    let inspection = flags.source.inspect()?;
     let from: Vec<_> = flags.from.iter().map(|name| name.parse()).collect::<Result<_>>()?;
     let ejected = Ejected::from(&inspection, &name, &from)?;
     let source = Path::new(&ejected.source);
     let around = Repo::containing(source)?;
-    let repositories = around.iter().map(Repo::root).chain([source]).chain(session.repo.iter().map(Repo::root));
+    let repositories = around.iter().map(Repo::root).chain([source]).chain(cx.repo.iter().map(Repo::root));
     let mut plan = json!(ejected);
     plan["action"] = "eject".into();
     let mut answer = flags.place.deliver(&ejected.files, plan, repositories.collect())?;
@@ -80,14 +70,15 @@ pub fn eject(flags: &Eject, session: &Session) -> Result<Answer> {
 }
 
 impl Destination {
-    /// By default it goes beside the first of the repositories.
+    /// Writes the files if that was confirmed. By default the target is beside the first of `repositories`.
     fn deliver(&self, files: &Files, mut plan: Value, repositories: Vec<&Path>) -> Result<Answer> {
         let beside = || repositories.first().map_or(PathBuf::from(&self.name), |root| root.with_file_name(&self.name));
         let target = Target::new(&self.target.clone().unwrap_or_else(beside), &repositories)?;
         if self.confirm {
             target.write(files)?;
         }
-        let (paths, place) = (files.paths(), target.path().to_string_lossy());
+        let paths = files.paths();
+        let place = target.path().to_string_lossy();
         let what = format!("{} to {place}", count(paths.len(), "file"));
         let summary = if self.confirm {
             good(format_args!("Wrote {what}."))

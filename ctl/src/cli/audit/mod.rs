@@ -1,9 +1,7 @@
 //! The auditor's commands. They keep their flags in a build without it.
 
-pub mod flags;
+mod flags;
 
-#[cfg(feature = "audit")]
-mod describe;
 #[cfg(feature = "audit")]
 mod diagnostics;
 #[cfg(feature = "audit")]
@@ -12,16 +10,17 @@ mod harness;
 mod history;
 #[cfg(feature = "audit")]
 mod inspect;
+#[cfg(feature = "audit")]
+mod report;
 
 use clap::Subcommand;
 use harness_proto::{Code, Error, Result};
 use serde_json::Value;
 
 use self::flags::{Audit, Eject, Format, Mint, Witness};
-use super::degraded;
-use crate::cli::examples;
-use crate::ops::session::Session;
-use crate::output::{Output, Report};
+use crate::cli::{Context, examples};
+use crate::ops::degraded::with_feature;
+use crate::output::{Output, Report, bad, plain};
 
 #[derive(Subcommand)]
 #[command(defer = true)]
@@ -37,21 +36,21 @@ pub enum Commands {
 }
 
 /// A command's result, for a program and for a person.
-pub struct Answer {
-    pub data: Value,
-    pub status: u8,
+struct Answer {
+    data: Value,
+    status: u8,
     report: Report,
 }
 
 impl Commands {
     /// Returns the exit status.
-    pub async fn execute(self, session: &Session) -> Result<u8> {
+    pub async fn execute(self, cx: &Context) -> Result<u8> {
         let format = self.format();
-        let output = Output { json: session.output.json || format.is_some_and(|format| format != Format::Text) };
-        match self.answer(session).await {
+        let output = Output { json: cx.output.json || format.is_some_and(|format| format != Format::Text) };
+        match self.answer(cx).await {
             Ok(Answer { data, status, report }) => output.show(&data, |_| report).map(|()| status),
             Err(error) if error.code == Code::Degraded && self.only_describes() => {
-                degraded::show(output, error).map(|()| 0)
+                output.show_degraded(error).map(|()| 0)
             }
             Err(error) => Ok(output.fail(&error, 0)),
         }
@@ -65,8 +64,8 @@ impl Commands {
         }
     }
 
-    /// Nothing hangs on its exit status, so it may say that the auditor is absent and still succeed.
-    pub fn only_describes(&self) -> bool {
+    /// Whether no caller relies on the exit status, so that the command may succeed when the auditor is absent.
+    fn only_describes(&self) -> bool {
         match self {
             Self::Audit(audit) => !audit.is_check(),
             Self::Witness(_) => false,
@@ -74,35 +73,30 @@ impl Commands {
         }
     }
 
-    pub async fn answer(&self, session: &Session) -> Result<Answer> {
+    async fn answer(&self, cx: &Context) -> Result<Answer> {
         if self.format() == Some(Format::Sarif) && !matches!(self, Self::Audit(Audit::Scan(_))) {
             return Err(Error::invalid("only `audit scan` writes SARIF", "Use --format text or json."));
         }
-        self.dispatch(session).await
+        with_feature!("audit", self.dispatch(cx).await)
     }
 
     #[cfg(feature = "audit")]
-    async fn dispatch(&self, session: &Session) -> Result<Answer> {
+    async fn dispatch(&self, cx: &Context) -> Result<Answer> {
         match self {
             Self::Audit(Audit::Scan(flags)) => inspect::scan(flags),
             Self::Audit(Audit::ThreatModel(flags)) => inspect::threat_model(flags),
             Self::Audit(Audit::Score(flags)) => inspect::score(flags),
             Self::Audit(Audit::Genome(flags)) => inspect::genome(flags),
-            Self::Audit(Audit::OiaManifest(flags)) => inspect::manifest(flags, session),
+            Self::Audit(Audit::OiaManifest(flags)) => inspect::manifest(flags, cx),
             Self::Audit(Audit::Sbom(flags)) => inspect::sbom(flags),
-            Self::Audit(Audit::Record(flags)) => history::record(flags, session).await,
-            Self::Audit(Audit::List(flags)) => history::list(flags, session).await,
-            Self::Audit(Audit::Trend(flags)) => history::trend(flags, session).await,
-            Self::Audit(Audit::Fleet(flags)) => history::fleet(flags, session).await,
-            Self::Witness(witness) => harness::witness(witness, session),
-            Self::Mint(flags) => harness::mint(flags, session),
-            Self::Eject(flags) => harness::eject(flags, session),
+            Self::Audit(Audit::Record(flags)) => history::record(flags, cx).await,
+            Self::Audit(Audit::List(flags)) => history::list(flags, cx).await,
+            Self::Audit(Audit::Trend(flags)) => history::trend(flags, cx).await,
+            Self::Audit(Audit::Fleet(flags)) => history::fleet(flags, cx).await,
+            Self::Witness(witness) => harness::witness(witness, cx),
+            Self::Mint(flags) => harness::mint(flags, cx),
+            Self::Eject(flags) => harness::eject(flags, cx),
         }
-    }
-
-    #[cfg(not(feature = "audit"))]
-    async fn dispatch(&self, _: &Session) -> Result<Answer> {
-        Err(degraded::without("audit"))
     }
 }
 
@@ -112,14 +106,8 @@ impl Answer {
         Ok(Self { data: serde_json::to_value(data).map_err(Error::internal)?, status: 0, report })
     }
 
-    /// Fails if there is any reason to, and says which.
-    fn alert(mut self, reasons: impl IntoIterator<Item = Option<String>>) -> Self {
-        use crate::output::{bad, plain};
-        let reasons: Vec<_> = reasons.into_iter().flatten().collect();
-        self.status = u8::from(!reasons.is_empty());
-        self.data["alert"] = serde_json::json!({"triggered": !reasons.is_empty(), "reasons": reasons});
-        self.data["exitCode"] = self.status.into();
-        self.report = reasons.iter().fold(self.report, |report, reason| report.then([bad("failed:"), plain(reason)]));
-        self
+    fn of(outcome: crate::ops::audit::Outcome, report: Report) -> Self {
+        let report = outcome.alerts.iter().fold(report, |report, reason| report.then([bad("failed:"), plain(reason)]));
+        Self { status: outcome.status(), data: outcome.data, report }
     }
 }

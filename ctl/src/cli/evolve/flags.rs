@@ -6,9 +6,7 @@ use clap::{Args, Subcommand};
 use harness_proto::{Name, Span};
 
 use crate::cli::examples;
-
-pub(super) const SANDBOX: &str = "real";
-pub(super) const CONCURRENCY: u8 = 4;
+use crate::ops::evolve::defaults;
 
 /// Search for better agent files, and claim only a gain that holds on unseen tasks
 #[derive(Args)]
@@ -25,22 +23,22 @@ pub struct Evolve {
     #[arg(long)]
     pub confirm: bool,
     /// Up to 50
-    #[arg(long, default_value_t = 3, value_name = "N")]
+    #[arg(long, default_value_t = defaults::GENERATIONS, value_name = "N")]
     pub generations: usize,
     /// In each generation, up to 20
-    #[arg(long, default_value_t = 4, value_name = "N")]
+    #[arg(long, default_value_t = defaults::CHILDREN, value_name = "N")]
     pub children: usize,
     /// The same seed and scores give the same search
     #[arg(long, default_value_t = 0, value_name = "N")]
     pub seed: u64,
     /// score, quality-diversity, behavioral-diversity, niche-steering, pareto or clade
-    #[arg(long, default_value = "score", value_name = "MODE")]
+    #[arg(long, default_value = defaults::SELECTION, value_name = "MODE")]
     pub selection: String,
     /// deterministic, or llm (also ruvllm) for a model behind --endpoint
-    #[arg(long, default_value = "deterministic", value_name = "KIND")]
+    #[arg(long, default_value = defaults::MUTATOR, value_name = "KIND")]
     pub mutator: String,
     /// Which of two equal variants ranks first: insertion or faster
-    #[arg(long, default_value = "insertion", value_name = "RULE")]
+    #[arg(long, default_value = defaults::TIE, value_name = "RULE")]
     pub tie: String,
     /// Let a child take a surface from another variant that gained by it
     #[arg(long)]
@@ -73,13 +71,13 @@ pub struct Learn {
     #[arg(long, value_name = "N")]
     pub train_first: Option<usize>,
     /// How many tasks the model reflects on at once, up to 20
-    #[arg(long, default_value_t = 3, value_name = "N")]
+    #[arg(long, default_value_t = defaults::MINIBATCH, value_name = "N")]
     pub minibatch: usize,
     /// Stop after keeping this many, up to 50
-    #[arg(long, default_value_t = 15, value_name = "N")]
+    #[arg(long, default_value_t = defaults::MAX_CANDIDATES, value_name = "N")]
     pub max_candidates: usize,
     /// Stop after this many turns in a row with no gain, up to 20
-    #[arg(long, default_value_t = 10, value_name = "N")]
+    #[arg(long, default_value_t = defaults::MAX_STALLS, value_name = "N")]
     pub max_stalls: usize,
     /// The agent's host, as a label in the report
     #[arg(long, value_name = "NAME")]
@@ -103,9 +101,9 @@ pub struct Search {
     #[arg(long, global = true, value_name = "DIR")]
     pub repo: Option<PathBuf>,
     #[command(flatten)]
-    pub terms: Terms,
+    pub sandboxing: SandboxFlags,
     /// The limit on each run of the evaluator or the agent
-    #[arg(long, default_value_t = 120_000, value_name = "MS")]
+    #[arg(long, default_value_t = defaults::TIMEOUT_MS, value_name = "MS")]
     pub timeout_ms: u64,
     /// An OpenAI-compatible server. Its key is read from HARNESS_MODEL_KEY
     #[arg(long, alias = "ruvllm-url", value_name = "URL")]
@@ -141,15 +139,15 @@ pub struct Search {
 
 // A worker takes a run's evaluations only if all of these but `concurrency` are the same.
 #[derive(Args)]
-pub struct Terms {
+pub struct SandboxFlags {
     /// real runs the evaluator, agent runs [agent] first, and mock only simulates
-    #[arg(long, default_value = SANDBOX, value_name = "KIND")]
+    #[arg(long, default_value = defaults::SANDBOX, value_name = "KIND")]
     pub sandbox: String,
     /// Take the tasks from this file
     #[arg(long, aliases = ["slice", "bench"], value_name = "FILE")]
     pub tasks: Option<PathBuf>,
     /// How many evaluations run here at once, up to 8
-    #[arg(long, default_value_t = CONCURRENCY, value_parser = clap::value_parser!(u8).range(1..=8), value_name = "N")]
+    #[arg(long, default_value_t = defaults::CONCURRENCY, value_parser = clap::value_parser!(u8).range(1..=8), value_name = "N")]
     pub concurrency: u8,
     /// Let the evaluator and the agent use TCP and UDP
     #[arg(long)]
@@ -195,7 +193,7 @@ pub enum Action {
 #[command(after_help = examples!("harnessctl evolve worker --concurrency 8"))]
 pub struct Worker {
     #[command(flatten)]
-    pub terms: Terms,
+    pub sandboxing: SandboxFlags,
     /// How soon its work moves on if this process dies
     #[arg(long, default_value = "15s", value_name = "DUR")]
     pub ttl: Span,

@@ -1,26 +1,16 @@
-//! From flags to a project and a plan. Nothing here runs or writes anything.
+//! Turns the flags of `evolve` and `learn` into a request for a search.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use harness_evolve::api::SandboxKind;
-use harness_evolve::{
-    Breeding, CONFIG_PATH, Genome, Grants, Learning, Method, Model, Options, Plan, Project, Start, TaskSource,
-};
-use harness_proto::{Code, Result, Span};
+use harness_evolve::{Breeding, Genome, Learning, Method, Options, Start};
+use harness_proto::{Result, Span};
 
 use super::Commands;
-use super::flags::{CONCURRENCY, Evolve, Learn, SANDBOX, Search, Terms};
-use crate::ops::session::Session;
-
-const LEARN_BUDGET_USD: f64 = 12.0;
-
-pub struct Request {
-    pub options: Options,
-    pub project: Project,
-    pub grants: Grants,
-    pub model: Option<Model>,
-    pub start: Start,
-}
+use super::flags::{Evolve, Learn, SandboxFlags, Search};
+use crate::cli::Context;
+use crate::ops::evolve::defaults::{CONCURRENCY, SANDBOX};
+use crate::ops::evolve::search::{Request, Setup};
 
 impl Commands {
     pub(super) fn search(&self) -> &Search {
@@ -29,63 +19,50 @@ impl Commands {
         }
     }
 
-    /// The folder that was named, or else the nearest with a configuration, the git worktree, or this one.
-    pub(super) fn root(&self, session: &Session) -> Result<PathBuf> {
-        let given = self.search().repo.as_deref();
-        let named = given.unwrap_or(Path::new("."));
-        let dir = named.canonicalize().ok().filter(|dir| dir.is_dir()).ok_or_else(|| {
-            Code::NotFound.error(format!("{} is not a folder", named.display()), "Give the repository with --repo.")
-        })?;
-        let top = session.repo.as_ref().map(|repo| repo.root());
-        let mut above = dir.ancestors().take_while(|step| top.is_none_or(|top| step.starts_with(top)));
-        let nearest = above.find(|step| step.join(CONFIG_PATH).exists()).or(top);
-        Ok(nearest.filter(|_| given.is_none()).unwrap_or(&dir).into())
-    }
-}
-
-impl Request {
-    pub fn new(command: &Commands, root: &Path, session: &Session) -> Result<Self> {
-        let search = command.search();
-        let (method, seed, train_first, max_cost_usd) = match command {
-            Commands::Evolve(evolve) => (evolve.method()?, evolve.seed, None, search.max_cost),
-            Commands::Learn(learn) => {
-                let budget = search.max_cost.or(Some(LEARN_BUDGET_USD));
-                (learn.method()?, learn.seed.parse().unwrap_or(0), learn.train_first, budget)
-            }
+    pub(super) fn request(&self, cx: &Context, root: &Path) -> Result<Request> {
+        let search = self.search();
+        let (method, seed, train_first) = match self {
+            Self::Evolve(evolve) => (evolve.method()?, evolve.seed, None),
+            Self::Learn(learn) => (learn.method()?, learn.seed.parse().unwrap_or(0), learn.train_first),
         };
         let options = Options {
             method,
             seed,
-            sandbox: search.terms.kind()?,
-            concurrency: search.terms.concurrency.into(),
+            sandbox: search.sandboxing.kind()?,
+            concurrency: search.sandboxing.concurrency.into(),
             timeout_ms: Span(search.timeout_ms),
             max_evaluations: search.max_evaluations,
-            max_cost_usd,
+            max_cost_usd: search.max_cost,
             risk: search.fdr,
             diagnose: search.diagnose,
             distribute: search.distribute,
         };
-        options.check()?;
-        let project = Project::load(root, &TaskSource { file: search.terms.tasks.clone(), train_first })?;
-        let model =
-            options.needs_model().then(|| Model::new(&project, search.endpoint.as_deref(), search.model.as_deref()));
-        let start = match (search.resume, search.fresh) {
+        let setup = Setup {
+            train_first,
+            endpoint: search.endpoint.clone(),
+            model: search.model.clone(),
+            ..search.sandboxing.setup()
+        };
+        Request::new(cx, root, options, &setup)
+    }
+}
+
+impl Search {
+    pub(super) fn start(&self) -> Start {
+        match (self.resume, self.fresh) {
             (true, _) => Start::Resume,
             (_, true) => Start::Fresh,
             _ => Start::Either,
-        };
-        Ok(Self { model: model.transpose()?.flatten(), grants: search.terms.grants(session)?, options, project, start })
-    }
-
-    pub fn plan(&self) -> Result<Plan> {
-        Plan::new(&self.project, self.options.clone(), &self.grants, self.model.as_ref())
+        }
     }
 }
 
 impl Evolve {
     fn method(&self) -> Result<Method> {
         let &Self { generations, children, crossover, epistasis, curriculum, .. } = self;
-        let (selection, mutator, tie) = (self.selection.parse()?, self.mutator.parse()?, self.tie.parse()?);
+        let selection = self.selection.parse()?;
+        let mutator = self.mutator.parse()?;
+        let tie = self.tie.parse()?;
         Ok(Method::Evolve(Breeding {
             generations,
             children,
@@ -108,7 +85,7 @@ impl Learn {
     }
 }
 
-impl Terms {
+impl SandboxFlags {
     pub(super) fn are_given(&self) -> bool {
         let Self { sandbox, tasks, concurrency, allow_network, unconfined } = self;
         sandbox != SANDBOX || tasks.is_some() || *concurrency != CONCURRENCY || *allow_network || *unconfined
@@ -119,10 +96,12 @@ impl Terms {
         if self.sandbox == "llm-agent" { Ok(SandboxKind::Agent) } else { self.sandbox.parse() }
     }
 
-    pub(super) fn grants(&self, session: &Session) -> Result<Grants> {
-        let home = &session.client.home;
-        let folders = [home.socket()?, home.config_file(), home.pid_file()];
-        let private = folders.iter().filter_map(|file| Some(file.parent()?.into())).collect();
-        Ok(Grants { network: self.allow_network, unconfined: self.unconfined, private })
+    pub(super) fn setup(&self) -> Setup {
+        Setup {
+            tasks: self.tasks.clone(),
+            allow_network: self.allow_network,
+            unconfined: self.unconfined,
+            ..Setup::default()
+        }
     }
 }

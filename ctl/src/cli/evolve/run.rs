@@ -2,59 +2,46 @@
 
 use std::path::Path;
 
-use harness_evolve::api::{ListRuns, RecordRun};
-use harness_evolve::{Change, Disqualified, Model, Plan, Report, Sandbox, Store, Variant, search};
-use harness_proto::{Code, Error, Name, Result};
-use serde::Serialize;
-use serde_json::{Value, json};
+use harness_evolve::api::ListRuns;
+use harness_evolve::{Disqualified, Store};
+use harness_proto::{Error, Result};
+use serde_json::json;
 
-use super::board::Board;
-use super::flags::{Action, Evolve, Learn};
-use super::request::Request;
-use super::{Commands, describe, promote, worker};
-use crate::ops::session::Session;
-use crate::output::{self, dim};
-use crate::process::Signals;
+use super::flags::{Action, Evolve, Learn, Worker};
+use super::{Commands, report};
+use crate::cli::Context;
+use crate::ops::evolve::promote;
+use crate::ops::evolve::search::{self, Answer};
+use crate::ops::evolve::worker::{self, Scored};
+use crate::output;
 
 const NO_IMPROVEMENT: u8 = 1;
 const DISQUALIFIED: u8 = 99;
 
-/// MetaHarness's envelope.
-#[derive(Serialize)]
-struct Answer<T> {
-    success: bool,
-    data: T,
-}
-
-#[derive(Serialize)]
-pub struct Shown {
-    pub variant: Variant,
-    pub diff: String,
-}
-
-pub async fn execute(command: Commands, session: &Session) -> Result<u8> {
-    check_switched_on(session).await?;
-    let (root, output) = (command.root(session)?, session.output);
+pub async fn execute(command: Commands, cx: &Context) -> Result<u8> {
+    search::check_switched_on(cx).await?;
+    let root = search::find_root(cx, command.search().repo.as_deref())?;
+    let output = cx.output;
     let done = match &command {
-        Commands::Evolve(Evolve { action: Some(action), confirm, search, .. }) => match action {
+        Commands::Evolve(Evolve { action: Some(action), confirm, search: shared, .. }) => match action {
             _ if *confirm => {
                 Err(Error::invalid("--confirm is for a search, and not for this command", "Leave it out."))
             }
-            Action::Init => output.show(&harness_evolve::init(&root)?, describe::started),
+            Action::Init => output.show(&harness_evolve::init(&root)?, report::started),
             Action::Show { variant: None } => output
                 .show(&Answer { success: true, data: Store::reading(&root).report()? }, |last| {
-                    describe::report(&last.data)
+                    report::report(&last.data)
                 }),
-            Action::Show { variant: Some(id) } => output.show(&variant(&root, id)?, describe::variant),
+            Action::Show { variant: Some(id) } => output.show(&search::variant(&root, id)?, report::variant),
             Action::List { limit } => {
-                output.show(&session.client.read(&ListRuns { limit: Some(*limit) }).await?, describe::runs)
+                output.show(&cx.client.read(&ListRuns { limit: Some(*limit) }).await?, report::runs)
             }
-            Action::Apply { dry_run } => promote::apply(session, &root, *dry_run).await,
-            Action::Rollback => promote::roll_back(session, &root).await,
-            Action::Worker(_) if search.terms.are_given() => {
+            Action::Apply { dry_run } => output.show(&promote::apply(cx, &root, *dry_run).await?, report::changed),
+            Action::Rollback => output.show(&promote::roll_back(cx, &root).await?, report::changed),
+            Action::Worker(_) if shared.sandboxing.are_given() => {
                 Err(Error::invalid("flags before `worker` are a search's, and not the worker's", "Put them after it."))
             }
-            Action::Worker(flags) => worker::serve(session, &root, flags).await,
+            Action::Worker(flags) => serve(cx, &root, flags).await,
         },
         Commands::Learn(Learn { render: true, ext, glob, .. }) => {
             let fills =
@@ -65,116 +52,39 @@ pub async fn execute(command: Commands, session: &Session) -> Result<u8> {
             }
             output.show(&policy, |policy| output::Report::verbatim(&policy.policy))
         }
-        Commands::Evolve(Evolve { confirm: is_meant, .. }) | Commands::Learn(Learn { run: is_meant, .. }) => {
-            return plan_or_run(&command, session, &root, *is_meant).await;
+        Commands::Evolve(Evolve { confirm: confirmed, .. }) | Commands::Learn(Learn { run: confirmed, .. }) => {
+            return plan_or_run(&command, cx, &root, *confirmed).await;
         }
     };
     done.map(|()| 0)
 }
 
-/// For the MCP tools: the plan and the last verdict. It never gets as far as running anything.
-pub async fn advise(session: &Session, command: Commands) -> Result<Value> {
-    check_switched_on(session).await?;
-    let root = command.root(session)?;
-    let request = Request::new(&command, &root, session)?;
-    let last = match Store::reading(&root).report() {
-        Err(error) if error.code == Code::NotFound => None,
-        report => Some(report?),
-    };
-    let last = last.map(|Report { champion, improved, verdict, reason, holdout, spent, receipt, diff, .. }| {
-        json!({"champion": champion.id, "improved": improved, "verdict": verdict, "reason": reason,
-            "holdout": holdout, "spent": spent, "receipt": receipt, "diff": diff})
-    });
-    let mut data = planned(&request.plan()?);
-    (data["last"], data["disqualified"]) = (json!(last), json!(request.project.self_judging()));
-    data["hint"] = "Only a person can run or apply this, with harnessctl.".into();
-    Ok(json!(Answer { success: true, data }))
-}
-
-/// A search needs no daemon, but honours one that has the service switched off.
-async fn check_switched_on(session: &Session) -> Result<()> {
-    match session.client.read(&ListRuns { limit: Some(1) }).await {
-        Err(error) if error.code == Code::Degraded => Err(error),
-        _ => Ok(()),
-    }
-}
-
-fn planned(plan: &Plan) -> Value {
-    json!({"dryRun": true, "plan": plan, "champion": null, "improved": false, "durationMs": 0})
-}
-
-async fn plan_or_run(command: &Commands, session: &Session, root: &Path, is_meant: bool) -> Result<u8> {
-    let (request, output) = (Request::new(command, root, session)?, session.output);
+async fn plan_or_run(command: &Commands, cx: &Context, root: &Path, confirmed: bool) -> Result<u8> {
+    let output = cx.output;
+    let request = command.request(cx, root)?;
     let findings = request.project.self_judging();
     if !findings.is_empty() {
         let all = [Disqualified { variant: None, findings }];
         let data = json!({"champion": null, "improved": false, "disqualified": all});
-        return output.show(&Answer { success: false, data }, |_| describe::disqualified(&all)).map(|()| DISQUALIFIED);
+        return output.show(&Answer { success: false, data }, |_| report::disqualified(&all)).map(|()| DISQUALIFIED);
     }
     let plan = request.plan()?;
-    if !is_meant {
-        return output.show(&Answer { success: true, data: planned(&plan) }, |_| describe::plan(&plan)).map(|()| 0);
+    if !confirmed {
+        return output
+            .show(&Answer { success: true, data: search::dry_run(&plan) }, |_| report::plan(&plan))
+            .map(|()| 0);
     }
-    if plan.options.needs_model() && request.model.is_none() {
-        return Err(Model::missing());
-    }
-    plan.warnings.iter().for_each(|warning| output.warn(warning));
-
-    let store = Store::lock(root)?;
-    let mut report = carry_out(session, &request, &plan, &store).await?;
-    match session.client.write(&RecordRun { run: report.run() }, &session.next_request_id()).await {
-        Ok(recorded) => report.receipt = Some(recorded.receipt),
-        Err(error) => output.warn(format_args!("the result has no receipt, so it can't be applied: {error}")),
-    }
-    store.keep_report(&report)?;
-    let status = match (report.disqualified.is_empty(), report.improved) {
+    let found = request.run(cx, root, &plan, command.search().start()).await?;
+    let status = match (found.disqualified.is_empty(), found.improved) {
         (false, _) => DISQUALIFIED,
         (_, false) if command.search().alert_on_no_improvement => NO_IMPROVEMENT,
         _ => 0,
     };
-    output
-        .show(&Answer { success: status == 0, data: report }, |answer| describe::report(&answer.data))
-        .map(|()| status)
+    output.show(&Answer { success: status == 0, data: found }, |answer| report::report(&answer.data)).map(|()| status)
 }
 
-async fn carry_out(session: &Session, request: &Request, plan: &Plan, store: &Store) -> Result<Report> {
-    let Request { project, grants, model, options, start } = request;
-    let tell = |news: &str| session.output.aside(&output::Report::line([dim(news)]));
-    if options.distribute {
-        // With no daemon, say so before the last run's files are set aside.
-        session.client.read(&ListRuns { limit: Some(1) }).await?;
-    }
-    // From an unconfined copy inside the repository, git and agents would look upwards and find the real files.
-    let scratch = if grants.unconfined { std::env::temp_dir() } else { store.scratch()? };
-    let sandbox = Sandbox::open(project, options.sandbox, grants, options.concurrency, &scratch).await?;
-    let journal = store.begin(plan, sandbox.inputs(), *start, &tell)?;
-    let signals = Signals::catch(false)?;
-    let board = options.distribute.then(|| Board::new(session, project, &sandbox, journal.run)).transpose()?;
-    let searching = async {
-        let Some(board) = &board else {
-            return search(project, plan, &sandbox, model.as_ref(), (store, journal), &tell).await;
-        };
-        tell(&format!("posting evaluations as {}", board.crew.label));
-        tokio::select! {
-            report = search(project, plan, board, model.as_ref(), (store, journal), &tell) => report,
-            error = board.crew.work(options.concurrency, None, &|_| ()) => Err(error),
-        }
-    };
-    let report = tokio::select! {
-        report = Box::pin(searching) => report,
-        () = signals.stop_requested() => Err(Code::Interrupted.error("the run was stopped", "Repeat the command to resume it.")),
-    };
-    if let Some(board) = board {
-        board.withdraw().await;
-    }
-    report
-}
-
-fn variant(root: &Path, id: &Name) -> Result<Shown> {
-    let store = Store::reading(root);
-    let report = store.report()?;
-    let variant = store.variants()?.into_iter().find(|variant| variant.id == *id).ok_or_else(|| {
-        Code::NotFound.error(format!("the last run has no variant {id}"), ".metaharness/archive.json lists them.")
-    })?;
-    Ok(Shown { variant, diff: Change::diff(&store.changes(&report, id)?) })
+async fn serve(cx: &Context, root: &Path, Worker { sandboxing, ttl }: &Worker) -> Result<()> {
+    let show = |scored: &Scored| drop(cx.output.show(scored, report::scored));
+    let slots = sandboxing.concurrency.into();
+    worker::serve(cx, root, &sandboxing.setup(), sandboxing.kind()?, slots, *ttl, &show).await
 }

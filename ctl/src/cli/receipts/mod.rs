@@ -1,28 +1,19 @@
-mod describe;
+//! `receipts`: listing, showing, exporting and verifying them.
 
-use std::collections::BTreeSet;
-use std::io::{BufRead, Read};
+mod report;
+
 use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
-pub use describe::short;
-use harness_proto::api::{
-    self, EXPORT_PATH, ExportFormat, ExportReceipts, ListReceipts, ShowLogs, ShowReceipt, VerifyLedger,
-};
-use harness_proto::ledger::bundle::{Verified, Verifier};
+use harness_proto::api::{EXPORT_PATH, ExportFormat, ExportReceipts, ShowLogs, ShowReceipt, VerifyLedger};
 use harness_proto::ledger::receipt::ReceiptFilter;
-use harness_proto::{Error, ItemId, Name, NodeId, Recipient, Result, Scope, Span, Timestamp};
+use harness_proto::{ItemId, Name, NodeId, Recipient, Result, Span};
 
-use super::input;
-use crate::cli::examples;
-use crate::client::download;
-use crate::ops::session::Session;
-use crate::output::{Report, count, good, plain, strong};
-
-/// Longer than any line that an export has.
-const MAX_LINE_BYTES: u64 = 4 << 20;
+use crate::cli::{Context, download, examples};
+use crate::ops::{ago, receipts};
+use crate::output::{Report, good, logs, plain, strong};
+use crate::text::count;
 
 #[derive(Subcommand)]
 pub enum Receipts {
@@ -91,53 +82,50 @@ pub struct Verify {
 }
 
 #[derive(Args)]
-pub struct Filter {
+struct Filter {
     /// run, gate, claim, extend, release, done, fail, expire, handoff, steal, cancel, join, leave, ...
     #[arg(long, value_name = "K")]
-    pub kind: Option<Name>,
+    kind: Option<Name>,
     /// Only this node's, by name or id
     #[arg(long, value_name = "N")]
-    pub node: Option<String>,
+    node: Option<String>,
     /// Only this agent's: AGENT@NODE, or an agent of that name on any node
     #[arg(long, value_name = "AGENT")]
-    pub by: Option<Recipient>,
+    by: Option<Recipient>,
     /// Only those about this item
     #[arg(long, value_name = "ID")]
-    pub item: Option<ItemId>,
+    item: Option<ItemId>,
     /// Only runs and gates on this tree: its id, or a revision of this repository
     #[arg(long, value_name = "T")]
-    pub tree: Option<String>,
+    tree: Option<String>,
     /// Only leases that covered this file, or overlapped this folder or glob
     #[arg(long, value_name = "P")]
-    pub path: Option<String>,
+    path: Option<String>,
     /// Only those of the last DUR
     #[arg(long, value_name = "DUR")]
-    pub since: Option<Span>,
+    since: Option<Span>,
 }
 
 impl Receipts {
-    pub async fn execute(self, session: &Session) -> Result<()> {
+    pub async fn execute(self, cx: &Context) -> Result<()> {
         match self {
-            Self::List(list) => list.execute(session).await,
+            Self::List(list) => list.execute(cx).await,
             Self::Show { id } => {
-                let shown = session.client.read(&ShowReceipt { id }).await?;
-                let receipt = serde_json::from_str(shown.receipt.get()).map_err(Error::internal)?;
-                session.output.show(&shown, |shown| describe::receipt(shown, &receipt))
+                let shown = cx.client.read(&ShowReceipt { id }).await?;
+                let receipt = receipts::parse(&shown)?;
+                cx.output.show(&shown, |shown| report::receipt(shown, &receipt))
             }
-            Self::Logs { id } => session.output.show(&session.client.read(&ShowLogs { id }).await?, |shown| {
-                Report::verbatim(&shown.logs.stdout).and(Report::verbatim(&shown.logs.stderr))
-            }),
+            Self::Logs { id } => cx.output.show(&cx.client.read(&ShowLogs { id }).await?, |shown| logs(&shown.logs)),
             Self::Export(Export { filter, limit, format, out }) => {
-                let ask =
-                    ExportReceipts { filter: filter.resolve(session)?, format, limit: limit.map(NonZeroUsize::get) };
-                download::save(session, EXPORT_PATH, &ask, &out, "").await
+                let ask = ExportReceipts { filter: filter.resolve(cx)?, format, limit: limit.map(NonZeroUsize::get) };
+                download::save(cx, EXPORT_PATH, &ask, &out, "").await
             }
             Self::Verify(Verify { file: None, .. }) => {
-                session.output.show(&session.client.long(&VerifyLedger {}).await?, describe::ledger)
+                cx.output.show(&cx.client.call_without_timeout(&VerifyLedger {}).await?, report::ledger)
             }
             Self::Verify(Verify { file: Some(file), trust }) => {
-                let verified = verify_bundle(&file, &trust.into_iter().collect());
-                session.output.show(&verified.map_err(|error| error.context(file.display()))?, |bundle| {
+                let verified = receipts::verify_bundle(&file, &trust.into_iter().collect());
+                cx.output.show(&verified.map_err(|error| error.context(file.display()))?, |bundle| {
                     let signers = bundle.signers.iter().map(|(id, name)| (name.as_str(), plain(id)));
                     Report::line([good("verified"), strong(count(bundle.receipts, "receipt")), plain("signed by")])
                         .fields(
@@ -152,62 +140,22 @@ impl Receipts {
 }
 
 impl List {
-    async fn execute(self, session: &Session) -> Result<()> {
-        let mut query = ListReceipts { filter: self.filter.resolve(session)?, limit: None, cursor: self.cursor };
-        let mut all = api::Receipts::default();
-        loop {
-            query.limit = Some(self.limit.get() - all.receipts.len());
-            let page = session.client.read(&query).await?;
-            all.receipts.extend(page.receipts);
-            (all.next, all.unreachable, all.incomplete) =
-                (page.next, page.unreachable, all.incomplete || page.incomplete);
-            if all.next.is_none() || all.receipts.len() >= self.limit.get() {
-                break;
-            }
-            query.cursor.clone_from(&all.next);
-        }
-        if all.incomplete && !session.output.json {
-            session.output.warn(match all.unreachable.iter().map(Name::as_str).collect::<Vec<_>>().join(", ") {
+    async fn execute(self, cx: &Context) -> Result<()> {
+        let all = receipts::list(&cx.client, self.filter.resolve(cx)?, self.cursor, self.limit.get()).await?;
+        if all.incomplete && !cx.output.json {
+            cx.warn(match all.unreachable.iter().map(Name::as_str).collect::<Vec<_>>().join(", ") {
                 nodes if nodes.is_empty() => "some receipts may be missing, as this node is still catching up".into(),
                 nodes => format!("the latest receipts of {nodes} may be missing, as there is no link to them"),
             });
         }
-        session.output.show(&all, describe::list)
+        cx.output.show(&all, report::list)
     }
 }
 
 impl Filter {
-    pub fn resolve(self, session: &Session) -> Result<ReceiptFilter> {
+    fn resolve(self, cx: &Context) -> Result<ReceiptFilter> {
         let Self { kind, node, by, item, tree, path, since } = self;
-        let repo = session.repo.as_ref();
-        let tree = tree.map(|typed| {
-            repo.and_then(|repo| repo.tree_of(&typed)).map_or_else(|| typed.to_ascii_lowercase().parse(), Ok)
-        });
-        let (path, repo) = match (path, repo) {
-            (None, _) => (None, None),
-            (Some(typed), Some(repo)) => (Some(repo.as_written(repo.scope(&typed)?)), session.repo_id()?),
-            // With no checkout to go by, it is from the root of any repository.
-            (Some(typed), None) => {
-                (Some(Scope::Pattern(typed.trim_start_matches("./").trim_end_matches('/').parse()?)), None)
-            }
-        };
-        let kind = kind.map(|kind| kind.as_str().to_ascii_lowercase().parse()).transpose()?;
-        let since = since.map(|span| Timestamp::from(SystemTime::now()) - span);
-        Ok(ReceiptFilter { kind, node, by, item, tree: tree.transpose()?, path, repo, since })
+        let filter = ReceiptFilter { node, by, item, since: since.map(ago), ..ReceiptFilter::default() };
+        receipts::resolve_filter(cx, filter, kind, tree.as_deref(), path.as_deref())
     }
-}
-
-fn verify_bundle(path: &Path, trusted: &BTreeSet<NodeId>) -> Result<Verified> {
-    let unreadable =
-        |cause| Error::invalid(format!("can't read it: {cause}"), "Give a file from `harnessctl receipts export`.");
-    let mut reader = input::open(path).map_err(unreadable)?;
-    let (mut verifier, mut line) = (Verifier::default(), Vec::new());
-    for number in 1.. {
-        line.clear();
-        if reader.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line).map_err(unreadable)? == 0 {
-            break;
-        }
-        verifier.read(&line).map_err(|error| error.at_line(number))?;
-    }
-    verifier.finish(trusted)
 }

@@ -1,54 +1,55 @@
 //! Turns each command's flags into its call.
 
 use std::path::Path;
-use std::time::SystemTime;
 
-use harness_proto::{Class, Error, Result, Timestamp};
+use harness_proto::{Class, Error, Result};
 use harness_router::Embedding;
 use harness_router::api::{
     self, GetRouters, GetSpending, JudgeChallenger, ListDecisions, Promote, RecordOutcome, Rollback, SetTrial,
 };
 
-use super::{Aim, Outcome, Pick, Route, learning, reports};
-use crate::cli::read_input;
-use crate::ops::session::Session;
+use super::{Aim, Outcome, Pick, Route, report, training};
+use crate::cli::Context;
+use crate::ops::ago;
+use crate::ops::input::read_input;
 
-pub async fn execute(route: Route, session: &Session) -> Result<u8> {
-    let (client, output) = (&session.client, session.output);
+pub async fn execute(route: Route, cx: &Context) -> Result<u8> {
+    let client = &cx.client;
+    let output = cx.output;
     let done = match route {
-        Route::Pick(pick) => output.show(&session.write(&pick.call()?).await?, reports::picked),
-        Route::Outcome(outcome) => output.show(&session.write(&outcome.call()?).await?, reports::recorded),
-        Route::Train(train) => learning::train(train, session).await,
-        Route::Predict { file, challenger } => learning::predict(&file, challenger, session).await,
-        Route::Eval(eval) => learning::evaluate(eval, session).await,
-        Route::Status => output.show(&client.read(&GetRouters {}).await?, reports::routers),
+        Route::Pick(pick) => output.show(&cx.write(&pick.call()?).await?, report::picked),
+        Route::Outcome(outcome) => output.show(&cx.write(&outcome.call()?).await?, report::recorded),
+        Route::Train(train) => training::train(train, cx).await,
+        Route::Predict { file, challenger } => training::predict(&file, challenger, cx).await,
+        Route::Eval(eval) => training::evaluate(eval, cx).await,
+        Route::Status => output.show(&client.read(&GetRouters {}).await?, report::routers),
         Route::Decisions { limit, cursor } => {
-            output.show(&client.read(&ListDecisions { limit, cursor }).await?, reports::decisions)
+            output.show(&client.read(&ListDecisions { limit, cursor }).await?, report::decisions)
         }
         Route::Report { since } => {
-            let since = since.map(|span| Timestamp::from(SystemTime::now()) - span);
-            output.show(&client.read(&GetSpending { since }).await?, reports::spending)
+            output.show(&client.read(&GetSpending { since: since.map(ago) }).await?, report::spending)
         }
         Route::Trial { share } => {
-            output.show(&session.write(&SetTrial { share: number("--share", share)? }).await?, reports::routers)
+            output.show(&cx.write(&SetTrial { share: number("--share", share)? }).await?, report::routers)
         }
         Route::Gate { standard, strict } => {
             let gated = client.read(&JudgeChallenger { rule: standard.rule.parse()? }).await?;
-            output.show(&gated, reports::gated)?;
+            output.show(&gated, report::gated)?;
             return Ok(if strict && !gated.judgement.promotable { Class::CheckFailed as u8 } else { 0 });
         }
         Route::Promote { standard } => {
-            output.show(&session.write(&Promote { rule: standard.rule.parse()? }).await?, reports::swapped)
+            output.show(&cx.write(&Promote { rule: standard.rule.parse()? }).await?, report::swapped)
         }
-        Route::Rollback { to_rule } => output.show(&session.write(&Rollback { to_rule }).await?, reports::swapped),
+        Route::Rollback { to_rule } => output.show(&cx.write(&Rollback { to_rule }).await?, report::swapped),
     };
     done.map(|()| 0)
 }
 
 impl Aim {
     /// A pick with no prompt yet.
-    pub(super) fn call(self) -> Result<api::Pick> {
-        let (bar, cost_weight) = (optional("--bar", self.bar)?, optional("--cost-weight", self.cost_weight)?);
+    pub fn call(self) -> Result<api::Pick> {
+        let bar = optional("--bar", self.bar)?;
+        let cost_weight = optional("--cost-weight", self.cost_weight)?;
         Ok(api::Pick { bar, cost_weight, ..api::Pick::default() })
     }
 }
@@ -76,7 +77,7 @@ impl Outcome {
 }
 
 fn read_embedding(file: &Path) -> Result<Embedding> {
-    serde_json::from_str(read_input(file)?.trim_start_matches('\u{feff}')).map_err(|cause| {
+    serde_json::from_str(&read_input(file)?).map_err(|cause| {
         Error::invalid(format!("{}: {cause}", file.display()), "Write an embedding as [0.1, -0.2, ...].")
     })
 }

@@ -3,24 +3,17 @@
 #[cfg(feature = "router")]
 mod calls;
 #[cfg(feature = "router")]
-pub mod cascade;
+mod report;
 #[cfg(feature = "router")]
-mod learning;
-#[cfg(feature = "router")]
-mod reports;
+mod training;
 
 use std::path::PathBuf;
 
-#[cfg(not(feature = "router"))]
-pub use absent as cascade;
-#[cfg(not(feature = "router"))]
-use absent as calls;
 use clap::{Args, Subcommand};
 use harness_proto::{Label, Result, Span};
 
-use super::degraded;
-use crate::cli::examples;
-use crate::ops::session::Session;
+use crate::cli::{Context, examples};
+use crate::ops::degraded::with_feature;
 
 const METHODS: [&str; 5] = ["blend", "ridge", "knn", "fastgrnn", "bandit"];
 
@@ -199,9 +192,9 @@ pub struct Standard {
 
 impl Commands {
     /// Returns the exit status.
-    pub async fn execute(self, session: &Session) -> Result<u8> {
+    pub async fn execute(self, cx: &Context) -> Result<u8> {
         let Self::Route(route) = self;
-        // A gate must not pass, nor a write seem done, for want of a router.
+        // Without a router, a gate must not pass and a write must not seem done.
         let is_descriptive = matches!(
             route,
             Route::Pick(_)
@@ -211,32 +204,9 @@ impl Commands {
                 | Route::Decisions { .. }
                 | Route::Report { .. }
         );
-        match calls::execute(route, session).await {
-            Err(error) if is_descriptive => degraded::show(session.output, error).map(|()| 0),
+        match with_feature!("router", calls::execute(route, cx).await) {
+            Err(error) if is_descriptive => cx.output.show_degraded(error).map(|()| 0),
             status => status,
         }
-    }
-}
-
-#[cfg(not(feature = "router"))]
-pub mod absent {
-    use super::{Aim, Result, Route, Session, degraded};
-    use crate::process::Signals;
-    use crate::worker::task::{Ran, Task};
-
-    pub enum Cascade {}
-
-    impl Cascade {
-        pub async fn open(_: &Session, _: Aim) -> Result<Self> {
-            Err(degraded::without("router"))
-        }
-
-        pub async fn attempt(&self, _: Task<'_>, _: &Session, _: &Signals) -> Result<Ran> {
-            match *self {}
-        }
-    }
-
-    pub async fn execute(_: Route, _: &Session) -> Result<u8> {
-        Err(degraded::without("router"))
     }
 }

@@ -8,7 +8,7 @@ use harness_proto::ledger::evidence::Checks;
 use harness_proto::{ItemId, Label, Result, Text, Timestamp, Title};
 use serde::Deserialize;
 
-use super::{Object, typed, with_id};
+use super::{Object, deserialize, with_id};
 
 /// Fields that beads has and we don't. One line with any of them makes the file a beads export.
 pub const OWN_FIELDS: [&str; 8] =
@@ -55,7 +55,9 @@ struct Comment {
 }
 
 pub fn convert(objects: Vec<(usize, Object)>) -> Result<Vec<(usize, PortableItem)>> {
-    let (mut issues, mut deleted, mut repeats) = (Vec::new(), HashSet::new(), HashMap::new());
+    let mut issues = Vec::new();
+    let mut deleted = HashSet::new();
+    let mut repeats = HashMap::new();
     for (line, object) in objects {
         let field = |name| object.get(name).and_then(|value| value.as_str());
         if field("status").is_some_and(|status| status.eq_ignore_ascii_case("tombstone")) {
@@ -63,23 +65,23 @@ pub fn convert(objects: Vec<(usize, Object)>) -> Result<Vec<(usize, PortableItem
         } else if field("_type").is_none_or(|kind| kind.eq_ignore_ascii_case("issue")) {
             issues.push((
                 line,
-                with_id(object, &mut repeats).and_then(typed::<Issue>).map_err(|error| error.at_line(line))?,
+                with_id(object, &mut repeats).and_then(deserialize::<Issue>).map_err(|error| error.at_line(line))?,
             ));
         }
     }
     for (_, issue) in &mut issues {
         issue.dependencies.retain(|dependency| !deleted.contains(dependency.depends_on_id.as_str()));
     }
-    let family = Family(issues.iter().map(|(_, issue)| (&issue.id, issue)).collect());
+    let hierarchy = Hierarchy(issues.iter().map(|(_, issue)| (&issue.id, issue)).collect());
     issues
         .iter()
-        .map(|(line, issue)| Ok((*line, issue.to_item(&family).map_err(|error| error.at_line(*line))?)))
+        .map(|(line, issue)| Ok((*line, issue.to_item(&hierarchy).map_err(|error| error.at_line(*line))?)))
         .collect()
 }
 
-struct Family<'a>(HashMap<&'a ItemId, &'a Issue>);
+struct Hierarchy<'a>(HashMap<&'a ItemId, &'a Issue>);
 
-impl<'a> Family<'a> {
+impl<'a> Hierarchy<'a> {
     fn ancestors(&self, id: &ItemId) -> BTreeSet<&'a ItemId> {
         let parents = |id: &ItemId| self.0.get(id).into_iter().flat_map(|issue| issue.linked(&["parent-child"]));
         let (mut found, mut open): (BTreeSet<_>, Vec<_>) = (BTreeSet::new(), parents(id).collect());
@@ -112,8 +114,8 @@ impl Issue {
         self.linked(&["blocks", "conditional-blocks", "waits-for"])
     }
 
-    fn to_item(&self, family: &Family) -> Result<PortableItem> {
-        let after = family.blockers(self);
+    fn to_item(&self, hierarchy: &Hierarchy) -> Result<PortableItem> {
+        let after = hierarchy.blockers(self);
         let deferred = self.is_template || self.defer_until.is_some_and(|until| until > SystemTime::now().into());
         let state = match self.status.as_deref().unwrap_or("open").to_ascii_lowercase().as_str() {
             "closed" => ItemState::Done,

@@ -5,7 +5,7 @@ mod beads;
 use std::collections::HashMap;
 
 use harness_proto::board::work::PortableItem;
-use harness_proto::{Digest, Error, Result, canonical};
+use harness_proto::{Digest, Error, Result, canonical, without_bom};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
@@ -16,12 +16,13 @@ type Object = Map<String, Value>;
 /// Fields that we have and beads doesn't, which reading a file as a beads export would lose.
 const OWN_FIELDS: [&str; 7] = ["body", "state", "after", "paths", "needs", "checks", "maxAttempts"];
 
-/// Each item with the number of its line, which every error names.
+/// Returns each item with its line number, which every error names.
 /// The paths of an item that names no repository are from the root of `repo`.
 pub fn parse(text: &str, repo: Option<&Repo>) -> Result<Vec<(usize, PortableItem)>> {
     let mut objects = Vec::new();
     for (line, text) in (1..).zip(text.lines()) {
-        let text = text.trim_start_matches('\u{feff}').trim();
+        // Files that were joined with `cat` may each have begun with a byte order mark.
+        let text = without_bom(text).trim();
         if !text.is_empty() {
             let not_json = |cause: serde_json::Error| {
                 invalid(format!("not a JSON object: {}", without_position(&cause))).at_line(line)
@@ -39,7 +40,7 @@ pub fn parse(text: &str, repo: Option<&Repo>) -> Result<Vec<(usize, PortableItem
     }
     let mut repeats = HashMap::new();
     let item = |(line, object)| {
-        let item = with_id(object, &mut repeats).and_then(|object| with_scopes(object, repo)).and_then(typed);
+        let item = with_id(object, &mut repeats).and_then(|object| with_scopes(object, repo)).and_then(deserialize);
         Ok((line, item.map_err(|error| error.at_line(line))?))
     };
     objects.into_iter().map(item).collect()
@@ -73,7 +74,7 @@ fn with_scopes(mut object: Object, repo: Option<&Repo>) -> Result<Object> {
     Ok(object)
 }
 
-fn typed<T: DeserializeOwned>(object: Object) -> Result<T> {
+fn deserialize<T: DeserializeOwned>(object: Object) -> Result<T> {
     serde_path_to_error::deserialize(Value::Object(object))
         .map_err(|cause| invalid(cause.to_string().trim_start_matches(".: ")))
 }

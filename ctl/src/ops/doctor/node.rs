@@ -5,7 +5,7 @@ use harness_proto::{MemberState, Span};
 
 use super::Finding;
 use crate::client::Client;
-use crate::output::{brief, count};
+use crate::text::{brief, count};
 
 const LOW_DISK_BYTES: u64 = 1 << 30;
 /// A few of the store's segments, and a snapshot.
@@ -19,7 +19,8 @@ pub async fn examine(client: &Client) -> (Vec<Finding>, bool) {
         Ok(status) => status,
         Err(error) => return (vec![Finding::of("daemon", &error)], false),
     };
-    let (node, own_version) = (&status.node, env!("CARGO_PKG_VERSION"));
+    let node = &status.node;
+    let own_version = env!("CARGO_PKG_VERSION");
     let mut findings = vec![if node.version == own_version {
         Finding::ok("daemon", format!("{} is up on {}", node.name, node.listen))
     } else {
@@ -82,8 +83,8 @@ fn peers(Peers { peers }: Peers) -> Finding {
 fn clocks(examined: &Examined) -> Finding {
     match examined.clocks.iter().max_by_key(|clock| clock.ahead_ms.abs()) {
         Some(clock) if Span(clock.ahead_ms.unsigned_abs()) > MAX_CLOCK_OFFSET => {
-            let (by, way) =
-                (brief(Span(clock.ahead_ms.unsigned_abs())), if clock.ahead_ms > 0 { "ahead of" } else { "behind" });
+            let by = brief(Span(clock.ahead_ms.unsigned_abs()));
+            let way = if clock.ahead_ms > 0 { "ahead of" } else { "behind" };
             let fix = "Turn on network time on both. Leases are safe, but tickets, grants and mail may expire early.";
             Finding::warning("clocks", format!("the clock of {} is {by} {way} this one", clock.node), fix)
         }

@@ -1,6 +1,6 @@
 //! Passes a command's output through to ours, and keeps what its receipt needs of it.
 
-mod mirror;
+mod pty;
 mod recording;
 
 use std::fs::File;
@@ -18,10 +18,10 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::Pid;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use self::mirror::Mirror;
+use self::pty::PtyMirror;
 use self::recording::Recording;
 
-const LOOK_EVERY: Timespec = Timespec { tv_sec: 0, tv_nsec: 25_000_000 };
+const POLL_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 25_000_000 };
 /// More than a pipe holds. It bounds the reading after the end, when an escaped process goes on writing.
 const MAX_DRAIN_BYTES: usize = 2 << 20;
 
@@ -40,7 +40,7 @@ pub struct Capture {
     pumps: Vec<JoinHandle<Recording>>,
 }
 
-/// Knows the secrets in this process's environment, which its commands inherit.
+/// A masker for the secrets in this process's environment, which its commands inherit.
 pub fn masker() -> Masker {
     Masker::knowing(
         std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok())),
@@ -50,18 +50,20 @@ pub fn masker() -> Masker {
 impl Capture {
     /// `group` is the command's process group if it may use the terminal, in which case it still sees one.
     pub fn attach(command: &mut Command, echo: Echo, group: Option<Pid>) -> io::Result<Self> {
-        let (stdout, stderr) = (io::stdout(), io::stderr());
+        let stdout = io::stdout();
+        let stderr = io::stderr();
         let own = |fd: BorrowedFd| (echo != Echo::Nowhere).then(|| fd.try_clone_to_owned().map(File::from)).transpose();
         let targets = [own(if echo == Echo::Through { stdout.as_fd() } else { stderr.as_fd() })?, own(stderr.as_fd())?];
         let group = |target: &Option<File>| group.filter(|_| target.as_ref().is_some_and(File::is_terminal));
-        // On one terminal they stay one stream, so that they stay in order.
+        // When both go to a terminal they share one stream, which keeps them in order.
         let merged = targets.iter().all(|target| group(target).is_some());
 
-        let (mut capture, mut ends) = (Self { ended: Arc::default(), pumps: Vec::new() }, Vec::<OwnedFd>::new());
+        let mut capture = Self { ended: Arc::default(), pumps: Vec::new() };
+        let mut ends = Vec::<OwnedFd>::new();
         for target in targets.into_iter().take(if merged { 1 } else { 2 }) {
             let (source, end, mirror) = match target.as_ref().zip(group(&target)) {
                 Some((terminal, group)) => {
-                    Mirror::open(terminal, group).map(|(ours, theirs, mirror)| (ours, theirs, Some(mirror)))?
+                    PtyMirror::open(terminal, group).map(|(ours, theirs, mirror)| (ours, theirs, Some(mirror)))?
                 }
                 None => io::pipe().map(|(ours, theirs)| (ours.into(), theirs.into(), None))?,
             };
@@ -73,14 +75,16 @@ impl Capture {
         Ok(capture)
     }
 
-    /// For once the command's group has gone.
+    /// Call this once the command's process group has ended.
     pub async fn finish(self) -> Result<(OutputDigests, Logs)> {
         self.ended.store(true, Ordering::Relaxed);
         let finished = tokio::task::spawn_blocking(move || {
             let mut recordings = self.pumps.into_iter().map(JoinHandle::join);
-            let (mut next, masker) = (|| recordings.next().unwrap_or(Ok(Recording::default())), masker());
+            let mut next = || recordings.next().unwrap_or(Ok(Recording::default()));
+            let masker = masker();
             let failed = |_| Error::internal("the command's output was not recorded");
-            let (stdout, stderr) = (next().map_err(failed)?.finish(&masker), next().map_err(failed)?.finish(&masker));
+            let stdout = next().map_err(failed)?.finish(&masker);
+            let stderr = next().map_err(failed)?.finish(&masker);
             let logs =
                 Logs { truncated: stdout.truncated || stderr.truncated, stdout: stdout.text, stderr: stderr.text };
             Ok((OutputDigests { stdout: stdout.content, stderr: stderr.content, logs: logs.digest()? }, logs))
@@ -89,14 +93,16 @@ impl Capture {
     }
 }
 
-fn pump(mut source: File, mut target: Option<File>, mut mirror: Option<Mirror>, ended: &AtomicBool) -> Recording {
+fn pump(mut source: File, mut target: Option<File>, mut mirror: Option<PtyMirror>, ended: &AtomicBool) -> Recording {
     // While the command has the terminal we are in the background, and could be stopped for using it.
     let _ = SigSet::from(Signal::SIGTTOU).thread_block();
-    let (mut recording, mut buffer, mut drained) = (Recording::default(), vec![0; 64 << 10], 0);
+    let mut recording = Recording::default();
+    let mut buffer = vec![0; 64 << 10];
+    let mut drained = 0;
     while drained < MAX_DRAIN_BYTES {
         let has_ended = ended.load(Ordering::Relaxed);
-        let ready = poll(&mut [PollFd::new(&source, PollFlags::IN)], Some(&LOOK_EVERY));
-        mirror.iter_mut().for_each(|mirror| mirror.reflect(&source));
+        let ready = poll(&mut [PollFd::new(&source, PollFlags::IN)], Some(&POLL_INTERVAL));
+        mirror.iter_mut().for_each(|mirror| mirror.sync(&source));
         let count = match ready {
             Ok(0) if has_ended => break,
             Ok(0) | Err(_) => continue,
@@ -110,20 +116,20 @@ fn pump(mut source: File, mut target: Option<File>, mut mirror: Option<Mirror>, 
         recording.add(&buffer[..count]);
         drained += if has_ended { count } else { 0 };
         // Closing our end gives the command the broken pipe that it would have had.
-        if target.as_mut().is_some_and(|target| pass_on(target, &buffer[..count]).is_err()) {
+        if target.as_mut().is_some_and(|target| write_blocking(target, &buffer[..count]).is_err()) {
             break;
         }
     }
     recording
 }
 
-/// Whoever shares our output may have made it non-blocking.
-fn pass_on(target: &mut File, mut bytes: &[u8]) -> io::Result<()> {
+/// Waits when `target` is full, since another process that shares our output may have made it non-blocking.
+fn write_blocking(target: &mut File, mut bytes: &[u8]) -> io::Result<()> {
     while !bytes.is_empty() {
         match target.write(bytes) {
             Ok(count) => bytes = &bytes[count..],
             Err(cause) if matches!(cause.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
-                let _ = poll(&mut [PollFd::new(&*target, PollFlags::OUT)], Some(&LOOK_EVERY));
+                let _ = poll(&mut [PollFd::new(&*target, PollFlags::OUT)], Some(&POLL_INTERVAL));
             }
             Err(cause) => return Err(cause),
         }

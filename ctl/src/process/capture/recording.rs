@@ -9,7 +9,7 @@ use harness_proto::secrets::Masker;
 const HEAD_BYTES: usize = 64 << 10;
 /// A failure is usually explained at the end.
 const TAIL_BYTES: usize = 192 << 10;
-/// What is dropped at each side of a cut in a line too long to drop whole.
+/// A line that is cut is dropped whole, but for no more than this on each side of the cut.
 const MARGIN_BYTES: usize = 8 << 10;
 
 #[derive(Default)]
@@ -38,11 +38,13 @@ impl Recording {
 
     pub fn finish(self, masker: &Masker) -> Recorded {
         let Self { hasher, bytes, head, tail } = self;
-        let (tail, mask) = (Vec::from(tail), |bytes: &[u8]| masker.mask(&String::from_utf8_lossy(bytes)));
+        let tail = Vec::from(tail);
+        let mask = |bytes: &[u8]| masker.mask(&String::from_utf8_lossy(bytes));
         let truncated = bytes > (head.len() + tail.len()) as u64;
         let text = if truncated {
-            // Half a secret has no shape to be known by, so what touches the cut goes too, once the rest is masked.
-            let (head, tail) = (mask(&head), mask(&tail));
+            // The masker can't recognize half a secret, so after masking, the lines that touch the cut are dropped.
+            let head = mask(&head);
+            let tail = mask(&tail);
             let earliest = head.floor_char_boundary(head.len().saturating_sub(MARGIN_BYTES));
             let end = head[earliest..].rfind('\n').map_or(earliest, |at| earliest + at);
             let latest = tail.ceil_char_boundary(MARGIN_BYTES);

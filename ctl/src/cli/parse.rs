@@ -1,0 +1,99 @@
+//! Parses the command line, reports bad usage, and lists the commands.
+
+use std::process::ExitCode;
+
+use clap::error::ErrorKind;
+use clap::{CommandFactory, Parser};
+use harness_proto::secrets::Masker;
+use harness_proto::{Error, Result};
+
+use super::{Cli, Command};
+use crate::flags::Globals;
+use crate::output::Output;
+
+/// `run` exits with its command's status, so its own failures exit with this plus their class.
+const RUN_FAILURES: u8 = 120;
+
+/// Parses `hook` alone. It runs at each of an agent's tool calls, and the full parser would take a fifth of its time.
+#[derive(Parser)]
+struct HookOnly {
+    #[command(flatten)]
+    globals: Globals,
+    #[arg(value_parser = ["hook"])]
+    _command: String,
+}
+
+impl Cli {
+    /// Help and usage errors describe other commands, so they come from a second parse with all of them built.
+    pub fn read() -> Result<Self, clap::Error> {
+        if std::env::args_os().any(|word| word == "hook")
+            && let Ok(HookOnly { globals, .. }) = HookOnly::try_parse()
+        {
+            return Ok(Self { globals, command: Command::Hook });
+        }
+        Self::try_parse().map_err(|error| {
+            let mut program = Self::command();
+            program.build();
+            program.try_get_matches().err().unwrap_or(error)
+        })
+    }
+
+    /// The parser with every command built, and no `help` among them.
+    pub fn in_full() -> clap::Command {
+        let mut program = Self::command().disable_help_subcommand(true);
+        program.build();
+        program
+    }
+
+    /// The name, as it is typed, and the description of each command that has no subcommands.
+    pub fn leaf_commands() -> Vec<(String, String)> {
+        leaves(&Self::in_full(), "")
+    }
+
+    /// What is added to an error's class to give the exit status.
+    pub fn failure_offset(&self) -> u8 {
+        if matches!(self.command, Command::Run(_)) { RUN_FAILURES } else { 0 }
+    }
+}
+
+fn leaves(parent: &clap::Command, prefix: &str) -> Vec<(String, String)> {
+    let below = |command: &clap::Command| {
+        let name = format!("{prefix}{}", command.get_name());
+        if command.has_subcommands() {
+            return leaves(command, &format!("{name} "));
+        }
+        vec![(name, command.get_about().map(ToString::to_string).unwrap_or_default())]
+    };
+    parent.get_subcommands().filter(|command| !command.is_hide_set()).flat_map(below).collect()
+}
+
+/// Prints help, or reports bad usage like any other error: in JSON with `--json`, and with `run`'s exit statuses.
+pub fn refuse_usage(error: &clap::Error) -> ExitCode {
+    if !error.use_stderr() {
+        let _ = error.print();
+        return ExitCode::SUCCESS;
+    }
+    let words: Vec<_> = std::env::args_os().skip(1).take_while(|word| word != "--").collect();
+    let program = Cli::command();
+    let is_run = words.iter().find(|word| program.find_subcommand(word).is_some()).is_some_and(|word| word == "run");
+    let offset = if is_run { RUN_FAILURES } else { 0 };
+    if !words.iter().any(|word| word == "--json") {
+        anstream::eprint!("{}", Masker::default().mask(&error.render().to_string()));
+        return (offset + harness_proto::Class::BadInput as u8).into();
+    }
+    let text = match error.kind() {
+        ErrorKind::MissingSubcommand | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
+            "a command is missing".into()
+        }
+        _ => error.render().to_string(),
+    };
+    let message = text
+        .split("\n\n")
+        .next()
+        .unwrap_or_default()
+        .trim_start_matches("error: ")
+        .split_whitespace()
+        .collect::<Vec<_>>()
+        .join(" ");
+    Output { json: true }.fail(&Error::invalid(message, "Add --help to see how the command is used."), offset).into()
+}

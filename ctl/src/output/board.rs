@@ -1,0 +1,42 @@
+//! Text about items and runs that several commands and MCP tools show.
+
+use harness_proto::board::work::{ItemDetail, ItemState};
+use harness_proto::ledger::evidence::Logs;
+
+use super::{Cell, Report, bad, dim, good, list, plain, relative, warning};
+
+/// An item's body, notes and earlier attempts, which its next holder should read.
+pub fn briefing(detail: &ItemDetail) -> Report {
+    let mut report = detail.body.iter().fold(Report::default(), |report, body| report.then([]).quote(body.as_str()));
+    for note in &detail.notes {
+        report = report.section(format_args!("Note by {}, {}", note.by, relative(note.at))).quote(note.text.as_str());
+    }
+    for attempt in &detail.history {
+        report = report.section(format_args!(
+            "Attempt by {}: {} {}",
+            attempt.holder,
+            attempt.outcome,
+            relative(attempt.ended_at)
+        ));
+        report = report.fields([
+            ("branch", list(&attempt.branch)),
+            ("receipt", list(attempt.receipt)),
+            ("note", list(&attempt.note)),
+        ]);
+    }
+    report
+}
+
+pub fn item_state(state: ItemState) -> Cell {
+    match state {
+        ItemState::Ready => good(state),
+        ItemState::Claimed => warning(state),
+        ItemState::Parked => bad(state),
+        ItemState::Blocked => plain(state),
+        ItemState::Done | ItemState::Cancelled => dim(state),
+    }
+}
+
+pub fn logs(logs: &Logs) -> Report {
+    Report::verbatim(&logs.stdout).and(Report::verbatim(&logs.stderr))
+}

@@ -1,0 +1,111 @@
+//! Runs a worker's attempt on the model that the router picks, and records the outcome.
+//!
+//! The board counts an item's failures, so any worker goes on from where the last one left off.
+
+use std::time::Instant;
+
+use harness_proto::api::ShowItem;
+use harness_proto::board::work::ItemDetail;
+use harness_proto::{Digest, Error, EventKind, Fence, ItemId, Result, decode_text};
+use harness_router::Usd;
+use harness_router::api::{GetRouters, Pick, RecordOutcome};
+use harness_router::log::Decision;
+use tempfile::NamedTempFile;
+
+use crate::ops::input::read_bytes;
+use crate::ops::session::Session;
+use crate::process::Signals;
+use crate::worker::task::{Plan, Routed, RunResult, Task};
+
+const MAX_COST_BYTES: usize = 256;
+
+pub struct Cascade {
+    aim: Pick,
+}
+
+/// An attempt whose model has been picked.
+struct Attempt {
+    item: ItemId,
+    fence: Fence,
+    decision: Decision,
+    cost_file: NamedTempFile,
+}
+
+impl Cascade {
+    /// Fails before any item is claimed, if the node has no router.
+    pub async fn open(session: &Session, aim: Pick) -> Result<Self> {
+        session.client.read(&GetRouters {}).await.map(|_| Self { aim })
+    }
+
+    pub async fn attempt(&self, task: Task<'_>, session: &Session, signals: &Signals) -> Result<RunResult> {
+        let attempt = task.release_on_error(session, self.begin(&task, session).await).await?;
+        let routed =
+            Routed { model: attempt.decision.choice.model.clone(), decision: attempt.decision.decision.to_string() };
+        let env = vec![
+            ("HARNESS_MODEL", routed.model.as_str().into()),
+            ("HARNESS_COST_FILE", attempt.cost_file.path().into()),
+        ];
+        let plan = Plan { env, ..task.plan.clone() };
+        let started = Instant::now();
+        let result = Task { plan: &plan, ..task }.run(session, signals).await;
+        if let Err(error) = attempt.record(session, started.elapsed().as_millis() as f64).await {
+            session.warn(format_args!("the router has no outcome for {}: {error}", attempt.item));
+        }
+        Ok(RunResult { routed: Some(routed), ..result? })
+    }
+
+    async fn begin(&self, task: &Task<'_>, session: &Session) -> Result<Attempt> {
+        let held = task.lease().and_then(|lease| Some((lease.item.clone()?, lease.fence)));
+        let (id, fence) = held.ok_or_else(|| Error::internal("a worker's lease has no item"))?;
+        let ItemDetail { item, body, .. } = read_item(session, &id).await?;
+        let pick = Pick {
+            prompt: format!("{}\n\n{}", item.title, body.as_ref().map_or("", |body| body.as_str())),
+            // Another space may have an item of the same id.
+            task: Some(format!("{id}@{:.8}", Digest::of(item.created_at.to_string()).hex()).parse()?),
+            failures: item.failures,
+            last: item.failures >= item.max_attempts.get() - 1,
+            ..self.aim.clone()
+        };
+        let cost_file = NamedTempFile::new()
+            .map_err(|cause| Error::invalid(format!("can't make a temporary file: {cause}"), "Check TMPDIR."))?;
+        Ok(Attempt { item: id, fence, decision: session.client.write_retrying(&pick).await?, cost_file })
+    }
+}
+
+impl Attempt {
+    /// The board's verdict is the outcome, so required checks count. An attempt that was cut short says nothing of its model.
+    async fn record(&self, session: &Session, latency_ms: f64) -> Result<()> {
+        let history = read_item(session, &self.item).await?.history;
+        let quality = match history.iter().find(|attempt| attempt.fence == self.fence).map(|attempt| attempt.outcome) {
+            Some(EventKind::Done) => 1.0,
+            Some(EventKind::Failed) => 0.0,
+            _ => return Ok(()),
+        };
+        let cost_usd = self.cost().unwrap_or_else(|error| {
+            session.warn(format_args!("HARNESS_COST_FILE: {error}, so the outcome has no cost"));
+            None
+        });
+        let decision = self.decision.decision.clone();
+        let latency_ms = Some(latency_ms.try_into()?);
+        session
+            .client
+            .write_retrying(&RecordOutcome { decision, quality: quality.try_into()?, cost_usd, latency_ms })
+            .await
+            .map(drop)
+    }
+
+    fn cost(&self) -> Result<Option<Usd>> {
+        let refuse = |fault: String| Error::invalid(fault, "Write one number of dollars there.");
+        // Open the file by its path, since the command may have replaced it.
+        let unreadable = |cause: std::io::Error| refuse(cause.to_string());
+        let bytes = read_bytes(self.cost_file.path(), MAX_COST_BYTES).map_err(unreadable)?;
+        match decode_text(&bytes).map_err(unreadable)?.trim() {
+            "" => Ok(None),
+            text => text.parse::<f64>().map_err(|_| refuse(format!("{text:?} is not a number")))?.try_into().map(Some),
+        }
+    }
+}
+
+async fn read_item(session: &Session, id: &ItemId) -> Result<ItemDetail> {
+    Ok(session.client.read_retrying(&ShowItem { id: id.clone() }).await?.detail)
+}

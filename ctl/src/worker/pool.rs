@@ -1,0 +1,143 @@
+//! `worker`: a fixed number of slots, each of which claims the next item and runs the command for it.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use harness_proto::board::event::Event;
+use harness_proto::board::lease::Acquire;
+use harness_proto::{Code, Label, Result, Span};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+use crate::client::is_transient;
+use crate::ops::leases::{ItemChoice, Lifetime, Wanted};
+use crate::ops::session::Session;
+use crate::ops::{events, leases};
+use crate::process::Signals;
+use crate::process::capture::Echo;
+use crate::worker::cascade::Cascade;
+use crate::worker::task::{Plan, RunResult, Task};
+
+const OUTAGE_PAUSE: Duration = Duration::from_secs(1);
+/// A waiter that gives up frees work without an event, so an idle slot also tries this often.
+const IDLE_POLL: Duration = Duration::from_secs(30);
+
+pub struct Settings {
+    pub command: Vec<String>,
+    pub label: Option<Label>,
+    pub jobs: u16,
+    pub ttl: Span,
+    /// Stop once nothing is ready and nothing is running.
+    pub drain: bool,
+    pub echo: Echo,
+}
+
+pub struct Pool<'a> {
+    session: &'a Session,
+    settings: Settings,
+    plan: Plan,
+    claim: Acquire,
+    signals: Signals,
+    /// How many slots are claiming or running.
+    busy: Cell<u16>,
+    /// Set once the slots are to take no more work.
+    closing: watch::Sender<bool>,
+    has_run: Cell<bool>,
+    /// The outage that was last reported, so that it is reported once.
+    outage: Cell<String>,
+}
+
+type OnResult<'a> = &'a dyn Fn(&RunResult) -> Result<()>;
+
+impl<'a> Pool<'a> {
+    /// Fails if there is no daemon. Once the pool runs, it waits out the daemon's absence.
+    pub async fn open(session: &'a Session, settings: Settings) -> Result<Self> {
+        let plan = Plan::new(session, settings.command.clone(), None)?;
+        let next = ItemChoice { label: settings.label.clone(), ..ItemChoice::default() };
+        let claim = leases::claim_request(session, next, Wanted::default())?;
+        events::latest_cursor(&session.client).await?;
+        Ok(Self {
+            session,
+            plan,
+            claim,
+            signals: Signals::catch(false)?,
+            busy: Cell::new(settings.jobs),
+            closing: watch::Sender::new(false),
+            has_run: Cell::new(false),
+            outage: Cell::default(),
+            settings,
+        })
+    }
+
+    /// Works until a signal, an error that waiting can't cure, or the end of a drain.
+    pub async fn run(self, cascade: Option<&Cascade>, on_result: OnResult<'_>) -> Result<()> {
+        let slots = (0..self.settings.jobs).map(|_| async {
+            let result = self.run_slot(cascade, on_result).await;
+            self.closing.send_replace(true);
+            result
+        });
+        join_all(slots).await.into_iter().collect()
+    }
+
+    async fn run_slot(&self, cascade: Option<&Cascade>, on_result: OnResult<'_>) -> Result<()> {
+        while !*self.closing.borrow() && !self.signals.asked_to_stop() {
+            match self.run_next(cascade, on_result).await {
+                Ok(()) => self.outage.set(String::new()),
+                Err(error) if matches!(error.code, Code::StaleFence | Code::EvidenceMissing | Code::Held) => {
+                    self.session.warn(error)
+                }
+                // A job may have left the checkout in a state that git refuses, and somebody may put it right.
+                Err(error) if error.code == Code::InvalidRequest && !self.settings.drain && self.has_run.get() => {
+                    self.session.warn(error);
+                    let _ = timeout(IDLE_POLL, self.signals.stop_requested()).await;
+                }
+                Err(error) if is_transient(&error) => {
+                    if self.outage.replace(error.to_string()) != error.to_string() {
+                        self.session.warn(error);
+                    }
+                    sleep(OUTAGE_PAUSE).await;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    async fn run_next(&self, cascade: Option<&Cascade>, on_result: OnResult<'_>) -> Result<()> {
+        let cursor = events::latest_cursor(&self.session.client).await?;
+        let lifetime = Lifetime { ttl: Some(self.settings.ttl), ..Lifetime::default() };
+        let granted = match leases::acquire(self.session, self.claim.clone(), lifetime, None).await {
+            Err(error) if matches!(error.code, Code::NothingReady | Code::WorktreeInUse) => {
+                return self.idle(cursor).await;
+            }
+            granted => Some(granted?),
+        };
+        let task = Task { plan: &self.plan, granted, owns_lease: true, foreground: false, echo: self.settings.echo };
+        let result = match cascade {
+            Some(cascade) => cascade.attempt(task, self.session, &self.signals).await?,
+            None => task.run(self.session, &self.signals).await?,
+        };
+        self.has_run.set(true);
+        on_result(&result)
+    }
+
+    /// Waits until an item may have become ready, or the pool is closing.
+    async fn idle(&self, cursor: u64) -> Result<()> {
+        use harness_proto::EventKind::{Claimed, Extended, Locked, Noted, Offered};
+        self.busy.update(|busy| busy - 1);
+        if self.settings.drain && self.busy.get() == 0 {
+            self.closing.send_replace(true);
+        }
+        let may_free_work = |event: &Event| !matches!(event.kind, Claimed | Locked | Extended | Offered | Noted);
+        let mut closing = self.closing.subscribe();
+        let woken = tokio::select! {
+            woken = events::wait_for(&self.session.client, cursor, &may_free_work) => woken,
+            _ = closing.wait_for(|closing| *closing) => Ok(()),
+            () = self.signals.stop_requested() => Ok(()),
+            () = sleep(IDLE_POLL) => Ok(()),
+        };
+        self.busy.update(|busy| busy + 1);
+        woken
+    }
+}

@@ -1,0 +1,81 @@
+//! One command in the foreground, or one check for an agent.
+
+use std::fs::File;
+use std::io::ErrorKind;
+
+use harness_proto::api::GetStatus;
+use harness_proto::{Code, Digest, Error, Fence, RequestId, Result, Span};
+use tempfile::TempPath;
+
+use crate::client::Client;
+use crate::ops::leases;
+use crate::ops::leases::{Granted, ItemChoice, Lifetime, Wanted};
+use crate::ops::session::Session;
+use crate::process::Signals;
+use crate::process::capture::Echo;
+use crate::worker::task::{Plan, RunResult, Task};
+
+pub struct Settings<'a> {
+    pub lease: Under,
+    /// What the lease must hold, besides its item's paths.
+    pub wanted: Wanted<'a>,
+    pub ttl: Span,
+    pub wait: Option<Span>,
+    pub echo: Echo,
+}
+
+/// The lease that a command runs under.
+pub enum Under {
+    /// A new claim, which the command's exit status completes or fails.
+    Claim(ItemChoice),
+    /// A new lock on what is wanted, or no lease if nothing is.
+    Lock,
+    /// A lease that the agent holds already, and keeps.
+    Held(Fence),
+}
+
+pub async fn run(session: &Session, plan: &Plan, settings: Settings<'_>) -> Result<RunResult> {
+    let Settings { lease, wanted, ttl, wait, echo } = settings;
+    let _lock = session.given_request_id().map(|id| lock_request_id(session, &id)).transpose()?;
+    let owns_lease = !matches!(lease, Under::Held(_));
+    let acquire = |request| leases::acquire(session, request, Lifetime { ttl: Some(ttl), ..Lifetime::default() }, wait);
+    let granted = match lease {
+        Under::Claim(item) => Some(acquire(leases::claim_request(session, item, wanted)?).await?),
+        // Nothing should run if there is no daemon to take its receipt.
+        Under::Lock if wanted.is_empty() => session.client.within(Span(200)).read(&GetStatus {}).await.map(|_| None)?,
+        Under::Lock => Some(acquire(leases::lock_request(session, wanted, false)?).await?),
+        Under::Held(fence) => {
+            if !wanted.is_empty() {
+                leases::extend(session, fence, wanted).await?;
+            }
+            Some(leases::confirm(&session.client, fence).await?)
+        }
+    };
+    Task { plan, granted, owns_lease, foreground: true, echo }.run(session, &Signals::catch(true)?).await
+}
+
+/// The lease for a check: `fence`, or else the agent's only claim. A check needs no quorum, and then has no lease.
+pub async fn lease_for_check(client: &Client, fence: Option<Fence>) -> Result<Option<Granted>> {
+    let has_quorum = client.within(Span::seconds(2)).read(&GetStatus {}).await?.space.is_some_and(|space| space.quorum);
+    let fence = match fence {
+        None if has_quorum => leases::only_claim(client).await?.map(|lease| lease.fence),
+        given => given,
+    };
+    let Some(fence) = fence else { return Ok(None) };
+    leases::confirm(client, fence).await.map(Some)
+}
+
+/// Takes a file lock, since a repeated request gets the first one's lease and two commands must never share that.
+fn lock_request_id(session: &Session, id: &RequestId) -> Result<Option<(TempPath, File)>> {
+    let name = format!("run-{:.32}.lock", Digest::of(format!("{} {id}", session.client.agent)).hex());
+    let path = session.client.home.dir().join(name);
+    let file = match File::create(&path) {
+        // With no home there is no daemon, which the next call will say.
+        Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
+        file => file.map_err(Error::storage)?,
+    };
+    file.try_lock().map_err(|_| {
+        Code::AlreadyRunning.error(format!("another run with request id {id} is still going"), "Wait for that one.")
+    })?;
+    Ok(Some((TempPath::try_from_path(path).map_err(Error::storage)?, file)))
+}
