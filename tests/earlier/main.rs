@@ -57,7 +57,8 @@ fn write_cluster(folder: &Path) {
     nodes.iter_mut().for_each(Node::start);
     nodes.iter().for_each(Node::await_quorum);
 
-    // The first waiter is in the store, which a backup flushes. What follows is only in the Raft log at the kill.
+    // The first waiter is in the store, which a backup flushes. What follows is only in the Raft log,
+    // unless a flush comes before the kill. The test of the fixture checks that none did.
     let waiting = ctl!(nodes[1], "lock --resource wanted --agent first --wait 1h").for_people().spawn();
     wait_until("it waits", || waiting.stderr().contains("waiting"));
     nodes.iter().for_each(|node| drop(ctl!(node, "backup flushed").ok()));

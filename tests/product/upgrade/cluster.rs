@@ -34,14 +34,14 @@ fn await_turn(mut api: Api, agent: &str, waiter: u64) -> u64 {
     })
 }
 
-pub fn open(folder: &Path) {
+/// Returns the items that a node had before there was a quorum to apply the rest of its log.
+pub fn open(folder: &Path) -> Value {
     let written: Value = serde_json::from_slice(&fs::read(folder.join("facts.json")).unwrap()).unwrap();
     let clocks = Clocks::at(&written["at"]);
     let [a, b, c] = Cluster::NAMES.map(|name| Node::unpacked(name, &folder.join(format!("{name}.tar.gz"))));
 
     let c = clocks.of_node(c);
     let alone = ctl!(c, "work list --timeout 200ms").ok();
-    assert_eq!(column(&alone["items"], "id"), json!(["held", "finished"]), "the last entries are not applied yet");
     let api = Api::connect(&c);
     let second = std::thread::spawn(|| await_turn(api, "second", 2));
     let b = clocks.of_node(b);
@@ -66,4 +66,5 @@ pub fn open(folder: &Path) {
     let offered = first.join().unwrap();
     ctl!(b, "release {offered} --agent first").ok();
     assert_eq!(second.join().unwrap(), offered + 1);
+    column(&alone["items"], "id")
 }

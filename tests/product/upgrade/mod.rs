@@ -160,7 +160,8 @@ fn so_does_what_is_written_today() {
 
 #[test]
 fn three_voters_of_format_1_come_up_together_whole_and_raise_their_rules() {
-    cluster::open(&fixture("format-1-cluster"));
+    let stored = cluster::open(&fixture("format-1-cluster"));
+    assert_eq!(stored, json!(["held", "finished"]), "the item `late` is only in the Raft log");
 }
 
 #[test]
