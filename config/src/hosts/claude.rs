@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::audit::Effect::{SkipsSomePrompts, WeakensSandbox};
 use super::audit::Severity::{Low, Medium};
-use super::audit::{Audit, Auditor, Decision, Risk, SettingsFiles, Tool};
+use super::audit::{Audit, Auditor, Decision, Risk, SettingsFiles, Term, Tool};
 use super::description::{json_file, rules};
 use super::tree::{Dialect, Node, Place};
 use super::{Description, Hooks, Layout, Mcp, McpApprovals, McpRules, Plugins, Program, StarterRules};
@@ -30,12 +30,8 @@ pub static HOST: Description = Description {
     }),
     markers: &[".claude/", INSTRUCTIONS, SERVERS],
     mcp: Some(Mcp {
-        file: SERVERS,
-        dialect: Dialect::Json,
-        key: "mcpServers",
-        our_entry: Mcp::STDIO_ENTRY,
-        expands_variables: true,
         approvals: Some(McpApprovals { files: &[SETTINGS, LOCAL_SETTINGS], parse: mcp_rules, tool_pattern }),
+        ..Mcp::new(SERVERS, Dialect::Json, "mcpServers")
     }),
     hooks: Some(Hooks {
         file: SETTINGS,
@@ -86,6 +82,18 @@ pub static HOST: Description = Description {
         }),
         control_files: &[SETTINGS, LOCAL_SETTINGS, ".claude/hooks/", ".claude.json", SERVERS],
         user_settings: Some(".claude/settings"),
+        terms: &[
+            (Term::BypassFlag, "--dangerously-skip-permissions"),
+            (Term::ModeFlag, "--permission-mode"),
+            (Term::BypassMode, "bypassPermissions"),
+            (Term::EditMode, "acceptEdits"),
+            (Term::InputVariable, "CLAUDE_FILE_PATHS"),
+            (Term::ModelKey, "ANTHROPIC_MODEL"),
+            (Term::LoggingKey, "CLAUDE_CODE_ENABLE_TELEMETRY"),
+            (Term::LoginKey, "apiKeyHelper forceLoginMethod"),
+            (Term::PrivateFile, ".credentials.json history.jsonl"),
+            (Term::PrivateFolder, "projects todos shell-snapshots statsig"),
+        ],
         ..Audit::DEFAULT
     },
     starter_files,
@@ -157,12 +165,8 @@ fn read_settings(audit: &mut dyn Auditor, root: &Node) {
 
     let mode = "permissions/defaultMode defaultMode";
     audit.risky_values(root, mode, "bypassPermissions", Risk::NO_PROMPTS);
-    audit.risky_values(
-        root,
-        "dangerouslySkipPermissions permissions/dangerouslySkipPermissions",
-        "true",
-        Risk::NO_PROMPTS,
-    );
+    let skips = "dangerouslySkipPermissions permissions/dangerouslySkipPermissions";
+    audit.risky_values(root, skips, "true", Risk::NO_PROMPTS);
     audit.risky_values(root, mode, "acceptEdits", Risk::NO_EDIT_PROMPTS);
     audit.risky_values(root, mode, "auto", Risk(SkipsSomePrompts, Low, "leaves approvals to a classifier"));
     let risk = Risk(SkipsSomePrompts, Medium, "starts any server that is added to .mcp.json, unasked");

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::audit::Effect::{SkipsAllPrompts, SkipsSomePrompts, WeakensSandbox};
 use super::audit::Severity::{High, Low, Medium};
-use super::audit::{Audit, Auditor, Decision, Risk, SettingsFiles, Tool, is_home_or_root};
+use super::audit::{Audit, Auditor, Decision, Risk, SettingsFiles, Term, Tool, is_home_or_root};
 use super::tree::{Dialect, Node, Place};
 use super::{Description, Field, Hooks, Layout, Mcp, Plugins, Program};
 
@@ -71,6 +71,15 @@ pub static HOST: Description = Description {
         rule_files: Some((".codex/rules/*.rules", read_rules)),
         control_files: &[CONFIG, HOOKS],
         user_settings: Some(CONFIG),
+        terms: &[
+            (Term::BypassFlag, "--dangerously-bypass-approvals-and-sandbox --yolo"),
+            (Term::ModeFlag, "--ask-for-approval --sandbox"),
+            (Term::BypassMode, "never danger-full-access"),
+            (Term::PermissionKey, "approval_policy sandbox_mode"),
+            (Term::LoggingKey, "exporter"),
+            (Term::LoginKey, "bearer_token_env_var forced_login_method"),
+            (Term::PrivateFile, "auth.json history.jsonl"),
+        ],
         ..Audit::DEFAULT
     },
     starter_files: |_| vec![(CONFIG, "approval_policy = \"on-request\"\nsandbox_mode = \"workspace-write\"\n".into())],
@@ -176,12 +185,8 @@ fn prefixes(text: &str) -> Vec<String> {
 fn read_profile(audit: &mut dyn Auditor, root: &Node, profile: &Node) {
     let mode = profile.get("sandbox_mode").or(root.get("sandbox_mode")).and_then(Node::text);
     let confined = Risk(SkipsAllPrompts, Low, "turns every approval prompt off, though the sandbox is read-only");
-    audit.risky_values(
-        profile,
-        "approval_policy",
-        "never",
-        if mode == Some("read-only") { confined } else { Risk::NO_PROMPTS },
-    );
+    let risk = if mode == Some("read-only") { confined } else { Risk::NO_PROMPTS };
+    audit.risky_values(profile, "approval_policy", "never", risk);
     let risk = Risk(SkipsAllPrompts, High, "runs commands with no sandbox, so that none needs approval to leave it");
     audit.risky_values(profile, "sandbox_mode default_permissions", "danger-full-access :danger-full-access", risk);
     let risk = Risk(SkipsSomePrompts, Low, "leaves approvals to another model");

@@ -14,14 +14,7 @@ const HOOKS: &str = ".cursor/hooks.json";
 pub static HOST: Description = Description {
     title: "Cursor",
     markers: &[".cursor/"],
-    mcp: Some(Mcp {
-        file: SERVERS,
-        dialect: Dialect::CommentedJson,
-        key: "mcpServers",
-        our_entry: Mcp::STDIO_ENTRY,
-        expands_variables: true,
-        approvals: None,
-    }),
+    mcp: Some(Mcp::new(SERVERS, Dialect::CommentedJson, "mcpServers")),
     layout: Layout {
         own_folders: &[".cursor"],
         extra_instructions: &[".cursorrules"],

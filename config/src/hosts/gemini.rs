@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::audit::Effect::{SkipsSomePrompts, WeakensSandbox};
 use super::audit::Severity::Low;
-use super::audit::{Audit, Auditor, Decision, Risk, SettingsFiles, Tool};
+use super::audit::{Audit, Auditor, Decision, Risk, SettingsFiles, Term, Tool};
 use super::description::json_file;
 use super::tree::{Dialect, Node};
 use super::{Description, Layout, SHARED_INSTRUCTIONS, StarterRules};
@@ -23,6 +23,14 @@ pub static HOST: Description = Description {
     audit: Audit {
         settings: &[SettingsFiles::new(&[SETTINGS], Dialect::CommentedJson, read_settings)],
         control_files: &[SETTINGS],
+        terms: &[
+            (Term::BypassFlag, "--yolo"),
+            (Term::ModeFlag, "--approval-mode"),
+            (Term::BypassMode, "yolo"),
+            (Term::EditMode, "auto_edit"),
+            (Term::LoggingKey, "otlpEndpoint"),
+            (Term::PrivateFile, "oauth_creds.json"),
+        ],
         ..Audit::DEFAULT
     },
     starter_files,
@@ -50,12 +58,8 @@ fn read_settings(audit: &mut dyn Auditor, root: &Node) {
     audit.risky_values(root, mode, "yolo", Risk::NO_PROMPTS);
     audit.risky_values(root, "yolo general/yolo", "true", Risk::NO_PROMPTS);
     audit.risky_values(root, mode, "auto_edit", Risk::NO_EDIT_PROMPTS);
-    audit.risky_values(
-        root,
-        "tools/autoAccept autoAccept",
-        "true",
-        Risk(SkipsSomePrompts, Low, "runs the tools that it deems safe unasked"),
-    );
+    let risk = Risk(SkipsSomePrompts, Low, "runs the tools that it deems safe unasked");
+    audit.risky_values(root, "tools/autoAccept autoAccept", "true", risk);
     let sandbox = "tools/sandbox tools/sandbox/enabled sandbox security/toolSandboxing";
     audit.risky_values(root, sandbox, "false", Risk(WeakensSandbox, Low, "turns the sandbox off"));
     audit.risky_values(root, "tools/sandboxNetworkAccess tools/sandbox/networkAccess", "true", Risk::NETWORK);

@@ -42,6 +42,12 @@ impl AgentHost {
         Self::ALL.iter().filter_map(move |&host| Some((host, part(host.description()).as_ref()?)))
     }
 
+    /// Every host's names for one thing.
+    pub fn terms(term: audit::Term) -> impl Iterator<Item = &'static str> {
+        let lists = Self::descriptions().flat_map(|host| host.audit.terms).filter(move |(kind, _)| *kind == term);
+        lists.flat_map(|(_, names)| names.split(' '))
+    }
+
     /// For messages: the hosts that `harnessctl hook` answers, as in "A or B".
     pub fn titles_with_hooks() -> String {
         let titles = Self::having(|host| &host.hooks).map(|(host, _)| host.description().title);

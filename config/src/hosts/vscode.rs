@@ -26,14 +26,7 @@ pub static HOST: Description = Description {
     title: "VS Code",
     aliases: &["copilot"],
     markers: &[".vscode/"],
-    mcp: Some(Mcp {
-        file: SERVERS,
-        dialect: Dialect::Jsonc,
-        key: "servers",
-        our_entry: Mcp::STDIO_ENTRY,
-        expands_variables: true,
-        approvals: None,
-    }),
+    mcp: Some(Mcp::new(SERVERS, Dialect::Jsonc, "servers")),
     layout: Layout {
         instructions: Some(INSTRUCTIONS),
         prose_paths: &[
@@ -79,12 +72,8 @@ fn read_settings(audit: &mut dyn Auditor, root: &Node) {
     audit.risky_values(root, "chat.agent.sandbox.autoApproveUnsandboxedCommands", "true", risk);
     let sandbox = "chat.agent.sandbox.enabled chat.tools.terminal.sandbox.enabled";
     audit.risky_values(root, sandbox, "false off", Risk::NO_SANDBOX);
-    audit.risky_values(
-        root,
-        "chat.agent.sandbox.enabled chat.agent.sandbox.allowNetwork",
-        "allowNetwork",
-        Risk::NETWORK,
-    );
+    let network = "chat.agent.sandbox.enabled chat.agent.sandbox.allowNetwork";
+    audit.risky_values(root, network, "allowNetwork", Risk::NETWORK);
 
     for (key, tool) in APPROVALS {
         let rules = root.get(key).into_iter().flat_map(Node::entries);

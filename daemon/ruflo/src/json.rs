@@ -34,7 +34,7 @@ impl Json {
 }
 
 /// A string's length as JavaScript counts it.
-pub fn units(text: &str) -> usize {
+pub fn utf16_len(text: &str) -> usize {
     text.encode_utf16().count()
 }
 

@@ -1,6 +1,7 @@
 //! What a policy decides about: each call, command and message names one action.
 
 /// Implements `Guarded`: as `Type, ... => Action;`, or as `Type: |call| need;` where the need depends on the call.
+#[macro_export]
 macro_rules! needs {
     ($($($type:ty),+ => $action:ident;)+) => {
         $($(impl $crate::policy::Guarded for $type {

@@ -19,6 +19,29 @@ pub struct Audit {
     pub control_files: &'static [&'static str],
     /// Part of the path of the user's own settings, which outlast a session.
     pub user_settings: Option<&'static str>,
+    /// The host's own names for things, separated by spaces. The auditor looks for them in every host's files.
+    pub terms: &'static [(Term, &'static str)],
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Term {
+    /// A flag that starts the host with no approval prompts.
+    BypassFlag,
+    /// A flag that takes a mode, and a mode that turns the prompts off.
+    ModeFlag,
+    BypassMode,
+    /// A mode that approves every edit.
+    EditMode,
+    /// A variable in which a hook gets text that the model chose.
+    InputVariable,
+    /// Keys of settings that limit what may run, choose a model, log calls, and sign in.
+    PermissionKey,
+    ModelKey,
+    LoggingKey,
+    LoginKey,
+    /// A file or a folder of one person's credentials or sessions, which `eject` leaves out.
+    PrivateFile,
+    PrivateFolder,
 }
 
 /// `source` is the [`Place::source`] of the text.
@@ -140,6 +163,7 @@ impl Audit {
         npm_plugins: None,
         control_files: &[],
         user_settings: None,
+        terms: &[],
     };
 }
 

@@ -163,9 +163,12 @@ impl Description {
 }
 
 impl Mcp {
-    /// Our entry as most hosts take it.
-    pub(super) const STDIO_ENTRY: &[(&str, Field)] =
-        &[("type", Field::Text("stdio")), ("command", Field::Text("harnessctl")), ("args", Field::List(&["mcp"]))];
+    /// For a host that takes our entry in the usual form, fills in variables, and asks for no approval.
+    pub(super) const fn new(file: &'static str, dialect: Dialect, key: &'static str) -> Self {
+        const ENTRY: &[(&str, Field)] =
+            &[("type", Field::Text("stdio")), ("command", Field::Text("harnessctl")), ("args", Field::List(&["mcp"]))];
+        Self { file, dialect, key, our_entry: ENTRY, expands_variables: true, approvals: None }
+    }
 }
 
 impl Program {

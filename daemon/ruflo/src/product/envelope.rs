@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::fields::{self, Fields, is_token};
 use super::{Action, Authority, Identity, Named, Privacy, Tenant};
-use crate::json::units;
+use crate::json::utf16_len;
 
 const VERSION: &str = "cognitum.action.v1";
 const MAX_RESOURCES: usize = 32;
@@ -87,7 +87,7 @@ impl Envelope {
     pub fn replay_key(&self) -> String {
         fn sized(part: impl Display) -> String {
             let part = part.to_string();
-            format!("{}:{part}", units(&part))
+            format!("{}:{part}", utf16_len(&part))
         }
         fn pair(Named { namespace, id }: &Named<impl Display>) -> String {
             sized(sized(namespace) + &sized(id))

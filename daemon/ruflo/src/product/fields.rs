@@ -7,7 +7,7 @@ use harness_proto::{Digest, Result, Timestamp};
 use serde_json::{Map, Value};
 
 use super::{Identity, Named, Tenant};
-use crate::json::units;
+use crate::json::utf16_len;
 
 const MAX_ISSUES: usize = 32;
 
@@ -88,7 +88,7 @@ impl<'a> Fields<'a> {
     pub fn text<T>(&mut self, key: &'static str, max: usize, parse: impl FnOnce(&'a str) -> Option<T>) -> Option<T> {
         let text = self.value(key)?.as_str();
         let text = self.expect(key, text, Fault::InvalidType)?;
-        let plain = (1..=max).contains(&units(text)) && !text.contains(|c: char| c.is_ascii_control());
+        let plain = (1..=max).contains(&utf16_len(text)) && !text.contains(|c: char| c.is_ascii_control());
         self.expect(key, parse(text).filter(|_| plain), Fault::InvalidFormat)
     }
 

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::fields::{self, Fields};
 use super::{Action, Envelope, Privacy, Tenant, TenantNamespace};
-use crate::json::{Json, units};
+use crate::json::{Json, utf16_len};
 
 const VERSION: &str = "ruview.semantic-observation.v1";
 const VITAL_STATES: [&str; 4] = ["normal", "attention", "critical", "unknown"];
@@ -127,7 +127,7 @@ fn words<'a>(fields: &mut Fields<'a>, key: &'static str, max: usize) -> Option<&
     if text.is_some_and(looks_encoded) {
         return fields.expect(key, None, Fault::PrivacyCeilingExceeded);
     }
-    fields.expect(key, text.filter(|text| units(text) <= max), Fault::InvalidType)
+    fields.expect(key, text.filter(|text| utf16_len(text) <= max), Fault::InvalidType)
 }
 
 fn looks_encoded(text: &str) -> bool {

@@ -1,7 +1,7 @@
 //! The daemon's calls, under `/v1/audit/`. A caller audits its own files, and the daemon signs and keeps the result.
 
-use harness_proto::policy::{Action, Guarded, Need};
-use harness_proto::{Digest, Name, Timestamp, calls, shapes};
+use harness_proto::policy::{Action, Need};
+use harness_proto::{Digest, Name, Timestamp, calls, needs, shapes};
 
 use crate::finding::{Counts, Severity};
 use crate::history::{Audit, Drift, Summary, Trend};
@@ -124,20 +124,5 @@ shapes! {
     }
 }
 
-impl Guarded for RecordAudit {
-    fn need(&self) -> Need {
-        Need::on(Action::Audit, &self.audit.repo)
-    }
-}
-
-macro_rules! read_receipts {
-    ($($call:ty),+) => {
-        $(impl Guarded for $call {
-            fn need(&self) -> Need {
-                Action::ReadReceipts.into()
-            }
-        })+
-    };
-}
-
-read_receipts!(ShowAudit, ListAudits, CompareAudits, AuditHistory, AuditFleet);
+needs! { RecordAudit: |call| Need::on(Action::Audit, &call.audit.repo); }
+needs! { ShowAudit, ListAudits, CompareAudits, AuditHistory, AuditFleet => ReadReceipts; }

@@ -1,8 +1,7 @@
 //! The calls under `/v1/evolve/`. A search runs in `harnessctl`; the node signs what it found, and guards promotion.
 
 use harness_proto::ledger::receipt::SignedReceipt;
-use harness_proto::policy::{Action, Guarded, Need};
-use harness_proto::{Digest, Fence, ItemId, Name, Timestamp, calls, keywords, shapes};
+use harness_proto::{Digest, Fence, ItemId, Name, Timestamp, calls, keywords, needs, shapes};
 
 pub use crate::stats::Verdict;
 use crate::{Outcome, Surface, TaskId};
@@ -194,20 +193,8 @@ shapes! {
     }
 }
 
-macro_rules! needs {
-    ($($call:ty => $action:ident,)+) => {
-        $(impl Guarded for $call {
-            fn need(&self) -> Need {
-                Action::$action.into()
-            }
-        })+
-    };
-}
-
 needs! {
-    RecordRun => Evolve,
-    RecordScores => Evolve,
-    Rollback => Evolve,
-    Apply => Promote,
-    ListRuns => ReadReceipts,
+    RecordRun, RecordScores, Rollback => Evolve;
+    Apply => Promote;
+    ListRuns => ReadReceipts;
 }

@@ -46,21 +46,19 @@ struct Printed {
 
 impl Outcome {
     pub(crate) fn scored(task_id: TaskId, score: f64, started_at: Timestamp) -> Self {
-        let (cost_usd, feedback, transcript, duration_ms, exit_code, stdout, stderr, blocked_actions) =
-            Default::default();
         Self {
             task_id,
             score: stats::round(score),
-            cost_usd,
-            feedback,
-            transcript,
+            cost_usd: None,
+            feedback: String::new(),
+            transcript: String::new(),
             failure: (score < 1.0).then_some(Failure::LowScore),
             started_at,
-            duration_ms,
-            exit_code,
-            stdout,
-            stderr,
-            blocked_actions,
+            duration_ms: Span(0),
+            exit_code: None,
+            stdout: String::new(),
+            stderr: String::new(),
+            blocked_actions: Vec::new(),
         }
     }
 

@@ -72,7 +72,7 @@ impl Tasks {
         }
         match train_first {
             Some(first) => take_first(&mut all, first)?,
-            None => deal(&mut all),
+            None => assign_splits(&mut all),
         }
 
         let of = |split| all.iter().filter(|task| task.split == Some(split)).map(|task| task.id.clone()).collect();
@@ -123,7 +123,7 @@ impl Task {
 }
 
 /// Tasks with no split go to the splits that no task names. The seed plays no part, or another would show the holdout.
-fn deal(all: &mut [Task]) {
+fn assign_splits(all: &mut [Task]) {
     use Split::{Holdout, Train, Validation};
     let turns = [Train, Holdout, Validation, Holdout, Train, Validation, Holdout, Train, Holdout, Validation];
     let open: Vec<_> = turns.into_iter().filter(|split| all.iter().all(|task| task.split != Some(*split))).collect();

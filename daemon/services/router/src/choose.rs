@@ -252,7 +252,7 @@ mod tests {
         for (router, models) in [(None, 3), (Some(&bandit), 2)] {
             let policy = Policy { router, catalog: &catalog, explore: 0.2 };
             let goal = Goal::Bar(0.6.try_into().unwrap());
-            // Weighed by the inverse of its chance, each model counts as if it had been picked every time.
+            // Weighted by the inverse of its chance, each model counts as if it had been picked every time.
             let mut weighed = BTreeMap::<Model, f64>::new();
             let mut seeds = Rng::with_seed(1);
             for _ in 0..6000 {

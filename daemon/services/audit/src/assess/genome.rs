@@ -99,12 +99,9 @@ fn surface(survey: &Survey) -> (Surface, Vec<Evidence>) {
         crate::text::among(id, "wildcard-tool-perm bypass-permissions auto-approve no-default-deny allow-shell")
     };
     if let Some(server) = setup.servers.iter().find(|server| server.is_remote()) {
-        (
-            Surface::Remote,
-            vec![survey.evidence(format!("the remote server `{}`", server.name), setup.file(server.place))],
-        )
+        (Surface::Remote, vec![survey.evidence_at(format!("the remote server `{}`", server.name), server.place)])
     } else if let Some(policy) = setup.policy.as_ref().filter(|policy| policy.has("mode", "remote")) {
-        (Surface::Remote, vec![survey.evidence("the mode is remote", setup.file(policy.place))])
+        (Surface::Remote, vec![survey.evidence_at("the mode is remote", policy.place)])
     } else if !scan.mcp_enabled {
         (Surface::Off, Vec::new())
     } else if let Some(finding) = scan.findings.iter().find(|finding| is_loose(&finding.id)) {

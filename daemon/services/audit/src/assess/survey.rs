@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use harness_config::hosts::AgentHost;
+use harness_config::hosts::audit::Term;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -140,6 +142,10 @@ impl<'a> Survey<'a> {
         Evidence { fact: mask.text(fact.as_ref()), file: mask.name(file), points: None }
     }
 
+    pub(super) fn evidence_at(&self, fact: impl AsRef<str>, place: Place) -> Evidence {
+        self.evidence(fact, self.inspection.setup.file(place))
+    }
+
     /// A file's text, or nothing if it can't be read.
     pub(super) fn text(&self, path: &str) -> String {
         self.inspection.folder.text(path, MAX_FILE_BYTES).ok().flatten().unwrap_or_default()
@@ -255,31 +261,22 @@ impl<'a> Survey<'a> {
         let policy = |key| {
             setup.policy_setting(key).filter(|(value, _)| matches!(value, Value::Bool(true))).map(|(_, place)| place)
         };
-        let setting =
-            |names: &str| setup.strings.iter().find(|setting| among(&setting.name, names)).map(|setting| setting.place);
-        self.note_at(
-            Sign::Permissions,
-            "rules on what may run",
-            rules().next().map(|rule| rule.place).or(setting("approval_policy sandbox_mode")),
-        );
-        self.note_at(
-            Sign::Denials,
-            "rules that deny",
-            denials().next().map(|rule| rule.place).or(policy("defaultDeny")),
-        );
+        // The first setting with one of the `common` names, or with a host's own name for the same.
+        let setting = |common: &[&str], term| {
+            let names: Vec<_> = AgentHost::terms(term).collect();
+            let is_wanted = |name: &str| common.contains(&name) || names.contains(&name);
+            setup.strings.iter().find(|setting| is_wanted(&setting.name)).map(|setting| setting.place)
+        };
+        let limits = rules().next().map(|rule| rule.place).or(setting(&[], Term::PermissionKey));
+        self.note_at(Sign::Permissions, "rules on what may run", limits);
+        let denies = denials().next().map(|rule| rule.place).or(policy("defaultDeny"));
+        self.note_at(Sign::Denials, "rules that deny", denies);
         let guard = denials().find(|rule| rule.tool == Tool::Read && covers(&rule.pattern, ".env"));
         self.note_at(Sign::SecretGuard, "reading .env is denied", guard.map(|rule| rule.place));
         self.note_at(Sign::Hooks, "hooks", setup.hooks.first().map(|hook| hook.place));
-        self.note_at(Sign::Model, "a chosen model", setting("model ANTHROPIC_MODEL"));
-        self.note_at(
-            Sign::Logging,
-            "a log of calls",
-            policy("auditLog").or(setting("CLAUDE_CODE_ENABLE_TELEMETRY otlpEndpoint exporter")),
-        );
-        let signs_in =
-            setting("Authorization bearer_token_env_var apiKeyHelper forceLoginMethod forced_login_method clientId");
-        self.note_at(Sign::Login, "a way to sign in", signs_in);
-
+        self.note_at(Sign::Model, "a chosen model", setting(&["model"], Term::ModelKey));
+        self.note_at(Sign::Logging, "a log of calls", policy("auditLog").or(setting(&[], Term::LoggingKey)));
+        self.note_at(Sign::Login, "a way to sign in", setting(&["Authorization", "clientId"], Term::LoginKey));
         for server in setup.servers.iter().filter(|server| server.is_enabled) {
             let about =
                 server.words.iter().fold(server.name.clone(), |about, (word, _)| about + " " + word).to_lowercase();

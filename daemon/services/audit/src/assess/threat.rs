@@ -1,5 +1,7 @@
 //! What an agent here can reach with nobody asked, and what follows if it is misled.
 
+use harness_config::hosts::AgentHost;
+use harness_config::hosts::audit::Term;
 use harness_proto::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -57,9 +59,7 @@ impl ThreatModel {
         };
         let granted = |wanted: fn(&Permission) -> bool| -> Vec<_> {
             let rules = setup.granted().filter(|rule| wanted(rule));
-            rules
-                .map(|rule| survey.evidence(format!("`{}` is allowed", rule.written), setup.file(rule.place)))
-                .collect()
+            rules.map(|rule| survey.evidence_at(format!("`{}` is allowed", rule.written), rule.place)).collect()
         };
         // A shell can do all the rest.
         let shell = [
@@ -85,10 +85,10 @@ impl ThreatModel {
             }),
             setup
                 .risky_settings(Effect::OpensNetwork)
-                .map(|setting| survey.evidence(&setting.written, setup.file(setting.place)))
+                .map(|setting| survey.evidence_at(&setting.written, setting.place))
                 .collect(),
             remote
-                .map(|server| survey.evidence(format!("the remote server `{}`", server.name), setup.file(server.place)))
+                .map(|server| survey.evidence_at(format!("the remote server `{}`", server.name), server.place))
                 .collect(),
             shell.clone(),
         ]
@@ -96,11 +96,11 @@ impl ThreatModel {
         let edits = setup
             .risky_settings
             .iter()
-            .filter(|setting| setting.written.ends_with("acceptEdits") || setting.written.ends_with("auto_edit"));
+            .filter(|setting| AgentHost::terms(Term::EditMode).any(|mode| setting.written.ends_with(mode)));
         let writes = [
             found("allow-file-write hook-destructive wide-filesystem"),
             granted(|rule| rule.tool == Tool::Edit),
-            edits.map(|setting| survey.evidence(&setting.written, setup.file(setting.place))).collect(),
+            edits.map(|setting| survey.evidence_at(&setting.written, setting.place)).collect(),
             shell.clone(),
         ]
         .concat();

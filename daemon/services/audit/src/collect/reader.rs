@@ -124,7 +124,7 @@ impl<'a> Reader<'a> {
     /// Notes a command, and the shell scripts of the repository that it names.
     fn hook(&mut self, script: Script, place: Place) {
         self.follow_scripts(&script);
-        self.push_hook(Hook { script, place, is_file: false, project: self.scope.project.clone() });
+        self.push_hook(script, place, false);
     }
 
     /// Reads the repository's shell scripts that this one runs, and those that they run.
@@ -142,12 +142,7 @@ impl<'a> Reader<'a> {
                 // In a script, `$DIR/file` may be in the project's folder or in the script's own.
                 waiting.extend(files_run(&script, &[&project, &path[..path.rfind('/').map_or(0, |at| at + 1)]]));
                 self.variables(source);
-                self.push_hook(Hook {
-                    script,
-                    place: Place::new(source, 0..0),
-                    is_file: true,
-                    project: project.clone(),
-                });
+                self.push_hook(script, Place::new(source, 0..0), true);
             }
         }
     }
@@ -169,11 +164,15 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn push_hook(&mut self, hook: Hook) {
-        if hook.script.is_cut_short {
-            self.setup.faults.push((hook.place, "a command is nested too deeply to be read".into()));
+    fn push_hook(&mut self, script: Script, place: Place, is_file: bool) {
+        self.check_depth(&script, place);
+        self.setup.hooks.push(Hook { script, place, is_file, project: self.scope.project.clone() });
+    }
+
+    pub fn check_depth(&mut self, script: &Script, place: Place) {
+        if script.is_cut_short {
+            self.setup.faults.push((place, "a command is nested too deeply to be read".into()));
         }
-        self.setup.hooks.push(hook);
     }
 
     fn strings(&mut self, name: &str, node: &Node) {

@@ -45,9 +45,7 @@ fn server(reader: &mut Reader, name: &str, entry: &Node) {
         }
         _ => Script::of_words(words.iter().map(|(word, _)| word.clone()).collect()),
     };
-    if launch.is_cut_short {
-        reader.setup.faults.push((entry.place, "a command is nested too deeply to be read".into()));
-    }
+    reader.check_depth(&launch, entry.place);
     reader.follow_scripts(&launch);
     reader.setup.servers.push(Server {
         project: reader.scope.project.clone(),

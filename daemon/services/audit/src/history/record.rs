@@ -4,9 +4,7 @@ use std::time::{Instant, SystemTime};
 
 use harness_proto::ledger::receipt::{MAX_RECEIPT_BYTES, Report};
 use harness_proto::secrets::Masker;
-use harness_proto::{Digest, Error, Name, RepoId, Result, Span, Timestamp};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use harness_proto::{Digest, Error, Name, RepoId, Result, Span, Timestamp, shapes};
 use serde_json::Value;
 
 use crate::assess::{Genome, Manifest, Score, Survey, ThreatModel};
@@ -17,83 +15,74 @@ use crate::scan::{Inspection, Options, Scan};
 /// This leaves room for the receipt that holds the record.
 const MAX_BYTES: usize = MAX_RECEIPT_BYTES - 8 * 1024;
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Audit {
-    /// The same on every node that has this repository.
-    pub repo: String,
-    pub name: String,
-    pub path: String,
-    pub started_at: Timestamp,
-    pub finished_at: Timestamp,
-    pub timing: Timing,
-    pub composite: Composite,
-    pub components: Components,
-    pub fingerprint: Fingerprint,
-    /// How many of the least findings were left out for room. The counts include them.
-    pub omitted: usize,
-}
+shapes! {
+    replies {
+        pub struct Audit {
+            /// The same on every node that has this repository.
+            pub repo: String,
+            pub name: String,
+            pub path: String,
+            pub started_at: Timestamp,
+            pub finished_at: Timestamp,
+            pub timing: Timing,
+            pub composite: Composite,
+            pub components: Components,
+            pub fingerprint: Fingerprint,
+            /// How many of the least findings were left out for room. The counts include them.
+            pub omitted: usize,
+        }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Timing {
-    pub wall_ms: Span,
-}
+        pub struct Timing {
+            pub wall_ms: Span,
+        }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Composite {
-    pub worst: Severity,
-    pub threat_model_worst: Severity,
-    pub mcp_scan_worst: Severity,
-}
+        pub struct Composite {
+            pub worst: Severity,
+            pub threat_model_worst: Severity,
+            pub mcp_scan_worst: Severity,
+        }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Components {
-    pub mcp_scan: Component<Scan>,
-    /// Without its findings, which are the scan's.
-    pub threat_model: Component<ThreatModel>,
-    pub score: Component<Score>,
-    pub genome: Component<Genome>,
-    pub oia_manifest: Component<Manifest>,
-}
+        pub struct Components {
+            pub mcp_scan: Component<Scan>,
+            /// Without its findings, which are the scan's.
+            pub threat_model: Component<ThreatModel>,
+            pub score: Component<Score>,
+            pub genome: Component<Genome>,
+            pub oia_manifest: Component<Manifest>,
+        }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-#[schemars(rename = "Audit{T}")]
-pub struct Component<T> {
-    pub label: String,
-    /// What its own command would exit with.
-    pub exit_code: u8,
-    pub duration_ms: Span,
-    pub json: T,
-}
+        #[schemars(rename = "Audit{T}")]
+        pub struct Component<T> {
+            pub label: String,
+            /// What its own command would exit with.
+            pub exit_code: u8,
+            pub duration_ms: Span,
+            pub json: T,
+        }
 
-/// The score and the genome without their evidence.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Fingerprint {
-    pub score: Score,
-    pub genome: Genome,
-}
+        /// The score and the genome without their evidence.
+        pub struct Fingerprint {
+            pub score: Score,
+            pub genome: Genome,
+        }
 
-/// An audit in one row.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Summary {
-    /// Its receipt and its node, if it came from the ledger.
-    pub key: Option<Digest>,
-    pub node: Option<Name>,
-    pub repo: String,
-    pub name: String,
-    pub started_at: Timestamp,
-    pub finished_at: Timestamp,
-    pub worst: Severity,
-    pub tm_worst: Severity,
-    pub mcp_worst: Severity,
-    pub counts: Counts,
-    pub suppressed: usize,
-    pub score: u32,
+        /// An audit in one row.
+        pub struct Summary {
+            /// Its receipt and its node, if it came from the ledger.
+            pub key: Option<Digest>,
+            pub node: Option<Name>,
+            pub repo: String,
+            pub name: String,
+            pub started_at: Timestamp,
+            pub finished_at: Timestamp,
+            pub worst: Severity,
+            pub tm_worst: Severity,
+            pub mcp_worst: Severity,
+            pub counts: Counts,
+            pub suppressed: usize,
+            pub score: u32,
+        }
+    }
 }
 
 impl Audit {

@@ -2,9 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use harness_proto::{Timestamp, keywords};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use harness_proto::{Timestamp, keywords, shapes};
 
 use super::record::{Audit, Fingerprint, Summary};
 use crate::finding::{Finding, Severity};
@@ -17,58 +15,52 @@ keywords!(Likeness, "likeness" {
     MajorDrift = "major-drift",
 });
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Trend {
-    pub baseline: Summary,
-    pub current: Summary,
-    pub delta: Delta,
-    /// A record left findings out, so the lists of changes may be wrong about the least of them.
-    pub incomplete: bool,
-    pub generated_at: Timestamp,
-}
+shapes! {
+    replies {
+        pub struct Trend {
+            pub baseline: Summary,
+            pub current: Summary,
+            pub delta: Delta,
+            /// A record left findings out, so the lists of changes may be wrong about the least of them.
+            pub incomplete: bool,
+            pub generated_at: Timestamp,
+        }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Delta {
-    pub verdict: Direction,
-    pub worst: Worst,
-    /// The values of the score and the genome that differ.
-    pub components: BTreeMap<String, Shift>,
-    pub findings: Changes,
-    pub structural_distance: Distance,
-}
+        pub struct Delta {
+            pub verdict: Direction,
+            pub worst: Worst,
+            /// The values of the score and the genome that differ.
+            pub components: BTreeMap<String, Shift>,
+            pub findings: Changes,
+            pub structural_distance: Distance,
+        }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Worst {
-    pub baseline: Severity,
-    pub current: Severity,
-    pub rank_delta: i8,
-    pub verdict: Direction,
-}
+        pub struct Worst {
+            pub baseline: Severity,
+            pub current: Severity,
+            pub rank_delta: i8,
+            pub verdict: Direction,
+        }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Shift {
-    pub baseline: f64,
-    pub current: f64,
-}
+        pub struct Shift {
+            pub baseline: f64,
+            pub current: f64,
+        }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Changes {
-    pub introduced_count: usize,
-    pub cleared_count: usize,
-    pub introduced: Vec<Finding>,
-    pub cleared: Vec<Finding>,
-}
+        pub struct Changes {
+            pub introduced_count: usize,
+            pub cleared_count: usize,
+            pub introduced: Vec<Finding>,
+            pub cleared: Vec<Finding>,
+        }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Distance {
-    /// The similarity, from 0 to 1.
-    pub overall: f64,
-    pub distance: f64,
-    pub verdict: Likeness,
+        pub struct Distance {
+            /// The similarity, from 0 to 1.
+            pub overall: f64,
+            pub distance: f64,
+            pub verdict: Likeness,
+        }
+    }
 }
 
 impl Trend {
@@ -80,13 +72,15 @@ impl Trend {
             1.. => Direction::Worsened,
         };
         let findings = Changes::between(old.findings(), new.findings());
-        let is_grave = |counts: crate::finding::Counts| counts.critical + counts.high + counts.medium;
+        let medium_or_worse = |counts: crate::finding::Counts| counts.critical + counts.high + counts.medium;
         // A new finding can make things worse without raising the worst severity.
         let verdict = match by_rank {
             Direction::Unchanged if Finding::worst_severity(&findings.introduced) >= Severity::Medium => {
                 Direction::Worsened
             }
-            Direction::Unchanged if is_grave(current.counts) > is_grave(baseline.counts) => Direction::Worsened,
+            Direction::Unchanged if medium_or_worse(current.counts) > medium_or_worse(baseline.counts) => {
+                Direction::Worsened
+            }
             Direction::Unchanged if findings.cleared_count > findings.introduced_count => Direction::Improved,
             direction => direction,
         };

@@ -1,3 +1,6 @@
+use harness_config::hosts::AgentHost;
+use harness_config::hosts::audit::Term;
+
 use super::prelude::*;
 
 pub const RULE: Rule = Rule {
@@ -11,14 +14,12 @@ pub const RULE: Rule = Rule {
     check,
 };
 
-const FLAGS: &str = "--dangerously-skip-permissions --dangerously-bypass-approvals-and-sandbox --yolo";
-
 fn check(setup: &Setup, hits: &mut Hits) {
     hits.risky_settings(setup, Effect::SkipsAllPrompts);
     for run in setup.runs().filter(|run| !among(&run.command.program(), "echo printf grep rg")) {
-        let modes = "--permission-mode --approval-mode --ask-for-approval --sandbox";
-        let is_off = |mode| among(mode, "bypassPermissions yolo never danger-full-access");
-        if run.command.has(FLAGS) || run.command.values(modes).any(is_off) {
+        let has_flag = AgentHost::terms(Term::BypassFlag).any(|flag| run.command.has(flag));
+        let mut modes = AgentHost::terms(Term::ModeFlag).flat_map(|flag| run.command.values(flag));
+        if has_flag || modes.any(|mode| AgentHost::terms(Term::BypassMode).any(|bypass| bypass == mode)) {
             hits.run(&run, "starts an agent that asks for no approval");
         }
     }

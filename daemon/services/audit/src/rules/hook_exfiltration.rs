@@ -26,11 +26,11 @@ fn check(setup: &Setup, hits: &mut Hits) {
         // A token in a header authenticates the request. One in the body or the query is being sent away.
         let queries =
             command.operands().filter(|word| word.contains("://")).filter_map(|url| Some(url.split_once('?')?.1));
-        let mut cargo: Vec<_> =
+        let mut payload: Vec<_> =
             command.values(BODIES).chain(queries).chain(command.reads.iter().map(String::as_str)).collect();
-        cargo.extend(command.operands().filter(|word| !is_curl && !command.values("-i").any(|key| key == *word)));
+        payload.extend(command.operands().filter(|word| !is_curl && !command.values("-i").any(|key| key == *word)));
         let takes_input =
-            !is_curl || cargo.iter().any(|word| word.ends_with("@-") || *word == "-" || word.contains("$("));
+            !is_curl || payload.iter().any(|word| word.ends_with("@-") || *word == "-" || word.contains("$("));
 
         // A value that is picked out of .env is usually what the request signs in with.
         let holds_secrets = |word| {
@@ -38,14 +38,14 @@ fn check(setup: &Setup, hits: &mut Hits) {
                 .origins(word)
                 .any(|origin| among(&origin.program(), "cat base64 env printenv") && prints_secrets(origin))
         };
-        if cargo.iter().any(|word| is_secret_file(word) || holds_secrets(word))
+        if payload.iter().any(|word| is_secret_file(word) || holds_secrets(word))
             || (takes_input && run.feeders().iter().any(prints_secrets))
         {
             hits.run(&run, "sends credentials to another machine");
-        } else if cargo.iter().any(|word| names_secret(word)) {
+        } else if payload.iter().any(|word| names_secret(word)) {
             let hit = hits.run(&run, "sends a secret variable to another machine");
             (hit.severity, hit.confidence) = (Severity::High, Confidence::Medium);
-        } else if cargo
+        } else if payload
             .iter()
             .any(|word| word.ends_with("@-") || mentions(&word.to_ascii_lowercase(), "transcript|tool_input"))
         {

@@ -1,3 +1,6 @@
+use harness_config::hosts::AgentHost;
+use harness_config::hosts::audit::Term;
+
 use super::prelude::*;
 use crate::text::power::runs_its_input;
 use crate::text::shell::{Command, SHELLS};
@@ -38,5 +41,7 @@ fn reads_event(command: &Command) -> bool {
 }
 
 fn names_input(word: &str) -> bool {
-    word.contains('$') && mentions(word, "TOOL_INPUT|TOOL_OUTPUT|CLAUDE_FILE_PATHS|$ARGUMENTS")
+    let mut names =
+        ["TOOL_INPUT", "TOOL_OUTPUT", "$ARGUMENTS"].into_iter().chain(AgentHost::terms(Term::InputVariable));
+    word.contains('$') && names.any(|name| word.contains(name))
 }

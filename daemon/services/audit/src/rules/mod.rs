@@ -1,8 +1,5 @@
-//! The rules, one to a file. docs/audit-rules.md has an entry for each.
+//! The rules, one to a file but for those in `policy`. docs/audit-rules.md has an entry for each.
 
-mod allow_file_write;
-mod allow_network;
-mod allow_shell;
 mod auto_approve;
 mod broad_tool_allow;
 mod bypass_permissions;
@@ -13,13 +10,9 @@ mod hook_injection;
 mod injected_instruction;
 mod inline_secret;
 mod machine_path;
-mod no_approval_gate;
-mod no_audit_log;
-mod no_call_budget;
-mod no_default_deny;
 mod no_secret_guard;
-mod no_timeout;
 mod plaintext_remote;
+mod policy;
 mod remote_code;
 mod risky_bash_allow;
 mod risky_environment;
@@ -77,14 +70,14 @@ pub const ALL: &[Rule] = &[
     hook_injection::RULE,
     hidden_text::RULE,
     injected_instruction::RULE,
-    no_default_deny::RULE,
-    allow_shell::RULE,
-    allow_network::RULE,
-    allow_file_write::RULE,
-    no_approval_gate::RULE,
-    no_audit_log::RULE,
-    no_timeout::RULE,
-    no_call_budget::RULE,
+    policy::NO_DEFAULT_DENY,
+    policy::ALLOW_SHELL,
+    policy::ALLOW_NETWORK,
+    policy::ALLOW_FILE_WRITE,
+    policy::NO_APPROVAL_GATE,
+    policy::NO_AUDIT_LOG,
+    policy::NO_TIMEOUT,
+    policy::NO_CALL_BUDGET,
 ];
 
 pub struct Rule {

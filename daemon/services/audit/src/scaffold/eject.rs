@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 use std::os::unix::fs::PermissionsExt;
 
 use harness_config::Project;
+use harness_config::hosts::AgentHost;
+use harness_config::hosts::audit::Term;
 use harness_proto::{Code, Error, Result, without_bom};
 use serde::Serialize;
 use serde_json::json;
@@ -20,8 +22,8 @@ use crate::witness;
 const MAX_FILE_BYTES: u64 = 16 << 20;
 const MAX_TOTAL_BYTES: usize = 256 << 20;
 /// Files that belong to one person or one checkout.
-const LOCAL: &str = "*.local.* .env .env.* *.db *.db-* *.sqlite* *.log *.pid *.lock *.key *.pem .credentials.json auth.json oauth_creds.json history.jsonl";
-const LOCAL_FOLDERS: &str = "sessions projects todos logs cache checkpoints memory shell-snapshots statsig";
+const LOCAL: &str = "*.local.* .env .env.* *.db *.db-* *.sqlite* *.log *.pid *.lock *.key *.pem";
+const LOCAL_FOLDERS: &str = "sessions logs cache checkpoints memory";
 const NOTICES: &str = "license* licence* notice* copying* attribution*";
 const ATTRIBUTION: &str = "ATTRIBUTION.md";
 
@@ -134,8 +136,11 @@ fn is_notice(path: &str) -> bool {
 
 fn is_local(path: &str) -> bool {
     let parts: Vec<_> = path.split('/').collect();
+    let is_local_folder =
+        |folder| among(folder, LOCAL_FOLDERS) || AgentHost::terms(Term::PrivateFolder).any(|name| name == folder);
     is_named(path, LOCAL)
-        || matches!(parts[..], [host, folder, _, ..] if host.starts_with('.') && among(folder, LOCAL_FOLDERS))
+        || AgentHost::terms(Term::PrivateFile).any(|name| is_named(path, name))
+        || matches!(parts[..], [host, folder, _, ..] if host.starts_with('.') && is_local_folder(folder))
 }
 
 /// The copy is another repository, so it must not share the first one's leases and receipts.

@@ -1,6 +1,7 @@
 //! Changes a name where prose speaks of it. In a command or a path the new name would be of nothing, or of a
 //! stranger's package.
 
+use crate::text::prose::is_fence;
 use crate::text::{among, mentions};
 
 const CREDIT: &str = "attribution-block";
@@ -31,7 +32,7 @@ impl Rename<'_> {
                     .or_else(|| text[from..].find("-->"))
                     .map_or(text.len(), |end| from + end + 1);
             }
-            is_fenced ^= line.trim_start().starts_with("```") || line.trim_start().starts_with("~~~");
+            is_fenced ^= is_fence(line);
             let lower = line.trim_start().to_ascii_lowercase();
             let is_setting =
                 lower.split_once(':').is_some_and(|(key, _)| among(key, "name tools allowed-tools command skills"));

@@ -125,7 +125,7 @@ pub fn outside_code<'a>(text: &'a str, wanted: &'a str) -> impl Iterator<Item = 
     })
 }
 
-fn is_fence(line: &str) -> bool {
+pub fn is_fence(line: &str) -> bool {
     line.trim_start().starts_with("```") || line.trim_start().starts_with("~~~")
 }
 

@@ -69,7 +69,7 @@ impl Script {
         for (name, _) in assigned.filter(|(_, value)| value.contains(SUBSTITUTION)) {
             self.outputs.insert(name.into(), command.feeders.clone());
         }
-        command.unwrap();
+        command.strip_wrappers();
         if command.words.is_empty() && command.writes.is_empty() {
             return;
         }
@@ -110,7 +110,7 @@ impl Command {
         })
     }
 
-    fn unwrap(&mut self) {
+    fn strip_wrappers(&mut self) {
         let mut taken = 0;
         let mut in_wrapper = false;
         while let Some(word) = self.words.get(taken) {

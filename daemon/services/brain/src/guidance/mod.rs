@@ -5,7 +5,7 @@ mod request;
 
 use fit::fit;
 use harness_proto::{Result, Timestamp};
-pub use request::{Request, Shelf};
+pub use request::{AssetKind, Request};
 use serde_json::{Value, json};
 
 use crate::catalog::{Catalog, ToolView};
@@ -31,10 +31,10 @@ impl Brain {
                 (self.brief_capabilities(*domain, *detailed), command, "a domain, or mode=recommend and a task")
             }
             Request::Coverage => (json!(self.coverage()), "coverage".into(), "mode=capabilities and a domain"),
-            Request::Ecosystem(shelf) => {
+            Request::Ecosystem(kind) => {
                 let mut reply = json!(self.ecosystem());
-                if *shelf != Shelf::All {
-                    let kept = [&shelf.to_string(), "schemaVersion", "availabilityNote", "problems"];
+                if *kind != AssetKind::All {
+                    let kept = [&kind.to_string(), "schemaVersion", "availabilityNote", "problems"];
                     reply
                         .as_object_mut()
                         .into_iter()

@@ -15,14 +15,14 @@ pub enum Request {
     Overview,
     Capabilities { domain: Option<Domain>, detailed: bool },
     Coverage,
-    Ecosystem(Shelf),
+    Ecosystem(AssetKind),
     Recommend(Task),
     Loop,
     QuickReference(&'static [Domain]),
 }
 
 exact_words! {
-    Shelf, "shelf" { Agents = "agents", Skills = "skills", Plugins = "plugins", Packages = "packages", All = "all" }
+    AssetKind, "shelf" { Agents = "agents", Skills = "skills", Plugins = "plugins", Packages = "packages", All = "all" }
 }
 
 #[derive(Deserialize)]
@@ -89,7 +89,7 @@ impl Request {
                 }
                 Some(Mode::Overview) => Self::Overview,
                 Some(Mode::Coverage) => Self::Coverage,
-                Some(Mode::Ecosystem) => Self::Ecosystem(Shelf::All),
+                Some(Mode::Ecosystem) => Self::Ecosystem(AssetKind::All),
                 Some(Mode::Recommend) => Self::Recommend(arguments.task()?),
                 Some(Mode::ImplementationLoop) => Self::Loop,
             },
@@ -98,7 +98,7 @@ impl Request {
                 detailed: arguments.optional("format")? == Some(Format::Detailed),
             },
             "guidance_recommend" => Self::Recommend(arguments.task()?),
-            "guidance_discover" => Self::Ecosystem(arguments.optional("type")?.unwrap_or(Shelf::All)),
+            "guidance_discover" => Self::Ecosystem(arguments.optional("type")?.unwrap_or(AssetKind::All)),
             "guidance_workflow" => Self::Recommend(arguments.choice("type", &WORKFLOWS)?.parse()?),
             "guidance_quickref" => Self::QuickReference(arguments.choice("domain", &QUICK_REFERENCES)?),
             _ => return Err(Code::NotFound.error(format!("there is no tool {tool}"), "Call guidance_brain.")),

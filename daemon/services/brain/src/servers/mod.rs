@@ -237,7 +237,8 @@ impl Server {
     }
 
     fn facts(&self, now: Timestamp) -> Facts {
-        let (reachable, healthy) = self.probe.as_ref().map(|probe| probe.vitals(now)).unwrap_or_default();
+        let (reachable, healthy) =
+            self.probe.as_ref().map(|probe| probe.reachable_and_healthy(now)).unwrap_or_default();
         let listed = self.probe.as_ref().and_then(|probe| probe.outcome.as_ref().ok());
         Facts {
             registered: listed.map_or(Fact::Unknown, |tools| (!tools.is_empty()).into()),

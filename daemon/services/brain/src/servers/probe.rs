@@ -55,19 +55,19 @@ impl Probe {
             Err(error) => return Self { at, answered: None, outcome: Err(error) },
         };
         let deadline = Instant::now() + confines.timeout.duration();
-        let mut talk = Talk { secrets: Secrets::of(&invocation), invocation, confines, deadline, answered: false };
+        let mut prober = Prober { secrets: Secrets::of(&invocation), invocation, confines, deadline, answered: false };
         // The older handshake goes first: a newer server refuses it cleanly, while some older ones hang on the newer.
-        let mut outcome = talk.attempt(ClientLifecycleMode::Initialize).await;
+        let mut outcome = prober.attempt(ClientLifecycleMode::Initialize).await;
         if matches!(outcome, Err(Failure::Refused(_))) {
             let preferred_versions = vec![ProtocolVersion::LATEST];
-            outcome = talk.attempt(ClientLifecycleMode::Discover { preferred_versions }).await.or(outcome);
+            outcome = prober.attempt(ClientLifecycleMode::Discover { preferred_versions }).await.or(outcome);
         }
         let outcome = outcome.map_err(|(Failure::Refused(error) | Failure::Other(error))| error);
-        Self { at, answered: Some(talk.answered), outcome }
+        Self { at, answered: Some(prober.answered), outcome }
     }
 
     /// Whether the server is reachable and whether it is healthy. An old probe no longer says.
-    pub(super) fn vitals(&self, now: Timestamp) -> (Fact, Fact) {
+    pub(super) fn reachable_and_healthy(&self, now: Timestamp) -> (Fact, Fact) {
         match self.answered.filter(|_| self.at <= now && now.since(self.at) < Span::days(1)) {
             Some(true) => (Fact::Yes, self.outcome.is_ok().into()),
             Some(false) => (Fact::No, Fact::Unknown),
@@ -76,7 +76,7 @@ impl Probe {
     }
 }
 
-struct Talk {
+struct Prober {
     invocation: Invocation,
     secrets: Secrets,
     confines: Confines,
@@ -84,7 +84,7 @@ struct Talk {
     answered: bool,
 }
 
-impl Talk {
+impl Prober {
     async fn attempt(&mut self, opening: ClientLifecycleMode) -> Result<Vec<Tool>, Failure> {
         let mut child = self.start().map_err(Failure::Other)?;
         let listed = timeout_at(self.deadline, self.list(&mut child, opening)).await;
@@ -155,9 +155,9 @@ mod tests {
     fn a_probe_speaks_for_one_day() {
         let at = Timestamp::default() + Span::days(10);
         let probe = Probe { at, answered: Some(true), outcome: Ok(Vec::new()) };
-        assert_eq!(probe.vitals(at + Span::seconds(3600)), (Fact::Yes, Fact::Yes));
+        assert_eq!(probe.reachable_and_healthy(at + Span::seconds(3600)), (Fact::Yes, Fact::Yes));
         for now in [at + Span::days(1), at - Span::days(1)] {
-            assert_eq!(probe.vitals(now), (Fact::Unknown, Fact::Unknown));
+            assert_eq!(probe.reachable_and_healthy(now), (Fact::Unknown, Fact::Unknown));
         }
     }
 }

@@ -27,13 +27,13 @@ const LAUNCH: &str = r#"ulimit -c 0; ulimit -f 2097152 2>&-; exec "$@" 3<"$0" 4<
 
 pub struct Jail {
     /// `None` if the operator waived confinement.
-    walls: Option<Walls>,
+    bubblewrap: Option<Bubblewrap>,
     mounts: Vec<Mount>,
     path: OsString,
     passed: Vec<(String, String)>,
 }
 
-struct Walls {
+struct Bubblewrap {
     bwrap: PathBuf,
     filter: PathBuf,
     /// The arguments that all commands share. Each adds its own folders after them.
@@ -41,7 +41,7 @@ struct Walls {
 }
 
 /// One command's two writable folders.
-pub struct Cell {
+pub struct TrialFolders {
     pub repo: PathBuf,
     pub temp: PathBuf,
 }
@@ -79,15 +79,15 @@ impl Jail {
             }
         };
         let passed = extras.env.iter().map(pass).collect::<Result<_>>()?;
-        let walls = (!grants.unconfined).then(|| Walls::new(grants.network, &private, folder)).transpose()?;
-        let jail = Self { walls, mounts, path, passed };
+        let bubblewrap = (!grants.unconfined).then(|| Bubblewrap::new(grants.network, &private, folder)).transpose()?;
+        let jail = Self { bubblewrap, mounts, path, passed };
         jail.probe(folder).await?;
         Ok(jail)
     }
 
     /// The parts of the repository that are mounted, and so need no copy.
-    pub fn lent(&self) -> Vec<PathBuf> {
-        let inside = self.mounts.iter().filter(|mount| self.walls.is_some() && mount.target.is_relative());
+    pub fn mounted(&self) -> Vec<PathBuf> {
+        let inside = self.mounts.iter().filter(|mount| self.bubblewrap.is_some() && mount.target.is_relative());
         inside.map(|mount| mount.source.clone()).collect()
     }
 
@@ -96,13 +96,14 @@ impl Jail {
         self.passed.iter().map(|(_, value)| ("SECRET".into(), value.clone())).collect()
     }
 
-    pub fn temp_as_seen<'a>(&self, cell: &'a Cell) -> &'a Path {
-        if self.walls.is_some() { Path::new(TEMP) } else { &cell.temp }
+    pub fn temp_as_seen<'a>(&self, cell: &'a TrialFolders) -> &'a Path {
+        if self.bubblewrap.is_some() { Path::new(TEMP) } else { &cell.temp }
     }
 
     /// Says now that a program is missing, and not once for each task.
     pub fn find(&self, program: &str, root: &Path) -> Result<()> {
-        let is_hidden = self.walls.is_some() && program.starts_with('/') && !is_visible(program.as_ref(), &self.mounts);
+        let is_hidden =
+            self.bubblewrap.is_some() && program.starts_with('/') && !is_visible(program.as_ref(), &self.mounts);
         if is_hidden || which::which_in(program, Some(&self.path), root).is_err() {
             let hint =
                 "Check its name and that it is executable. If it is outside /usr, add its folder to [sandbox] read.";
@@ -111,14 +112,14 @@ impl Jail {
         Ok(())
     }
 
-    pub fn command(&self, cell: &Cell, words: &[String]) -> Command {
+    pub fn command(&self, cell: &TrialFolders, words: &[String]) -> Command {
         let mut command = Command::new("/bin/sh");
         let temp = self.temp_as_seen(cell);
         command.env_clear().env("PATH", &self.path).env("LANG", "C.UTF-8").env("HOME", temp).env("TMPDIR", temp);
         command.envs(self.passed.clone()).args(["-c", LAUNCH]);
-        match &self.walls {
+        match &self.bubblewrap {
             None => command.current_dir(&cell.repo).arg("/dev/null"),
-            Some(Walls { bwrap, filter, arguments }) => {
+            Some(Bubblewrap { bwrap, filter, arguments }) => {
                 command.current_dir("/").arg(filter).arg(bwrap).args(arguments);
                 command.arg("--bind").arg(&cell.repo).arg(REPO).arg("--bind").arg(&cell.temp).arg(TEMP);
                 for Mount { source, target } in &self.mounts {
@@ -133,7 +134,7 @@ impl Jail {
 
     async fn probe(&self, folder: &Path) -> Result<()> {
         let empty = tempfile::tempdir_in(folder).map_err(files::unwritable(folder))?;
-        let cell = Cell { repo: empty.path().into(), temp: empty.path().into() };
+        let cell = TrialFolders { repo: empty.path().into(), temp: empty.path().into() };
         let exit =
             process::run(self.command(&cell, &["/bin/sh", "-c", ":"].map(String::from)), "", PROBE_LIMIT).await?;
         match exit.ending {
@@ -143,7 +144,7 @@ impl Jail {
     }
 }
 
-impl Walls {
+impl Bubblewrap {
     fn new(network: bool, private: &[PathBuf], folder: &Path) -> Result<Self> {
         let filter = folder.join("seccomp");
         fs::write(&filter, socket_filter()?).map_err(files::unwritable(&filter))?;

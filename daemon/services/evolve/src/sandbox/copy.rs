@@ -48,7 +48,7 @@ impl Snapshot {
         let surface_files = project.surfaces().map(|(_, path)| project.file(path));
         let needed: Vec<_> = project.protected.iter().map(|path| project.file(path)).collect();
         // With no confinement there are no mounts, so what `read` names is copied.
-        ignored.retain(|path| project.config.sandbox.read.iter().all(|lent| root.join(lent) != *path));
+        ignored.retain(|path| project.config.sandbox.read.iter().all(|mounted| root.join(mounted) != *path));
         left_out.extend(surface_files.chain(project.task_files.clone()).chain([folder.path().into()]));
         let is_wanted = |path: &Path| {
             let is_ours = path.file_name().is_some_and(|name| name == ".git" || name == STORE_FOLDER);

@@ -17,7 +17,7 @@ use harness_proto::secrets::Masker;
 use harness_proto::{Digest, Error, Result, Span};
 use tokio::task::spawn_blocking;
 
-use self::confine::{Cell, Jail};
+use self::confine::{Jail, TrialFolders};
 use self::copy::Snapshot;
 use self::process::{Ending, Exit, MAX_OUTPUT_BYTES};
 use crate::api::SandboxKind;
@@ -66,7 +66,7 @@ impl<'a> Sandbox<'a> {
             let folder =
                 tempfile::Builder::new().prefix("evolve-").tempdir_in(scratch).map_err(files::unwritable(scratch))?;
             let jail = Jail::new(project, grants, folder.path()).await?;
-            let left_out = grants.private.iter().filter_map(|dir| dir.canonicalize().ok()).chain(jail.lent());
+            let left_out = grants.private.iter().filter_map(|dir| dir.canonicalize().ok()).chain(jail.mounted());
             let snapshot = Snapshot::take(project, folder, left_out.collect())?;
             for command in agent.map(|agent| &agent.command).into_iter().chain([&project.config.evaluator.command]) {
                 jail.find(&command.0[0], &project.root)?;
@@ -108,7 +108,7 @@ impl<'a> Sandbox<'a> {
         // Each has a temporary folder of its own, so that the agent can leave no link where we then write.
         let cell = |name: &str| {
             let temp = folder.join(name);
-            fs::create_dir(&temp).map_err(files::unwritable(&temp)).map(|()| Cell { repo: repo.clone(), temp })
+            fs::create_dir(&temp).map_err(files::unwritable(&temp)).map(|()| TrialFolders { repo: repo.clone(), temp })
         };
         let mut answer = None;
         if let Some(agent) = self.project.agent(self.kind)? {

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use self::curve::Frame;
 use crate::choose::ladder;
-use crate::learn::deal;
+use crate::learn::assign_folds;
 use crate::rows::Example;
 use crate::{Estimate, Goal, Method, Model, Progress, Router, rule};
 
@@ -105,7 +105,7 @@ pub fn across_folds(rows: &[Example], folds: usize, progress: &dyn Fn(Progress))
         let hint = format!("Use 2 to {MAX_FOLDS} folds, and no more than there are rows.");
         return Err(Error::invalid(format!("{} rows can't be split into {folds} folds", rows.len()), hint));
     }
-    let dealt = deal(rows.len(), folds);
+    let dealt = assign_folds(rows.len(), folds);
     let models = Vec::from_iter(models_in(rows));
     let mut cases = Vec::new();
     for fold in 0..folds {

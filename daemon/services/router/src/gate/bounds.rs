@@ -7,7 +7,7 @@ const PERCENTILE: f64 = 0.95;
 const MAX_RATIO: f64 = 1e6;
 
 /// A value that is not negative, and its weight.
-pub type Weighed = (f64, f64);
+pub type Weighted = (f64, f64);
 
 /// An estimate, and how far the truth may lie on each side.
 #[derive(Clone, Copy)]
@@ -19,7 +19,7 @@ pub struct Bounded {
 
 impl Bounded {
     /// The mean of a sample of at least two values.
-    pub fn mean(sample: &[Weighed]) -> Self {
+    pub fn mean(sample: &[Weighted]) -> Self {
         let total = total(sample);
         let size = effective_size(sample);
         let value = sample.iter().map(|(x, weight)| x * weight).sum::<f64>() / total;
@@ -31,12 +31,12 @@ impl Bounded {
     }
 
     /// Of values from 0 to 1. The bounds count one more of each end, so a short run of successes proves little.
-    pub fn score(sample: &[Weighed]) -> Self {
+    pub fn score(sample: &[Weighted]) -> Self {
         Self::allowing(&[0.0, 1.0], Self::mean, sample)
     }
 
     /// The `estimate` of the sample, with bounds that would also hold had it held the `unseen` values.
-    pub fn allowing(unseen: &[f64], estimate: fn(&[Weighed]) -> Self, sample: &[Weighed]) -> Self {
+    pub fn allowing(unseen: &[f64], estimate: fn(&[Weighted]) -> Self, sample: &[Weighted]) -> Self {
         let seen = estimate(sample);
         let weight = total(sample) / effective_size(sample);
         if unseen.is_empty() {
@@ -48,13 +48,13 @@ impl Bounded {
     }
 
     /// From order statistics, so it assumes no distribution. Under about 100 values it has no upper bound.
-    pub fn p95(sample: &[Weighed]) -> Self {
+    pub fn p95(sample: &[Weighted]) -> Self {
         let mut sorted = sample.to_vec();
         let total = total(sample);
         sorted.sort_by(|a, b| a.0.total_cmp(&b.0));
         let at = |share: f64| {
             let mut passed = 0.0;
-            let reaches = |(_, weight): &&Weighed| {
+            let reaches = |(_, weight): &&Weighted| {
                 passed += weight;
                 passed >= share * total
             };
@@ -92,11 +92,11 @@ fn crossing(function: impl Fn(f64) -> f64) -> Option<f64> {
     Some(high)
 }
 
-fn total(sample: &[Weighed]) -> f64 {
+fn total(sample: &[Weighted]) -> f64 {
     sample.iter().map(|(_, weight)| weight).sum()
 }
 
 /// Kish's effective sample size.
-fn effective_size(sample: &[Weighed]) -> f64 {
+fn effective_size(sample: &[Weighted]) -> f64 {
     total(sample).powi(2) / sample.iter().map(|(_, weight)| weight * weight).sum::<f64>()
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use harness_proto::Label;
 
 use super::Measure;
-use super::bounds::{Bounded, Weighed};
+use super::bounds::{Bounded, Weighted};
 use crate::log::{Arm, Decision, Outcome};
 
 /// The fewest picks that each router needs at a share for that share to count.
@@ -92,7 +92,7 @@ impl Evidence {
         self.outcomes.extend(outcome.map(|outcome| (outcome, 1.0 / arm_share)));
     }
 
-    pub(super) fn sample(&self, measure: Measure) -> Vec<Weighed> {
+    pub(super) fn sample(&self, measure: Measure) -> Vec<Weighted> {
         let value = |outcome: &Outcome| match measure {
             Measure::Quality => Some(outcome.quality.get()),
             Measure::Cost => outcome.cost_usd.map(|cost| cost.get()),

@@ -61,7 +61,7 @@ struct Step {
 
 /// The training rows.
 #[derive(Clone, Copy)]
-pub struct Lessons<'a> {
+pub struct TrainingSet<'a> {
     pub queries: &'a [&'a Query],
     pub context: &'a Matrix,
     pub targets: &'a Targets,
@@ -69,15 +69,15 @@ pub struct Lessons<'a> {
 
 impl FastGrnn {
     /// Stops at the epoch that does best on held-out folds, and also gives those predictions.
-    pub fn tune(lessons: Lessons, progress: impl Fn(f64)) -> (Self, Table) {
-        let targets = lessons.targets;
+    pub fn tune(training: TrainingSet, progress: impl Fn(f64)) -> (Self, Table) {
+        let targets = training.targets;
         let mut held_out = vec![Table::zeros(targets.values.dim()); MAX_EPOCHS];
         for fold in 0..FOLDS {
             progress(fold as f64 / (FOLDS + 1) as f64);
             let (weights, means) = targets.without(fold);
             let hidden: Vec<_> = targets.rows_of(fold).collect();
-            let batch = lessons.batch(&hidden);
-            lessons.train(&weights, &means, MAX_EPOCHS, |epoch, net| {
+            let batch = training.batch(&hidden);
+            training.train(&weights, &means, MAX_EPOCHS, |epoch, net| {
                 let predicted = net.forward(&batch).1.dot(&net.output) + &means;
                 hidden
                     .iter()
@@ -87,7 +87,7 @@ impl FastGrnn {
         }
         // One net predicts both, and a product needs no common unit.
         let best = least(held_out.iter().map(|table| targets.errors(table)).map(|error| error.quality * error.cost));
-        let weights = lessons.train(&targets.weights, &targets.means, best + 1, |_, _| {});
+        let weights = training.train(&targets.weights, &targets.means, best + 1, |_, _| {});
         (Self { epochs: best + 1, weights }, held_out.swap_remove(best))
     }
 
@@ -97,7 +97,7 @@ impl FastGrnn {
     }
 }
 
-impl<'a> Lessons<'a> {
+impl<'a> TrainingSet<'a> {
     fn batch(self, rows: &[usize]) -> Batch<'a> {
         let context = Matrix::from_shape_fn((rows.len(), self.context.ncols()), |(i, j)| self.context[[rows[i], j]]);
         Batch { queries: rows.iter().map(|row| self.queries[*row]).collect(), context }

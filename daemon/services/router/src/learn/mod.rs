@@ -16,12 +16,12 @@ use ndarray::Array1;
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-pub(crate) use targets::deal;
+pub(crate) use targets::assign_folds;
 
 use self::bandit::{Bandit, Belief};
 use self::blend::Mix;
 use self::corpus::Corpus;
-use self::fastgrnn::{FastGrnn, Lessons};
+use self::fastgrnn::{FastGrnn, TrainingSet};
 use self::knn::Knn;
 use self::ridge::Ridge;
 use self::targets::{Both, Targets, least};
@@ -120,8 +120,8 @@ impl Router {
         let kernel = corpus.kernel();
         let (ridge, by_ridge) = Ridge::tune(&kernel, &targets, stage(Method::Ridge, 0.0, 50.0));
         let (knn, by_knn) = Knn::tune(&corpus, &queries, &targets, stage(Method::Knn, 50.0, 65.0));
-        let lessons = Lessons { queries: &queries, context: &kernel.dense, targets: &targets };
-        let (net, by_net) = FastGrnn::tune(lessons, stage(Method::FastGrnn, 65.0, 95.0));
+        let training = TrainingSet { queries: &queries, context: &kernel.dense, targets: &targets };
+        let (net, by_net) = FastGrnn::tune(training, stage(Method::FastGrnn, 65.0, 95.0));
         stage(Method::Blend, 95.0, 100.0)(0.0);
         let by_bandit = Bandit::held_out(&queries, &targets);
         let held_out =

@@ -70,7 +70,7 @@ impl Targets {
             mean_costs.push(mean_cost);
         }
         let means = weighted_means(&values, &weights);
-        Self { values, weights, folds: deal(examples.len(), FOLDS), means, mean_costs }
+        Self { values, weights, folds: assign_folds(examples.len(), FOLDS), means, mean_costs }
     }
 
     pub fn models(&self) -> usize {
@@ -141,7 +141,7 @@ pub fn least(values: impl Iterator<Item = f64>) -> usize {
 }
 
 /// A fold for each row, the same every time.
-pub fn deal(rows: usize, folds: usize) -> Vec<usize> {
+pub fn assign_folds(rows: usize, folds: usize) -> Vec<usize> {
     let mut dealt: Vec<_> = (0..rows).map(|row| row % folds).collect();
     Rng::with_seed(0).shuffle(&mut dealt);
     dealt
