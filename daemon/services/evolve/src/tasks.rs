@@ -163,8 +163,10 @@ mod tests {
         let clean = Tasks::parse(&lines.join("\n"), None).unwrap();
         assert_eq!(sizes(&clean), [6, 6, 8]);
         let backwards: Vec<_> = lines.iter().rev().cloned().collect();
-        for text in [format!("{}\r\n", backwards.join("\r\n \r\n")), format!("[{}]", lines.join(",\n"))] {
-            let holdout = Tasks::parse(&text, None).unwrap().holdout;
+        for text in [format!("\u{feff}{}\r\n", backwards.join("\r\n \r\n")), format!("[{}]", lines.join(",\n"))] {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            std::fs::write(&file, text).unwrap();
+            let holdout = Tasks::load(file.path(), None).unwrap().holdout;
             assert_eq!(BTreeSet::from_iter(&holdout), BTreeSet::from_iter(&clean.holdout));
         }
     }
