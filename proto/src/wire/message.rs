@@ -11,6 +11,7 @@ use crate::board::member::{Applicant, Incarnation, Roster};
 use crate::ledger::checkpoint::{Fork, LogId, Note};
 use crate::ledger::evidence::Logs;
 use crate::ledger::receipt::Leaf;
+use crate::policy::Action;
 use crate::wire::mail::DeadMail;
 use crate::wire::raft;
 use crate::{Digest, Name, NodeId, RaftId, Result, SpaceId, SpaceTime, Timestamp};
@@ -30,9 +31,32 @@ impl<R: Request> Serialize for Tagged<'_, R> {
     }
 }
 
-/// Declares requests: the envelope's type, the body, and the reply.
+/// Declares requests: the envelope's type, the action that policy must allow the sender, the body, and the reply.
 macro_rules! requests {
-    ($($(#[$doc:meta])* $type:literal $request:ident { $($(#[$field_doc:meta])* $field:ident: $field_type:ty),* $(,)? } => $reply:ty;)+) => {
+    ($($(#[$doc:meta])* $type:literal $request:ident needs $action:ident {
+        $($(#[$field_doc:meta])* $field:ident: $field_type:ty),* $(,)?
+    } => $reply:ty;)+) => {
+        /// Any request, as its receiver reads it.
+        #[derive(Deserialize)]
+        pub enum Message {
+            $(#[serde(rename = $type)] $request($request),)+
+        }
+
+        /// The reply to the request of the same name.
+        #[derive(Serialize)]
+        #[serde(untagged)]
+        pub enum Reply {
+            $($request($reply),)+
+        }
+
+        impl Message {
+            pub fn action(&self) -> Action {
+                match self {
+                    $(Self::$request(_) => Action::$action,)+
+                }
+            }
+        }
+
         $($(#[$doc])*
         #[derive(Serialize, Deserialize)]
         #[serde(deny_unknown_fields)]
@@ -49,31 +73,31 @@ macro_rules! requests {
 
 requests! {
     /// Redeems a ticket. This and [`Apply`] are all that a stranger may send.
-    "space.join" Join { secret: Uuid, applicant: Applicant } => Welcome;
+    "space.join" Join needs Join { secret: Uuid, applicant: Applicant } => Welcome;
     /// Asks to be let in with no ticket. An envelope that names no space means the node's current one.
-    "space.apply" Apply { applicant: Applicant } => ApplyReply;
+    "space.apply" Apply needs Join { applicant: Applicant } => ApplyReply;
     /// Asks for a new Raft id, for a member that has lost its Raft log.
-    "space.rejoin" Rejoin {} => Roster;
-    "space.roster" GetRoster {} => Roster;
+    "space.rejoin" Rejoin needs Sync {} => Roster;
+    "space.roster" GetRoster needs Sync {} => Roster;
     /// Asks which members the node is connected to.
-    "space.reach" GetConnected {} => BTreeSet<NodeId>;
-    "space.clock" GetClock {} => Timestamp;
-    "space.progress" GetProgress {} => Progress;
+    "space.reach" GetConnected needs Sync {} => BTreeSet<NodeId>;
+    "space.clock" GetClock needs Sync {} => Timestamp;
+    "space.progress" GetProgress needs Sync {} => Progress;
 
     /// Hands the leader the envelope of a signed batch.
-    "board.propose" Propose { to: Addressee, batch: String } => Proposed;
-    "board.barrier" GetBarrier { to: Addressee } => Barrier;
+    "board.propose" Propose needs Propose { to: Addressee, batch: String } => Proposed;
+    "board.barrier" GetBarrier needs Sync { to: Addressee } => Barrier;
 
-    "raft.append" Append { to: Addressee, request: raft::AppendRequest } => raft::AppendReply;
-    "raft.prevote" PreVote { to: Addressee, request: raft::VoteRequest } => raft::VoteReply;
-    "raft.vote" Vote { to: Addressee, request: raft::VoteRequest } => raft::VoteReply;
-    "raft.transfer" Transfer { to: Addressee, request: raft::TransferRequest } => Noted;
-    "raft.snapshot" Snapshot { to: Addressee, request: raft::SnapshotRequest } => raft::Vote;
+    "raft.append" Append needs Raft { to: Addressee, request: raft::AppendRequest } => raft::AppendReply;
+    "raft.prevote" PreVote needs Raft { to: Addressee, request: raft::VoteRequest } => raft::VoteReply;
+    "raft.vote" Vote needs Raft { to: Addressee, request: raft::VoteRequest } => raft::VoteReply;
+    "raft.transfer" Transfer needs Raft { to: Addressee, request: raft::TransferRequest } => Noted;
+    "raft.snapshot" Snapshot needs Raft { to: Addressee, request: raft::SnapshotRequest } => raft::Vote;
 
     /// Asks how many leaves of each log the node has.
-    "ledger.sizes" GetLogSizes {} => BTreeMap<LogId, u64>;
+    "ledger.sizes" GetLogSizes needs Sync {} => BTreeMap<LogId, u64>;
     /// Leaves of a log from index `from`. The reply is how many of that log the node then has.
-    "ledger.page" LogPage {
+    "ledger.page" LogPage needs Sync {
         from: u64,
         receipts: Vec<Leaf>,
         checkpoint: Note,
@@ -83,18 +107,18 @@ requests! {
         /// the receiver's root, this shows that the fault is the writer's and no relay's.
         base: Option<(Digest, Vec<Digest>)>,
     } => u64;
-    "ledger.heads" Checkpoints { checkpoints: Vec<Note>, forks: Vec<Fork> } => Compared;
+    "ledger.heads" Checkpoints needs Sync { checkpoints: Vec<Note>, forks: Vec<Fork> } => Compared;
     /// Asks for the leaves of a log from index `from`, towards its tree of `size`.
-    "ledger.leaves" GetLeaves { log: LogId, from: u64, size: u64 } => Leaves;
+    "ledger.leaves" GetLeaves needs Sync { log: LogId, from: u64, size: u64 } => Leaves;
     /// Asks for the output of a run on `node`, which is the receiver or a node that it is connected to.
-    "ledger.output" GetOutput { node: NodeId, receipt: Digest } => Logs;
+    "ledger.output" GetOutput needs ReadReceipts { node: NodeId, receipt: Digest } => Logs;
 
     /// A sealed parcel for `node`, which is the receiver or a node that it is connected to. The reply is sealed too.
-    "mail.deliver" Deliver { node: NodeId, parcel: String } => String;
+    "mail.deliver" Deliver needs Sync { node: NodeId, parcel: String } => String;
     /// Asks what the node's agents sent that nobody will read.
-    "mail.dead" GetDeadMail {} => DeadMail;
+    "mail.dead" GetDeadMail needs Oversee {} => DeadMail;
     /// The version of each node's list of agents that one side has, and sealed lists that the other lacks.
-    "agents.swap" SyncAgents { versions: BTreeMap<NodeId, u64>, rolls: Vec<String> } => SyncAgents;
+    "agents.swap" SyncAgents needs Sync { versions: BTreeMap<NodeId, u64>, rolls: Vec<String> } => SyncAgents;
 }
 
 /// One replica in one incarnation of a space. A node that has since got another Raft id doesn't answer for it.

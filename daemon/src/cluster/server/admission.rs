@@ -6,10 +6,9 @@ use harness_proto::board::command::{MAX_BATCH_BYTES, Signed};
 use harness_proto::board::member::Member;
 use harness_proto::policy::{Action, Guarded, Need, Via};
 use harness_proto::wire::ingress::Inbound;
-use harness_proto::wire::message::{Append, PreVote, Propose, Snapshot, Transfer, Vote};
+use harness_proto::wire::message::{Append, Message, PreVote, Propose, Snapshot, Transfer, Vote};
 use harness_proto::{Code, Error, Name, Result, Signer, SpaceId, SpaceTime};
 
-use super::message::Message;
 use crate::access::{AccessRequest, Policy, Principal};
 use crate::cluster;
 use crate::cluster::{Space, Spaces};

@@ -8,8 +8,8 @@ use harness_proto::board::command::Noted;
 use harness_proto::board::member::{AdmitMember, Applicant, AssignRaftId, RequestJoin, Role, Roster};
 use harness_proto::wire::ingress::Accepted;
 use harness_proto::wire::message::{
-    Addressee, Append, Apply, ApplyReply, Deliver, GetBarrier, GetOutput, Join, PreVote, Propose, Snapshot, Transfer,
-    Vote, Welcome,
+    Addressee, Append, Apply, ApplyReply, Deliver, GetBarrier, GetOutput, Join, Message, PreVote, Propose, Reply,
+    Snapshot, Transfer, Vote, Welcome,
 };
 use harness_proto::wire::raft::{AppendReply, Checksum, SnapshotRequest};
 use harness_proto::wire::ticket::Ticket;
@@ -21,7 +21,6 @@ use tokio::time::timeout;
 use uuid::Uuid;
 
 use super::admission::{self, Sender};
-use super::message::{Message, Reply};
 use crate::access::Policy;
 use crate::cluster::Space;
 use crate::consensus::{Convert, SnapshotData};

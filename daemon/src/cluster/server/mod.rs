@@ -2,7 +2,6 @@
 
 mod admission;
 mod handlers;
-mod message;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,12 +10,12 @@ use std::time::Duration;
 use harness_proto::NodeId;
 use harness_proto::board::member::Role;
 use harness_proto::policy::Action;
+use harness_proto::wire::message::Message;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::{Instant, sleep};
 use tracing::debug;
 
-use self::message::Message;
 use crate::access::Policy;
 use crate::cluster::Spaces;
 use crate::net::{Incoming, Link, MAX_FRAME_BYTES, MAX_STRANGER_FRAME_BYTES};
