@@ -67,8 +67,8 @@ impl Rules {
                 Some(other) => return Err(refuse(format!("{name} has the mode {other:?}, not observe or enforce"))),
             }
         }
-        let (enforced, on_trial) =
-            ((!summary.enforced.is_empty()).then_some(enforced), (!summary.observed.is_empty()).then_some(on_trial));
+        let enforced = (!summary.enforced.is_empty()).then_some(enforced);
+        let on_trial = (!summary.observed.is_empty()).then_some(on_trial);
         Ok(Self { built_in, enforced, on_trial, summary })
     }
 }

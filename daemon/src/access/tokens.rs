@@ -108,8 +108,8 @@ impl Tokens {
             return Err(wider("outlast the one that it is made from".into()));
         }
 
-        let (digest, lineage) =
-            (bearer.digest(), parent.iter().flat_map(|parent| parent.token.made_from.iter().chain([&parent.token.id])));
+        let digest = bearer.digest();
+        let lineage = parent.iter().flat_map(|parent| parent.token.made_from.iter().chain([&parent.token.id]));
         let (id, made_from) = (digest.hex()[..ID_CHARS].into(), lineage.cloned().collect::<Vec<_>>());
         Error::at_most(MAX_DEPTH, made_from.len(), "tokens made one from another")?;
         let kin = self.list(None).iter().filter(|other| other.made_from.first() == made_from.first()).count();

@@ -115,7 +115,9 @@ pub async fn grants(context: Context, _: ListGrants) -> Result<Grants> {
 }
 
 async fn judge(space: &Arc<Space>, checks: &Checks, files: &Files) -> Result<(Vec<Finding>, Vec<SignedReceipt>)> {
-    let (space, checks, files) = (space.clone(), checks.clone(), files.clone());
+    let space = space.clone();
+    let checks = checks.clone();
+    let files = files.clone();
     blocking(move || space.ledger.findings(&checks, &files)).await
 }
 

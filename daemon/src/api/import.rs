@@ -25,7 +25,9 @@ enum Mark {
 
 /// `items` come with their line numbers, which errors name.
 pub fn plan(items: Vec<(usize, PortableItem)>, on_board: impl Fn(&ItemId) -> Result<bool>) -> Result<Plan> {
-    let (total, mut first_lines, mut fresh) = (items.len(), HashMap::new(), Vec::new());
+    let total = items.len();
+    let mut first_lines = HashMap::new();
+    let mut fresh = Vec::new();
     for (line, item) in items {
         check_portable(&item).map_err(|error| error.at_line(line))?;
         if let Some(first) = first_lines.insert(item.id.clone(), line) {

@@ -82,7 +82,9 @@ pub async fn renew(context: Context, renew: Renew) -> Result<Box<Lease>> {
 }
 
 pub async fn keep(context: Context, Keep { fence, ttl_ms: counted_on }: Keep) -> Result<Kept> {
-    let (called, space, agent) = (Instant::now(), space_of_lease(&context)?, context.agent());
+    let called = Instant::now();
+    let space = space_of_lease(&context)?;
+    let agent = context.agent();
     let kept = async {
         let known = wait_for(&space, |board| board.ttl_of(&agent, fence).transpose());
         let ttl = timeout_at(context.caller.deadline, known).await.map_err(|_| no_quorum())??;

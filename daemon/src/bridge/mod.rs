@@ -100,7 +100,9 @@ impl Bridge {
             let message = "this node requires JCS, so it would refuse all that a legacy manifest invites";
             return Err(Error::invalid(message, "Set signature_mode = \"prefer-jcs\" under [ruflo]."));
         }
-        let (node_id, endpoint, lists_jcs) = (&self.node_id, &self.endpoint, !legacy && mode != Mode::Legacy);
+        let node_id = &self.node_id;
+        let endpoint = &self.endpoint;
+        let lists_jcs = !legacy && mode != Mode::Legacy;
         Profile { node_id, endpoint, lists_jcs, max_sessions: peers::MAX_PEERS, at: wall_clock() }.sign(&self.key)
     }
 }

@@ -34,9 +34,13 @@ impl Ledger {
     }
 
     fn write_bundle(&self, ask: &ExportReceipts, write: &mut impl FnMut(String) -> Result<()>) -> Result<()> {
-        let (mut bundle, node_id, filter) = (Writer::default(), self.members.net.id(), ask.filter.clone());
+        let mut bundle = Writer::default();
+        let node_id = self.members.net.id();
+        let filter = ask.filter.clone();
         let (roster, (_, incomplete)) = (self.roster(), self.gaps());
-        let (format, space, node) = (bundle::FORMAT, self.space, roster.name_of(node_id).parse()?);
+        let format = bundle::FORMAT;
+        let space = self.space;
+        let node = roster.name_of(node_id).parse()?;
         let forked = roster.members.iter().map(|member| member.id).filter(|id| self.has_forked(*id)).collect();
         let heading = Heading { format, space, node, node_id, at: wall_clock(), filter, incomplete, forked };
         write(bundle.line(&Line::HarnessdBundle(heading))?)?;
@@ -75,7 +79,9 @@ impl Ledger {
 
     /// The receipts that match, each with the runs that it rests on. This node is about to sign them, so it checks each.
     fn for_each(&self, ask: &ExportReceipts, mut visit: impl FnMut(Found) -> Result<()>) -> Result<()> {
-        let (mut start, mut left, mut cited) = (None, ask.limit.unwrap_or(usize::MAX), BTreeSet::new());
+        let mut start = None;
+        let mut left = ask.limit.unwrap_or(usize::MAX);
+        let mut cited = BTreeSet::new();
         while left > 0 {
             let page;
             (page, start) = self.search(&ask.filter, start, left.min(MAX_PAGE))?;

@@ -135,7 +135,10 @@ impl Ledger {
 
     async fn send_log(self: &Arc<Self>, link: &Link, record: &LogRecord, size: &mut u64) -> Result<()> {
         while let Some(checkpoint) = record.checkpoint.clone().filter(|_| *size < record.covered) {
-            let (ledger, log, from, covered) = (self.clone(), record.log, *size, record.covered);
+            let ledger = self.clone();
+            let log = record.log;
+            let from = *size;
+            let covered = record.covered;
             let page = blocking(move || ledger.page(log, from..covered, checkpoint)).await?;
             let end = from + page.receipts.len() as u64;
             *size = link.ask(self.space, &page, Priority::Bulk, ASK_TIMEOUT).await?;

@@ -100,7 +100,9 @@ pub fn hashes(tables: &impl Lookup, log: LogId) -> impl Fn(Subtree) -> Result<Di
         if subtree.level >= LOWEST_STORED_LEVEL {
             return tables.require(&hash(log, subtree));
         }
-        let (first, count, mut tree) = (subtree.index << subtree.level, 1 << subtree.level, Frontier::default());
+        let first = subtree.index << subtree.level;
+        let count = 1 << subtree.level;
+        let mut tree = Frontier::default();
         for leaf in tables.list(leaves(log).all().starting_at(leaves(log).number(first)), count)? {
             tree.push(leaf.text.as_bytes());
         }

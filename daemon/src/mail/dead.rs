@@ -51,8 +51,9 @@ impl Mail {
     pub async fn own_dead_mail(self: &Arc<Self>) -> Result<DeadMail> {
         let mail = self.clone();
         blocking(move || {
-            let (node, mut dead, mut examined) =
-                (mail.shared.roster().name_of(mail.shared.node), DeadMail::default(), 0);
+            let node = mail.shared.roster().name_of(mail.shared.node);
+            let mut dead = DeadMail::default();
+            let mut examined = 0;
             mail.shared.tables.walk(tables::outboxes().all().descending(), |outgoing| {
                 let from = format!("{}@{node}", outgoing.letter.from);
                 let mut posted = mail.posted(outgoing);

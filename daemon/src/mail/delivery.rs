@@ -158,7 +158,9 @@ impl Mail {
             relay = Some(found.ok_or_else(|| unreachable("no member reaches it"))?.0);
         }
 
-        let (mut queued, mut pieces, mut bytes) = (Vec::new(), Vec::new(), 0);
+        let mut queued = Vec::new();
+        let mut pieces = Vec::new();
+        let mut bytes = 0;
         shared.tables.walk(tables::queue(node).all(), |(serial, entry)| {
             pieces.push(match &entry {
                 Queued::Ack(ack) => Piece::Ack(ack.clone()),

@@ -91,7 +91,9 @@ impl AgentDirectory {
 
     /// The agents of the present members, and when each was last seen.
     pub fn agents(&self) -> BTreeMap<Agent, Timestamp> {
-        let (roster, lists, own) = (self.shared.roster(), self.lists.borrow(), self.own.lock());
+        let roster = self.shared.roster();
+        let lists = self.lists.borrow();
+        let own = self.own.lock();
         let others =
             lists.iter().map(|(node, list)| (*node, &list.agents)).filter(|(node, _)| *node != self.shared.node);
         let present = others.chain([(self.shared.node, &*own)]).filter(|(node, _)| roster.member(*node).is_some());

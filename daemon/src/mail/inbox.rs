@@ -57,8 +57,10 @@ impl Mail {
     }
 
     fn read_inbox(&self, agent: &Name, ask: &ReadInbox) -> Result<Inbox> {
-        let (tables, roster, now, mut page) =
-            (&self.shared.tables, self.shared.roster(), wall_clock(), Page::of(ask.limit));
+        let tables = &self.shared.tables;
+        let roster = self.shared.roster();
+        let now = wall_clock();
+        let mut page = Page::of(ask.limit);
         let mut add = |Incoming { serial, id, origin, letter, acknowledged }| {
             let Letter { from, content: Content { audience: to, body, reply_to }, sent_at, expires_at, .. } = letter;
             let (from, bytes) = (format!("{from}@{}", node_name(&roster, origin)), body.as_str().len());
@@ -74,8 +76,8 @@ impl Mail {
             Folder::Unread | Folder::New => {
                 let mut announced = (ask.folder == Folder::New).then(|| self.announced.lock());
                 let start = ask.cursor.or_else(|| announced.as_ref()?.get(agent).copied()).unwrap_or(0);
-                let (unread, mut end) =
-                    (tables::unread(agent).all().starting_at(tables::unread(agent).number(start)), start);
+                let unread = tables::unread(agent).all().starting_at(tables::unread(agent).number(start));
+                let mut end = start;
                 tables.walk(unread, |(serial, expires_at)| {
                     end = serial + 1;
                     let live = (now < expires_at).then(|| tables.require(&tables::inbox(agent).number(serial)));
@@ -122,7 +124,9 @@ fn acknowledge(tables: &mut Staged, agent: &Name, typed: &MessageId) -> Result<M
 }
 
 pub(super) fn receive(tables: &mut Staged, origin: NodeId, letter: Letter) -> Result<Delivery> {
-    let (agent, content, now) = (letter.to.clone(), letter.content.digest()?, wall_clock());
+    let agent = letter.to.clone();
+    let content = letter.content.digest()?;
+    let now = wall_clock();
     let id = MessageId::of(&Agent { node: origin, name: letter.from.clone() }, &letter.request)?;
     let first = find(tables, &agent, &id)?;
     if let Some(first) = &first

@@ -47,7 +47,9 @@ impl Mail {
         let is_new = shared.tables.get(&tables::sent(&from, &id))?.is_none();
         let recipients = if is_new { recipients.await? } else { BTreeSet::new() };
         Error::at_most(MAX_SEND_BYTES, recipients.len() * content.body.as_str().len(), "bytes over all recipients")?;
-        let (request, sent_at, sender) = (caller.request_id.clone(), wall_clock(), from.clone());
+        let request = caller.request_id.clone();
+        let sent_at = wall_clock();
+        let sender = from.clone();
         let letter = Letter { request, to: from.clone(), from, content, sent_at, expires_at: sent_at + ttl };
         let record = self.change(move |tables| match tables.get(&tables::sent(&letter.from, &id))? {
             Some(first) => Ok(first),

@@ -92,8 +92,8 @@ impl SecretKey {
         let (lineage, pem) = text.strip_prefix(LINEAGE).and_then(|rest| rest.split_once('\n')).unwrap_or(("", text));
         let own = Self::first(SigningKey::from_pkcs8_pem(pem).map_err(|cause| refuse(&cause))?);
         let Some((id, chain)) = lineage.trim_end().split_once(' ') else { return Ok(own) };
-        let (id, chain) =
-            (id.parse()?, BASE64URL_NOPAD.decode(chain.as_bytes()).ok().and_then(|bytes| Chain::from_bytes(&bytes)));
+        let id = id.parse()?;
+        let chain = BASE64URL_NOPAD.decode(chain.as_bytes()).ok().and_then(|bytes| Chain::from_bytes(&bytes));
         let chain = chain.filter(|chain| chain.verify(id).is_ok_and(|signer| signer.key() == own.public()));
         Ok(Self { id, chain: chain.ok_or_else(|| refuse(&"its lineage does not lead to it"))?, ..own })
     }

@@ -88,7 +88,9 @@ pub fn inclusion_proof(index: u64, size: u64, stored: &impl Fn(Subtree) -> Resul
 
 /// The leaves under each sibling on the way up from leaf `index`.
 fn siblings(index: u64, size: u64) -> Vec<(u64, u64)> {
-    let (mut start, mut end, mut found) = (0, size, Vec::new());
+    let mut start = 0;
+    let mut end = size;
+    let mut found = Vec::new();
     while end - start > 1 {
         let middle = start + (1 << (end - start - 1).ilog2());
         if index < middle {

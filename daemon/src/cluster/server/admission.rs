@@ -88,8 +88,8 @@ fn authorize_batch(policy: &Policy, space: &Space, batch: &str) -> Result<()> {
 
 /// A parcel's own signature says whose it is, whichever member brought it.
 pub fn admits_letter(policy: &Policy, space: &Space, origin: &Member, from: &Name, to: &Name) -> bool {
-    let (principal, to) =
-        (Principal::of(origin, Some(from)), format!("{to}@{}", space.roster().name_of(space.net.id())));
+    let principal = Principal::of(origin, Some(from));
+    let to = format!("{to}@{}", space.roster().name_of(space.net.id()));
     let request = AccessRequest { principal, via: Via::Peer, in_scope: true, need: Need::on(Action::SendMail, to) };
     cluster::authorize(policy, Some(space), &request).now().is_ok()
 }

@@ -144,7 +144,9 @@ async fn admit(space: &Space, node: NodeId, secret: Uuid, applicant: Applicant) 
 
 /// An applicant asks again and again, and only its first asking reaches the log.
 async fn handle_join_request(space: &Space, apply: RequestJoin, is_let_in: bool) -> Result<ApplyReply> {
-    let (caller, node, mut roster) = (Caller::daemon(DECISION_TIMEOUT)?, apply.node, None);
+    let caller = Caller::daemon(DECISION_TIMEOUT)?;
+    let node = apply.node;
+    let mut roster = None;
     if space.me()?.role != Role::Peer {
         return Err(takes_no_applications());
     }

@@ -53,7 +53,9 @@ pub async fn serve(spaces: Arc<Spaces>, policy: Arc<Policy>, mut arrivals: mpsc:
             link.close("too many strangers");
             continue;
         };
-        let (server, answers, arrived) = (server.clone(), tasks.clone(), Instant::now());
+        let server = server.clone();
+        let answers = tasks.clone();
+        let arrived = Instant::now();
         tasks.spawn(async move {
             let requests = async {
                 while let Ok(request) = link.accept().await {

@@ -34,7 +34,9 @@ pub fn show(space: Option<&Space>, ShowAudit { key }: ShowAudit) -> Result<Shown
 
 pub fn list(space: Option<&Space>, call: ListAudits) -> Result<Audits> {
     let limit = call.limit.unwrap_or(DEFAULT_LIMIT).min(MAX_PAGE);
-    let (mut total, mut matched, mut records) = (0, 0, Vec::new());
+    let mut total = 0;
+    let mut matched = 0;
+    let mut records = Vec::new();
     let is_cut =
         walk(space, ReceiptFilter { node: call.node.clone(), ..Default::default() }, MAX_SEARCHED, |stored| {
             total += 1;
@@ -95,7 +97,9 @@ pub fn history(space: Option<&Space>, call: AuditHistory) -> Result<History> {
             if let Some(next) = series.points.last_mut() {
                 (next.introduced, next.cleared) = (later.difference(&found).count(), found.difference(later).count());
             }
-            let (worst, counts, score) = (summary.worst, summary.counts, summary.score);
+            let worst = summary.worst;
+            let counts = summary.counts;
+            let score = summary.score;
             series.points.push(Point { key, at: audit.finished_at, worst, counts, score, introduced: 0, cleared: 0 });
             *later = found;
         }

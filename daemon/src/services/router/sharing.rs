@@ -28,8 +28,9 @@ pub async fn publish(context: &Context, entry: &Entry, query: &Query) -> Result<
 
 /// The latest outcomes of the other members. Unknown models are left out, since a model's name is passed to a command.
 pub fn collect(space: &Space, is_known: impl Fn(&Model) -> bool, limit: usize) -> Result<Vec<Example>> {
-    let (filter, roster, me) =
-        (ReceiptFilter { kind: Some(ReceiptKind::RouteOutcome), ..Default::default() }, space.roster(), space.me()?);
+    let filter = ReceiptFilter { kind: Some(ReceiptKind::RouteOutcome), ..Default::default() };
+    let roster = space.roster();
+    let me = space.me()?;
     let is_from_other =
         |receipt: &Receipt| receipt.node_id != me.id && roster.present().any(|one| one.id == receipt.node_id);
     let (mut examples, mut start) = (Vec::new(), None);

@@ -104,11 +104,9 @@ impl Service {
     ) -> Result<Swapped> {
         let none = || Code::NotFound.error("this node has no trained router", "The three-tier rule is answering.");
         let (old, new) = (self.lineup().incumbent.clone().ok_or_else(none)?, lineup.incumbent.clone());
-        let (from, to, kind) = (
-            old.version.version,
-            number(&new),
-            if gate.is_some() { ReceiptKind::RoutePromote } else { ReceiptKind::RouteRollback },
-        );
+        let from = old.version.version;
+        let to = number(&new);
+        let kind = if gate.is_some() { ReceiptKind::RoutePromote } else { ReceiptKind::RouteRollback };
         let successor = to.map_or("the rule".into(), |to| format!("router {to}"));
         let named = |loaded: Arc<Loaded>| Named { version: loaded.version.version, digest: loaded.version.digest };
         let swap = Swap { from: named(old), to: new.map(named), grant, gate };
@@ -123,7 +121,9 @@ impl Service {
         self.store_shadows().await?;
         let (service, trial) = (self.clone(), lineup.state.trial);
         blocking(move || {
-            let (mut draws, mut shadowed, mut disagreements) = (Draws::default(), 0, 0);
+            let mut draws = Draws::default();
+            let mut shadowed = 0;
+            let mut disagreements = 0;
             service.journal.each_from(trial.from, |entry| {
                 let decision = &entry.decision;
                 if decision.trial != Some(trial.number) || !decision.is_first_attempt() {
