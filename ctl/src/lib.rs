@@ -54,7 +54,7 @@ fn execute(Cli { globals, command }: Cli) -> Result<u8> {
     // The brain describes both the commands and the MCP tools, so each of those two is handed the other's list.
     let status = match command {
         Command::Hook => runtime.block_on(hook::execute(&globals)).map(|()| 0),
-        Command::Mcp(flags) => runtime.block_on(mcp::serve(globals, flags.tools, Cli::leaf_commands)).map(|()| 0),
+        Command::Mcp { tools } => runtime.block_on(mcp::serve(globals, tools, Cli::leaf_commands)).map(|()| 0),
         command => runtime.block_on(cli::execute(&globals, command, || mcp::listing(ToolSet::Core))),
     };
     runtime.shutdown_background();

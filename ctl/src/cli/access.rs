@@ -11,7 +11,7 @@ use harness_proto::{Code, Recipient, Result, Span};
 
 use crate::cli::{Context, examples};
 use crate::client::launch;
-use crate::output::{Cell, Report, bad, dim, good, list, plain, relative, strong};
+use crate::output::{Cell, Report, bad, dim, good, list, plain, relative, strong, table_or};
 use crate::text::count;
 
 #[derive(Subcommand)]
@@ -98,9 +98,6 @@ impl Token {
 }
 
 fn describe_tokens(Tokens { tokens }: &Tokens) -> Report {
-    if tokens.is_empty() {
-        return Report::line([dim("No tokens.")]);
-    }
     let row = |token: &token::Token| {
         let is_whole =
             |group: &Group| Action::ALL.iter().all(|action| action.group() != *group || token.actions.contains(action));
@@ -108,7 +105,7 @@ fn describe_tokens(Tokens { tokens }: &Tokens) -> Report {
         let can = list(Group::ALL.iter().filter(|group| is_whole(group)).map(ToString::to_string).chain(single));
         [strong(&token.id), plain(&token.agent), plain(relative(token.expires_at)), list(token.made_from.last()), can]
     };
-    Report::default().table(["ID", "AGENT", "EXPIRES", "MADE FROM", "CAN"], tokens.iter().map(row))
+    table_or("No tokens.", ["ID", "AGENT", "EXPIRES", "MADE FROM", "CAN"], tokens.iter().map(row))
 }
 
 impl Policy {

@@ -4,10 +4,10 @@ use std::io::Write;
 use std::path::Path;
 
 use harness_config::files::{Draft, Mode};
-use harness_proto::{Error, Result};
+use harness_proto::Result;
 use serde::Serialize;
 
-use crate::cli::Context;
+use crate::cli::{Context, unwritable};
 use crate::output::{Report, dim, good, strong};
 
 #[derive(Serialize)]
@@ -18,9 +18,7 @@ struct Written {
 
 /// Replaces `file` only with a whole one, which only this user can read. `-` is standard output.
 pub async fn save(cx: &Context, path: &str, call: &impl Serialize, file: &Path, remark: &str) -> Result<()> {
-    let failed = |cause: std::io::Error| {
-        Error::invalid(format!("can't write {}: {cause}", file.display()), "Choose another place.")
-    };
+    let failed = |cause| unwritable(file, cause);
     let mut draft = (file != "-").then(|| Draft::new(file, Mode::Private)).transpose().map_err(failed)?;
     let mut write = |data: &[u8]| match &mut draft {
         Some(draft) => draft.file().write_all(data).map_err(failed),

@@ -66,10 +66,10 @@ impl Envelope {
         let now = at.unwrap_or_else(|| SystemTime::now().into());
         match (format, manifest, audience, tenant) {
             (Format::Ruflo, Some(manifest), Some(audience), None) => frame(output, &text, &manifest, &audience, now),
-            (Format::Product, None, Some(audience), Some(tenant)) => action(
-                output,
-                Verifier { audience: audience.parse()?, tenant: &tenant, keys: &key }.verify(&text, now)?,
-            ),
+            (Format::Product, None, Some(audience), Some(tenant)) => {
+                let verifier = Verifier { audience: audience.parse()?, tenant: &tenant, keys: &key };
+                action(output, verifier.verify(&text, now)?)
+            }
             (Format::Observation, None, None, None) if key.is_empty() && at.is_none() => output
                 .show(&Observation::parse(&text)?, |seen| {
                     Report::line([good("well formed"), strong(seen.observation_type), plain(seen.canonical_digest)])

@@ -7,7 +7,7 @@ use harness_proto::{Finding, Name, Recipient, Result, Span};
 
 use crate::cli::{Context, examples};
 use crate::ops::gate;
-use crate::output::{Report, bad, dim, good, list, plain, relative, short, strong};
+use crate::output::{Report, bad, good, list, plain, relative, short, strong, table_or};
 
 /// Exit 0 only if some member has seen these exact files pass each check
 #[derive(Args)]
@@ -88,9 +88,6 @@ async fn list_grants(cx: &Context) -> Result<()> {
     let listed = cx.client.read(&ListGrants {}).await?;
     cx.output.warn_if_stale(listed.stale);
     cx.output.show(&listed, |listed| {
-        if listed.grants.is_empty() {
-            return Report::line([dim("No grants.")]);
-        }
         let row = |grant: &grant::Grant| {
             [
                 strong(grant.id),
@@ -100,6 +97,6 @@ async fn list_grants(cx: &Context) -> Result<()> {
                 plain(relative(grant.expires_at)),
             ]
         };
-        Report::default().table(["ID", "ACTION", "TO", "BY", "EXPIRES"], listed.grants.iter().map(row))
+        table_or("No grants.", ["ID", "ACTION", "TO", "BY", "EXPIRES"], listed.grants.iter().map(row))
     })
 }

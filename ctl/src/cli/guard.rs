@@ -35,13 +35,8 @@ impl Guard {
             (Self::Receive, _) => check_receive(cx, &updates(0, 1)?).await?,
             (Self::Commit, Some(repo)) => check_changes(cx, repo, GuardPoint::Commit, git::staged()?).await?,
             (Self::Push { .. }, Some(repo)) => {
-                check_changes(
-                    cx,
-                    repo,
-                    GuardPoint::Commit,
-                    git::changed_by(&updates(3, 1)?, "--remotes", "refs/remotes/origin/HEAD")?,
-                )
-                .await?;
+                let changed = git::changed_by(&updates(3, 1)?, "--remotes", "refs/remotes/origin/HEAD")?;
+                check_changes(cx, repo, GuardPoint::Commit, changed).await?;
             }
             (_, None) => {}
         }

@@ -28,13 +28,13 @@ mod watch;
 mod work;
 mod worker;
 
+use std::io;
 use std::ops::Deref;
+use std::path::Path;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Parser, Subcommand};
 use futures_util::future::LocalBoxFuture;
-use harness_config::NodeFlags;
 use harness_config::hosts::AgentHost;
-use harness_proto::board::lease::Verdict;
 use harness_proto::{Error, Result};
 use serde_json::Value;
 
@@ -70,15 +70,8 @@ pub struct Cli {
 #[derive(Subcommand)]
 #[command(defer = true)]
 pub enum Command {
-    /// Start this machine's node in the background, and wait until it is ready
-    #[command(after_help = examples!("harnessctl up", "harnessctl up --name laptop --roaming"))]
-    Up(NodeFlags),
-    /// Stop the node
-    #[command(after_help = examples!("harnessctl down"))]
-    Down,
-    /// Show the node and the health of its space
-    #[command(after_help = examples!("harnessctl status", "harnessctl status --json | jq .space.quorum"))]
-    Status,
+    #[command(flatten)]
+    Node(node::Commands),
     Ui(ui::Ui),
     Setup(setup::Setup),
     /// Check the daemon, its peers, clocks, disk and this repository's set-up, and prove that its guards block
@@ -95,34 +88,13 @@ pub enum Command {
     /// The items on the board
     #[command(subcommand, after_help = examples!("harnessctl work add 'Fix the login' --path src/auth", "harnessctl work list --state ready"))]
     Work(work::Work),
-    Claim(leases::Claim),
-    Lock(leases::Lock),
-    Extend(leases::Extend),
-    Leases(leases::List),
-    Check(leases::Check),
-    Renew(leases::Renew),
-    /// Give a lease back. Its item is ready again, with no failure counted
-    #[command(after_help = examples!("harnessctl release 7 --note 'needs the API key first'"))]
-    Release(leases::Finish),
-    /// Complete the item of a lease that you hold
-    #[command(after_help = examples!("harnessctl done 7", "harnessctl done --item w-1"))]
-    Done(leases::Finish),
-    /// Give up an attempt. The item is ready again, or parked after too many failures
-    #[command(after_help = examples!("harnessctl fail 7 --note 'the tests time out'"))]
-    Fail(leases::Finish),
-    Handoff(leases::Handoff),
-    Accept(leases::Accept),
-    Steal(leases::Steal),
+    #[command(flatten)]
+    Leases(leases::Commands),
     Run(run::Run),
     Worker(worker::Worker),
     Watch(watch::Watch),
-    Send(mail::Send),
-    Inbox(mail::Inbox),
-    Ack(mail::Ack),
-    Outbox(mail::Outbox),
-    /// Show who is working, idle or gone
-    #[command(after_help = examples!("harnessctl agents"))]
-    Agents,
+    #[command(flatten)]
+    Mail(mail::Commands),
     Source(source::Source),
     Gate(gate::Gate),
     /// Leave to publish or to promote, which no role, lease or passing run implies
@@ -140,8 +112,9 @@ pub enum Command {
     /// What tools, agents and skills are really here, and which of them suit a task
     #[command(subcommand, after_help = examples!("harnessctl brain recommend 'review this pull request'", "harnessctl brain probe"))]
     Brain(brain::Brain),
-    #[command(flatten)]
-    Route(route::Commands),
+    /// Pick the cheapest model that does the job, and learn from what came of it
+    #[command(subcommand, after_help = examples!("harnessctl route pick 'Fix the typo in the README'", "harnessctl route train rows.jsonl"))]
+    Route(route::Route),
     #[command(flatten)]
     Audit(audit::Commands),
     #[command(flatten)]
@@ -155,7 +128,12 @@ pub enum Command {
     /// This node's key
     #[command(subcommand, after_help = examples!("harnessctl key rotate"))]
     Key(access::Key),
-    Mcp(Mcp),
+    /// Serve MCP on standard input and output. Leases that are taken through it renew while it runs
+    #[command(after_help = examples!("harnessctl mcp", "harnessctl mcp --tools all"))]
+    Mcp {
+        #[arg(long, default_value = "core")]
+        tools: ToolSet,
+    },
     #[command(about = format!("Answer a {} hook event on standard input. `setup` installs it", AgentHost::titles_with_hooks()))]
     #[command(after_help = examples!("harnessctl hook < event.json"))]
     Hook,
@@ -168,14 +146,6 @@ pub enum Command {
     Reference(reference::Commands),
     #[command(name = crate::process::watchdog::COMMAND, hide = true)]
     Watchdog,
-}
-
-/// Serve MCP on standard input and output. Leases that are taken through it renew while it runs
-#[derive(Args)]
-#[command(after_help = examples!("harnessctl mcp", "harnessctl mcp --tools all"))]
-pub struct Mcp {
-    #[arg(long, default_value = "core")]
-    pub tools: ToolSet,
 }
 
 /// A session, and how to print what comes of it.
@@ -201,6 +171,10 @@ impl Deref for Context {
     }
 }
 
+fn unwritable(file: &Path, cause: io::Error) -> Error {
+    Error::invalid(format!("can't write {}: {cause}", file.display()), "Choose another place.")
+}
+
 /// Runs a command, and returns the exit status.
 pub async fn execute(globals: &Globals, command: Command, mcp_tools: fn() -> Vec<Value>) -> Result<u8> {
     if let Command::Reference(command) = command {
@@ -217,34 +191,17 @@ pub async fn execute(globals: &Globals, command: Command, mcp_tools: fn() -> Vec
         Command::Evolve(evolve) => return Box::pin(evolve.execute(cx)).await,
         Command::Setup(setup) => return setup.execute(cx).map(|()| 0),
         Command::Guard(guard) => Box::pin(guard.execute(cx)),
-        Command::Up(flags) => Box::pin(node::up(cx, flags)),
-        Command::Down => Box::pin(node::down(cx)),
-        Command::Status => Box::pin(node::status(cx)),
+        Command::Node(node) => Box::pin(node.execute(cx)),
         Command::Ui(ui) => Box::pin(ui.execute(cx)),
         Command::Invite(invite) => Box::pin(invite.execute(cx)),
         Command::Join(join) => Box::pin(join.execute(cx)),
         Command::Peer(peer) => Box::pin(peer.execute(cx)),
         Command::Space(space) => Box::pin(space.execute(cx)),
         Command::Work(work) => Box::pin(work.execute(cx)),
-        Command::Claim(claim) => Box::pin(claim.execute(cx)),
-        Command::Lock(lock) => Box::pin(lock.execute(cx)),
-        Command::Extend(extend) => Box::pin(extend.execute(cx)),
-        Command::Leases(list) => Box::pin(list.execute(cx)),
-        Command::Check(check) => Box::pin(check.execute(cx)),
-        Command::Renew(renew) => Box::pin(renew.execute(cx)),
-        Command::Release(finish) => Box::pin(finish.execute(cx, Verdict::Release)),
-        Command::Done(finish) => Box::pin(finish.execute(cx, Verdict::Done)),
-        Command::Fail(finish) => Box::pin(finish.execute(cx, Verdict::Fail)),
-        Command::Handoff(handoff) => Box::pin(handoff.execute(cx)),
-        Command::Accept(accept) => Box::pin(accept.execute(cx)),
-        Command::Steal(steal) => Box::pin(steal.execute(cx)),
+        Command::Leases(leases) => Box::pin(leases.execute(cx)),
         Command::Worker(worker) => Box::pin(worker.execute(cx)),
         Command::Watch(watch) => Box::pin(watch.execute(cx)),
-        Command::Send(send) => Box::pin(send.execute(cx)),
-        Command::Inbox(inbox) => Box::pin(inbox.execute(cx)),
-        Command::Ack(ack) => Box::pin(ack.execute(cx)),
-        Command::Outbox(outbox) => Box::pin(outbox.execute(cx)),
-        Command::Agents => Box::pin(mail::agents(cx)),
+        Command::Mail(mail) => Box::pin(mail.execute(cx)),
         Command::Source(source) => Box::pin(source.execute(cx)),
         Command::Gate(gate) => Box::pin(gate.execute(cx)),
         Command::Grant(grant) => Box::pin(grant.execute(cx)),
@@ -257,7 +214,7 @@ pub async fn execute(globals: &Globals, command: Command, mcp_tools: fn() -> Vec
         Command::Key(key) => Box::pin(key.execute(cx)),
         Command::Backup(backup) => Box::pin(backup.execute(cx)),
         Command::Restore(restore) => Box::pin(restore.execute(cx)),
-        Command::Watchdog | Command::Hook | Command::Mcp(_) | Command::Reference(_) => {
+        Command::Watchdog | Command::Hook | Command::Mcp { .. } | Command::Reference(_) => {
             return Err(Error::internal("this command takes no session"));
         }
     };

@@ -1,39 +1,51 @@
 //! `up`, `down` and `status`.
 
+use clap::Subcommand;
 use harness_config::NodeFlags;
 use harness_proto::Result;
 use harness_proto::api::{GetStatus, SpaceStatus, Status};
-use serde::Serialize;
+use serde_json::json;
 
-use crate::cli::Context;
+use crate::cli::{Context, examples};
 use crate::ops::node::{self, Running};
 use crate::output::{Cell, Report, bad, dim, good, list, plain, strong, warning};
 use crate::text::count;
 
-pub async fn up(cx: &Context, flags: NodeFlags) -> Result<()> {
-    let Running { status, started } = node::start(&cx.client, &flags).await?;
-    if !started && !flags.to_args().is_empty() && !cx.output.json {
-        cx.warn("harnessd was already running, so the flags were not applied; `harnessctl down` stops it");
-    }
-    cx.output.show(&status, |status| {
-        Report::line([good(if started { "harnessd is up" } else { "harnessd is already up" })]).and(describe(status))
-    })
+#[derive(Subcommand)]
+#[command(defer = true)]
+pub enum Commands {
+    /// Start this machine's node in the background, and wait until it is ready
+    #[command(after_help = examples!("harnessctl up", "harnessctl up --name laptop --roaming"))]
+    Up(NodeFlags),
+    /// Stop the node
+    #[command(after_help = examples!("harnessctl down"))]
+    Down,
+    /// Show the node and the health of its space
+    #[command(after_help = examples!("harnessctl status", "harnessctl status --json | jq .space.quorum"))]
+    Status,
 }
 
-pub async fn down(cx: &Context) -> Result<()> {
-    #[derive(Serialize)]
-    struct Down {
-        stopped: bool,
+impl Commands {
+    pub async fn execute(self, cx: &Context) -> Result<()> {
+        match self {
+            Self::Up(flags) => {
+                let Running { status, started } = node::start(&cx.client, &flags).await?;
+                if !started && !flags.to_args().is_empty() && !cx.output.json {
+                    cx.warn("harnessd was already running, so the flags were not applied; `harnessctl down` stops it");
+                }
+                cx.output.show(&status, |status| {
+                    Report::line([good(if started { "harnessd is up" } else { "harnessd is already up" })])
+                        .and(describe(status))
+                })
+            }
+            Self::Down => {
+                let stopped = node::stop(&cx.client).await?;
+                let text = if stopped { "harnessd has stopped" } else { "harnessd was not running" };
+                cx.output.show(&json!({"stopped": stopped}), |_| Report::line([plain(text)]))
+            }
+            Self::Status => cx.output.show(&cx.client.read(&GetStatus {}).await?, describe),
+        }
     }
-
-    let stopped = node::stop(&cx.client).await?;
-    cx.output.show(&Down { stopped }, |_| {
-        Report::line([plain(if stopped { "harnessd has stopped" } else { "harnessd was not running" })])
-    })
-}
-
-pub async fn status(cx: &Context) -> Result<()> {
-    cx.output.show(&cx.client.read(&GetStatus {}).await?, describe)
 }
 
 fn describe(Status { node, agent, space, pending, problem }: &Status) -> Report {
@@ -59,24 +71,16 @@ fn describe(Status { node, agent, space, pending, problem }: &Status) -> Report 
     };
     let problems = space.problem.iter().chain(&space.mismatches);
     let problems = problems.map(|problem| ("problem", bad(format_args!("{problem}. {}", problem.hint))));
-    report.then([strong("space"), plain(&space.name), dim(&space.id.to_string()[..8])]).fields(
-        [
-            ("members", plain(space.members)),
-            ("voters", list(&space.voters)),
-            ("leader", list(&space.leader)),
-            ("quorum", quorum(space)),
-            (
-                "forked",
-                bad(space
-                    .forks
-                    .iter()
-                    .map(|fork| format!("{} has rewritten its receipts. ", fork.node))
-                    .collect::<String>()),
-            ),
-        ]
-        .into_iter()
-        .chain(problems),
-    )
+    let forks: String = space.forks.iter().map(|fork| format!("{} has rewritten its receipts. ", fork.node)).collect();
+    let fields = [
+        ("members", plain(space.members)),
+        ("voters", list(&space.voters)),
+        ("leader", list(&space.leader)),
+        ("quorum", quorum(space)),
+        ("forked", bad(forks)),
+    ];
+    let heading = [strong("space"), plain(&space.name), dim(&space.id.to_string()[..8])];
+    report.then(heading).fields(fields.into_iter().chain(problems))
 }
 
 fn quorum(space: &SpaceStatus) -> Cell {

@@ -42,14 +42,10 @@ impl Commands {
                 output.show(&json!({"script": script}), |_| Report::verbatim(&script))
             }
             Self::Man { dir } => {
-                std::fs::create_dir_all(&dir).and_then(|()| clap_mangen::generate_to(Cli::in_full(), &dir)).map_err(
-                    |cause| {
-                        Error::invalid(
-                            format!("can't write to {}: {cause}", dir.display()),
-                            "Give a folder of your own.",
-                        )
-                    },
-                )?;
+                let hint = "Give a folder of your own.";
+                std::fs::create_dir_all(&dir)
+                    .and_then(|()| clap_mangen::generate_to(Cli::in_full(), &dir))
+                    .map_err(|cause| Error::invalid(format!("can't write to {}: {cause}", dir.display()), hint))?;
                 output.show(&json!({"dir": dir}), |_| Report::line([plain("The pages are in"), plain(dir.display())]))
             }
             Self::Schema { file } => {

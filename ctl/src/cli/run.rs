@@ -3,12 +3,11 @@
 use clap::{ArgGroup, Args};
 use harness_proto::{Fence, ItemId, Label, Name, Result, Span};
 
-use super::source::DeclaredFlags;
-use crate::cli::leases::HoldFlags;
 use crate::cli::{Context, examples};
-use crate::ops::leases::ItemChoice;
+use crate::ops::build_inputs::Declared;
+use crate::ops::leases::{ItemChoice, Wanted};
 use crate::output::{Report, bad, dim, good, item_state, list, plain, short, strong};
-use crate::worker::run::{self, Settings, Under};
+use crate::worker::run::{self, LeaseChoice, Settings};
 use crate::worker::task::{Plan, RunResult};
 
 /// Run a command under a lease that is kept alive for it, and leave a signed receipt
@@ -37,7 +36,7 @@ pub struct Run {
     #[arg(long, requires = "next", conflicts_with_all = ["claim", "fence"], value_name = "L")]
     label: Option<Label>,
     #[command(flatten)]
-    hold: HoldFlags,
+    wanted: Wanted,
     /// How soon the lease moves on if this process dies
     #[arg(long, default_value = "30s", value_name = "DUR")]
     ttl: Span,
@@ -51,7 +50,7 @@ pub struct Run {
     #[arg(long)]
     cached: bool,
     #[command(flatten)]
-    declared: DeclaredFlags,
+    declared: Declared,
     /// The program and its arguments, after --
     #[arg(required_unless_present = "profile", trailing_var_arg = true)]
     command: Vec<String>,
@@ -60,15 +59,15 @@ pub struct Run {
 impl Run {
     pub async fn execute(self, cx: &Context) -> Result<u8> {
         let plan = Plan::new(cx, self.command, self.profile)?;
-        let plan = Plan { declared: self.declared.into(), cached: self.cached, ..plan };
+        let plan = Plan { declared: self.declared, cached: self.cached, ..plan };
         let lease = match self.fence {
-            Some(fence) => Under::Held(fence),
+            Some(fence) => LeaseChoice::Held(fence),
             None if self.next || self.claim.is_some() => {
-                Under::Claim(ItemChoice { id: self.claim, create: false, label: self.label })
+                LeaseChoice::Claim(ItemChoice { id: self.claim, create: false, label: self.label })
             }
-            None => Under::Lock,
+            None => LeaseChoice::Lock,
         };
-        let settings = Settings { lease, wanted: self.hold.wanted(), ttl: self.ttl, wait: self.wait, echo: cx.echo() };
+        let settings = Settings { lease, wanted: self.wanted, ttl: self.ttl, wait: self.wait, echo: cx.echo() };
         let result = run::run(cx, &plan, settings).await?;
         if cx.output.json {
             cx.output.show(&result, describe)?;

@@ -4,7 +4,7 @@ use clap::Args;
 use harness_proto::Result;
 
 use crate::cli::{Context, examples};
-use crate::ops::setup::{self, Aim, Outcome, Target};
+use crate::ops::setup::{self, Action, Outcome, Target};
 use crate::output::{Report, dim, good, plain, strong};
 use crate::text::count;
 
@@ -25,8 +25,8 @@ pub struct Setup {
 
 impl Setup {
     pub fn execute(self, cx: &Context) -> Result<()> {
-        let aim = if self.remove { Aim::Remove } else { Aim::Install };
-        cx.output.show(&setup::run(cx, &self.hosts, aim, self.dry_run)?, describe)
+        let action = if self.remove { Action::Remove } else { Action::Install };
+        cx.output.show(&setup::run(cx, &self.hosts, action, self.dry_run)?, describe)
     }
 }
 

@@ -17,23 +17,7 @@ pub struct Source {
     #[arg(long, value_name = "NAME")]
     profile: Option<Name>,
     #[command(flatten)]
-    declared: DeclaredFlags,
-}
-
-#[derive(Args)]
-pub struct DeclaredFlags {
-    /// Record this file's digest, besides the profile's inputs; repeat for several
-    #[arg(long = "input", value_name = "FILE")]
-    inputs: Vec<String>,
-    /// Record what this prints and its program's digest, such as 'rustc --version'; repeat for several
-    #[arg(long = "toolchain", value_name = "COMMAND")]
-    toolchains: Vec<String>,
-}
-
-impl From<DeclaredFlags> for Declared {
-    fn from(DeclaredFlags { inputs, toolchains }: DeclaredFlags) -> Self {
-        Self { inputs, toolchains }
-    }
+    declared: Declared,
 }
 
 #[derive(Serialize)]
@@ -48,8 +32,7 @@ impl Source {
     pub async fn execute(self, cx: &Context) -> Result<()> {
         let repo = cx.require_repo("`source`")?;
         let profile = self.profile.map(|name| repo.project.profile(&name)).transpose()?;
-        let measured =
-            Measured { build: Declared::from(self.declared).measure(cx, profile).await?, source: repo.source()? };
+        let measured = Measured { build: self.declared.measure(cx, profile).await?, source: repo.source()? };
         cx.output.show(&measured, |Measured { source, build }| {
             let state = match (source.clean, source.beyond_tree) {
                 (true, false) => good("as committed"),
@@ -68,14 +51,7 @@ impl Source {
 }
 
 pub fn declared(build: &Build) -> impl Iterator<Item = (&'static str, Cell)> {
-    let inputs = build
-        .inputs
-        .iter()
-        .map(|input| ("input", plain(format_args!("{} {}", short(input.content.digest), input.path))));
-    inputs.chain(
-        build
-            .toolchains
-            .iter()
-            .map(|toolchain| ("toolchain", plain(format_args!("{} {}", short(toolchain.digest), toolchain.version)))),
-    )
+    let entry = |digest, what: &str| plain(format_args!("{} {what}", short(digest)));
+    let inputs = build.inputs.iter().map(move |input| ("input", entry(input.content.digest, &input.path)));
+    inputs.chain(build.toolchains.iter().map(move |tool| ("toolchain", entry(tool.digest, &tool.version))))
 }

@@ -8,7 +8,7 @@ use harness_proto::{Code, Name, Result, Span};
 use crate::cli::{Context, examples};
 use crate::client::Client;
 use crate::ops::input::read_input;
-use crate::output::{Report, dim, good, list, plain, relative, strong, warning};
+use crate::output::{Report, dim, good, list, plain, relative, strong, table_or, warning};
 use crate::text::count;
 
 /// Print a ticket with which another node joins this space
@@ -118,13 +118,14 @@ impl Space {
         let now_current = |space: &SpaceSummary| Report::line([strong(&space.name), plain("is now the current space")]);
         match self {
             Self::List => output.show(&cx.client.read(&ListSpaces {}).await?, |listed| {
-                if listed.spaces.is_empty() {
-                    return Report::line([dim("This node is in no space.")]);
-                }
                 let row = |space: &SpaceSummary| {
                     [strong(&space.name), dim(space.id), plain(space.members), list(space.current.then_some("yes"))]
                 };
-                Report::default().table(["NAME", "ID", "MEMBERS", "CURRENT"], listed.spaces.iter().map(row))
+                table_or(
+                    "This node is in no space.",
+                    ["NAME", "ID", "MEMBERS", "CURRENT"],
+                    listed.spaces.iter().map(row),
+                )
             }),
             Self::Create { name } => output.show(&cx.write(&CreateSpace { name }).await?, now_current),
             Self::Use { name } => output.show(&client_for(Some(name)).read(&UseSpace {}).await?, now_current),

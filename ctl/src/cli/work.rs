@@ -1,22 +1,26 @@
 //! `work`: the items on the board.
 
-use std::num::{NonZeroU32, NonZeroUsize};
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 use harness_proto::api::{ListItems, ShowItem};
-use harness_proto::board::work::{AddNote, CancelItem, EditItem, Item, ItemState, Priority, ReopenItem, SetEdit};
-use harness_proto::{Error, ItemId, Label, Name, Result, Text, Title};
+use harness_proto::board::work::{AddNote, CancelItem, EditItem, Item, ItemState, ReopenItem, SetEdit};
+use harness_proto::{Error, ItemId, Label, Result, Text, Title};
 
 use crate::cli::{Context, examples};
 use crate::ops::input::{read_input, text_or_stdin};
-use crate::ops::work::{self, NewItem};
-use crate::output::{Output, Report, briefing, dim, good, item_state, list, more, plain, print_json, relative, strong};
+use crate::ops::work::{self, Details, NewItem};
+use crate::output::{
+    Output, Report, briefing, good, item_state, list, more, plain, print_json, relative, strong, table_or,
+};
 use crate::text::count;
 
 #[derive(Subcommand)]
 pub enum Work {
-    Add(Add),
+    /// Put an item on the board
+    #[command(after_help = examples!("harnessctl work add 'Fix the login' --path src/auth --priority 1", "harnessctl work add 'Release' --id release --after w-1 --after w-2"))]
+    Add(NewItem),
     List(List),
     /// Show an item with its body, notes and earlier attempts
     #[command(after_help = examples!("harnessctl work show w-1"))]
@@ -59,24 +63,6 @@ pub enum Work {
     Export,
 }
 
-/// Put an item on the board
-#[derive(Args)]
-#[command(after_help = examples!("harnessctl work add 'Fix the login' --path src/auth --priority 1", "harnessctl work add 'Release' --id release --after w-1 --after w-2"))]
-pub struct Add {
-    title: Title,
-    /// [default: w-1, w-2, ...]
-    #[arg(long)]
-    id: Option<ItemId>,
-    #[command(flatten)]
-    details: Details,
-    /// A profile of .harness/project.toml that must pass, as it is defined now, before it is done; repeat for several
-    #[arg(long, value_name = "PROFILE")]
-    require: Vec<Name>,
-    /// Let any repository's agents claim it, not just this one's
-    #[arg(long, conflicts_with = "paths")]
-    any_repo: bool,
-}
-
 /// Change an item. Labels, dependencies and paths are added to those it has
 #[derive(Args)]
 #[command(after_help = examples!("harnessctl work edit w-1 --priority 0 --label urgent", "harnessctl work edit release --remove-after w-2"))]
@@ -99,31 +85,6 @@ pub struct Edit {
     /// Stop needing a capability
     #[arg(long, value_name = "CAPABILITY")]
     remove_needs: Vec<Label>,
-}
-
-#[derive(Args)]
-struct Details {
-    /// What is to be done, or - for standard input
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-    body: Option<Text>,
-    /// From 0, the most urgent, to 4 [default: 2]
-    #[arg(long, value_name = "0-4")]
-    priority: Option<Priority>,
-    /// Repeat for several
-    #[arg(long = "label", value_name = "L")]
-    labels: Vec<Label>,
-    /// An item that must be done first; repeat for several
-    #[arg(long, value_name = "ID")]
-    after: Vec<ItemId>,
-    /// A path or glob that its holder gets with it; repeat for several
-    #[arg(long = "path", value_name = "P")]
-    paths: Vec<String>,
-    /// A capability that its holder's node must have, as in `peer list`; repeat for several
-    #[arg(long, value_name = "CAPABILITY")]
-    needs: Vec<Label>,
-    /// Park it after this many failed or expired attempts [default: 3]
-    #[arg(long, value_name = "N")]
-    max_attempts: Option<NonZeroU32>,
 }
 
 /// List items: the open ones in the order that they are claimed, then the closed ones
@@ -150,7 +111,10 @@ pub struct List {
 impl Work {
     pub async fn execute(self, cx: &Context) -> Result<()> {
         let (verb, item) = match self {
-            Self::Add(add) => ("added", work::add(cx, add.new_item()?).await?),
+            Self::Add(mut item) => {
+                item.details.body = item.details.body.map(text_or_stdin).transpose()?;
+                ("added", work::add(cx, item).await?)
+            }
             Self::Edit(edit) => ("edited", cx.write(&edit.request(cx)?).await?),
             Self::Note { id, text } => ("noted on", cx.write(&AddNote { id, text: text_or_stdin(text)? }).await?),
             Self::Cancel { id, reason } => ("cancelled", cx.write(&CancelItem { id, reason }).await?),
@@ -167,28 +131,14 @@ impl Work {
     }
 }
 
-impl Add {
-    fn new_item(self) -> Result<NewItem> {
-        let Self { title, id, details, require, any_repo } = self;
-        let Details { body, priority, labels, after, paths, needs, max_attempts } = details;
-        let body = body.map(text_or_stdin).transpose()?;
-        Ok(NewItem { id, title, body, priority, labels, after, paths, needs, require, max_attempts, any_repo })
-    }
-}
-
 impl Edit {
     fn request(self, cx: &Context) -> Result<EditItem> {
         let Details { body, priority, labels, after, paths, needs, max_attempts } = self.details;
-        let sets = [
-            labels.len(),
-            after.len(),
-            paths.len(),
-            self.remove_label.len(),
-            self.remove_after.len(),
-            self.remove_path.len(),
-            needs.len() + self.remove_needs.len(),
-        ];
-        if sets == [0; 7] && self.title.is_none() && body.is_none() && priority.is_none() && max_attempts.is_none() {
+        let sets_nothing = self.title.is_none() && body.is_none() && priority.is_none() && max_attempts.is_none();
+        let added = labels.len() + after.len() + paths.len() + needs.len();
+        let removed =
+            self.remove_label.len() + self.remove_after.len() + self.remove_path.len() + self.remove_needs.len();
+        if sets_nothing && added + removed == 0 {
             return Err(Error::invalid(
                 "there is nothing to change",
                 "`harnessctl work edit --help` lists what can be.",
@@ -218,9 +168,6 @@ impl List {
         let all = work::list(&cx.client, &query, limit.get(), limit.get()).await?;
         cx.output.warn_if_stale(all.stale);
         cx.output.show(&all, |all| {
-            if all.items.is_empty() {
-                return Report::line([dim("No items. `harnessctl work add TITLE` adds one.")]);
-            }
             let row = |item: &Item| {
                 [
                     strong(&item.id),
@@ -231,9 +178,12 @@ impl List {
                     plain(&item.title),
                 ]
             };
-            Report::default()
-                .table(["ID", "STATE", "PRI", "HOLDER", "LABELS", "TITLE"], all.items.iter().map(row))
-                .and(more(all.next.as_deref()))
+            table_or(
+                "No items. `harnessctl work add TITLE` adds one.",
+                ["ID", "STATE", "PRI", "HOLDER", "LABELS", "TITLE"],
+                all.items.iter().map(row),
+            )
+            .and(more(all.next.as_deref()))
         })
     }
 }
@@ -245,28 +195,19 @@ async fn show(cx: &Context, id: ItemId) -> Result<()> {
         let item = &shown.detail.item;
         let attempts = (item.attempts > 0)
             .then(|| format!("{} ({} of {} allowed failures)", item.attempts, item.failures, item.max_attempts));
+        let holder = item.holder.iter().zip(item.fence).map(|(holder, fence)| format!("{holder}, fence {fence}"));
+        let checks =
+            shown.detail.checks.iter().map(|(name, command)| format!("{name} ({})", shell_words::join(command)));
         let facts = Report::line([strong(&item.id), plain(&item.title)]).fields([
             ("state", item_state(item.state)),
-            (
-                "holder",
-                list(item.holder.iter().zip(item.fence).map(|(holder, fence)| format!("{holder}, fence {fence}"))),
-            ),
+            ("holder", list(holder)),
             ("priority", plain(item.priority)),
             ("labels", list(&item.labels)),
             ("after", list(&item.after)),
             ("waits for", list(&item.blocked_by)),
             ("paths", list(&item.paths)),
             ("needs", list(&item.needs)),
-            (
-                "requires",
-                list(
-                    shown
-                        .detail
-                        .checks
-                        .iter()
-                        .map(|(name, command)| format!("{name} ({})", shell_words::join(command))),
-                ),
-            ),
+            ("requires", list(checks)),
             ("attempts", list(attempts)),
             ("added", plain(relative(item.created_at))),
         ]);

@@ -1,37 +1,27 @@
 //! `worker`: a command for each ready item.
 
-use clap::{Args, value_parser};
-use harness_proto::{Label, Result, Span};
+use clap::Args;
+use harness_proto::Result;
 
-use super::route::Aim;
+use super::route::GoalFlags;
 use super::run::describe;
 use crate::cli::{Context, examples};
 use crate::ops::degraded::with_feature;
-use crate::worker::cascade::Cascade;
 use crate::worker::pool::{Pool, Settings};
+use crate::worker::task::Plan;
 
 /// Run a command for each ready item, as `run --next` would, until stopped
 #[derive(Args)]
 #[command(after_help = examples!("harnessctl worker --jobs 4 -- ./agent.sh", "harnessctl worker --label docs --drain -- ./write-docs.sh", "harnessctl worker --route --bar 0 -- ./agent.sh"))]
 #[command(mut_arg("bar", |bar| bar.requires("route")), mut_arg("cost_weight", |weight| weight.requires("route")))]
 pub struct Worker {
-    /// Only items with this label
-    #[arg(long, value_name = "L")]
-    label: Option<Label>,
-    /// How many to run at once
-    #[arg(long, default_value_t = 1, value_parser = value_parser!(u16).range(1..=256), value_name = "N")]
-    jobs: u16,
-    /// How soon an item moves on if this process dies
-    #[arg(long, default_value = "30s", value_name = "DUR")]
-    ttl: Span,
-    /// Exit once nothing is ready and nothing is running
-    #[arg(long)]
-    drain: bool,
+    #[command(flatten)]
+    settings: Settings,
     /// Give the command the router's model in HARNESS_MODEL, move up after each failure, and record the outcomes
     #[arg(long)]
     route: bool,
     #[command(flatten)]
-    aim: Aim,
+    goal: GoalFlags,
     /// The program and its arguments, after --
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<String>,
@@ -39,12 +29,14 @@ pub struct Worker {
 
 impl Worker {
     pub async fn execute(self, cx: &Context) -> Result<()> {
-        let Self { label, jobs, ttl, drain, route, aim, command } = self;
-        let pool = Pool::open(cx, Settings { command, label, jobs, ttl, drain, echo: cx.echo() }).await?;
-        let cascade = match route {
-            true => Some(with_feature!("router", Cascade::open(cx, aim.call()?).await)?),
-            false => None,
-        };
-        pool.run(cascade.as_ref(), &|result| cx.output.show(result, describe)).await
+        let pool = Pool::open(cx, self.settings, Plan::new(cx, self.command, None)?, cx.echo()).await?;
+        let show = |result| cx.output.show(&result, describe);
+        if !self.route {
+            return pool.run(&async |task, signals| show(task.run(cx, signals).await?)).await;
+        }
+        with_feature!("router", {
+            let cascade = crate::worker::cascade::Cascade::open(cx, self.goal.call()?).await?;
+            pool.run(&async |task, signals| show(cascade.attempt(task, cx, signals).await?)).await
+        })
     }
 }

@@ -14,7 +14,7 @@ use crate::ops::agent_name::StartedBy;
 #[derive(Deserialize)]
 pub struct Event {
     #[serde(rename = "hook_event_name")]
-    pub moment: Moment,
+    pub kind: EventKind,
     pub cwd: Option<PathBuf>,
     #[serde(default)]
     tool_name: String,
@@ -32,7 +32,7 @@ pub struct Event {
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum Moment {
+pub enum EventKind {
     SessionStart,
     UserPromptSubmit,
     PreToolUse,
@@ -45,7 +45,7 @@ pub enum Moment {
 impl Event {
     pub fn parse(text: &str) -> serde_json::Result<Self> {
         let mut event: Self = serde_json::from_str(text)?;
-        if event.moment == Moment::PreToolUse {
+        if event.kind == EventKind::PreToolUse {
             let fields: BTreeMap<String, Option<IgnoredAny>> = serde_json::from_str(text)?;
             let has = |field| fields.get(field).is_some_and(Option::is_some);
             event.drops_context = AgentHost::having(|host| &host.hooks)
@@ -56,22 +56,22 @@ impl Event {
 
     /// The files that the tool is about to write, move or delete.
     pub fn edits(&self) -> Vec<PathBuf> {
-        let hosts = AgentHost::having(|host| &host.hooks).filter(|_| self.moment == Moment::PreToolUse);
+        let hosts = AgentHost::having(|host| &host.hooks).filter(|_| self.kind == EventKind::PreToolUse);
         hosts.flat_map(|(_, hooks)| (hooks.edited_files)(&self.tool_name, &self.tool_input)).collect()
     }
 
     /// The model starts with no memory of earlier work.
     pub fn is_fresh_start(&self) -> bool {
-        self.moment == Moment::SessionStart && matches!(self.source.as_deref(), Some("startup" | "clear"))
+        self.kind == EventKind::SessionStart && matches!(self.source.as_deref(), Some("startup" | "clear"))
     }
 
     pub fn started_by(&self) -> StartedBy {
-        let starting = self.session_id.as_ref().filter(|_| self.moment == Moment::SessionStart);
+        let starting = self.session_id.as_ref().filter(|_| self.kind == EventKind::SessionStart);
         starting.map_or(StartedBy::Host, |id| StartedBy::Conversation(Digest::of(id)))
     }
 
     /// Whether added context would reach the agent. A subagent would keep it from its parent.
     pub fn takes_context(&self) -> bool {
-        self.moment != Moment::Other && !self.drops_context && self.agent_id.is_none()
+        self.kind != EventKind::Other && !self.drops_context && self.agent_id.is_none()
     }
 }

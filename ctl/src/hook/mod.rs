@@ -15,7 +15,7 @@ use harness_proto::{Error, RepoPath, Result, Span, without_bom};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use self::event::{Event, Moment};
+use self::event::{Event, EventKind};
 use crate::flags::Globals;
 use crate::git::Repo;
 use crate::ops::agent_name;
@@ -54,7 +54,7 @@ pub async fn execute(globals: &Globals) -> Result<()> {
 
     let answer = match guard(&globals, &here, event.edits()).await {
         Err(refusal) => Some(json!({"hookSpecificOutput": {
-            "hookEventName": event.moment,
+            "hookEventName": event.kind,
             "permissionDecision": "deny",
             "permissionDecisionReason": Report::verbatim(&format!("{refusal}. {}", refusal.hint)).unstyled(),
         }})),
@@ -87,12 +87,12 @@ async fn added_context(globals: &Globals, repo: Option<Repo>, event: &Event) -> 
     }
     let session =
         Globals { timeout: CONTEXT_TIMEOUT, ..globals.clone() }.session_in(Some(repo?), StartedBy::Host).ok()?;
-    let text = match event.moment {
-        Moment::SessionStart => context::at_start(&session, event.is_fresh_start()).await,
+    let text = match event.kind {
+        EventKind::SessionStart => context::at_start(&session, event.is_fresh_start()).await,
         _ => timeout(CONTEXT_TIMEOUT.duration(), context::mail(&session, None)).await.ok()?.ok()??,
     };
-    Some(match event.moment {
-        Moment::Stop => json!({"decision": "block", "reason": text.unstyled()}),
-        moment => json!({"hookSpecificOutput": {"hookEventName": moment, "additionalContext": text.unstyled()}}),
+    Some(match event.kind {
+        EventKind::Stop => json!({"decision": "block", "reason": text.unstyled()}),
+        kind => json!({"hookSpecificOutput": {"hookEventName": kind, "additionalContext": text.unstyled()}}),
     })
 }

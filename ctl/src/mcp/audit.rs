@@ -10,13 +10,7 @@ use super::arguments::{Kind, scalar};
 use super::tool::tools;
 use crate::flags::Threshold;
 #[cfg(feature = "audit")]
-use crate::ops::audit;
-#[cfg(feature = "audit")]
-use crate::ops::audit::Comparison;
-#[cfg(feature = "audit")]
-use crate::ops::audit::Outcome;
-#[cfg(feature = "audit")]
-use crate::ops::audit::Side;
+use crate::ops::audit::{self, Comparison, Outcome, Side};
 use crate::ops::degraded::with_feature;
 use crate::ops::session::Session;
 use crate::ops::{ago, degraded};

@@ -17,7 +17,7 @@ use super::worktree;
 use crate::ops::leases;
 use crate::ops::leases::{ItemChoice, Lifetime, Wanted};
 use crate::ops::session::Session;
-use crate::ops::work::{self, NewItem};
+use crate::ops::work::{self, Details, NewItem};
 use crate::output::briefing;
 
 const TITLE_CHARS: usize = 160;
@@ -155,19 +155,8 @@ async fn find(session: &Session, args: FindArgs) -> Result<Value> {
 
 async fn add(session: &Session, args: AddArgs) -> Result<Value> {
     let AddArgs { title, id, body, priority, labels, after, paths, needs, require } = args;
-    let item = NewItem {
-        id,
-        title,
-        body,
-        priority,
-        labels,
-        after,
-        paths,
-        needs,
-        require,
-        max_attempts: None,
-        any_repo: false,
-    };
+    let details = Details { body, priority, labels, after, paths, needs, max_attempts: None };
+    let item = NewItem { title, id, details, require, any_repo: false };
     Ok(item_row(&*work::add(session, item).await?))
 }
 
@@ -178,7 +167,7 @@ async fn claim(session: &Session, args: ClaimArgs) -> Result<Value> {
         Some(fence) => leases::take_over(session, fence, None, lifetime).await?,
         None => {
             let item = ItemChoice { id: args.id?, create: false, label: args.label? };
-            let request = leases::claim_request(session, item, Wanted { paths: &args.paths, resources: &[] })?;
+            let request = leases::claim_request(session, item, &Wanted { paths: args.paths, resources: Vec::new() })?;
             leases::acquire(session, request, lifetime, args.wait_seconds?.map(|wait| wait.0)).await?.lease
         }
     };
@@ -192,7 +181,7 @@ async fn claim(session: &Session, args: ClaimArgs) -> Result<Value> {
 
 async fn lock(session: &Session, args: LockArgs) -> Result<Value> {
     let session = &worktree::enter(session, args.cwd.as_deref())?;
-    let wanted = Wanted { paths: &args.paths, resources: &args.resources };
+    let wanted = &Wanted { paths: args.paths, resources: args.resources };
     if wanted.is_empty() {
         return Err(Error::invalid("there is nothing to lock", "Give `paths` or `resources`."));
     }

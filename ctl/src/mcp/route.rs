@@ -2,13 +2,7 @@
 
 use harness_proto::{Error, Result, Span};
 #[cfg(feature = "router")]
-use harness_router::api::GetSpending;
-#[cfg(feature = "router")]
-use harness_router::api::JudgeChallenger;
-#[cfg(feature = "router")]
-use harness_router::api::Pick;
-#[cfg(feature = "router")]
-use harness_router::api::RecordOutcome;
+use harness_router::api::{GetSpending, JudgeChallenger, Pick, RecordOutcome};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 

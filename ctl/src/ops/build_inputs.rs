@@ -6,23 +6,28 @@ use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
+use clap::Args;
 use harness_config::Profile;
 use harness_proto::ledger::evidence::{Build, Content, Input, Toolchain};
 use harness_proto::{Digest, Error, Result};
 use tokio::process::Command;
 
 use crate::ops::session::Session;
+use crate::process::capture::masker;
 
 const MAX_DECLARED: usize = 64;
 const MAX_VERSION_CHARS: usize = 400;
 const VERSION_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// The inputs and toolchains that a caller declares besides those of its profile.
-#[derive(Clone, Default)]
+// The inputs and toolchains that a caller declares besides those of its profile.
+#[derive(Args, Clone, Default)]
 pub struct Declared {
-    pub inputs: Vec<String>,
-    /// Command lines, such as `rustc --version`.
-    pub toolchains: Vec<String>,
+    /// Record this file's digest, besides the profile's inputs; repeat for several
+    #[arg(long = "input", value_name = "FILE")]
+    inputs: Vec<String>,
+    /// Record what this prints and its program's digest, such as 'rustc --version'; repeat for several
+    #[arg(long = "toolchain", value_name = "COMMAND")]
+    toolchains: Vec<String>,
 }
 
 impl Declared {
@@ -74,9 +79,9 @@ async fn toolchain(command: Vec<String>, root: &Path) -> Result<Toolchain> {
     if !ran.status.success() {
         return Err(unusable(&line, ran.status));
     }
-    let printed = crate::process::capture::masker().mask(&String::from_utf8_lossy(&[ran.stdout, ran.stderr].concat()));
+    let printed = masker().mask(&String::from_utf8_lossy(&[ran.stdout, ran.stderr].concat()));
     let digest = content_of(&program).map_err(|cause| unusable(&line, cause))?.digest;
-    let command = crate::process::capture::masker().mask_words(&command);
+    let command = masker().mask_words(&command);
     Ok(Toolchain { command, version: printed.trim().chars().take(MAX_VERSION_CHARS).collect(), digest })
 }
 

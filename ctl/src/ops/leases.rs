@@ -1,5 +1,6 @@
 //! Taking, waiting for, reading and ending leases.
 
+use clap::Args;
 use harness_proto::api::{AwaitTurn, Check, Leases, ListLeases, ShowItem, Turn};
 use harness_proto::board::lease::{
     Acquire, Acquired, Extend, Finish, Finished, Lease, LeaseRef, Process, Renew, TakeOver, Target, Verdict, Withdraw,
@@ -29,25 +30,33 @@ pub struct ItemChoice {
     pub label: Option<Label>,
 }
 
-/// Paths as the user typed them, and resources.
-#[derive(Clone, Copy, Default)]
-pub struct Wanted<'a> {
-    pub paths: &'a [String],
-    pub resources: &'a [Resource],
+// Paths as the user typed them, and resources.
+#[derive(Args, Default)]
+pub struct Wanted {
+    /// A file, a folder or a glob with *, ** or ?; repeat for several
+    #[arg(long = "path", value_name = "P")]
+    pub paths: Vec<String>,
+    /// Any other thing, by name; repeat for several
+    #[arg(long = "resource", value_name = "R")]
+    pub resources: Vec<Resource>,
 }
 
-/// How long a new lease lasts, and what renews it.
-#[derive(Clone, Copy, Default)]
+// How long a new lease lasts, and what renews it.
+#[derive(Args, Clone, Copy, Default)]
 pub struct Lifetime {
+    /// How long it lasts unless it is renewed [default: 15m, or that of the lease taken over]
+    #[arg(long, value_name = "DUR")]
     pub ttl: Option<Span>,
-    /// The daemon renews the lease while this process runs.
+    /// Renew it while this process runs, and release it when the process ends
+    #[arg(long)]
     pub pid: Option<u32>,
     /// The daemon renews the lease while its holder has an MCP server running.
+    #[arg(skip)]
     pub attended: bool,
 }
 
-impl Wanted<'_> {
-    pub fn is_empty(self) -> bool {
+impl Wanted {
+    pub fn is_empty(&self) -> bool {
         self.paths.is_empty() && self.resources.is_empty()
     }
 }
@@ -58,7 +67,7 @@ impl Lifetime {
     }
 }
 
-pub fn claim_request(session: &Session, item: ItemChoice, Wanted { paths, resources }: Wanted) -> Result<Acquire> {
+pub fn claim_request(session: &Session, item: ItemChoice, Wanted { paths, resources }: &Wanted) -> Result<Acquire> {
     let ItemChoice { id, create, label } = item;
     // The board needs the repository to choose an item or to add one.
     let hold = if id.is_none() || create {
@@ -70,8 +79,8 @@ pub fn claim_request(session: &Session, item: ItemChoice, Wanted { paths, resour
     Ok(Acquire { target: Some(target), hold, ..Acquire::default() })
 }
 
-pub fn lock_request(session: &Session, wanted: Wanted, shared: bool) -> Result<Acquire> {
-    Ok(Acquire { hold: session.hold(wanted.paths, wanted.resources)?, shared, ..Acquire::default() })
+pub fn lock_request(session: &Session, wanted: &Wanted, shared: bool) -> Result<Acquire> {
+    Ok(Acquire { hold: session.hold(&wanted.paths, &wanted.resources)?, shared, ..Acquire::default() })
 }
 
 /// Sends a claim or a lock. If another lease is in the way, waits in the queue for as long as `wait`.
@@ -131,14 +140,14 @@ pub async fn take_over(
     session.write(&call).await.inspect(|lease| pass_on_warnings(session, lease))
 }
 
-pub async fn extend(session: &Session, fence: Fence, wanted: Wanted<'_>) -> Result<Box<Lease>> {
-    let call = Extend { fence, hold: session.hold(wanted.paths, wanted.resources)?, worktree: session.worktree() };
+pub async fn extend(session: &Session, fence: Fence, wanted: &Wanted) -> Result<Box<Lease>> {
+    let call = Extend { fence, hold: session.hold(&wanted.paths, &wanted.resources)?, worktree: session.worktree() };
     session.write(&call).await.inspect(|lease| pass_on_warnings(session, lease))
 }
 
 /// Fails unless the fence is current and covers what is named.
-pub async fn check(session: &Session, fence: Fence, item: Option<ItemId>, wanted: Wanted<'_>) -> Result<Box<Lease>> {
-    let mut hold = session.hold(wanted.paths, wanted.resources)?;
+pub async fn check(session: &Session, fence: Fence, item: Option<ItemId>, wanted: &Wanted) -> Result<Box<Lease>> {
+    let mut hold = session.hold(&wanted.paths, &wanted.resources)?;
     if let Some(repo) = &session.repo {
         hold.paths = hold.paths.into_iter().map(|scope| repo.file_if_missing(scope)).collect();
     }

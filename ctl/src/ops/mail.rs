@@ -3,7 +3,7 @@
 use harness_proto::api::{Inbox, ReadInbox, Received};
 use harness_proto::wire::mail::MessageId;
 use harness_proto::{Error, Result, Span};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until};
 
 use crate::client::{Client, is_transient, retry_until};
 
@@ -18,7 +18,11 @@ pub async fn read_inbox(client: &Client, call: ReadInbox, wait: Span) -> Result<
     let poll =
         || async { client.within(Span::from(deadline - Instant::now()).clamp(Span(10), LONG_POLL)).read(&call).await };
     while inbox.messages.is_empty() && Instant::now() < deadline {
-        inbox = retry_until(Some(deadline), is_transient, poll).await?;
+        match retry_until(Some(deadline), is_transient, poll).await {
+            // A wait that runs out while the daemon is away ends like any other, with no message.
+            Err(error) if is_transient(&error) && Instant::now() < deadline => sleep_until(deadline).await,
+            answer => inbox = answer?,
+        }
     }
     Ok(inbox)
 }

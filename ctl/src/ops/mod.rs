@@ -2,6 +2,9 @@
 //!
 //! Each rule that runs on the caller's side stands here once, for the CLI, the MCP server and the hook. A command that
 //! is only one API call needs no function here: it passes the call's type to [`session::Session::write`] or to the client.
+//!
+//! A parameter type that the command line fills as it is derives `clap::Args`, so its fields' comments are help text.
+//! The type's own comment is a plain one, since a doc comment would replace the help of each command that takes it.
 
 pub mod agent_name;
 #[cfg(feature = "audit")]

@@ -2,7 +2,9 @@
 
 use std::num::NonZeroU32;
 
+use clap::Args;
 use harness_proto::api::{Export, Import, Items, ListItems};
+use harness_proto::board::lease::Hold;
 use harness_proto::board::work::{AddItem, Imported, Item, PortableItem, Priority};
 use harness_proto::ledger::evidence::Checks;
 use harness_proto::{ItemId, Label, Name, Result, Text, Title};
@@ -11,26 +13,53 @@ use crate::client::Client;
 use crate::ops::backlog;
 use crate::ops::session::Session;
 
-/// An item as a user describes it.
+// An item as a user describes it.
+#[derive(Args)]
 pub struct NewItem {
-    pub id: Option<ItemId>,
     pub title: Title,
-    pub body: Option<Text>,
-    pub priority: Option<Priority>,
-    pub labels: Vec<Label>,
-    pub after: Vec<ItemId>,
-    /// Relative to the current folder.
-    pub paths: Vec<String>,
-    pub needs: Vec<Label>,
-    /// Profiles of the project file. The item keeps their commands as they are now.
+    /// [default: w-1, w-2, ...]
+    #[arg(long)]
+    pub id: Option<ItemId>,
+    #[command(flatten)]
+    pub details: Details,
+    /// A profile of .harness/project.toml that must pass, as it is defined now, before it is done; repeat for several
+    #[arg(long, value_name = "PROFILE")]
     pub require: Vec<Name>,
-    pub max_attempts: Option<NonZeroU32>,
-    /// Agents in any repository may claim it, and not only those in this one.
+    /// Let any repository's agents claim it, not just this one's
+    #[arg(long, conflicts_with = "paths")]
     pub any_repo: bool,
 }
 
+// The parts of an item that can be given when it is added, and changed later.
+#[derive(Args)]
+pub struct Details {
+    /// What is to be done, or - for standard input
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub body: Option<Text>,
+    /// From 0, the most urgent, to 4 [default: 2]
+    #[arg(long, value_name = "0-4")]
+    pub priority: Option<Priority>,
+    /// Repeat for several
+    #[arg(long = "label", value_name = "L")]
+    pub labels: Vec<Label>,
+    /// An item that must be done first; repeat for several
+    #[arg(long, value_name = "ID")]
+    pub after: Vec<ItemId>,
+    /// A path or glob that its holder gets with it; repeat for several
+    #[arg(long = "path", value_name = "P")]
+    pub paths: Vec<String>,
+    /// A capability that its holder's node must have, as in `peer list`; repeat for several
+    #[arg(long, value_name = "CAPABILITY")]
+    pub needs: Vec<Label>,
+    /// Park it after this many failed or expired attempts [default: 3]
+    #[arg(long, value_name = "N")]
+    pub max_attempts: Option<NonZeroU32>,
+}
+
+/// The item keeps the commands of its required profiles as they are now.
 pub async fn add(session: &Session, item: NewItem) -> Result<Box<Item>> {
-    let hold = if item.any_repo { session.hold(&[], &[])? } else { session.hold_in_repo(&item.paths, &[])? };
+    let Details { body, priority, labels, after, paths, needs, max_attempts } = item.details;
+    let hold = if item.any_repo { Hold::default() } else { session.hold_in_repo(&paths, &[])? };
     let checks = match &item.require[..] {
         [] => Checks::new(),
         names => session.require_repo("a required check")?.project.checks(names)?,
@@ -38,15 +67,15 @@ pub async fn add(session: &Session, item: NewItem) -> Result<Box<Item>> {
     let call = AddItem {
         id: item.id,
         title: item.title,
-        body: item.body,
-        priority: item.priority.unwrap_or_default(),
-        labels: item.labels.into_iter().collect(),
-        after: item.after.into_iter().collect(),
+        body,
+        priority: priority.unwrap_or_default(),
+        labels: labels.into_iter().collect(),
+        after: after.into_iter().collect(),
         repo: hold.repo,
         paths: hold.paths,
-        needs: item.needs.into_iter().collect(),
+        needs: needs.into_iter().collect(),
         checks,
-        max_attempts: item.max_attempts,
+        max_attempts,
     };
     session.write(&call).await
 }

@@ -9,7 +9,7 @@ use std::io::{IsTerminal, Write};
 pub use board::{briefing, item_state, logs};
 use harness_proto::api::Failure;
 use harness_proto::{Code, Error, Result};
-pub use report::{Cell, Report, bad, dim, good, list, more, plain, relative, short, strong, warning};
+pub use report::{Cell, Report, bad, dim, good, list, more, plain, relative, short, strong, table_or, warning};
 use serde::Serialize;
 
 use crate::ops::degraded;

@@ -70,6 +70,12 @@ pub fn more(next: Option<impl Display>) -> Report {
     next.map(|cursor| Report::line([dim(format_args!("There are more: add --cursor {cursor}"))])).unwrap_or_default()
 }
 
+/// A table, or the remark `if_empty` when it has no rows.
+pub fn table_or<const N: usize>(if_empty: &str, headings: [&str; N], rows: impl Iterator<Item = [Cell; N]>) -> Report {
+    let mut rows = rows.peekable();
+    if rows.peek().is_none() { Report::line([dim(if_empty)]) } else { Report::default().table(headings, rows) }
+}
+
 impl Report {
     pub fn line(cells: impl IntoIterator<Item = Cell>) -> Self {
         Self::default().then(cells)

@@ -137,7 +137,8 @@ impl Job {
             code.error(format!("can't run {program}: {cause}"), "Check the command's name, its mode and the PATH.")
         })?;
 
-        let (pid, (sender, changes)) = (Pid::from_raw(child.id() as i32), mpsc::channel(1));
+        let pid = Pid::from_raw(child.id() as i32);
+        let (sender, changes) = mpsc::channel(1);
         std::thread::spawn(move || {
             loop {
                 match waitpid(pid, Some(WaitPidFlag::WUNTRACED)) {

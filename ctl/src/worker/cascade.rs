@@ -20,7 +20,8 @@ use crate::worker::task::{Plan, Routed, RunResult, Task};
 const MAX_COST_BYTES: usize = 256;
 
 pub struct Cascade {
-    aim: Pick,
+    /// A pick with no prompt yet. It holds the bar or the cost weight.
+    goal: Pick,
 }
 
 /// An attempt whose model has been picked.
@@ -33,8 +34,8 @@ struct Attempt {
 
 impl Cascade {
     /// Fails before any item is claimed, if the node has no router.
-    pub async fn open(session: &Session, aim: Pick) -> Result<Self> {
-        session.client.read(&GetRouters {}).await.map(|_| Self { aim })
+    pub async fn open(session: &Session, goal: Pick) -> Result<Self> {
+        session.client.read(&GetRouters {}).await.map(|_| Self { goal })
     }
 
     pub async fn attempt(&self, task: Task<'_>, session: &Session, signals: &Signals) -> Result<RunResult> {
@@ -64,7 +65,7 @@ impl Cascade {
             task: Some(format!("{id}@{:.8}", Digest::of(item.created_at.to_string()).hex()).parse()?),
             failures: item.failures,
             last: item.failures >= item.max_attempts.get() - 1,
-            ..self.aim.clone()
+            ..self.goal.clone()
         };
         let cost_file = NamedTempFile::new()
             .map_err(|cause| Error::invalid(format!("can't make a temporary file: {cause}"), "Check TMPDIR."))?;

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::time::Duration;
 
+use clap::{Args, value_parser};
 use futures_util::future::join_all;
 use harness_proto::board::event::Event;
 use harness_proto::board::lease::Acquire;
@@ -16,27 +17,33 @@ use crate::ops::session::Session;
 use crate::ops::{events, leases};
 use crate::process::Signals;
 use crate::process::capture::Echo;
-use crate::worker::cascade::Cascade;
-use crate::worker::task::{Plan, RunResult, Task};
+use crate::worker::task::{Plan, Task};
 
 const OUTAGE_PAUSE: Duration = Duration::from_secs(1);
 /// A waiter that gives up frees work without an event, so an idle slot also tries this often.
 const IDLE_POLL: Duration = Duration::from_secs(30);
 
+#[derive(Args)]
 pub struct Settings {
-    pub command: Vec<String>,
-    pub label: Option<Label>,
-    pub jobs: u16,
-    pub ttl: Span,
-    /// Stop once nothing is ready and nothing is running.
-    pub drain: bool,
-    pub echo: Echo,
+    /// Only items with this label
+    #[arg(long, value_name = "L")]
+    label: Option<Label>,
+    /// How many to run at once
+    #[arg(long, default_value_t = 1, value_parser = value_parser!(u16).range(1..=256), value_name = "N")]
+    jobs: u16,
+    /// How soon an item moves on if this process dies
+    #[arg(long, default_value = "30s", value_name = "DUR")]
+    ttl: Span,
+    /// Exit once nothing is ready and nothing is running
+    #[arg(long)]
+    drain: bool,
 }
 
 pub struct Pool<'a> {
     session: &'a Session,
     settings: Settings,
     plan: Plan,
+    echo: Echo,
     claim: Acquire,
     signals: Signals,
     /// How many slots are claiming or running.
@@ -48,18 +55,16 @@ pub struct Pool<'a> {
     outage: Cell<String>,
 }
 
-type OnResult<'a> = &'a dyn Fn(&RunResult) -> Result<()>;
-
 impl<'a> Pool<'a> {
     /// Fails if there is no daemon. Once the pool runs, it waits out the daemon's absence.
-    pub async fn open(session: &'a Session, settings: Settings) -> Result<Self> {
-        let plan = Plan::new(session, settings.command.clone(), None)?;
+    pub async fn open(session: &'a Session, settings: Settings, plan: Plan, echo: Echo) -> Result<Self> {
         let next = ItemChoice { label: settings.label.clone(), ..ItemChoice::default() };
-        let claim = leases::claim_request(session, next, Wanted::default())?;
+        let claim = leases::claim_request(session, next, &Wanted::default())?;
         events::latest_cursor(&session.client).await?;
         Ok(Self {
             session,
             plan,
+            echo,
             claim,
             signals: Signals::catch(false)?,
             busy: Cell::new(settings.jobs),
@@ -70,19 +75,19 @@ impl<'a> Pool<'a> {
         })
     }
 
-    /// Works until a signal, an error that waiting can't cure, or the end of a drain.
-    pub async fn run(self, cascade: Option<&Cascade>, on_result: OnResult<'_>) -> Result<()> {
+    /// Passes each claimed item to `run_task`, until a signal, an error that waiting can't cure, or the end of a drain.
+    pub async fn run(self, run_task: &impl AsyncFn(Task, &Signals) -> Result<()>) -> Result<()> {
         let slots = (0..self.settings.jobs).map(|_| async {
-            let result = self.run_slot(cascade, on_result).await;
+            let result = self.run_slot(run_task).await;
             self.closing.send_replace(true);
             result
         });
         join_all(slots).await.into_iter().collect()
     }
 
-    async fn run_slot(&self, cascade: Option<&Cascade>, on_result: OnResult<'_>) -> Result<()> {
+    async fn run_slot(&self, run_task: &impl AsyncFn(Task, &Signals) -> Result<()>) -> Result<()> {
         while !*self.closing.borrow() && !self.signals.asked_to_stop() {
-            match self.run_next(cascade, on_result).await {
+            match self.run_next(run_task).await {
                 Ok(()) => self.outage.set(String::new()),
                 Err(error) if matches!(error.code, Code::StaleFence | Code::EvidenceMissing | Code::Held) => {
                     self.session.warn(error)
@@ -104,7 +109,7 @@ impl<'a> Pool<'a> {
         Ok(())
     }
 
-    async fn run_next(&self, cascade: Option<&Cascade>, on_result: OnResult<'_>) -> Result<()> {
+    async fn run_next(&self, run_task: &impl AsyncFn(Task, &Signals) -> Result<()>) -> Result<()> {
         let cursor = events::latest_cursor(&self.session.client).await?;
         let lifetime = Lifetime { ttl: Some(self.settings.ttl), ..Lifetime::default() };
         let granted = match leases::acquire(self.session, self.claim.clone(), lifetime, None).await {
@@ -113,13 +118,10 @@ impl<'a> Pool<'a> {
             }
             granted => Some(granted?),
         };
-        let task = Task { plan: &self.plan, granted, owns_lease: true, foreground: false, echo: self.settings.echo };
-        let result = match cascade {
-            Some(cascade) => cascade.attempt(task, self.session, &self.signals).await?,
-            None => task.run(self.session, &self.signals).await?,
-        };
+        let task = Task { plan: &self.plan, granted, owns_lease: true, foreground: false, echo: self.echo };
+        run_task(task, &self.signals).await?;
         self.has_run.set(true);
-        on_result(&result)
+        Ok(())
     }
 
     /// Waits until an item may have become ready, or the pool is closing.

@@ -15,17 +15,17 @@ use crate::process::Signals;
 use crate::process::capture::Echo;
 use crate::worker::task::{Plan, RunResult, Task};
 
-pub struct Settings<'a> {
-    pub lease: Under,
+pub struct Settings {
+    pub lease: LeaseChoice,
     /// What the lease must hold, besides its item's paths.
-    pub wanted: Wanted<'a>,
+    pub wanted: Wanted,
     pub ttl: Span,
     pub wait: Option<Span>,
     pub echo: Echo,
 }
 
 /// The lease that a command runs under.
-pub enum Under {
+pub enum LeaseChoice {
     /// A new claim, which the command's exit status completes or fails.
     Claim(ItemChoice),
     /// A new lock on what is wanted, or no lease if nothing is.
@@ -34,19 +34,21 @@ pub enum Under {
     Held(Fence),
 }
 
-pub async fn run(session: &Session, plan: &Plan, settings: Settings<'_>) -> Result<RunResult> {
+pub async fn run(session: &Session, plan: &Plan, settings: Settings) -> Result<RunResult> {
     let Settings { lease, wanted, ttl, wait, echo } = settings;
     let _lock = session.given_request_id().map(|id| lock_request_id(session, &id)).transpose()?;
-    let owns_lease = !matches!(lease, Under::Held(_));
+    let owns_lease = !matches!(lease, LeaseChoice::Held(_));
     let acquire = |request| leases::acquire(session, request, Lifetime { ttl: Some(ttl), ..Lifetime::default() }, wait);
     let granted = match lease {
-        Under::Claim(item) => Some(acquire(leases::claim_request(session, item, wanted)?).await?),
+        LeaseChoice::Claim(item) => Some(acquire(leases::claim_request(session, item, &wanted)?).await?),
         // Nothing should run if there is no daemon to take its receipt.
-        Under::Lock if wanted.is_empty() => session.client.within(Span(200)).read(&GetStatus {}).await.map(|_| None)?,
-        Under::Lock => Some(acquire(leases::lock_request(session, wanted, false)?).await?),
-        Under::Held(fence) => {
+        LeaseChoice::Lock if wanted.is_empty() => {
+            session.client.within(Span(200)).read(&GetStatus {}).await.map(|_| None)?
+        }
+        LeaseChoice::Lock => Some(acquire(leases::lock_request(session, &wanted, false)?).await?),
+        LeaseChoice::Held(fence) => {
             if !wanted.is_empty() {
-                leases::extend(session, fence, wanted).await?;
+                leases::extend(session, fence, &wanted).await?;
             }
             Some(leases::confirm(&session.client, fence).await?)
         }

@@ -19,10 +19,10 @@ pub fn scan(scan: &Scan) -> Report {
         number => format!("({number} suppressed)"),
     };
     let report = scan.findings.iter().map(finding).fold(Report::default(), Report::and);
-    report.then([tinted(scan.worst, scan.counts), plain(files), dim(aside)])
+    report.then([severity_cell(scan.worst, scan.counts), plain(files), dim(aside)])
 }
 
-pub fn tinted(severity: Severity, text: impl std::fmt::Display) -> Cell {
+pub fn severity_cell(severity: Severity, text: impl std::fmt::Display) -> Cell {
     match severity {
         Severity::Critical | Severity::High => bad(text),
         Severity::Medium => warning(text),
@@ -34,14 +34,14 @@ pub fn tinted(severity: Severity, text: impl std::fmt::Display) -> Cell {
 fn finding(finding: &Finding) -> Report {
     let Finding { id, severity, title, file, line, column, detail, .. } = finding;
     let gutter = " ".repeat(line.to_string().len());
-    let report = Report::line([tinted(*severity, format_args!("{severity}[{id}]:")), strong(title)])
+    let report = Report::line([severity_cell(*severity, format_args!("{severity}[{id}]:")), strong(title)])
         .then([dim(format_args!("{gutter}-->")), plain(format_args!("{file}:{line}:{column}"))]);
     let report = match &finding.snippet {
         Some(Snippet { before, text, after }) => {
             let marks = format!("{}{}", " ".repeat(before.width()), "^".repeat(text.width().max(1)));
             report
                 .then([dim(format_args!("{line} |")), plain(format_args!("{before}{text}{after}"))])
-                .then([dim(format_args!("{gutter} |")), tinted(*severity, marks)])
+                .then([dim(format_args!("{gutter} |")), severity_cell(*severity, marks)])
         }
         None => report,
     };

@@ -43,8 +43,8 @@ pub enum Level {
     High,
 }
 
-#[derive(Args, Default)]
-pub struct Place {
+#[derive(Args)]
+pub struct FolderFlags {
     /// The folder [default: the current one]
     pub dir: Option<PathBuf>,
     /// The same as DIR
@@ -52,19 +52,19 @@ pub struct Place {
     pub path: Option<PathBuf>,
 }
 
-#[derive(Args, Default)]
-pub struct Style {
+#[derive(Args)]
+pub struct FormatFlag {
     /// How to print it. SARIF is for `audit scan`
     #[arg(long, ignore_case = true)]
     pub format: Option<Format>,
 }
 
-#[derive(Args, Default)]
-pub struct Common {
+#[derive(Args)]
+pub struct InspectFlags {
     #[command(flatten)]
-    pub place: Place,
+    pub folder: FolderFlags,
     #[command(flatten)]
-    pub style: Style,
+    pub style: FormatFlag,
     /// Also write the JSON to this file
     #[arg(long, value_name = "FILE")]
     pub out: Option<PathBuf>,
@@ -77,7 +77,7 @@ pub struct Common {
 }
 
 /// Find risky permissions, servers, hooks, secrets and instructions. Runs nothing, and needs no daemon
-#[derive(Args, Default)]
+#[derive(Args)]
 #[command(after_help = examples!(
     "harnessctl audit scan",
     "harnessctl audit scan --format sarif --fail-on never > audit.sarif",
@@ -85,7 +85,7 @@ pub struct Common {
 ))]
 pub struct Scan {
     #[command(flatten)]
-    pub common: Common,
+    pub common: InspectFlags,
     /// Exit 1 on a finding this grave or worse
     #[arg(long, default_value = "high", ignore_case = true, value_name = "SEVERITY")]
     pub fail_on: Threshold,
@@ -101,22 +101,22 @@ pub struct Scan {
 }
 
 /// Show what an agent can reach with nobody asked, and give a verdict
-#[derive(Args, Default)]
+#[derive(Args)]
 #[command(after_help = examples!("harnessctl audit threat-model --fail-on medium"))]
 pub struct ThreatModel {
     #[command(flatten)]
-    pub common: Common,
+    pub common: InspectFlags,
     /// Exit 1 on a finding this grave or worse
     #[arg(long, default_value = "high", ignore_case = true, value_name = "SEVERITY")]
     pub fail_on: Threshold,
 }
 
 /// Score how ready the repository is for agents, with the evidence for each point
-#[derive(Args, Default)]
+#[derive(Args)]
 #[command(after_help = examples!("harnessctl audit score --alert-on-fit-below 70"))]
 pub struct Score {
     #[command(flatten)]
-    pub common: Common,
+    pub common: InspectFlags,
     /// Exit 1 if harnessFit is below this, from 0 to 100
     #[arg(long, value_name = "N")]
     pub alert_on_fit_below: Option<f64>,
@@ -129,11 +129,11 @@ pub struct Score {
 }
 
 /// Sum up the repository's kind, roles, MCP surface and risk
-#[derive(Args, Default)]
+#[derive(Args)]
 #[command(after_help = examples!("harnessctl audit genome --alert-on-risk-above 0.5"))]
 pub struct Genome {
     #[command(flatten)]
-    pub common: Common,
+    pub common: InspectFlags,
     /// Exit 1 if risk_score is above this, from 0 to 1
     #[arg(long, value_name = "X")]
     pub alert_on_risk_above: Option<f64>,
@@ -144,7 +144,7 @@ pub struct Genome {
 #[command(after_help = examples!("harnessctl audit oia-manifest --dry-run", "harnessctl audit oia-manifest --check"))]
 pub struct OiaManifest {
     #[command(flatten)]
-    pub common: Common,
+    pub common: InspectFlags,
     /// Only print it, as --json and --out also do
     #[arg(long)]
     pub dry_run: bool,
@@ -158,9 +158,9 @@ pub struct OiaManifest {
 #[command(after_help = examples!("harnessctl audit sbom --out sbom.spdx.json"))]
 pub struct Sbom {
     #[command(flatten)]
-    pub place: Place,
+    pub folder: FolderFlags,
     #[command(flatten)]
-    pub style: Style,
+    pub style: FormatFlag,
     /// Write it to this file
     #[arg(long, value_name = "FILE")]
     pub out: Option<PathBuf>,
@@ -173,13 +173,13 @@ pub struct Sbom {
 }
 
 /// Store the scan, threat model, score, genome and manifest as one signed receipt
-#[derive(Args, Default)]
+#[derive(Args)]
 #[command(after_help = examples!("harnessctl audit record --alert-on-worst high", "harnessctl audit record --dry-run --json > before.json"))]
 pub struct Record {
     #[command(flatten)]
-    pub place: Place,
+    pub folder: FolderFlags,
     #[command(flatten)]
-    pub style: Style,
+    pub style: FormatFlag,
     /// Store nothing, and so need no daemon
     #[arg(long)]
     pub dry_run: bool,
@@ -189,11 +189,11 @@ pub struct Record {
 }
 
 /// List the space's audits, newest first
-#[derive(Args, Default)]
+#[derive(Args)]
 #[command(after_help = examples!("harnessctl audit list --since 7d"))]
 pub struct List {
     #[command(flatten)]
-    pub style: Style,
+    pub style: FormatFlag,
     /// Only those no older than this
     #[arg(long, value_name = "DUR")]
     pub since: Option<Span>,
@@ -209,13 +209,13 @@ pub struct List {
 }
 
 /// Show the findings introduced and cleared between two audits: by default this node's last two
-#[derive(Args, Default)]
+#[derive(Args)]
 #[command(after_help = examples!("harnessctl audit trend --alert-on-worsening", "harnessctl audit trend --baseline before.json"))]
 pub struct Trend {
     #[command(flatten)]
-    pub place: Place,
+    pub folder: FolderFlags,
     #[command(flatten)]
-    pub style: Style,
+    pub style: FormatFlag,
     /// The earlier audit, as `record --json` printed it. Alone, it is compared with the folder as it is now
     #[arg(long, value_name = "FILE")]
     pub baseline: Option<PathBuf>,
@@ -241,7 +241,7 @@ pub struct Trend {
 #[command(after_help = examples!("harnessctl audit fleet --alert-on-drift"))]
 pub struct Fleet {
     #[command(flatten)]
-    pub style: Style,
+    pub style: FormatFlag,
     /// Only this repository, by its id or its folder's name
     #[arg(long, value_name = "REPO")]
     pub repo: Option<String>,
@@ -256,7 +256,7 @@ pub enum Witness {
     #[command(after_help = examples!("harnessctl witness sign", "harnessctl witness sign --key release.pem"))]
     Sign {
         #[command(flatten)]
-        place: Place,
+        folder: FolderFlags,
         /// An Ed25519 key, in hex or PEM [default: WITNESS_SIGNING_KEY, or else one that is kept in the home]
         #[arg(long, value_name = "FILE")]
         key: Option<PathBuf>,
@@ -265,7 +265,7 @@ pub enum Witness {
     #[command(after_help = examples!("harnessctl witness verify --trust keys.txt"))]
     Verify {
         #[command(flatten)]
-        place: Place,
+        folder: FolderFlags,
         /// A public key, or a file of them. Repeat for several [default: the key that you would sign with]
         #[arg(long, value_name = "KEY")]
         trust: Vec<String>,
@@ -284,7 +284,7 @@ pub struct Destination {
     #[arg(long)]
     pub confirm: bool,
     #[command(flatten)]
-    pub style: Style,
+    pub style: FormatFlag,
 }
 
 /// Make a new harness from a template, for the hosts that you choose
@@ -292,7 +292,7 @@ pub struct Destination {
 #[command(after_help = examples!("harnessctl mint --name payments --template coding --host claude --host codex --confirm"))]
 pub struct Mint {
     #[command(flatten)]
-    pub place: Destination,
+    pub destination: Destination,
     /// minimal, coding, devops or research
     #[arg(long, default_value = "minimal")]
     pub template: String,
@@ -305,9 +305,9 @@ pub struct Mint {
 #[command(after_help = examples!("harnessctl eject --name payments --target ../payments --confirm"))]
 pub struct Eject {
     #[command(flatten)]
-    pub source: Place,
+    pub source: FolderFlags,
     #[command(flatten)]
-    pub place: Destination,
+    pub destination: Destination,
     /// A name to replace. Repeat for several [default: the manifest's, ruflo and claude-flow]
     #[arg(long, value_name = "NAME")]
     pub from: Vec<String>,

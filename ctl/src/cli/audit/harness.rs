@@ -21,12 +21,12 @@ use crate::text::count;
 pub fn witness(command: &Witness, cx: &Context) -> Result<Answer> {
     let home = &cx.client.home;
     let (verb, attested) = match command {
-        Witness::Sign { place, key } => {
-            ("signed", witness::sign(&place.inspect()?, &signing_key(home, key.as_deref())?)?)
+        Witness::Sign { folder, key } => {
+            ("signed", witness::sign(&folder.inspect()?, &signing_key(home, key.as_deref())?)?)
         }
-        Witness::Verify { place, trust } => {
+        Witness::Verify { folder, trust } => {
             let trusted = trusted_keys(home, trust)?;
-            ("verified", witness::verify(&place.inspect()?, &trusted)?)
+            ("verified", witness::verify(&folder.inspect()?, &trusted)?)
         }
     };
     let report =
@@ -37,18 +37,18 @@ pub fn witness(command: &Witness, cx: &Context) -> Result<Answer> {
 }
 
 pub fn mint(flags: &Mint, cx: &Context) -> Result<Answer> {
-    let name: HarnessName = flags.place.name.parse()?;
+    let name: HarnessName = flags.destination.name.parse()?;
     let template: Template = flags.template.trim_start_matches("vertical:").parse()?;
     let host = |name: &String| AgentHost::by_name_or_alias(&name.trim().to_ascii_lowercase());
     let hosts: BTreeSet<_> = flags.hosts.iter().map(host).collect::<Result<_>>()?;
     let files = scaffold::mint(&name, template, &hosts, |files| setup::plug_in(files, &hosts))?;
     let host = hosts.iter().map(AgentHost::to_string).collect::<Vec<_>>().join(",");
     let plan = json!({"action": "mint", "template": template, "host": host, "hosts": hosts});
-    flags.place.deliver(&files, plan, Vec::from_iter(cx.repo.as_ref().map(Repo::root)))
+    flags.destination.write_if_confirmed(&files, plan, Vec::from_iter(cx.repo.as_ref().map(Repo::root)))
 }
 
 pub fn eject(flags: &Eject, cx: &Context) -> Result<Answer> {
-    let name = flags.place.name.parse()?;
+    let name = flags.destination.name.parse()?;
     let inspection = flags.source.inspect()?;
     let from: Vec<_> = flags.from.iter().map(|name| name.parse()).collect::<Result<_>>()?;
     let ejected = Ejected::from(&inspection, &name, &from)?;
@@ -57,7 +57,7 @@ pub fn eject(flags: &Eject, cx: &Context) -> Result<Answer> {
     let repositories = around.iter().map(Repo::root).chain([source]).chain(cx.repo.iter().map(Repo::root));
     let mut plan = json!(ejected);
     plan["action"] = "eject".into();
-    let mut answer = flags.place.deliver(&ejected.files, plan, repositories.collect())?;
+    let mut answer = flags.destination.write_if_confirmed(&ejected.files, plan, repositories.collect())?;
     answer.report = answer.report.fields([
         ("renamed in", list(&ejected.renamed)),
         ("old name still in", list(&ejected.still_mentioned_in)),
@@ -70,8 +70,8 @@ pub fn eject(flags: &Eject, cx: &Context) -> Result<Answer> {
 }
 
 impl Destination {
-    /// Writes the files if that was confirmed. By default the target is beside the first of `repositories`.
-    fn deliver(&self, files: &Files, mut plan: Value, repositories: Vec<&Path>) -> Result<Answer> {
+    /// By default the target is beside the first of `repositories`.
+    fn write_if_confirmed(&self, files: &Files, mut plan: Value, repositories: Vec<&Path>) -> Result<Answer> {
         let beside = || repositories.first().map_or(PathBuf::from(&self.name), |root| root.with_file_name(&self.name));
         let target = Target::new(&self.target.clone().unwrap_or_else(beside), &repositories)?;
         if self.confirm {

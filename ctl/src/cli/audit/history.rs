@@ -11,7 +11,7 @@ use crate::ops::audit::{self, Comparison, Side};
 
 pub async fn record(flags: &flags::Record, cx: &Context) -> Result<Answer> {
     let fail_on = flags.alert_on_worst.and_then(Threshold::severity);
-    let ((taken, key), outcome) = audit::record(cx, flags.place.given(), flags.dry_run, fail_on).await?;
+    let ((taken, key), outcome) = audit::record(cx, flags.folder.given(), flags.dry_run, fail_on).await?;
     Ok(Answer::of(outcome, report::record(&taken, key)))
 }
 
@@ -24,7 +24,7 @@ pub async fn list(flags: &flags::List, cx: &Context) -> Result<Answer> {
 
 pub async fn trend(flags: &flags::Trend, cx: &Context) -> Result<Answer> {
     let comparison = Comparison {
-        dir: flags.place.given(),
+        dir: flags.folder.given(),
         baseline: Side { file: flags.baseline.clone(), key: flags.baseline_key.clone() },
         current: Side { file: flags.current.clone(), key: flags.current_key.clone() },
         alert_on_worsening: flags.alert_on_worsening,

@@ -5,12 +5,12 @@ use std::path::Path;
 use harness_audit::assess::{Manifest, Survey};
 use harness_audit::{Confidence, Inspection, Options, Severity, pretty, sarif, sbom};
 use harness_config::files::{Mode, write_atomic};
-use harness_proto::{Error, Result};
+use harness_proto::Result;
 use serde_json::json;
 
-use super::flags::{self, Common, Format, Level, Place};
+use super::flags::{self, FolderFlags, Format, InspectFlags, Level};
 use super::{Answer, diagnostics, report};
-use crate::cli::Context;
+use crate::cli::{Context, unwritable};
 use crate::ops::audit;
 use crate::output::{Report, good, plain};
 use crate::text::count;
@@ -24,7 +24,7 @@ pub fn scan(flags: &flags::Scan) -> Result<Answer> {
             .map(|level| level.among([Confidence::Low, Confidence::Medium, Confidence::High])),
         ..flags.common.options()
     };
-    let (scan, outcome) = audit::scan(flags.common.place.given(), &options, flags.fail_on.severity())?;
+    let (scan, outcome) = audit::scan(flags.common.folder.given(), &options, flags.fail_on.severity())?;
     let mut answer = Answer::of(outcome, diagnostics::scan(&scan));
     if flags.common.style.format == Some(Format::Sarif) {
         answer.data = sarif::log(&scan);
@@ -33,24 +33,24 @@ pub fn scan(flags: &flags::Scan) -> Result<Answer> {
 }
 
 pub fn threat_model(flags::ThreatModel { common, fail_on }: &flags::ThreatModel) -> Result<Answer> {
-    let (model, outcome) = audit::threat_model(common.place.given(), &common.options(), fail_on.severity())?;
+    let (model, outcome) = audit::threat_model(common.folder.given(), &common.options(), fail_on.severity())?;
     common.save(Answer::of(outcome, report::threat_model(&model)))
 }
 
 pub fn score(flags::Score { common, alert_on_fit_below, constraints, top }: &flags::Score) -> Result<Answer> {
     let (score, outcome) =
-        audit::score(common.place.given(), &common.options(), *alert_on_fit_below, *constraints, *top)?;
+        audit::score(common.folder.given(), &common.options(), *alert_on_fit_below, *constraints, *top)?;
     common.save(Answer::of(outcome, report::score(&score)))
 }
 
 pub fn genome(flags::Genome { common, alert_on_risk_above }: &flags::Genome) -> Result<Answer> {
-    let (genome, outcome) = audit::genome(common.place.given(), &common.options(), *alert_on_risk_above)?;
+    let (genome, outcome) = audit::genome(common.folder.given(), &common.options(), *alert_on_risk_above)?;
     common.save(Answer::of(outcome, report::genome(&genome)))
 }
 
 pub fn manifest(flags: &flags::OiaManifest, cx: &Context) -> Result<Answer> {
     let common = &flags.common;
-    let inspection = audit::inspect(common.place.given(), &common.options())?;
+    let inspection = audit::inspect(common.folder.given(), &common.options())?;
     let survey = Survey::of(&inspection);
     let manifest = Manifest::of(&survey);
     let mut report = report::manifest(&manifest);
@@ -65,7 +65,7 @@ pub fn manifest(flags: &flags::OiaManifest, cx: &Context) -> Result<Answer> {
 }
 
 pub fn sbom(flags: &flags::Sbom) -> Result<Answer> {
-    let document = sbom::document(&flags.place.inspect()?, flags.include_dev)?;
+    let document = sbom::document(&flags.folder.inspect()?, flags.include_dev)?;
     let text = pretty(&document)?;
     let packages = document.package_count();
     let summary = count(packages, "package");
@@ -83,11 +83,10 @@ pub fn sbom(flags: &flags::Sbom) -> Result<Answer> {
 }
 
 fn write(file: &Path, text: &str) -> Result<()> {
-    write_atomic(file, text, Mode::KeepOr(0o666))
-        .map_err(|cause| Error::invalid(format!("can't write {}: {cause}", file.display()), "Choose another place."))
+    write_atomic(file, text, Mode::KeepOr(0o666)).map_err(|cause| unwritable(file, cause))
 }
 
-impl Place {
+impl FolderFlags {
     pub fn given(&self) -> Option<&Path> {
         self.dir.as_deref().or(self.path.as_deref())
     }
@@ -97,7 +96,7 @@ impl Place {
     }
 }
 
-impl Common {
+impl InspectFlags {
     fn options(&self) -> Options {
         Options { no_ignores: self.no_ignores, ..Options::default() }
     }

@@ -60,7 +60,7 @@ impl Commands {
         match self {
             Self::Audit(audit) => audit.format(),
             Self::Witness(_) => None,
-            Self::Mint(Mint { place, .. }) | Self::Eject(Eject { place, .. }) => place.style.format,
+            Self::Mint(Mint { destination, .. }) | Self::Eject(Eject { destination, .. }) => destination.style.format,
         }
     }
 
@@ -69,7 +69,7 @@ impl Commands {
         match self {
             Self::Audit(audit) => !audit.is_check(),
             Self::Witness(_) => false,
-            Self::Mint(Mint { place, .. }) | Self::Eject(Eject { place, .. }) => !place.confirm,
+            Self::Mint(Mint { destination, .. }) | Self::Eject(Eject { destination, .. }) => !destination.confirm,
         }
     }
 

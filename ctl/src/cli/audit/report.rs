@@ -1,4 +1,4 @@
-//! The auditor's other reports, for people.
+//! The auditor's reports for people, but for that of `scan`.
 
 use harness_audit::api::{Audits, Fleet};
 use harness_audit::assess::{Evidence, Genome, Manifest, Score, ThreatModel};
@@ -6,7 +6,7 @@ use harness_audit::history::{Audit, Summary, Trend};
 use harness_audit::{Counts, Finding, Severity};
 use harness_proto::Digest;
 
-use super::diagnostics::tinted;
+use super::diagnostics::severity_cell;
 use crate::output::{self, Cell, Report, dim, good, plain, relative, short, strong, warning};
 
 pub fn threat_model(model: &ThreatModel) -> Report {
@@ -85,7 +85,7 @@ pub fn record(audit: &Audit, key: Option<Digest>) -> Report {
     let report = Report::line([
         done,
         strong(&audit.name),
-        tinted(summary.worst, summary.counts),
+        severity_cell(summary.worst, summary.counts),
         dim(format_args!("(score {})", summary.score)),
     ]);
     findings(report, "Findings", audit.findings())
@@ -98,12 +98,13 @@ pub fn list(audits: &Audits) -> Report {
 }
 
 pub fn trend(Trend { baseline, current, delta, incomplete, .. }: &Trend) -> Report {
-    let side = |side: &Summary| tinted(side.worst, format_args!("{}, {}", side.counts, relative(side.finished_at)));
-    let likeness = &delta.structural_distance;
+    let side =
+        |side: &Summary| severity_cell(side.worst, format_args!("{}, {}", side.counts, relative(side.finished_at)));
+    let similarity = &delta.structural_distance;
     let sides = [
         ("before", side(baseline)),
         ("now", side(current)),
-        ("similarity", plain(format_args!("{} ({})", likeness.overall, likeness.verdict))),
+        ("similarity", plain(format_args!("{} ({})", similarity.overall, similarity.verdict))),
     ];
     let shifts = delta
         .components
@@ -173,7 +174,7 @@ fn files(evidence: Option<&Vec<Evidence>>) -> Cell {
 }
 
 fn severity(severity: Severity) -> Cell {
-    tinted(severity, severity)
+    severity_cell(severity, severity)
 }
 
 fn yes(holds: bool) -> Cell {

@@ -19,41 +19,41 @@ struct Probed<'a> {
 }
 
 pub async fn execute(mode: Brain, cx: &Context) -> Result<()> {
-    let map = async |registry: Registry| -> Result<_> {
+    let build = async |registry: Registry| -> Result<_> {
         let daemon = Daemon::find(cx).await;
         let own = OwnTools { mcp: (cx.mcp_tools)(), commands: Cli::leaf_commands() };
         Ok((brain::build(cx, &daemon, &own, registry.tools.as_deref())?, daemon))
     };
     match mode {
         Brain::Overview(registry) => {
-            let (brain, _) = map(registry).await?;
+            let (brain, _) = build(registry).await?;
             let view = brain.overview(SystemTime::now().into());
             show(cx, &view, view.problems, || report::overview(&view.body))
         }
         Brain::Capabilities { domain, registry } => {
             let domain = domain.map(|id| id.parse()).transpose()?;
-            let (brain, _) = map(registry).await?;
+            let (brain, _) = build(registry).await?;
             let view = brain.capabilities(domain);
             show(cx, &view, view.problems, || report::capabilities(&view.body))
         }
         Brain::Coverage(registry) => {
-            let (brain, _) = map(registry).await?;
+            let (brain, _) = build(registry).await?;
             let view = brain.coverage();
             show(cx, &view, view.problems, || report::coverage(&view.body))
         }
         Brain::Ecosystem => {
-            let (brain, _) = map(Registry::default()).await?;
+            let (brain, _) = build(Registry::default()).await?;
             let view = brain.ecosystem();
             show(cx, &view, view.problems, || report::ecosystem(&view.body))
         }
         Brain::ImplementationLoop(registry) => {
-            let (brain, _) = map(registry).await?;
+            let (brain, _) = build(registry).await?;
             let view = brain.implementation_loop();
             show(cx, &view, view.problems, || report::implementation_loop(&view.body))
         }
         Brain::Recommend { task, registry } => {
             let task: Task = task.join(" ").parse()?;
-            let (brain, daemon) = map(registry).await?;
+            let (brain, daemon) = build(registry).await?;
             let (nodes, history) = tokio::join!(daemon.nodes(), daemon.history());
             let advice =
                 brain.recommend(&task, nodes.as_deref().map_err(Error::clone), history.as_ref().map_err(Error::clone));

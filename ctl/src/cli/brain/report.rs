@@ -5,7 +5,7 @@ use harness_brain::servers::{ServerView, Standing};
 use harness_brain::views::{Assignments, Capabilities, Loop, Overview, Surroundings};
 use harness_brain::{Asset, Coverage, Fact, Observation, Risk, ToolView};
 
-use crate::output::{Cell, Report, bad, dim, good, list, plain, relative, short, strong, warning};
+use crate::output::{Cell, Report, bad, dim, good, list, plain, relative, short, strong, table_or, warning};
 use crate::text::count;
 
 pub fn overview(overview: &Overview) -> Report {
@@ -64,11 +64,11 @@ pub fn coverage(Assignments { coverage, assignments }: &Assignments) -> Report {
 }
 
 pub fn ecosystem(Surroundings { found, servers: configured, availability_note, .. }: &Surroundings) -> Report {
-    let shelves = [("Agents", &found.agents), ("Skills", &found.skills), ("Plugins", &found.plugins)];
-    let is_bare = shelves.iter().all(|(_, shelf)| shelf.is_empty());
+    let kinds = [("Agents", &found.agents), ("Skills", &found.skills), ("Plugins", &found.plugins)];
+    let has_none = kinds.iter().all(|(_, of_kind)| of_kind.is_empty());
     let report = Report::line([strong("MCP servers")]).and(servers(configured));
-    let report = shelves.into_iter().fold(report, |report, (title, shelf)| report.and(assets(title, shelf.iter())));
-    report.then([]).then([dim(if is_bare { "No agents, skills or plugins." } else { availability_note })])
+    let report = kinds.into_iter().fold(report, |report, (title, of_kind)| report.and(assets(title, of_kind.iter())));
+    report.then([]).then([dim(if has_none { "No agents, skills or plugins." } else { availability_note })])
 }
 
 pub fn implementation_loop(Loop { steps, invariants }: &Loop) -> Report {
@@ -108,9 +108,6 @@ pub fn recommendation(advice: &Recommendation) -> Report {
 }
 
 pub fn servers(servers: &[ServerView]) -> Report {
-    if servers.is_empty() {
-        return Report::line([dim("No MCP server is configured here.")]);
-    }
     let row = |server: &ServerView| {
         [
             strong(&server.name),
@@ -124,7 +121,7 @@ pub fn servers(servers: &[ServerView]) -> Report {
         ]
     };
     let headings = ["SERVER", "PROGRAM", "FROM", "STANDING", "REACHABLE", "HEALTHY", "TOOLS", "PROBED"];
-    let mut report = Report::default().table(headings, servers.iter().map(row));
+    let mut report = table_or("No MCP server is configured here.", headings, servers.iter().map(row));
     for (name, error) in servers.iter().filter_map(|server| Some((&server.name, server.error.as_ref()?))) {
         report = report.then([bad(format_args!("{name}:")), plain(format_args!("{error}.")), dim(&error.hint)]);
     }

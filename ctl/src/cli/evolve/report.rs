@@ -4,9 +4,9 @@ use harness_evolve::api::{Arm, Comparison, RecordedRun, Runs, SandboxKind, Verdi
 use harness_evolve::{Disqualified, Method, Plan, Started};
 
 use crate::ops::evolve::promote::{Action, Changed, NO_RECEIPT_HINT};
-use crate::ops::evolve::search::Shown;
+use crate::ops::evolve::search::VariantDiff;
 use crate::ops::evolve::worker::Scored;
-use crate::output::{Cell, Report, bad, dim, good, list, plain, relative, short, strong, warning};
+use crate::output::{Cell, Report, bad, dim, good, list, plain, relative, short, strong, table_or, warning};
 use crate::text::count;
 
 pub fn started(Started { file, surfaces, next }: &Started) -> Report {
@@ -116,7 +116,7 @@ pub fn disqualified(all: &[Disqualified]) -> Report {
     })
 }
 
-pub fn variant(Shown { variant, diff: text }: &Shown) -> Report {
+pub fn variant(VariantDiff { variant, diff: text }: &VariantDiff) -> Report {
     let score = |score: Option<f64>| list(score.map(|score| format!("{score:.3}")));
     diff(text).then([strong(&variant.id), plain(variant.standing)]).fields([
         ("from", list(variant.parent_id.iter().chain(&variant.merged_with))),
@@ -140,11 +140,8 @@ pub fn runs(Runs { runs, incomplete }: &Runs) -> Report {
             if run.sandbox == SandboxKind::Mock { dim("simulated") } else { verdict(run.verdict) },
         ]
     };
-    let report = match runs[..] {
-        [] => Report::line([dim("no runs")]),
-        _ => Report::default()
-            .table(["RECEIPT", "WHEN", "NODE", "RUN", "CHAMPION", "GAIN", "VERDICT"], runs.iter().map(row)),
-    };
+    let headings = ["RECEIPT", "WHEN", "NODE", "RUN", "CHAMPION", "GAIN", "VERDICT"];
+    let report = table_or("no runs", headings, runs.iter().map(row));
     if *incomplete { report.then([warning("some members' runs may be missing")]) } else { report }
 }
 

@@ -127,12 +127,9 @@ impl Receipts {
                 let verified = receipts::verify_bundle(&file, &trust.into_iter().collect());
                 cx.output.show(&verified.map_err(|error| error.context(file.display()))?, |bundle| {
                     let signers = bundle.signers.iter().map(|(id, name)| (name.as_str(), plain(id)));
+                    let caution = bundle.incomplete.then(|| ("caution", plain("its exporter may have lacked some")));
                     Report::line([good("verified"), strong(count(bundle.receipts, "receipt")), plain("signed by")])
-                        .fields(
-                            signers.chain(
-                                bundle.incomplete.then(|| ("caution", plain("its exporter may have lacked some"))),
-                            ),
-                        )
+                        .fields(signers.chain(caution))
                 })
             }
         }

@@ -5,15 +5,12 @@ use harness_proto::ledger::evidence::{Decision, Run, Source};
 use harness_proto::ledger::receipt::{Change, Receipt};
 
 use crate::cli::gate::findings;
-use crate::output::{self, Cell, Report, bad, dim, good, more, plain, relative, short, strong};
+use crate::output::{self, Cell, Report, bad, good, more, plain, relative, short, strong, table_or};
 use crate::text::count;
 
 type Field = (&'static str, Cell);
 
 pub fn list(all: &Receipts) -> Report {
-    if all.receipts.is_empty() {
-        return Report::line([dim("No receipts match.")]);
-    }
     let row = |receipt: &ReceiptSummary| {
         let from = receipt
             .holder
@@ -39,7 +36,7 @@ pub fn list(all: &Receipts) -> Report {
         ]
     };
     let headings = ["ID", "KIND", "WHEN", "BY", "ITEM", "FENCE", "TREE", "EXIT", "WHAT"];
-    Report::default().table(headings, all.receipts.iter().map(row)).and(more(all.next.as_deref()))
+    table_or("No receipts match.", headings, all.receipts.iter().map(row)).and(more(all.next.as_deref()))
 }
 
 pub fn receipt(shown: &ShownReceipt, receipt: &Receipt) -> Report {

@@ -8,7 +8,7 @@ use harness_router::api::{
     self, GetRouters, GetSpending, JudgeChallenger, ListDecisions, Promote, RecordOutcome, Rollback, SetTrial,
 };
 
-use super::{Aim, Outcome, Pick, Route, report, training};
+use super::{GoalFlags, Outcome, Pick, Route, RuleFlag, report, training};
 use crate::cli::Context;
 use crate::ops::ago;
 use crate::ops::input::read_input;
@@ -32,21 +32,21 @@ pub async fn execute(route: Route, cx: &Context) -> Result<u8> {
         Route::Trial { share } => {
             output.show(&cx.write(&SetTrial { share: number("--share", share)? }).await?, report::routers)
         }
-        Route::Gate { standard, strict } => {
-            let gated = client.read(&JudgeChallenger { rule: standard.rule.parse()? }).await?;
+        Route::Gate { rule: RuleFlag { rule }, strict } => {
+            let gated = client.read(&JudgeChallenger { rule: rule.parse()? }).await?;
             output.show(&gated, report::gated)?;
             return Ok(if strict && !gated.judgement.promotable { Class::CheckFailed as u8 } else { 0 });
         }
-        Route::Promote { standard } => {
-            output.show(&cx.write(&Promote { rule: standard.rule.parse()? }).await?, report::swapped)
+        Route::Promote { rule: RuleFlag { rule } } => {
+            output.show(&cx.write(&Promote { rule: rule.parse()? }).await?, report::swapped)
         }
         Route::Rollback { to_rule } => output.show(&cx.write(&Rollback { to_rule }).await?, report::swapped),
     };
     done.map(|()| 0)
 }
 
-impl Aim {
-    /// A pick with no prompt yet.
+impl GoalFlags {
+    /// A pick with this goal, and no prompt yet.
     pub fn call(self) -> Result<api::Pick> {
         let bar = optional("--bar", self.bar)?;
         let cost_weight = optional("--cost-weight", self.cost_weight)?;
@@ -61,7 +61,7 @@ impl Pick {
             prompt => prompt.unwrap_or_default(),
         };
         let embedding = self.embedding.as_deref().map(read_embedding).transpose()?;
-        Ok(api::Pick { prompt, embedding, task: self.task, failures: self.failures, ..self.aim.call()? })
+        Ok(api::Pick { prompt, embedding, task: self.task, failures: self.failures, ..self.goal.call()? })
     }
 }
 

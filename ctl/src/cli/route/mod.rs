@@ -18,14 +18,6 @@ use crate::ops::degraded::with_feature;
 const METHODS: [&str; 5] = ["blend", "ridge", "knn", "fastgrnn", "bandit"];
 
 #[derive(Subcommand)]
-#[command(defer = true)]
-pub enum Commands {
-    /// Pick the cheapest model that does the job, and learn from what came of it
-    #[command(subcommand, after_help = examples!("harnessctl route pick 'Fix the typo in the README'", "harnessctl route train rows.jsonl"))]
-    Route(Route),
-}
-
-#[derive(Subcommand)]
 pub enum Route {
     Pick(Pick),
     Outcome(Outcome),
@@ -71,7 +63,7 @@ pub enum Route {
     #[command(after_help = examples!("harnessctl route gate", "harnessctl route gate --rule cheaper --strict"))]
     Gate {
         #[command(flatten)]
-        standard: Standard,
+        rule: RuleFlag,
         /// Exit with 1 unless it passes
         #[arg(long)]
         strict: bool,
@@ -80,7 +72,7 @@ pub enum Route {
     #[command(after_help = examples!("harnessctl grant add promote --to lead", "harnessctl route promote --agent lead"))]
     Promote {
         #[command(flatten)]
-        standard: Standard,
+        rule: RuleFlag,
     },
     /// Bring back the router from before the last promotion. This needs the same grant
     #[command(after_help = examples!("harnessctl route rollback --agent lead"))]
@@ -102,7 +94,7 @@ pub struct Pick {
     #[arg(required_unless_present = "embedding")]
     prompt: Option<String>,
     #[command(flatten)]
-    aim: Aim,
+    goal: GoalFlags,
     /// A file with your own embedding of the prompt, as a JSON array
     #[arg(long, value_name = "FILE")]
     embedding: Option<PathBuf>,
@@ -116,7 +108,7 @@ pub struct Pick {
 
 // What a pick aims for. A doc comment would replace the help of the commands that have these flags.
 #[derive(Args, Clone, Copy)]
-pub struct Aim {
+pub struct GoalFlags {
     /// The predicted quality to reach, from 0 to 1 [default: the node's, 0.7 unless set]
     #[arg(long, alias = "quality-bar", allow_negative_numbers = true, value_name = "Q")]
     bar: Option<f64>,
@@ -184,27 +176,26 @@ pub struct Eval {
 }
 
 #[derive(Args)]
-pub struct Standard {
+pub struct RuleFlag {
     /// better: quality up over 2%, cost up under 1%. cheaper: quality down under 2%, cost down over 5%. Both: p95 latency up under 5%
     #[arg(long, default_value = "better", value_parser = ["better", "cheaper"], ignore_case = true)]
     rule: String,
 }
 
-impl Commands {
+impl Route {
     /// Returns the exit status.
     pub async fn execute(self, cx: &Context) -> Result<u8> {
-        let Self::Route(route) = self;
         // Without a router, a gate must not pass and a write must not seem done.
         let is_descriptive = matches!(
-            route,
-            Route::Pick(_)
-                | Route::Predict { .. }
-                | Route::Eval(_)
-                | Route::Status
-                | Route::Decisions { .. }
-                | Route::Report { .. }
+            self,
+            Self::Pick(_)
+                | Self::Predict { .. }
+                | Self::Eval(_)
+                | Self::Status
+                | Self::Decisions { .. }
+                | Self::Report { .. }
         );
-        match with_feature!("router", calls::execute(route, cx).await) {
+        match with_feature!("router", calls::execute(self, cx).await) {
             Err(error) if is_descriptive => cx.output.show_degraded(error).map(|()| 0),
             status => status,
         }

@@ -151,7 +151,7 @@ pub fn swapped(Swapped { from, to, receipt }: &Swapped) -> Report {
     Report::line([strong(name(*to)), good("serves now"), plain("in place of"), plain(name(Some(*from))), receipt])
 }
 
-/// Empty if it is not known.
+/// The cell is empty if the quality is not known.
 pub fn quality(quality: Option<f64>) -> Cell {
     list(quality.map(|quality| format!("{quality:.3}")))
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use harness_proto::{Error, Result};
+use harness_proto::Result;
 use harness_router::Goal;
 use harness_router::api::{Predictions, Trained};
 use harness_router::eval::{Evaluation, Point, Score};
@@ -10,7 +10,7 @@ use harness_router::log::Arm;
 
 use super::report::{dollars, fit, quality};
 use super::{Eval, Train};
-use crate::cli::Context;
+use crate::cli::{Context, unwritable};
 use crate::ops::route::{self, Subject};
 use crate::output::{Report, dim, good, plain, strong};
 use crate::text::count;
@@ -60,9 +60,7 @@ pub async fn evaluate(Eval { file, challenger, train, folds, svg }: Eval, cx: &C
         cx.warn(format_args!("the router never learnt {model}, so no figure counts it"));
     }
     if let Some(path) = svg {
-        std::fs::write(&path, evaluation.to_svg()).map_err(|cause| {
-            Error::invalid(format!("can't write {}: {cause}", path.display()), "Choose another place.")
-        })?;
+        std::fs::write(&path, evaluation.to_svg()).map_err(|cause| unwritable(&path, cause))?;
     }
     cx.output.show(&evaluation, describe)
 }

@@ -14,7 +14,7 @@ use super::{Object, deserialize, with_id};
 pub const OWN_FIELDS: [&str; 8] =
     ["_type", "status", "issue_type", "description", "dependencies", "comments", "created_at", "updated_at"];
 
-/// Later releases add fields, so unknown ones pass.
+/// Unknown fields are ignored, since new releases of beads add some.
 #[derive(Deserialize)]
 struct Issue {
     id: ItemId,
@@ -84,7 +84,8 @@ struct Hierarchy<'a>(HashMap<&'a ItemId, &'a Issue>);
 impl<'a> Hierarchy<'a> {
     fn ancestors(&self, id: &ItemId) -> BTreeSet<&'a ItemId> {
         let parents = |id: &ItemId| self.0.get(id).into_iter().flat_map(|issue| issue.linked(&["parent-child"]));
-        let (mut found, mut open): (BTreeSet<_>, Vec<_>) = (BTreeSet::new(), parents(id).collect());
+        let mut found = BTreeSet::new();
+        let mut open: Vec<_> = parents(id).collect();
         while let Some(parent) = open.pop() {
             if found.insert(parent) {
                 open.extend(parents(parent));

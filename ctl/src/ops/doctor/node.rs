@@ -13,7 +13,7 @@ const FULL_DISK_BYTES: u64 = 100 << 20;
 /// Leases don't go by wall clocks, but tickets, grants, mail and the order of receipts do.
 const MAX_CLOCK_OFFSET: Span = Span::seconds(5);
 
-/// Also says whether a lease can be had.
+/// Returns the findings, and whether the node can grant a lease.
 pub async fn examine(client: &Client) -> (Vec<Finding>, bool) {
     let status = match client.read(&GetStatus {}).await {
         Ok(status) => status,

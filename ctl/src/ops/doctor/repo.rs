@@ -16,7 +16,7 @@ use super::Finding;
 use crate::client::{Client, new_request_id};
 use crate::git::Repo;
 use crate::ops::session::Session;
-use crate::ops::setup::{Aim, Plan, Target, hook_command, turns_hooks_off};
+use crate::ops::setup::{Action, Plan, Target, hook_command, turns_hooks_off};
 
 const GUARD_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -33,13 +33,14 @@ pub async fn examine(session: &Session, can_lease: bool) -> Vec<Finding> {
         vec![Finding::ok("repository", if repo.project.strict { "enrolled, and strict" } else { "enrolled" })];
     let mut installed = Vec::new();
     for &host in Target::value_variants() {
-        let differs = |aim| {
+        let differs = |action| {
             let mut plan = Plan::new(repo.root());
-            host.plan(&mut plan, repo, aim).map(|()| plan.shown().into_iter().next().map(|change| change.file))
+            host.plan(&mut plan, repo, action).map(|()| plan.changes().into_iter().next().map(|change| change.file))
         };
         let name = host.to_string();
         let fix = format!("Run `harnessctl setup --host {host}`.");
-        let finding = match differs(Aim::Remove).and_then(|ours| ours.map(|_| differs(Aim::Install)).transpose()) {
+        let finding = match differs(Action::Remove).and_then(|ours| ours.map(|_| differs(Action::Install)).transpose())
+        {
             Ok(None) if host == Target::Git => Finding::warning(&name, "commits and pushes are not guarded", fix),
             Ok(None) => continue,
             Ok(Some(None)) => {
@@ -67,20 +68,19 @@ pub async fn examine(session: &Session, can_lease: bool) -> Vec<Finding> {
     } else if !installed.is_empty() && !can_lease {
         findings.push(Finding::failed("guards", "they can't be tried without a lease", "Put right what is above."));
     } else if !installed.is_empty() {
-        findings
-            .extend(prove(session, repo, &installed).await.unwrap_or_else(|error| vec![Finding::of("guards", &error)]));
+        findings.extend(
+            test_guards(session, repo, &installed).await.unwrap_or_else(|error| vec![Finding::of("guards", &error)]),
+        );
     }
     findings
 }
 
-async fn prove(session: &Session, repo: &Repo, hosts: &[Target]) -> Result<Vec<Finding>> {
+async fn test_guards(session: &Session, repo: &Repo, hosts: &[Target]) -> Result<Vec<Finding>> {
     let path: RepoPath = format!(".harness/doctor-{}", new_request_id()).parse()?;
     let holder = Client { agent: "doctor".parse()?, ..session.client.clone() };
     let hold = Hold { repo: repo.known_id()?, paths: [Scope::File { file: path.clone() }].into(), ..Hold::default() };
-    let fence = match holder
-        .write(&Acquire { hold, ttl_ms: Some(Span::seconds(60)), ..Acquire::default() }, &new_request_id())
-        .await
-    {
+    let lock = Acquire { hold, ttl_ms: Some(Span::seconds(60)), ..Acquire::default() };
+    let fence = match holder.write(&lock, &new_request_id()).await {
         Ok(Acquired::Granted(lease)) => Some(lease.fence),
         // Somebody holds the whole folder, which serves as well.
         Err(error) if error.code != Code::Held => return Err(error),
@@ -111,7 +111,7 @@ async fn prove(session: &Session, repo: &Repo, hosts: &[Target]) -> Result<Vec<F
     Ok(findings)
 }
 
-/// The reason for the denial, if there is one.
+/// Runs a host's hook on an edit of `path`, and returns its reason for denying that, if it gives one.
 async fn try_edit(session: &Session, repo: &Repo, hooks: &Hooks, path: &RepoPath) -> Result<String> {
     let file = hooks.file;
     let settings = read_text(&repo.root().join(file)).map_err(Error::internal)?;
@@ -141,26 +141,17 @@ async fn try_edit(session: &Session, repo: &Repo, hooks: &Hooks, path: &RepoPath
     Ok(reason.map_or_else(|| String::from_utf8_lossy(&output.stderr).into(), Into::into))
 }
 
-/// Runs the hook on an index of its own, so that nothing is staged.
+/// Runs the pre-commit hook on an index of its own, so that nothing is staged.
 async fn try_commit(session: &Session, repo: &Repo, path: &RepoPath) -> Result<String> {
     let scratch = tempfile::tempdir().map_err(Error::storage)?;
+    let index = scratch.path().join("index");
     let git = async |args: &[&str]| {
-        run(
-            session,
-            repo,
-            Command::new("git").args(args).env("GIT_INDEX_FILE", scratch.path().join("index")).stdin(Stdio::null()),
-        )
-        .await
+        run(session, repo, Command::new("git").args(args).env("GIT_INDEX_FILE", &index).stdin(Stdio::null())).await
     };
-    let empty = git(&["hash-object", "--stdin"]).await?.stdout;
+    let empty_blob = git(&["hash-object", "--stdin"]).await?.stdout;
+    let entry = format!("100644,{},{path}", String::from_utf8_lossy(&empty_blob).trim());
     git(&["read-tree", "HEAD"]).await?;
-    git(&[
-        "update-index",
-        "--add",
-        "--cacheinfo",
-        &format!("100644,{},{path}", String::from_utf8_lossy(&empty).trim()),
-    ])
-    .await?;
+    git(&["update-index", "--add", "--cacheinfo", &entry]).await?;
     let output = git(&["hook", "run", "pre-commit"]).await?;
     Ok(if output.status.success() { String::new() } else { String::from_utf8_lossy(&output.stderr).into() })
 }

@@ -43,7 +43,7 @@ pub struct Answer<T> {
 }
 
 #[derive(Serialize)]
-pub struct Shown {
+pub struct VariantDiff {
     pub variant: Variant,
     pub diff: String,
 }
@@ -155,11 +155,11 @@ pub fn dry_run(plan: &Plan) -> Value {
     json!({"dryRun": true, "plan": plan, "champion": null, "improved": false, "durationMs": 0})
 }
 
-pub fn variant(root: &Path, id: &Name) -> Result<Shown> {
+pub fn variant(root: &Path, id: &Name) -> Result<VariantDiff> {
     let store = Store::reading(root);
     let report = store.report()?;
     let variant = store.variants()?.into_iter().find(|variant| variant.id == *id).ok_or_else(|| {
         Code::NotFound.error(format!("the last run has no variant {id}"), ".metaharness/archive.json lists them.")
     })?;
-    Ok(Shown { variant, diff: Change::diff(&store.changes(&report, id)?) })
+    Ok(VariantDiff { variant, diff: Change::diff(&store.changes(&report, id)?) })
 }

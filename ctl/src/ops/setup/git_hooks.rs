@@ -1,23 +1,23 @@
-//! Our guards in git's hooks. A hook that is there goes on running, after the guard.
+//! Our guards in git's hooks. An existing hook still runs, after the guard.
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use harness_proto::Result;
 
-use super::plan::unchanged;
+use super::plan::invalid_file;
 use super::text::Section;
-use super::{Aim, Plan};
+use super::{Action, Plan};
 use crate::git::{self, Repo};
 
 const BEGIN: &str = "# harnessd:begin";
 const END: &str = "# harnessd:end";
 const SHEBANG: &str = "#!/bin/sh\n";
-/// The ending of a hook that had to be moved aside, and the line that runs it.
+/// The extension of an existing hook that had to be moved aside, and the line that runs it.
 const ASIDE: &str = "before-harnessd";
 const RUN_ASIDE: &str = "[ ! -x \"$0.before-harnessd\" ] || exec \"$0.before-harnessd\" \"$@\"\n";
 
-pub fn in_checkout(plan: &mut Plan, repo: &Repo, aim: Aim) -> Result<()> {
+pub fn in_checkout(plan: &mut Plan, repo: &Repo, action: Action) -> Result<()> {
     let generated = git::hooks_dir(repo.root())?;
     // husky writes its own folder afresh at each install, and runs the scripts in the one above.
     let husky = generated.parent().filter(|_| generated.ends_with(".husky/_"));
@@ -33,8 +33,8 @@ pub fn in_checkout(plan: &mut Plan, repo: &Repo, aim: Aim) -> Result<()> {
         ("pre-push", sharing_input(&format!("{program} guard push"))),
     ];
     guards.iter().try_for_each(|(name, guard)| match husky {
-        Some(_) => husky_script(plan, &hooks.join(name), guard, aim),
-        None => hook(plan, &hooks.join(name), guard, aim),
+        Some(_) => husky_script(plan, &hooks.join(name), guard, action),
+        None => hook(plan, &hooks.join(name), guard, action),
     })
 }
 
@@ -44,42 +44,42 @@ pub fn are_shared(repo: &Repo) -> Result<bool> {
     Ok(!hooks.starts_with(repo.root()) && !hooks.starts_with(repo.common_dir()))
 }
 
-fn husky_script(plan: &mut Plan, path: &Path, guard: &str, aim: Aim) -> Result<()> {
+fn husky_script(plan: &mut Plan, path: &Path, guard: &str, action: Action) -> Result<()> {
     let section = format!("{BEGIN}\n{guard}\n{END}\n");
     plan.rewrite(path, |text| {
         let whole = text.unwrap_or_default();
         let top = whole.split_inclusive('\n').next().filter(|line| line.starts_with("#!")).map_or(0, str::len);
-        Ok(match (aim, Section(&section).around(whole)?) {
-            (Aim::Install, None) => Some(format!("{}{section}{}", &whole[..top], &whole[top..])),
-            (Aim::Remove, Some((before, after))) => Some(format!("{before}{after}")).filter(|rest| !rest.is_empty()),
+        Ok(match (action, Section(&section).around(whole)?) {
+            (Action::Install, None) => Some(format!("{}{section}{}", &whole[..top], &whole[top..])),
+            (Action::Remove, Some((before, after))) => Some(format!("{before}{after}")).filter(|rest| !rest.is_empty()),
             _ => text.map(Into::into),
         })
     })
 }
 
 /// A server's hook gets a bare environment, so it names the home.
-pub fn on_server(plan: &mut Plan, git_dir: &Path, home: Option<&Path>, aim: Aim) -> Result<()> {
+pub fn on_server(plan: &mut Plan, git_dir: &Path, home: Option<&Path>, action: Action) -> Result<()> {
     let home = home.map(|home| format!(" --home {}", shell_words::quote(&home.to_string_lossy()))).unwrap_or_default();
     let guard = sharing_input(&format!("{}{home} guard receive", program()));
-    hook(plan, &git::hooks_dir(git_dir)?.join("pre-receive"), &guard, aim)?;
+    hook(plan, &git::hooks_dir(git_dir)?.join("pre-receive"), &guard, action)?;
 
     let setting = format!("{BEGIN}\n[receive]\n\tadvertisePushOptions = true\n{END}\n");
     let config = git::text(std::process::Command::new("git").args(["rev-parse", "--absolute-git-dir"]))?;
     plan.rewrite(&Path::new(&config).join("config"), |text| {
         let text = text.unwrap_or_default();
         let (before, after) = Section(&setting).around(text)?.unwrap_or((text, ""));
-        let gap = if before.ends_with('\n') || aim == Aim::Remove { "" } else { "\n" };
-        Ok(Some(format!("{before}{gap}{}{after}", if aim == Aim::Install { &setting } else { "" })))
+        let gap = if before.ends_with('\n') || action == Action::Remove { "" } else { "\n" };
+        Ok(Some(format!("{before}{gap}{}{after}", if action == Action::Install { &setting } else { "" })))
     })
 }
 
-/// A graphical client often has a PATH without it.
+/// The shell word for harnessctl. It falls back to this program's path, which a graphical client's PATH often lacks.
 fn program() -> String {
     let own = std::env::current_exe().unwrap_or_else(|_| "harnessctl".into());
     format!("\"$(command -v harnessctl || echo {})\"", shell_words::quote(&own.to_string_lossy()))
 }
 
-/// The rest of the hook needs git's input too.
+/// Pipes git's input to `command`, and then restores it for the rest of the hook.
 fn sharing_input(command: &str) -> String {
     format!(
         "harnessd_input=$(cat)\nprintf '%s\\n' \"$harnessd_input\" | {command} || exit 1\n\
@@ -87,8 +87,9 @@ fn sharing_input(command: &str) -> String {
     )
 }
 
-fn hook(plan: &mut Plan, path: &Path, guard: &str, aim: Aim) -> Result<()> {
-    let (section, aside) = (format!("{BEGIN}\n{guard}\n{END}\n"), path.with_extension(ASIDE));
+fn hook(plan: &mut Plan, path: &Path, guard: &str, action: Action) -> Result<()> {
+    let section = format!("{BEGIN}\n{guard}\n{END}\n");
+    let aside = path.with_extension(ASIDE);
     let text = std::fs::read_to_string(path).unwrap_or_default();
     let is_runnable =
         path.symlink_metadata().is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o100 != 0);
@@ -96,19 +97,19 @@ fn hook(plan: &mut Plan, path: &Path, guard: &str, aim: Aim) -> Result<()> {
     let is_shell = shebang.starts_with("#!")
         && shebang.ends_with('\n')
         && shebang.split([' ', '/', '\n']).any(|word| ["sh", "bash", "dash", "zsh"].contains(&word));
-    match (aim, Section(&section).around(&text)?) {
-        (Aim::Remove, None) => {}
-        (Aim::Remove, Some((SHEBANG, RUN_ASIDE))) if aside.symlink_metadata().is_ok() => plan.rename(&aside, path),
-        (Aim::Remove, Some((SHEBANG, RUN_ASIDE))) => plan.rewrite(path, |_| Ok(None))?,
-        (Aim::Remove, Some((before, after))) => plan.rewrite(path, |_| Ok(Some(format!("{before}{after}"))))?,
-        (Aim::Install, Some(_)) => {}
+    match (action, Section(&section).around(&text)?) {
+        (Action::Remove, None) => {}
+        (Action::Remove, Some((SHEBANG, RUN_ASIDE))) if aside.symlink_metadata().is_ok() => plan.rename(&aside, path),
+        (Action::Remove, Some((SHEBANG, RUN_ASIDE))) => plan.rewrite(path, |_| Ok(None))?,
+        (Action::Remove, Some((before, after))) => plan.rewrite(path, |_| Ok(Some(format!("{before}{after}"))))?,
+        (Action::Install, Some(_)) => {}
         // In place, since hook managers go by the script's own name.
-        (Aim::Install, None) if is_runnable && is_shell => {
+        (Action::Install, None) if is_runnable && is_shell => {
             plan.rewrite(path, |_| Ok(Some(format!("{shebang}{section}{}", &text[shebang.len()..]))))?;
         }
-        (Aim::Install, None) => {
+        (Action::Install, None) => {
             match [path, &aside].map(|path| path.symlink_metadata().is_ok()) {
-                [true, true] => return Err(unchanged(format!("{} is in the way", aside.display()))),
+                [true, true] => return Err(invalid_file(format!("{} is in the way", aside.display()))),
                 [true, false] => plan.rename(path, &aside),
                 [false, _] => {}
             }

@@ -7,14 +7,14 @@ use jsonc_parser::ParseOptions;
 use jsonc_parser::cst::{CstInputValue as Input, CstNode, CstObject, CstRootNode};
 use regex::Regex;
 
-use super::plan::unchanged;
-use super::{Aim, SERVER, is_our_program, name_is_taken};
+use super::plan::invalid_file;
+use super::{Action, SERVER, is_our_program, name_is_taken};
 
 const EVENTS: [&str; 5] = ["SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "Stop"];
 const TIMEOUT_SECONDS: u32 = 5;
 
-pub fn server(text: Option<&str>, mcp: &Mcp, aim: Aim) -> Result<Option<String>> {
-    edit(text, mcp.dialect, mcp.key, aim, |servers| {
+pub fn server(text: Option<&str>, mcp: &Mcp, action: Action) -> Result<Option<String>> {
+    edit(text, mcp.dialect, mcp.key, action, |servers| {
         let is_ours = |entry: &CstObject| {
             let mut args = entry.array_value("args").map(|args| args.elements()).unwrap_or_default().into_iter();
             field(entry, "command").is_some_and(|command| is_our_program(&command))
@@ -22,11 +22,11 @@ pub fn server(text: Option<&str>, mcp: &Mcp, aim: Aim) -> Result<Option<String>>
         };
         let mut ours = servers.properties();
         ours.retain(|entry| entry.object_value().is_some_and(|entry| is_ours(&entry)));
-        match aim {
-            Aim::Remove => ours.into_iter().for_each(|entry| entry.remove()),
-            Aim::Install if !ours.is_empty() => {}
-            Aim::Install if servers.get(SERVER).is_some() => return Err(name_is_taken()),
-            Aim::Install => {
+        match action {
+            Action::Remove => ours.into_iter().for_each(|entry| entry.remove()),
+            Action::Install if !ours.is_empty() => {}
+            Action::Install if servers.get(SERVER).is_some() => return Err(name_is_taken()),
+            Action::Install => {
                 let entry = mcp.our_entry.iter().map(|&(name, field)| match field {
                     Field::Text(text) => (name, text.into()),
                     Field::List(words) => (name, words.to_vec().into()),
@@ -39,11 +39,11 @@ pub fn server(text: Option<&str>, mcp: &Mcp, aim: Aim) -> Result<Option<String>>
     })
 }
 
-pub fn hooks(text: Option<&str>, hooks: &Hooks, strict: bool, aim: Aim) -> Result<Option<String>> {
-    edit(text, Dialect::Json, "hooks", aim, |events| {
+pub fn hooks(text: Option<&str>, hooks: &Hooks, strict: bool, action: Action) -> Result<Option<String>> {
+    edit(text, Dialect::Json, "hooks", action, |events| {
         for event in EVENTS {
             let ours = our_hooks(events, event);
-            if aim == Aim::Remove {
+            if action == Action::Remove {
                 ours.into_iter().for_each(|(group, hook)| remove_hook(events, event, group, hook));
                 continue;
             }
@@ -56,7 +56,7 @@ pub fn hooks(text: Option<&str>, hooks: &Hooks, strict: bool, aim: Aim) -> Resul
                 let matcher = (event == "PreToolUse").then(|| ("matcher", hooks.edit_tools.join("|").into()));
                 let groups = events
                     .array_value_or_create(event)
-                    .ok_or_else(|| unchanged(format!("hooks.{event} is not a list")))?;
+                    .ok_or_else(|| invalid_file(format!("hooks.{event} is not a list")))?;
                 groups.append(object(matcher.into_iter().chain([("hooks", Input::Array(vec![object(hook)]))])));
             }
             // Otherwise a hook that is missing or too slow lets the edit through.
@@ -96,17 +96,17 @@ fn edit(
     text: Option<&str>,
     dialect: Dialect,
     key: &str,
-    aim: Aim,
+    action: Action,
     change: impl FnOnce(&CstObject) -> Result<()>,
 ) -> Result<Option<String>> {
     let original = text.filter(|text| !text.trim().is_empty()).unwrap_or("{}\n");
     let root = parse(original, dialect)?;
-    let settings = root.object_value_or_create().ok_or_else(|| unchanged("it is not a JSON object"))?;
-    let section = match aim {
-        Aim::Install => {
-            settings.object_value_or_create(key).ok_or_else(|| unchanged(format!("`{key}` is not an object")))?
+    let settings = root.object_value_or_create().ok_or_else(|| invalid_file("it is not a JSON object"))?;
+    let section = match action {
+        Action::Install => {
+            settings.object_value_or_create(key).ok_or_else(|| invalid_file(format!("`{key}` is not an object")))?
         }
-        Aim::Remove => match settings.object_value(key) {
+        Action::Remove => match settings.object_value(key) {
             Some(section) => section,
             None => return Ok(text.map(Into::into)),
         },
@@ -133,7 +133,7 @@ fn parse(text: &str, dialect: Dialect) -> Result<CstRootNode> {
         allow_non_finite_numbers: false,
         allow_extended_string_escapes: false,
     };
-    CstRootNode::parse(text, &options).map_err(|cause| unchanged(format!("it is not valid JSON: {cause}")))
+    CstRootNode::parse(text, &options).map_err(|cause| invalid_file(format!("it is not valid JSON: {cause}")))
 }
 
 /// Each of our hooks for an event, with the group that it is in.

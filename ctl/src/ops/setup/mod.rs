@@ -26,7 +26,7 @@ use crate::ops::session::Session;
 const SERVER: &str = "harness";
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Aim {
+pub enum Action {
     Install,
     Remove,
 }
@@ -35,21 +35,21 @@ pub enum Aim {
 #[serde(rename_all = "camelCase")]
 pub struct Outcome {
     hosts: BTreeSet<Target>,
-    pub changes: Vec<plan::Shown>,
+    pub changes: Vec<plan::Change>,
     pub dry_run: bool,
     pub next: Vec<&'static str>,
 }
 
 /// With no `named` hosts, installs for git and the hosts that are found, or removes from all.
-pub fn run(session: &Session, named: &[Target], aim: Aim, dry_run: bool) -> Result<Outcome> {
+pub fn run(session: &Session, named: &[Target], action: Action, dry_run: bool) -> Result<Outcome> {
     let is_bare = git::text(std::process::Command::new("git").args(["rev-parse", "--is-bare-repository"]));
     let (plan, hosts, mut next) = if is_bare.is_ok_and(|answer| answer == "true") {
         let here = std::env::current_dir().map_err(Error::internal)?;
         let mut plan = Plan::new(&here);
-        git_hooks::on_server(&mut plan, &here, session.client.home.chosen(), aim)?;
+        git_hooks::on_server(&mut plan, &here, session.client.home.chosen(), action)?;
         (plan, [Target::Git].into(), vec!["Run a member of the space on this machine, as the user that takes pushes."])
     } else {
-        let (plan, hosts) = in_checkout(session.require_repo("`setup`")?, named, aim)?;
+        let (plan, hosts) = in_checkout(session.require_repo("`setup`")?, named, action)?;
         let mut next: Vec<_> = hosts.iter().filter_map(|host| host.description()?.after_setup).collect();
         next.push("Commit any of these that are outside .git, and run `harnessctl doctor`.");
         (plan, hosts, next)
@@ -57,38 +57,38 @@ pub fn run(session: &Session, named: &[Target], aim: Aim, dry_run: bool) -> Resu
     if !dry_run {
         plan.apply()?;
     }
-    next.retain(|_| aim == Aim::Install && !dry_run && !plan.is_empty());
-    Ok(Outcome { hosts, changes: plan.shown(), dry_run, next })
+    next.retain(|_| action == Action::Install && !dry_run && !plan.is_empty());
+    Ok(Outcome { hosts, changes: plan.changes(), dry_run, next })
 }
 
-fn in_checkout(repo: &Repo, named: &[Target], aim: Aim) -> Result<(Plan, BTreeSet<Target>)> {
+fn in_checkout(repo: &Repo, named: &[Target], action: Action) -> Result<(Plan, BTreeSet<Target>)> {
     let mut plan = Plan::new(repo.root());
-    let hosts = match (named, aim) {
-        ([], Aim::Install) => Target::found_in(repo.root()),
-        ([], Aim::Remove) => {
+    let hosts = match (named, action) {
+        ([], Action::Install) => Target::found_in(repo.root()),
+        ([], Action::Remove) => {
             let spared = git_hooks::are_shared(repo)?.then_some(Target::Git);
             Target::value_variants().iter().copied().filter(|host| Some(*host) != spared).collect()
         }
         (named, _) => named.iter().copied().collect(),
     };
-    if aim == Aim::Install || named.is_empty() {
-        let id = match (repo.identity()?, aim) {
-            (Identity::Known(id), Aim::Install) => Some(id),
-            (unknown, Aim::Install) => return Err(unknown.unknown()),
-            (_, Aim::Remove) => None,
+    if action == Action::Install || named.is_empty() {
+        let id = match (repo.identity()?, action) {
+            (Identity::Known(id), Action::Install) => Some(id),
+            (unknown, Action::Install) => return Err(unknown.unknown()),
+            (_, Action::Remove) => None,
         };
         let project = repo.root().join(Project::PATH);
         // A linked worktree with no file of its own goes by the main worktree's, which a new one would hide.
         if project.exists() || !repo.enrolled {
             plan.rewrite(&project, |text| text::project(text, id.as_ref()))?;
         }
-        plan.rewrite(&repo.root().join(SHARED_INSTRUCTIONS), |text| text::instructions(text, aim))?;
+        plan.rewrite(&repo.root().join(SHARED_INSTRUCTIONS), |text| text::instructions(text, action))?;
     }
-    hosts.iter().try_for_each(|host| host.plan(&mut plan, repo, aim))?;
+    hosts.iter().try_for_each(|host| host.plan(&mut plan, repo, action))?;
     Ok((plan, hosts))
 }
 
-/// What `setup` would add, for a harness that is not on disk yet.
+/// Adds what `setup` would to the files of a harness that is not on disk yet.
 #[cfg(feature = "audit")]
 pub fn plug_in(
     files: &mut harness_audit::scaffold::Files,
@@ -97,13 +97,13 @@ pub fn plug_in(
     let mut edit = |path, change: &dyn Fn(Option<&str>) -> Result<Option<String>>| {
         change(files.text(path)).map(|text| text.into_iter().for_each(|text| files.put(path, text)))
     };
-    edit(SHARED_INSTRUCTIONS, &|text| text::instructions(text, Aim::Install))?;
+    edit(SHARED_INSTRUCTIONS, &|text| text::instructions(text, Action::Install))?;
     for host in hosts.iter().map(|host| host.description()) {
         if let Some(hooks) = &host.hooks {
-            edit(hooks.file, &|text| json::hooks(text, hooks, false, Aim::Install))?;
+            edit(hooks.file, &|text| json::hooks(text, hooks, false, Action::Install))?;
         }
         if let Some(mcp) = &host.mcp {
-            edit(mcp.file, &|text| target::edit_servers(text, mcp, Aim::Install))?;
+            edit(mcp.file, &|text| target::edit_servers(text, mcp, Action::Install))?;
         }
     }
     Ok(())

@@ -7,7 +7,10 @@ use std::path::{Path, PathBuf};
 use harness_config::files::{Mode, write_atomic};
 use harness_proto::{Error, Result, bom_of, without_bom};
 use serde::Serialize;
-use similar::TextDiff;
+use similar::Algorithm;
+use similar::udiff::unified_diff;
+
+use crate::process::capture::masker;
 
 pub struct Plan {
     root: PathBuf,
@@ -21,7 +24,7 @@ enum Step {
 }
 
 #[derive(Serialize)]
-pub struct Shown {
+pub struct Change {
     pub file: String,
     pub action: &'static str,
     pub diff: String,
@@ -44,7 +47,7 @@ impl Plan {
         let path = path.canonicalize().unwrap_or_else(|_| path.into());
         let before = match fs::read_to_string(&path) {
             Err(cause) if cause.kind() == ErrorKind::NotFound => None,
-            text => Some(text.map_err(|cause| unchanged(format!("can't read {name}: {cause}")))?),
+            text => Some(text.map_err(|cause| invalid_file(format!("can't read {name}: {cause}")))?),
         };
         let saved = before.as_deref().unwrap_or_default();
         let is_crlf = saved.contains('\n') && saved.matches("\r\n").count() == saved.matches('\n').count();
@@ -77,12 +80,9 @@ impl Plan {
         })
     }
 
-    pub fn shown(&self) -> Vec<Shown> {
-        let diff = |before: &str, after: &str| {
-            // With no lines around the change, since a host's file may hold secrets.
-            let diff = TextDiff::from_lines(before, after).unified_diff().context_radius(0).to_string();
-            crate::process::capture::masker().mask(&diff)
-        };
+    pub fn changes(&self) -> Vec<Change> {
+        // No lines of context are shown, since a host's file may hold secrets.
+        let diff = |before: &str, after: &str| masker().mask(&unified_diff(Algorithm::Myers, before, after, 0, None));
         let show = |step: &Step| {
             let (action, diff) = match step {
                 Step::Write { before: Some(before), after, .. } => ("edit", diff(before, after)),
@@ -90,7 +90,7 @@ impl Plan {
                 Step::Delete { before, .. } => ("delete", diff(before, "")),
                 Step::Move { to, .. } => ("move", format!("to {}", self.name(to))),
             };
-            Shown { file: self.name(step.path()), action, diff }
+            Change { file: self.name(step.path()), action, diff }
         };
         self.steps.iter().map(show).collect()
     }
@@ -120,6 +120,6 @@ impl Step {
     }
 }
 
-pub fn unchanged(fault: impl Into<String>) -> Error {
+pub fn invalid_file(fault: impl Into<String>) -> Error {
     harness_proto::Code::InvalidConfig.error(fault, "Nothing was changed. Correct that file, and run this again.")
 }

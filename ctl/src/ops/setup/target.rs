@@ -12,7 +12,7 @@ use harness_config::hosts::{AgentHost, Description, Hooks, Mcp};
 use harness_proto::Result;
 use serde::{Serialize, Serializer};
 
-use super::{Aim, Plan, git_hooks, json, toml};
+use super::{Action, Plan, git_hooks, json, toml};
 use crate::git::Repo;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,13 +41,13 @@ impl Target {
         self.description()?.hooks.as_ref()
     }
 
-    pub fn plan(self, plan: &mut Plan, repo: &Repo, aim: Aim) -> Result<()> {
-        let Some(host) = self.description() else { return git_hooks::in_checkout(plan, repo, aim) };
+    pub fn plan(self, plan: &mut Plan, repo: &Repo, action: Action) -> Result<()> {
+        let Some(host) = self.description() else { return git_hooks::in_checkout(plan, repo, action) };
         if let Some(hooks) = &host.hooks {
-            plan.rewrite(&repo.root().join(hooks.file), |text| json::hooks(text, hooks, repo.project.strict, aim))?;
+            plan.rewrite(&repo.root().join(hooks.file), |text| json::hooks(text, hooks, repo.project.strict, action))?;
         }
         if let Some(mcp) = &host.mcp {
-            plan.rewrite(&repo.root().join(mcp.file), |text| edit_servers(text, mcp, aim))?;
+            plan.rewrite(&repo.root().join(mcp.file), |text| edit_servers(text, mcp, action))?;
         }
         Ok(())
     }
@@ -67,8 +67,8 @@ impl Target {
     }
 }
 
-pub(super) fn edit_servers(text: Option<&str>, mcp: &Mcp, aim: Aim) -> Result<Option<String>> {
-    if mcp.dialect == Dialect::Toml { toml::server(text, mcp, aim) } else { json::server(text, mcp, aim) }
+pub(super) fn edit_servers(text: Option<&str>, mcp: &Mcp, action: Action) -> Result<Option<String>> {
+    if mcp.dialect == Dialect::Toml { toml::server(text, mcp, action) } else { json::server(text, mcp, action) }
 }
 
 impl ValueEnum for Target {

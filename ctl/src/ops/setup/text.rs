@@ -3,42 +3,43 @@
 use harness_config::Project;
 use harness_proto::{RepoId, Result};
 
-use super::Aim;
-use super::plan::unchanged;
+use super::Action;
+use super::plan::invalid_file;
 
 const INSTRUCTIONS: &str = include_str!("instructions.md");
 const CREATED: &str =
     "# This file enrols the repository with harnessd. Checks go in [profiles.NAME], as command = [\"...\"].\n";
 const ADDED: &str = " # added by harnessctl setup\n";
 
-/// A text's first and last lines mark it.
+/// A block of our lines. Its first and last lines are the markers by which it is found in a file.
 pub struct Section<'a>(pub &'a str);
 
 impl Section<'_> {
-    /// What is before it and what is after it, if it is there in any version.
+    /// The parts of `text` before and after the section, whatever is now between its markers.
     pub fn around<'t>(&self, text: &'t str) -> Result<Option<(&'t str, &'t str)>> {
-        let (first, last) = (self.0.lines().next().unwrap_or_default(), self.0.lines().last().unwrap_or_default());
+        let first = self.0.lines().next().unwrap_or_default();
+        let last = self.0.lines().last().unwrap_or_default();
         let Some((before, rest)) = text.split_once(first) else { return Ok(None) };
         let (_, after) =
-            rest.split_once(last).ok_or_else(|| unchanged(format!("`{first}` has no `{last}` after it")))?;
+            rest.split_once(last).ok_or_else(|| invalid_file(format!("`{first}` has no `{last}` after it")))?;
         Ok(Some((before, after.strip_prefix('\n').unwrap_or(after))))
     }
 }
 
-pub fn instructions(text: Option<&str>, aim: Aim) -> Result<Option<String>> {
+pub fn instructions(text: Option<&str>, action: Action) -> Result<Option<String>> {
     let whole = text.unwrap_or_default();
-    Ok(match (aim, Section(INSTRUCTIONS).around(whole)?) {
-        (Aim::Install, Some((before, after))) => Some(format!("{before}{INSTRUCTIONS}{after}")),
-        (Aim::Install, None) => Some(format!("{whole}{}{INSTRUCTIONS}", if whole.is_empty() { "" } else { "\n" })),
-        (Aim::Remove, Some((before, after))) => {
+    Ok(match (action, Section(INSTRUCTIONS).around(whole)?) {
+        (Action::Install, Some((before, after))) => Some(format!("{before}{INSTRUCTIONS}{after}")),
+        (Action::Install, None) => Some(format!("{whole}{}{INSTRUCTIONS}", if whole.is_empty() { "" } else { "\n" })),
+        (Action::Remove, Some((before, after))) => {
             let gap = before.strip_suffix('\n').filter(|rest| after.is_empty() || rest.ends_with('\n'));
             Some(format!("{}{after}", gap.unwrap_or(before))).filter(|rest| !rest.is_empty())
         }
-        (Aim::Remove, None) => text.map(Into::into),
+        (Action::Remove, None) => text.map(Into::into),
     })
 }
 
-/// With an `id`, writes it in unless there is one. With none, takes out what was written.
+/// Adds `id` to a project file that names no repository. With no `id`, removes the lines that `setup` added.
 pub fn project(text: Option<&str>, id: Option<&RepoId>) -> Result<Option<String>> {
     let Some(id) = id else {
         let theirs =

@@ -4,26 +4,26 @@ use harness_config::hosts::{Field, Mcp};
 use harness_proto::{Result, line_at};
 use toml_edit::{Array, DocumentMut, Item, Table, value};
 
-use super::plan::unchanged;
-use super::{Aim, SERVER, is_our_program, name_is_taken};
+use super::plan::invalid_file;
+use super::{Action, SERVER, is_our_program, name_is_taken};
 
-pub fn server(text: Option<&str>, mcp: &Mcp, aim: Aim) -> Result<Option<String>> {
+pub fn server(text: Option<&str>, mcp: &Mcp, action: Action) -> Result<Option<String>> {
     let mut config: DocumentMut = text.unwrap_or_default().parse().map_err(|cause: toml_edit::TomlError| {
         let line = cause.span().map_or(1, |span| line_at(text.unwrap_or_default(), span.start));
-        unchanged(format!("it is not valid TOML: {}", cause.message())).at_line(line)
+        invalid_file(format!("it is not valid TOML: {}", cause.message())).at_line(line)
     })?;
     let mut absent = Table::new();
     absent.set_implicit(true);
     let servers = config.entry(mcp.key).or_insert(absent.into()).as_table_like_mut();
-    let servers = servers.ok_or_else(|| unchanged(format!("`{}` is not a table", mcp.key)))?;
+    let servers = servers.ok_or_else(|| invalid_file(format!("`{}` is not a table", mcp.key)))?;
     let is_ours = |entry: &Item| entry.get("command").and_then(Item::as_str).is_some_and(is_our_program);
     let ours = servers.iter().find(|(_, entry)| is_ours(entry)).map(|(name, _)| name.to_owned());
     // Comments above a table would go with it.
     let mut comments = String::new();
-    match (aim, ours) {
-        (Aim::Install, Some(_)) | (Aim::Remove, None) => return Ok(text.map(Into::into)),
-        (Aim::Install, None) if servers.contains_key(SERVER) => return Err(name_is_taken()),
-        (Aim::Install, None) => {
+    match (action, ours) {
+        (Action::Install, Some(_)) | (Action::Remove, None) => return Ok(text.map(Into::into)),
+        (Action::Install, None) if servers.contains_key(SERVER) => return Err(name_is_taken()),
+        (Action::Install, None) => {
             let mut entry = Table::new();
             for &(name, field) in mcp.our_entry {
                 entry[name] = match field {
@@ -34,7 +34,7 @@ pub fn server(text: Option<&str>, mcp: &Mcp, aim: Aim) -> Result<Option<String>>
             }
             servers.insert(SERVER, entry.into());
         }
-        (Aim::Remove, Some(name)) => {
+        (Action::Remove, Some(name)) => {
             let entry = servers.remove(&name);
             let above = entry.as_ref().and_then(|entry| entry.as_table()?.decor().prefix()?.as_str());
             comments.extend(above.filter(|above| above.contains('#')));

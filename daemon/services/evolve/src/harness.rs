@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use harness_proto::{Digest, RepoPath, keywords};
 use serde::{Deserialize, Serialize};
-use similar::TextDiff;
+use similar::Algorithm;
+use similar::udiff::unified_diff;
 
 pub const MAX_SURFACE_BYTES: usize = 256 << 10;
 
@@ -86,8 +87,7 @@ impl Change {
     /// The changes as a unified diff.
     pub fn diff(changes: &[Self]) -> String {
         let one = |Self { path, before, after }: &Self| {
-            let lines = TextDiff::from_lines(&**before, &**after);
-            lines.unified_diff().header(&format!("a/{path}"), &format!("b/{path}")).to_string()
+            unified_diff(Algorithm::Myers, before, after, 3, Some((&format!("a/{path}"), &format!("b/{path}"))))
         };
         changes.iter().map(one).collect()
     }
