@@ -39,6 +39,18 @@ fn a_member_cannot_exceed_its_role_or_end_another_nodes_lease() {
 }
 
 #[test]
+fn a_guest_cannot_depose_the_leader_by_answering_with_a_higher_vote() {
+    for (role, is_believed) in [("guest", false), ("observer", false), ("peer", true)] {
+        let node = Node::started("a");
+        let (mut member, _) = Peer::member(&node, 1, role);
+        let lie = json!({"higherVote": {"term": 1000, "leader": 2, "won": false}});
+        let mut terms = (0..8).map(|_| member.serve("raft.append", &lie)["request"]["vote"]["term"].as_u64().unwrap());
+        assert_eq!(terms.any(|term| term >= 1000), is_believed, "{role}");
+        node.add(&["after"]);
+    }
+}
+
+#[test]
 fn a_member_cannot_read_another_space_or_tell_that_there_is_one() {
     let node = Node::started("a");
     let (mut peer, roster) = Peer::member(&node, 1, "peer");

@@ -59,9 +59,9 @@ impl Spaces {
                 Space::erase(&membership, &spaces.store, &spaces.dir).await?;
                 continue;
             }
-            let space = spaces.open_space(membership).await?;
-            let name = space.name.clone();
-            spaces.add(space).await.map_err(|error| error.context(format_args!("space {name}")))?;
+            let name = membership.name.clone();
+            let started = async { spaces.add(spaces.open_space(membership).await?).await };
+            started.await.map_err(|error| error.context(format_args!("space {name}")))?;
         }
         let first = spaces.open.read().keys().next().copied();
         *spaces.chosen.write() = spaces.store.get(&chosen_key())?.or(first);

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream, Stream, StreamExt};
-use harness_proto::board::member::Incarnation;
+use harness_proto::board::member::{Incarnation, Role};
 use harness_proto::wire::message::{Addressee, Append, PreVote, Request, Snapshot, Transfer, Vote};
 use harness_proto::wire::raft::{AppendReply, SnapshotRequest};
 use harness_proto::{Error, RaftId, Result};
@@ -27,7 +27,7 @@ use crate::net::{Link, Members, Priority, unreachable};
 /// openraft suggests one heartbeat, which a large append or a slow disk would never meet.
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(30 * 60);
-/// How long news of a commit waits for the next entry, which would otherwise queue behind it.
+/// How long an append that only announces a commit waits for the next entry, which would otherwise queue behind it.
 const HOLD_EMPTY: Duration = Duration::from_millis(1);
 
 /// Finds the link to the member that has a Raft id.
@@ -85,6 +85,12 @@ impl Client {
         self.transport.ask(self.target, request).await.map_err(|error| Unreachable::new(&error).into())
     }
 
+    /// Raft adopts any vote that a replica answers with. Only a peer is trusted that far, or a guest could depose leaders.
+    fn trusted(&self, vote: VoteOf<Types>) -> Result<VoteOf<Types>> {
+        let role = self.transport.members.roster.borrow().with_raft_id(self.target).map(|member| member.role);
+        if role == Some(Role::Peer) { Ok(vote) } else { Err(unreachable("it is no peer, and names another vote")) }
+    }
+
     async fn send_snapshot(
         &self,
         vote: VoteOf<Types>,
@@ -97,7 +103,8 @@ impl Client {
         let message = Snapshot { to: self.transport.addressee(self.target), request };
         let body = tokio::io::BufReader::with_capacity(256 << 10, tokio::fs::File::from_std(file));
         let sent = link.exchange(Some(self.transport.members.space), &message, Priority::Bulk, body);
-        Ok(SnapshotResponse::new(timeout(SNAPSHOT_TIMEOUT, sent).await.map_err(unreachable)??.into_raft()))
+        let theirs = timeout(SNAPSHOT_TIMEOUT, sent).await.map_err(unreachable)??.into_raft();
+        Ok(SnapshotResponse::new(if theirs == vote { vote } else { self.trusted(theirs)? }))
     }
 }
 
@@ -109,7 +116,10 @@ impl RaftNetworkV2<Types> for Client {
         let last = request.entries.last().map(|entry| entry.log_id).or(previous);
         match (self.call(|to| Append { to, request: from(request) }).await?, previous) {
             (AppendReply::Success, _) => Ok(Ok(last)),
-            (AppendReply::HigherVote(vote), _) => Ok(Err(AppendError::HigherVote(vote.into_raft()))),
+            (AppendReply::HigherVote(vote), _) => {
+                let vote = self.trusted(vote.into_raft()).map_err(|error| Unreachable::new(&error))?;
+                Ok(Err(AppendError::HigherVote(vote)))
+            }
             (AppendReply::Conflict, Some(log_id)) => Ok(Err(AppendError::Conflict { log_id, hint: None })),
             (AppendReply::Conflict, None) => Err(Unreachable::new(&unreachable("a conflict with no entry")).into()),
         }

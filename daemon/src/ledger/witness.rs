@@ -57,7 +57,10 @@ impl Ledger {
                 errors.extend(roster.member(node).zip(other_root).map(|(Member { name, .. }, root)| {
                     Code::VerificationFailed.error(
                         format!("the board on {name} differs from this node's: it has the root {root} after {size} receipts"),
-                        "On the node that differs from most others, run `harnessctl space leave --force` and join again.",
+                        format!(
+                            "If the voters agree with this node, have {name} leave and join again, or `harnessctl peer evict {name}`. \
+                             If they agree with {name}, run `harnessctl space leave --force` here and join again."
+                        ),
                     )
                 }));
             }

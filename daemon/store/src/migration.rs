@@ -30,10 +30,13 @@ const OLD_POSITIONS: &[u8] = b"position\0";
 
 /// Brings a home to the current format, unless it is there already.
 pub async fn migrate(dir: &DataDir, store: &Store) -> Result<()> {
-    let format = dir.format()?;
-    if format == Format::Current {
-        return Ok(());
-    }
+    let old_positions = store.scan_bytes(prefixed(OLD_POSITIONS.into()), Direction::Ascending, usize::MAX)?;
+    let format = match dir.format()? {
+        Format::Current if old_positions.is_empty() => return Ok(()),
+        // Data that `restore --force` had set aside was moved back by hand.
+        Format::Current => Format::Earlier,
+        format => format,
+    };
     let mut replicas = Vec::new();
     for space in folders_in(&dir.raft())? {
         replicas.extend(folders_in(&space)?);
@@ -57,7 +60,7 @@ pub async fn migrate(dir: &DataDir, store: &Store) -> Result<()> {
         files::sync(replica)?;
     }
     let mut changes = Changes::new();
-    for (old_key, old_value) in store.scan_bytes(prefixed(OLD_POSITIONS.into()), Direction::Ascending, usize::MAX)? {
+    for (old_key, old_value) in old_positions {
         let (key, value) = convert_record(old_key.clone(), old_value)?;
         changes.extend([(old_key, None), (key, Some(value))]);
     }

@@ -1,6 +1,7 @@
 //! A peer of our own making, which speaks docs/protocol.md to a real daemon, well and badly.
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use harness_daemon::Credentials;
 use harness_proto::crypto::merkle::Frontier;
@@ -128,6 +129,25 @@ impl Peer {
         let (payload, signature) = (answer["payload"].take(), text(&answer["signature"]).parse().unwrap());
         self.node.verify(Domain::Envelope, canonical::to_string(&payload).unwrap().as_bytes(), &signature).unwrap();
         Some(payload)
+    }
+
+    /// Waits for the node's next request of this type, gives it `reply`, and returns its body.
+    pub fn serve(&mut self, kind: &str, reply: &Value) -> Value {
+        let metadata = self.metadata();
+        let served = async {
+            loop {
+                let (mut send, mut receive) = self.connection.accept_bi().await.unwrap();
+                let Ok(frame) = receive.read_to_end(1 << 20).await else { continue };
+                let mut request = serde_json::from_slice::<Value>(&frame[4..]).unwrap()["payload"].take();
+                if request["type"] == kind {
+                    let metadata = Metadata { id: text(&request["id"]).parse().unwrap(), ..metadata };
+                    let answer = seal(&self.key, metadata, &json!({"reply": reply})).unwrap();
+                    let _ = send.write_all(&[&(answer.len() as u32).to_be_bytes(), answer.as_bytes()].concat()).await;
+                    return request["body"].take();
+                }
+            }
+        };
+        self.runtime.block_on(async { tokio::time::timeout(Duration::from_secs(30), served).await }).expect(kind)
     }
 
     /// A signed batch that adds an item.
