@@ -2,8 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use harness_proto::api::{BACKUP_PATH, EXPORT_PATH, PATHS};
-use harness_proto::board::command::DIRECT_PATHS;
 use harness_proto::wire::ruflo::{MessageType, Signing};
 use harness_proto::{Digest, SpaceId};
 use serde_json::{Value, json};
@@ -145,13 +143,20 @@ fn every_route_asks_the_policy() {
         "mail/ack" => json!({"ids": []}),
         _ => json!({}),
     };
-    expect_refused(&node, &[PATHS, DIRECT_PATHS, &[BACKUP_PATH, EXPORT_PATH]], body);
+    expect_refused(&node, |folder| !SERVICES.contains(&folder), body);
 }
 
-fn expect_refused(node: &Node, paths: &[&[&str]], body: impl Fn(&str) -> Value) {
+const SERVICES: [&str; 3] = ["audit", "evolve", "route"];
+
+/// Tries each call that the node serves in the chosen folders of `/v1/`.
+fn expect_refused(node: &Node, is_chosen: fn(&str) -> bool, body: impl Fn(&str) -> Value) {
+    let served: Value = serde_json::from_str(&crate::support::http::get_on_socket(node, "/openapi.json").body).unwrap();
+    let calls = served["paths"].as_object().unwrap().keys().map(|path| path.trim_start_matches("/v1/"));
+    let calls: Vec<_> = calls.filter(|call| is_chosen(call.split('/').next().unwrap())).collect();
+    assert!(calls.len() > 15, "{calls:?}");
     let for_nothing = Api::connect(node).ok("x", "tokens/create", &json!({"actions": []}));
     let mut api = Api::connect(node).showing(&text(&for_nothing["token"]));
-    for call in paths.concat().into_iter().map(|path| path.trim_start_matches("/v1/")) {
+    for call in calls {
         let (status, reply) = api.post("x", call, &body(call).to_string());
         assert!(status == 403 && reply["error"]["rules"].to_string().contains("a-token-does-only"), "{call}: {reply}");
     }
@@ -178,7 +183,7 @@ fn every_route_of_the_services_asks_the_policy() {
         "route/trial" => json!({"share": 0}),
         _ => json!({}),
     };
-    expect_refused(&node, &[harness_audit::api::PATHS, harness_evolve::api::PATHS, harness_router::api::PATHS], body);
+    expect_refused(&node, |folder| SERVICES.contains(&folder), body);
 }
 
 #[test]
@@ -204,20 +209,19 @@ fn every_type_of_message_asks_the_policy() {
     let node = Node::started("a");
     let (mut peer, roster) = Peer::member(&node, 1, "peer");
     let (to, digest, id) = (json!({"incarnation": roster["incarnation"], "raftId": 1}), Digest::of(""), peer.node);
-    let vote = json!({"leader_id": {"term": 0, "node_id": 2}, "committed": false});
-    let ballot = json!({"to": to, "request": {"vote": vote, "last_log_id": null, "leadership_transfer": false}});
-    let membership = json!({"log_id": null, "membership": {"configs": [], "nodes": {}}});
-    let meta = json!({"last_log_id": null, "last_membership": membership, "snapshot_id": "x"});
+    let vote = json!({"term": 0, "leader": 2, "won": false});
+    let ballot = json!({"to": to, "request": {"vote": vote}});
+    let position = json!({"membership": {"voters": [], "replicas": []}});
     let messages = json!({
         "space.join": {"secret": SpaceId::default(), "applicant": peer.applicant()},
         "space.apply": {"applicant": peer.applicant()},
         "space.rejoin": {}, "space.roster": {}, "space.reach": {}, "space.clock": {}, "space.progress": {},
         "board.propose": {"to": to, "batch": peer.batch(&roster, "x")},
         "board.barrier": {"to": to},
-        "raft.append": {"to": to, "request": {"vote": vote, "prev_log_id": null, "entries": [], "leader_commit": null}},
+        "raft.append": {"to": to, "request": {"vote": vote, "entries": []}},
         "raft.prevote": ballot, "raft.vote": ballot,
-        "raft.transfer": {"to": to, "request": {"from_leader": vote, "to_node_id": 1, "last_log_id": null}},
-        "raft.snapshot": {"to": to, "vote": vote, "meta": meta, "dump": {"bytes": 0, "digest": digest}},
+        "raft.transfer": {"to": to, "request": {"vote": vote, "successor": 1}},
+        "raft.snapshot": {"to": to, "request": {"vote": vote, "position": position, "archive": {"bytes": 0, "digest": digest}}},
         "ledger.sizes": {},
         "ledger.page": peer.page(&[peer.receipt("x")], 0)["ledger.page"],
         "ledger.heads": {"checkpoints": [], "forks": []},

@@ -97,7 +97,7 @@ pub enum Command {
     Mail(mail::Commands),
     Source(source::Source),
     Gate(gate::Gate),
-    /// Leave to publish or to promote, which no role, lease or passing run implies
+    /// Allow an agent to publish a release or promote a router
     #[command(subcommand, after_help = examples!("harnessctl grant add publish --to releaser@alpha"))]
     Grant(gate::Grant),
     /// Signed records of what was run, and of who held what

@@ -65,7 +65,7 @@ impl<C: DirectCommand> Call for C {
     type Reply = C::Output;
 }
 
-/// Gives each call its path under `/v1/` and its reply, and lists the paths as `PATHS`.
+/// Gives each call its path under `/v1/` and its reply.
 #[macro_export]
 macro_rules! calls {
     ($($path:literal $call:ty => $reply:ty,)+) => {
@@ -73,8 +73,6 @@ macro_rules! calls {
             const PATH: &str = concat!("/v1/", $path);
             type Reply = $reply;
         })+
-
-        pub const PATHS: &[&str] = &[$(concat!("/v1/", $path)),+];
     };
 }
 

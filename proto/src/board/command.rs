@@ -110,8 +110,6 @@ macro_rules! commands {
             $(#[serde(rename = $name)] $command($command),)+
         }
 
-        pub const DIRECT_PATHS: &[&str] = &[$($(concat!("/v1/", $path),)?)+];
-
         pub fn visit_direct_commands<V: Visitor>(visitor: V) -> V {
             $($(let (visitor, _) = (visitor.visit::<$command>(), $path);)?)+
             visitor
