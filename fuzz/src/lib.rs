@@ -17,12 +17,7 @@ pub fn key() -> SecretKey {
 }
 
 pub fn channel(key: &SecretKey) -> Channel {
-    Channel {
-        local: NodeId([3; 32]),
-        remote: key.id(),
-        remote_key: key.public(),
-        binding: Digest::of(""),
-    }
+    Channel { local: NodeId([3; 32]), remote: key.id(), remote_key: key.public(), binding: Digest::of("") }
 }
 
 pub fn sealed(key: &SecretKey, message: &Value) -> Result<String> {
