@@ -50,6 +50,10 @@ fn write_cluster(folder: &Path) {
         wait_until("the mail is there", || length(&node.unread("reader")) == 1);
         wait_until("the log is compacted", || node.status()["space"]["compacted"].is_u64());
     }
+    // A joiner fetches the receipts from before its snapshot later, and two nodes must do without the founder.
+    wait_until("all three have the receipts", || {
+        nodes.iter().all(|node| cluster::facts(node) == cluster::facts(&nodes[0]))
+    });
     for node in &mut nodes.0 {
         node.stop();
         fs::remove_file(node.home.join("config.toml")).unwrap();

@@ -74,8 +74,7 @@ impl FromStr for Ticket {
         let refuse =
             |message| Code::InvalidTicket.error(message, "Copy the whole ticket that `harnessctl invite` printed.");
         // Chat tools and terminals wrap long words.
-        let word: String =
-            text.trim_start_matches('\u{feff}').split_whitespace().collect::<String>().to_ascii_lowercase();
+        let word: String = crate::without_bom(text).split_whitespace().collect::<String>().to_ascii_lowercase();
         let encoded =
             word.strip_prefix(PREFIX).ok_or_else(|| refuse("that is not a ticket: tickets start with harness1"))?;
         Self::decode(encoded).ok_or_else(|| refuse("the ticket is cut short or mistyped"))
