@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::rc::Rc;
 
+use jsonc_parser::ParseOptions;
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Dialect {
     Json,
@@ -100,5 +102,23 @@ impl Node {
 
     pub fn is_map(&self) -> bool {
         matches!(self.value, Value::Map(_))
+    }
+}
+
+impl Dialect {
+    /// The JSON parser is lax by default, and hosts are not.
+    pub fn json_options(self) -> ParseOptions {
+        ParseOptions {
+            allow_comments: self != Self::Json,
+            allow_trailing_commas: self == Self::Jsonc,
+            allow_loose_object_property_names: false,
+            allow_missing_commas: false,
+            allow_single_quoted_strings: false,
+            allow_hexadecimal_numbers: false,
+            allow_unary_plus_numbers: false,
+            allow_bare_decimal_point_numbers: false,
+            allow_non_finite_numbers: false,
+            allow_extended_string_escapes: false,
+        }
     }
 }

@@ -121,18 +121,7 @@ fn edit(
 
 /// Comments pass in every dialect, since an edit keeps them as they are.
 fn parse(text: &str, dialect: Dialect) -> Result<CstRootNode> {
-    let options = ParseOptions {
-        allow_comments: true,
-        allow_trailing_commas: dialect == Dialect::Jsonc,
-        allow_loose_object_property_names: false,
-        allow_missing_commas: false,
-        allow_single_quoted_strings: false,
-        allow_hexadecimal_numbers: false,
-        allow_unary_plus_numbers: false,
-        allow_bare_decimal_point_numbers: false,
-        allow_non_finite_numbers: false,
-        allow_extended_string_escapes: false,
-    };
+    let options = ParseOptions { allow_comments: true, ..dialect.json_options() };
     CstRootNode::parse(text, &options).map_err(|cause| invalid_file(format!("it is not valid JSON: {cause}")))
 }
 

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use harness_config::hosts::tree::{Dialect, Node, Place, Value};
 use jsonc_parser::common::Ranged;
-use jsonc_parser::{CollectOptions, ParseOptions, ast};
+use jsonc_parser::{CollectOptions, ast};
 use toml::de::{DeTable, DeValue};
 
 const MAX_VALUES: usize = 20_000;
@@ -26,18 +26,7 @@ pub fn parse(text: &str, source: usize, dialect: Dialect) -> Result<Node, Fault>
         })?;
         return builder.toml(&DeValue::Table(table.into_inner()), 0..0, path, 0);
     }
-    let options = ParseOptions {
-        allow_comments: dialect != Dialect::Json,
-        allow_trailing_commas: dialect == Dialect::Jsonc,
-        allow_loose_object_property_names: false,
-        allow_missing_commas: false,
-        allow_single_quoted_strings: false,
-        allow_hexadecimal_numbers: false,
-        allow_unary_plus_numbers: false,
-        allow_bare_decimal_point_numbers: false,
-        allow_non_finite_numbers: false,
-        allow_extended_string_escapes: false,
-    };
+    let options = dialect.json_options();
     let parsed = jsonc_parser::parse_to_ast(text, &CollectOptions::default(), &options).map_err(|cause| {
         (cause.range().start, format!("it is not valid JSON: {}", cause.kind().to_string().to_lowercase()))
     })?;
