@@ -31,6 +31,7 @@ mod mcp;
 mod members;
 mod monitor;
 mod names;
+mod neighbours;
 mod outside_data;
 mod outside_programs;
 mod paths;

@@ -117,7 +117,7 @@ impl Work {
             }
             Self::Edit(edit) => ("edited", cx.write(&edit.request(cx)?).await?),
             Self::Note { id, text } => ("noted on", cx.write(&AddNote { id, text: text_or_stdin(text)? }).await?),
-            Self::Cancel { id, reason } => ("cancelled", cx.write(&CancelItem { id, reason }).await?),
+            Self::Cancel { id, reason } => ("cancelled", cx.write(&CancelItem { id, reason, steal: None }).await?),
             Self::Reopen { id } => ("reopened", cx.write(&ReopenItem { id }).await?),
             Self::List(list) => return list.execute(cx).await,
             Self::Show { id } => return show(cx, id).await,

@@ -6,25 +6,47 @@ use harness_proto::board::lease::{Acquire, Acquired, DEFAULT_TTL, Hold, Target};
 use harness_proto::board::member::Presence;
 use harness_proto::board::work::{PortableItem, Priority};
 use harness_proto::ledger::evidence::Checks;
-use harness_proto::{Agent, Code, Error, Fence, ItemId, Result, Span};
+use harness_proto::{Agent, Code, Error, Fence, ItemId, Result, Span, WaiterId};
 
 use crate::Board;
-use crate::hold_index::{HoldSet, check_hold, merge};
+use crate::budget::{Budget, WRITE_STEPS};
+use crate::holds::{HoldSet, check_hold, merge};
 use crate::item_commands::closed_error;
-use crate::items::{Filter, ItemRecord, Status};
+use crate::items::{NEWCOMER, Status};
 use crate::leases::{LeaseRecord, check_ttl};
 use crate::requests::RequestKey;
 use crate::table::Tables;
+use crate::waiters::Obstacle;
 
 const MAX_LEASES: usize = 100_000;
 
-/// Whether waiting could turn this refusal into a grant.
-pub(crate) fn is_worth_waiting(refusal: &Error) -> bool {
-    matches!(refusal.code, Code::Held | Code::Blocked | Code::NothingReady | Code::WorktreeInUse)
+/// Why a lease can't be granted now.
+pub(crate) struct Refusal {
+    pub error: Error,
+    /// What to wait for, if waiting could turn this into a grant.
+    pub behind: Option<Obstacle>,
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self { behind: (error.code == Code::Blocked).then_some(Obstacle::Dependencies), error }
+    }
+}
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        refusal.error
+    }
 }
 
 impl<T: Tables> Board<T> {
-    pub(crate) fn acquire(&mut self, agent: &Agent, key: &RequestKey, ask: Acquire) -> Result<Acquired> {
+    pub(crate) fn acquire(
+        &mut self,
+        agent: &Agent,
+        key: &RequestKey,
+        ask: Acquire,
+        budget: &mut Budget,
+    ) -> Result<Acquired> {
         check_hold(&ask.hold)?;
         if ask.target.is_none() && ask.hold.is_empty() {
             return Err(Error::invalid("a lock needs something to hold", "Give --path or --resource."));
@@ -32,42 +54,51 @@ impl<T: Tables> Board<T> {
         if ask.target.is_some() && ask.shared {
             return Err(Error::invalid("an item can't be shared", "Use `lock --shared` for paths and resources."));
         }
-        match self.plan_lease(agent, &ask) {
+        match self.plan_lease(agent, &ask, NEWCOMER, budget) {
             Ok(lease) => {
-                let fence = self.grant(lease)?;
+                let fence = self.grant(lease, budget)?;
                 Ok(Acquired::Granted(self.report_lease(fence)?))
             }
-            Err(behind) if ask.wait && is_worth_waiting(&behind) => {
-                Ok(Acquired::Queued { waiter: self.enqueue(agent, key, ask)?, behind })
+            Err(Refusal { error, behind: Some(obstacle) }) if ask.wait && error.code != Code::Deferred => {
+                Ok(Acquired::Queued { waiter: self.enqueue(agent, key, ask, obstacle)?, behind: error })
             }
-            Err(refusal) => Err(refusal),
+            Err(refusal) => Err(refusal.error),
         }
     }
 
-    /// The lease that `ask` would get now. Only in-memory indexes are changed.
-    pub(crate) fn plan_lease(&mut self, agent: &Agent, ask: &Acquire) -> Result<LeaseRecord> {
+    /// The lease that `ask` would get now, from this place in the queue. Nothing changes but which items are set aside.
+    pub(crate) fn plan_lease(
+        &mut self,
+        agent: &Agent,
+        ask: &Acquire,
+        asker: WaiterId,
+        budget: &mut Budget,
+    ) -> Result<LeaseRecord, Refusal> {
         let ttl = check_ttl(ask.ttl_ms.unwrap_or(DEFAULT_TTL))?;
         Error::at_most(MAX_LEASES, self.leases.count() + 1, "live leases")?;
-        let (item, hold) = match &ask.target {
-            Some(Target::Next { label, any_repo }) => {
-                self.check_available(&HoldSet::new(None, &ask.hold, false))?;
-                let any_repo = *any_repo && ask.hold.paths.is_empty();
-                let repo = ask.hold.repo.clone();
-                let node = self.presence_of(agent);
-                let item = self.next_item(&Filter { label: label.clone(), repo, any_repo, node })?;
-                (Some(item.id.clone()), merge(item.hold(), &ask.hold)?)
-            }
-            _ => self.resolve_target(ask)?,
+        let (item, hold, added) = if let Some(Target::Next { .. }) = ask.target {
+            let own = HoldSet::new(None, &ask.hold, false);
+            self.check_available(&own, asker, budget)?;
+            let item = self.next_item(agent, (ask, asker), budget)?;
+            // Only the caller's own paths need room, or one item that has none would stop every claim.
+            (Some(item.id.clone()), merge(item.hold(), &ask.hold)?, own)
+        } else {
+            let (item, hold) = self.resolve_target(ask)?;
+            item.iter().try_for_each(|id| self.check_capabilities(agent, id))?;
+            let hold_set = HoldSet::new(item.as_ref(), &hold, ask.shared);
+            self.check_available(&hold_set, asker, budget)?;
+            (item, hold, hold_set)
         };
-        item.iter().try_for_each(|id| self.check_capabilities(agent, id))?;
         let lease = LeaseRecord {
             worktree: ask.worktree.clone(),
             process: ask.process,
             attended: ask.attended,
             ..self.new_lease(agent, item, hold, ask.shared, ttl)
         };
-        self.check_available(&lease.hold_set())?;
         self.check_worktree_free(&lease, None)?;
+        if self.has_budgets() {
+            self.leases.holds.check_room(agent, &added)?;
+        }
         Ok(lease)
     }
 
@@ -92,24 +123,6 @@ impl<T: Tables> Board<T> {
             }
             Status::Open | Status::Claimed(_) => Ok((Some(id.clone()), merge(item.hold(), &ask.hold)?)),
         }
-    }
-
-    fn next_item(&mut self, filter: &Filter) -> Result<ItemRecord> {
-        let mut after = None;
-        while let Some(item) = self.items.best_ready(filter, after) {
-            after = Some(item.rank());
-            let hold_set = HoldSet::new(Some(&item.id), &item.hold(), false);
-            if let Some(conflict) = self.leases.holds.conflict(&hold_set, None) {
-                self.items.set_aside(item.id.clone(), conflict.with);
-            } else if self.queue.reserved.conflict(&hold_set, None).is_none() {
-                return Ok(item.clone());
-            }
-        }
-        let labelled = filter.label.as_ref().map(|label| format!(" with the label {label}")).unwrap_or_default();
-        Err(Code::NothingReady.error(
-            format!("no item{labelled} is ready here"),
-            "Add --wait, or see `harnessctl work list` for what is blocked or held.",
-        ))
     }
 
     pub(crate) fn new_lease(
@@ -138,7 +151,8 @@ impl<T: Tables> Board<T> {
         }
     }
 
-    pub(crate) fn grant(&mut self, lease: LeaseRecord) -> Result<Fence> {
+    pub(crate) fn grant(&mut self, lease: LeaseRecord, budget: &mut Budget) -> Result<Fence> {
+        budget.count(WRITE_STEPS * (6 + lease.hold.paths.len() as u64));
         if let Some(id) = &lease.item
             && !self.has_item(id)?
         {
@@ -159,33 +173,64 @@ impl<T: Tables> Board<T> {
         Err(Code::CapabilityMissing.error(message, hint).with(|details| details.item = Some(id.clone())))
     }
 
-    /// Refuses what a lease holds, and what an earlier waiter is queued for.
-    fn check_available(&self, hold_set: &HoldSet) -> Result<()> {
-        self.check_not_held(hold_set, None)?;
-        let Some(conflict) = self.queue.reserved.conflict(hold_set, None) else { return Ok(()) };
-        let holder = self.queue.agent_of(conflict.with).map(|agent| self.address_of(agent)).unwrap_or_default();
-        let queued = Code::Held
-            .error(format!("{holder} is first in line for {}", conflict.part), "Add --wait to take your turn.");
-        Err(queued.with(|details| details.holder = Some(holder)))
+    /// Refuses what a lease holds, and what a waiter ahead of `asker` is queued for.
+    pub(crate) fn check_available(
+        &self,
+        hold_set: &HoldSet,
+        asker: WaiterId,
+        budget: &mut Budget,
+    ) -> Result<(), Refusal> {
+        // A newcomer is told of the holder. A waiter sleeps behind the waiter ahead, or a release would wake them all.
+        if asker == NEWCOMER {
+            self.check_not_held(hold_set, None, budget)?;
+            self.check_not_reserved(hold_set, asker, budget)
+        } else {
+            self.check_not_reserved(hold_set, asker, budget)?;
+            self.check_not_held(hold_set, None, budget)
+        }
     }
 
-    pub(crate) fn check_not_held(&self, hold_set: &HoldSet, except: Option<Fence>) -> Result<()> {
-        let Some(conflict) = self.leases.holds.conflict(hold_set, except) else { return Ok(()) };
+    fn check_not_reserved(&self, hold_set: &HoldSet, asker: WaiterId, budget: &mut Budget) -> Result<(), Refusal> {
+        let Some(conflict) = self.queue.conflict(hold_set, asker, budget).map_err(|_| budget.refusal())? else {
+            return Ok(());
+        };
+        let first = self.queue.reserved.first_holder(&conflict.part.thing).and_then(|first| self.queue.agent_of(first));
+        let holder = first.map(|agent| self.address_of(agent)).unwrap_or_default();
+        let queued = Code::Held
+            .error(format!("{holder} is first in line for {}", conflict.part), "Add --wait to take your turn.");
+        Err(Refusal {
+            error: queued.with(|details| details.holder = Some(holder)),
+            behind: Some(Obstacle::Waiter(conflict.with)),
+        })
+    }
+
+    pub(crate) fn check_not_held(
+        &self,
+        hold_set: &HoldSet,
+        except: Option<Fence>,
+        budget: &mut Budget,
+    ) -> Result<(), Refusal> {
+        let Some(conflict) = self.leases.conflict(hold_set, except, budget).map_err(|_| budget.refusal())? else {
+            return Ok(());
+        };
         let lease = self.lease(conflict.with)?;
         let message =
             format!("{} is held by {} under fence {}", conflict.part, self.address_of(&lease.holder), lease.fence);
-        Err(self
-            .with_holder_details(lease, Code::Held.error(message, "Take other work, or wait for this with --wait.")))
+        Err(self.behind_lease(lease, Code::Held.error(message, "Take other work, or wait for this with --wait.")))
     }
 
     /// Refuses a second writer in a worktree, where the project allows only one.
-    pub(crate) fn check_worktree_free(&self, lease: &LeaseRecord, except: Option<Fence>) -> Result<()> {
+    pub(crate) fn check_worktree_free(&self, lease: &LeaseRecord, except: Option<Fence>) -> Result<(), Refusal> {
         let sole = lease.worktree.as_ref().is_some_and(|worktree| worktree.sole);
         let other = self.leases.other_writers(lease).find(|other| Some(other.fence) != except);
         let Some(other) = other.filter(|_| sole) else { return Ok(()) };
         let message = format!("{} is already writing in this worktree", self.address_of(&other.holder));
         let hint = "This project gives each writer its own worktree. Make one with `git worktree add`.";
-        Err(self.with_holder_details(other, Code::WorktreeInUse.error(message, hint)))
+        Err(self.behind_lease(other, Code::WorktreeInUse.error(message, hint)))
+    }
+
+    fn behind_lease(&self, lease: &LeaseRecord, error: Error) -> Refusal {
+        Refusal { error: self.with_holder_details(lease, error), behind: Some(Obstacle::Lease(lease.fence)) }
     }
 }
 

@@ -5,13 +5,21 @@ use harness_proto::board::command::{
 };
 use harness_proto::board::lease::{Acquire, Finish, TakeOver};
 use harness_proto::board::member::{Member, Role};
+use harness_proto::board::work::CancelItem;
 use harness_proto::wire::ingress::{Accepted, Inbound};
 use harness_proto::{Agent, Code, Digest, Error, NodeId, Result, SpaceTime, canonical};
 use serde::de::{DeserializeOwned, IgnoredAny};
 
+use crate::budget::Budget;
 use crate::requests::RequestKey;
 use crate::table::Tables;
-use crate::{Board, rules};
+use crate::{Board, check_named_globs, rules};
+
+/// What one entry may do for its requests, and apart from that for the waiters.
+struct Budgets {
+    requests: Budget,
+    waiters: Budget,
+}
 
 impl<T: Tables> Board<T> {
     /// Returns an outcome for each request of the batch, or why the batch applied as nothing.
@@ -19,23 +27,33 @@ impl<T: Tables> Board<T> {
     pub fn apply(&mut self, entry: &Entry) -> Result<Result<Vec<Outcome>>> {
         rules::check_supported(entry.rules)?;
         let before = self.meta.now;
-        self.meta.rules = self.meta.rules.max(entry.rules);
+        self.raise_rules(entry.rules)?;
         self.meta.now = before.max(entry.time);
         self.meta.wall = entry.wall;
         self.expire_waiters();
         self.expire_leases()?;
-        self.serve_waiters()?;
+        let mut budgets = Budgets { requests: self.new_budget(), waiters: self.new_budget() };
+        self.serve_waiters(&mut budgets.waiters)?;
 
         let verdicts = match &entry.batch {
-            Some(envelope) => self.apply_batch(envelope, before)?,
+            Some(envelope) => self.apply_batch(envelope, before, &mut budgets)?,
             None => Ok(Vec::new()),
         };
         self.forget_old_requests()?;
+        if self.meta.rules >= 2 {
+            self.forget_old_losses()?;
+            self.forget_old_carried();
+        }
         self.save_meta()?;
         Ok(verdicts)
     }
 
-    fn apply_batch(&mut self, envelope: &str, before: SpaceTime) -> Result<Result<Vec<Outcome>>> {
+    fn apply_batch(
+        &mut self,
+        envelope: &str,
+        before: SpaceTime,
+        budgets: &mut Budgets,
+    ) -> Result<Result<Vec<Outcome>>> {
         let check_batch = |Signed::Batch { incarnation, requests }: &Signed| {
             if *incarnation != self.roster.incarnation {
                 return Err(
@@ -47,7 +65,7 @@ impl<T: Tables> Board<T> {
         match self.authenticate(envelope, before, check_batch) {
             Ok(Accepted { standing: (node, role), message: Signed::Batch { requests, .. } }) => requests
                 .into_iter()
-                .map(|request| self.apply_request(node, role, request, before))
+                .map(|request| self.apply_request((node, role), request, before, budgets))
                 .collect::<Result<_>>()
                 .map(Ok),
             // A member did sign it, and only its content can't be parsed.
@@ -86,30 +104,52 @@ impl<T: Tables> Board<T> {
         Ok(inbound.into_commit())
     }
 
-    fn apply_request(&mut self, node: NodeId, role: Role, request: Request, before: SpaceTime) -> Result<Outcome> {
+    fn apply_request(
+        &mut self,
+        (node, role): (NodeId, Role),
+        request: Request,
+        before: SpaceTime,
+        budgets: &mut Budgets,
+    ) -> Result<Outcome> {
         let agent = Agent { node, name: request.agent };
         let content = content_of(&request.command)?;
         let key = RequestKey { id: request.id, content: Digest::of(&content) };
         if let Some(outcome) = self.earlier_outcome(&agent, &key, before)? {
             return Ok(outcome);
         }
+        budgets.requests.begin_request();
+        let is_cancel = matches!(request.command, Command::CancelItem(_));
         let result = permit(role, &request.command)
+            .and_then(|()| if self.has_budgets() { check_named_globs(&request.command) } else { Ok(()) })
             .and_then(|()| {
                 if role == Role::Guest { self.charge_guest(node, &request.command, content.len()) } else { Ok(()) }
             })
-            .and_then(|()| self.run(&agent, role, &key, request.command));
+            .and_then(|()| self.run((&agent, role), &key, request.command, &mut budgets.requests));
         if let Err(failure) = &result
             && failure.code == Code::StorageFailed
         {
             return Err(failure.clone());
         }
-        self.remember(&agent, &key, &result)?;
-        self.serve_waiters()?;
+        // These refusals ask for the request to be sent again, so they aren't its outcome.
+        let is_provisional = result.as_ref().is_err_and(|refusal| match refusal.code {
+            Code::Overloaded | Code::Deferred => self.meta.rules >= 2,
+            code => is_cancel && code == Code::Held,
+        });
+        if !is_provisional {
+            self.remember(&agent, &key, &result)?;
+        }
+        self.serve_waiters(&mut budgets.waiters)?;
         Ok(Outcome { result, replayed: false })
     }
 
     /// Each command checks all that it needs before it changes anything.
-    fn run(&mut self, agent: &Agent, role: Role, key: &RequestKey, command: Command) -> Result<Reply> {
+    fn run(
+        &mut self,
+        (agent, role): (&Agent, Role),
+        key: &RequestKey,
+        command: Command,
+        budget: &mut Budget,
+    ) -> Result<Reply> {
         let noted = |()| Reply::Noted(Noted {});
         match command {
             Command::AddItem(add) => self.add_item(agent, add).map(Reply::Item),
@@ -118,9 +158,9 @@ impl<T: Tables> Board<T> {
             Command::CancelItem(cancel) => self.cancel_item(agent, role, cancel).map(Reply::Item),
             Command::ReopenItem(reopen) => self.reopen_item(agent, reopen).map(Reply::Item),
             Command::ImportItems(import) => self.import_items(agent, import).map(Reply::Imported),
-            Command::Acquire(ask) => self.acquire(agent, key, ask).map(Reply::Acquired),
+            Command::Acquire(ask) => self.acquire(agent, key, ask, budget).map(Reply::Acquired),
             Command::Renew(renew) => self.renew(agent, renew).map(Reply::Lease),
-            Command::Extend(extend) => self.extend(agent, extend).map(Reply::Lease),
+            Command::Extend(extend) => self.extend(agent, extend, budget).map(Reply::Lease),
             Command::Handoff(handoff) => self.handoff(agent, handoff).map(Reply::Lease),
             Command::TakeOver(take) => self.take_over(agent, take).map(Reply::Lease),
             Command::Finish(finish) => self.finish(agent, finish).map(Reply::Finished),
@@ -148,6 +188,9 @@ fn content_of(command: &Command) -> Result<String> {
         }
         // The worktree may have moved to another commit since.
         Command::Acquire(ask) => canonical::to_string(&Command::Acquire(Acquire { worktree: None, ..ask.clone() })),
+        Command::CancelItem(cancel) => {
+            canonical::to_string(&Command::CancelItem(CancelItem { steal: None, ..cancel.clone() }))
+        }
         command => canonical::to_string(command),
     }
 }

@@ -1,13 +1,17 @@
 //! The board's recent history, and the receipts that came with `done` and `fail`.
 
+use std::ops::ControlFlow;
+
 use harness_proto::board::event::{Event, Subject};
 use harness_proto::ledger::receipt::SignedReceipt;
 use harness_proto::{Code, EventKind, Fence, Result};
 
-use crate::Board;
 use crate::table::{Key, Tables};
+use crate::{Board, Reader, Shared};
 
 const EVENTS_KEPT: u64 = 100_000;
+/// Each member's ledger files a carried receipt within moments, and keeps it for good.
+const CARRIED_KEPT: u64 = 4096;
 
 pub(crate) fn events() -> Key<Event> {
     Key::table("event")
@@ -17,11 +21,7 @@ fn carried() -> Key<SignedReceipt> {
     Key::table("carried")
 }
 
-impl<T: Tables> Board<T> {
-    pub fn last_event(&self) -> u64 {
-        self.meta.event
-    }
-
+impl<S: Shared> Reader<S> {
     /// The events after `cursor`, with no gap.
     pub fn events_after(&self, cursor: u64, limit: usize) -> Result<Vec<Event>> {
         let page = self.tables.list(events().all().after(events().number(cursor)), limit)?;
@@ -36,23 +36,40 @@ impl<T: Tables> Board<T> {
 
     /// The event that ended a lease, if that was recent.
     pub fn ending_of(&self, fence: Fence) -> Result<Option<Event>> {
-        if self.leases.get(fence).is_some() {
+        if self.tables.with_board(|board| board.leases.get(fence).is_some() || fence > board.meta.fence) {
             return Ok(None);
         }
-        Ok(self
-            .tables
-            .list(events().all().descending(), 500)?
-            .into_iter()
-            .find(|event| event.subject.fence == Some(fence)))
+        let (mut ending, mut left) = (None, 500);
+        self.tables.walk(events().all().descending(), |event| {
+            left -= 1;
+            ending = Some(event).filter(|event| event.subject.fence == Some(fence));
+            Ok(if ending.is_some() || left == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+        })?;
+        Ok(ending)
     }
 
-    /// How many receipts have come with `done` and `fail`.
-    pub fn carried_count(&self) -> u64 {
-        self.meta.carried
+    /// The receipts from `index` on that are still kept, and the index after them.
+    pub fn carried_from(&self, index: u64, limit: usize) -> Result<(Vec<SignedReceipt>, u64)> {
+        let (first, end) = self.tables.with_board(|board| (index.max(board.meta.first_carried), board.meta.carried));
+        if first >= end {
+            return Ok((Vec::new(), index));
+        }
+        let found = self.tables.list(carried().all().starting_at(carried().number(first)), limit)?;
+        let next = first + found.len() as u64;
+        Ok((found, next))
+    }
+}
+
+impl<T: Tables> Board<T> {
+    pub fn last_event(&self) -> u64 {
+        self.meta.event
     }
 
-    pub fn carried_from(&self, index: u64, limit: usize) -> Result<Vec<SignedReceipt>> {
-        self.tables.list(carried().all().starting_at(carried().number(index)), limit)
+    /// Deletes more than an entry can add, so that what rules 1 left goes too.
+    pub(crate) fn forget_old_carried(&mut self) {
+        let first = self.meta.first_carried;
+        self.meta.first_carried = self.meta.carried.saturating_sub(CARRIED_KEPT).clamp(first, first + CARRIED_KEPT);
+        (first..self.meta.first_carried).for_each(|index| self.tables.delete(carried().number(index)));
     }
 
     pub(crate) fn carry(&mut self, receipt: &SignedReceipt) -> Result<()> {

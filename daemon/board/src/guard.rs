@@ -1,17 +1,23 @@
 //! Checks changes to files against the leases, and remembers the leases that each agent has lost.
 
+use std::cell::Cell;
+use std::ops::Bound;
+
 use harness_proto::board::guard::{AcknowledgeLoss, GuardPoint, Inspect, Loss};
 use harness_proto::board::lease::Hold;
 use harness_proto::{Agent, Code, Error, EventKind, Fence, RepoPath, Result, Scope, Span, Timestamp};
+use serde::{Deserialize, Serialize};
 
-use crate::Board;
-use crate::hold_index::HoldSet;
+use crate::budget::{Budget, SEEK_STEPS, Terms};
+use crate::holds::{HoldSet, Holders};
 use crate::leases::{Ending, LeaseRecord};
-use crate::table::{Key, Tables};
+use crate::table::{Bytes, Direction, Key, Lookup, Tables, prefixed};
+use crate::{Board, Reader, Shared};
 
 const LOSSES_KEPT: usize = 4;
 /// How long a lost lease keeps its agent from editing those files unawares.
 const LOSS_MATTERS_FOR: Span = Span::days(1);
+const SWEEP_EVERY: Span = Span::seconds(3600);
 const PATHS_NAMED: usize = 10;
 
 /// What the asking node knows that the board doesn't.
@@ -24,16 +30,80 @@ pub struct Inspector<'a> {
     pub has_written: &'a dyn Fn(Fence, &RepoPath) -> bool,
 }
 
+/// How far the search for losses that no longer matter has come.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct LossSweep {
+    ended: Timestamp,
+    last_read: Option<Bytes>,
+}
+
+/// What has been found out so far about the files of one question.
+#[derive(Default)]
+struct Inspection {
+    /// How many of the files have been looked at.
+    done: usize,
+    covered: Vec<(Fence, RepoPath)>,
+    first_uncovered: Option<RepoPath>,
+    held: Vec<(Fence, RepoPath)>,
+    /// The agent's losses, newest first, each with whether it covered one of the files that the agent doesn't hold.
+    losses: Vec<(Loss, HoldSet, bool)>,
+}
+
 fn losses(agent: &Agent) -> Key<Vec<Loss>> {
     Key::table("lost").raw(&agent.node.0).text(agent.name.as_str())
 }
 
-impl<T: Tables> Board<T> {
+fn recent_losses(tables: &impl Lookup, agent: &Agent, wall: Timestamp) -> Result<Vec<Loss>> {
+    let mut kept = tables.get(&losses(agent))?.unwrap_or_default();
+    kept.retain(|loss| wall.since(loss.at) < LOSS_MATTERS_FOR);
+    Ok(kept)
+}
+
+impl<S: Shared> Reader<S> {
+    pub fn losses_of(&self, agent: &Agent, wall: Timestamp) -> Result<Vec<Loss>> {
+        recent_losses(&self.tables, agent, wall)
+    }
+
     /// Refuses changes that the agent may not make. Returns each path that a lease of its own covers.
     pub fn inspect(&self, ask: &Inspect, inspector: &Inspector) -> Result<Vec<(Fence, RepoPath)>> {
-        let is_live = |lease: &&LeaseRecord| !inspector.stale || inspector.wall < self.expiry_of(lease);
-        let fenced =
-            |fence| self.leases.get(fence).filter(is_live).filter(|lease| lease.confirmed).ok_or(Error::stale(fence));
+        let losses = self.losses_of(inspector.agent, inspector.wall)?;
+        let mut found = self.tables.with_board(|board| board.begin_inspection(ask, inspector, losses));
+        loop {
+            if let Some(covered) = self.tables.with_board(|board| board.inspect(ask, inspector, &mut found))? {
+                return Ok(covered);
+            }
+        }
+    }
+}
+
+impl<T: Tables> Board<T> {
+    /// `losses` are the agent's, as the tables have them.
+    fn begin_inspection(&self, ask: &Inspect, inspector: &Inspector, mut losses: Vec<Loss>) -> Inspection {
+        // A fence says exactly which lease the work is under, whatever others the agent has lost.
+        if ask.fence.is_some() || !matches!(ask.landing, GuardPoint::Edit | GuardPoint::Commit) {
+            return Inspection::default();
+        }
+        if inspector.stale {
+            let lapsed = self.leases.of(inspector.agent).filter(|lease| !self.is_live(lease, inspector));
+            losses.extend(lapsed.map(|lease| self.loss(lease, &Ending::new(EventKind::Expired))));
+        }
+        let with_hold = |loss: Loss| {
+            let lost = HoldSet::new(None, &loss.hold, false);
+            (loss, lost, false)
+        };
+        Inspection { losses: losses.into_iter().map(with_hold).collect(), ..Inspection::default() }
+    }
+
+    /// Looks at as many more files as one budget allows, so that entries can be applied between calls.
+    /// The answer comes after the last file.
+    fn inspect(
+        &self,
+        ask: &Inspect,
+        inspector: &Inspector,
+        found: &mut Inspection,
+    ) -> Result<Option<Vec<(Fence, RepoPath)>>> {
+        let live = |fence| self.leases.get(fence).filter(|lease| self.is_live(lease, inspector));
+        let fenced = |fence| live(fence).filter(|lease| lease.confirmed).ok_or(Error::stale(fence));
         let fenced = ask.fence.map(fenced).transpose()?;
         let is_own = |lease: &LeaseRecord| match (&ask.landing, fenced) {
             (GuardPoint::Receive { .. }, Some(fenced)) => lease.holder == fenced.holder,
@@ -47,56 +117,70 @@ impl<T: Tables> Board<T> {
                 && (inspector.has_written)(lease.fence, path)
         };
 
-        let mut covered = Vec::new();
-        let mut uncovered = Vec::new();
-        let mut held = Vec::new();
-        for path in &ask.paths {
+        let budget = &mut Budget::new(Terms::Full);
+        for path in &ask.paths[found.done..] {
+            if budget.is_spent() {
+                return Ok(None);
+            }
             let file =
                 Hold { repo: ask.repo.clone(), paths: [Scope::File { file: path.clone() }].into(), ..Hold::default() };
             let hold_set = HoldSet::new(None, &file, false);
-            let holders =
-                self.leases.holds.conflicts(&hold_set, None).filter_map(|conflict| self.leases.get(conflict.with));
-            let (own, others): (Vec<_>, Vec<_>) = holders.filter(is_live).partition(|lease| is_own(lease));
-            held.extend(others.into_iter().find(|lease| !is_neighbours_work(lease, path)).map(|lease| (lease, path)));
-            match own.iter().find(|lease| lease.confirmed && !lease.shared) {
-                Some(lease) => covered.push((lease.fence, path.clone())),
-                None => uncovered.push((path, hold_set)),
-            }
-        }
-        // A fence says exactly which lease the work is under, whatever others the agent has lost.
-        if fenced.is_none() && matches!(ask.landing, GuardPoint::Edit | GuardPoint::Commit) && !uncovered.is_empty() {
-            let is_working = || self.leases.of(inspector.agent).filter(is_live).any(|lease| lease.item.is_some());
-            let concerns = |loss: &&Loss| {
-                let lost = HoldSet::new(None, &loss.hold, false);
-                uncovered.iter().any(|(_, hold_set)| lost.lacks(hold_set).is_none())
-                    || (loss.item.is_some()
-                        && (loss.hold.repo.is_none() || loss.hold.repo == ask.repo)
-                        && !is_working())
+            let (covering, read) = (Cell::new(None), Cell::new(0));
+            let in_the_way = |holders: &Holders<Fence>| {
+                let mut leases = holders.keys().filter_map(|fence| live(*fence)).inspect(|lease| {
+                    read.update(|read| read + 1);
+                    if is_own(lease) && lease.confirmed && !lease.shared {
+                        covering.set(Some(lease.fence));
+                    }
+                });
+                leases.find(|lease| !is_own(lease) && !is_neighbours_work(lease, path)).map(|lease| lease.fence)
             };
-            let lapsed = self.leases.of(inspector.agent).filter(|lease| !is_live(lease));
-            let mut losses = self.losses_of(inspector.agent, inspector.wall)?;
-            losses.extend(lapsed.map(|lease| self.loss(lease, &Ending::new(EventKind::Expired))));
-            if let Some(loss) = losses.iter().find(concerns) {
-                let lost = loss.error();
-                let Some(taken) = self.held_files_error(&held) else { return Err(lost) };
-                let both = lost.code.error(format!("{lost}; {taken}"), &lost.hint);
-                return Err(both.with(|details| *details = lost.details.clone()));
+            let conflict = self.leases.holds.conflict(&hold_set, budget, in_the_way).map_err(|_| budget.refusal())?;
+            // A search that ran over has shown `in_the_way` holders that may not cover the file.
+            budget.spend(0).map_err(|_| budget.refusal())?;
+            budget.count(SEEK_STEPS * read.get());
+            found.held.extend(conflict.map(|conflict| (conflict.with, path.clone())));
+            found.done += 1;
+            if let Some(fence) = covering.get() {
+                found.covered.push((fence, path.clone()));
+                continue;
+            }
+            found.first_uncovered.get_or_insert_with(|| path.clone());
+            for (_, lost, covers_a_file) in &mut found.losses {
+                *covers_a_file =
+                    *covers_a_file || lost.lacks(&hold_set, budget).map_err(|_| budget.refusal())?.is_none();
             }
         }
-        match (self.held_files_error(&held), uncovered.first()) {
+        self.conclude(ask, inspector, found).map(|()| Some(std::mem::take(&mut found.covered)))
+    }
+
+    fn conclude(&self, ask: &Inspect, inspector: &Inspector, found: &Inspection) -> Result<()> {
+        let held: Vec<_> =
+            found.held.iter().filter_map(|(fence, path)| Some((self.leases.get(*fence)?, path))).collect();
+        let is_working =
+            || self.leases.of(inspector.agent).any(|lease| lease.item.is_some() && self.is_live(lease, inspector));
+        let concerns = |(loss, _, covers_a_file): &&(Loss, _, bool)| {
+            *covers_a_file
+                || (loss.item.is_some() && (loss.hold.repo.is_none() || loss.hold.repo == ask.repo) && !is_working())
+        };
+        if let Some((loss, ..)) = found.first_uncovered.as_ref().and_then(|_| found.losses.iter().find(concerns)) {
+            let lost = loss.error();
+            let Some(taken) = self.held_files_error(&held) else { return Err(lost) };
+            let both = lost.code.error(format!("{lost}; {taken}"), &lost.hint);
+            return Err(both.with(|details| *details = lost.details.clone()));
+        }
+        match (self.held_files_error(&held), &found.first_uncovered) {
             (Some(refusal), _) => Err(refusal),
-            (None, Some((path, _))) if ask.strict && ask.landing == GuardPoint::Edit => Err(Code::NotCovered.error(
+            (None, Some(path)) if ask.strict && ask.landing == GuardPoint::Edit => Err(Code::NotCovered.error(
                 format!("this project is strict, and {} holds no lease on {path}", self.address_of(inspector.agent)),
                 "Take it first, with the files_lock tool or `harnessctl lock --path PATH`.",
             )),
-            _ => Ok(covered),
+            _ => Ok(()),
         }
     }
 
-    pub fn losses_of(&self, agent: &Agent, wall: Timestamp) -> Result<Vec<Loss>> {
-        let mut kept = self.tables.get(&losses(agent))?.unwrap_or_default();
-        kept.retain(|loss| wall.since(loss.at) < LOSS_MATTERS_FOR);
-        Ok(kept)
+    fn is_live(&self, lease: &LeaseRecord, inspector: &Inspector) -> bool {
+        !inspector.stale || inspector.wall < self.expiry_of(lease)
     }
 
     pub(crate) fn record_loss(&mut self, lease: &LeaseRecord, ending: &Ending) -> Result<()> {
@@ -104,10 +188,30 @@ impl<T: Tables> Board<T> {
         if !matches!(ending.kind, Cancelled | Expired | Stolen | Voided) || ending.by.as_ref() == Some(&lease.holder) {
             return Ok(());
         }
-        let mut kept = self.losses_of(&lease.holder, self.meta.wall)?;
+        let mut kept = recent_losses(&self.tables, &lease.holder, self.meta.wall)?;
         kept.truncate(LOSSES_KEPT - 1);
         kept.insert(0, self.loss(lease, ending));
         self.tables.put(losses(&lease.holder), &kept)
+    }
+
+    /// Deletes the records of agents that never came back to learn of their losses, a few with each entry.
+    pub(crate) fn forget_old_losses(&mut self) -> Result<()> {
+        const STEP: usize = 64;
+        let (wall, sweep) = (self.meta.wall, &mut self.meta.loss_sweep);
+        if sweep.last_read.is_none() && wall.since(sweep.ended).max(sweep.ended.since(wall)) < SWEEP_EVERY {
+            return Ok(());
+        }
+        let (first, end) = prefixed(Key::<()>::table("lost").into_bytes());
+        let start = sweep.last_read.take().map_or(first, Bound::Excluded);
+        let page = self.tables.scan_bytes((start, end), Direction::Ascending, STEP)?;
+        *sweep = LossSweep { ended: wall, last_read: page.get(STEP - 1).map(|(key, _)| key.clone()) };
+        for (key, record) in page {
+            let kept: Vec<Loss> = serde_json::from_slice(&record).map_err(Error::storage)?;
+            if kept.iter().all(|loss| wall.since(loss.at) >= LOSS_MATTERS_FOR) {
+                self.tables.set_bytes(key, None);
+            }
+        }
+        Ok(())
     }
 
     pub(crate) fn heed(&mut self, agent: &Agent, AcknowledgeLoss { fence }: AcknowledgeLoss) -> Result<()> {

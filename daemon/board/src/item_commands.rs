@@ -14,7 +14,7 @@ use harness_proto::{Agent, Code, Error, EventKind, ItemId, Label, Result, Text};
 
 use crate::Board;
 use crate::apply::denied;
-use crate::hold_index::check_paths;
+use crate::holds::{check_globs, check_paths};
 use crate::items::{ItemRecord, Status, body_of, notes_of, serials};
 use crate::leases::Ending;
 use crate::table::Tables;
@@ -27,6 +27,12 @@ const DEFAULT_MAX_ATTEMPTS: NonZeroU32 = NonZeroU32::new(3).unwrap();
 
 /// Refuses an item that breaks a limit, whatever board it is for.
 pub fn check_portable(item: &PortableItem) -> Result<()> {
+    check_shape(item)?;
+    check_globs(&item.paths)
+}
+
+/// The limits that all versions of the rules have.
+fn check_shape(item: &PortableItem) -> Result<()> {
     Error::at_most(MAX_NOTES, item.notes.len(), "notes")?;
     check_counts(&item.labels, &item.needs, &item.after)?;
     check_checks(&item.checks)?;
@@ -108,7 +114,7 @@ impl<T: Tables> Board<T> {
 
     /// `coming` are the items that will be added just before this one.
     pub(crate) fn check_new(&self, item: &PortableItem, coming: &BTreeSet<ItemId>) -> Result<()> {
-        check_portable(item)?;
+        check_shape(item)?;
         Error::at_most(MAX_OPEN_ITEMS, self.items.open_count() + coming.len() + 1, "open items")?;
         item.after.difference(coming).try_for_each(|earlier| self.item(earlier).map(drop))
     }
@@ -211,7 +217,7 @@ impl<T: Tables> Board<T> {
         &mut self,
         agent: &Agent,
         role: Role,
-        CancelItem { id, reason }: CancelItem,
+        CancelItem { id, reason, steal }: CancelItem,
     ) -> Result<Box<Item>> {
         let mut item = self.item(&id)?;
         if item.is_closed() {
@@ -224,6 +230,10 @@ impl<T: Tables> Board<T> {
         };
         if !own && role != Role::Peer {
             return Err(denied(role, "cancel an item that another agent holds"));
+        }
+        if !own && !steal.unwrap_or(self.meta.rules < 2) {
+            let held = Code::Held.error(format!("another agent holds {id}"), "Cancel it as one that may steal.");
+            return Err(self.with_holder_details(self.lease(fence)?, held));
         }
         self.end_lease(fence, Ending { by: Some(agent.clone()), note: reason, ..Ending::new(EventKind::Cancelled) })?;
         Ok(Box::new(self.view_item(&self.item(&id)?)))

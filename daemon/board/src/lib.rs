@@ -7,19 +7,21 @@
 pub mod table;
 
 mod acquire;
+mod admission;
 mod apply;
+mod budget;
 mod events;
 mod grants;
 mod guard;
-mod hold_index;
+mod holds;
 mod item_commands;
 mod items;
 mod leases;
 mod members;
 mod moderation;
-mod pattern;
 mod query;
 mod quota;
+mod reader;
 mod receipts;
 mod recover;
 mod requests;
@@ -28,23 +30,28 @@ mod waiters;
 
 use std::collections::BTreeSet;
 
+pub use admission::{
+    LIGHT_RECORDS, Load, MAX_BATCH_RECORDS, bulk_records, check_batch, check_named_globs, check_request,
+};
 pub use guard::Inspector;
 use harness_proto::board::member::{Incarnation, Member, Roster};
 use harness_proto::{Agent, Fence, RaftId, Result, SpaceId, SpaceTime, Timestamp, WaiterId};
+pub use holds::{Pattern, fold};
 pub use item_commands::check_portable;
-pub use leases::ProcessLease;
+pub use leases::{MIN_TTL, ProcessLease};
 pub use moderation::Application;
-pub use pattern::Pattern;
+pub use reader::{Reader, Shared};
 pub use receipts::DerivedReceipt;
-pub use rules::{RULES, check_readable};
+pub use rules::RULES;
 use serde::{Deserialize, Serialize};
 
+use crate::guard::LossSweep;
 use crate::items::Items;
 use crate::leases::Leases;
 use crate::receipts::Logs;
 use crate::requests::Sweep;
 use crate::table::{Key, Tables};
-use crate::waiters::Queue;
+use crate::waiters::{Queue, Woken};
 
 pub struct Board<T> {
     tables: T,
@@ -56,6 +63,18 @@ pub struct Board<T> {
     queue: Queue,
     logs: Logs,
     sweep: Sweep,
+    topics: BTreeSet<Topic>,
+}
+
+/// Something that a caller can wait for a change in.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Topic {
+    /// It has its answer, or has lapsed.
+    Waiter(WaiterId),
+    /// It has begun, ended, been confirmed or got another TTL.
+    Lease(Fence),
+    /// One of those has happened to a lease of this agent's.
+    Holder(Agent),
 }
 
 /// The clocks, and the last number of each kind that was handed out.
@@ -73,6 +92,13 @@ struct Meta {
     item_number: u64,
     event: u64,
     carried: u64,
+    /// The first carried receipt that is still kept.
+    #[serde(default)]
+    first_carried: u64,
+    #[serde(default)]
+    woken: Woken,
+    #[serde(default)]
+    loss_sweep: LossSweep,
 }
 
 fn meta_key() -> Key<Meta> {
@@ -90,12 +116,13 @@ impl<T: Tables> Board<T> {
             roster: tables.get(&members::roster_key())?.unwrap_or_default(),
             items: Items::load(&tables)?,
             leases: Leases::load(&tables)?,
-            queue: Queue::load(&tables)?,
+            queue: Queue::default(),
             logs: Logs::load(&tables)?,
             sweep: Sweep::default(),
+            topics: BTreeSet::new(),
             tables,
         };
-        board.reserve_for_waiters();
+        board.load_queue()?;
         Ok(board)
     }
 
@@ -131,9 +158,14 @@ impl<T: Tables> Board<T> {
         &self.roster
     }
 
-    /// When the next lease or waiter runs out.
+    /// The topics that have changed since the last call.
+    pub fn take_topics(&mut self) -> BTreeSet<Topic> {
+        std::mem::take(&mut self.topics)
+    }
+
+    /// When the board next needs an entry: a lease or a waiter runs out, or waiters are still to be tried.
     pub fn next_deadline(&self) -> Option<SpaceTime> {
-        self.leases.next_deadline().into_iter().chain(self.queue.next_deadline()).min()
+        self.leases.next_deadline().into_iter().chain(self.queue_deadline()).min()
     }
 
     /// `agent@node`.
@@ -143,6 +175,7 @@ impl<T: Tables> Board<T> {
 
     fn save_meta(&mut self) -> Result<()> {
         self.logs.save(&mut self.tables)?;
+        self.meta.woken.clone_from(&self.queue.woken);
         self.tables.put(meta_key(), &self.meta)
     }
 }

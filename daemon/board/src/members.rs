@@ -219,6 +219,8 @@ impl<T: Tables> Board<T> {
         if let Some(member) = self.roster.members.iter_mut().find(|member| member.id == node) {
             change(member);
         }
+        // The node may now have other capabilities.
+        self.queue.wake_on_node(node);
         self.roster.version += 1;
         self.tables.put(roster_key(), &self.roster)
     }

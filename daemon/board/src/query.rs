@@ -1,4 +1,4 @@
-//! Reading the board. Every read does a bounded amount of work, since entries wait while it runs.
+//! Reading the board. Entries wait while memory is read, so each such read does a bounded amount of work.
 
 use std::ops::ControlFlow;
 
@@ -7,12 +7,13 @@ use harness_proto::board::lease::{Lease, LeaseRef};
 use harness_proto::board::work::{ItemDetail, ItemState, PortableItem};
 use harness_proto::{Agent, Code, Error, Fence, ItemId, Result, SpaceTime, Span};
 
-use crate::Board;
-use crate::hold_index::{HoldSet, check_hold};
+use crate::budget::{Budget, Terms};
+use crate::holds::{HoldSet, check_hold};
 use crate::item_commands::MAX_NOTES;
 use crate::items::{ItemRecord, Rank, attempts_at, body_of, notes_of, serials};
 use crate::leases::ATTEMPTS_KEPT;
 use crate::table::Tables;
+use crate::{Board, Reader, Shared};
 
 /// How many items one page may look at.
 const MAX_EXAMINED: usize = 5_000;
@@ -37,7 +38,7 @@ impl Cursor {
     }
 }
 
-impl<T: Tables> Board<T> {
+impl<S: Shared> Reader<S> {
     pub fn list_items(&self, agent: &Agent, query: &ListItems) -> Result<Items> {
         let cursor = query.cursor.as_deref().map_or(Some(Cursor::Open(None)), Cursor::parse);
         let cursor = cursor.ok_or_else(|| {
@@ -45,37 +46,39 @@ impl<T: Tables> Board<T> {
         })?;
         let limit = query.limit.unwrap_or(MAX_PAGE).clamp(1, MAX_PAGE);
         let wants_closed = matches!(query.state, Some(ItemState::Done | ItemState::Cancelled));
-        let matches = |item: &ItemRecord| {
+        let matches = |board: &Board<S::Tables>, item: &ItemRecord| {
             query.state.is_none_or(|state| state == item.state())
                 && query.label.as_ref().is_none_or(|label| item.labels.contains(label))
                 && (!query.mine
                     || item
                         .fence()
-                        .and_then(|fence| self.leases.get(fence))
+                        .and_then(|fence| board.leases.get(fence))
                         .is_some_and(|lease| lease.holder == *agent))
         };
 
         let mut page = Items::default();
         let mut examined = 0;
         let mut last = None;
-        let mut visit = |item: Option<&ItemRecord>, position: String| {
-            let hit = item.filter(|item| matches(item));
+        let mut visit = |board: &Board<S::Tables>, item: Option<&ItemRecord>, position: String| {
+            let hit = item.filter(|item| matches(board, item));
             examined += 1;
             if examined > MAX_EXAMINED || (hit.is_some() && page.items.len() == limit) {
                 page.next = last.take();
                 return ControlFlow::Break(());
             }
-            page.items.extend(hit.map(|item| self.view_item(item)));
+            page.items.extend(hit.map(|item| board.view_item(item)));
             last = Some(position);
             ControlFlow::Continue(())
         };
         let before = match cursor {
             Cursor::Open(rank) if !wants_closed => {
-                let full = self
-                    .items
-                    .ranked_after(rank)
-                    .try_for_each(|item| visit(Some(item), Cursor::after(item)))
-                    .is_break();
+                let full = self.tables.with_board(|board| {
+                    board
+                        .items
+                        .ranked_after(rank)
+                        .try_for_each(|item| visit(board, Some(item), Cursor::after(item)))
+                        .is_break()
+                });
                 (!full && query.state.is_none() && !query.mine).then_some(u64::MAX)
             }
             Cursor::Open(_) => Some(u64::MAX),
@@ -83,24 +86,17 @@ impl<T: Tables> Board<T> {
         };
         if let Some(before) = before {
             self.tables.walk(serials().all().descending().after(serials().number(before)), |(serial, id)| {
-                let closed = self.items.open(&id).is_none().then(|| self.item(&id)).transpose()?;
-                Ok(visit(closed.as_ref(), format!("closed.{serial}")))
+                let closed = self.with_item(&id, |_, item| item.is_closed().then(|| item.clone()))?;
+                Ok(self.tables.with_board(|board| visit(board, closed.as_ref(), format!("closed.{serial}"))))
             })?;
         }
         Ok(page)
     }
 
-    pub fn tally(&self) -> Tally {
-        let [ready, blocked, claimed, parked] =
-            [ItemState::Ready, ItemState::Blocked, ItemState::Claimed, ItemState::Parked]
-                .map(|state| self.items.count(state));
-        Tally { ready, blocked, claimed, parked, leases: self.leases.count() }
-    }
-
     pub fn show_item(&self, id: &ItemId) -> Result<ItemDetail> {
-        let item = self.item(id)?;
+        let (view, item) = self.with_item(id, |board, item| (board.view_item(item), item.clone()))?;
         Ok(ItemDetail {
-            item: self.view_item(&item),
+            item: view,
             checks: item.checks,
             body: self.tables.get(&body_of(id))?,
             notes: self.tables.list(notes_of(id).all(), MAX_NOTES)?,
@@ -135,6 +131,15 @@ impl<T: Tables> Board<T> {
             max_attempts: Some(item.max_attempts),
         })
     }
+}
+
+impl<T: Tables> Board<T> {
+    pub fn tally(&self) -> Tally {
+        let [ready, blocked, claimed, parked] =
+            [ItemState::Ready, ItemState::Blocked, ItemState::Claimed, ItemState::Parked]
+                .map(|state| self.items.count(state));
+        Tally { ready, blocked, claimed, parked, leases: self.leases.count() }
+    }
 
     pub fn list_leases(&self, agent: &Agent, query: &ListLeases, now: SpaceTime) -> Leases {
         let cursor = query.cursor.unwrap_or_default();
@@ -153,7 +158,9 @@ impl<T: Tables> Board<T> {
         check_hold(&check.hold)?;
         let lease =
             self.leases.get(check.fence).filter(|lease| lease.confirmed).ok_or_else(|| Error::stale(check.fence))?;
-        if let Some(part) = lease.hold_set().lacks(&HoldSet::new(check.item.as_ref(), &check.hold, false)) {
+        let budget = &mut Budget::new(Terms::Full);
+        let lacking = lease.hold_set().lacks(&HoldSet::new(check.item.as_ref(), &check.hold, false), budget);
+        if let Some(part) = lacking.map_err(|_| budget.refusal())? {
             let message = format!("fence {} does not cover {part}", lease.fence);
             return Err(self.with_holder_details(
                 lease,

@@ -9,8 +9,8 @@ use harness_proto::board::command::{MAX_BATCH_REQUESTS, Outcome, REQUEST_MEMORY,
 use harness_proto::{Agent, Code, Digest, RequestId, Result, SpaceTime};
 use serde::{Deserialize, Serialize};
 
-use crate::Board;
-use crate::table::{Bytes, Direction, Key, Tables};
+use crate::table::{Bytes, Direction, Key, Lookup, Tables};
+use crate::{Board, Reader, Shared};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct RequestKey {
@@ -44,6 +44,25 @@ fn request_key(period: u64, agent: &Agent, id: &RequestId) -> Key<Remembered> {
     period_key(period).text(id.as_str()).text(agent.name.as_str()).raw(&agent.node.0)
 }
 
+fn remembered(
+    tables: &impl Lookup,
+    (agent, id): (&Agent, &RequestId),
+    before: SpaceTime,
+    now: SpaceTime,
+) -> Result<Option<Remembered>> {
+    let mut periods = vec![period_of(now), period_of(before), period_of(before - REQUEST_MEMORY)];
+    periods.dedup();
+    periods.into_iter().find_map(|period| tables.get(&request_key(period, agent, id)).transpose()).transpose()
+}
+
+impl<S: Shared> Reader<S> {
+    /// Whether the board would answer this id with an earlier outcome.
+    pub fn remembers(&self, agent: &Agent, id: &RequestId) -> Result<bool> {
+        let now = self.tables.with_board(Board::now);
+        Ok(remembered(&self.tables, (agent, id), now, now)?.is_some())
+    }
+}
+
 impl<T: Tables> Board<T> {
     /// `before` is the time of the previous entry, which the batch's freshness was checked against.
     pub(crate) fn earlier_outcome(
@@ -52,20 +71,15 @@ impl<T: Tables> Board<T> {
         key: &RequestKey,
         before: SpaceTime,
     ) -> Result<Option<Outcome>> {
-        let mut periods = vec![period_of(self.meta.now), period_of(before), period_of(before - REQUEST_MEMORY)];
-        periods.dedup();
-        for period in periods {
-            let Some(first) = self.tables.get(&request_key(period, agent, &key.id))? else { continue };
-            if first.content == key.content {
-                return Ok(Some(Outcome { result: first.result, replayed: true }));
-            }
-            let reused = Code::RequestIdReused.error(
-                format!("request id {} was already used for a different request", key.id),
-                "Repeat a request exactly, or give a new --request-id.",
-            );
-            return Ok(Some(Outcome { result: Err(reused), replayed: false }));
+        let Some(first) = remembered(&self.tables, (agent, &key.id), before, self.meta.now)? else { return Ok(None) };
+        if first.content == key.content {
+            return Ok(Some(Outcome { result: first.result, replayed: true }));
         }
-        Ok(None)
+        let reused = Code::RequestIdReused.error(
+            format!("request id {} was already used for a different request", key.id),
+            "Repeat a request exactly, or give a new --request-id.",
+        );
+        Ok(Some(Outcome { result: Err(reused), replayed: false }))
     }
 
     pub(crate) fn remember(&mut self, agent: &Agent, key: &RequestKey, result: &Result<Reply>) -> Result<()> {

@@ -4,14 +4,15 @@
 //! |---|---|
 //! | 1 | A batch that can't be parsed applies as nothing. |
 //! | 2 | The leader refuses such a batch, so a replica that can't parse one from a member is out of date, and halts. |
+//! | | Work has a budget, globs have limits, and a write wakes only the waiters that it can affect. |
+//! | | `overloaded` isn't remembered, `cancel` says whether it may steal, and old losses and carried receipts are deleted. |
 //!
 //! Anything that changes an outcome needs a new version, and must apply only where `meta.rules` has reached it.
 
-use harness_proto::board::command::{MAX_BATCH_BYTES, Signed};
-use harness_proto::wire::ingress::Inbound;
 use harness_proto::{Code, Error, Result};
 
 use crate::Board;
+use crate::budget::{Budget, Terms};
 use crate::table::Tables;
 
 /// The newest version that this release supports.
@@ -22,6 +23,25 @@ impl<T: Tables> Board<T> {
         self.meta.rules
     }
 
+    pub(crate) fn has_budgets(&self) -> bool {
+        self.meta.rules >= 2
+    }
+
+    pub(crate) fn new_budget(&self) -> Budget {
+        Budget::new(if self.has_budgets() { Terms::Full } else { Terms::Unlimited })
+    }
+
+    pub(crate) fn raise_rules(&mut self, rules: u32) -> Result<()> {
+        let had_budgets = self.has_budgets();
+        self.meta.rules = self.meta.rules.max(rules);
+        if self.has_budgets() && !had_budgets {
+            // Replicas left 0.1.0 at different entries, so they differ in these, which now decide what work costs.
+            self.restore_set_aside();
+            self.restart_waiters()?;
+        }
+        Ok(())
+    }
+
     /// The newest version above the board's that this release and every voter support.
     pub fn raisable_rules(&self) -> Option<u32> {
         let voters = || self.meta.voters.iter().map(|id| self.roster.with_raft_id(*id));
@@ -29,11 +49,6 @@ impl<T: Tables> Board<T> {
             |rules: &u32| voters().all(|voter| voter.is_some_and(|voter| voter.presence.supports(*rules)));
         (self.meta.rules + 1..=RULES).rfind(is_supported)
     }
-}
-
-/// Refuses a batch that would halt the replicas. The leader calls this before it appends any batch to the log.
-pub fn check_readable(envelope: &str) -> Result<()> {
-    Inbound::<Signed, _>::parse(envelope.as_bytes(), MAX_BATCH_BYTES).map(drop)
 }
 
 pub(crate) fn check_supported(rules: u32) -> Result<()> {

@@ -24,7 +24,7 @@ pub async fn finish(context: Context, mut finish: Finish) -> Result<Finished> {
         let finished = leases::as_holder(context, finish).await;
         // Giving up a lease that is already lost shows that its holder has stopped.
         if let Some(lost) = finished.as_ref().err().filter(|error| error.code == Code::StaleFence) {
-            let losses = space.replica.read(|board| board.losses_of(&agent, wall_clock()))?;
+            let losses = space.replica.query(|board| board.losses_of(&agent, wall_clock()))?;
             let is_meant = |loss: &&Loss| match lost.details.fence {
                 Some(fence) => fence == loss.fence,
                 None => loss.item == lost.details.item,

@@ -2,9 +2,13 @@ use harness_board::Inspector;
 use harness_proto::api::{Cleared, ListLosses, Losses, MAX_PAGE};
 use harness_proto::board::guard::{GuardPoint, Inspect};
 use harness_proto::{Code, Error, Result};
+use tokio::task::block_in_place;
 
 use super::{Context, leases};
 use crate::runtime::wall_clock;
+
+/// More take long enough to hold up other calls on the same thread.
+const FEW_PATHS: usize = 32;
 
 pub async fn inspect(context: Context, ask: Inspect) -> Result<Cleared> {
     Error::at_most(MAX_PAGE, ask.paths.len(), "paths to inspect")?;
@@ -25,7 +29,8 @@ pub async fn inspect(context: Context, ask: Inspect) -> Result<Cleared> {
     };
     let has_written = |fence, path: &_| space.renewer.is_supervised(fence) || space.edits.has(fence, path);
     let inspector = Inspector { agent: &context.agent(), wall: wall_clock(), stale, has_written: &has_written };
-    let covered = space.replica.read(|board| board.inspect(&ask, &inspector));
+    let inspect = || space.replica.query(|board| board.inspect(&ask, &inspector));
+    let covered = if ask.paths.len() > FEW_PATHS { block_in_place(inspect) } else { inspect() };
     let covered = covered.map_err(|error| leases::explain(&space, error))?;
     if ask.landing == GuardPoint::Edit {
         space.edits.note(covered);
@@ -39,5 +44,5 @@ pub async fn inspect(context: Context, ask: Inspect) -> Result<Cleared> {
 pub async fn losses(context: Context, _: ListLosses) -> Result<Losses> {
     let Some(space) = context.space_if_any()? else { return Ok(Losses::default()) };
     space.board.catch_up_if_led(context.caller.deadline).await;
-    Ok(Losses { losses: space.replica.read(|board| board.losses_of(&context.agent(), wall_clock()))? })
+    Ok(Losses { losses: space.replica.query(|board| board.losses_of(&context.agent(), wall_clock()))? })
 }

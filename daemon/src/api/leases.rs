@@ -1,15 +1,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use harness_board::{Board, Topic};
 use harness_proto::api::{Attend, AwaitTurn, Call, Check, Keep, Kept, Leases, ListLeases, Turn};
 use harness_proto::board::command::{BoardCommand, Noted};
 use harness_proto::board::lease::{Acquire, Acquired, Lease, LeaseRef, Renew, TakeOver, Target};
 use harness_proto::{Code, Error, Result};
-use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+use harness_store::Staged;
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Context;
 use crate::cluster::Space;
-use crate::space::no_quorum;
 
 pub async fn acquire(context: Context, mut ask: Acquire) -> Result<Acquired> {
     ask.process = context.identify(ask.process)?;
@@ -59,11 +60,17 @@ pub async fn as_holder<C: Call + BoardCommand<Output = C::Reply>>(context: Conte
 
 pub async fn await_turn(context: Context, AwaitTurn { waiter }: AwaitTurn) -> Result<Turn> {
     let (space, agent) = (context.space()?, context.agent());
-    let turn =
-        wait_for(&space, |board| Some(board.turn_of(&agent, waiter)).filter(|turn| !matches!(turn, Ok(Turn::Waiting))));
+    let turn = once_known(&context, &space, |board| board.turn_of(&agent, waiter)).await?.ok_or_else(|| {
+        Code::NotFound
+            .error(format!("there is no waiter {}", waiter.0), "Give the `waiter` that leases/acquire answered with.")
+    })??;
+    if !matches!(turn, Turn::Waiting) {
+        return Ok(turn);
+    }
+    let ended = |board: &Board<Staged>| board.turn_of(&agent, waiter).filter(|turn| !matches!(turn, Ok(Turn::Waiting)));
     tokio::select! {
         biased;
-        turn = turn => turn,
+        turn = space.replica.wait_for(Topic::Waiter(waiter), ended) => turn,
         kept = space.renewer.keep_waiter(waiter) => kept.map(|()| Turn::Waiting),
     }
 }
@@ -86,12 +93,22 @@ pub async fn keep(context: Context, Keep { fence, ttl_ms: counted_on }: Keep) ->
     let space = space_of_lease(&context)?;
     let agent = context.agent();
     let kept = async {
-        let known = wait_for(&space, |board| board.ttl_of(&agent, fence).transpose());
-        let ttl = timeout_at(context.caller.deadline, known).await.map_err(|_| no_quorum())??;
+        let known = once_known(&context, &space, |board| board.ttl_of(&agent, fence).transpose()).await?;
+        let mut ttl = known.ok_or_else(|| Error::stale(fence))??;
         let supervision = space.renewer.supervise(fence, ttl);
-        let kept = tokio::select! {
-            lost = wait_for(&space, |board| board.ttl_of(&agent, fence).err()) => return Err(lost),
-            renewed = space.renewer.keep_leases([fence], ttl.min(counted_on.unwrap_or(ttl))) => renewed,
+        let mut pace = ttl.min(counted_on.unwrap_or(ttl));
+        let kept = loop {
+            // A `renew` that was checked before this call began may still shorten the lease.
+            let changed = |board: &Board<Staged>| {
+                board.ttl_of(&agent, fence).transpose().filter(|now| !now.as_ref().is_ok_and(|now| *now >= ttl))
+            };
+            let changed = tokio::select! {
+                biased;
+                changed = space.replica.wait_for(Topic::Lease(fence), changed) => changed,
+                renewed = space.renewer.keep_leases([fence], pace) => break renewed,
+            };
+            ttl = changed?;
+            pace = pace.min(ttl);
         };
         supervision.answered();
         let renewed = kept?;
@@ -115,7 +132,7 @@ pub async fn attend(context: Context, _: Attend) -> Result<Noted> {
         let leases = space.replica.read(|board| board.attended_by(&agent));
         let shortest = leases.values().min().copied();
         tokio::select! {
-            () = wait_for(&space, |board| (board.attended_by(&agent) != leases).then_some(())) => {}
+            () = space.replica.wait_for(Topic::Holder(agent.clone()), |board| (board.attended_by(&agent) != leases).then_some(())) => {}
             () = sleep_until(context.caller.deadline), if shortest.is_none() => return Ok(Noted {}),
             renewed = space.renewer.keep_leases(leases.keys().copied(), shortest.unwrap_or_default()), if shortest.is_some() => {
                 return renewed.map(|_| Noted {});
@@ -145,22 +162,23 @@ pub(super) fn space_of_lease(context: &Context) -> Result<Arc<Space>> {
     })
 }
 
-/// Waits for the replica to show something, looking again after each entry.
-async fn wait_for<R>(space: &Space, look: impl Fn(&harness_board::Board<harness_store::Staged>) -> Option<R>) -> R {
-    let mut applied = space.replica.watch_applied();
-    loop {
-        if let Some(seen) = space.replica.read(&look) {
-            return seen;
-        }
-        // The sender lives as long as the space that is borrowed here.
-        let _ = applied.changed().await;
+/// What the board says of a lease or a waiter, which this replica may not have seen begin yet. `None` if there never was one.
+async fn once_known<R>(
+    context: &Context,
+    space: &Space,
+    look: impl Fn(&Board<Staged>) -> Option<R>,
+) -> Result<Option<R>> {
+    if let Some(seen) = space.replica.read(&look) {
+        return Ok(Some(seen));
     }
+    space.board.catch_up(context.caller.deadline).await?;
+    Ok(space.replica.read(look))
 }
 
 /// Adds to a stale fence how its lease ended, when this replica still knows.
 pub(super) fn explain(space: &Space, error: Error) -> Error {
     let fence = error.details.fence.filter(|_| error.code == Code::StaleFence && error.details.ended.is_none());
-    let Some(event) = fence.and_then(|fence| space.replica.read(|board| board.ending_of(fence)).ok()?) else {
+    let Some(event) = fence.and_then(|fence| space.replica.query(|board| board.ending_of(fence)).ok()?) else {
         return error;
     };
     let by = event.subject.by.map(|agent| format!(" by {agent}")).unwrap_or_default();

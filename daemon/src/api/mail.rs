@@ -94,7 +94,7 @@ async fn recipients(context: &Context, space: &Space, audience: Audience) -> Res
     match audience {
         Audience::Holder(item) => {
             space.board.catch_up_if_led(context.caller.deadline).await;
-            let holder = space.replica.read(|board| board.holder_of(&item))?;
+            let holder = space.replica.query(|board| board.holder_of(&item))?;
             holder.map(|holder| [holder].into()).ok_or_else(|| {
                 let hint = format!("Leave a note for its next holder with `harnessctl work note {item} TEXT`.");
                 Code::NotFound.error(format!("nobody holds {item}"), hint)

@@ -4,7 +4,7 @@ use harness_proto::api::{
 use harness_proto::board::command::BoardCommand;
 use harness_proto::board::work::{AddItem, CancelItem, Imported, Item};
 use harness_proto::policy::{Action, Guarded, Need};
-use harness_proto::{Error, Result};
+use harness_proto::{Code, Error, Result};
 use tokio::time::{Instant, timeout_at};
 
 use super::{Context, import};
@@ -19,27 +19,29 @@ pub async fn change<C: Call + BoardCommand<Output = C::Reply>>(context: Context,
     context.space()?.board.submit(&context.caller, change).await
 }
 
-/// Ending another agent's claim is as grave as stealing it.
+/// The board refuses to end another agent's claim unless the command says so, which policy is asked about only then.
 pub async fn cancel(context: Context, cancel: CancelItem) -> Result<Box<Item>> {
-    let space = context.space()?;
-    space.board.catch_up(context.caller.deadline).await?;
-    let holder = space.replica.read(|board| board.holder_of(&cancel.id))?;
-    if holder.is_some_and(|holder| holder != context.agent()) {
-        context.authorize(Need { action: Action::Steal, ..cancel.need() }).await?;
+    let board = &context.space()?.board;
+    match board.submit(&context.caller, CancelItem { steal: Some(false), ..cancel.clone() }).await {
+        Err(refusal) if refusal.code == Code::Held => {
+            context.authorize(Need { action: Action::Steal, ..cancel.need() }).await?;
+            board.submit(&context.caller, CancelItem { steal: Some(true), ..cancel }).await
+        }
+        decided => decided,
     }
-    change(context, cancel).await
 }
 
 pub async fn list(context: Context, query: ListItems) -> Result<Items> {
     let Some(space) = context.space_if_any()? else { return Ok(Items::default()) };
     let stale = space.board.try_catch_up(context.caller.deadline).await.stale;
-    Ok(Items { stale, ..space.replica.read(|board| board.list_items(&context.agent(), &query))? })
+    let agent = context.agent();
+    Ok(Items { stale, ..blocking(move || space.replica.query(|board| board.list_items(&agent, &query))).await? })
 }
 
 pub async fn show(context: Context, ShowItem { id }: ShowItem) -> Result<ShownItem> {
     let space = context.space()?;
     let stale = space.board.try_catch_up(context.caller.deadline).await.stale;
-    let detail = space.replica.read(|board| board.show_item(&id));
+    let detail = blocking(move || space.replica.query(|board| board.show_item(&id))).await;
     Ok(ShownItem {
         detail: detail
             .map_err(|error| if stale { error.context("in this node's copy, which may be stale") } else { error })?,
@@ -50,7 +52,7 @@ pub async fn show(context: Context, ShowItem { id }: ShowItem) -> Result<ShownIt
 pub async fn export(context: Context, export: Export) -> Result<Exported> {
     let Some(space) = context.space_if_any()? else { return Ok(Exported::default()) };
     let stale = space.board.try_catch_up(context.caller.deadline).await.stale;
-    Ok(Exported { stale, ..space.replica.read(|board| board.export_items(export))? })
+    Ok(Exported { stale, ..blocking(move || space.replica.query(|board| board.export_items(export.clone()))).await? })
 }
 
 /// Checks everything, then adds it a step at a time. The timeout is for each step.
@@ -61,7 +63,7 @@ pub async fn import(context: Context, Import { items }: Import) -> Result<Import
         space.board.catch_up(context.caller.deadline).await?;
     }
     let on_board =
-        move |id: &_| known.as_ref().map_or(Ok(false), |space| space.replica.read(|board| board.has_item(id)));
+        move |id: &_| known.as_ref().map_or(Ok(false), |space| space.replica.query(|board| board.has_item(id)));
     let plan = blocking(move || import::plan(items, on_board)).await?;
 
     let mut total = Imported { added: 0, skipped: plan.skipped };
@@ -96,6 +98,6 @@ pub async fn events(context: Context, ListEvents { cursor }: ListEvents) -> Resu
     let mut applied = space.replica.watch_applied();
     let _ = timeout_at(context.caller.deadline, async { while last() <= cursor && applied.changed().await.is_ok() {} })
         .await;
-    let events = space.replica.read(|board| board.events_after(cursor, MAX_PAGE))?;
+    let events = space.replica.query(|board| board.events_after(cursor, MAX_PAGE))?;
     Ok(Events { cursor: events.last().map_or(cursor, |event| event.cursor), events })
 }

@@ -156,18 +156,16 @@ impl Ledger {
         let mut applied = self.replica.watch_applied();
         let mut cursor = self.tables.get(&tables::counters()).ok().flatten().unwrap_or_default().carried;
         loop {
-            let found = self.replica.read(|board| {
-                if cursor.incarnation != board.roster().incarnation {
-                    cursor = CarriedCursor { incarnation: board.roster().incarnation, next: 0 };
-                }
-                if cursor.next < board.carried_count() { board.carried_from(cursor.next, 64) } else { Ok(Vec::new()) }
-            });
-            let Ok(found) = found else { return };
+            let incarnation = self.replica.read(|board| board.roster().incarnation);
+            if cursor.incarnation != incarnation {
+                cursor = CarriedCursor { incarnation, next: 0 };
+            }
+            let Ok((found, next)) = self.replica.query(|board| board.carried_from(cursor.next, 256)) else { return };
             if found.is_empty() {
                 let _ = applied.changed().await;
                 continue;
             }
-            let next = CarriedCursor { next: cursor.next + found.len() as u64, ..cursor };
+            let next = CarriedCursor { next, ..cursor };
             let checked = |signed: harness_proto::ledger::receipt::SignedReceipt| {
                 Some(Checked { receipt: signed.verify(self.space).ok()?, leaf: signed.into() })
             };

@@ -8,6 +8,7 @@ mod group;
 mod renewer;
 mod replica;
 mod state_machine;
+mod topics;
 
 pub use client::{BoardClient, Caller};
 pub use edits::Edits;

@@ -6,18 +6,19 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use harness_board::Board;
-use harness_board::table::{Key, Lookup, Tables, prefixed};
+use harness_board::table::{Bytes, Direction, Key, Lookup, Range, Tables, prefixed};
+use harness_board::{Board, Reader, Shared, Topic};
 use harness_proto::wire::message::Applied;
 use harness_proto::wire::raft::{EntryId, LogEntry, LogPosition, Membership, Payload};
 use harness_proto::{Code, Error, Name, RaftId, Result, SpaceId};
 use harness_store::{Changes, Staged, Store, View, archive, schema};
-use parking_lot::{Mutex, RwLock};
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
 use super::leaves;
+use super::topics::Topics;
 use crate::consensus::{Pinned, ReplicaRecord};
 use crate::runtime::blocking;
 
@@ -37,6 +38,7 @@ pub struct Replica {
     /// The record that the store holds. A read lock on it keeps the stored tables from changing.
     stored: Arc<tokio::sync::RwLock<ReplicaRecord>>,
     applied: watch::Sender<u64>,
+    topics: Topics,
     full: Notify,
     halted: OnceLock<Error>,
 }
@@ -45,6 +47,9 @@ struct State {
     board: Board<Staged>,
     record: ReplicaRecord,
 }
+
+/// The board's tables, for which the lock is held only to copy the changes that the store doesn't have yet.
+pub struct Unlocked<'a>(&'a Replica);
 
 fn record_key(space: SpaceId) -> Key<ReplicaRecord> {
     Key::table("replica").raw(space.0.as_bytes())
@@ -72,6 +77,7 @@ impl Replica {
             applied: watch::Sender::new(record.position.index()),
             stored: Arc::new(record.clone().into()),
             state: RwLock::new(State { board, record }),
+            topics: Topics::default(),
             full: Notify::new(),
             halted: OnceLock::new(),
         });
@@ -85,8 +91,33 @@ impl Replica {
         store.view(generations(space).into_bytes()).erase().await
     }
 
+    /// Entries wait while `read` runs, so whatever needs the tables goes through [`Self::query`].
     pub fn read<R>(&self, read: impl FnOnce(&Board<Staged>) -> R) -> R {
         read(&self.state.read().board)
+    }
+
+    /// Reads the board and its tables, without holding the lock while the store is read.
+    pub fn query<R>(&self, query: impl Fn(&Reader<Unlocked>) -> R) -> R {
+        let generation = || self.state.read().record.generation;
+        loop {
+            let before = generation();
+            let answer = query(&Reader::new(Unlocked(self)));
+            // A snapshot that came meanwhile has deleted the tables that were being read.
+            if generation() == before {
+                return answer;
+            }
+        }
+    }
+
+    /// Waits for the board to show something, looking again whenever `topic` changes.
+    pub async fn wait_for<R>(&self, topic: Topic, look: impl Fn(&Board<Staged>) -> Option<R>) -> R {
+        loop {
+            let watch = self.topics.watch(&topic);
+            if let Some(seen) = self.read(&look) {
+                return seen;
+            }
+            watch.changed().await;
+        }
     }
 
     pub fn position(&self) -> LogPosition {
@@ -110,7 +141,9 @@ impl Replica {
         if state.board.rules() > rules {
             tracing::info!(space = %self.name, rules = state.board.rules(), "raised the version of the board's rules");
         }
+        let changed = state.board.take_topics();
         drop(state);
+        self.topics.wake(changed);
         self.applied.send_modify(|applied| *applied = entry.id.index);
         Ok(applied)
     }
@@ -169,6 +202,7 @@ impl Replica {
             Ok(gaps.into_changes())
         })
         .await?;
+        self.topics.wake_all();
         tracing::info!(space_id = %space, index = self.position().index(), "installed a snapshot");
         self.drop_other_generations().await
     }
@@ -181,6 +215,7 @@ impl Replica {
             let first = Some(EntryId { term: 0, leader: voter, index: 1 });
             let membership = Membership { voters: vec![[voter].into()], replicas: [voter].into() };
             state.record.position = LogPosition { applied: first, membership, membership_entry: first };
+            self.topics.wake_all();
             Ok(with)
         })
         .await
@@ -248,6 +283,29 @@ impl Replica {
             Bound::Excluded(next) => all.clear((Bound::Included(next), Bound::Unbounded)).await,
             _ => Ok(()),
         }
+    }
+}
+
+impl Lookup for Unlocked<'_> {
+    fn get_bytes(&self, key: &[u8]) -> Result<Option<Bytes>> {
+        let only = (Bound::Included(key.to_vec()), Bound::Included(key.to_vec()));
+        self.0.read(|board| board.tables().excerpt(&only, Direction::Ascending, 1)).get_bytes(key)
+    }
+
+    fn scan_bytes(&self, range: Range, direction: Direction, limit: usize) -> Result<Vec<(Bytes, Bytes)>> {
+        self.0.read(|board| board.tables().excerpt(&range, direction, limit)).scan_bytes(range, direction, limit)
+    }
+}
+
+impl Shared for Unlocked<'_> {
+    type Tables = Staged;
+
+    fn with_board<R>(&self, read: impl FnOnce(&Board<Staged>) -> R) -> R {
+        let state = self.0.state.read();
+        let answer = read(&state.board);
+        // A query takes the lock many times running, and must let a waiting entry in between.
+        RwLockReadGuard::unlock_fair(state);
+        answer
     }
 }
 

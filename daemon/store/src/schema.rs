@@ -57,6 +57,7 @@ pub const NODE: &[Table] = &[
 /// What a snapshot holds.
 pub const BOARD: &[Table] = &[
     json("application", &[Hash]),
+    json("aside", &[Text]),
     json("attempt", &[Text, Number]),
     json("body", &[Text]),
     json("carried", &[Number]),

@@ -97,6 +97,17 @@ impl Staged {
         self.pending_bytes
     }
 
+    /// A copy that is enough for one scan, which can then be made while this goes on changing.
+    pub fn excerpt(&self, range: &Range, direction: Direction, limit: usize) -> Self {
+        let mut written = 0;
+        let needed = in_range(&self.pending, range, direction).take_while(|(_, change)| {
+            written += usize::from(change.is_some());
+            written <= limit
+        });
+        let pending = needed.map(|(key, change)| (key.clone(), change.clone())).collect();
+        Self { base: self.base.clone(), committing: self.committing.clone(), pending, pending_bytes: 0 }
+    }
+
     /// Takes the changes for a commit. They stay visible here until [`Self::committed`].
     pub fn begin_commit(&mut self) -> Arc<Changes> {
         // Left over if the last commit was abandoned.
@@ -225,7 +236,9 @@ mod tests {
             for direction in [Direction::Ascending, Direction::Descending] {
                 let expected: Vec<_> =
                     in_range(&model, &range, direction).take(limit).map(|(k, v)| (k.clone(), v.clone())).collect();
-                assert_eq!(staged.scan_bytes(range.clone(), direction, limit).unwrap(), expected, "step {step}");
+                for tables in [&staged, &staged.excerpt(&range, direction, limit)] {
+                    assert_eq!(tables.scan_bytes(range.clone(), direction, limit).unwrap(), expected, "step {step}");
+                }
             }
         }
     }

@@ -74,6 +74,8 @@ pub enum Code {
     StorageFailed,
     Unreachable,
     Overloaded,
+    /// The board has put a request off to a later entry. Its node sends it again, so no caller sees this.
+    Deferred,
     /// The service was left out of the build, or is switched off.
     Degraded,
 
@@ -122,9 +124,8 @@ impl Code {
             Held | Blocked | NothingReady | AlreadyExists | WaitTimeout | WorktreeInUse | Closed | AlreadyRunning
             | Interrupted | CapabilityMissing | Unconfined => Class::Unavailable,
             StaleFence => Class::StaleFence,
-            NoDaemon | NoQuorum | OutcomeUnknown | StorageFailed | Unreachable | Overloaded | Degraded | Internal => {
-                Class::CannotTell
-            }
+            NoDaemon | NoQuorum | OutcomeUnknown | StorageFailed | Unreachable | Overloaded | Deferred | Degraded
+            | Internal => Class::CannotTell,
             Denied | NotHolder | InvalidTicket | UnknownPeer | BadSignature | WrongAudience | Replayed => {
                 Class::NotAllowed
             }

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::ledger::evidence::Checks;
-use crate::policy::{Action, Need};
+use crate::policy::{Action, Guarded, Need};
 use crate::{
     Digest, Error, EventKind, Fence, ItemId, Label, Name, RepoId, RepoPath, Result, Scope, Text, Timestamp, Title,
 };
@@ -151,6 +151,10 @@ pub struct AddNote {
 pub struct CancelItem {
     pub id: ItemId,
     pub reason: Option<Text>,
+    /// Whether it may end another agent's lease. The daemon fills this in, and the board checks it as it cancels.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    pub steal: Option<bool>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -254,5 +258,16 @@ needs! {
     EditItem: |call| Need::about(Action::EditWork, Some(&call.id), &call.paths.add);
     ReopenItem: |call| Need::about(Action::EditWork, Some(&call.id), []);
     AddNote: |call| Need::about(Action::NoteWork, Some(&call.id), []);
-    CancelItem: |call| Need::about(Action::CancelWork, Some(&call.id), []);
+}
+
+impl Guarded for CancelItem {
+    fn need(&self) -> Need {
+        Need::about(Action::CancelWork, Some(&self.id), [])
+    }
+
+    /// Ending another agent's claim is as grave as stealing it.
+    fn needs(&self) -> Vec<Need> {
+        let steal = (self.steal == Some(true)).then(|| Need { action: Action::Steal, ..self.need() });
+        [self.need()].into_iter().chain(steal).collect()
+    }
 }

@@ -86,6 +86,11 @@ impl<'a, M: DeserializeOwned> Inbound<M, Parsed<'a>> {
         Ok(Self { header, message, step: Parsed { payload: payload.get(), signature } })
     }
 
+    /// The message, for the limits on its size. Nobody is known to have sent it.
+    pub fn unverified(&self) -> &M {
+        &self.message
+    }
+
     pub fn verify(self) -> Result<Inbound<M, Signed>> {
         if self.header.version != VERSION || self.header.suite != SUITE {
             let message = format!("this release reads only envelopes of version {VERSION} and the suite {SUITE}");

@@ -156,7 +156,10 @@ impl Peer {
     }
 
     pub fn batch_of(&self, roster: &Value, id: &str, command: &Value) -> String {
-        let requests = [json!({"id": id, "agent": "x", "command": command})];
+        self.batch_with(roster, vec![json!({"id": id, "agent": "x", "command": command})])
+    }
+
+    pub fn batch_with(&self, roster: &Value, requests: Vec<Value>) -> String {
         let freshness = Freshness::Stored { seen: SpaceTime(0) };
         let metadata = Metadata { id: Uuid::now_v7(), audience: None, space: Some(self.space), freshness };
         let batch = json!({"board.batch": {"incarnation": roster["incarnation"], "requests": requests}});

@@ -47,7 +47,7 @@ impl<'a> BoardRunner<'a> {
     }
 
     async fn cancel(&self, id: ItemId) {
-        let cancel = CancelItem { id, reason: "the run no longer needs it".parse().ok() };
+        let cancel = CancelItem { id, reason: "the run no longer needs it".parse().ok(), steal: None };
         let _ = self.evaluator.session.client.write(&cancel, &new_request_id()).await;
     }
 

@@ -1,5 +1,6 @@
 //! Where items are kept: open ones in memory and indexed, closed ones only in the tables.
 
+mod next;
 mod ready;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -9,12 +10,14 @@ use std::ops::Bound;
 use harness_proto::board::lease::Hold;
 use harness_proto::board::work::{Attempt, Item, ItemState, Note, Priority};
 use harness_proto::ledger::evidence::Checks;
-use harness_proto::{Code, Fence, ItemId, Label, RepoId, Result, Scope, Text, Timestamp, Title};
+use harness_proto::{Code, Error, Fence, ItemId, Label, RepoId, Result, Scope, Text, Timestamp, Title};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::ready::Filter;
+pub(crate) use self::next::{filter_of, open_to};
 use self::ready::ReadyIndex;
+pub(crate) use self::ready::{LaneKey, NEWCOMER, lanes_of};
 use crate::Board;
+use crate::holds::{Part, Thing};
 use crate::table::{Key, Lookup, Tables};
 
 /// The order in which items are claimed: by priority, then oldest first.
@@ -60,21 +63,25 @@ pub(crate) enum Status {
 pub(crate) struct Items {
     open: BTreeMap<ItemId, Box<ItemRecord>>,
     ranked: BTreeMap<Rank, ItemId>,
-    ready: ReadyIndex,
+    pub ready: ReadyIndex,
     counts: BTreeMap<ItemState, usize>,
     /// For each item, the open items that depend on it.
     dependents: BTreeMap<ItemId, BTreeSet<ItemId>>,
-    /// Ready items kept out of `ready` until the lease on their paths ends, so that each is passed
-    /// over once and not by every claim. This changes speed and never an outcome.
-    set_aside: BTreeMap<Fence, Vec<ItemId>>,
+    /// The ready items that a claim has passed over, each with what was in its way.
+    set_aside: BTreeMap<ItemId, Thing>,
 }
 
 fn open_items() -> Key<ItemRecord> {
     Key::table("open")
 }
 
-fn closed_items() -> Key<ItemRecord> {
-    Key::table("closed")
+pub(crate) fn closed_item(id: &ItemId) -> Key<ItemRecord> {
+    Key::table("closed").text(id.as_str())
+}
+
+/// Each item that is set aside, with the held path that it overlaps. With none, a waiter had reserved the item itself.
+fn set_aside_items() -> Key<(ItemId, Option<Scope>)> {
+    Key::table("aside")
 }
 
 /// Every item's serial and id, in the order of adding.
@@ -92,6 +99,12 @@ pub(crate) fn notes_of(id: &ItemId) -> Key<Note> {
 
 pub(crate) fn attempts_at(id: &ItemId) -> Key<Attempt> {
     Key::table("attempt").text(id.as_str())
+}
+
+pub(crate) fn no_such_item(id: &ItemId) -> Error {
+    Code::NotFound
+        .error(format!("there is no item {id}"), "`harnessctl work list` shows the ids.")
+        .with(|details| details.item = Some(id.clone()))
 }
 
 impl ItemRecord {
@@ -118,6 +131,12 @@ impl ItemRecord {
         if let Status::Claimed(fence) = self.status { Some(fence) } else { None }
     }
 
+    /// All of the item that bears on a request for it, but for its lease.
+    fn terms(&self) -> impl PartialEq {
+        let state = if self.state() == ItemState::Claimed { ItemState::Ready } else { self.state() };
+        (state, &self.repo, &self.paths, &self.needs)
+    }
+
     pub fn hold(&self) -> Hold {
         Hold { repo: self.repo.clone(), paths: self.paths.clone(), resources: BTreeSet::new() }
     }
@@ -128,6 +147,12 @@ impl Items {
         let mut items = Self::default();
         tables.for_each(open_items().all(), |item| {
             items.insert(item);
+            Ok(())
+        })?;
+        tables.for_each(set_aside_items().all(), |(id, scope)| {
+            let repo = items.open(&id).and_then(|item| item.repo.as_ref());
+            let behind = repo.zip(scope).map_or(Thing::Item(id.clone()), |(repo, scope)| Thing::path(repo, &scope));
+            items.regroup(&id, Some(behind));
             Ok(())
         })?;
         Ok(items)
@@ -151,32 +176,24 @@ impl Items {
             .filter_map(|(_, id)| self.open(id))
     }
 
-    pub fn best_ready(&self, filter: &Filter, after: Option<Rank>) -> Option<&ItemRecord> {
-        self.open(self.ranked.get(&self.ready.best(filter, after)?)?)
+    fn with_rank(&self, rank: Rank) -> Option<&ItemRecord> {
+        self.open(self.ranked.get(&rank)?)
     }
 
     pub fn dependents_of(&self, id: &ItemId) -> Vec<ItemRecord> {
         self.dependents.get(id).into_iter().flatten().filter_map(|id| self.open(id)).cloned().collect()
     }
 
-    pub fn set_aside(&mut self, id: ItemId, until: Fence) {
-        if let Some(item) = self.open.get(&id) {
-            self.ready.remove(item);
-            self.set_aside.entry(until).or_default().push(id);
-        }
-    }
-
-    pub fn restore_set_aside(&mut self, ended: Fence) {
-        for id in self.set_aside.remove(&ended).unwrap_or_default() {
-            if let Some(item) = self.open.get(&id).filter(|item| item.state() == ItemState::Ready) {
-                self.ready.insert(item);
-            }
-        }
+    fn regroup(&mut self, id: &ItemId, behind: Option<Thing>) {
+        let Some(item) = self.open.get(id) else { return };
+        self.ready.remove(item, self.set_aside.remove(id).as_ref());
+        self.ready.insert(item, behind.as_ref());
+        self.set_aside.extend(behind.map(|behind| (id.clone(), behind)));
     }
 
     fn insert(&mut self, item: ItemRecord) {
         if item.state() == ItemState::Ready {
-            self.ready.insert(&item);
+            self.ready.insert(&item, None);
         }
         for earlier in &item.after {
             self.dependents.entry(earlier.clone()).or_default().insert(item.id.clone());
@@ -188,7 +205,9 @@ impl Items {
 
     fn remove(&mut self, id: &ItemId) -> bool {
         let Some(item) = self.open.remove(id) else { return false };
-        self.ready.remove(&item);
+        if item.state() == ItemState::Ready {
+            self.ready.remove(&item, self.set_aside.remove(id).as_ref());
+        }
         self.counts.entry(item.state()).and_modify(|count| *count -= 1);
         self.ranked.remove(&item.rank());
         for earlier in &item.after {
@@ -201,28 +220,30 @@ impl Items {
 }
 
 impl<T: Tables> Board<T> {
-    pub fn has_item(&self, id: &ItemId) -> Result<bool> {
+    pub(crate) fn has_item(&self, id: &ItemId) -> Result<bool> {
         Ok(self.find_item(id)?.is_some())
     }
 
     pub(crate) fn find_item(&self, id: &ItemId) -> Result<Option<ItemRecord>> {
         match self.items.open(id) {
             Some(item) => Ok(Some(item.clone())),
-            None => self.tables.get(&closed_items().text(id.as_str())),
+            None => self.tables.get(&closed_item(id)),
         }
     }
 
     pub(crate) fn item(&self, id: &ItemId) -> Result<ItemRecord> {
-        self.find_item(id)?.ok_or_else(|| {
-            Code::NotFound
-                .error(format!("there is no item {id}"), "`harnessctl work list` shows the ids.")
-                .with(|details| details.item = Some(id.clone()))
-        })
+        self.find_item(id)?.ok_or_else(|| no_such_item(id))
     }
 
     pub(crate) fn save_item(&mut self, item: &ItemRecord) -> Result<()> {
         let open_key = open_items().text(item.id.as_str());
-        let closed_key = closed_items().text(item.id.as_str());
+        let closed_key = closed_item(&item.id);
+        if self.items.set_aside.contains_key(&item.id) {
+            self.tables.delete(set_aside_items().text(item.id.as_str()));
+        }
+        if self.items.open(&item.id).is_none_or(|old| old.terms() != item.terms()) {
+            self.queue.wake_for_item(&item.id);
+        }
         let was_open = self.items.remove(&item.id);
         self.queue.mark_changed();
         if item.is_closed() {
@@ -234,6 +255,18 @@ impl<T: Tables> Board<T> {
         }
         self.items.insert(item.clone());
         self.tables.put(open_key, item)
+    }
+
+    fn set_aside(&mut self, item: &ItemRecord, behind: Part) -> Result<()> {
+        self.items.regroup(&item.id, Some(behind.thing));
+        self.tables.put(set_aside_items().text(item.id.as_str()), &(item.id.clone(), behind.scope))
+    }
+
+    pub(crate) fn restore_set_aside(&mut self) {
+        for id in self.items.set_aside.keys().cloned().collect::<Vec<_>>() {
+            self.items.regroup(&id, None);
+            self.tables.delete(set_aside_items().text(id.as_str()));
+        }
     }
 
     pub(crate) fn view_item(&self, item: &ItemRecord) -> Item {

@@ -3,12 +3,15 @@
 use std::collections::BTreeSet;
 
 use harness_proto::board::event::Subject;
-use harness_proto::board::lease::{Extend, Handoff, KeepAlive, KeptAlive, Lease, LeaseRef, Renew, TakeOver, Worktree};
+use harness_proto::board::lease::{
+    Extend, Handoff, Hold, KeepAlive, KeptAlive, Lease, LeaseRef, Renew, TakeOver, Worktree,
+};
 use harness_proto::{Agent, Code, Error, EventKind, Fence, NodeId, Recipient, Result, Span};
 
 use super::{Ending, LeaseRecord, check_ttl};
 use crate::Board;
-use crate::hold_index::{check_hold, merge};
+use crate::budget::Budget;
+use crate::holds::{HoldSet, check_hold, merge};
 use crate::table::Tables;
 
 impl<T: Tables> Board<T> {
@@ -80,7 +83,7 @@ impl<T: Tables> Board<T> {
     }
 
     /// An extension doesn't queue behind waiters, who may be waiting for this very lease.
-    pub(crate) fn extend(&mut self, agent: &Agent, extend: Extend) -> Result<Box<Lease>> {
+    pub(crate) fn extend(&mut self, agent: &Agent, extend: Extend, budget: &mut Budget) -> Result<Box<Lease>> {
         let mut lease = self.own_lease(agent, &LeaseRef::Fence(extend.fence))?;
         if extend.hold.is_empty() {
             return Err(Error::invalid("there is nothing to add to the lease", "Give --path or --resource."));
@@ -93,11 +96,19 @@ impl<T: Tables> Board<T> {
         let base = lease.worktree.as_ref().and_then(|worktree| worktree.commit.clone());
         let moved = extend.worktree.map(|worktree| Worktree { commit: base.or(worktree.commit.clone()), ..worktree });
         lease.worktree = moved.or(lease.worktree);
-        self.check_not_held(&lease.hold_set(), Some(lease.fence))?;
+        self.check_extension(self.lease(lease.fence)?, &extend.hold, budget)?;
         self.check_worktree_free(&lease, None)?;
         self.record(EventKind::Extended, agent, self.subject_of(&lease))?;
         self.save_lease(lease)?;
         self.report_lease(extend.fence)
+    }
+
+    /// Only what is new to the lease can conflict, or needs room.
+    pub(crate) fn check_extension(&self, lease: &LeaseRecord, more: &Hold, budget: &mut Budget) -> Result<()> {
+        let paths = more.paths.difference(&lease.hold.paths).cloned().collect();
+        let added = HoldSet::new(None, &Hold { paths, ..more.clone() }, lease.shared);
+        self.check_not_held(&added, Some(lease.fence), budget)?;
+        if self.has_budgets() { self.leases.holds.check_room(&lease.holder, &added) } else { Ok(()) }
     }
 
     pub(crate) fn handoff(&mut self, agent: &Agent, Handoff { fence, to, note }: Handoff) -> Result<Box<Lease>> {

@@ -15,13 +15,15 @@ use harness_proto::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::Board;
-use crate::hold_index::{HoldIndex, HoldSet};
+use crate::budget::Budget;
+use crate::holds::{Conflict, HoldIndex, HoldSet, Undecided};
 use crate::items::{Status, attempts_at};
 use crate::table::{Key, Lookup, Tables};
+use crate::waiters::Obstacle;
+use crate::{Board, Topic};
 
 pub(crate) const ATTEMPTS_KEPT: u32 = 50;
-const MIN_TTL: Span = Span(100);
+pub const MIN_TTL: Span = Span(100);
 const MAX_TTL: Span = Span::days(30);
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -110,6 +112,7 @@ impl Leases {
     pub fn load(tables: &impl Lookup) -> Result<Self> {
         let mut loaded = Self::default();
         tables.for_each(leases().all(), |lease| {
+            loaded.holds.insert(lease.fence, &lease.holder, &lease.hold_set());
             loaded.insert(lease);
             Ok(())
         })?;
@@ -151,8 +154,17 @@ impl Leases {
         others.filter_map(|(_, fence)| self.get(*fence))
     }
 
+    pub fn conflict(
+        &self,
+        hold_set: &HoldSet,
+        except: Option<Fence>,
+        budget: &mut Budget,
+    ) -> Result<Option<Conflict<Fence>>, Undecided<Fence>> {
+        self.holds.conflict(hold_set, budget, |holders| holders.keys().copied().find(|fence| Some(*fence) != except))
+    }
+
+    /// Leaves `holds` to the caller, as [`Self::remove`] does, since a renewal needn't touch it.
     fn insert(&mut self, lease: LeaseRecord) {
-        self.holds.insert(lease.fence, lease.hold_set());
         self.deadlines.insert((lease.deadline, lease.fence));
         if let Some(place) = lease.writes_in() {
             self.writers.entry(place).or_default().insert((lease.holder.name.clone(), lease.fence));
@@ -166,7 +178,6 @@ impl Leases {
 
     fn remove(&mut self, fence: Fence) -> Option<LeaseRecord> {
         let lease = self.live.remove(&fence)?;
-        self.holds.remove(fence, lease.hold_set());
         self.deadlines.remove(&(lease.deadline, fence));
         self.with_process.remove(&fence);
         self.by_holder.remove(&(lease.holder.clone(), fence));
@@ -206,10 +217,6 @@ impl<T: Tables> Board<T> {
         self.leases.iter().map(|lease| (&lease.holder, lease.item.as_ref()))
     }
 
-    pub fn holder_of(&self, id: &ItemId) -> Result<Option<Agent>> {
-        Ok(self.item(id)?.fence().and_then(|fence| self.leases.get(fence)).map(|lease| lease.holder.clone()))
-    }
-
     pub(crate) fn lease(&self, fence: Fence) -> Result<&LeaseRecord> {
         self.leases.get(fence).ok_or_else(|| Error::stale(fence))
     }
@@ -234,16 +241,34 @@ impl<T: Tables> Board<T> {
 
     pub(crate) fn save_lease(&mut self, lease: LeaseRecord) -> Result<()> {
         self.tables.put(leases().number(lease.fence.0), &lease)?;
-        self.leases.remove(lease.fence);
+        let old = self.leases.remove(lease.fence);
+        if old.as_ref().is_none_or(|old| old.hold != lease.hold) {
+            old.iter().for_each(|old| self.leases.holds.remove(old.fence, &old.holder, &old.hold_set()));
+            self.leases.holds.insert(lease.fence, &lease.holder, &lease.hold_set());
+        }
+        if old.as_ref().is_some_and(|old| old.writes_in() != lease.writes_in()) {
+            self.queue.wake_behind(Obstacle::Lease(lease.fence));
+        }
+        if old.is_none_or(|old| (old.ttl, old.confirmed) != (lease.ttl, lease.confirmed)) {
+            self.announce(&lease);
+        }
         self.leases.insert(lease);
         Ok(())
+    }
+
+    fn announce(&mut self, lease: &LeaseRecord) {
+        self.topics.extend([Topic::Lease(lease.fence), Topic::Holder(lease.holder.clone())]);
     }
 
     /// Returns the state that the lease's item is left in.
     pub(crate) fn end_lease(&mut self, fence: Fence, ending: Ending) -> Result<Option<ItemState>> {
         let lease = self.leases.remove(fence).ok_or_else(|| Error::stale(fence))?;
         self.tables.delete(leases().number(fence.0));
-        self.items.restore_set_aside(fence);
+        let hold_set = lease.hold_set();
+        self.leases.holds.remove(fence, &lease.holder, &hold_set);
+        hold_set.things().for_each(|thing| self.items.ready.reopen(thing));
+        self.announce(&lease);
+        self.queue.wake_behind(Obstacle::Lease(fence));
         self.queue.mark_changed();
         self.record_loss(&lease, &ending)?;
         let by = ending.by.as_ref().map(|agent| self.address_of(agent));

@@ -57,7 +57,7 @@ pub async fn handle(
         ),
 
         Message::Propose(Propose { to, batch }) => {
-            let proposed = timeout(DECISION_TIMEOUT, group(&space, to)?.propose(Some(batch))).await;
+            let proposed = timeout(DECISION_TIMEOUT, group(&space, to)?.propose(sender, batch)).await;
             Reply::Propose(proposed.map_err(unreachable)?)
         }
         Message::GetBarrier(GetBarrier { to }) => {

@@ -3,14 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use harness_board::Load;
 use harness_proto::board::command::Entry;
 use harness_proto::wire::message::{Applied, Barrier, Proposed};
-use harness_proto::{Result, SpaceTime, Span};
+use harness_proto::{NodeId, Result, SpaceTime, Span};
 use openraft::async_runtime::WatchReceiver;
 use openraft::impls::ProgressResponder;
 use openraft::type_config::alias::CommittedLeaderIdOf;
 use openraft::vote::RaftLeaderId;
 use openraft::{ReadPolicy, ServerState};
+use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::info;
 
@@ -20,6 +22,8 @@ use crate::runtime::wall_clock;
 
 /// While leases are live, an election loses at most this much space time besides the outage.
 const TICK: Span = Span::seconds(2);
+/// A larger batch takes long enough to check to hold up heartbeats.
+const LARGE_BATCH_BYTES: usize = 128 << 10;
 
 /// Space time in one term: the applied time at its start, plus the leader's monotonic time since.
 #[derive(Clone, Copy)]
@@ -36,12 +40,33 @@ impl Clock {
 }
 
 impl RaftGroup {
-    /// Appends a batch, or with none a tick, and waits for it to be applied here.
-    pub async fn propose(&self, batch: Option<String>) -> Proposed {
-        if let Some(Err(refusal)) = batch.as_deref().map(harness_board::check_readable) {
-            return Proposed::Applied(Applied { time: self.replica.read(|board| board.now()), verdicts: Err(refusal) });
-        }
-        self.append(self.replica.read(|board| board.rules()), batch).await
+    /// Appends the batch that `member` hands in, and waits for it to be applied here.
+    pub async fn propose(&self, member: NodeId, batch: String) -> Proposed {
+        let check = || harness_board::check_batch(&batch);
+        let _turn = match if batch.len() > LARGE_BATCH_BYTES { block_in_place(check) } else { check() } {
+            Ok(Load::Heavy) if member != self.transport.members.net.id() => Some(self.members_lane.enter(member).await),
+            // This node's own heavy requests have had their turn in its own lane.
+            Ok(Load::Heavy) => None,
+            Ok(Load::Light) => {
+                self.members_lane.note_light_work();
+                if member != self.transport.members.net.id() {
+                    self.own_lane.note_light_work();
+                }
+                None
+            }
+            Err(refusal) => {
+                return Proposed::Applied(Applied {
+                    time: self.replica.read(|board| board.now()),
+                    verdicts: Err(refusal),
+                });
+            }
+        };
+        self.append(self.replica.read(|board| board.rules()), Some(batch)).await
+    }
+
+    /// Appends an entry that only moves time. Says whether it was applied.
+    async fn append_tick(&self) -> bool {
+        matches!(self.append(self.replica.read(|board| board.rules()), None).await, Proposed::Applied(_))
     }
 
     /// Appends an entry that raises the version of the board's rules, if every voter supports a newer one.
@@ -68,7 +93,7 @@ impl RaftGroup {
         let time =
             self.clock.borrow().filter(|clock| clock.term == *read.committed_leader_id()).ok_or_else(no_quorum)?.now();
         if self.replica.read(|board| board.next_deadline()).is_some_and(|deadline| deadline <= time)
-            && !matches!(self.propose(None).await, Proposed::Applied(_))
+            && !self.append_tick().await
         {
             return Err(no_quorum());
         }
@@ -112,7 +137,7 @@ impl RaftGroup {
                 None => drop(applied.changed().await),
                 Some(due) if due > clock.now() => sleep(due.since(clock.now()).duration().min(NAP)).await,
                 Some(_) => {
-                    if !matches!(timeout(TICK.duration(), self.propose(None)).await, Ok(Proposed::Applied(_))) {
+                    if timeout(TICK.duration(), self.append_tick()).await != Ok(true) {
                         sleep(NAP).await;
                     }
                 }

@@ -2,13 +2,14 @@
 
 mod leader;
 mod propose;
+mod slow_lane;
 mod voters;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use harness_proto::wire::message::{Barrier, GetBarrier};
-use harness_proto::{Code, Error, RaftId, Result};
+use harness_proto::{Code, Error, Name, NodeId, RaftId, Result};
 use harness_store::Wal;
 use openraft::async_runtime::WatchReceiver;
 use openraft::{Instant as _, RaftMetrics};
@@ -16,6 +17,7 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, timeout_at};
 
+use self::slow_lane::SlowLane;
 use super::replica::Replica;
 use super::state_machine::StateMachine;
 use crate::consensus::{Log, Transport, Types};
@@ -35,6 +37,9 @@ pub struct RaftGroup {
     /// Set while this node leads, once its term's first entry is applied.
     clock: watch::Sender<Option<leader::Clock>>,
     proposals: mpsc::Sender<propose::Proposal>,
+    /// For the heavy requests of this node's agents, and while it leads for the heavy batches of other members.
+    own_lane: SlowLane<Name>,
+    members_lane: SlowLane<NodeId>,
     leader_heard: Mutex<Option<Instant>>,
     tasks: Tasks,
 }
@@ -66,6 +71,8 @@ impl RaftGroup {
             replica,
             clock: watch::Sender::new(None),
             proposals,
+            own_lane: SlowLane::new(),
+            members_lane: SlowLane::new(),
             leader_heard: Mutex::default(),
             tasks: Tasks::default(),
         });

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use harness_board::{Load, MAX_BATCH_RECORDS, bulk_records, check_named_globs, check_request};
 use harness_proto::board::command::{MAX_BATCH_REQUESTS, MAX_COMMAND_BYTES, Outcome, REQUEST_MEMORY, Request, Signed};
 use harness_proto::wire::envelope::{Freshness, Metadata, seal};
 use harness_proto::wire::message::{Applied, Propose, Proposed};
-use harness_proto::{Code, Error, Result, SpaceTime, Span, canonical};
+use harness_proto::{Agent, Code, Error, Result, SpaceTime, Span};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout_at};
 use uuid::Uuid;
@@ -21,6 +22,7 @@ const MAX_BATCHES_IN_FLIGHT: usize = 2;
 pub struct Proposal {
     request: Request,
     bytes: usize,
+    goes_alone: bool,
     status: oneshot::Sender<Status>,
 }
 
@@ -28,6 +30,8 @@ pub struct Proposal {
 enum Status {
     Decided(Outcome),
     Refused(Error),
+    /// Its batch was refused as a whole, perhaps for another request's fault.
+    Spoilt,
     Declined,
     Unknown,
 }
@@ -40,56 +44,96 @@ impl RaftGroup {
         deadline: Instant,
         barred: impl Future<Output = Error>,
     ) -> Result<Outcome> {
-        let text = canonical::to_string(&request)
-            .map_err(|cause| Error::invalid(cause.to_string(), "Use a smaller number."))?;
-        Error::at_most(MAX_COMMAND_BYTES, text.len(), "bytes in one request")?;
-        let (started, mut in_doubt) = (wall_clock(), false);
+        let bytes = check_request(&request)?;
+        let mut load = self.replica.read(|board| board.load_of(self.transport.members.net.id(), &request, bytes));
+        let mut in_doubt = false;
         let tries = async {
-            // After a long suspend the space may have forgotten the first try, and would run a second.
-            while !in_doubt || wall_clock().since(started) < Span(REQUEST_MEMORY.0 / 2) {
-                self.health()?;
-                if self.leader().is_some_and(|leader| leader == self.raft_id || self.transport.link(leader).is_ok()) {
-                    let (status, told) = oneshot::channel();
-                    let proposal = Proposal { request: request.clone(), bytes: text.len(), status };
-                    let busy = |_| {
-                        Code::Overloaded.error(
-                            format!("{MAX_QUEUED} requests are already queued on this node"),
-                            "Try again shortly.",
-                        )
-                    };
-                    self.proposals.try_send(proposal).map_err(busy)?;
-                    let was_in_doubt = std::mem::replace(&mut in_doubt, true);
-                    match told.await.unwrap_or(Status::Unknown) {
-                        Status::Decided(outcome) => return Ok(outcome),
-                        Status::Refused(refusal) => {
-                            in_doubt = was_in_doubt;
-                            return Err(refusal);
-                        }
-                        Status::Declined => in_doubt = was_in_doubt,
-                        Status::Unknown => {}
-                    }
+            if load == Load::Light {
+                self.own_lane.note_light_work();
+                if let Some(outcome) = self.send(&request, bytes, &mut in_doubt).await? {
+                    return Ok(outcome);
                 }
-                sleep(RETRY).await;
+                load = Load::Heavy;
             }
-            Err(no_quorum())
+            loop {
+                let _turn = self.own_lane.enter(request.agent.clone()).await;
+                self.check_heavy(&request)?;
+                if let Some(outcome) = self.send(&request, bytes, &mut in_doubt).await? {
+                    return Ok(outcome);
+                }
+            }
         };
-        match timeout_at(deadline, fail_early(barred, tries)).await.unwrap_or_else(|_| Err(no_quorum())) {
+        let decided = timeout_at(deadline, fail_early(barred, tries)).await;
+        let late = || {
+            match load == Load::Heavy && self.is_led() {
+            true => Code::Overloaded.error(
+                "this request takes much work, and it didn't get through beside the others in time; nothing was changed",
+                "Try again, or give a longer --timeout.",
+            ),
+            false => no_quorum(),
+        }
+        };
+        match decided.unwrap_or_else(|_| Err(late())) {
             Err(error) if in_doubt && error.code != Code::StorageFailed => Err(Error::outcome_unknown(&request.id)),
             result => result,
         }
+    }
+
+    /// Keeps a request that is over its budget out of the log, unless it repeats one whose outcome is there.
+    fn check_heavy(&self, request: &Request) -> Result<()> {
+        let agent = Agent { node: self.transport.members.net.id(), name: request.agent.clone() };
+        check_named_globs(&request.command)
+            .and_then(|()| self.replica.read(|board| board.check_budget(agent.node, request)))
+            .or_else(|refusal| {
+                if self.replica.query(|board| board.remembers(&agent, &request.id))? { Ok(()) } else { Err(refusal) }
+            })
+    }
+
+    /// Sends a request until the board answers it. `None` if the board has put it off, to be sent again.
+    async fn send(&self, request: &Request, bytes: usize, in_doubt: &mut bool) -> Result<Option<Outcome>> {
+        let started = wall_clock();
+        let mut goes_alone = false;
+        // After a long suspend the space may have forgotten the first try, and would run a second.
+        while !*in_doubt || wall_clock().since(started) < Span(REQUEST_MEMORY.0 / 2) {
+            self.health()?;
+            if self.leader().is_some_and(|leader| leader == self.raft_id || self.transport.link(leader).is_ok()) {
+                let (status, told) = oneshot::channel();
+                let busy = |_| {
+                    Code::Overloaded
+                        .error(format!("{MAX_QUEUED} requests are already queued on this node"), "Try again shortly.")
+                };
+                self.proposals
+                    .try_send(Proposal { request: request.clone(), bytes, goes_alone, status })
+                    .map_err(busy)?;
+                let was_in_doubt = std::mem::replace(in_doubt, true);
+                let status = told.await.unwrap_or(Status::Unknown);
+                *in_doubt = was_in_doubt || matches!(status, Status::Unknown);
+                match status {
+                    Status::Decided(Outcome { result: Err(error), .. }) if error.code == Code::Deferred => {
+                        return Ok(None);
+                    }
+                    Status::Decided(outcome) => return Ok(Some(outcome)),
+                    Status::Refused(refusal) => return Err(refusal),
+                    Status::Spoilt => goes_alone = true,
+                    // Once may be a change of leader. Twice may be another request, whose answer doesn't fit a frame.
+                    Status::Unknown => goes_alone |= was_in_doubt,
+                    Status::Declined => {}
+                }
+            }
+            sleep(RETRY).await;
+        }
+        Err(no_quorum())
     }
 
     pub(super) async fn send_batches(self: Arc<Self>, mut queue: mpsc::Receiver<Proposal>) {
         let slots = Arc::new(Semaphore::new(MAX_BATCHES_IN_FLIGHT));
         // The leader's answers may run ahead of this replica.
         let told_time = Arc::new(AtomicU64::new(0));
-        while let (Ok(slot), Some(first)) = (slots.clone().acquire_owned().await, queue.recv().await) {
-            let (mut bytes, mut batch) = (first.bytes, vec![first]);
-            while batch.len() < MAX_BATCH_REQUESTS && bytes < MAX_COMMAND_BYTES {
-                let Ok(next) = queue.try_recv() else { break };
-                bytes += next.bytes;
-                batch.push(next);
-            }
+        let mut left_over = None;
+        while let Ok(slot) = slots.clone().acquire_owned().await {
+            let Some(first) = (if left_over.is_some() { left_over.take() } else { queue.recv().await }) else { break };
+            let mut batch;
+            (batch, left_over) = fill_batch(first, &mut queue);
             // Drops requests whose callers have given up, since a late effect would surprise them.
             batch.retain(|proposal| !proposal.status.is_closed());
             if batch.is_empty() {
@@ -110,6 +154,7 @@ impl RaftGroup {
 
     async fn send_batch(&self, requests: Vec<Request>, told_time: &AtomicU64) -> Vec<Status> {
         let (count, ids) = (requests.len(), requests.iter().map(|request| request.id.clone()).collect::<Vec<_>>());
+        let refused = |refusal| if count == 1 { Status::Refused(refusal) } else { Status::Spoilt };
         let seen = self.replica.read(|board| {
             if board.roster().incarnation == self.transport.incarnation { board.now() } else { SpaceTime(0) }
         });
@@ -122,7 +167,7 @@ impl RaftGroup {
             &Signed::Batch { incarnation: self.transport.incarnation, requests },
         ) {
             Ok(batch) => self.hand_to_leader(batch).await,
-            Err(error) => return vec![Status::Refused(error); count],
+            Err(error) => return vec![refused(error); count],
         };
         let proposed = match proposed {
             Ok(proposed) => proposed,
@@ -142,7 +187,7 @@ impl RaftGroup {
                     Ok(outcomes) => return outcomes.into_iter().map(Status::Decided).collect(),
                     // Signed with a time from before a long quiet spell. The next try has the new one.
                     Err(refusal) if refusal.code == Code::Replayed => Status::Declined,
-                    Err(refusal) => Status::Refused(refusal),
+                    Err(refusal) => refused(refusal),
                 }
             }
             Proposed::Declined => Status::Declined,
@@ -159,7 +204,7 @@ impl RaftGroup {
         }
         let proposed = async {
             if leader == self.raft_id {
-                return Ok(self.propose(Some(batch)).await);
+                return Ok(self.propose(self.transport.members.net.id(), batch).await);
             }
             match self.transport.ask(leader, |to| Propose { to, batch }).await {
                 Err(refusal) if refusal.code == Code::Denied => Err(refusal),
@@ -169,4 +214,23 @@ impl RaftGroup {
         };
         self.while_led_by(leader, proposed).await.unwrap_or(Ok(Proposed::Unknown))
     }
+}
+
+/// Takes whatever is waiting and fits. Returns the batch, and the first request that didn't fit.
+fn fill_batch(first: Proposal, queue: &mut mpsc::Receiver<Proposal>) -> (Vec<Proposal>, Option<Proposal>) {
+    let mut bytes = first.bytes;
+    let mut records = bulk_records(&first.request.command);
+    let mut batch = vec![first];
+    while batch.len() < MAX_BATCH_REQUESTS
+        && !batch[0].goes_alone
+        && let Ok(next) = queue.try_recv()
+    {
+        bytes += next.bytes;
+        records += bulk_records(&next.request.command);
+        if next.goes_alone || bytes > MAX_COMMAND_BYTES || records > MAX_BATCH_RECORDS {
+            return (batch, Some(next));
+        }
+        batch.push(next);
+    }
+    (batch, None)
 }

@@ -2,6 +2,8 @@
 //!
 //! The model knows a scope as the set of sample files that it covers, and scans everything it has.
 
+mod waking;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use harness_board::Board;
@@ -282,7 +284,7 @@ impl Model {
             Step::Extend(back, scope) => json!({"extend": {"fence": self.recent(back), "hold": hold(Some(scope))}}),
             Step::Finish(back, how) => json!({"finish": {"lease": self.recent(back), "verdict": how}}),
             Step::Steal(back) => json!({"takeOver": {"fence": self.recent(back), "reason": "because"}}),
-            Step::Cancel(index) => json!({"cancelItem": {"id": id(index)}}),
+            Step::Cancel(index) => json!({"cancelItem": {"id": id(index), "steal": true}}),
             Step::Reopen(index) => json!({"reopenItem": {"id": id(index)}}),
         }
     }
@@ -321,6 +323,14 @@ fn founded(key: &SecretKey) -> Board<Memory> {
     board.found(Incarnation::default(), founder, Timestamp::default()).unwrap();
     assert_eq!(board.take_derived().len(), 1);
     board
+}
+
+fn under_rules(board: Board<Memory>, rules: u32) -> Board<Memory> {
+    let mut tables = board.tables().clone();
+    let mut meta: Value = tables.require(&Key::table("meta")).unwrap();
+    meta["rules"] = rules.into();
+    tables.put(Key::table("meta"), &meta).unwrap();
+    Board::load(SpaceId::default(), tables).unwrap()
 }
 
 fn entry(key: &SecretKey, seen: u64, time: u64, request: &Value) -> Entry {
@@ -402,17 +412,14 @@ fn an_unknown_command_halts_a_replica_only_if_a_member_signed_it_under_rules_2()
     let strangers = entry(&SecretKey::from_seed([2; 32]), 0, 0, &request);
     assert!(founded(&key).apply(&strangers).unwrap().is_err());
 
-    let mut tables = founded(&key).tables().clone();
-    let mut meta: Value = tables.require(&Key::table("meta")).unwrap();
-    meta["rules"] = 1.into();
-    tables.put(Key::table("meta"), &meta).unwrap();
-    let mut board = Board::load(SpaceId::default(), tables).unwrap();
+    let mut board = under_rules(founded(&key), 1);
     let members = entry(&key, 0, 0, &request);
     assert_eq!(board.apply(&members).unwrap().unwrap_err().code, Code::MalformedEnvelope);
     assert_eq!(board.apply(&Entry { rules: 2, ..members }).unwrap_err().code, Code::UnsupportedFormat);
 
-    meta["rules"] = (harness_board::RULES + 1).into();
     let mut newer = board.tables().clone();
+    let mut meta: Value = newer.require(&Key::table("meta")).unwrap();
+    meta["rules"] = (harness_board::RULES + 1).into();
     newer.put(Key::table("meta"), &meta).unwrap();
     assert_eq!(Board::load(SpaceId::default(), newer).err().unwrap().code, Code::UnsupportedFormat);
 }

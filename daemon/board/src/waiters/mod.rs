@@ -1,0 +1,181 @@
+//! Waiters, served first come, first served.
+//!
+//! A waiter reserves what it asked for against later requests. It expires unless its node renews it,
+//! and a lease granted to it expires at the same time unless the waiter confirms by renewing the lease.
+
+mod queue;
+mod serve;
+
+use harness_proto::api::Turn;
+use harness_proto::board::lease::{Acquire, Hold, Target, WAITER_TTL};
+use harness_proto::{Agent, Code, Error, EventKind, NodeId, Result, SpaceTime, WaiterId};
+
+use self::queue::Waiter;
+pub(crate) use self::queue::{Obstacle, Queue, Woken};
+use crate::leases::Ending;
+use crate::requests::RequestKey;
+use crate::table::{Key, Tables};
+use crate::{Board, Topic};
+
+const MAX_WAITERS: usize = 1024;
+
+fn waiters() -> Key<Waiter> {
+    Key::table("waiter")
+}
+
+impl<T: Tables> Board<T> {
+    /// Where a waiter stands, or `None` if this replica has never seen it. An error is the refusal that ended its wait.
+    pub fn turn_of(&self, agent: &Agent, id: WaiterId) -> Option<Result<Turn>> {
+        (id <= self.meta.waiter).then(|| match self.queue.get(id) {
+            None => Ok(Turn::Lapsed),
+            Some(waiter) if waiter.agent != *agent => Err(not_yours()),
+            Some(waiter) => waiter.answer.clone().map_or(Ok(Turn::Waiting), |answer| answer.map(Turn::Offered)),
+        })
+    }
+
+    /// When the queue next needs an entry.
+    pub(crate) fn queue_deadline(&self) -> Option<SpaceTime> {
+        if self.queue.is_behind {
+            Some(self.meta.now)
+        } else {
+            self.queue.first_deadline().map(|(deadline, _)| deadline)
+        }
+    }
+
+    pub(crate) fn load_queue(&mut self) -> Result<()> {
+        let mut all = self.tables.list(waiters().all(), MAX_WAITERS)?;
+        if !self.has_budgets() {
+            // Records from 0.1.0 don't say what they reserve.
+            all.iter_mut().for_each(|waiter| waiter.reserves = self.hold_to_reserve(waiter));
+        }
+        self.queue = Queue::with(all, self.meta.woken.clone());
+        Ok(())
+    }
+
+    /// Forgets why each waiter waits, and wakes them all.
+    pub(crate) fn restart_waiters(&mut self) -> Result<()> {
+        self.queue.woken = Woken::default();
+        for id in self.queue.ids() {
+            let Some(waiter) = self.queue.get(id).cloned() else { continue };
+            self.save_waiter(Waiter { behind: None, reserves: self.hold_to_reserve(&waiter), ..waiter })?;
+        }
+        self.queue.wake(self.queue.ids());
+        Ok(())
+    }
+
+    pub(crate) fn enqueue(
+        &mut self,
+        agent: &Agent,
+        request: &RequestKey,
+        ask: Acquire,
+        behind: Obstacle,
+    ) -> Result<WaiterId> {
+        if self.queue.len() >= MAX_WAITERS {
+            return Err(Code::Overloaded
+                .error(format!("{MAX_WAITERS} requests are already waiting in this space"), "Try again later."));
+        }
+        let id = WaiterId(self.meta.waiter.0 + 1);
+        let mut waiter = Waiter {
+            id,
+            agent: agent.clone(),
+            request: request.clone(),
+            ask,
+            deadline: self.meta.now + WAITER_TTL,
+            answer: None,
+            behind: Some(behind),
+            reserves: None,
+        };
+        self.renew_reservation(&mut waiter)?;
+        self.meta.waiter = id;
+        self.save_waiter(waiter)?;
+        Ok(id)
+    }
+
+    pub(crate) fn renew_waiter(&mut self, node: NodeId, id: WaiterId) -> Result<()> {
+        match self.queue.get(id).filter(|waiter| waiter.agent.node == node && waiter.answer.is_none()) {
+            Some(waiter) => self.save_waiter(Waiter { deadline: self.meta.now + WAITER_TTL, ..waiter.clone() }),
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn withdraw(&mut self, agent: &Agent, id: WaiterId) -> Result<()> {
+        let Some(waiter) = self.queue.get(id) else { return Ok(()) };
+        if waiter.agent != *agent {
+            return Err(not_yours());
+        }
+        if let Some(Ok(fence)) = waiter.answer
+            && self.leases.get(fence).is_some_and(|lease| !lease.confirmed)
+        {
+            self.end_lease(fence, Ending::new(EventKind::Lapsed))?;
+        }
+        self.remove_waiter(id);
+        Ok(())
+    }
+
+    pub(crate) fn expire_waiters(&mut self) {
+        while let Some((deadline, id)) = self.queue.first_deadline()
+            && deadline <= self.meta.now
+        {
+            self.remove_waiter(id);
+        }
+    }
+
+    pub(crate) fn drop_waiters(&mut self) {
+        self.queue.ids().into_iter().for_each(|id| self.remove_waiter(id));
+    }
+
+    /// Brings `waiter.reserves` up to date with its item, unless there is no room for that.
+    fn renew_reservation(&self, waiter: &mut Waiter) -> Result<()> {
+        let before = std::mem::take(&mut waiter.reserves);
+        waiter.reserves = self.hold_to_reserve(waiter);
+        if self.has_budgets() && waiter.reserves != before {
+            waiter
+                .reservation()
+                .iter()
+                .try_for_each(|hold_set| self.queue.reserved.check_room(&waiter.agent, hold_set))?;
+        }
+        Ok(())
+    }
+
+    /// A waiter for the next item, or for a blocked one, holds up nobody: its turn may never come.
+    fn hold_to_reserve(&self, waiter: &Waiter) -> Option<Hold> {
+        if waiter.answer.is_some() || matches!(waiter.ask.target, Some(Target::Next { .. })) {
+            return None;
+        }
+        self.resolve_target(&waiter.ask).ok().map(|(_, hold)| hold)
+    }
+
+    fn save_waiter(&mut self, waiter: Waiter) -> Result<()> {
+        self.tables.put(waiters().number(waiter.id.0), &waiter)?;
+        let old = self.queue.remove(waiter.id);
+        if old.as_ref().and_then(|old| old.reserves.as_ref()) != waiter.reserves.as_ref() {
+            old.iter().for_each(|old| self.unreserve(old));
+            if let Some(hold_set) = waiter.reservation() {
+                self.queue.reserved.insert(waiter.id, &waiter.agent, &hold_set);
+            }
+        }
+        self.topics.extend(waiter.answer.is_some().then_some(Topic::Waiter(waiter.id)));
+        self.queue.insert(waiter);
+        Ok(())
+    }
+
+    fn remove_waiter(&mut self, id: WaiterId) {
+        let Some(waiter) = self.queue.remove(id) else { return };
+        self.tables.delete(waiters().number(id.0));
+        self.queue.clear_woken(id);
+        self.queue.mark_changed();
+        self.topics.insert(Topic::Waiter(id));
+        self.unreserve(&waiter);
+    }
+
+    fn unreserve(&mut self, waiter: &Waiter) {
+        let Some(hold_set) = waiter.reservation() else { return };
+        self.queue.reserved.remove(waiter.id, &waiter.agent, &hold_set);
+        self.queue.wake_behind(Obstacle::Waiter(waiter.id));
+        hold_set.things().for_each(|thing| self.items.ready.reopen(thing));
+    }
+}
+
+fn not_yours() -> Error {
+    Code::NotHolder.error("that place in the queue is another agent's", "Use the agent that asked to wait.")
+}
