@@ -46,6 +46,54 @@ fn a_guest_works_an_observer_reads_and_neither_governs() {
 }
 
 #[test]
+fn a_rule_holds_for_every_spelling_of_a_path_and_of_itself() {
+    let (node, repo) = (Node::started("a"), Repo::new());
+    node.adopt_policy(
+        r#"forbid (principal, action == Action::"lock", resource)
+           when { context.path like "secrets/*" || context.path like "Caf\u{e9}/*" || ["STRASSE.md"].contains(context.path) }
+           unless { context.path like "*.txt" };
+           forbid (principal == Agent::"confined@a", action == Action::"lock", resource)
+           unless { context.path like "docs/*" || context.path == "web" };
+           forbid (principal == Agent::"other@a", action == Action::"lock", resource) when { context.path like "web/keys*" };"#,
+    );
+    let lock = |agent: &str, path: &str| ctl!(node, "lock --shared --agent {agent} --path '{path}'").at(&repo);
+    let spellings =
+        ["\u{17f}ecrets/x", "SECRETS/x", "./a/../secrets//x", "cafe\u{301}/x", "CAF\u{c9}/x", "stra\u{df}e.md"];
+    for path in spellings.into_iter().chain(["secrets", "secret?/x", "*/x", "**/*.rs", "."]) {
+        lock("x", path).refused(6, "denied");
+    }
+    for path in ["secrets-old/x", "cafe/x", "src/**", "*.rs", "**/*.txt"] {
+        lock("x", path).ok();
+    }
+    lock("confined", "docs\u{ff0f}x").refused(6, "denied");
+    ["DOCS/**", "web"].iter().for_each(|path| drop(lock("confined", path).ok()));
+}
+
+#[test]
+fn cancel_never_ends_another_agents_lease_without_the_right_to_steal() {
+    let node = Node::started("a");
+    node.adopt_policy(r#"forbid (principal == Agent::"canceller@a", action == Action::"steal", resource);"#);
+    let (holder, canceller) = (&mut Api::connect(&node), &mut Api::connect(&node));
+    for id in (0..40).map(|round| format!("item{round}")) {
+        holder.ok("holder", "work/add", &json!({"id": id, "title": "t"}));
+        let (claim, cancel) = (json!({"target": {"item": {"id": id}}}).to_string(), json!({"id": id}).to_string());
+        let statuses = std::thread::scope(|threads| {
+            let cancelled = threads.spawn(|| canceller.post("canceller", "work/cancel", &cancel).0);
+            [holder.post("holder", "leases/acquire", &claim).0, cancelled.join().unwrap()]
+        });
+        assert!(statuses == [200, 403] || statuses == [409, 200], "{id}: {statuses:?}");
+    }
+
+    // The board decides, so no node's check that came too early can get round it.
+    ctl!(node, "claim taken --create --agent holder").ok();
+    let (mut peer, roster) = Peer::member(&node, 1, "peer");
+    assert_eq!(peer.order(&roster, &json!({"cancelItem": {"id": "taken"}})).as_deref(), Some("held"));
+    for _ in 0..2 {
+        assert_eq!(ctl!(node, "work cancel taken --agent boss --request-id once").ok()["state"], "cancelled");
+    }
+}
+
+#[test]
 fn a_rule_is_tried_explained_and_enforced_on_what_other_nodes_propose() {
     let (a, repo) = (Node::started("a"), Repo::new());
     let guest = Node::started("guest").join(&a, "--role guest");

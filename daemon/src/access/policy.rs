@@ -4,16 +4,15 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use cedar_policy::{
-    Authorizer, Context, Entities, Entity, EntityId, EntityUid, PolicySet, Request, RestrictedExpression,
-};
+use cedar_policy::{Authorizer, Context, Entities, Entity, EntityId, EntityUid, Request, RestrictedExpression};
 use harness_proto::api::{PolicySummary, Verdict};
 use harness_proto::board::member::{Member, Role};
 use harness_proto::policy::{Action, Need, Via};
 use harness_proto::{Error, Name, Result};
 use parking_lot::{Mutex, RwLock};
 
-use super::rules::Rules;
+use super::paths::judged_as;
+use super::rules::{RuleSet, Rules};
 
 pub struct Policy {
     file: PathBuf,
@@ -70,7 +69,7 @@ impl Policy {
         let (rules, AccessRequest { principal, via, in_scope, need }) = (self.rules.read().clone(), request);
         // No rule can lock the operator out of putting it right.
         let is_rescue = *via == Via::Socket && matches!(need.action, Action::Status | Action::Administer);
-        let ask = |rules: &PolicySet| {
+        let ask = |rules: &RuleSet| {
             let failed =
                 |error: Error| Verdict { allowed: false, rules: vec![format!("an error: {error}")], about: None };
             evaluate(rules, space, request).unwrap_or_else(failed)
@@ -136,7 +135,7 @@ impl Principal {
 
 /// Allowed only if each path and each resource is.
 fn evaluate(
-    rules: &PolicySet,
+    rules: &RuleSet,
     space: Option<&Name>,
     AccessRequest { principal, via, in_scope, need }: &AccessRequest,
 ) -> Result<Verdict> {
@@ -145,15 +144,18 @@ fn evaluate(
     entities.push(Entity::new_no_attrs(action.clone(), [uid("Action", &need.action.group().to_string())?].into()));
     let entities = Entities::from_entities(entities, None).map_err(Error::internal)?;
 
-    let things = need.paths.iter().map(|path| (&**path, "")).chain(need.resources.iter().map(|name| ("", &**name)));
+    let paths = need.paths.iter().flat_map(|named| {
+        judged_as(need, named, &rules.places).into_iter().map(move |path| (named.as_str(), path, ""))
+    });
+    let resources = need.resources.iter().map(|name| (name.as_str(), Default::default(), name.as_str()));
+    let nothing = (need.paths.is_empty() && need.resources.is_empty()).then(Default::default);
     let mut verdict = Verdict { allowed: false, rules: Vec::new(), about: None };
-    for (path, resource) in things.chain((need.paths.is_empty() && need.resources.is_empty()).then_some(("", ""))) {
+    for (named, (path, only_for), resource) in paths.chain(resources).chain(nothing) {
         let context = [
             ("via", text(&via.to_string())),
             ("inScope", RestrictedExpression::new_bool(*in_scope)),
             ("item", text(need.item.as_deref().unwrap_or_default())),
-            // The path is lower-cased, as leases ignore case, so that another spelling can't get round a rule.
-            ("path", text(&path.to_lowercase())),
+            ("path", text(&path)),
             ("resource", text(resource)),
             ("target", text(need.target.as_deref().unwrap_or_default())),
         ];
@@ -161,16 +163,20 @@ fn evaluate(
             Context::from_pairs(context.map(|(name, value)| (name.into(), value))).map_err(Error::internal)?;
         let request =
             Request::new(principal.clone(), action.clone(), space.clone(), context, None).map_err(Error::internal)?;
-        let response = Authorizer::new().is_authorized(&request, rules, &entities);
+        let response = Authorizer::new().is_authorized(&request, &rules.policies, &entities);
         // Cedar passes over a rule that fails, and that may have been the one to forbid this.
         if let Some(fault) = response.diagnostics().errors().next() {
             return Err(Error::internal(fault));
         }
-        verdict.allowed = response.decision() == cedar_policy::Decision::Allow;
+        let is_allowed = response.decision() == cedar_policy::Decision::Allow;
+        if only_for.is_some_and(|rule| is_allowed || !response.diagnostics().reason().any(|reason| reason == rule)) {
+            continue;
+        }
+        verdict.allowed = is_allowed;
         verdict.rules = response.diagnostics().reason().map(ToString::to_string).collect();
         verdict.rules.sort();
         if !verdict.allowed {
-            verdict.about = Some([path, resource].concat()).filter(|thing| !thing.is_empty());
+            verdict.about = Some(named.to_owned()).filter(|thing| !thing.is_empty());
             break;
         }
     }

@@ -10,6 +10,8 @@ use harness_proto::policy::{Action, Group};
 use harness_proto::{Code, Error, Result, line_at};
 use miette::Diagnostic;
 
+use super::paths::{Place, fold_rule};
+
 const BUILT_IN: &str = include_str!("roles.cedar");
 const MAX_FILE_BYTES: usize = 256 << 10;
 
@@ -23,12 +25,18 @@ const TYPES: &str = "
 ";
 
 pub struct Rules {
-    pub built_in: PolicySet,
+    pub built_in: RuleSet,
     /// The built-in rules and the user's enforced ones. `None` if the user has none.
-    pub enforced: Option<PolicySet>,
+    pub enforced: Option<RuleSet>,
     /// The same set plus the user's observed rules. `None` if there are no such rules.
-    pub on_trial: Option<PolicySet>,
+    pub on_trial: Option<RuleSet>,
     pub summary: PolicySummary,
+}
+
+#[derive(Clone, Default)]
+pub struct RuleSet {
+    pub policies: PolicySet,
+    pub places: Vec<Place>,
 }
 
 impl Rules {
@@ -44,9 +52,9 @@ impl Rules {
 
     fn parse(text: &str, path: &Path) -> Result<Self> {
         Error::at_most(MAX_FILE_BYTES, text.len(), "bytes of policy")?;
-        let mut built_in = PolicySet::new();
+        let mut built_in = RuleSet::default();
         for (_, rule) in named(&BUILT_IN.parse().map_err(Error::internal)?) {
-            built_in.add(rule).map_err(Error::internal)?;
+            built_in.policies.add(rule).map_err(Error::internal)?;
         }
         let theirs: PolicySet = text.parse().map_err(|cause| located(text, &cause))?;
         if !theirs.is_empty() {
@@ -57,11 +65,14 @@ impl Rules {
             PolicySummary { file: path.display().to_string(), enforced: Vec::new(), observed: Vec::new() };
         let (mut enforced, mut on_trial) = (built_in.clone(), built_in.clone());
         for (name, rule) in named(&theirs) {
-            on_trial.add(rule.clone()).map_err(|_| refuse(format!("two rules are named {name}")))?;
+            let (rule, places) = fold_rule(&rule)?;
+            on_trial.places.extend(places.iter().cloned());
+            on_trial.policies.add(rule.clone()).map_err(|_| refuse(format!("two rules are named {name}")))?;
             match rule.annotation("mode") {
                 Some("observe") => summary.observed.push(name),
                 None | Some("enforce") => {
-                    enforced.add(rule).map_err(Error::internal)?;
+                    enforced.places.extend(places);
+                    enforced.policies.add(rule).map_err(Error::internal)?;
                     summary.enforced.push(name);
                 }
                 Some(other) => return Err(refuse(format!("{name} has the mode {other:?}, not observe or enforce"))),
