@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use harness_proto::board::event::Event;
 use harness_proto::board::lease::Acquire;
 use harness_proto::{Code, Label, Result, Span};
-use tokio::sync::watch;
+use tokio::sync::{Mutex, watch};
 use tokio::time::{sleep, timeout};
 
 use crate::client::is_transient;
@@ -46,8 +46,10 @@ pub struct Pool<'a> {
     echo: Echo,
     claim: Acquire,
     signals: Signals,
-    /// How many slots are claiming or running.
-    busy: Cell<u16>,
+    /// Free slots take turns to claim, so that an event costs the node one claim however many slots there are.
+    claiming: Mutex<()>,
+    /// How many slots are running an item.
+    running: watch::Sender<u16>,
     /// Set once the slots are to take no more work.
     closing: watch::Sender<bool>,
     has_run: Cell<bool>,
@@ -67,7 +69,8 @@ impl<'a> Pool<'a> {
             echo,
             claim,
             signals: Signals::catch(false)?,
-            busy: Cell::new(settings.jobs),
+            claiming: Mutex::default(),
+            running: watch::Sender::new(0),
             closing: watch::Sender::new(false),
             has_run: Cell::new(false),
             outage: Cell::default(),
@@ -110,36 +113,44 @@ impl<'a> Pool<'a> {
     }
 
     async fn run_next(&self, run_task: &impl AsyncFn(Task, &Signals) -> Result<()>) -> Result<()> {
+        let turn = self.claiming.lock().await;
+        if *self.closing.borrow() || self.signals.asked_to_stop() {
+            return Ok(());
+        }
+        let running = *self.running.borrow();
         let cursor = events::latest_cursor(&self.session.client).await?;
         let lifetime = Lifetime { ttl: Some(self.settings.ttl), ..Lifetime::default() };
         let granted = match leases::acquire(self.session, self.claim.clone(), lifetime, None).await {
             Err(error) if matches!(error.code, Code::NothingReady | Code::WorktreeInUse) => {
-                return self.idle(cursor).await;
+                return self.idle(cursor, running).await;
             }
             granted => Some(granted?),
         };
         let task = Task { plan: &self.plan, granted, owns_lease: true, foreground: false, echo: self.echo };
-        run_task(task, &self.signals).await?;
+        self.running.send_modify(|running| *running += 1);
+        drop(turn);
+        let result = run_task(task, &self.signals).await;
+        self.running.send_modify(|running| *running -= 1);
+        result?;
         self.has_run.set(true);
         Ok(())
     }
 
-    /// Waits until an item may have become ready, or the pool is closing.
-    async fn idle(&self, cursor: u64) -> Result<()> {
+    /// Waits until an item may have become ready, or the pool is closing. `running` is from before the last claim.
+    async fn idle(&self, cursor: u64, running: u16) -> Result<()> {
         use harness_proto::EventKind::{Claimed, Extended, Locked, Noted, Offered};
-        self.busy.update(|busy| busy - 1);
-        if self.settings.drain && self.busy.get() == 0 {
+        if self.settings.drain && running == 0 {
             self.closing.send_replace(true);
         }
         let may_free_work = |event: &Event| !matches!(event.kind, Claimed | Locked | Extended | Offered | Noted);
         let mut closing = self.closing.subscribe();
-        let woken = tokio::select! {
+        let mut now_running = self.running.subscribe();
+        tokio::select! {
+            _ = now_running.wait_for(|now| *now != running) => Ok(()),
             woken = events::wait_for(&self.session.client, cursor, &may_free_work) => woken,
             _ = closing.wait_for(|closing| *closing) => Ok(()),
             () = self.signals.stop_requested() => Ok(()),
             () = sleep(IDLE_POLL) => Ok(()),
-        };
-        self.busy.update(|busy| busy + 1);
-        woken
+        }
     }
 }
