@@ -16,6 +16,7 @@ mod evolve;
 mod formats;
 mod idle;
 mod ledger;
+mod neighbours;
 mod router;
 mod scale;
 mod usage;
@@ -32,6 +33,7 @@ fn main() {
         ("busy", idle::beside_a_compiler),
         ("scale", scale::ten_times_the_usual),
         ("full-board", claims::on_a_full_board),
+        ("neighbours", neighbours::measure),
         ("week", claims::after_a_week),
         ("ledger", ledger::with_a_million_receipts),
         ("source", commands::source_against_ruflo),
