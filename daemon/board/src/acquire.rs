@@ -59,8 +59,11 @@ impl<T: Tables> Board<T> {
                 let fence = self.grant(lease, budget)?;
                 Ok(Acquired::Granted(self.report_lease(fence)?))
             }
-            Err(Refusal { error, behind: Some(obstacle) }) if ask.wait && error.code != Code::Deferred => {
-                Ok(Acquired::Queued { waiter: self.enqueue(agent, key, ask, obstacle)?, behind: error })
+            Err(Refusal { error, behind: Some(obstacle) }) if ask.wait => {
+                let unfinished =
+                    || Code::NothingReady.error("no item has been found yet", "The search goes on while you wait.");
+                let behind = if error.code == Code::Deferred { unfinished() } else { error };
+                Ok(Acquired::Queued { waiter: self.enqueue(agent, key, ask, obstacle)?, behind })
             }
             Err(refusal) => Err(refusal.error),
         }

@@ -12,17 +12,20 @@ use axum::routing::{get, post};
 use futures_util::future::BoxFuture;
 use harness_proto::api::{Call, Failure};
 use harness_proto::policy::{Group, Guarded};
-use harness_proto::{Class, Code, Error, Result};
+use harness_proto::{Class, Code, Error, Name, Result};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::AsyncReadExt;
+use tokio::task::block_in_place;
 use tokio_util::io::ReaderStream;
 
 use super::openapi::{self, Operation};
 use super::{Api, Context, MAX_RUN_BYTES};
+use crate::runtime::SlowLane;
 
 const MAX_BODY_BYTES: usize = 1 << 20;
+const LIGHT_BODY_BYTES: usize = 16 << 10;
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 
 type Handler = dyn Fn(Context, Bytes) -> BoxFuture<'static, Result<Response>> + Send + Sync;
@@ -31,6 +34,8 @@ type Handler = dyn Fn(Context, Bytes) -> BoxFuture<'static, Result<Response>> + 
 pub struct Routes {
     router: Router<Arc<Api>>,
     operations: Vec<Operation>,
+    /// For the reading and checking of large bodies.
+    lane: Arc<SlowLane<Name>>,
 }
 
 /// An answer that is a file, after some bytes of its own.
@@ -95,15 +100,12 @@ impl Routes {
         handler: impl Fn(Context, C) -> F + Clone + Send + Sync + 'static,
         respond: fn(R) -> Response,
     ) -> Self {
+        let lane = self.lane.clone();
         let handle = move |context: Context, body: Bytes| -> BoxFuture<'static, Result<Response>> {
             let handler = handler.clone();
+            let lane = lane.clone();
             Box::pin(async move {
-                let call: C = serde_json::from_slice(if body.is_empty() { b"{}" } else { &body }).map_err(|cause| {
-                    Error::invalid(cause.to_string(), "GET /openapi.json gives each call's fields.")
-                })?;
-                drop(body);
-                context.authorize_all(call.needs()).await?;
-                call.check_text()?;
+                let call: C = admit(&context, body, &lane).await?;
                 let api = context.api.clone();
                 let is_read = call.need().action.group() == Group::Read;
                 let bearer = context.token.as_ref().filter(|_| is_read).map(|(bearer, _)| bearer.clone());
@@ -137,6 +139,28 @@ async fn read_body(request: Request, limit_bytes: usize) -> Result<Bytes> {
     let body = tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(request.into_body(), limit_bytes)).await;
     let body = body.map_err(|_| Error::invalid("the request's body did not come in time", "Send it whole."))?;
     body.map_err(|_| Code::TooLarge.error(format!("the request is over {limit_bytes} bytes"), "Send less at once."))
+}
+
+/// Parses a call, asks policy about it and looks for secrets in it. A large one must not hold up other callers meanwhile.
+async fn admit<C: Guarded + DeserializeOwned>(context: &Context, body: Bytes, lane: &SlowLane<Name>) -> Result<C> {
+    let is_light = body.len() <= LIGHT_BODY_BYTES;
+    if is_light {
+        lane.note_light_work();
+    }
+    // An import could keep the lane for seconds, so it only moves to a thread of its own.
+    let _turn = if is_light || body.len() > MAX_BODY_BYTES {
+        None
+    } else {
+        Some(lane.enter(context.caller.agent.clone()).await)
+    };
+    let parse = move || {
+        serde_json::from_slice::<C>(if body.is_empty() { b"{}" } else { &body })
+            .map_err(|cause| Error::invalid(cause.to_string(), "GET /openapi.json gives each call's fields."))
+    };
+    let call = if is_light { parse() } else { block_in_place(parse) }?;
+    context.authorize_all(call.needs()).await?;
+    if is_light { call.check_text() } else { block_in_place(|| call.check_text()) }?;
+    Ok(call)
 }
 
 impl Download {

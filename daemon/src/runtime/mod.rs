@@ -4,6 +4,7 @@ pub mod logging;
 
 mod backoff;
 mod rate_limiter;
+mod slow_lane;
 mod tasks;
 
 use std::time::SystemTime;
@@ -11,6 +12,7 @@ use std::time::SystemTime;
 pub use backoff::Backoff;
 use harness_proto::{Error, Result, Timestamp};
 pub use rate_limiter::RateLimiter;
+pub use slow_lane::SlowLane;
 pub use tasks::{KeyedTasks, Tasks, blocking, fail_early, first_ok, uncancellable};
 
 pub fn wall_clock() -> Timestamp {

@@ -70,12 +70,14 @@ pub const BOARD: &[Table] = &[
     json("meta", &[]),
     json("note", &[Text, Number]),
     json("open", &[Text]),
+    json("renewal", &[Number]),
     json("request", &[Number, Text, Text, Hash]),
     json("roster", &[]),
     json("serial", &[Number]),
     json("spent", &[Hash]),
     json("ticket", &[Hash]),
     json("waiter", &[Number]),
+    json("waiter-renewal", &[Number]),
 ];
 
 /// A log is named by its writer, which is all zeros for the board, and its serial.

@@ -61,18 +61,18 @@ impl<T: Tables> Board<T> {
 
     /// A node's periodic renewal of the leases and waiters that it keeps alive for its agents.
     pub(crate) fn upkeep(&mut self, node: NodeId, upkeep: KeepAlive) -> Result<KeptAlive> {
-        let on_node = |board: &Self, fence| {
-            board.leases.get(fence).filter(|lease| lease.holder.node == node && lease.confirmed).cloned()
+        let ttl_on_node = |board: &Self, fence| {
+            board.leases.get(fence).filter(|lease| lease.holder.node == node && lease.confirmed).map(|lease| lease.ttl)
         };
         let mut lost = BTreeSet::new();
         for fence in upkeep.abandon {
-            if on_node(self, fence).is_some() {
+            if ttl_on_node(self, fence).is_some() {
                 self.end_lease(fence, Ending::new(EventKind::Abandoned))?;
             }
         }
         for fence in upkeep.renew {
-            match on_node(self, fence) {
-                Some(lease) => self.save_lease(LeaseRecord { deadline: self.meta.now + lease.ttl, ..lease })?,
+            match ttl_on_node(self, fence) {
+                Some(ttl) => self.prolong_lease(fence, self.meta.now + ttl)?,
                 None => drop(lost.insert(fence)),
             }
         }

@@ -73,11 +73,18 @@ pub(crate) struct Leases {
     writers: BTreeMap<(NodeId, Digest), BTreeSet<(Name, Fence)>>,
     with_process: BTreeSet<Fence>,
     by_holder: BTreeSet<(Agent, Fence)>,
+    /// The leases whose deadlines are in [`renewals`].
+    prolonged: BTreeSet<Fence>,
     pub holds: HoldIndex<Fence>,
 }
 
 fn leases() -> Key<LeaseRecord> {
     Key::table("lease")
+}
+
+/// Deadlines that a node has moved since the lease's own record, which may be large, was written.
+fn renewals() -> Key<(Fence, SpaceTime)> {
+    Key::table("renewal")
 }
 
 pub(crate) fn check_ttl(ttl: Span) -> Result<Span> {
@@ -114,6 +121,10 @@ impl Leases {
         tables.for_each(leases().all(), |lease| {
             loaded.holds.insert(lease.fence, &lease.holder, &lease.hold_set());
             loaded.insert(lease);
+            Ok(())
+        })?;
+        tables.for_each(renewals().all(), |(fence, deadline)| {
+            loaded.prolong(fence, deadline);
             Ok(())
         })?;
         Ok(loaded)
@@ -161,6 +172,13 @@ impl Leases {
         budget: &mut Budget,
     ) -> Result<Option<Conflict<Fence>>, Undecided<Fence>> {
         self.holds.conflict(hold_set, budget, |holders| holders.keys().copied().find(|fence| Some(*fence) != except))
+    }
+
+    fn prolong(&mut self, fence: Fence, deadline: SpaceTime) {
+        let Some(lease) = self.live.get_mut(&fence) else { return };
+        self.deadlines.remove(&(std::mem::replace(&mut lease.deadline, deadline), fence));
+        self.deadlines.insert((deadline, fence));
+        self.prolonged.insert(fence);
     }
 
     /// Leaves `holds` to the caller, as [`Self::remove`] does, since a renewal needn't touch it.
@@ -241,6 +259,7 @@ impl<T: Tables> Board<T> {
 
     pub(crate) fn save_lease(&mut self, lease: LeaseRecord) -> Result<()> {
         self.tables.put(leases().number(lease.fence.0), &lease)?;
+        self.forget_renewal(lease.fence);
         let old = self.leases.remove(lease.fence);
         if old.as_ref().is_none_or(|old| old.hold != lease.hold) {
             old.iter().for_each(|old| self.leases.holds.remove(old.fence, &old.holder, &old.hold_set()));
@@ -256,6 +275,17 @@ impl<T: Tables> Board<T> {
         Ok(())
     }
 
+    fn prolong_lease(&mut self, fence: Fence, deadline: SpaceTime) -> Result<()> {
+        self.leases.prolong(fence, deadline);
+        self.tables.put(renewals().number(fence.0), &(fence, deadline))
+    }
+
+    fn forget_renewal(&mut self, fence: Fence) {
+        if self.leases.prolonged.remove(&fence) {
+            self.tables.delete(renewals().number(fence.0));
+        }
+    }
+
     fn announce(&mut self, lease: &LeaseRecord) {
         self.topics.extend([Topic::Lease(lease.fence), Topic::Holder(lease.holder.clone())]);
     }
@@ -264,6 +294,7 @@ impl<T: Tables> Board<T> {
     pub(crate) fn end_lease(&mut self, fence: Fence, ending: Ending) -> Result<Option<ItemState>> {
         let lease = self.leases.remove(fence).ok_or_else(|| Error::stale(fence))?;
         self.tables.delete(leases().number(fence.0));
+        self.forget_renewal(fence);
         let hold_set = lease.hold_set();
         self.leases.holds.remove(fence, &lease.holder, &hold_set);
         hold_set.things().for_each(|thing| self.items.ready.reopen(thing));

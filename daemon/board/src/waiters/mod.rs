@@ -23,6 +23,11 @@ fn waiters() -> Key<Waiter> {
     Key::table("waiter")
 }
 
+/// The deadline that a waiter's node last gave it. It is kept apart from the waiter's own record, which may be large.
+fn renewals() -> Key<(WaiterId, SpaceTime)> {
+    Key::table("waiter-renewal")
+}
+
 impl<T: Tables> Board<T> {
     /// Where a waiter stands, or `None` if this replica has never seen it. An error is the refusal that ended its wait.
     pub fn turn_of(&self, agent: &Agent, id: WaiterId) -> Option<Result<Turn>> {
@@ -49,6 +54,9 @@ impl<T: Tables> Board<T> {
             all.iter_mut().for_each(|waiter| waiter.reserves = self.hold_to_reserve(waiter));
         }
         self.queue = Queue::with(all, self.meta.woken.clone());
+        for (id, deadline) in self.tables.list(renewals().all(), MAX_WAITERS)? {
+            self.queue.prolong(id, deadline);
+        }
         Ok(())
     }
 
@@ -92,10 +100,12 @@ impl<T: Tables> Board<T> {
     }
 
     pub(crate) fn renew_waiter(&mut self, node: NodeId, id: WaiterId) -> Result<()> {
-        match self.queue.get(id).filter(|waiter| waiter.agent.node == node && waiter.answer.is_none()) {
-            Some(waiter) => self.save_waiter(Waiter { deadline: self.meta.now + WAITER_TTL, ..waiter.clone() }),
-            None => Ok(()),
+        if !self.queue.get(id).is_some_and(|waiter| waiter.agent.node == node && waiter.answer.is_none()) {
+            return Ok(());
         }
+        let deadline = self.meta.now + WAITER_TTL;
+        self.queue.prolong(id, deadline);
+        self.tables.put(renewals().number(id.0), &(id, deadline))
     }
 
     pub(crate) fn withdraw(&mut self, agent: &Agent, id: WaiterId) -> Result<()> {
@@ -162,6 +172,7 @@ impl<T: Tables> Board<T> {
     fn remove_waiter(&mut self, id: WaiterId) {
         let Some(waiter) = self.queue.remove(id) else { return };
         self.tables.delete(waiters().number(id.0));
+        self.tables.delete(renewals().number(id.0));
         self.queue.clear_woken(id);
         self.queue.mark_changed();
         self.topics.insert(Topic::Waiter(id));

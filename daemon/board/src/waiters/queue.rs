@@ -121,6 +121,12 @@ impl Queue {
         self.deadlines.first().copied()
     }
 
+    pub(super) fn prolong(&mut self, id: WaiterId, deadline: SpaceTime) {
+        let Some(waiter) = self.waiters.get_mut(&id) else { return };
+        self.deadlines.remove(&(std::mem::replace(&mut waiter.deadline, deadline), id));
+        self.deadlines.insert((deadline, id));
+    }
+
     /// The waiters that found no item with this label, in order.
     pub(super) fn idle(&self, label: &Option<Label>) -> impl Iterator<Item = &Waiter> + use<'_> {
         let ids = self.idle.range((label.clone(), WaiterId(0))..=(label.clone(), NEWCOMER));

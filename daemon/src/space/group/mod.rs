@@ -2,7 +2,6 @@
 
 mod leader;
 mod propose;
-mod slow_lane;
 mod voters;
 
 use std::sync::Arc;
@@ -17,11 +16,10 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use self::slow_lane::SlowLane;
 use super::replica::Replica;
 use super::state_machine::StateMachine;
 use crate::consensus::{Log, Transport, Types};
-use crate::runtime::Tasks;
+use crate::runtime::{SlowLane, Tasks};
 
 /// How soon to look again for a leader.
 const RETRY: Duration = Duration::from_millis(15);
@@ -71,8 +69,8 @@ impl RaftGroup {
             replica,
             clock: watch::Sender::new(None),
             proposals,
-            own_lane: SlowLane::new(),
-            members_lane: SlowLane::new(),
+            own_lane: SlowLane::default(),
+            members_lane: SlowLane::default(),
             leader_heard: Mutex::default(),
             tasks: Tasks::default(),
         });

@@ -9,6 +9,7 @@ use harness_proto::wire::envelope::{Freshness, Metadata, seal};
 use harness_proto::wire::message::{Applied, Propose, Proposed};
 use harness_proto::{Agent, Code, Error, Result, SpaceTime, Span};
 use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep, timeout_at};
 use uuid::Uuid;
 
@@ -56,10 +57,11 @@ impl RaftGroup {
                 load = Load::Heavy;
             }
             loop {
-                let _turn = self.own_lane.enter(request.agent.clone()).await;
-                self.check_heavy(&request)?;
-                if let Some(outcome) = self.send(&request, bytes, &mut in_doubt).await? {
-                    return Ok(outcome);
+                let turn = self.own_lane.enter(request.agent.clone()).await;
+                block_in_place(|| self.check_heavy(&request))?;
+                match self.send(&request, bytes, &mut in_doubt).await? {
+                    Some(outcome) => return Ok(outcome),
+                    None => turn.end_without_rest(),
                 }
             }
         };

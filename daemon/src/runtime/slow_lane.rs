@@ -27,10 +27,6 @@ pub struct Turn<'a> {
 }
 
 impl<Caller: Ord> SlowLane<Caller> {
-    pub fn new() -> Self {
-        Self { callers: Mutex::default(), rested_at: Turnstile::new(Instant::now()), last_light: Mutex::default() }
-    }
-
     pub fn note_light_work(&self) {
         *self.last_light.lock() = Some(Instant::now());
     }
@@ -50,6 +46,19 @@ impl<Caller: Ord> SlowLane<Caller> {
         let line = callers.get(&caller).and_then(Weak::upgrade).unwrap_or_default();
         callers.insert(caller, Arc::downgrade(&line));
         line
+    }
+}
+
+impl<Caller> Default for SlowLane<Caller> {
+    fn default() -> Self {
+        Self { callers: Mutex::default(), rested_at: Turnstile::new(Instant::now()), last_light: Mutex::default() }
+    }
+}
+
+impl Turn<'_> {
+    /// For one slice of a longer search, which others need too and which is short enough as it is.
+    pub fn end_without_rest(mut self) {
+        self.began = Instant::now();
     }
 }
 
