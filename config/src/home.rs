@@ -62,6 +62,11 @@ impl Home {
         self.state.join("harnessd.pid")
     }
 
+    /// Where commands' results wait until the node has taken them.
+    pub fn results_dir(&self) -> PathBuf {
+        self.state.join("results")
+    }
+
     pub fn log_file(&self) -> PathBuf {
         self.state.join("harnessd.log")
     }

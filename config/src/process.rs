@@ -1,7 +1,10 @@
 //! The processes of this machine, told apart from later ones with the same pid.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+
 use harness_proto::board::lease::Process;
-use sysinfo::{Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};
+use sysinfo::{Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind};
 
 #[derive(Default)]
 pub struct Processes(System);
@@ -29,6 +32,27 @@ impl Processes {
             parent: found.parent().map(Pid::as_u32),
             is_stopped: matches!(found.status(), ProcessStatus::Stop | ProcessStatus::Tracing),
         })
+    }
+
+    /// The processes that `is_root` accepts, and all that descend from them.
+    ///
+    /// `is_root` gets a pid and that process's environment, which is read only `with_environment`.
+    pub fn trees(&mut self, with_environment: bool, is_root: impl Fn(u32, &[OsString]) -> bool) -> BTreeSet<u32> {
+        let environment = if with_environment { UpdateKind::Always } else { UpdateKind::Never };
+        let wanted = ProcessRefreshKind::nothing().without_tasks().with_environ(environment);
+        self.0.refresh_processes_specifics(ProcessesToUpdate::All, true, wanted);
+        let mut children = BTreeMap::<_, Vec<_>>::new();
+        let mut next = Vec::new();
+        for (pid, process) in self.0.processes() {
+            children.entry(process.parent()).or_default().push(*pid);
+            next.extend(is_root(pid.as_u32(), process.environ()).then_some(*pid));
+        }
+        let mut found = BTreeSet::new();
+        while let Some(pid) = next.pop() {
+            next.extend(children.remove(&Some(pid)).into_iter().flatten());
+            found.insert(pid.as_u32());
+        }
+        found
     }
 
     pub fn find(&mut self, process: Process) -> Option<Living> {

@@ -31,6 +31,7 @@ mod hook;
 
 use std::process::ExitCode;
 
+use harness_config::Home;
 use harness_proto::{Error, Result};
 
 use crate::cli::{Cli, Command};
@@ -43,12 +44,14 @@ pub fn main() -> ExitCode {
     };
     let output = cli.globals.output();
     let offset = cli.failure_offset();
-    execute(cli).unwrap_or_else(|error| output.fail(&error, offset)).into()
+    let status = execute(cli).unwrap_or_else(|error| output.fail(&error, offset));
+    process::outlet::flush();
+    status.into()
 }
 
 fn execute(Cli { globals, command }: Cli) -> Result<u8> {
-    if matches!(command, Command::Watchdog) {
-        return process::watchdog::run();
+    if let Command::Watchdog(arguments) = command {
+        return process::watchdog::run(arguments, Home::locate(globals.home.as_deref())?);
     }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::internal)?;
     // The brain describes both the commands and the MCP tools, so each of those two is handed the other's list.

@@ -196,3 +196,80 @@ fn an_items_bundle_has_the_run_that_proved_it() {
     let trusted = text(&node.status()["node"]["id"]);
     assert_eq!(ctl!(node, "receipts verify - --trust {trusted}").input(&bundle).ok()["receipts"], 3);
 }
+
+#[test]
+fn the_latest_verdict_stands_and_mixed_ones_are_flaky() {
+    let (node, repo) = (Node::started("a"), Repo::enrolled("[profiles.test]\ncommand = ['test', '-e', '../lucky']"));
+    ctl!(node, "work add task --id task --require test").at(&repo).ok();
+    ctl!(node, "claim task").at(&repo).ok();
+    let run = |lucky: bool, more: &str| {
+        node.sh(&repo, if lucky { "touch ../lucky" } else { "rm -f ../lucky" }).finish().printed();
+        ctl!(node, "run --profile test {more}").at(&repo).finish().json()
+    };
+    run(true, "");
+    assert_eq!(ctl!(node, "gate").at(&repo).ok()["checks"][0]["flaky"], false);
+    run(false, "");
+    for (line, code) in
+        [("gate", "gate-failed"), ("gate --rev HEAD", "gate-failed"), ("done --item task", "evidence-missing")]
+    {
+        let error = node.ctl(line).at(&repo).refused(1, code);
+        assert!(error["checks"][0]["flaky"] == true && text(&error["message"]).contains("flaky"), "{error}");
+    }
+    assert_eq!(run(true, "--cached")["cached"], false);
+    assert!(ctl!(node, "gate").at(&repo).for_people().finish().printed().contains("flaky"));
+    assert_eq!(ctl!(node, "done --item task").at(&repo).ok()["flaky"], json!(["test"]));
+}
+
+#[test]
+fn a_change_is_judged_by_the_default_branchs_checks() {
+    let (node, repo) = (Node::started("a"), project());
+    repo.write("state", "bad");
+    repo.commit();
+    let clone = repo.clone_as("clone", "");
+    let weaken = |dir: &std::path::Path, project: &str| {
+        std::fs::write(dir.join(".harness/project.toml"), project).unwrap();
+        ctl!(node, "run -- true").at(dir).ok();
+        ctl!(node, "gate").at(dir).refused(1, "gate-failed");
+        node.sh(dir, "git commit --quiet --all --message weaker").finish().printed();
+        for more in ["", "--rev HEAD", "--require test --rev HEAD"] {
+            let error = ctl!(node, "gate {more}").at(dir).refused(1, "gate-failed");
+            assert!(error["missing"] == json!(["test"]) && text(&error["hint"]).contains("grep -q good"), "{error}");
+        }
+    };
+    // On a clone's own main, which has not been pushed.
+    weaken(&clone, "[profiles.test]\ncommand = ['true']");
+    repo.git("switch --create change");
+    weaken(&repo.root, "[profiles.other]\ncommand = ['true']");
+
+    let lone = repo.clone_as("lone", "--depth 1 --branch change");
+    node.sh(&lone, "git remote set-head origin --delete").finish().printed();
+    ctl!(node, "gate").at(&lone).refused(2, "not-found");
+    repo.git("branch --move main trunk");
+    ctl!(node, "gate").at(&repo).refused(2, "not-found");
+    repo.git("config init.defaultBranch trunk");
+    ctl!(node, "gate").at(&repo).refused(1, "gate-failed");
+    // Once the change is on the default branch, its definitions are the project's.
+    repo.git("branch --force trunk change");
+    ctl!(node, "gate --rev HEAD").at(&repo).ok();
+}
+
+#[test]
+fn a_guests_or_a_tokens_run_counts_only_for_its_own_item() {
+    let (a, repo) = (Node::started("a"), project());
+    let guest = Node::started("guest").join(&a, "--role guest");
+    let token = text(&ctl!(a, "token create --agent ci --can read,work").ok()["token"]);
+    ctl!(a, "work add ours --id ours --require test").at(&repo).ok();
+    ctl!(a, "claim ours").at(&repo).ok();
+    for (node, token, why) in [(&guest, "", "not a peer"), (&a, &token, "with a token")] {
+        let caller = |line: &str| node.ctl(line).at(&repo).env("HARNESS_TOKEN", token);
+        let id = text(&ctl!(a, "work add theirs --require test").at(&repo).ok()["id"]);
+        let receipt = caller("run --profile test").ok()["receipt"].clone();
+        wait_until("it is here", || ctl!(a, "receipts show {receipt}").finish().status == 0);
+        assert!(text(&ctl!(a, "gate").at(&repo).refused(1, "gate-failed")["message"]).contains(why));
+        caller("gate").refused(1, "gate-failed");
+        ctl!(a, "done --item ours").at(&repo).refused(1, "evidence-missing");
+        assert_eq!(caller(&format!("run --claim {id} -- true")).ok()["state"], "done");
+    }
+    assert_eq!(ctl!(a, "run --profile test --cached").at(&repo).ok()["cached"], false);
+    ctl!(a, "gate").at(&repo).ok();
+}

@@ -128,3 +128,28 @@ fn hooks_that_others_share_hold_no_path_of_ours_and_are_removed_only_when_named(
     ctl!(node, "setup --remove --host git").at(&repo).ok();
     assert!(!repo.beside("everyones/pre-commit").exists());
 }
+
+#[test]
+#[ignore = "needs git-lfs"]
+fn git_lfs_sends_its_content_though_our_hook_was_there_first() {
+    let node = Node::started("a");
+    let no_harnessctl = "PATH=${PATH#*:}";
+    for (before, committing, pushing) in [
+        ("true", "", "git push"),
+        ("true", "--no-verify", "git push"),
+        ("true", "--no-verify", "harnessctl setup --remove && git push"),
+        ("git config core.hooksPath .githooks", "--no-verify", &format!("{no_harnessctl} && git push")),
+        ("git lfs install --local", "", "git push"),
+    ] {
+        let repo = Repo::new();
+        repo.clone_as("server", "--bare");
+        let script = format!(
+            "git remote add origin file://$PWD/../server; git lfs install --local --skip-repo; {before}
+             harnessctl setup --host git; git lfs track '*.bin'; echo content > big.bin; git add --all
+             git commit {committing} --message big; {pushing} origin main; cat ../server/lfs/objects/*/*/*"
+        );
+        let sent = node.sh(&repo, &script).finish().printed();
+        assert!(sent.ends_with("content"), "{before}; {committing}; {pushing}: {sent}");
+        assert!(before.contains("hooksPath") || repo.read(".git/hooks/post-checkout").contains("git lfs"));
+    }
+}

@@ -7,9 +7,9 @@ use harness_proto::{Finding, Name, Recipient, Result, Span};
 
 use crate::cli::{Context, examples};
 use crate::ops::gate;
-use crate::output::{Report, bad, good, list, plain, relative, short, strong, table_or};
+use crate::output::{Report, bad, good, list, plain, relative, short, strong, table_or, warning};
 
-/// Exit 0 only if some member has seen these exact files pass each check
+/// Exit 0 only if a peer's latest run of each check on these exact files passed
 #[derive(Args)]
 #[command(after_help = examples!("harnessctl gate", "harnessctl gate --require test --rev origin/main", "harnessctl gate --publish && cargo publish"))]
 pub struct Gate {
@@ -63,7 +63,10 @@ pub fn findings(findings: &[Finding]) -> Report {
             .receipt
             .zip(finding.node.as_ref())
             .map(|(receipt, node)| format!("passed on {node}, receipt {}", short(receipt)));
-        (finding.profile.as_str(), proof.map_or_else(|| bad(finding.missing.as_deref().unwrap_or("missing")), plain))
+        let passed = |proof| {
+            if finding.flaky { warning(format_args!("{proof}; flaky, as an earlier run failed")) } else { plain(proof) }
+        };
+        (finding.profile.as_str(), proof.map_or_else(|| bad(finding.missing.as_deref().unwrap_or("missing")), passed))
     }))
 }
 

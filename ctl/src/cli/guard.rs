@@ -9,6 +9,7 @@ use crate::cli::{Context, examples};
 use crate::git::{self, Update};
 use crate::ops::guard::{check_changes, check_receive};
 use crate::ops::input::read_input;
+use crate::ops::setup::make_way_for_lfs;
 use crate::output::Report;
 
 #[derive(Subcommand)]
@@ -31,6 +32,7 @@ pub enum Guard {
 impl Guard {
     pub async fn execute(self, cx: &Context) -> Result<()> {
         let updates = |old, new| Update::parse(&read_input("-".as_ref())?, old, new);
+        cx.repo.iter().filter(|_| !matches!(self, Self::Receive)).try_for_each(make_way_for_lfs)?;
         match (self, cx.repo.as_ref().filter(|repo| repo.enrolled)) {
             (Self::Receive, _) => check_receive(cx, &updates(0, 1)?).await?,
             (Self::Commit, Some(repo)) => check_changes(cx, repo, GuardPoint::Commit, git::staged()?).await?,

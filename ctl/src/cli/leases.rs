@@ -209,6 +209,10 @@ async fn finish(cx: &Context, Finish { lease, note }: Finish, verdict: Verdict) 
     let note = note.map(text_or_stdin).transpose()?;
     let finished = leases::finish(cx, lease.resolve()?, verdict, note).await?;
     let fence = finished.fence;
+    finished
+        .flaky
+        .iter()
+        .for_each(|check| cx.warn(format_args!("{check} is flaky: it has also failed on these files")));
     cx.output.show(&finished, |finished| match finished.item.as_ref().zip(finished.state) {
         Some((item, state)) => {
             Report::line([strong(item), plain("is"), item_state(state), dim(format_args!("(fence {fence} has ended)"))])

@@ -145,7 +145,7 @@ pub enum Command {
     #[command(flatten)]
     Reference(reference::Commands),
     #[command(name = crate::process::watchdog::COMMAND, hide = true)]
-    Watchdog,
+    Watchdog(crate::process::watchdog::Arguments),
 }
 
 /// A session, and how to print what comes of it.
@@ -214,7 +214,7 @@ pub async fn execute(globals: &Globals, command: Command, mcp_tools: fn() -> Vec
         Command::Key(key) => Box::pin(key.execute(cx)),
         Command::Backup(backup) => Box::pin(backup.execute(cx)),
         Command::Restore(restore) => Box::pin(restore.execute(cx)),
-        Command::Watchdog | Command::Hook | Command::Mcp { .. } | Command::Reference(_) => {
+        Command::Watchdog(_) | Command::Hook | Command::Mcp { .. } | Command::Reference(_) => {
             return Err(Error::internal("this command takes no session"));
         }
     };

@@ -1,12 +1,13 @@
 //! `worker`: a command for each ready item.
 
 use clap::Args;
-use harness_proto::Result;
+use harness_proto::{Error, Result};
 
 use super::route::GoalFlags;
 use super::run::describe;
 use crate::cli::{Context, examples};
 use crate::ops::degraded::with_feature;
+use crate::process::outlet;
 use crate::worker::pool::{Pool, Settings};
 use crate::worker::task::Plan;
 
@@ -29,6 +30,7 @@ pub struct Worker {
 
 impl Worker {
     pub async fn execute(self, cx: &Context) -> Result<()> {
+        outlet::open().map_err(Error::internal)?;
         let pool = Pool::open(cx, self.settings, Plan::new(cx, self.command, None)?, cx.echo()).await?;
         let show = |result| cx.output.show(&result, describe);
         if !self.route {

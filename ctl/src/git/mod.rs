@@ -1,6 +1,8 @@
 //! The repository that a command is run in.
 
+mod branches;
 mod changes;
+mod lfs;
 mod manifest;
 mod scope;
 mod source;

@@ -14,7 +14,7 @@ use serde_json::Value;
 use crate::client::Client;
 use crate::ops::input::read_bytes;
 use crate::ops::session::Session;
-use crate::process::watchdog::Group;
+use crate::process::Group;
 
 const MAX_SAVED_TOOLS_BYTES: usize = 32 << 20;
 /// Advice can do without the daemon, so it waits less long for one than a decision does.
@@ -139,8 +139,8 @@ pub async fn probe(session: &Session, only: &[String], approve: &[String], revok
 
 async fn probe_approved(session: &Session, servers: &mut Servers, names: &[String]) -> Result<()> {
     let probes = stream::iter(servers.approved(names)?).map(async |server| -> Result<_> {
-        // The watchdog ends the server and all that it started, even if this process is killed.
-        let group = Group::start().await?;
+        // The group ends the server and all that it started, even if this process is killed.
+        let group = Group::new()?;
         let probe = servers.probe(server, Confines { group: group.id(), timeout: session.client.timeout }).await;
         group.end().await;
         Ok((server, probe))

@@ -1,25 +1,67 @@
 //! Asks whether a set of files has passed its checks.
 
-use harness_proto::api::{Call, Gate};
-use harness_proto::{Name, Result};
+use harness_config::Project;
+use harness_proto::api::{Gate, Passed};
+use harness_proto::{Code, Error, Name, Result};
 
+use crate::git::Repo;
 use crate::ops::session::Session;
 
-/// Judges `revision`, or the working files. With no `profiles`, it requires all that the project has.
-pub async fn check(
-    session: &Session,
-    profiles: Vec<Name>,
-    revision: Option<&str>,
-    publish: bool,
-) -> Result<<Gate as Call>::Reply> {
+/// Judges `revision`, or the working files. With no `profiles`, it requires all that they or the default branch have.
+pub async fn check(session: &Session, profiles: Vec<Name>, revision: Option<&str>, publish: bool) -> Result<Passed> {
     let repo = session.require_repo("`gate`")?;
     let (files, commit) = repo.files(revision)?;
-    // A commit is judged by its own project file, so that an uncommitted edit can't weaken its checks.
     let committed = revision.and(commit.as_deref()).map(|commit| repo.project_at(commit)).transpose()?;
-    let project = match committed {
+    let own = match committed {
         Some(own) if own.is_some() || publish => own.unwrap_or_default(),
         _ => repo.project.clone(),
     };
+    // A change must not choose the checks that judge it. It can only add more.
+    let mut project = own.clone();
+    let judge = judging_branch(repo, commit.as_deref(), &own)?;
+    project.profiles.extend(judge.iter().flat_map(|(_, theirs)| theirs.profiles.clone()));
     let profiles = if profiles.is_empty() { project.profiles.keys().cloned().collect() } else { profiles };
-    session.client.read(&Gate { files, commit, checks: project.checks(&profiles)?, publish }).await
+    let checks = project.checks(&profiles)?;
+    session.client.read(&Gate { files, commit, checks: checks.clone(), publish }).await.map_err(|error| {
+        let is_redefined = |name: &&Name| own.profiles.get(*name).map(|own| &own.command.0) != checks.get(*name);
+        let Some((name, (branch, _))) = error.details.missing.iter().find(is_redefined).zip(judge) else {
+            return error;
+        };
+        let hint = format!(
+            "These files define {name} otherwise than {branch} does, and a change is judged by the default branch. \
+             From the repository's root, run `harnessctl run -- {}`.",
+            shell_words::join(&checks[name])
+        );
+        error.code.error(&error.message, hint).with(|details| *details = error.details.clone())
+    })
+}
+
+/// The default branch's name and project file, unless `commit` is on it already.
+fn judging_branch(repo: &Repo, commit: Option<&str>, own: &Project) -> Result<Option<(String, Project)>> {
+    let Some(default) = repo.default_branch()? else { return check_undisputed(repo, own).map(|()| None) };
+    if commit.is_some_and(|commit| repo.is_ancestor(commit, &default.commit)) {
+        return Ok(None);
+    }
+    let theirs = repo.project_at(&default.commit).map_err(|error| error.context(&default.name))?;
+    Ok(theirs.map(|theirs| (default.name, theirs)))
+}
+
+/// With no default branch to go by, refuses unless every branch that could be it agrees on the checks.
+fn check_undisputed(repo: &Repo, own: &Project) -> Result<()> {
+    let unknown = |hint: &str| -> Error {
+        Code::NotFound.error("this clone doesn't show which branch is the default, whose checks judge a change", hint)
+    };
+    if let Some(remote) = repo.remotes()?.first() {
+        return Err(unknown(&format!(
+            "Fetch it, as with `git fetch {remote} main:refs/remotes/{remote}/main`, or run `git remote set-head {remote} --auto`."
+        )));
+    }
+    for branch in repo.local_branches()? {
+        for (name, theirs) in repo.project_at(&branch.commit)?.unwrap_or_default().profiles {
+            if own.profiles.get(&name).is_none_or(|own| own.command.0 != theirs.command.0) {
+                return Err(unknown("Name it with `git config init.defaultBranch NAME`."));
+            }
+        }
+    }
+    Ok(())
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::process::Command;
 
+use harness_proto::api::Changes;
 use harness_proto::board::guard::{GuardPoint, Inspect};
 use harness_proto::{Class, CommitId, Error, Fence, RepoPath, Result};
 
@@ -53,17 +54,20 @@ pub async fn check_changes(
 
 /// Refuses to complete an item if the work since `base` changed files that another agent holds.
 pub async fn check_done(client: &Client, repo: &Repo, base: Option<CommitId>) -> Result<()> {
+    let Some(Changes { repo, worktree, paths }) = changes(repo, base).await? else { return Ok(()) };
+    let ask = Inspect { landing: GuardPoint::Done { worktree }, repo, paths: Vec::new(), fence: None, strict: true };
+    inspect(client, ask, paths.into_iter().collect()).await.map_err(|error| error.context("the work has changed files"))
+}
+
+/// What the work since `base` changed, if anything. It runs on another thread, so that renewals go on while git works.
+pub async fn changes(repo: &Repo, base: Option<CommitId>) -> Result<Option<Changes>> {
     let repo = repo.clone();
-    let landing = GuardPoint::Done { worktree: repo.worktree_id() };
-    // On another thread, so that renewals go on while git works.
-    let found =
-        tokio::task::spawn_blocking(move || Ok::<_, Error>((repo.changed_since(base.as_ref())?, repo.known_id()?)));
-    let (paths, id) = found.await.map_err(Error::internal)??;
-    if paths.is_empty() {
-        return Ok(());
-    }
-    let ask = Inspect { landing, repo: id, paths: Vec::new(), fence: None, strict: true };
-    inspect(client, ask, paths).await.map_err(|error| error.context("the work has changed files"))
+    let found = tokio::task::spawn_blocking(move || {
+        let paths = Vec::from_iter(repo.changed_since(base.as_ref())?);
+        let changes = Changes { repo: repo.known_id()?, worktree: repo.worktree_id(), paths };
+        Ok(Some(changes).filter(|changes| !changes.paths.is_empty()))
+    });
+    found.await.map_err(Error::internal)?
 }
 
 /// The item of the `run` that this process is under.

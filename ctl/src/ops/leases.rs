@@ -201,7 +201,7 @@ pub async fn finish(session: &Session, lease: LeaseRef, verdict: Verdict, note: 
 }
 
 /// The call that ends a lease. For `done`, fails if the work changed files that another agent holds.
-pub async fn finish_request(session: &Session, lease: LeaseRef, verdict: Verdict) -> Result<Finish> {
+async fn finish_request(session: &Session, lease: LeaseRef, verdict: Verdict) -> Result<Finish> {
     if let Some(repo) = session.repo.as_ref().filter(|_| verdict == Verdict::Done) {
         let own = own(&session.client).await?;
         match own.leases.into_iter().find(|held| lease.names(held)) {

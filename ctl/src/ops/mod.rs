@@ -19,6 +19,7 @@ pub mod events;
 pub mod evolve;
 pub mod gate;
 pub mod guard;
+pub mod hand_in;
 pub mod input;
 pub mod leases;
 pub mod mail;

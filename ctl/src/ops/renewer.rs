@@ -7,7 +7,8 @@ use harness_proto::{Code, Error, EventKind, Fence, Span};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
-use crate::client::{Client, is_transient, retry_until};
+use crate::client::{Client, retry_until};
+use crate::ops::hand_in::is_outage;
 use crate::ops::leases::Granted;
 use crate::process::{Deadline, LeaseState, Uptime};
 
@@ -30,13 +31,12 @@ impl LeaseRenewer {
         let mut ttl = granted.lease.ttl_ms;
         let (sender, latest) = watch::channel((deadline(granted.asked, ttl), None));
         let task = tokio::spawn(async move {
-            let should_retry = |error: &Error| is_transient(error) || error.code == Code::StorageFailed;
             loop {
                 let keep = || async {
                     let asked = Uptime::now();
                     Ok((asked, client.read(&Keep { fence, ttl_ms: Some(ttl) }).await?))
                 };
-                match retry_until(None, should_retry, keep).await {
+                match retry_until(None, is_outage, keep).await {
                     Ok((asked, Kept { waited_ms, ttl_ms })) => {
                         ttl = ttl_ms;
                         sender.send_replace((deadline(asked + waited_ms.duration(), ttl), None));
@@ -67,7 +67,7 @@ impl LeaseRenewer {
         (deadline, state)
     }
 
-    pub fn ended_by_holder(error: &Error) -> bool {
+    fn ended_by_holder(error: &Error) -> bool {
         matches!(error.details.ended, Some(EventKind::Done | EventKind::Failed))
     }
 }

@@ -13,9 +13,10 @@ pub fn briefing(detail: &ItemDetail) -> Report {
     }
     for attempt in &detail.history {
         report = report.section(format_args!(
-            "Attempt by {}: {} {}",
+            "Attempt by {}: {}{} {}",
             attempt.holder,
             attempt.outcome,
+            if attempt.excused { " in an outage, and not counted," } else { "" },
             relative(attempt.ended_at)
         ));
         report = report.fields([

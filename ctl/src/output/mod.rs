@@ -4,8 +4,9 @@ mod board;
 mod report;
 
 use std::fmt::Display;
-use std::io::{IsTerminal, Write};
+use std::io::{self, IsTerminal, Write};
 
+use anstream::AutoStream;
 pub use board::{briefing, item_state, logs};
 use harness_proto::api::Failure;
 use harness_proto::{Code, Error, Result};
@@ -14,6 +15,7 @@ use serde::Serialize;
 
 use crate::ops::degraded;
 use crate::ops::session::Notice;
+use crate::process::outlet::Stream;
 
 #[derive(Clone, Copy)]
 pub struct Output {
@@ -48,7 +50,7 @@ impl Output {
 
     /// Prints to standard error, so that a pipe gets only the result.
     pub fn aside(self, report: &Report) {
-        let _ = anstream::stderr().write_all(report.render().as_bytes());
+        let _ = write(Stream::Stderr, &report.render());
     }
 
     pub fn warn(self, message: impl Display) {
@@ -98,9 +100,26 @@ pub fn print_json(value: &impl Serialize) -> Result<bool> {
 }
 
 fn print(text: &str) -> Result<bool> {
-    match anstream::stdout().lock().write_all(text.as_bytes()) {
+    match write(Stream::Stdout, text) {
         Ok(()) => Ok(true),
         Err(cause) if cause.kind() == std::io::ErrorKind::BrokenPipe => Ok(false),
         Err(cause) => Err(Error::invalid(format!("can't write the output: {cause}"), "Check where it is sent.")),
     }
+}
+
+fn write(stream: Stream, text: &str) -> io::Result<()> {
+    let Some(outlet) = stream.outlet() else {
+        return match stream {
+            Stream::Stdout => anstream::stdout().lock().write_all(text.as_bytes()),
+            Stream::Stderr => anstream::stderr().write_all(text.as_bytes()),
+        };
+    };
+    let colours = match stream {
+        Stream::Stdout => AutoStream::choice(&io::stdout()),
+        Stream::Stderr => AutoStream::choice(&io::stderr()),
+    };
+    let mut styled = AutoStream::new(Vec::new(), colours);
+    styled.write_all(text.as_bytes())?;
+    outlet.print(&styled.into_inner());
+    Ok(())
 }

@@ -1,15 +1,19 @@
-//! Supervises a command: its process group, signals, terminal and output.
+//! Supervises a command: its processes, signals, terminal and output.
 
 pub mod capture;
 mod clock;
+mod group;
 mod job;
+pub mod outlet;
 mod signals;
 mod terminal;
+mod tree;
 pub mod watchdog;
 
 use std::time::Duration;
 
 pub use clock::Uptime;
+pub use group::Group;
 pub use job::{Deadline, Exit, Job, LeaseState};
 pub use signals::Signals;
 

@@ -7,7 +7,7 @@ use nix::sys::signal::{SigSet, SigmaskHow, Signal, killpg};
 use nix::sys::termios::{self, SetArg, Termios};
 use nix::unistd::{Pid, getpgrp, tcgetpgrp, tcsetpgrp};
 
-use super::watchdog::Group;
+use super::group::Running;
 
 /// Our controlling terminal, if there is one. Dropping this takes it back.
 pub struct Terminal {
@@ -28,7 +28,7 @@ impl Terminal {
     }
 
     /// The command was stopped. Either it wants the terminal, or the whole job is to be suspended.
-    pub fn follow_stop(&mut self, signal: Signal, group: &Group) {
+    pub fn follow_stop(&mut self, signal: Signal, command: &Running) {
         // Whoever sent SIGSTOP will send SIGCONT, and with no terminal there is no job control.
         if signal == Signal::SIGSTOP || self.device.is_none() {
             return;
@@ -42,7 +42,7 @@ impl Terminal {
                 self.give();
             }
         }
-        group.signal(Signal::SIGCONT);
+        command.signal(Signal::SIGCONT);
     }
 
     /// Gives the terminal to the command. This fails unless we are the foreground job.

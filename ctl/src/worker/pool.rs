@@ -11,7 +11,7 @@ use harness_proto::{Code, Label, Result, Span};
 use tokio::sync::{Mutex, watch};
 use tokio::time::{sleep, timeout};
 
-use crate::client::is_transient;
+use crate::ops::hand_in::{is_outage, resend_saved};
 use crate::ops::leases::{ItemChoice, Lifetime, Wanted};
 use crate::ops::session::Session;
 use crate::ops::{events, leases};
@@ -100,7 +100,7 @@ impl<'a> Pool<'a> {
                     self.session.warn(error);
                     let _ = timeout(IDLE_POLL, self.signals.stop_requested()).await;
                 }
-                Err(error) if is_transient(&error) => {
+                Err(error) if is_outage(&error) => {
                     if self.outage.replace(error.to_string()) != error.to_string() {
                         self.session.warn(error);
                     }
@@ -118,6 +118,7 @@ impl<'a> Pool<'a> {
             return Ok(());
         }
         let running = *self.running.borrow();
+        resend_saved(&self.session.client).await?;
         let cursor = events::latest_cursor(&self.session.client).await?;
         let lifetime = Lifetime { ttl: Some(self.settings.ttl), ..Lifetime::default() };
         let granted = match leases::acquire(self.session, self.claim.clone(), lifetime, None).await {

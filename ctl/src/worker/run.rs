@@ -6,8 +6,10 @@ use std::io::ErrorKind;
 use harness_proto::api::GetStatus;
 use harness_proto::{Code, Digest, Error, Fence, RequestId, Result, Span};
 use tempfile::TempPath;
+use tokio::time::timeout;
 
 use crate::client::Client;
+use crate::ops::hand_in::resend_saved;
 use crate::ops::leases;
 use crate::ops::leases::{Granted, ItemChoice, Lifetime, Wanted};
 use crate::ops::session::Session;
@@ -37,13 +39,19 @@ pub enum LeaseChoice {
 pub async fn run(session: &Session, plan: &Plan, settings: Settings) -> Result<RunResult> {
     let Settings { lease, wanted, ttl, wait, echo } = settings;
     let _lock = session.given_request_id().map(|id| lock_request_id(session, &id)).transpose()?;
+    if let Err(error) = resend_saved(&session.client).await {
+        session.warn(format_args!("an earlier command's result is still to be handed in: {error}"));
+    }
     let owns_lease = !matches!(lease, LeaseChoice::Held(_));
     let acquire = |request| leases::acquire(session, request, Lifetime { ttl: Some(ttl), ..Lifetime::default() }, wait);
     let granted = match lease {
         LeaseChoice::Claim(item) => Some(acquire(leases::claim_request(session, item, &wanted)?).await?),
         // Nothing should run if there is no daemon to take its receipt.
         LeaseChoice::Lock if wanted.is_empty() => {
-            session.client.within(Span(200)).read(&GetStatus {}).await.map(|_| None)?
+            // The node waits only briefly for a quorum, while we wait for a busy node as long as for any answer.
+            let hurried = session.client.within(Span(200));
+            let status = timeout(session.client.timeout.duration(), hurried.call_without_timeout(&GetStatus {})).await;
+            status.map_err(|_| hurried.no_answer(None))?.map(|_| None)?
         }
         LeaseChoice::Lock => Some(acquire(leases::lock_request(session, &wanted, false)?).await?),
         LeaseChoice::Held(fence) => {

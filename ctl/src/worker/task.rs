@@ -2,25 +2,29 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::process::Command;
 use std::time::SystemTime;
 
-use harness_proto::api::{FindPass, RecordRun};
-use harness_proto::board::lease::{Finish, Lease, LeaseRef, Verdict};
+use harness_proto::api::{Changes, Conclusion, FindPass, HandIn, HandedIn, RecordRun};
+use harness_proto::board::lease::{Lease, Verdict};
 use harness_proto::board::work::ItemState;
 use harness_proto::ledger::evidence::{Build, Run, Source, command_digest};
-use harness_proto::ledger::receipt::{MAX_RECEIPT_BYTES, SignedReceipt};
-use harness_proto::{Code, Digest, Error, Fence, ItemId, Label, Name, Result, canonical};
+use harness_proto::ledger::receipt::MAX_RECEIPT_BYTES;
+use harness_proto::{Digest, Error, EventKind, Fence, ItemId, Label, Name, Result, Span, canonical};
 use serde::Serialize;
 
-use crate::client::{Client, is_transient, retry_until};
+use crate::client::Client;
+use crate::git::Repo;
 use crate::ops::build_inputs::Declared;
+use crate::ops::guard;
+use crate::ops::hand_in::hand_in;
 use crate::ops::leases::Granted;
 use crate::ops::renewer::LeaseRenewer;
 use crate::ops::session::Session;
-use crate::ops::{guard, leases};
 use crate::process::capture::{Echo, masker};
 use crate::process::{Exit, Job, Signals};
+
+/// How long `run` stays for a node that is away, when it has no finished work to hand in.
+const BRIEF_WAIT: Span = Span::seconds(2);
 
 /// What to run, and what its receipt is to declare.
 #[derive(Clone)]
@@ -92,24 +96,26 @@ impl Task<'_> {
         let fence = lease.map(|lease| lease.fence);
         let (source, build, pass) = self.release_on_error(session, self.prepare(session).await).await?;
         if let Some(receipt) = pass {
-            let state = self.complete(session, None, source).await?;
+            let state = self.complete(session, None, source, signals).await?.state;
             return Ok(RunResult { receipt, exit_code: 0, fence, item, state, cached: true, routed: None });
         }
 
         let started_at = SystemTime::now().into();
-        let supervised = async {
-            let job = Job { command: self.command(&session.client)?, foreground: self.foreground, echo: self.echo };
-            job.supervise(renewer.as_ref().map(|renewer| || renewer.state()), signals).await
-        };
+        let supervised =
+            self.job(&session.client).supervise(renewer.as_ref().map(|renewer| || renewer.state()), signals);
         let (exit, capture) = self.release_on_error(session, supervised.await).await?;
         let finished_at = SystemTime::now().into();
+        let Exit { code: exit_code, lost, interrupted, has_survivors } = exit;
+        let lost_its_reader = exit_code != 0 && capture.was_cut_off();
+        if has_survivors {
+            session.warn("a process that the command started could not be killed; it may be another user's");
+        }
         let (output, source_after) = tokio::join!(capture.finish(), capture_source(session));
         let source_after = source_after.unwrap_or_else(|error| {
             session.warn(format_args!("the receipt has no source state from after the run: {error}"));
             None
         });
 
-        let Exit { code: exit_code, lost, ended_by_holder, interrupted } = exit;
         let (output, logs) = output?;
         let run = Run {
             run_id: uuid::Uuid::now_v7(),
@@ -119,7 +125,7 @@ impl Task<'_> {
             directory: session.repo.as_ref().and_then(|repo| repo.relative(plan.directory.as_deref())),
             exit_code,
             lease_lost: lost.is_some(),
-            interrupted,
+            interrupted: interrupted || lost_its_reader,
             started_at,
             finished_at,
             source,
@@ -129,29 +135,28 @@ impl Task<'_> {
         };
         // A check with no lease of its own counts for the item of the `run` that it is under.
         let receipt_item = if lease.is_some() { item.clone() } else { guard::inherited_item() };
-        let signed = session.client.write_retrying(&RecordRun { item: receipt_item, fence, run, logs }).await;
+        let run = Some(RecordRun { item: receipt_item, fence, run, logs });
         if let Some(lost) = lost {
-            let receipt = signed.as_ref().ok().map(SignedReceipt::id);
-            let what =
-                if receipt.is_some() { "stopped the command" } else { "stopped the command, which left no receipt" };
-            return Err(lost.context(what).with(|details| details.receipt = receipt));
+            return Err(self.give_up(session, run, lost).await);
         }
 
-        let signed = signed
-            .map_err(|error| error.context(format_args!("the command exited with {exit_code}, but left no receipt")))?;
-        let receipt = signed.id();
-        let finished = match exit_code {
+        let end = |verdict, note: &str| self.conclusion(session, verdict, Some(note));
+        let handed_in = match exit_code {
             // A command that exits 0 when it is told to stop has not finished, and a stopped worker fails nothing.
             code if interrupted && (code == 0 || !self.foreground) => {
-                self.finish(session, Verdict::Release, "the command was told to stop", Some(signed)).await
+                self.hand_in(session, run, end(Verdict::Release, "the command was told to stop"), signals).await
             }
-            0 => self.complete(session, Some(signed), source_after).await,
-            _ => self.finish(session, Verdict::Fail, &format!("exit status {exit_code}"), Some(signed)).await,
+            _ if lost_its_reader => {
+                self.hand_in(session, run, end(Verdict::Release, "nobody was reading the output"), signals).await
+            }
+            0 => self.complete(session, run, source_after, signals).await,
+            _ => self.hand_in(session, run, end(Verdict::Fail, &format!("exit status {exit_code}")), signals).await,
         };
-        let state = match finished {
-            Err(error) if ended_by_holder || LeaseRenewer::ended_by_holder(&error) => None,
-            finished => finished.map_err(|error| error.with(|details| details.receipt = Some(receipt)))?,
-        };
+        let HandedIn { receipt, state } = handed_in.map_err(|error| match error.details.receipt {
+            Some(_) => error,
+            None => error.context(format_args!("the command exited with {exit_code}, and has no receipt yet")),
+        })?;
+        let receipt = receipt.ok_or_else(|| Error::internal("the node made no receipt of the run"))?;
         Ok(RunResult { receipt, exit_code, fence, item, state, cached: false, routed: None })
     }
 
@@ -160,28 +165,25 @@ impl Task<'_> {
     }
 
     /// The command, with the variables that let it act as this agent under this lease.
-    fn command(&self, client: &Client) -> Result<Command> {
-        let (program, args) = self
-            .plan
-            .command
-            .split_first()
-            .ok_or_else(|| Error::invalid("there is no command", "Give one after --."))?;
-        let mut command = Command::new(program);
-        command
-            .args(args)
-            .env("HARNESS_AGENT", client.agent.as_str())
-            .envs(client.home.chosen().map(|home| ("HARNESS_HOME", home)))
-            .envs(client.remote.iter().map(|address| ("HARNESS_API", address.as_str())))
-            .envs(client.space.iter().map(|space| ("HARNESS_SPACE", space.as_str())))
-            .envs(self.plan.env.iter().cloned());
+    fn job<'a>(&'a self, client: &'a Client) -> Job<'a> {
+        let mut env = vec![("HARNESS_AGENT", Some(client.agent.as_str().into()))];
+        env.extend(client.home.chosen().map(|home| ("HARNESS_HOME", Some(home.into()))));
+        env.extend(client.remote.iter().map(|address| ("HARNESS_API", Some(address.as_str().into()))));
+        env.extend(client.space.iter().map(|space| ("HARNESS_SPACE", Some(space.as_str().into()))));
+        env.extend(self.plan.env.iter().map(|(name, value)| (*name, Some(value.clone()))));
         if let Some(lease) = self.lease() {
-            command.env("HARNESS_FENCE", lease.fence.to_string()).env_remove("HARNESS_ITEM");
-            command.envs(lease.item.iter().map(|item| ("HARNESS_ITEM", item.as_str())));
+            env.push(("HARNESS_FENCE", Some(lease.fence.to_string().into())));
+            env.push(("HARNESS_ITEM", lease.item.as_ref().map(|item| item.as_str().into())));
         }
-        if let Some(directory) = &self.plan.directory {
-            command.current_dir(directory).env("PWD", directory);
+        let Plan { command, directory, .. } = self.plan;
+        Job {
+            command,
+            directory: directory.clone(),
+            env,
+            home: &client.home,
+            foreground: self.foreground,
+            echo: self.echo,
         }
-        Ok(command)
     }
 
     /// The state that the run starts from, and the receipt of an earlier pass that makes it needless, if there is one.
@@ -210,49 +212,92 @@ impl Task<'_> {
     /// For a step before the command starts. If it failed, releases the lease, so that the item loses no attempt.
     pub async fn release_on_error<T>(&self, session: &Session, result: Result<T>) -> Result<T> {
         if let Err(error) = &result {
-            let _ = self.finish(session, Verdict::Release, &format!("could not start: {error}"), None).await;
+            let conclusion = self.conclusion(session, Verdict::Release, Some(&format!("could not start: {error}")));
+            if conclusion.is_some() {
+                let _ = hand_in_briefly(session, HandIn { run: None, conclusion }).await;
+            }
         }
         result
     }
 
-    /// Completes the item. If a check is missing or another agent holds a changed file, fails the attempt.
+    /// Files the receipt of a command that was stopped for want of its lease, and returns the error to report.
+    async fn give_up(&self, session: &Session, run: Option<RecordRun>, lost: Error) -> Error {
+        // Unless somebody took the lease, its renewals did not get through, which is no fault of the item's.
+        let is_outage = matches!(lost.details.ended, None | Some(EventKind::Expired));
+        let conclusion = self.conclusion(session, Verdict::Release, Some("stopped in an outage")).filter(|_| is_outage);
+        let handed_in = hand_in_briefly(session, HandIn { run, conclusion }).await;
+        let receipt = handed_in.map_or_else(|error| error.details.receipt, |handed_in| handed_in.receipt);
+        let what =
+            if receipt.is_some() { "stopped the command" } else { "stopped the command, which has no receipt yet" };
+        lost.context(what).with(|details| details.receipt = receipt)
+    }
+
+    /// Hands the work in as done. The node fails the attempt if a check is missing or another agent holds a changed file.
     async fn complete(
         &self,
         session: &Session,
-        receipt: Option<SignedReceipt>,
+        run: Option<RecordRun>,
         source: Option<Source>,
-    ) -> Result<Option<ItemState>> {
-        let Some(fence) = self.owned_fence() else { return Ok(None) };
-        let finished = async {
-            let request = || leases::finish_request(session, LeaseRef::Fence(fence), Verdict::Done);
-            let call = retry_until(Some(session.client.deadline()), is_transient, request).await?;
-            let files = source.map(|source| source.files());
-            session.client.write_retrying(&Finish { files, receipt: receipt.clone(), ..call }).await
+        signals: &Signals,
+    ) -> Result<HandedIn> {
+        let Some(done) = self.conclusion(session, Verdict::Done, None) else {
+            return self.hand_in(session, run, None, signals).await;
         };
-        match finished.await {
-            Err(refusal) if matches!(refusal.code, Code::EvidenceMissing | Code::Held) => {
-                self.finish(session, Verdict::Fail, &refusal.message, receipt).await?;
-                Err(refusal.context("the command exited with 0, but the attempt has failed"))
+        match self.changes(session).await {
+            Ok(changes) => {
+                let done = Conclusion { files: source.map(|source| source.files()), changes, ..done };
+                self.hand_in(session, run, Some(done), signals).await
             }
-            finished => Ok(finished?.state),
+            Err(error) => {
+                let failed = self.conclusion(session, Verdict::Fail, Some(&error.message));
+                let receipt = self.hand_in(session, run, failed, signals).await?.receipt;
+                Err(error.with(|details| details.receipt = receipt))
+            }
         }
     }
 
-    async fn finish(
-        &self,
-        session: &Session,
-        verdict: Verdict,
-        note: &str,
-        receipt: Option<SignedReceipt>,
-    ) -> Result<Option<ItemState>> {
-        let Some(fence) = self.owned_fence() else { return Ok(None) };
-        let call = leases::finish_request(session, LeaseRef::Fence(fence), verdict).await?;
-        Ok(session.client.write_retrying(&Finish { note: note.parse().ok(), receipt, ..call }).await?.state)
+    async fn changes(&self, session: &Session) -> Result<Option<Changes>> {
+        // A lock has no work to check.
+        let Some((repo, lease)) = session.repo.as_ref().zip(self.lease().filter(|lease| lease.item.is_some())) else {
+            return Ok(None);
+        };
+        guard::changes(repo, lease.base.clone()).await
     }
 
-    fn owned_fence(&self) -> Option<Fence> {
-        self.lease().filter(|_| self.owns_lease).map(|lease| lease.fence)
+    /// Stays for a node that is away for as long as the lease lasts with no renewal.
+    async fn hand_in(
+        &self,
+        session: &Session,
+        run: Option<RecordRun>,
+        conclusion: Option<Conclusion>,
+        signals: &Signals,
+    ) -> Result<HandedIn> {
+        if run.is_none() && conclusion.is_none() {
+            return Ok(HandedIn { receipt: None, state: None });
+        }
+        let ttl = self.lease().filter(|_| self.owns_lease).map(|lease| lease.ttl_ms);
+        let patience = session.client.timeout.max(ttl.unwrap_or_default());
+        hand_in(&session.client, HandIn { run, conclusion }, patience, signals).await
     }
+
+    /// `None` unless the lease ends with this run.
+    fn conclusion(&self, session: &Session, verdict: Verdict, note: Option<&str>) -> Option<Conclusion> {
+        let lease = self.lease().filter(|_| self.owns_lease)?;
+        Some(Conclusion {
+            fence: lease.fence,
+            item: lease.item.clone(),
+            verdict,
+            note: note.and_then(|note| masker().mask(note).parse().ok()),
+            branch: session.repo.as_ref().and_then(Repo::branch),
+            files: None,
+            changes: None,
+        })
+    }
+}
+
+async fn hand_in_briefly(session: &Session, call: HandIn) -> Result<HandedIn> {
+    let wait = session.client.timeout.min(BRIEF_WAIT);
+    hand_in(&session.client.within(wait), call, wait, &Signals::none()).await
 }
 
 /// Runs on another thread, so that renewals go on while git works.

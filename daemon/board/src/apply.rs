@@ -164,6 +164,7 @@ impl<T: Tables> Board<T> {
             Command::Handoff(handoff) => self.handoff(agent, handoff).map(Reply::Lease),
             Command::TakeOver(take) => self.take_over(agent, take).map(Reply::Lease),
             Command::Finish(finish) => self.finish(agent, finish).map(Reply::Finished),
+            Command::ExcuseExpiry(excuse) => self.excuse_expiry(agent, excuse).map(noted),
             Command::Withdraw(withdraw) => self.withdraw(agent, withdraw.waiter).map(noted),
             Command::AcknowledgeLoss(heed) => self.heed(agent, heed).map(noted),
             Command::KeepAlive(upkeep) => self.upkeep(agent.node, upkeep).map(Reply::KeptAlive),

@@ -266,7 +266,7 @@ impl<T: Tables> Board<T> {
         Ok(())
     }
 
-    fn not_done(&self, ids: &BTreeSet<ItemId>) -> Result<BTreeSet<ItemId>> {
+    pub(crate) fn not_done(&self, ids: &BTreeSet<ItemId>) -> Result<BTreeSet<ItemId>> {
         let unmet = |id: &ItemId| Ok((self.item(id)?.status != Status::Done).then(|| id.clone()));
         ids.iter().map(unmet).filter_map(Result::transpose).collect()
     }

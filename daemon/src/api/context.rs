@@ -20,6 +20,7 @@ use crate::cluster::{Space, authorize, no_space};
 use crate::runtime::uncancellable;
 use crate::space::Caller;
 
+#[derive(Clone)]
 pub struct Context {
     pub api: Arc<Api>,
     pub caller: Caller,

@@ -9,7 +9,7 @@ use harness_proto::board::lease::{Finish, Finished, Verdict};
 use harness_proto::ledger::ReceiptKind;
 use harness_proto::ledger::evidence::{Checks, Decision, Files, check_checks};
 use harness_proto::ledger::receipt::{Receipt, SignedReceipt};
-use harness_proto::{Code, Error, Finding, Result, Ruling};
+use harness_proto::{Agent, Code, Error, Finding, Result, Ruling};
 
 use super::{Context, leases, receipts};
 use crate::cluster::Space;
@@ -39,18 +39,20 @@ pub async fn finish(context: Context, mut finish: Finish) -> Result<Finished> {
     if !required().is_ok_and(|checks| checks.is_empty()) {
         space.board.catch_up(context.caller.deadline).await?;
     }
+    let mut flaky = Vec::new();
     if let Some(checks) = required().ok().filter(|checks| !checks.is_empty()) {
         let Some(files) = &finish.files else {
             let message = format!("this item requires {}, so it needs the files that are handed in", names(&checks));
             return Err(Code::EvidenceMissing.error(message, "Run `harnessctl done` inside its repository."));
         };
         let findings;
-        (findings, finish.evidence) = judge(&space, &checks, files).await?;
+        (findings, finish.evidence) = judge(&space, &checks, files, Some(context.agent())).await?;
         if let Some(refusal) = shortfall(Code::EvidenceMissing, &checks, files, &findings) {
             return Err(refusal);
         }
+        flaky.extend(findings.into_iter().filter(|finding| finding.flaky).map(|finding| finding.profile));
     }
-    leases::as_holder(context, finish).await
+    Ok(Finished { flaky, ..leases::as_holder(context, finish).await? })
 }
 
 pub async fn gate(context: Context, Gate { files, commit, checks, publish }: Gate) -> Result<Passed> {
@@ -65,7 +67,7 @@ pub async fn gate(context: Context, Gate { files, commit, checks, publish }: Gat
             .error(message, "Use `harnessctl run --profile NAME`, or join a space.")
             .with(|details| details.missing = missing)
     })?;
-    let (findings, _) = judge(&space, &checks, &files).await?;
+    let (findings, _) = judge(&space, &checks, &files, None).await?;
     let refusal = shortfall(Code::GateFailed, &checks, &files, &findings);
     let passed = Passed { tree: files.tree.clone(), checks: findings.clone(), decision: None, receipt: None };
     if !publish {
@@ -114,11 +116,16 @@ pub async fn grants(context: Context, _: ListGrants) -> Result<Grants> {
     Ok(Grants { grants: space.replica.read(|board| board.list_grants(wall_clock()))?, stale })
 }
 
-async fn judge(space: &Arc<Space>, checks: &Checks, files: &Files) -> Result<(Vec<Finding>, Vec<SignedReceipt>)> {
+async fn judge(
+    space: &Arc<Space>,
+    checks: &Checks,
+    files: &Files,
+    holder: Option<Agent>,
+) -> Result<(Vec<Finding>, Vec<SignedReceipt>)> {
     let space = space.clone();
     let checks = checks.clone();
     let files = files.clone();
-    blocking(move || space.ledger.findings(&checks, &files)).await
+    blocking(move || space.ledger.findings(&checks, &files, holder.as_ref())).await
 }
 
 /// The refusal, if any check lacks a passing run.

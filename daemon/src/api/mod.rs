@@ -7,6 +7,7 @@ mod context;
 mod dashboard;
 mod evidence;
 mod guards;
+mod hand_in;
 mod import;
 mod leases;
 mod mail;
@@ -14,6 +15,7 @@ mod node;
 mod openapi;
 mod routes;
 mod ruflo;
+mod saved_results;
 mod socket;
 mod spaces;
 mod tcp;
@@ -32,6 +34,7 @@ use harness_proto::board::lease::{Extend, Handoff, Withdraw};
 use harness_proto::{Code, Error};
 use harness_store::{DataDir, Store};
 pub use routes::{Download, Routes};
+pub use saved_results::deliver_saved_results;
 pub use socket::Socket;
 pub use tcp::Tcp;
 use tokio_util::sync::CancellationToken;
@@ -45,6 +48,8 @@ use crate::net::Net;
 
 /// A run's output must also fit a frame.
 const MAX_RUN_BYTES: usize = 4 << 20;
+/// A run, and the name of each file that it changed.
+const MAX_RESULT_BYTES: usize = 64 << 20;
 const MAX_IMPORT_BYTES: usize = 512 << 20;
 
 #[derive(Clone)]
@@ -134,6 +139,7 @@ impl Api {
             .call(guards::inspect)
             .call(guards::losses)
             .call_up_to(MAX_RUN_BYTES, receipts::record)
+            .call_up_to(MAX_RESULT_BYTES, hand_in::hand_in)
             .call(receipts::list)
             .call(receipts::show)
             .call(receipts::logs)

@@ -28,7 +28,8 @@ pub async fn record(context: Context, RecordRun { item, fence, run, logs }: Reco
 pub fn draft(context: &Context, space: &Space, kind: ReceiptKind, at: Timestamp) -> Result<Receipt> {
     let me = space.me()?;
     let agent = Some(format!("{}@{}", context.caller.agent, me.name));
-    Ok(Receipt { agent, ..Receipt::new(kind, space.id, (me.id, me.name), at) })
+    let token_id = context.token.as_ref().map(|(_, token)| token.id.clone());
+    Ok(Receipt { agent, token_id, ..Receipt::new(kind, space.id, (me.id, me.name), at) })
 }
 
 pub async fn issue(context: &Context, space: &Space, receipt: Receipt, logs: Option<Logs>) -> Result<SignedReceipt> {

@@ -1,83 +1,155 @@
-//! Looking for the runs that prove checks.
+//! Looking for the runs that prove checks. The latest verdict on a set of files stands.
 
 use harness_proto::api::{FindPass, FoundPass};
 use harness_proto::board::member::{Member, Role};
-use harness_proto::ledger::evidence::{Checks, Files, Run, command_digest};
+use harness_proto::ledger::evidence::{Checks, Files, Run, Shortfall, command_digest};
 use harness_proto::ledger::receipt::{Receipt, SignedReceipt};
-use harness_proto::{Digest, Finding, Name, Result};
+use harness_proto::{Agent, Digest, Finding, Name, Result};
 
 use super::Ledger;
 use super::index::{Facet, Matches, Step};
 
-/// How many of a tree's latest runs are looked at.
-const MAX_RUNS: usize = 1000;
+/// How many of a tree's latest runs are searched for a verdict.
+const MAX_RUNS: usize = 10_000;
+/// How many are searched for what only explains a verdict.
+const RECENT_RUNS: usize = 200;
+
+/// The latest run that passed or failed a check on some files.
+struct LatestVerdict {
+    signed: SignedReceipt,
+    node: Name,
+    run: Run,
+    /// An earlier run had the other result.
+    flaky: bool,
+}
 
 impl Ledger {
-    /// How each check stands on `files`, by any member's runs, and the receipts of those that passed.
-    pub fn findings(&self, checks: &Checks, files: &Files) -> Result<(Vec<Finding>, Vec<SignedReceipt>)> {
-        let (mut findings, mut proofs) = (Vec::new(), Vec::new());
+    /// How each check stands on `files`, for the work of `holder` or for the gate, and the receipts of those that passed.
+    pub fn findings(
+        &self,
+        checks: &Checks,
+        files: &Files,
+        holder: Option<&Agent>,
+    ) -> Result<(Vec<Finding>, Vec<SignedReceipt>)> {
+        let mut findings = Vec::new();
+        let mut proofs = Vec::new();
+        let may_count = |member: &Member| member.role == Role::Peer || holder.is_some_and(|own| own.node == member.id);
         for (profile, command) in checks {
             let command = command_digest(command)?;
-            let (mut receipt, mut node, mut missing) = Default::default();
-            match self.pass(files, command, |member, _| member.may_vouch())? {
-                Some((signed, name)) => {
-                    (receipt, node) = (Some(signed.id()), Some(name));
+            let latest =
+                self.latest_verdict(files, command, may_count, |member, run| member.vouches_with(run, holder))?;
+            let flaky = latest.as_ref().is_some_and(|latest| latest.flaky);
+            let mut finding = Finding {
+                profile: profile.clone(),
+                command_digest: command,
+                receipt: None,
+                node: None,
+                missing: None,
+                flaky,
+            };
+            match latest {
+                Some(LatestVerdict { signed, node, run, .. }) if run.exit_code == 0 => {
+                    finding.receipt = Some(signed.id());
+                    finding.node = Some(node);
                     proofs.push(signed);
                 }
-                None => missing = Some(self.explain(profile, command, files)?),
+                Some(LatestVerdict { signed, node, run, .. }) => {
+                    let failure = describe(&signed, &node, Shortfall::Failed(run.exit_code));
+                    let earlier = flaky.then(|| "it is flaky, as an earlier run passed".to_owned());
+                    let later = self.explain(profile, command, files)?.filter(|later| *later != failure);
+                    finding.missing =
+                        Some([failure].into_iter().chain(earlier).chain(later).collect::<Vec<_>>().join("; "));
+                }
+                None => {
+                    let explained = self.explain(profile, command, files)?;
+                    finding.missing = Some(explained.unwrap_or_else(|| "it has not been run on these files".into()));
+                }
             }
-            findings.push(Finding { profile: profile.clone(), command_digest: command, receipt, node, missing });
+            findings.push(finding);
         }
         Ok((findings, proofs))
     }
 
     pub fn trusted_pass(&self, FindPass { files, command, build }: &FindPass) -> Result<FoundPass> {
-        let trusted =
+        let is_trusted =
             |member: &Member| member.id == self.members.net.id() || (member.role == Role::Peer && member.is_present());
-        let pass = self.pass(files, command_digest(command)?, |member, run| trusted(member) && run.build == *build)?;
-        let (receipt, node) = pass.map(|(signed, node)| (signed.id(), node)).unzip();
+        // A failure with any build is a reason to run the command again.
+        let counts = |_: &Member, receipt: &Receipt| {
+            receipt.token_id.is_none()
+                && receipt.run.as_ref().is_some_and(|run| run.exit_code != 0 || run.build == *build)
+        };
+        let latest = self.latest_verdict(files, command_digest(command)?, is_trusted, counts)?;
+        let pass = latest.filter(|latest| latest.run.exit_code == 0);
+        let (receipt, node) = pass.map(|pass| (pass.signed.id(), pass.node)).unzip();
         Ok(FoundPass { receipt, node })
     }
 
-    /// The index only suggests. The signature and the run itself decide.
-    fn pass(
+    /// Reads only the receipts of the nodes that `may_count`, so that no other can crowd a verdict out.
+    fn latest_verdict(
         &self,
         files: &Files,
         command: Digest,
-        counts: impl Fn(&Member, &Run) -> bool,
-    ) -> Result<Option<(SignedReceipt, Name)>> {
+        may_count: impl Fn(&Member) -> bool,
+        counts: impl Fn(&Member, &Receipt) -> bool,
+    ) -> Result<Option<LatestVerdict>> {
         let roster = self.roster();
-        self.find_map(Facet::Pass(files, command), |signed, Receipt { node_id, node, run, .. }| {
-            let (member, run) = roster.known(node_id).filter(|_| !self.has_forked(node_id)).zip(run)?;
-            let holds = run.proves(command, files).is_ok() && counts(member, &run) && signed.verify(self.space).is_ok();
-            holds.then_some((signed, node))
-        })
+        let members = roster.members.iter().filter(|member| may_count(member) && !self.has_forked(member.id));
+        let terms = vec![vec![Facet::Tree(&files.tree)], members.map(|member| Facet::Node(member.id)).collect()];
+        let mut latest = None::<LatestVerdict>;
+        for (seen, found) in self.newest_first(terms).take(MAX_RUNS).enumerate() {
+            if latest.as_ref().is_some_and(|latest| latest.flaky || seen >= RECENT_RUNS) {
+                break;
+            }
+            let (Some(signed), receipt) = found? else { continue };
+            let is_counted = roster.known(receipt.node_id).is_some_and(|member| counts(member, &receipt));
+            let is_verdict = |run: &Run| matches!(run.proves(command, files), Ok(()) | Err(Shortfall::Failed(_)));
+            let Some(run) = receipt.run.filter(|run| is_counted && is_verdict(run)) else { continue };
+            match &mut latest {
+                Some(latest) => latest.flaky = (latest.run.exit_code == 0) != (run.exit_code == 0),
+                None => {
+                    signed.verify(self.space)?;
+                    latest = Some(LatestVerdict { signed, node: receipt.node, run, flaky: false });
+                }
+            }
+        }
+        Ok(latest)
     }
 
-    /// What was wrong with the latest run of this check on this tree.
-    fn explain(&self, profile: &Name, command: Digest, files: &Files) -> Result<String> {
-        let latest = self.find_map(Facet::Tree(&files.tree), |signed, Receipt { node, node_id, run, .. }| {
-            let run = run.filter(|run| run.command_digest == command || run.profile.as_ref() == Some(profile))?;
+    /// Why the latest run of this check on this tree, if there is one, proves nothing.
+    fn explain(&self, profile: &Name, command: Digest, files: &Files) -> Result<Option<String>> {
+        for found in self.newest_first(vec![vec![Facet::Tree(&files.tree)]]).take(RECENT_RUNS) {
+            let (Some(signed), Receipt { node, node_id, token_id, run: Some(run), .. }) = found? else { continue };
+            if run.command_digest != command && run.profile.as_ref() != Some(profile) {
+                continue;
+            }
             let fault = match run.proves(command, files) {
                 Err(shortfall) => shortfall.to_string(),
                 Ok(()) if self.has_forked(node_id) => "doesn't count, as that node has rewritten its receipts".into(),
-                Ok(()) => "doesn't count, as that node can't vouch for runs".into(),
+                Ok(()) if token_id.is_some() => "doesn't count, as it was reported with a token".into(),
+                Ok(()) => "doesn't count, as that node is not a peer in good standing".into(),
             };
-            Some(format!("run {} on {node} {fault}", &signed.id().hex()[..12]))
-        })?;
-        Ok(latest.unwrap_or_else(|| "it has not been run on these files".into()))
-    }
-
-    fn find_map<R>(&self, facet: Facet, find: impl Fn(SignedReceipt, Receipt) -> Option<R>) -> Result<Option<R>> {
-        let mut matches = Matches::new(&self.tables, vec![vec![facet]], None, None);
-        for _ in 0..MAX_RUNS {
-            let Step::Hit(stamp) = matches.step()? else { break };
-            let found = self.at(stamp)?;
-            let receipt = found.parsed()?;
-            if let Some(result) = found.leaf.signed().and_then(|signed| find(signed, receipt)) {
-                return Ok(Some(result));
-            }
+            return Ok(Some(describe(&signed, &node, fault)));
         }
         Ok(None)
     }
+
+    fn newest_first(&self, terms: Vec<Vec<Facet>>) -> impl Iterator<Item = Result<(Option<SignedReceipt>, Receipt)>> {
+        let mut matches = Matches::new(&self.tables, terms, None, None);
+        let mut next = move || loop {
+            match matches.step()? {
+                Step::Hit(stamp) => {
+                    let found = self.at(stamp)?;
+                    let receipt = found.parsed()?;
+                    return Ok(Some((found.leaf.signed(), receipt)));
+                }
+                Step::Miss => {}
+                Step::End => return Ok(None),
+            }
+        };
+        std::iter::from_fn(move || next().transpose())
+    }
+}
+
+fn describe(run: &SignedReceipt, node: &Name, fault: impl std::fmt::Display) -> String {
+    format!("run {:.12} on {node} {fault}", run.id().hex())
 }

@@ -9,7 +9,6 @@ use std::str::FromStr;
 
 use harness_board::Pattern;
 use harness_board::table::{Bytes, Direction, Key, Lookup, Range, Tables, prefixed};
-use harness_proto::ledger::evidence::Files;
 use harness_proto::ledger::receipt::Receipt;
 use harness_proto::{Digest, Error, ItemId, NodeId, Result, Scope, Timestamp, TreeId};
 use serde::{Deserialize, Serialize};
@@ -29,8 +28,6 @@ pub enum Facet<'a> {
     Agent(&'a str),
     Item(&'a ItemId),
     Tree(&'a TreeId),
-    /// Runs that prove that these files pass the check with this command.
-    Pass(&'a Files, Digest),
     /// Leases with a scope whose fixed part is this folded folder, and those with one further down.
     At(&'a str),
     Below(&'a str),
@@ -82,7 +79,6 @@ impl Facet<'_> {
             Self::Agent(name) => index.text("agent").text(name),
             Self::Item(item) => index.text("item").text(item.as_str()),
             Self::Tree(tree) => index.text("tree").text(tree.as_str()),
-            Self::Pass(files, command) => hashed(index.text("pass"), &format!("{} {command}", files.tree)),
             Self::At(folder) => hashed(index.text("at"), folder),
             Self::Below(folder) => hashed(index.text("below"), folder),
         };
@@ -107,15 +103,12 @@ impl Additions {
 }
 
 fn prefixes_of(receipt: &Receipt) -> BTreeSet<Bytes> {
-    let source = receipt.run.as_ref().and_then(|run| Some((run, run.source.as_ref()?.files())));
-    let pass = source.as_ref().filter(|(run, files)| run.proves(run.command_digest, files).is_ok());
     let facets = [
         Some(Facet::Kind(receipt.kind.as_str())),
         Some(Facet::Node(receipt.node_id)),
         receipt.agent.as_ref().and_then(|agent| agent.split('@').next()).map(Facet::Agent),
         receipt.item.as_ref().map(Facet::Item),
         receipt.tree().map(Facet::Tree),
-        pass.map(|(run, files)| Facet::Pass(files, run.command_digest)),
     ];
     let mut prefixes: BTreeSet<_> = facets.iter().flatten().map(Facet::prefix).collect();
     for path in receipt.change.iter().flat_map(|change| &change.paths) {

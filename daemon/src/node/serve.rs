@@ -15,7 +15,7 @@ use tracing::info;
 use super::{backup, identity};
 use crate::access::{Policy, Tokens};
 use crate::api::monitor::{self, Metrics};
-use crate::api::{Api, Dashboards, Socket, Tcp};
+use crate::api::{Api, Dashboards, Socket, Tcp, deliver_saved_results};
 use crate::bridge::{Actions, Bridge};
 use crate::cluster::{self, SpaceConfig, Spaces};
 use crate::runtime::Tasks;
@@ -104,5 +104,6 @@ async fn start(home: &Home, settings: &Settings, tasks: &Tasks) -> Result<Api> {
     if let Some(port) = metrics_port {
         tasks.spawn(port.serve(monitor::routes().with_state(Arc::new(api.clone()))));
     }
+    tasks.spawn(deliver_saved_results(Arc::new(api.clone()), home.results_dir()));
     Ok(api)
 }

@@ -2,6 +2,7 @@
 //!
 //! What is common to all calls travels in [`header`]s.
 
+mod hand_in;
 mod mail;
 mod needs;
 mod overview;
@@ -12,6 +13,7 @@ mod trust;
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
+pub use hand_in::*;
 pub use mail::*;
 pub use overview::*;
 pub use receipts::*;
@@ -114,6 +116,7 @@ calls! {
     "guards/losses" ListLosses => Losses,
     "events/list" ListEvents => Events,
     "receipts/record" RecordRun => SignedReceipt,
+    "receipts/hand-in" HandIn => HandedIn,
     "receipts/list" ListReceipts => Receipts,
     "receipts/show" ShowReceipt => ShownReceipt,
     "receipts/logs" ShowLogs => ShownLogs,

@@ -47,7 +47,7 @@ shapes! {
 
         pub struct VerifyLedger {}
 
-        /// Whether some member has seen `files` pass each check.
+        /// Whether, for each check, the latest of the peers' own runs on `files` passed.
         pub struct Gate {
             pub files: Files,
             /// The commit whose files these are, if they have no other changes.
@@ -58,7 +58,7 @@ shapes! {
             pub publish: bool,
         }
 
-        /// A pass that a run can be skipped for: by this node or a peer, with the same declared build.
+        /// A pass that a run can be skipped for: the latest verdict of this node and the peers, with the same declared build.
         pub struct FindPass {
             pub files: Files,
             pub command: Vec<String>,

@@ -74,6 +74,9 @@ pub struct Finding {
     pub receipt: Option<Digest>,
     pub node: Option<Name>,
     pub missing: Option<String>,
+    /// The runs that count have both passed and failed on these files.
+    #[serde(default)]
+    pub flaky: bool,
 }
 
 impl Finding {

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use crate::board::grant::{AddGrant, Grant, RevokeGrant};
 use crate::board::guard::AcknowledgeLoss;
 use crate::board::lease::{
-    Acquire, Acquired, Extend, Finish, Finished, Handoff, KeepAlive, KeptAlive, Lease, Renew, TakeOver, Withdraw,
+    Acquire, Acquired, ExcuseExpiry, Extend, Finish, Finished, Handoff, KeepAlive, KeptAlive, Lease, Renew, TakeOver,
+    Withdraw,
 };
 use crate::board::member::{
     AdmitMember, AssignRaftId, Govern, Incarnation, IssueTicket, IssuedTicket, Presence, RequestJoin, Roster,
@@ -166,6 +167,7 @@ commands! {
     "handoff" Handoff => Lease(Box<Lease>),
     "takeOver" TakeOver => Lease(Box<Lease>),
     "finish" Finish => Finished(Finished),
+    "excuseExpiry" ExcuseExpiry => Noted(Noted),
     "withdraw" Withdraw => Noted(Noted),
     "heed" AcknowledgeLoss => Noted(Noted) at "guards/heed",
     "upkeep" KeepAlive => KeptAlive(KeptAlive),

@@ -213,6 +213,18 @@ pub struct Finished {
     pub item: Option<ItemId>,
     /// What the item is now.
     pub state: Option<ItemState>,
+    /// The required checks that have also failed on these files. The daemon fills this in.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub flaky: Vec<Name>,
+}
+
+/// Takes back the failure that the expiry of the agent's own lease counted, as the work was not at fault.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ExcuseExpiry {
+    pub item: ItemId,
+    pub fence: Fence,
+    pub receipt: Option<Digest>,
 }
 
 /// Offers a lease. It stays with its holder until the recipient accepts.
@@ -267,6 +279,7 @@ needs! {
 }
 
 needs! {
+    ExcuseExpiry: |call| Need::about(Action::Finish, Some(&call.item), []);
     Extend: |call| call.hold.need(Action::Lock, None);
     Handoff: |call| Need::on(Action::Handoff, &call.to);
     TakeOver: |call| if call.reason.is_some() { Action::Steal } else { Action::Handoff }.into();

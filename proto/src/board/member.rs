@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use crate::ledger::receipt::Receipt;
 use crate::policy::{Action, Need};
 use crate::{
     Address, Code, Digest, Error, Label, MemberState, Name, NodeId, PublicKey, RaftId, Result, Signer, Span, Timestamp,
@@ -110,8 +111,17 @@ impl Member {
         Some(Code::Denied.error(format!("node {name} is {state}"), hint).with(|details| details.standing = Some(state)))
     }
 
-    /// Whether its runs count as evidence.
-    pub fn may_vouch(&self) -> bool {
+    /// Whether this member's receipt of a run counts as evidence, for the work of `holder` or with none for the gate.
+    ///
+    /// A peer's own run counts for all. The word of a guest, or of a token's bearer, counts only for its own work.
+    pub fn vouches_with(&self, receipt: &Receipt, holder: Option<&Agent>) -> bool {
+        let by_token = receipt.token_id.is_some();
+        let agent = receipt.agent.as_ref().and_then(|agent| agent.split('@').next());
+        let is_own = |holder: &Agent| holder.node == self.id && (!by_token || agent == Some(holder.name.as_str()));
+        self.may_work() && ((self.role == Role::Peer && !by_token) || holder.is_some_and(is_own))
+    }
+
+    pub fn may_work(&self) -> bool {
         self.role != Role::Observer && self.barred().is_none()
     }
 

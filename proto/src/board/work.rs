@@ -87,6 +87,9 @@ pub struct Attempt {
     pub note: Option<Text>,
     pub branch: Option<Label>,
     pub receipt: Option<Digest>,
+    /// It expired in an outage, and counts as no failure.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub excused: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

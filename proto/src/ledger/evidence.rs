@@ -31,7 +31,7 @@ pub struct Run {
     pub exit_code: u8,
     /// The command was stopped because its lease was lost.
     pub lease_lost: bool,
-    /// It was passed a signal that asks it to stop.
+    /// It was passed a signal that asks it to stop, or it failed once nobody was reading its output.
     pub interrupted: bool,
     pub started_at: Timestamp,
     pub finished_at: Timestamp,
@@ -162,8 +162,8 @@ impl Run {
             (self.command_digest == command, Shortfall::OtherCommand),
             (is_of(&self.source), Shortfall::OtherFiles),
             (!self.lease_lost && !self.interrupted, Shortfall::Stopped),
-            (self.exit_code == 0, Shortfall::Failed(self.exit_code)),
             (self.directory.as_deref() == Some("."), Shortfall::OtherDirectory),
+            (self.exit_code == 0, Shortfall::Failed(self.exit_code)),
             (is_of(&self.source_after), Shortfall::ChangedFiles),
         ];
         rules.into_iter().find(|(holds, _)| !holds).map_or(Ok(()), |(_, shortfall)| Err(shortfall))

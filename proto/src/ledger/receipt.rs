@@ -27,6 +27,9 @@ pub struct Receipt {
     pub node_id: NodeId,
     /// `agent@node`.
     pub agent: Option<String>,
+    /// The id of the token whose bearer reported this. The node vouches only that it was told so.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token_id: Option<String>,
     pub at: Timestamp,
     pub item: Option<ItemId>,
     pub fence: Option<Fence>,
@@ -138,6 +141,7 @@ impl Receipt {
             node_id,
             at,
             agent: None,
+            token_id: None,
             item: None,
             fence: None,
             run: None,

@@ -84,6 +84,7 @@ async fn plan_or_run(command: &Commands, cx: &Context, root: &Path, confirmed: b
 }
 
 async fn serve(cx: &Context, root: &Path, Worker { sandboxing, ttl }: &Worker) -> Result<()> {
+    crate::process::outlet::open().map_err(Error::internal)?;
     let show = |scored: &Scored| drop(cx.output.show(scored, report::scored));
     let slots = sandboxing.concurrency.into();
     worker::serve(cx, root, &sandboxing.setup(), sandboxing.kind()?, slots, *ttl, &show).await

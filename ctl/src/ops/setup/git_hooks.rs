@@ -1,9 +1,10 @@
 //! Our guards in git's hooks. An existing hook still runs, after the guard.
 
+use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use harness_proto::Result;
+use harness_proto::{Error, Result};
 
 use super::plan::invalid_file;
 use super::text::Section;
@@ -16,6 +17,9 @@ const SHEBANG: &str = "#!/bin/sh\n";
 /// The extension of an existing hook that had to be moved aside, and the line that runs it.
 const ASIDE: &str = "before-harnessd";
 const RUN_ASIDE: &str = "[ ! -x \"$0.before-harnessd\" ] || exec \"$0.before-harnessd\" \"$@\"\n";
+/// For a teammate with no harnessctl, whom [`make_way_for_lfs`] can't help.
+const PUSH_LFS_ALONE: &str = "\ncommand -v harnessctl >/dev/null || [ ! -d \"$(git rev-parse --git-common-dir)/lfs\" ] ||\n  \
+                              printf '%s\\n' \"$harnessd_input\" | git lfs pre-push \"$@\" || exit 1";
 
 pub fn in_checkout(plan: &mut Plan, repo: &Repo, action: Action) -> Result<()> {
     let generated = git::hooks_dir(repo.root())?;
@@ -23,19 +27,50 @@ pub fn in_checkout(plan: &mut Plan, repo: &Repo, action: Action) -> Result<()> {
     let husky = generated.parent().filter(|_| generated.ends_with(".husky/_"));
     let hooks = husky.unwrap_or(&generated);
     // Hooks among the working files go to teammates, who have other paths, and may not have harnessd at all.
-    let program = match hooks.starts_with(repo.root()) && !hooks.starts_with(repo.common_dir()) {
+    let is_committed = hooks.starts_with(repo.root()) && !hooks.starts_with(repo.common_dir());
+    let program = match is_committed {
         true if repo.project.strict => "harnessctl".into(),
         true => "\"$(command -v harnessctl || echo true)\"".into(),
         false => program(),
     };
+    let then = if is_committed && husky.is_none() { PUSH_LFS_ALONE } else { "" };
     let guards = [
         ("pre-commit", format!("{program} guard commit || exit 1")),
-        ("pre-push", sharing_input(&format!("{program} guard push"))),
+        ("pre-push", sharing_input(&format!("{program} guard push")) + then),
     ];
     guards.iter().try_for_each(|(name, guard)| match husky {
         Some(_) => husky_script(plan, &hooks.join(name), guard, action),
         None => hook(plan, &hooks.join(name), guard, action),
     })
+}
+
+/// Installs the hooks that Git LFS would have, had ours not been there first. Its `pre-push` then runs after our guard.
+///
+/// LFS gives up at a hook that it doesn't know, in silence, and a push then sends pointers without their content.
+pub fn make_way_for_lfs(repo: &Repo) -> Result<()> {
+    if !repo.uses_lfs() || which::which("git-lfs").is_err() {
+        return Ok(());
+    }
+    let hooks = git::hooks_dir(repo.root())?;
+    let ours = hooks.join("pre-push");
+    let aside = ours.with_extension(ASIDE);
+    let is_in_the_way = fs::read_to_string(&ours).is_ok_and(|text| text.contains(RUN_ASIDE));
+    if !is_in_the_way || aside.symlink_metadata().is_ok() {
+        return Ok(());
+    }
+    let failed = |cause| {
+        Error::invalid(format!("can't install Git LFS's hooks in {}: {cause}", hooks.display()), "Check that folder.")
+    };
+    let scratch = tempfile::tempdir_in(&hooks).map_err(failed)?;
+    repo.write_lfs_hooks(scratch.path())?;
+    for written in fs::read_dir(&scratch).map_err(failed)? {
+        let written = written.map_err(failed)?;
+        let place = Some(hooks.join(written.file_name())).filter(|place| *place != ours).unwrap_or(aside.clone());
+        if place.symlink_metadata().is_err() {
+            fs::rename(written.path(), place).map_err(failed)?;
+        }
+    }
+    Ok(())
 }
 
 /// Whether other repositories may rely on the same hooks.
@@ -90,7 +125,7 @@ fn sharing_input(command: &str) -> String {
 fn hook(plan: &mut Plan, path: &Path, guard: &str, action: Action) -> Result<()> {
     let section = format!("{BEGIN}\n{guard}\n{END}\n");
     let aside = path.with_extension(ASIDE);
-    let text = std::fs::read_to_string(path).unwrap_or_default();
+    let text = fs::read_to_string(path).unwrap_or_default();
     let is_runnable =
         path.symlink_metadata().is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o100 != 0);
     let shebang = text.split_inclusive('\n').next().unwrap_or_default();
@@ -102,7 +137,10 @@ fn hook(plan: &mut Plan, path: &Path, guard: &str, action: Action) -> Result<()>
         (Action::Remove, Some((SHEBANG, RUN_ASIDE))) if aside.symlink_metadata().is_ok() => plan.rename(&aside, path),
         (Action::Remove, Some((SHEBANG, RUN_ASIDE))) => plan.rewrite(path, |_| Ok(None))?,
         (Action::Remove, Some((before, after))) => plan.rewrite(path, |_| Ok(Some(format!("{before}{after}"))))?,
-        (Action::Install, Some(_)) => {}
+        (Action::Install, Some(_)) if text.contains(PUSH_LFS_ALONE) == guard.contains(PUSH_LFS_ALONE) => {}
+        (Action::Install, Some((before, after))) => {
+            plan.rewrite(path, |_| Ok(Some(format!("{before}{section}{after}"))))?
+        }
         // In place, since hook managers go by the script's own name.
         (Action::Install, None) if is_runnable && is_shell => {
             plan.rewrite(path, |_| Ok(Some(format!("{shebang}{section}{}", &text[shebang.len()..]))))?;

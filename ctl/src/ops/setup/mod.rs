@@ -11,6 +11,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use clap::ValueEnum;
+pub use git_hooks::make_way_for_lfs;
 use harness_config::Project;
 use harness_config::hosts::SHARED_INSTRUCTIONS;
 use harness_proto::{Error, Result};
@@ -49,7 +50,11 @@ pub fn run(session: &Session, named: &[Target], action: Action, dry_run: bool) -
         git_hooks::on_server(&mut plan, &here, session.client.home.chosen(), action)?;
         (plan, [Target::Git].into(), vec!["Run a member of the space on this machine, as the user that takes pushes."])
     } else {
-        let (plan, hosts) = in_checkout(session.require_repo("`setup`")?, named, action)?;
+        let repo = session.require_repo("`setup`")?;
+        if !dry_run {
+            make_way_for_lfs(repo)?;
+        }
+        let (plan, hosts) = in_checkout(repo, named, action)?;
         let mut next: Vec<_> = hosts.iter().filter_map(|host| host.description()?.after_setup).collect();
         next.push("Commit any of these that are outside .git, and run `harnessctl doctor`.");
         (plan, hosts, next)

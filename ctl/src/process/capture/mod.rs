@@ -4,8 +4,8 @@ mod pty;
 mod recording;
 
 use std::fs::File;
-use std::io::{self, ErrorKind, IsTerminal, Read, Write};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::io::{self, ErrorKind, IsTerminal, Read};
+use std::os::fd::OwnedFd;
 use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -20,9 +20,10 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use self::pty::PtyMirror;
 use self::recording::Recording;
+use super::outlet::{Outlet, Stream, write_blocking};
 
 const POLL_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 25_000_000 };
-/// More than a pipe holds. It bounds the reading after the end, when an escaped process goes on writing.
+/// More than a pipe holds. It bounds the reading after the end, when a process that can't be killed goes on writing.
 const MAX_DRAIN_BYTES: usize = 2 << 20;
 
 /// Where a command's output goes, besides its receipt.
@@ -36,8 +37,15 @@ pub enum Echo {
 
 pub struct Capture {
     ended: Arc<AtomicBool>,
+    cut_off: Arc<AtomicBool>,
     /// Standard output, then standard error.
     pumps: Vec<JoinHandle<Recording>>,
+}
+
+enum Target {
+    Direct(File),
+    Outlet(&'static Outlet),
+    Nowhere,
 }
 
 /// A masker for the secrets in this process's environment, which its commands inherit.
@@ -50,32 +58,36 @@ pub fn masker() -> Masker {
 impl Capture {
     /// `group` is the command's process group if it may use the terminal, in which case it still sees one.
     pub fn attach(command: &mut Command, echo: Echo, group: Option<Pid>) -> io::Result<Self> {
-        let stdout = io::stdout();
-        let stderr = io::stderr();
-        let own = |fd: BorrowedFd| (echo != Echo::Nowhere).then(|| fd.try_clone_to_owned().map(File::from)).transpose();
-        let targets = [own(if echo == Echo::Through { stdout.as_fd() } else { stderr.as_fd() })?, own(stderr.as_fd())?];
-        let group = |target: &Option<File>| group.filter(|_| target.as_ref().is_some_and(File::is_terminal));
+        let streams = [if echo == Echo::Through { Stream::Stdout } else { Stream::Stderr }, Stream::Stderr];
+        let targets = [Target::new(streams[0], echo)?, Target::new(streams[1], echo)?];
+        let group = |target: &Target| group.filter(|_| target.terminal().is_some());
         // When both go to a terminal they share one stream, which keeps them in order.
         let merged = targets.iter().all(|target| group(target).is_some());
 
-        let mut capture = Self { ended: Arc::default(), pumps: Vec::new() };
+        let mut capture = Self { ended: Arc::default(), cut_off: Arc::default(), pumps: Vec::new() };
         let mut ends = Vec::<OwnedFd>::new();
         for target in targets.into_iter().take(if merged { 1 } else { 2 }) {
-            let (source, end, mirror) = match target.as_ref().zip(group(&target)) {
+            let (source, end, mirror) = match target.terminal().zip(group(&target)) {
                 Some((terminal, group)) => {
                     PtyMirror::open(terminal, group).map(|(ours, theirs, mirror)| (ours, theirs, Some(mirror)))?
                 }
                 None => io::pipe().map(|(ours, theirs)| (ours.into(), theirs.into(), None))?,
             };
             let ended = capture.ended.clone();
-            capture.pumps.push(std::thread::spawn(move || pump(source.into(), target, mirror, &ended)));
+            let cut_off = capture.cut_off.clone();
+            capture.pumps.push(std::thread::spawn(move || pump(source.into(), target, mirror, &ended, &cut_off)));
             ends.push(end);
         }
         command.stdout(ends[0].try_clone()?).stderr(ends.swap_remove(ends.len() - 1));
         Ok(capture)
     }
 
-    /// Call this once the command's process group has ended.
+    /// Whether our own output was closed, so that the command got a broken pipe.
+    pub fn was_cut_off(&self) -> bool {
+        self.cut_off.load(Ordering::SeqCst)
+    }
+
+    /// Call this once the command's processes have ended.
     pub async fn finish(self) -> Result<(OutputDigests, Logs)> {
         self.ended.store(true, Ordering::Relaxed);
         let finished = tokio::task::spawn_blocking(move || {
@@ -93,7 +105,36 @@ impl Capture {
     }
 }
 
-fn pump(mut source: File, mut target: Option<File>, mut mirror: Option<PtyMirror>, ended: &AtomicBool) -> Recording {
+impl Target {
+    fn new(stream: Stream, echo: Echo) -> io::Result<Self> {
+        match stream.outlet() {
+            _ if echo == Echo::Nowhere => Ok(Self::Nowhere),
+            Some(outlet) => Ok(Self::Outlet(outlet)),
+            None => stream.duplicate().map(Self::Direct),
+        }
+    }
+
+    fn terminal(&self) -> Option<&File> {
+        if let Self::Direct(file) = self { Some(file).filter(|file| file.is_terminal()) } else { None }
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        match self {
+            Self::Direct(file) => return write_blocking(file, bytes),
+            Self::Outlet(outlet) => outlet.pass_on(bytes),
+            Self::Nowhere => {}
+        }
+        Ok(())
+    }
+}
+
+fn pump(
+    mut source: File,
+    mut target: Target,
+    mut mirror: Option<PtyMirror>,
+    ended: &AtomicBool,
+    cut_off: &AtomicBool,
+) -> Recording {
     // While the command has the terminal we are in the background, and could be stopped for using it.
     let _ = SigSet::from(Signal::SIGTTOU).thread_block();
     let mut recording = Recording::default();
@@ -116,23 +157,10 @@ fn pump(mut source: File, mut target: Option<File>, mut mirror: Option<PtyMirror
         recording.add(&buffer[..count]);
         drained += if has_ended { count } else { 0 };
         // Closing our end gives the command the broken pipe that it would have had.
-        if target.as_mut().is_some_and(|target| write_blocking(target, &buffer[..count]).is_err()) {
+        if target.write(&buffer[..count]).is_err() {
+            cut_off.store(true, Ordering::SeqCst);
             break;
         }
     }
     recording
-}
-
-/// Waits when `target` is full, since another process that shares our output may have made it non-blocking.
-fn write_blocking(target: &mut File, mut bytes: &[u8]) -> io::Result<()> {
-    while !bytes.is_empty() {
-        match target.write(bytes) {
-            Ok(count) => bytes = &bytes[count..],
-            Err(cause) if matches!(cause.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
-                let _ = poll(&mut [PollFd::new(&*target, PollFlags::OUT)], Some(&POLL_INTERVAL));
-            }
-            Err(cause) => return Err(cause),
-        }
-    }
-    Ok(())
 }

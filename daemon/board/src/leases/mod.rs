@@ -331,6 +331,7 @@ impl<T: Tables> Board<T> {
                 note: ending.note,
                 branch: ending.branch.or_else(|| lease.worktree.as_ref()?.branch.clone()),
                 receipt: ending.evidence.last().copied(),
+                excused: false,
             };
             self.tables.put(attempts_at(id).number(item.attempts.into()), &attempt)?;
             if let Some(oldest) = item.attempts.checked_sub(ATTEMPTS_KEPT) {
