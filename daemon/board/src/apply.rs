@@ -33,6 +33,10 @@ impl<T: Tables> Board<T> {
         self.expire_waiters();
         self.expire_leases()?;
         let mut budgets = Budgets { requests: self.new_budget(), waiters: self.new_budget() };
+        if entry.batch.is_some() {
+            // Callers are waiting for this entry. The leader's ticks do what it leaves.
+            budgets.waiters.keep_only_a_quarter();
+        }
         self.serve_waiters(&mut budgets.waiters)?;
 
         let verdicts = match &entry.batch {

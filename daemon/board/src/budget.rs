@@ -53,6 +53,10 @@ impl Budget {
         }
     }
 
+    pub fn keep_only_a_quarter(&mut self) {
+        self.count(FULL_STEPS / 4 * 3);
+    }
+
     pub fn begin_search(&mut self, allowance: Allowance) {
         self.limit = match self.terms {
             Terms::Unlimited => u64::MAX,

@@ -27,6 +27,8 @@ pub fn fold_rule(rule: &Policy) -> Result<(Policy, Vec<Place>)> {
 /// The values of `context.path` that one of a request's paths is judged by. The first is the path itself. Each other is
 /// a place that it reaches into, with the rule that names that place, which alone can refuse the path for it.
 pub fn judged_as<'a>(need: &Need, path: &str, places: &'a [Place]) -> Vec<(String, Option<&'a PolicyId>)> {
+    // `policy explain` passes on a path as it was typed.
+    let path = path.strip_prefix("./").filter(|rest| !rest.is_empty()).unwrap_or(path).trim_end_matches('/');
     let own = fold(path);
     let is_scope = matches!(need.action, Action::Lock | Action::Claim | Action::AddWork | Action::EditWork);
     let scope = path.parse().ok().filter(|_| is_scope).map(|path| Pattern::new(&Scope::Pattern(path)));

@@ -127,8 +127,9 @@ fn a_search_for_the_next_item_goes_on_over_entries_and_is_not_repeated() {
     // The waiter's search is unfinished, and the item that it will find is not for a newcomer.
     assert_eq!(board.turn("x", 1), Some(Ok(json!("waiting"))));
     assert_eq!(board.replayed.next_deadline(), Some(board.replayed.now()));
-    let claimed = (0..10).map(|_| board.run(next(false))).find(|outcome| *outcome != Err(Code::Deferred));
-    assert_eq!(claimed.unwrap().unwrap()["acquired"]["item"], "doc1");
+    assert_eq!(board.run(next(false)), Err(Code::Deferred));
+    (0..4).for_each(|_| board.tick(2));
+    assert_eq!(board.run(next(false)).unwrap()["acquired"]["item"], "doc1");
     assert_eq!(board.turn("x", 1), Some(Ok(json!({"offered": 2}))));
 
     board.run(json!({"finish": {"lease": 1, "verdict": "release"}})).unwrap();

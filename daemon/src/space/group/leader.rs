@@ -136,7 +136,14 @@ impl RaftGroup {
             match self.replica.read(|board| board.next_deadline().map(|deadline| deadline.min(board.now() + TICK))) {
                 None => drop(applied.changed().await),
                 Some(due) if due > clock.now() => sleep(due.since(clock.now()).duration().min(NAP)).await,
-                Some(_) => {
+                Some(due) => {
+                    // A tick that is due though no time has passed is for waiters that the last entry left untried.
+                    let is_heavy = due <= self.replica.read(|board| board.now());
+                    let _turn = if is_heavy {
+                        Some(self.members_lane.enter(self.transport.members.net.id()).await)
+                    } else {
+                        None
+                    };
                     if timeout(TICK.duration(), self.append_tick()).await != Ok(true) {
                         sleep(NAP).await;
                     }
