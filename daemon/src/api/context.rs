@@ -76,7 +76,7 @@ impl Context {
     }
 
     pub fn access_request(&self, space: Option<&Space>, need: Need) -> AccessRequest {
-        let in_scope = self.token.as_ref().is_none_or(|(_, token)| token.actions.contains(&need.action));
+        let in_scope = self.token.as_ref().is_none_or(|(_, token)| token.allows(need.action));
         AccessRequest { principal: self.principal(space), via: self.via, in_scope, need }
     }
 

@@ -5,6 +5,7 @@ use harness_proto::api::{
 use harness_proto::ledger::ReceiptKind;
 use harness_proto::ledger::evidence::Logs;
 use harness_proto::ledger::receipt::{Receipt, ReceiptFilter, SignedReceipt};
+use harness_proto::secrets::Masker;
 use harness_proto::{Code, Error, Result, Timestamp};
 
 use super::{Context, Download};
@@ -12,13 +13,17 @@ use crate::cluster::Space;
 use crate::runtime::blocking;
 
 /// Needs no quorum: the log is this node's own.
-pub async fn record(context: Context, RecordRun { item, fence, run, logs }: RecordRun) -> Result<SignedReceipt> {
+pub async fn record(context: Context, RecordRun { item, fence, mut run, logs }: RecordRun) -> Result<SignedReceipt> {
     if logs.digest()? != run.output.logs {
         return Err(Error::invalid(
             "`logs` is not what the run's digest of them says",
             "docs/receipts.md gives the format.",
         ));
     }
+    // `harnessctl` has masked these already, but another caller may not have.
+    let logs = blocking(move || Ok(masked(logs))).await?;
+    run.output.logs = logs.digest()?;
+    run.command = Masker::default().mask_words(&run.command);
     let space = context.space_or_first().await?;
     let receipt = Receipt { item, fence, ..draft(&context, &space, ReceiptKind::Run, run.finished_at)? };
     issue(&context, &space, Receipt { run: Some(run), ..receipt }, Some(logs)).await
@@ -58,7 +63,15 @@ pub async fn show(context: Context, ShowReceipt { id }: ShowReceipt) -> Result<S
 
 pub async fn logs(context: Context, ShowLogs { id }: ShowLogs) -> Result<ShownLogs> {
     let late = |_| Code::Unreachable.error("the node that has the output did not answer in time", "Try again.");
-    tokio::time::timeout_at(context.caller.deadline, context.space()?.ledger.logs(&id)).await.map_err(late)?
+    let shown = tokio::time::timeout_at(context.caller.deadline, context.space()?.ledger.logs(&id)).await;
+    let shown = shown.map_err(late)??;
+    // It may have been stored by a release that masked less.
+    blocking(move || Ok(ShownLogs { logs: masked(shown.logs), ..shown })).await
+}
+
+fn masked(logs: Logs) -> Logs {
+    let masker = Masker::default();
+    Logs { stdout: masker.mask(&logs.stdout), stderr: masker.mask(&logs.stderr), ..logs }
 }
 
 pub async fn verify(context: Context, _: VerifyLedger) -> Result<Verified> {

@@ -12,7 +12,7 @@ needs! {
     api::ListPeers, api::ListAgents, api::ListGrants => ReadPeers;
     api::ListItems, api::Export, api::ListEvents => ReadWork;
     api::Check, api::ListLeases, api::ListLosses => ReadLeases;
-    api::ListReceipts, api::ExportReceipts, api::ShowReceipt, api::ShowLogs, api::VerifyLedger, api::FindPass => ReadReceipts;
+    api::ListReceipts, api::ExportReceipts, api::ShowReceipt, api::VerifyLedger, api::FindPass => ReadReceipts;
     api::ReadInbox, api::Acknowledge, api::ReadOutbox => ReadMail;
     api::AwaitTurn, api::Keep, api::Attend => Keep;
     api::RufloManifest, api::RufloList => ReadPeers;
@@ -30,6 +30,16 @@ needs! {
     api::RecordRun: |call| Need::about(Record, call.item.as_ref(), []);
     api::Gate: |call| if call.publish { Publish } else { ReadReceipts }.into();
     api::ShowItem: |call| Need::about(ReadWork, Some(&call.id), []);
+}
+
+impl Guarded for api::ShowLogs {
+    fn need(&self) -> Need {
+        ReadReceipts.into()
+    }
+
+    fn needs(&self) -> Vec<Need> {
+        vec![self.need(), ReadOutput.into()]
+    }
 }
 
 impl Guarded for api::SubmitAction {

@@ -62,7 +62,7 @@ actions! {
         ReadRouter = "route.read";
     Work: AddWork = "work.add", EditWork = "work.edit", NoteWork = "work.note", CancelWork = "work.cancel",
         Claim = "claim", Lock = "lock", Keep = "leases.keep", Handoff = "handoff", Finish = "finish",
-        Record = "run.record", SendMail = "mail.send", Publish = "publish", Tokens = "tokens",
+        Record = "run.record", ReadOutput = "output.read", SendMail = "mail.send", Publish = "publish", Tokens = "tokens",
         Route = "route", TrainRouter = "route.train", Audit = "audit.record", Evolve = "evolve.record",
         Promote = "promote";
     Govern: Invite = "invite", Approve = "approve", Suspend = "suspend", Evict = "evict", Steal = "steal",

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::policy::Action;
+use crate::policy::{Action, Group};
 use crate::{Code, Digest, Error, Name, Result, SpaceId, Span, Timestamp};
 
 pub const MAX_TOKEN_TTL: Span = Span::days(365);
@@ -62,6 +62,14 @@ shapes! {
         pub struct Tokens {
             pub tokens: Vec<Token>,
         }
+    }
+}
+
+impl Token {
+    /// Reading the output of runs comes with any action that does work.
+    pub fn allows(&self, action: Action) -> bool {
+        let works = |held: &Action| held.group() == Group::Work && *held != Action::Tokens;
+        self.actions.contains(&action) || (action == Action::ReadOutput && self.actions.iter().any(works))
     }
 }
 

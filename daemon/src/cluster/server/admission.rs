@@ -55,6 +55,9 @@ pub fn authorize(policy: &Policy, Sender { space, member, is_named }: &Sender, m
         Message::Propose(Propose { batch, .. }) if policy.has_own_rules() => {
             return space.iter().try_for_each(|space| authorize_batch(policy, space, batch));
         }
+        Message::GetOutput(_) => {
+            return member.iter().try_for_each(|member| authorize_output(policy, space.as_deref(), member));
+        }
         _ => return Ok(()),
     };
     if member.as_ref().is_none_or(|member| member.raft_id != speaks_for) {
@@ -62,6 +65,13 @@ pub fn authorize(policy: &Policy, Sender { space, member, is_named }: &Sender, m
             .error(format!("that node can't speak as replica {speaks_for}"), "A peer speaks only as itself."));
     }
     Ok(())
+}
+
+/// Every member gets the receipts, but only those who can work get the output of runs.
+fn authorize_output(policy: &Policy, space: Option<&Space>, member: &Member) -> Result<()> {
+    let principal = Principal::of(member, None);
+    let request = AccessRequest { principal, via: Via::Peer, in_scope: true, need: Action::ReadOutput.into() };
+    cluster::authorize(policy, space, &request).now()
 }
 
 /// The refusal names the request, so that its node can send the rest again without it.
