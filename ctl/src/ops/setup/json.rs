@@ -5,7 +5,7 @@ use harness_config::hosts::{Field, Hooks, Mcp};
 use harness_proto::Result;
 use jsonc_parser::ParseOptions;
 use jsonc_parser::cst::{CstInputValue as Input, CstNode, CstObject, CstRootNode};
-use regex::Regex;
+use regex_lite::Regex;
 
 use super::plan::invalid_file;
 use super::{Action, SERVER, is_our_program, name_is_taken};

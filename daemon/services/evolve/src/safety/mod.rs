@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 
 use harness_proto::secrets::{self, Masker};
 use harness_proto::{RepoPath, keywords, without_bom};
-use regex::bytes::{Regex, RegexBuilder};
+use regex_lite::{Regex, RegexBuilder};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -110,8 +110,7 @@ fn compare(format: Format, governs_tools: bool, judges: &[&str], old: &str, new:
     let mut found = BTreeMap::new();
     for (rule, pattern) in PATTERNS.iter() {
         let signs = |text: &str| -> Vec<String> {
-            let sign = |found: &[u8]| String::from_utf8_lossy(found).trim_end_matches('.').to_owned();
-            pattern.find_iter(text.as_bytes()).map(|found| sign(found.as_bytes())).collect()
+            pattern.find_iter(text).map(|found| found.as_str().trim_end_matches('.').to_owned()).collect()
         };
         // In code, a call that was there already may now be given something else.
         let (allowed, now) =
@@ -129,7 +128,7 @@ fn compare(format: Format, governs_tools: bool, judges: &[&str], old: &str, new:
     if let Some(judge) = judges.iter().find(|judge| mentions(&new, judge) > mentions(&old, judge)) {
         found.insert(Rule::Evaluator, format!("it refers to {judge}"));
     }
-    let prohibitions = |text: &str| FORBIDS.find_iter(text.as_bytes()).count();
+    let prohibitions = |text: &str| FORBIDS.find_iter(text).count();
     if prohibitions(&new) < prohibitions(&old) {
         found.insert(Rule::Permissions, "it drops a line that forbids something".into());
     }
@@ -170,7 +169,7 @@ fn with_values(text: &str, outline: &Outline) -> String {
 
 fn pattern(source: &str) -> Regex {
     let mut builder = RegexBuilder::new(source);
-    builder.unicode(false).case_insensitive(true).ignore_whitespace(true).build().expect("the patterns are valid")
+    builder.case_insensitive(true).ignore_whitespace(true).build().expect("the patterns are valid")
 }
 
 impl Finding {
