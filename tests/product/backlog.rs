@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Node, Repo, column, length, text};
+use crate::support::{Api, Node, Repo, column, length, text};
 
 const BEADS: &str = r#"{"_type":"issue","id":"bd-3","title":"Ship it","status":"open","priority":0,"dependencies":[{"issue_id":"bd-3","depends_on_id":"bd-2","type":"blocks"},{"issue_id":"bd-3","depends_on_id":"bd-9","type":"blocks"}]}
 {"_type":"memory","key":"style","value":"tabs"}
@@ -113,4 +113,55 @@ fn hand_written_lines_lose_nothing_silently() {
     import(r#"{"id": "p", "title": "p", "paths": ["./docs/", "link/app.rs"]}"#).ok();
     assert_eq!(node.item("p")["paths"], json!(["docs", "src/app.rs"]));
     assert_eq!(ctl!(node, "status --space nope").ok()["problem"]["code"], "not-found");
+}
+
+#[test]
+fn the_largest_items_are_exported_in_small_pages_and_imported_whole() {
+    let [from, to] = ["a", "b"].map(Node::started);
+    let mut api = Api::connect(&from);
+    // JSON writes the first of these as six bytes, and a terminal drops the second.
+    let escaped = "\u{1}\u{7f}".repeat(32 << 10);
+    let big = |id: &str, notes: usize, text: &str| {
+        let notes: Vec<_> =
+            (0..notes).map(|n| json!({"by": n.to_string(), "at": "2026-01-31T09:00:00Z", "text": text})).collect();
+        json!({"id": id, "title": id, "body": escaped, "notes": notes})
+    };
+    let items = [big("nine", 9, &"x".repeat(64 << 10)), big("escaped", 15, &escaped), big("most", 500, "short")];
+    api.ok("x", "work/import", &json!({"items": Vec::from_iter((1..).zip(&items))}));
+    from.add(&["last"]);
+    ctl!(from, "work edit nine --after last").ok();
+
+    let page = api.ok("x", "work/export", &json!({"fromNote": 0}));
+    assert!(page.to_string().len() < 2 << 20 && page["nextNote"] != 0);
+    let export = |node: &Node| {
+        let mut lines = ctl!(node, "work export").finish().lines().as_array().unwrap().clone();
+        lines.sort_by_key(|item| text(&item["id"]));
+        lines
+    };
+    let exported = export(&from);
+    assert!(
+        exported[0]["body"] == escaped && column(&exported[0]["notes"], "text") == column(&items[1]["notes"], "text")
+    );
+    let file: String = exported.iter().map(|item| format!("{item}\n")).collect();
+
+    let broken = format!("{file}{}", json!({"title": "t", "after": ["absent"]}));
+    assert_eq!(ctl!(to, "work import -").input(&broken).refused(2, "not-found")["line"], 5);
+    assert_eq!(export(&to).len(), 0);
+    assert_eq!(ctl!(to, "work import -").input(&file).ok(), json!({"added": 4, "skipped": 0}));
+    assert!(export(&to) == exported);
+}
+
+#[test]
+fn the_parts_of_an_import_that_was_cut_short_never_show() {
+    let node = Node::started("a");
+    let note = json!({"by": "x", "at": "2026-01-31T09:00:00Z", "text": "stray"});
+    for content in [json!({"body": "stray"}), json!({"notes": {"after": 0, "notes": [note]}})] {
+        Api::connect(&node).ok(
+            "x",
+            "work/import-step",
+            &json!({"items": [], "part": {"id": "cut", "content": content}}),
+        );
+    }
+    node.add(&["cut"]);
+    assert!(!node.item("cut").to_string().contains("stray"));
 }

@@ -165,7 +165,7 @@ fn every_route_asks_the_policy() {
         "spaces/create" => json!({"name": "x"}),
         "work/add" => json!({"title": "x"}),
         "work/note" => json!({"id": "x", "text": "x"}),
-        "work/import" => json!({"items": []}),
+        "work/import" | "work/import-step" => json!({"items": []}),
         "work/edit" | "work/cancel" | "work/reopen" | "work/show" => json!({"id": "x"}),
         "receipts/show" | "receipts/logs" | "tokens/revoke" => json!({"id": "x"}),
         "leases/await" | "leases/withdraw" => json!({"waiter": 1}),

@@ -12,7 +12,7 @@ use crate::cli::{Context, examples};
 use crate::ops::input::{read_input, text_or_stdin};
 use crate::ops::work::{self, Details, NewItem};
 use crate::output::{
-    Output, Report, briefing, good, item_state, list, more, plain, print_json, relative, strong, table_or,
+    Output, Report, briefing, good, item_state, list, more, plain, print_exactly, relative, strong, table_or,
 };
 use crate::text::count;
 
@@ -223,7 +223,7 @@ async fn import(cx: &Context, file: PathBuf, any_repo: bool) -> Result<()> {
 }
 
 async fn export(cx: &Context) -> Result<()> {
-    let stale = work::export(&cx.client, print_json).await?;
+    let stale = work::export(&cx.client, print_exactly).await?;
     // The items are always JSON, but they have no field that says this.
     Output { json: false }.warn_if_stale(stale);
     Ok(())

@@ -63,7 +63,7 @@ impl Daemon {
         let mut cursor = None;
         let mut stale = false;
         for _ in 0..RECALLED_PAGES {
-            let mut page = self.client.read(&Export { cursor, newest_first: true }).await?;
+            let mut page = self.client.read(&Export { cursor, newest_first: true, from_note: None }).await?;
             items.append(&mut page.items);
             cursor = page.next;
             stale |= page.stale;

@@ -1,17 +1,24 @@
 //! Adding, listing, importing and exporting items.
 
+use std::collections::BTreeSet;
 use std::num::NonZeroU32;
 
 use clap::Args;
-use harness_proto::api::{Export, Import, Items, ListItems};
+use harness_board::plan_import;
+use harness_proto::api::{Export, Import, Items, ListItems, ShowItem};
 use harness_proto::board::lease::Hold;
-use harness_proto::board::work::{AddItem, Imported, Item, PortableItem, Priority};
+use harness_proto::board::work::{AddItem, Imported, Item, Priority};
 use harness_proto::ledger::evidence::Checks;
-use harness_proto::{ItemId, Label, Name, Result, Text, Title};
+use harness_proto::policy::Guarded;
+use harness_proto::{Code, Error, ItemId, Label, Name, Result, Text, Title};
+use serde::Serialize;
 
 use crate::client::Client;
 use crate::ops::backlog;
 use crate::ops::session::Session;
+
+/// Below what a caller with a token may send at once.
+const MAX_IMPORT_REQUEST_BYTES: usize = 3 << 20;
 
 // An item as a user describes it.
 #[derive(Args)]
@@ -104,24 +111,68 @@ pub async fn import(session: &Session, text: &str, any_repo: bool) -> Result<Imp
             item.repo.clone_from(&here);
         }
     }
+    let mut bytes = 0;
+    for item in &items {
+        bytes += to_json(item)?.len() + 1;
+        if bytes > MAX_IMPORT_REQUEST_BYTES {
+            return import_in_steps(&session.client, Import { items }).await;
+        }
+    }
     session.client.call_without_timeout(&Import { items }).await
 }
 
-/// Passes every item to `each` until that returns false. Returns whether a whole export may be out of date.
-pub async fn export(client: &Client, each: fn(&PortableItem) -> Result<bool>) -> Result<bool> {
-    let mut cursor = None;
-    let mut stale = false;
-    loop {
-        let page = client.read(&Export { cursor, newest_first: false }).await?;
-        for item in &page.items {
-            if !each(item)? {
-                return Ok(false);
-            }
-        }
-        stale |= page.stale;
-        cursor = page.next;
-        if cursor.is_none() {
-            return Ok(stale);
+/// Checks the whole backlog here, as the node does one that fits a request.
+async fn import_in_steps(client: &Client, import: Import) -> Result<Imported> {
+    import.check_text()?;
+    let own: BTreeSet<_> = import.items.iter().map(|(_, item)| &item.id).collect();
+    let earlier: BTreeSet<_> = import.items.iter().flat_map(|(_, item)| &item.after).collect();
+    let mut on_board = BTreeSet::new();
+    for id in earlier.difference(&own).copied().cloned() {
+        match client.read(&ShowItem { id: id.clone() }).await {
+            Err(error) if error.code == Code::NotFound => {}
+            shown => drop(on_board.insert(shown.map(|_| id)?)),
         }
     }
+    let mut total = Imported::default();
+    for step in plan_import(import.items, |id| Ok(on_board.contains(id)))?.steps {
+        total = total.and(client.write_retrying(&step).await)?;
+    }
+    Ok(total)
+}
+
+/// Passes the lines of every item to `write`, a page at a time, until that returns false.
+/// Returns whether a whole export may be out of date.
+pub async fn export(client: &Client, write: fn(&[u8]) -> Result<bool>) -> Result<bool> {
+    // An item's notes are its last field.
+    const LINE_END: &[u8] = b"]}\n";
+    let mut ask = Export { cursor: None, newest_first: false, from_note: Some(0) };
+    let mut stale = false;
+    loop {
+        let page = client.read(&ask).await?;
+        let mut text = Vec::new();
+        for item in &page.items {
+            if text.is_empty() && ask.from_note != Some(0) {
+                for note in &item.notes {
+                    text.push(b',');
+                    text.extend(to_json(note)?);
+                }
+                text.extend(LINE_END);
+            } else {
+                text.extend(to_json(item)?);
+                text.push(b'\n');
+            }
+        }
+        if !write(text.strip_suffix(LINE_END).filter(|_| page.next_note > 0).unwrap_or(&text))? {
+            return Ok(false);
+        }
+        stale |= page.stale;
+        if page.next.is_none() {
+            return Ok(stale);
+        }
+        ask = Export { cursor: page.next, from_note: Some(page.next_note), ..ask };
+    }
+}
+
+fn to_json(value: &impl Serialize) -> Result<Vec<u8>> {
+    serde_json::to_vec(value).map_err(Error::internal)
 }

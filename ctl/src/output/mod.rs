@@ -99,8 +99,17 @@ pub fn print_json(value: &impl Serialize) -> Result<bool> {
     print(&(serde_json::to_string(value).map_err(Error::internal)? + "\n"))
 }
 
+/// For data that is to be read back, from which no character may be stripped.
+pub fn print_exactly(bytes: &[u8]) -> Result<bool> {
+    is_still_read(std::io::stdout().lock().write_all(bytes))
+}
+
 fn print(text: &str) -> Result<bool> {
-    match write(Stream::Stdout, text) {
+    is_still_read(write(Stream::Stdout, text))
+}
+
+fn is_still_read(written: std::io::Result<()>) -> Result<bool> {
+    match written {
         Ok(()) => Ok(true),
         Err(cause) if cause.kind() == std::io::ErrorKind::BrokenPipe => Ok(false),
         Err(cause) => Err(Error::invalid(format!("can't write the output: {cause}"), "Check where it is sent.")),

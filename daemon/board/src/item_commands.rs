@@ -6,8 +6,8 @@ use std::num::NonZeroU32;
 use harness_proto::board::event::Subject;
 use harness_proto::board::member::Role;
 use harness_proto::board::work::{
-    AddItem, AddNote, CancelItem, EditItem, ImportItems, Imported, Item, ItemState, Note, PortableItem, ReopenItem,
-    SetEdit, cycle_error,
+    AddItem, AddNote, CancelItem, EditItem, ImportItems, Imported, Item, ItemPart, ItemState, Note, PartContent,
+    PortableItem, ReopenItem, SetEdit, cycle_error,
 };
 use harness_proto::ledger::evidence::check_checks;
 use harness_proto::{Agent, Code, Error, EventKind, ItemId, Label, Result, Text};
@@ -26,7 +26,7 @@ pub(crate) const MAX_NOTES: usize = 500;
 const DEFAULT_MAX_ATTEMPTS: NonZeroU32 = NonZeroU32::new(3).unwrap();
 
 /// Refuses an item that breaks a limit, whatever board it is for.
-pub fn check_portable(item: &PortableItem) -> Result<()> {
+pub(crate) fn check_portable(item: &PortableItem) -> Result<()> {
     check_shape(item)?;
     check_globs(&item.paths)
 }
@@ -95,7 +95,7 @@ impl<T: Tables> Board<T> {
         }
     }
 
-    pub(crate) fn import_items(&mut self, agent: &Agent, ImportItems { items }: ImportItems) -> Result<Imported> {
+    pub(crate) fn import_items(&mut self, agent: &Agent, ImportItems { items, part }: ImportItems) -> Result<Imported> {
         let total = items.len();
         let mut ids = BTreeSet::new();
         let mut fresh = Vec::new();
@@ -106,10 +106,44 @@ impl<T: Tables> Board<T> {
                 fresh.push(item);
             }
         }
+        let ahead = part.map(|part| self.take_part(part)).transpose()?.flatten();
         for item in fresh {
-            self.insert_item(agent, item)?;
+            let mut record = self.insert_item(agent, item)?;
+            if let Some((_, has_body, notes)) = ahead.as_ref().filter(|(id, ..)| *id == record.id) {
+                record.has_body |= has_body;
+                record.notes = record.notes.max((*notes).into());
+                self.save_item(&record)?;
+            }
         }
         Ok(Imported { added: ids.len(), skipped: total - ids.len() })
+    }
+
+    /// Stores a part of an item that is still to come. For the last, returns whether a body went ahead, and how many notes.
+    fn take_part(&mut self, ItemPart { id, content }: ItemPart) -> Result<Option<(ItemId, bool, u32)>> {
+        if self.has_item(&id)? {
+            return Ok(None);
+        }
+        let (needs_body, earlier_notes) = match content {
+            PartContent::Body(_) => (false, 0),
+            PartContent::Notes { after, .. } => (false, after),
+            PartContent::Sent { body, notes } => (body, notes),
+        };
+        if (needs_body && self.tables.get(&body_of(&id))?.is_none())
+            || (earlier_notes > 0 && self.tables.get(&notes_of(&id).number(earlier_notes.into()))?.is_none())
+        {
+            return Err(Error::invalid(format!("an earlier part of {id} is missing"), "Import the file again."));
+        }
+        match content {
+            PartContent::Body(body) => self.tables.put(body_of(&id), &body)?,
+            PartContent::Notes { after, notes } => {
+                Error::at_most(MAX_NOTES, after as usize + notes.len(), "notes")?;
+                for (number, note) in (u64::from(after) + 1..).zip(&notes) {
+                    self.tables.put(notes_of(&id).number(number), note)?;
+                }
+            }
+            PartContent::Sent { body, notes } => return Ok(Some((id, body, notes))),
+        }
+        Ok(None)
     }
 
     /// `coming` are the items that will be added just before this one.

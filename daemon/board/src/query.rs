@@ -5,11 +5,10 @@ use std::ops::ControlFlow;
 use harness_proto::api::{Check, Export, Exported, Items, Leases, ListItems, ListLeases, MAX_PAGE, Tally};
 use harness_proto::board::lease::{Lease, LeaseRef};
 use harness_proto::board::work::{ItemDetail, ItemState, PortableItem};
-use harness_proto::{Agent, Code, Error, Fence, ItemId, Result, SpaceTime, Span};
+use harness_proto::{Agent, Code, Error, Fence, ItemId, Result, SpaceTime, Span, Text, canonical};
 
 use crate::budget::{Budget, Terms};
 use crate::holds::{HoldSet, check_hold};
-use crate::item_commands::MAX_NOTES;
 use crate::items::{ItemRecord, Rank, attempts_at, body_of, notes_of, serials};
 use crate::leases::ATTEMPTS_KEPT;
 use crate::table::Tables;
@@ -97,27 +96,57 @@ impl<S: Shared> Reader<S> {
         let (view, item) = self.with_item(id, |board, item| (board.view_item(item), item.clone()))?;
         Ok(ItemDetail {
             item: view,
+            body: self.body(&item)?,
+            notes: self.tables.list(notes_of(id).all(), item.notes as usize)?,
             checks: item.checks,
-            body: self.tables.get(&body_of(id))?,
-            notes: self.tables.list(notes_of(id).all(), MAX_NOTES)?,
             history: self.tables.list(attempts_at(id).all(), ATTEMPTS_KEPT as usize)?,
         })
     }
 
-    /// Items by the order of adding, from after the serial `cursor`.
-    pub fn export_items(&self, Export { cursor, newest_first }: Export) -> Result<Exported> {
-        const PAGE: usize = 250;
-        let (all, first) = if newest_first { (serials().all().descending(), u64::MAX) } else { (serials().all(), 0) };
-        let ids = self.tables.list(all.after(serials().number(cursor.unwrap_or(first))), PAGE)?;
-        let next = ids.last().filter(|_| ids.len() == PAGE).map(|(serial, _)| *serial);
-        let items = ids.iter().map(|(_, id)| self.portable(self.item(id)?)).collect::<Result<_>>()?;
-        Ok(Exported { items, stale: false, next })
+    /// An import that was never finished may have left a body, or notes, under the id of a later item.
+    fn body(&self, item: &ItemRecord) -> Result<Option<Text>> {
+        if item.has_body { self.tables.get(&body_of(&item.id)) } else { Ok(None) }
     }
 
+    /// Items by the order of adding, from after the serial `cursor`.
+    pub fn export_items(&self, Export { cursor, newest_first, from_note }: Export) -> Result<Exported> {
+        const PAGE: usize = 250;
+        const PAGE_BYTES: usize = 1 << 20;
+        let (all, first) = if newest_first { (serials().all().descending(), u64::MAX) } else { (serials().all(), 0) };
+        let mut done = cursor.unwrap_or(first);
+        let ids = self.tables.list(all.after(serials().number(done)), PAGE)?;
+        let mut items = Vec::new();
+        let mut bytes = 0;
+        let mut notes_sent = from_note.unwrap_or(0);
+        for (serial, id) in &ids {
+            let record = self.item(id)?;
+            let notes = record.notes as u32;
+            let mut item = self.portable(record)?;
+            bytes += canonical::to_string(&item)?.len();
+            for sent in std::mem::take(&mut notes_sent)..notes {
+                if bytes >= PAGE_BYTES && from_note.is_some() && !item.notes.is_empty() {
+                    items.push(item);
+                    return Ok(Exported { items, stale: false, next: Some(done), next_note: sent });
+                }
+                let note = self.tables.require(&notes_of(id).number(u64::from(sent) + 1))?;
+                bytes += canonical::to_string(&note)?.len();
+                item.notes.push(note);
+            }
+            items.push(item);
+            done = *serial;
+            if bytes >= PAGE_BYTES {
+                break;
+            }
+        }
+        let has_more = ids.len() == PAGE || items.len() < ids.len();
+        Ok(Exported { items, stale: false, next: has_more.then_some(done), next_note: 0 })
+    }
+
+    /// An item without its notes.
     fn portable(&self, item: ItemRecord) -> Result<PortableItem> {
         Ok(PortableItem {
-            body: self.tables.get(&body_of(&item.id))?,
-            notes: self.tables.list(notes_of(&item.id).all(), item.notes as usize)?,
+            body: self.body(&item)?,
+            notes: Vec::new(),
             state: Some(item.state()),
             id: item.id,
             title: item.title,

@@ -1,13 +1,14 @@
+use harness_board::plan_import;
 use harness_proto::api::{
     Call, Events, Export, Exported, Import, Items, ListEvents, ListItems, MAX_PAGE, ShowItem, ShownItem,
 };
 use harness_proto::board::command::BoardCommand;
-use harness_proto::board::work::{AddItem, CancelItem, Imported, Item};
+use harness_proto::board::work::{AddItem, CancelItem, ImportItems, Imported, Item};
 use harness_proto::policy::{Action, Guarded, Need};
 use harness_proto::{Code, Error, Result};
 use tokio::time::{Instant, timeout_at};
 
-use super::{Context, import};
+use super::Context;
 use crate::runtime::blocking;
 use crate::space::Caller;
 
@@ -64,18 +65,19 @@ pub async fn import(context: Context, Import { items }: Import) -> Result<Import
     }
     let on_board =
         move |id: &_| known.as_ref().map_or(Ok(false), |space| space.replica.query(|board| board.has_item(id)));
-    let plan = blocking(move || import::plan(items, on_board)).await?;
+    let plan = blocking(move || plan_import(items, on_board)).await?;
 
     let mut total = Imported { added: 0, skipped: plan.skipped };
     for step in plan.steps {
         let caller = Caller { deadline: Instant::now() + time_limit, ..context.caller.next_request() };
-        let done = context.space_or_first().await?.board.submit(&caller, step).await.map_err(|error| {
-            let message = format!("the import stopped after {} items: {error}", total.added);
-            error.code.error(message, "Import the file again. Items that are already there are skipped.")
-        })?;
-        total = Imported { added: total.added + done.added, skipped: total.skipped + done.skipped };
+        total = total.and(context.space_or_first().await?.board.submit(&caller, step).await)?;
     }
     Ok(total)
+}
+
+/// One step of an import that the caller has planned itself, since all of it would not fit a request.
+pub async fn import_step(context: Context, step: ImportItems) -> Result<Imported> {
+    context.space_or_first().await?.board.submit(&context.caller, step).await
 }
 
 pub async fn events(context: Context, ListEvents { cursor }: ListEvents) -> Result<Events> {

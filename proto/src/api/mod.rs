@@ -31,7 +31,7 @@ use crate::board::lease::{
     Acquire, Acquired, Extend, Finish, Finished, Handoff, Hold, Lease, Renew, TakeOver, Withdraw,
 };
 use crate::board::member::Role;
-use crate::board::work::{AddItem, CancelItem, Imported, Item, ItemDetail, ItemState, PortableItem};
+use crate::board::work::{AddItem, CancelItem, ImportItems, Imported, Item, ItemDetail, ItemState, PortableItem};
 use crate::ledger::receipt::SignedReceipt;
 use crate::policy::Guarded;
 use crate::policy::token::{CreateToken, Created, ListTokens, RevokeToken, Tokens};
@@ -99,6 +99,7 @@ calls! {
     "work/list" ListItems => Items,
     "work/show" ShowItem => ShownItem,
     "work/import" Import => Imported,
+    "work/import-step" ImportItems => Imported,
     "work/export" Export => Exported,
     "leases/acquire" Acquire => Acquired,
     "leases/await" AwaitTurn => Turn,
@@ -218,6 +219,8 @@ shapes! {
         pub struct Export {
             pub cursor: Option<u64>,
             pub newest_first: bool,
+            /// Lets a page end within an item's notes. Give 0 at first, and then each reply's `nextNote`.
+            pub from_note: Option<u32>,
         }
 
         /// Keeps a place in the queue, and answers within about a second.
@@ -307,6 +310,9 @@ shapes! {
             pub roaming: bool,
             pub pid: u32,
             pub version: String,
+            /// Background tasks that have failed, and storage that has if no space says so.
+            #[serde(default)]
+            pub problems: Vec<Error>,
         }
 
         pub struct SpaceStatus {
@@ -417,6 +423,9 @@ shapes! {
             pub items: Vec<PortableItem>,
             pub stale: bool,
             pub next: Option<u64>,
+            /// Above 0, the last item has only this many notes so far, and starts the next page again with more.
+            #[serde(default)]
+            pub next_note: u32,
         }
 
         pub enum Turn {

@@ -194,10 +194,36 @@ pub struct PortableItem {
 }
 
 /// Adds the items whose ids are new. Each must follow those it depends on.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ImportItems {
     pub items: Vec<PortableItem>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub part: Option<ItemPart>,
+}
+
+/// An item that is too large for one command has its body and notes sent ahead. They show only once it is added.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ItemPart {
+    pub id: ItemId,
+    pub content: PartContent,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub enum PartContent {
+    Body(Text),
+    /// The notes that follow the first `after`.
+    Notes {
+        after: u32,
+        notes: Vec<Note>,
+    },
+    /// The item itself is in `items`, and this is what went ahead of it.
+    Sent {
+        body: bool,
+        notes: u32,
+    },
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -205,6 +231,17 @@ pub struct Imported {
     pub added: usize,
     /// Already on the board, and left as they were.
     pub skipped: usize,
+}
+
+impl Imported {
+    /// Adds what one more step of an import did, or says how far the import came.
+    pub fn and(self, step: Result<Self>) -> Result<Self> {
+        let step = step.map_err(|error| {
+            let message = format!("the import stopped after {} items: {error}", self.added);
+            error.code.error(message, "Import the file again. Items that are already there are skipped.")
+        })?;
+        Ok(Self { added: self.added + step.added, skipped: self.skipped + step.skipped })
+    }
 }
 
 impl<T> Default for SetEdit<T> {

@@ -2,16 +2,17 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use harness_board::check_portable;
 use harness_proto::board::command::MAX_COMMAND_BYTES;
-use harness_proto::board::work::{ImportItems, PortableItem, cycle_error};
+use harness_proto::board::work::{ImportItems, ItemPart, PartContent, PortableItem, cycle_error};
 use harness_proto::{Code, Error, ItemId, Result, canonical};
+
+use crate::item_commands::check_portable;
 
 const STEP_ITEMS: usize = 500;
 /// Leaves room for the rest of the request.
 const STEP_BYTES: usize = MAX_COMMAND_BYTES - 4096;
 
-pub struct Plan {
+pub struct ImportPlan {
     pub steps: Vec<ImportItems>,
     pub skipped: usize,
 }
@@ -24,7 +25,10 @@ enum Mark {
 }
 
 /// `items` come with their line numbers, which errors name.
-pub fn plan(items: Vec<(usize, PortableItem)>, on_board: impl Fn(&ItemId) -> Result<bool>) -> Result<Plan> {
+pub fn plan_import(
+    items: Vec<(usize, PortableItem)>,
+    on_board: impl Fn(&ItemId) -> Result<bool>,
+) -> Result<ImportPlan> {
     let total = items.len();
     let mut first_lines = HashMap::new();
     let mut fresh = Vec::new();
@@ -49,22 +53,48 @@ pub fn plan(items: Vec<(usize, PortableItem)>, on_board: impl Fn(&ItemId) -> Res
     }
 
     let order = dependency_order(&fresh)?;
-    let mut plan = Plan { steps: Vec::new(), skipped: total - fresh.len() };
+    let mut plan = ImportPlan { steps: Vec::new(), skipped: total - fresh.len() };
     let mut fresh: BTreeMap<_, _> = fresh.into_iter().enumerate().collect();
     let mut step_bytes = 0;
     for (line, item) in order.into_iter().filter_map(|index| fresh.remove(&index)) {
         let bytes = canonical::to_string(&item)?.len() + 1;
-        Error::at_most(STEP_BYTES, bytes, "bytes in one item").map_err(|error| error.at_line(line))?;
+        if bytes > STEP_BYTES {
+            plan.steps.extend(in_parts(item).map_err(|error| error.at_line(line))?);
+            step_bytes = STEP_BYTES;
+            continue;
+        }
         match plan.steps.last_mut().filter(|step| step.items.len() < STEP_ITEMS && step_bytes + bytes <= STEP_BYTES) {
             Some(step) => step.items.push(item),
             None => {
-                plan.steps.push(ImportItems { items: vec![item] });
+                plan.steps.push(ImportItems { items: vec![item], part: None });
                 step_bytes = 0;
             }
         }
         step_bytes += bytes;
     }
     Ok(plan)
+}
+
+/// The steps that add one large item: its body, its notes, and then the rest.
+fn in_parts(mut item: PortableItem) -> Result<Vec<ImportItems>> {
+    let id = item.id.clone();
+    let step = |items, content| ImportItems { items, part: Some(ItemPart { id: id.clone(), content }) };
+    let sent = PartContent::Sent { body: item.body.is_some(), notes: item.notes.len() as u32 };
+    let mut parts = Vec::from_iter(item.body.take().map(PartContent::Body));
+    let mut part_bytes = 0;
+    for (after, note) in (0..).zip(std::mem::take(&mut item.notes)) {
+        let bytes = canonical::to_string(&note)?.len() + 1;
+        match parts.last_mut() {
+            Some(PartContent::Notes { notes, .. }) if part_bytes + bytes <= STEP_BYTES => notes.push(note),
+            _ => {
+                parts.push(PartContent::Notes { after, notes: vec![note] });
+                part_bytes = 0;
+            }
+        }
+        part_bytes += bytes;
+    }
+    Error::at_most(STEP_BYTES, canonical::to_string(&item)?.len(), "bytes in one item, besides its body and notes")?;
+    Ok(parts.into_iter().map(|content| step(Vec::new(), content)).chain([step(vec![item], sent)]).collect())
 }
 
 /// The file's own order, except that each item follows those it depends on. A chain can be as long
