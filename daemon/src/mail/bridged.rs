@@ -9,7 +9,7 @@ use harness_proto::{Agent, Code, Digest, Name, NodeId, Recipient, RequestId, Res
 
 use super::delivery::Delivery;
 use super::tables::{self, Content, Letter, Outgoing, Queued};
-use super::{Mail, inbox};
+use super::{Mail, inbox, quota};
 use crate::runtime::wall_clock;
 
 /// The node's part of a Ruflo peer's address.
@@ -88,7 +88,12 @@ impl Mail {
             tables.delete(tables::queue(peer).number(letter.serial));
             let state = if death.is_some() { MailState::Dead } else { MailState::Delivered };
             let key = tables::outbox(&letter.from).number(letter.serial);
-            tables.get(&key)?.map_or(Ok(()), |outgoing| tables.put(key, &Outgoing { state, reason: death, ..outgoing }))
+            let Some(outgoing) = tables.get(&key)?.map(|sent| Outgoing { state, reason: death, ..sent }) else {
+                return Ok(());
+            };
+            tables.put(key, &outgoing)?;
+            // No acknowledgement will come.
+            quota::settle(tables, outgoing.serial, &outgoing.letter)
         })
         .await
     }
@@ -99,9 +104,8 @@ impl Mail {
             tables.base().clone().for_each(tables::queue(peer).all(), |(serial, entry)| {
                 tables.delete(tables::queue(peer).number(serial));
                 let Queued::Letter { from } = entry else { return Ok(()) };
-                let key = tables::outbox(&from).number(serial);
-                let outgoing = tables.require(&key)?;
-                tables.put(key, &Outgoing { state: MailState::Dead, reason: Some(reason.into()), ..outgoing })
+                let outgoing = tables.require(&tables::outbox(&from).number(serial))?;
+                quota::update(tables, &Outgoing { state: MailState::Dead, reason: Some(reason.into()), ..outgoing })
             })
         })
         .await

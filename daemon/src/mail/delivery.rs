@@ -16,9 +16,9 @@ use tracing::debug;
 use uuid::Uuid;
 
 use super::tables::{self, Ack, Letter, Outgoing, Queued};
-use super::{Mail, inbox, outbox};
+use super::{Mail, inbox, outbox, quota};
 use crate::net::{Priority, unreachable};
-use crate::runtime::{Backoff, KeyedTasks};
+use crate::runtime::{Backoff, KeyedTasks, wall_clock};
 
 const MAX_PIECES: usize = 256;
 /// Leaves room in a frame for text that is escaped twice.
@@ -75,7 +75,7 @@ impl Refusal {
         match self {
             Self::Expired => "it expired before it was delivered",
             Self::Quarantined => "its id was already used for other content, so it was quarantined",
-            Self::Full => "that node holds too much mail from this one",
+            Self::Full => "too much of its sender's mail has not been acknowledged",
             Self::Denied => "that node's policy denies it",
             Self::TooLasting => "it would last too long by that node's clock",
         }
@@ -114,12 +114,13 @@ impl Mail {
     /// Keeps a delivery task for each member, this node included.
     pub(super) async fn deliver_all(self: Arc<Self>) {
         let mut roster = self.shared.members.roster.clone();
-        let mut tasks = KeyedTasks::new();
+        let mut tasks = KeyedTasks::new("delivering mail");
         loop {
             let members = roster.borrow_and_update().clone();
             let own = members.member(self.shared.node).map_or(0, |me| me.raft_id);
             let routes = members.present().map(|member| (member.id, (own, member.raft_id)));
-            tasks.reconcile(routes.map(|route| (route, route)), |(node, raft_ids)| self.clone().serve(node, raft_ids));
+            let wanted = routes.map(|route| (route, (self.clone(), route)));
+            tasks.reconcile(wanted, |(mail, (node, raft_ids))| mail.serve(node, raft_ids));
             if roster.changed().await.is_err() {
                 return;
             }
@@ -206,7 +207,7 @@ impl Mail {
                 // The letter's acknowledgement may have overtaken this answer.
                 let key = tables::outbox(&from).number(serial);
                 if let Some(outgoing) = tables.get(&key)?.filter(|outgoing| outgoing.state == MailState::Queued) {
-                    tables.put(key, &Outgoing { state, reason, ..outgoing })?;
+                    quota::update(tables, &Outgoing { state, reason, ..outgoing })?;
                 }
             }
             Ok(count)
@@ -222,7 +223,10 @@ fn requeue_after_restore(tables: &mut Staged, node: NodeId, raft_ids: (RaftId, R
     }
     tables.put(tables::raft_ids(node), &raft_ids)?;
     tables.base().clone().for_each(tables::outboxes().all(), |outgoing| {
-        if outgoing.destination != node || outgoing.state != MailState::Delivered {
+        if outgoing.destination != node
+            || outgoing.state != MailState::Delivered
+            || outgoing.letter.expires_at <= wall_clock()
+        {
             return Ok(());
         }
         let (serial, from) = (outgoing.serial, outgoing.letter.from.clone());

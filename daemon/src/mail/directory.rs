@@ -124,8 +124,11 @@ impl AgentDirectory {
                 let _ = timeout(REFRESH_EVERY, self.new_agent.notified()).await;
             }
         };
-        let syncing = self.shared.members.for_each_link(|link| self.clone().keep_synced(link));
-        tokio::join!(publishing, syncing);
+        let syncing = self.shared.members.for_each_link("sharing lists of agents", &self, Self::keep_synced);
+        tokio::select! {
+            () = publishing => {}
+            () = syncing => {}
+        }
     }
 
     async fn keep_synced(self: Arc<Self>, link: Arc<Link>) {

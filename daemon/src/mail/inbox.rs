@@ -12,7 +12,8 @@ use tokio::time::{Instant, timeout_at};
 
 use super::bridged::node_name;
 use super::delivery::{Delivery, Refusal};
-use super::tables::{self, Account, Ack, Content, Incoming, Letter, Queued, Retention};
+use super::quota::{self, Charge, Place};
+use super::tables::{self, Ack, Content, Incoming, Letter, Queued, Retention};
 use super::{Mail, only};
 use crate::runtime::wall_clock;
 
@@ -61,7 +62,7 @@ impl Mail {
         let roster = self.shared.roster();
         let now = wall_clock();
         let mut page = Page::of(ask.limit);
-        let mut add = |Incoming { serial, id, origin, letter, acknowledged }| {
+        let mut add = |Incoming { serial, id, origin, letter, acknowledged, .. }| {
             let Letter { from, content: Content { audience: to, body, reply_to }, sent_at, expires_at, .. } = letter;
             let (from, bytes) = (format!("{from}@{}", node_name(&roster, origin)), body.as_str().len());
             page.add(serial, bytes, Received { id, from, to, body, reply_to, sent_at, expires_at, acknowledged })
@@ -118,7 +119,8 @@ fn acknowledge(tables: &mut Staged, agent: &Name, typed: &MessageId) -> Result<M
         let (serial, queue) = (tables::next_serial(tables)?, || tables::queue(incoming.origin));
         let ack = Ack { id: incoming.id.clone(), sender: incoming.letter.from.clone(), reader: agent.clone() };
         tables.put(queue().number(serial), &(serial, Queued::Ack(ack)))?;
-        Retention::begin(tables, serial, &incoming.letter, None, vec![queue().number(serial).into_bytes()])?;
+        Retention::begin(tables, serial, &incoming.letter, vec![queue().number(serial).into_bytes()])?;
+        quota::settle(tables, incoming.serial, &incoming.letter)?;
     }
     Ok(incoming.id)
 }
@@ -131,7 +133,7 @@ pub(super) fn receive(tables: &mut Staged, origin: NodeId, letter: Letter) -> Re
     let first = find(tables, &agent, &id)?;
     if let Some(first) = &first
         && first.origin == origin
-        && first.letter.content.digest()? == content
+        && first.content_digest()? == content
     {
         return Ok(if first.acknowledged { Delivery::Acknowledged } else { Delivery::Stored });
     }
@@ -141,14 +143,17 @@ pub(super) fn receive(tables: &mut Staged, origin: NodeId, letter: Letter) -> Re
         (letter.expires_at <= now, Refusal::Expired),
         // A letter that lasts too long is refused, since its id is remembered until it expires.
         (letter.expires_at > now + MAX_MAIL_TTL + Span::days(1), Refusal::TooLasting),
-        (!Account::From(origin).has_room(tables)?, Refusal::Full),
     ];
     if let Some((_, refusal)) = refusals.into_iter().find(|(applies, _)| *applies) {
         return Ok(Delivery::Refused(refusal));
     }
 
     let serial = tables::next_serial(tables)?;
-    let incoming = Incoming { serial, id: id.clone(), origin, letter, acknowledged: false };
+    let place = if first.is_some() { Place::Quarantine } else { Place::Inbox };
+    if !Charge::begin(tables, place, serial, origin, &letter)? {
+        return Ok(Delivery::Refused(Refusal::Full));
+    }
+    let incoming = Incoming { serial, id: id.clone(), origin, letter, acknowledged: false, dropped: None };
     let (fate, keys) = if first.is_some() {
         tracing::warn!(%id, node = %origin.short(), "quarantined a message whose id was already used for other content");
         let place = || tables::quarantine(&agent).number(serial);
@@ -165,5 +170,5 @@ pub(super) fn receive(tables: &mut Staged, origin: NodeId, letter: Letter) -> Re
             vec![place().into_bytes(), unread().into_bytes(), tables::received(&agent, &id).into_bytes()],
         )
     };
-    Retention::begin(tables, serial, &incoming.letter, Some(Account::From(origin)), keys).map(|()| fate)
+    Retention::begin(tables, serial, &incoming.letter, keys).map(|()| fate)
 }

@@ -11,6 +11,7 @@ mod delivery;
 mod directory;
 mod inbox;
 mod outbox;
+mod quota;
 mod tables;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -31,6 +32,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{Mutex, watch};
 use uuid::Uuid;
 
+use self::quota::SWEEP_STEP;
 use crate::net::{Link, MAX_FRAME_BYTES, Members, Priority};
 use crate::runtime::{Tasks, blocking, uncancellable, wall_clock};
 
@@ -65,9 +67,9 @@ impl Mail {
     }
 
     pub fn start(self: &Arc<Self>, tasks: &Tasks) {
-        tasks.spawn(self.clone().deliver_all());
-        tasks.spawn(self.clone().sweep());
-        tasks.spawn(self.directory.clone().run());
+        tasks.supervise("routing mail", self, Self::deliver_all);
+        tasks.supervise("deleting old mail", self, Self::sweep);
+        tasks.supervise("the list of agents", &self.directory, AgentDirectory::run);
     }
 
     pub async fn erase(space: SpaceId, store: &Store) -> Result<()> {
@@ -106,15 +108,15 @@ impl Mail {
     }
 
     async fn sweep(self: Arc<Self>) {
-        const STEP: usize = 1000;
         loop {
             let swept = self.change(|tables| {
-                let mut due = tables.list(tables::retentions().all(), STEP)?;
+                let expired = quota::expire(tables)?;
+                let mut due = tables.list(tables::retentions().all(), SWEEP_STEP)?;
                 due.retain(|retention| retention.until <= wall_clock());
-                let count = due.len();
+                let count = due.len().max(expired);
                 due.into_iter().try_for_each(|retention| retention.end(tables)).map(|()| count)
             });
-            if !matches!(swept.await, Ok(STEP)) {
+            if !matches!(swept.await, Ok(SWEEP_STEP)) {
                 tokio::time::sleep(SWEEP_EVERY).await;
             }
         }

@@ -11,8 +11,10 @@ use harness_store::Staged;
 use tokio::time::{Instant, timeout_at};
 
 use super::bridged::{is_bridged, node_name};
+use super::delivery::Refusal;
 use super::inbox::{self, Page};
-use super::tables::{self, Account, Ack, Content, Letter, Outgoing, Queued, Retention, SentRecord};
+use super::quota::{self, Charge, Place};
+use super::tables::{self, Ack, Content, Letter, Outgoing, Queued, Retention, SentRecord};
 use super::{BRIEF_WAIT, Mail, only};
 use crate::runtime::wall_clock;
 use crate::space::Caller;
@@ -132,23 +134,34 @@ impl Mail {
 }
 
 fn enqueue(tables: &mut Staged, id: MessageId, letter: &Letter, recipients: BTreeSet<Agent>) -> Result<SentRecord> {
-    let (from, mut letters) = (&letter.from, Vec::new());
+    let from = &letter.from;
+    let mut letters = Vec::new();
+    let mut is_taken = recipients.is_empty();
     for agent in recipients {
         let (serial, destination) = (tables::next_serial(tables)?, agent.node);
-        if !Account::To(destination).has_room(tables)? {
-            let message = format!("this node holds too much mail for the node of {}", agent.name);
-            return Err(Code::Overloaded.error(message, "Send less, or with a shorter --ttl."));
-        }
         let (place, queued) = (|| tables::outbox(from).number(serial), || tables::queue(destination).number(serial));
         let letter = Letter { to: agent.name.clone(), ..letter.clone() };
         let keys = vec![place().into_bytes(), queued().into_bytes(), tables::sent(from, &id).into_bytes()];
-        Retention::begin(tables, serial, &letter, Some(Account::To(destination)), keys)?;
-        tables.put(
-            place(),
-            &Outgoing { serial, id: id.clone(), destination, letter, state: MailState::Queued, reason: None },
-        )?;
-        tables.put(queued(), &(serial, Queued::Letter { from: from.clone() }))?;
+        Retention::begin(tables, serial, &letter, keys)?;
+        let mut outgoing =
+            Outgoing { serial, id: id.clone(), destination, letter, state: MailState::Queued, reason: None };
+        if Charge::begin(tables, Place::Outbox, serial, destination, &outgoing.letter)? {
+            tables.put(queued(), &(serial, Queued::Letter { from: from.clone() }))?;
+            is_taken = true;
+        } else {
+            // One agent that never reads must not stop a broadcast to the others.
+            outgoing.state = MailState::Dead;
+            outgoing.reason = Some(Refusal::Full.reason().into());
+            outgoing.letter.content.body = quota::DROPPED_BODY.parse()?;
+        }
+        tables.put(place(), &outgoing)?;
         letters.push((agent, serial));
+    }
+    if !is_taken {
+        let message = format!("too much of {from}'s mail has not been acknowledged");
+        return Err(
+            Code::Overloaded.error(message, "Wait until it is acknowledged or expires. `harnessctl outbox` shows it.")
+        );
     }
     let record = SentRecord { id, content: letter.content.digest()?, letters };
     tables.put(tables::sent(from, &record.id), &record).map(|()| record)
@@ -163,5 +176,5 @@ pub(super) fn note_ack(tables: &mut Staged, origin: NodeId, Ack { id, sender, re
     // After a restore, the id may be that of an earlier message, for which this one was quarantined.
     let key = tables::outbox(sender).number(*serial);
     let live = tables.get(&key)?.filter(|outgoing| outgoing.state != MailState::Dead);
-    live.map_or(Ok(()), |outgoing| tables.put(key, &Outgoing { state: MailState::Acknowledged, ..outgoing }))
+    live.map_or(Ok(()), |outgoing| quota::update(tables, &Outgoing { state: MailState::Acknowledged, ..outgoing }))
 }

@@ -10,10 +10,6 @@ use serde::{Deserialize, Serialize};
 
 /// Records outlast their letter so that a sender can see what died, and a stepped clock can't let a replay in.
 const KEPT_AFTER_EXPIRY: Span = Span::days(7);
-/// The limit on stored mail to each node, and on mail from each.
-const MAX_ACCOUNT_BYTES: usize = 256 << 20;
-/// What a letter's keys and other fields are reckoned at.
-const LETTER_BYTES: usize = 1024;
 
 /// One message for one agent. Its two nodes are those of the parcel that carries it.
 #[derive(Clone, Serialize, Deserialize)]
@@ -44,6 +40,9 @@ pub struct Incoming {
     pub origin: NodeId,
     pub letter: Letter,
     pub acknowledged: bool,
+    /// The digest of the content, once its body has been dropped.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dropped: Option<Digest>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -80,11 +79,17 @@ pub struct Ack {
     pub reader: Name,
 }
 
+/// A count of bytes.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Account {
+    /// The bodies of settled letters to a node, and of those from it.
     To(NodeId),
     From(NodeId),
+    /// All unsettled letters from a node.
+    Unread(NodeId),
+    /// One of a sender's own, named by the digest of whose it is and what it counts.
+    Sender(Digest),
 }
 
 /// Records that are deleted together when their time comes.
@@ -99,6 +104,12 @@ pub struct Retention {
 impl Content {
     pub fn digest(&self) -> Result<Digest> {
         canonical::to_string(self).map(Digest::of)
+    }
+}
+
+impl Incoming {
+    pub fn content_digest(&self) -> Result<Digest> {
+        self.dropped.map_or_else(|| self.letter.content.digest(), Ok)
     }
 }
 
@@ -169,36 +180,46 @@ impl Account {
         match self {
             Self::To(node) => Key::table("bytes-to").raw(&node.0),
             Self::From(node) => Key::table("bytes-from").raw(&node.0),
+            Self::Unread(node) => Key::table("bytes-unread").raw(&node.0),
+            Self::Sender(name) => Key::table("bytes-sender").raw(&name.0),
         }
     }
 
-    pub fn has_room(self, tables: &Staged) -> Result<bool> {
-        Ok(tables.get(&self.key())?.unwrap_or(0) < MAX_ACCOUNT_BYTES)
+    pub fn used(self, tables: &Staged) -> Result<usize> {
+        Ok(tables.get(&self.key())?.unwrap_or(0))
+    }
+
+    pub fn add(self, tables: &mut Staged, bytes: usize) -> Result<()> {
+        tables.put(self.key(), &(self.used(tables)? + bytes))
+    }
+
+    pub fn subtract(self, tables: &mut Staged, bytes: usize) -> Result<()> {
+        match self.used(tables)?.saturating_sub(bytes) {
+            0 => tables.delete(self.key()),
+            left => tables.put(self.key(), &left)?,
+        }
+        Ok(())
     }
 }
 
 impl Retention {
-    /// Keeps `keys` until some time after `letter` expires, and charges it to `account` meanwhile.
-    pub fn begin(
-        tables: &mut Staged,
-        serial: u64,
-        letter: &Letter,
-        account: Option<Account>,
-        keys: Vec<Bytes>,
-    ) -> Result<()> {
-        let charge = account.map(|account| (account, LETTER_BYTES + letter.content.body.as_str().len()));
-        if let Some((account, bytes)) = charge {
-            let used = tables.get(&account.key())?.unwrap_or(0);
-            tables.put(account.key(), &(used + bytes))?;
-        }
-        let retention = Self { until: letter.expires_at + KEPT_AFTER_EXPIRY, serial, keys, charge };
+    /// Keeps `keys` until some time after `letter` expires.
+    pub fn begin(tables: &mut Staged, serial: u64, letter: &Letter, keys: Vec<Bytes>) -> Result<()> {
+        let retention = Self { until: letter.expires_at + KEPT_AFTER_EXPIRY, serial, keys, charge: None };
+        tables.put(retention.key(), &retention)
+    }
+
+    /// Charges `account` for as long as the records of a letter with this expiry are kept.
+    pub fn charge(tables: &mut Staged, expires_at: Timestamp, account: Account, bytes: usize) -> Result<()> {
+        account.add(tables, bytes)?;
+        let until = expires_at + KEPT_AFTER_EXPIRY;
+        let retention = Self { until, serial: next_serial(tables)?, keys: Vec::new(), charge: Some((account, bytes)) };
         tables.put(retention.key(), &retention)
     }
 
     pub fn end(self, tables: &mut Staged) -> Result<()> {
         if let Some((account, bytes)) = self.charge {
-            let used = tables.get(&account.key())?.unwrap_or(0);
-            tables.put(account.key(), &used.saturating_sub(bytes))?;
+            account.subtract(tables, bytes)?;
         }
         tables.delete(self.key());
         self.keys.into_iter().for_each(|key| tables.set_bytes(key, None));

@@ -99,7 +99,10 @@ const LEDGER: &[Table] = &[
 
 const MAIL: &[Table] = &[
     json("bytes-from", &[Hash]),
+    json("bytes-sender", &[Hash]),
     json("bytes-to", &[Hash]),
+    json("bytes-unread", &[Hash]),
+    json("charge", &[Number, Number]),
     json("in", &[Text, Number]),
     json("out", &[Text, Number]),
     json("quarantine", &[Text, Number]),
