@@ -8,6 +8,8 @@ use directories::ProjectDirs;
 use harness_proto::{Code, Digest, Error, Result};
 use nix::unistd::geteuid;
 
+use crate::LeaseFiles;
+
 /// `sun_path` holds 104 bytes on macOS and 108 on Linux.
 const MAX_SOCKET_PATH_BYTES: usize = 100;
 
@@ -65,6 +67,10 @@ impl Home {
     /// Where commands' results wait until the node has taken them.
     pub fn results_dir(&self) -> PathBuf {
         self.state.join("results")
+    }
+
+    pub fn lease_files(&self) -> LeaseFiles {
+        LeaseFiles(self.state.join("leases"))
     }
 
     pub fn log_file(&self) -> PathBuf {

@@ -9,11 +9,13 @@ pub mod ruflo;
 
 mod file;
 mod home;
+mod lease_files;
 mod node;
 mod process;
 mod project;
 
 pub use home::Home;
+pub use lease_files::{LeaseFiles, LeaseIndex};
 pub use node::{LogFormat, NodeFlags, Service, Settings};
 pub use process::{Living, Processes};
 pub use project::{Profile, Project};

@@ -1,9 +1,10 @@
 //! The guards of commit, push, a server's receive and `done`, through real git.
 
+use nix::sys::signal::Signal;
 use serde_json::json;
 
 use crate::hook::{denial, edit};
-use crate::support::{Node, Repo, text, wait_until};
+use crate::support::{Api, Node, Repo, text, wait_until};
 
 /// A guarded checkout of bob's in which ann, working elsewhere, holds src/app.rs.
 fn contested(project: &str) -> (Node, Repo) {
@@ -72,8 +73,51 @@ fn a_commit_is_stopped_by_a_lost_lease_and_in_a_strict_project_by_a_missing_daem
         node.await_state("task", "ready");
         commit(&node).failed_saying("was lost");
         node.stop();
-        let unchecked = commit(&node);
-        assert!((unchecked.status != 0) == strict && unchecked.stderr.contains("not running"), "{unchecked:?}");
+        commit(&node).failed_saying(if strict { "not running" } else { "was lost" });
+    }
+}
+
+#[test]
+fn with_no_daemon_the_guards_go_by_the_last_leases_that_it_knew() {
+    let (mut node, repo) = contested("");
+    let commit = |node: &Node, agent: &str, file: &str| {
+        let script = format!("git reset -q --hard; echo x >> {file}; git add {file}; git commit -m x");
+        node.sh(&repo, &script).env("HARNESS_AGENT", agent).finish()
+    };
+    let released = ctl!(node, "lock --path released --agent ann").at(&repo).fence();
+    ctl!(node, "release {released} --agent ann").ok();
+    node.process().signal(Signal::SIGSTOP);
+    assert!(denial(&node, "bob", &edit(&repo.root, "src/app.rs")).contains("held by ann@a"));
+    node.process().signal(Signal::SIGCONT);
+    ctl!(node, "lock --path brief --ttl 1s --agent cat").at(&repo).ok();
+    ctl!(node, "lock --path '*.MD' --agent ann").at(&repo).ok();
+    node.kill();
+
+    commit(&node, "bob", "README.md").failed_saying("README.md is held by ann@a");
+    commit(&node, "bob", "released").printed();
+    commit(&node, "ann", "src/app.rs").printed();
+    node.sh(&repo, "git push origin main").env("HARNESS_AGENT", "bob").finish().failed_saying("held by ann@a");
+    assert_eq!(denial(&node, "ann", &edit(&repo.root, "README.md")), "");
+    wait_until("the brief lease has run out", || denial(&node, "bob", &edit(&repo.root, "brief")).is_empty());
+}
+
+#[test]
+fn a_node_that_is_killed_just_after_a_grant_still_guards_it_among_many() {
+    let (server, repo) = (Node::started("server"), Repo::enrolled("repo = 'shop'"));
+    let mut laptop = Node::new("laptop").with_flags("--roaming").running().join(&server, "");
+    let mut api = Api::connect(&laptop);
+    let mut lock =
+        |paths: Vec<String>| api.ok("ann", "leases/acquire", &json!({"hold": {"repo": "shop", "paths": paths}}));
+    lock(vec!["first".into()]);
+    for round in 0..15 {
+        lock((0..100).map(|n| format!("{round}/{n}/{}", "x".repeat(250))).collect());
+    }
+    let file = laptop.home.join("leases").join(text(&laptop.status()["space"]["id"]));
+    wait_until("the copy is compacted", || std::fs::read_to_string(&file).unwrap().lines().count() < 15);
+    lock(vec!["last".into()]);
+    laptop.kill();
+    for file in ["first", "last"] {
+        assert!(denial(&laptop, "bob", &edit(&repo.root, file)).contains("ann@laptop"), "{file}");
     }
 }
 

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::process::Command;
+use std::time::SystemTime;
 
+use harness_board::{Inspector, LeaseJournal};
 use harness_proto::api::Changes;
 use harness_proto::board::guard::{GuardPoint, Inspect};
-use harness_proto::{Class, CommitId, Error, Fence, RepoPath, Result};
+use harness_proto::{Agent, Class, Code, CommitId, Error, Fence, RepoPath, Result};
 
 use crate::client::Client;
 use crate::git::{self, Identity, Repo, Update};
@@ -14,34 +16,68 @@ use crate::ops::session::Session;
 /// Few enough that even the longest paths fit one request.
 const PATHS_AT_ONCE: usize = 400;
 
-/// Asks the node about all of `paths`. With no paths, it checks only the fence.
-async fn inspect(client: &Client, ask: Inspect, paths: BTreeSet<RepoPath>) -> Result<()> {
-    let paths = Vec::from_iter(paths);
+/// Asks the node about all the paths. With none, it checks only the fence.
+async fn inspect(client: &Client, ask: &Inspect) -> Result<()> {
+    let Inspect { landing, repo, paths, fence, strict } = ask;
     for some in paths.chunks(PATHS_AT_ONCE).chain(paths.is_empty().then_some(&[][..])) {
-        client.read(&Inspect { paths: some.to_vec(), ..ask.clone() }).await?;
+        let part = Inspect {
+            landing: landing.clone(),
+            repo: repo.clone(),
+            paths: some.to_vec(),
+            fence: *fence,
+            strict: *strict,
+        };
+        client.read(&part).await?;
     }
     Ok(())
 }
 
-/// Checks an edit, a commit or a push. If the node can't tell, a strict project refuses and any other warns.
+fn is_verdict(error: &Error) -> bool {
+    matches!(error.code, Code::Held | Code::NotCovered | Code::StaleFence) || !error.details.rules.is_empty()
+}
+
+/// Judges as the node would without a quorum, by the copy of the leases in its home. `None` if there is none here.
+fn by_last_known_leases(client: &Client, ask: &Inspect) -> Option<Result<()>> {
+    let files = client.remote.is_none().then(|| client.home.lease_files())?;
+    let index = files.read_index().ok()?;
+    let space = index.find(client.space.as_ref())?;
+    let journal = Some(LeaseJournal::parse(&std::fs::read(files.of(space)).ok()?)).filter(|read| read.length > 0)?;
+    let agent = Agent { node: index.node, name: client.agent.clone() };
+    let inspector =
+        Inspector { agent: &agent, wall: SystemTime::now().into(), stale: true, has_written: &|_, _| false };
+    Some(journal.inspect(space, ask, &inspector))
+}
+
+/// Checks an edit, a commit or a push.
+/// If the node can't tell, a strict project refuses, and any other goes by the last leases that the node knew.
 pub async fn check_changes(
     session: &Session,
     repo: &Repo,
     landing: GuardPoint,
     paths: BTreeSet<RepoPath>,
 ) -> Result<()> {
-    use harness_proto::Code::{Held, NotCovered, StaleFence};
     let strict = repo.project.strict;
     let fence = inherited_fence()?;
-    let asked = async {
-        let id = repo.known_id()?.ok_or_else(|| repo.identity().map_or_else(|error| error, |other| other.unknown()))?;
-        inspect(&session.client, Inspect { landing, repo: Some(id), paths: Vec::new(), fence, strict }, paths).await
-    };
-    match asked.await {
-        Err(error)
-            if !matches!(error.code, Held | NotCovered | StaleFence) && error.details.rules.is_empty() && !strict =>
-        {
-            session.warn(format_args!("the leases were not checked: {error}"));
+    let id = repo
+        .known_id()
+        .and_then(|id| id.ok_or_else(|| repo.identity().map_or_else(|error| error, |other| other.unknown())));
+    let ask = id.map(|id| Inspect { landing, repo: Some(id), paths: Vec::from_iter(paths), fence, strict });
+    match async { inspect(&session.client, ask.as_ref().map_err(Error::clone)?).await }.await {
+        Err(silence) if !is_verdict(&silence) && !strict => {
+            match ask.ok().and_then(|ask| by_last_known_leases(&session.client, &ask)) {
+                Some(Ok(())) => session.warn(format_args!("{silence}, so this went by the last leases that it knew")),
+                Some(Err(refusal)) if is_verdict(&refusal) => {
+                    let hint = format!(
+                        "{} This went by the last leases that the node knew: {silence}. {}",
+                        refusal.hint, silence.hint
+                    );
+                    return Err(refusal
+                        .code
+                        .error(&refusal.message, hint)
+                        .with(|details| *details = refusal.details.clone()));
+                }
+                _ => session.warn(format_args!("the leases were not checked: {silence}")),
+            }
             Ok(())
         }
         Err(error) if error.code.class() == Class::CannotTell => Err(error.code.error(
@@ -55,8 +91,8 @@ pub async fn check_changes(
 /// Refuses to complete an item if the work since `base` changed files that another agent holds.
 pub async fn check_done(client: &Client, repo: &Repo, base: Option<CommitId>) -> Result<()> {
     let Some(Changes { repo, worktree, paths }) = changes(repo, base).await? else { return Ok(()) };
-    let ask = Inspect { landing: GuardPoint::Done { worktree }, repo, paths: Vec::new(), fence: None, strict: true };
-    inspect(client, ask, paths.into_iter().collect()).await.map_err(|error| error.context("the work has changed files"))
+    let ask = Inspect { landing: GuardPoint::Done { worktree }, repo, paths, fence: None, strict: true };
+    inspect(client, &ask).await.map_err(|error| error.context("the work has changed files"))
 }
 
 /// What the work since `base` changed, if anything. It runs on another thread, so that renewals go on while git works.
@@ -94,9 +130,10 @@ pub async fn check_receive(session: &Session, updates: &[Update]) -> Result<()> 
     let fence = push_option("harness-fence")?.map_or_else(inherited_fence, |fence| Ok(Some(fence)))?;
     let pusher = push_option("harness-agent")?.or_else(|| std::env::var("HARNESS_AGENT").ok()?.parse().ok());
     let client = Client { space: session.client.space.clone().or(project.space), ..session.client.clone() };
-    let ask = Inspect { landing: GuardPoint::Receive { pusher }, repo, paths: Vec::new(), fence, strict: true };
+    let paths = Vec::from_iter(git::changed_by(updates, "--all", "HEAD")?);
+    let ask = Inspect { landing: GuardPoint::Receive { pusher }, repo, paths, fence, strict: true };
     let unnamed = fence.is_none() && ask.landing == GuardPoint::Receive { pusher: None };
-    inspect(&client, ask, git::changed_by(updates, "--all", "HEAD")?).await.map_err(|error| match error.details.fence {
+    inspect(&client, &ask).await.map_err(|error| match error.details.fence {
         Some(fence) if unnamed => {
             let hint = format!("If that lease is yours, push with `-o harness-fence={fence}`. {}", error.hint);
             error.code.error(&error.message, hint).with(|details| *details = error.details.clone())

@@ -85,6 +85,7 @@ impl<T: Tables> Board<T> {
         }
         if inspector.stale {
             let lapsed = self.leases.of(inspector.agent).filter(|lease| !self.is_live(lease, inspector));
+            let lapsed = lapsed.filter(|lease| inspector.wall.since(self.expiry_of(lease)) < LOSS_MATTERS_FOR);
             losses.extend(lapsed.map(|lease| self.loss(lease, &Ending::new(EventKind::Expired))));
         }
         let with_hold = |loss: Loss| {

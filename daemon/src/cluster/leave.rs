@@ -80,6 +80,7 @@ impl Space {
     /// The membership goes last, so that a crash leaves a record of what is still to be deleted.
     pub async fn erase(membership: &LocalMembership, store: &Store, dir: &DataDir) -> Result<()> {
         files::remove_dir(&membership.raft_root(dir))?;
+        let _ = std::fs::remove_file(dir.leases().of(membership.space));
         Replica::erase(membership.space, store).await?;
         Ledger::erase(membership.space, store).await?;
         Mail::erase(membership.space, store).await?;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use harness_board::table::{Key, Lookup};
+use harness_config::LeaseIndex;
 use harness_proto::board::member::{Role, Roster};
 use harness_proto::wire::message::{Join, Welcome};
 use harness_proto::wire::ticket::Ticket;
@@ -65,6 +66,7 @@ impl Spaces {
         }
         let first = spaces.open.read().keys().next().copied();
         *spaces.chosen.write() = spaces.store.get(&chosen_key())?.or(first);
+        spaces.write_lease_index();
         Ok(Arc::new(spaces))
     }
 
@@ -142,7 +144,17 @@ impl Spaces {
     pub async fn choose(&self, space: SpaceId) -> Result<()> {
         self.store.save(chosen_key(), &space).await?;
         *self.chosen.write() = Some(space);
+        self.write_lease_index();
         Ok(())
+    }
+
+    /// Tells the guards which spaces there are, for when the daemon doesn't answer.
+    fn write_lease_index(&self) {
+        let spaces = self.all().iter().map(|space| (space.id, space.name.clone())).collect();
+        let index = LeaseIndex { node: self.net.id(), current: self.current().map(|space| space.id), spaces };
+        if let Err(cause) = self.dir.leases().write_index(&index) {
+            tracing::warn!(%cause, "can't tell the guards which spaces there are");
+        }
     }
 
     pub async fn join(&self, ticket: Ticket, deadline: Instant) -> Result<Arc<Space>> {
@@ -189,6 +201,7 @@ impl Spaces {
         if self.open.write().remove(&space.id).is_none() {
             return Ok(());
         }
+        self.write_lease_index();
         info!(space = %space.name, "left");
         space.forget().await
     }

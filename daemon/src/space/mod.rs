@@ -5,6 +5,7 @@ pub mod leaves;
 mod client;
 mod edits;
 mod group;
+mod lease_file;
 mod renewer;
 mod replica;
 mod state_machine;

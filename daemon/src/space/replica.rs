@@ -17,6 +17,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
+use super::lease_file::LeaseFile;
 use super::leaves;
 use super::topics::Topics;
 use crate::consensus::{Pinned, ReplicaRecord};
@@ -41,6 +42,7 @@ pub struct Replica {
     topics: Topics,
     full: Notify,
     halted: OnceLock<Error>,
+    lease_file: OnceLock<LeaseFile>,
 }
 
 struct State {
@@ -80,6 +82,7 @@ impl Replica {
             topics: Topics::default(),
             full: Notify::new(),
             halted: OnceLock::new(),
+            lease_file: OnceLock::new(),
         });
         replica.drop_other_generations().await?;
         Ok(replica)
@@ -142,6 +145,7 @@ impl Replica {
             tracing::info!(space = %self.name, rules = state.board.rules(), "raised the version of the board's rules");
         }
         let changed = state.board.take_topics();
+        self.lease_file.get().inspect(|file| file.append(state.board.tables_mut(), entry.id.index));
         drop(state);
         self.topics.wake(changed);
         self.applied.send_modify(|applied| *applied = entry.id.index);
@@ -176,6 +180,32 @@ impl Replica {
         }
     }
 
+    /// From now on, keeps a copy of the leases at `path` for the guards.
+    pub fn mirror_leases(&self, path: PathBuf) {
+        let State { board, record } = &mut *self.state.write();
+        self.lease_file.get_or_init(|| LeaseFile::open(path, board.tables_mut(), record.position.index()));
+    }
+
+    pub async fn maintain_lease_file(self: Arc<Self>) {
+        let mut applied = self.watch_applied();
+        while applied.changed().await.is_ok() {
+            sleep(FLUSH_AFTER).await;
+            let replica = self.clone();
+            let maintain = move || match replica.lease_file.get() {
+                Some(file) if file.is_out_of_date() => replica.health().map(|()| replica.rewrite_lease_file()),
+                file => file.map_or(Ok(()), LeaseFile::compact).map_err(Error::storage),
+            };
+            if let Err(error) = blocking(maintain).await {
+                tracing::debug!(%error, "can't maintain the guards' copy of the leases");
+            }
+        }
+    }
+
+    fn rewrite_lease_file(&self) {
+        let State { board, record } = &mut *self.state.write();
+        self.lease_file.get().inspect(|file| file.rewrite(board.tables_mut(), record.position.index()));
+    }
+
     /// Makes all that has been applied durable in the store.
     pub async fn flush(&self) -> Result<()> {
         self.commit(|_| Ok(Changes::new())).await
@@ -203,6 +233,7 @@ impl Replica {
         })
         .await?;
         self.topics.wake_all();
+        self.rewrite_lease_file();
         tracing::info!(space_id = %space, index = self.position().index(), "installed a snapshot");
         self.drop_other_generations().await
     }
@@ -219,6 +250,7 @@ impl Replica {
             Ok(with)
         })
         .await
+        .map(|()| self.rewrite_lease_file())
     }
 
     /// Detaches the board from its Raft log. The board stays readable until a snapshot replaces it.
@@ -228,6 +260,7 @@ impl Replica {
             Ok(with)
         })
         .await
+        .map(|()| self.rewrite_lease_file())
     }
 
     /// Runs `change`, then commits the state and whatever else it returns, as one.
@@ -311,11 +344,12 @@ impl Shared for Unlocked<'_> {
 
 impl State {
     fn apply(&mut self, entry: &LogEntry) -> Result<Option<Applied>> {
+        let index = entry.id.index;
         let mut applied = None;
         match &entry.payload {
             Payload::Blank => {}
             Payload::Board(entry) => {
-                applied = Some(Applied { verdicts: self.board.apply(entry)?, time: self.board.now() })
+                applied = Some(Applied { index, verdicts: self.board.apply(entry)?, time: self.board.now() })
             }
             Payload::Membership(membership) => {
                 self.board.set_voters(membership.voter_ids())?;

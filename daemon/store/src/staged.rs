@@ -23,6 +23,9 @@ pub struct Staged {
     committing: Arc<Changes>,
     pending: Changes,
     pending_bytes: usize,
+    /// Changes to keys with these prefixes are also kept in `tapped`.
+    taps: &'static [&'static [u8]],
+    tapped: Changes,
 }
 
 impl View {
@@ -31,7 +34,14 @@ impl View {
     }
 
     pub fn stage(&self) -> Staged {
-        Staged { base: self.clone(), committing: Arc::default(), pending: Changes::new(), pending_bytes: 0 }
+        Staged {
+            base: self.clone(),
+            committing: Arc::default(),
+            pending: Changes::new(),
+            pending_bytes: 0,
+            taps: &[],
+            tapped: Changes::new(),
+        }
     }
 
     /// `changes` under their full keys, ready for [`Store::commit`].
@@ -92,6 +102,16 @@ impl Staged {
         &self.base
     }
 
+    /// Starts collecting the changes to keys with any of these prefixes.
+    pub fn tap(&mut self, prefixes: &'static [&'static [u8]]) {
+        self.taps = prefixes;
+        self.tapped.clear();
+    }
+
+    pub fn take_tapped(&mut self) -> Changes {
+        std::mem::take(&mut self.tapped)
+    }
+
     /// Roughly how much has been changed since the last commit began.
     pub fn pending_bytes(&self) -> usize {
         self.pending_bytes
@@ -105,7 +125,7 @@ impl Staged {
             written <= limit
         });
         let pending = needed.map(|(key, change)| (key.clone(), change.clone())).collect();
-        Self { base: self.base.clone(), committing: self.committing.clone(), pending, pending_bytes: 0 }
+        Self { committing: self.committing.clone(), pending, ..self.base.stage() }
     }
 
     /// Takes the changes for a commit. They stay visible here until [`Self::committed`].
@@ -152,6 +172,9 @@ impl Lookup for Staged {
 
 impl Tables for Staged {
     fn set_bytes(&mut self, key: Bytes, value: Option<Bytes>) {
+        if self.taps.iter().any(|prefix| key.starts_with(prefix)) {
+            self.tapped.insert(key.clone(), value.clone());
+        }
         self.pending_bytes += key.len() + value.as_ref().map_or(0, Vec::len);
         self.pending.insert(key, value);
     }

@@ -166,6 +166,8 @@ pub enum Proposed {
 /// What the board made of an entry.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Applied {
+    /// The entry's, or 0 if the batch was refused before it entered the log.
+    pub index: u64,
     pub time: SpaceTime,
     /// An outcome for each request of the batch, or why the batch applied as nothing.
     pub verdicts: Result<Vec<Outcome>>,

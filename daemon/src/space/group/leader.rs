@@ -56,6 +56,7 @@ impl RaftGroup {
             }
             Err(refusal) => {
                 return Proposed::Applied(Applied {
+                    index: 0,
                     time: self.replica.read(|board| board.now()),
                     verdicts: Err(refusal),
                 });

@@ -74,8 +74,8 @@ impl RaftGroup {
             leader_heard: Mutex::default(),
             tasks: Tasks::default(),
         });
-        group.tasks.spawn(group.clone().lead_when_elected());
-        group.tasks.spawn(group.clone().send_batches(queue));
+        group.tasks.supervise("leading", &group, Self::lead_when_elected);
+        group.tasks.watch("proposing commands", group.clone().send_batches(queue));
         Ok(group)
     }
 

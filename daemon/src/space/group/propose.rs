@@ -2,15 +2,17 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use harness_board::{Load, MAX_BATCH_RECORDS, bulk_records, check_named_globs, check_request};
-use harness_proto::board::command::{MAX_BATCH_REQUESTS, MAX_COMMAND_BYTES, Outcome, REQUEST_MEMORY, Request, Signed};
+use harness_proto::board::command::{MAX_BATCH_REQUESTS, MAX_COMMAND_BYTES, Outcome, REQUEST_MEMORY, Reply, Request, Signed};
+use harness_proto::board::lease::Acquired;
 use harness_proto::wire::envelope::{Freshness, Metadata, seal};
 use harness_proto::wire::message::{Applied, Propose, Proposed};
 use harness_proto::{Agent, Code, Error, Result, SpaceTime, Span};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::task::block_in_place;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use uuid::Uuid;
 
 use super::{RETRY, RaftGroup, no_quorum};
@@ -19,6 +21,9 @@ use crate::runtime::{fail_early, wall_clock};
 pub const MAX_QUEUED: usize = 4096;
 /// While these are out, requests gather into the next batch.
 const MAX_BATCHES_IN_FLIGHT: usize = 2;
+
+/// How long a grant waits for this node's replica to catch up with the leader.
+const APPLY_WAIT: Duration = Duration::from_millis(250);
 
 pub struct Proposal {
     request: Request,
@@ -183,8 +188,13 @@ impl RaftGroup {
             }
         };
         let status = match proposed {
-            Proposed::Applied(Applied { time, verdicts }) => {
+            Proposed::Applied(Applied { index, time, verdicts }) => {
                 told_time.store(time.0, Ordering::Relaxed);
+                if verdicts.iter().flatten().any(holds_paths) {
+                    // The guards go by this node's own copy if it dies, so that must have the lease before its holder does.
+                    let _ =
+                        timeout(APPLY_WAIT, self.replica.watch_applied().wait_for(|at| *at >= index)).await.map(drop);
+                }
                 match verdicts {
                     Ok(outcomes) => return outcomes.into_iter().map(Status::Decided).collect(),
                     // Signed with a time from before a long quiet spell. The next try has the new one.
@@ -235,4 +245,8 @@ fn fill_batch(first: Proposal, queue: &mut mpsc::Receiver<Proposal>) -> (Vec<Pro
         batch.push(next);
     }
     (batch, None)
+}
+
+fn holds_paths(outcome: &Outcome) -> bool {
+    matches!(&outcome.result, Ok(Reply::Lease(lease) | Reply::Acquired(Acquired::Granted(lease))) if !lease.paths.is_empty())
 }

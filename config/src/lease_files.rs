@@ -1,0 +1,50 @@
+//! Where a node leaves a copy of each space's leases, for the guards to read when it doesn't answer.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use harness_proto::{Name, NodeId, SpaceId};
+use serde::{Deserialize, Serialize};
+
+use crate::files::{Mode, read_text, write_atomic};
+
+#[derive(Clone)]
+pub struct LeaseFiles(pub(crate) PathBuf);
+
+/// What a reader needs in order to find the right file, and its own leases in it.
+#[derive(PartialEq, Serialize, Deserialize)]
+pub struct LeaseIndex {
+    pub node: NodeId,
+    pub current: Option<SpaceId>,
+    pub spaces: Vec<(SpaceId, Name)>,
+}
+
+impl LeaseFiles {
+    pub fn dir(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn of(&self, space: SpaceId) -> PathBuf {
+        self.0.join(space.to_string())
+    }
+
+    pub fn read_index(&self) -> io::Result<LeaseIndex> {
+        toml::from_str(&read_text(&self.0.join("index.toml"))?).map_err(io::Error::other)
+    }
+
+    pub fn write_index(&self, index: &LeaseIndex) -> io::Result<()> {
+        if self.read_index().is_ok_and(|written| written == *index) {
+            return Ok(());
+        }
+        write_atomic(&self.0.join("index.toml"), toml::to_string(index).map_err(io::Error::other)?, Mode::Private)
+    }
+}
+
+impl LeaseIndex {
+    /// The space with this name or prefix of an id, or else the current one.
+    pub fn find(&self, wanted: Option<&Name>) -> Option<SpaceId> {
+        let Some(wanted) = wanted.map(Name::as_str) else { return self.current };
+        let named = self.spaces.iter().find(|(_, name)| name.as_str().eq_ignore_ascii_case(wanted));
+        named.or_else(|| self.spaces.iter().find(|(id, _)| id.to_string().starts_with(wanted))).map(|(id, _)| *id)
+    }
+}
