@@ -10,6 +10,12 @@ pub fn memory_mb(pid: u32, field: &str) -> f64 {
     line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() * 1024.0 / 1e6
 }
 
+#[cfg(not(target_os = "linux"))]
+pub fn cpu_time(_: u32) -> Duration {
+    panic!("only Linux tells another process's CPU time")
+}
+
+#[cfg(target_os = "linux")]
 pub fn cpu_time(pid: u32) -> Duration {
     let clock = nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(pid as i32)).unwrap();
     clock.now().unwrap().into()

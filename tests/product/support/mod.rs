@@ -8,7 +8,6 @@ macro_rules! ctl {
 }
 
 mod api;
-#[cfg(target_os = "linux")]
 mod clocks;
 mod command;
 mod git;
@@ -24,7 +23,6 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 pub use api::Api;
-#[cfg(target_os = "linux")]
 pub use clocks::Clocks;
 pub use command::{Ctl, Process, is_running};
 pub use git::Repo;
