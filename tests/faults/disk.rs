@@ -101,17 +101,23 @@ fn as_root_power_cuts_lose_nothing_that_was_acknowledged() {
 
 #[test]
 #[ignore = "needs root and loop devices"]
-fn as_root_a_full_disk_is_a_clear_error_and_a_restart_with_room_cures_it() {
+fn as_root_a_full_disk_is_a_clear_error_and_room_cures_it() {
     let (disk, network) = (Disk::new(96), Network::new());
     let mut nodes = disk.nodes(&network, 1);
     let (trial, node) = (Trial::begin(&nodes, 3), &mut nodes[0]);
-    for _ in 0..5 {
+    for round in 0..6 {
         let mut ballast = File::create(disk.path("mounted/ballast")).unwrap();
         for size in [1 << 20, 1 << 10] {
             while ballast.write_all(&vec![1; size]).and_then(|()| ballast.sync_data()).is_ok() {}
         }
         let error = trial.await_storage_error();
         assert!(text(&error["hint"]).contains("space"), "{error}");
+        if round % 2 == 0 {
+            assert_eq!(node.status()["space"]["problem"]["code"], "storage-failed");
+            ballast.set_len(0).and_then(|()| ballast.sync_all()).unwrap();
+            trial.await_grants(20);
+            continue;
+        }
         node.kill();
 
         // With no room it may start or not, but it must say why.

@@ -1,5 +1,8 @@
 //! The guards of commit, push, a server's receive and `done`, through real git.
 
+use std::time::SystemTime;
+
+use harness_proto::Timestamp;
 use nix::sys::signal::Signal;
 use serde_json::json;
 
@@ -175,4 +178,14 @@ fn a_change_that_another_branch_has_too_still_stops_done_and_a_push_to_main() {
     bob("git push origin main").failed_saying("src/app.rs is held by ann@a");
     ctl!(node, "setup").at(repo.beside("server")).ok();
     bob("git push --no-verify origin main").failed_saying("src/app.rs is held by ann@a");
+}
+
+#[test]
+fn with_no_daemon_a_lease_counts_for_as_long_as_it_was_renewed() {
+    let (mut node, repo) = (Node::started("a"), Repo::enrolled(""));
+    let lease = ctl!(node, "lock --path src --ttl 3s --pid {} --agent ann", std::process::id()).at(&repo).ok();
+    let first_expiry: Timestamp = text(&lease["expiresAt"]).parse().unwrap();
+    wait_until("it has outlived its first term", || Timestamp::from(SystemTime::now()) > first_expiry);
+    node.kill();
+    assert!(denial(&node, "bob", &edit(&repo.root, "src/app.rs")).contains("held by ann@a"));
 }

@@ -1,5 +1,8 @@
 //! The product as users meet it: real binaries, real QUIC on loopback, real git.
 
+// The tests that need Linux are the only users of some helpers.
+#![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
+
 #[macro_use]
 mod support;
 
@@ -27,6 +30,7 @@ mod leases;
 mod ledger;
 mod mail;
 mod manual;
+mod masking;
 mod mcp;
 mod members;
 mod monitor;
@@ -39,6 +43,8 @@ mod paths;
 mod policy;
 mod processes;
 mod receipts;
+#[cfg(target_os = "linux")]
+mod resources;
 mod router;
 mod ruflo;
 mod ruflo_actions;

@@ -2,8 +2,8 @@
 
 use clap::Subcommand;
 use harness_config::NodeFlags;
-use harness_proto::Result;
 use harness_proto::api::{GetStatus, SpaceStatus, Status};
+use harness_proto::{Error, Result};
 use serde_json::json;
 
 use crate::cli::{Context, examples};
@@ -57,6 +57,8 @@ fn describe(Status { node, agent, space, pending, problem }: &Status) -> Report 
         ("roaming", list(node.roaming.then_some("yes, so it doesn't vote"))),
         ("agent", plain(agent)),
     ]);
+    let failure = |problem: &Error| ("problem", bad(format_args!("{problem}. {}", problem.hint)));
+    let report = report.fields(node.problems.iter().map(failure));
     let report = pending.iter().map(super::spaces::describe_join).fold(report, Report::and);
     if space.is_none() && pending.is_some() {
         return report;
@@ -70,7 +72,7 @@ fn describe(Status { node, agent, space, pending, problem }: &Status) -> Report 
         )]);
     };
     let problems = space.problem.iter().chain(&space.mismatches);
-    let problems = problems.map(|problem| ("problem", bad(format_args!("{problem}. {}", problem.hint))));
+    let problems = problems.map(failure);
     let forks: String = space.forks.iter().map(|fork| format!("{} has rewritten its receipts. ", fork.node)).collect();
     let fields = [
         ("members", plain(space.members)),

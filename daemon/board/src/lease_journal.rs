@@ -15,7 +15,7 @@ use crate::{Board, Inspector, Reader, Shared};
 /// Holds the clocks, which change with every entry and matter only beside a change to the others.
 const META: &[u8] = b"meta\0";
 /// The prefixes of the keys that are copied.
-pub const GUARDED: &[&[u8]] = &[b"lease\0", b"lost\0", b"roster\0", META];
+pub const GUARDED: &[&[u8]] = &[b"lease\0", b"lost\0", b"renewal\0", b"roster\0", META];
 
 #[derive(Default)]
 pub struct LeaseJournal {

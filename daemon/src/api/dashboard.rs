@@ -72,7 +72,7 @@ impl Dashboards {
         let tcp = Tcp::bind((Ipv4Addr::LOCALHOST, port).into(), "--port")?;
         let address = tcp.address();
         served.push(address);
-        self.tasks.spawn(tcp.serve(router(api)));
+        self.tasks.watch("the dashboard's port", tcp.serve(router(api), api.tcp_connections.clone()));
         Ok(address)
     }
 }

@@ -3,12 +3,12 @@
 pub mod monitor;
 pub mod receipts;
 
+mod connections;
 mod context;
 mod dashboard;
 mod evidence;
 mod guards;
 mod hand_in;
-mod import;
 mod leases;
 mod mail;
 mod node;
@@ -26,6 +26,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::Router;
+pub use connections::Connections;
 pub use context::Context;
 pub use dashboard::Dashboards;
 use harness_proto::api::EXPORT_PATH;
@@ -35,7 +36,7 @@ use harness_proto::{Code, Error};
 use harness_store::{DataDir, Store};
 pub use routes::{Download, Routes};
 pub use saved_results::deliver_saved_results;
-pub use socket::Socket;
+pub use socket::{Socket, refusing};
 pub use tcp::Tcp;
 use tokio_util::sync::CancellationToken;
 
@@ -71,6 +72,8 @@ pub struct Api {
     pub actions: Option<Arc<Actions>>,
     /// The routes of the parts above this one: the services, and backup.
     pub more_routes: Arc<Routes>,
+    /// Shared by all the TCP ports.
+    pub tcp_connections: Arc<Connections>,
     pub dashboards: Arc<Dashboards>,
     pub metrics: Arc<Metrics>,
 }
@@ -122,6 +125,7 @@ impl Api {
             .call(work::list)
             .call(work::show)
             .call_up_to(MAX_IMPORT_BYTES, work::import)
+            .call(work::import_step)
             .call(work::export)
             .call(work::events)
             .call(leases::acquire)

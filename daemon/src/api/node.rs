@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::Context;
 use crate::cluster::Space;
 use crate::net::Priority;
-use crate::runtime::wall_clock;
+use crate::runtime::{failed_tasks, wall_clock};
 
 const ASK_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -28,6 +28,7 @@ pub async fn status(context: Context, _: GetStatus) -> Result<Status> {
         roaming: api.node.roaming,
         pid: std::process::id(),
         version: env!("CARGO_PKG_VERSION").into(),
+        problems: api.store.health().err().filter(|_| space.is_none()).into_iter().chain(failed_tasks()).collect(),
     };
     let space = match space {
         Some(space) => Some(space_status(&space, context.caller.deadline).await),

@@ -4,11 +4,12 @@ use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use axum::Router;
-use axum::body::{Body, Bytes};
+use axum::body::{Body, Bytes, HttpBody};
 use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
+use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use harness_proto::api::{Call, Failure};
 use harness_proto::policy::{Group, Guarded};
@@ -20,6 +21,7 @@ use tokio::io::AsyncReadExt;
 use tokio::task::block_in_place;
 use tokio_util::io::ReaderStream;
 
+use super::connections::{InUse, Usage};
 use super::openapi::{self, Operation};
 use super::{Api, Context, MAX_RUN_BYTES};
 use crate::runtime::SlowLane;
@@ -125,7 +127,10 @@ impl Routes {
             let reply = async {
                 let context = Context::new(api.clone(), request.headers()).await?;
                 let limit_bytes = if context.token.is_some() { limit_bytes.min(MAX_RUN_BYTES) } else { limit_bytes };
-                handle(context, read_body(request, limit_bytes).await?).await
+                let usage = request.extensions().get::<Arc<Usage>>().cloned();
+                let body = read_body(request, limit_bytes).await?;
+                let in_use = usage.map(|usage| usage.begin_call(context.caller.agent.clone()));
+                Ok(handle(context, body).await?.map(|body| holding(in_use, body)))
             };
             let reply = reply.await;
             api.metrics.count(path, reply.as_ref().err(), started.elapsed());
@@ -133,6 +138,16 @@ impl Routes {
         };
         Self { router: self.router.route(path, post(serve)), ..self }
     }
+}
+
+/// Keeps a connection in use until all of a file has been sent.
+fn holding(in_use: Option<InUse>, body: Body) -> Body {
+    if body.size_hint().exact().is_some() {
+        return body;
+    }
+    Body::from_stream(body.into_data_stream().inspect(move |_| {
+        let _ = &in_use;
+    }))
 }
 
 async fn read_body(request: Request, limit_bytes: usize) -> Result<Bytes> {

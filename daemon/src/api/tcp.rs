@@ -2,18 +2,20 @@
 
 use std::io::ErrorKind;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
 use axum::serve::Listener;
 use harness_proto::{Code, Error, Result};
 use hyper::server::conn::http1;
-use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::service::TowerToHyperService;
+use hyper_util::rt::TokioTimer;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
 
-const MAX_CONNECTIONS: usize = 256;
+use super::Connections;
+
 const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HEADER_BYTES: usize = 16 << 10;
 
@@ -40,16 +42,19 @@ impl Tcp {
         self.address
     }
 
-    pub async fn serve(mut self, router: Router) {
+    pub async fn serve(mut self, router: Router, limit: Arc<Connections>) {
         let (mut http, mut connections) = (http1::Builder::new(), JoinSet::new());
         http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(MAX_HEADER_BYTES);
         loop {
             let (stream, _) = Listener::accept(&mut self.listener).await;
             while connections.try_join_next().is_some() {}
-            if connections.len() < MAX_CONNECTIONS && stream.set_nodelay(true).is_ok() {
-                connections
-                    .spawn(http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone())));
-            }
+            let stream = async move { stream.set_nodelay(true).ok().map(|()| stream) };
+            connections.spawn(limit.admit().await.serve(
+                stream,
+                http.clone(),
+                router.clone(),
+                CancellationToken::new(),
+            ));
         }
     }
 }

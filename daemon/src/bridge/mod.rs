@@ -88,8 +88,8 @@ impl Bridge {
             traffic: Mutex::default(),
             refused: Mutex::default(),
         });
-        tasks.spawn(socket::serve(bridge.clone(), listener, tasks.clone()));
-        tasks.spawn(bridge.clone().deliver_all());
+        tasks.watch("the Ruflo bridge's port", socket::serve(bridge.clone(), listener, tasks.clone()));
+        tasks.supervise("delivering mail to Ruflo", &bridge, Self::deliver_all);
         tracing::info!(%listen, node_id = %bridge.node_id, "the Ruflo bridge is on");
         Ok(Some(bridge))
     }

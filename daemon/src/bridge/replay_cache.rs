@@ -58,7 +58,7 @@ impl<V: Serialize + DeserializeOwned + Send + 'static> ReplayCache<V> {
     pub fn open(store: &Store, table: &str, tasks: &Tasks) -> Arc<Self> {
         let tables = store.view(Key::<()>::table(table).into_bytes());
         let marks = Arc::new(Self { tables, writing: Mutex::default(), value: PhantomData });
-        tasks.spawn(marks.clone().sweep());
+        tasks.supervise("forgetting Ruflo's old messages", &marks, Self::sweep);
         marks
     }
 

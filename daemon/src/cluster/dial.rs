@@ -18,7 +18,7 @@ const MAX_PAUSE: Duration = Duration::from_secs(2);
 pub async fn stay_connected(spaces: Arc<Spaces>) {
     let net = &spaces.net;
     let mut links = net.watch_links();
-    let mut tasks = KeyedTasks::new();
+    let mut tasks = KeyedTasks::new("dialling a member");
     loop {
         let rosters: Vec<_> = spaces.all().iter().map(|space| space.roster()).collect();
         let everyone = rosters.iter().flat_map(|roster| &roster.members);
@@ -29,8 +29,9 @@ pub async fn stay_connected(spaces: Arc<Spaces>) {
             .filter(|roster| !is_evicted(roster))
             .flat_map(|roster| roster.present())
             .filter(|member| member.id != net.id());
-        let wanted = members.map(|member| ((member.id, member.presence.addresses.clone()), member));
-        tasks.reconcile(wanted, |member| keep_link(net.clone(), member.clone()));
+        let wanted =
+            members.map(|member| ((member.id, member.presence.addresses.clone()), (net.clone(), member.clone())));
+        tasks.reconcile(wanted, |(net, member)| keep_link(net, member));
         let _ = timeout(ROUND, links.changed()).await;
     }
 }

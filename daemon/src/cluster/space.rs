@@ -61,6 +61,7 @@ impl Space {
         let members =
             Members { net: net.clone(), space: id, space_name: membership.name.clone(), roster: roster.subscribe() };
         let replica = Replica::open(id, membership.name.clone(), store.clone(), dir.scratch()).await?;
+        replica.mirror_leases(dir.leases().of(id));
         let board = Arc::new(BoardClient::new(members.clone()));
         let own_log = LogId::Node(net.id(), membership.log);
         Ok(Arc::new(Self {
@@ -99,10 +100,11 @@ impl Space {
             self.reset_membership(&mut membership, roster, None).await?;
         }
         self.start_group(&membership).await?;
-        self.tasks.spawn(self.replica.clone().flush_as_needed());
-        self.tasks.spawn(self.clone().publish_roster());
-        self.tasks.spawn(self.clone().keep_roster_current());
-        self.tasks.spawn(self.renewer.clone().run());
+        self.tasks.supervise("storing the board", &self.replica, Replica::flush_as_needed);
+        self.tasks.supervise("the guards' copy of the leases", &self.replica, Replica::maintain_lease_file);
+        self.tasks.supervise("publishing the roster", self, Self::publish_roster);
+        self.tasks.supervise("updating the roster", self, Self::keep_roster_current);
+        self.tasks.supervise("renewing leases", &self.renewer, LeaseRenewer::run);
         self.ledger.start(&self.tasks);
         self.mail.start(&self.tasks);
         Ok(())
@@ -167,7 +169,7 @@ impl Space {
         };
         for entry in membership.raft_root(&self.dir).read_dir().map_err(Error::storage)? {
             let earlier = entry.map_err(Error::storage)?.path();
-            if earlier != dir {
+            if earlier != dir && earlier.is_dir() {
                 files::remove_dir(&earlier)?;
             }
         }

@@ -105,10 +105,10 @@ impl Ledger {
 
     pub fn start(self: &Arc<Self>, tasks: &Tasks) {
         if let Some(queue) = self.queue.lock().take() {
-            tasks.spawn(self.clone().write_all(queue));
-            tasks.spawn(self.clone().replicate());
-            tasks.spawn(self.clone().follow_board());
-            tasks.spawn(self.clone().collect_carried());
+            tasks.watch("writing receipts", self.clone().write_all(queue));
+            tasks.supervise("spreading receipts", self, Self::replicate);
+            tasks.supervise("filing the board's receipts", self, Self::follow_board);
+            tasks.supervise("filing carried receipts", self, Self::collect_carried);
         }
     }
 

@@ -69,7 +69,7 @@ impl Ledger {
     }
 
     pub(super) async fn replicate(self: Arc<Self>) {
-        self.members.for_each_link(|link| self.clone().replicate_to(link)).await;
+        self.members.for_each_link("sending receipts", &self, Self::replicate_to).await;
     }
 
     async fn replicate_to(self: Arc<Self>, link: Arc<Link>) {

@@ -48,14 +48,19 @@ impl Members {
 
     /// Runs a task on the link to each member. The task starts afresh on a new link, and when the member gets
     /// a new Raft id, since the member may then have been restored and hold less than it said.
-    pub async fn for_each_link<F: Future<Output = ()> + Send + 'static>(&self, task: impl Fn(Arc<Link>) -> F) {
+    pub async fn for_each_link<S, F>(&self, name: &'static str, state: &S, task: fn(S, Arc<Link>) -> F)
+    where
+        S: Clone + Send + 'static,
+        F: Future<Output = ()> + Send + 'static,
+    {
         let mut roster = self.roster.clone();
         let mut links = self.net.watch_links();
-        let mut tasks = KeyedTasks::new();
+        let mut tasks = KeyedTasks::new(name);
         loop {
             let members = roster.borrow_and_update().clone();
             let linked = members.present().filter_map(|member| Some((member.raft_id, self.net.link(member.id)?)));
-            tasks.reconcile(linked.map(|(raft_id, link)| ((raft_id, link.binding()), link)), &task);
+            let wanted = linked.map(|(raft_id, link)| ((raft_id, link.binding()), (task, state.clone(), link)));
+            tasks.reconcile(wanted, |(task, state, link)| task(state, link));
             tokio::select! {
                 _ = links.changed() => {}
                 _ = roster.changed() => {}

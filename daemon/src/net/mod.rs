@@ -90,7 +90,7 @@ impl Net {
             arrivals,
             tasks: Tasks::default(),
         });
-        net.tasks.spawn(net.clone().accept_all());
+        net.tasks.supervise("accepting links", &net, Self::accept_all);
         Ok((net, arrived))
     }
 

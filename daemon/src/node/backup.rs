@@ -66,7 +66,7 @@ pub async fn take(Context { api, .. }: Context, _: TakeBackup) -> Result<Downloa
 pub async fn restore(dir: &DataDir, path: &Path, sole_voter: SoleVoter, replace: bool) -> Result<Restored> {
     let (heading, file) = open(path)?;
     let key = SecretKey::from_pem(&heading.key)?;
-    let occupied = dir.store().read_dir().map_err(Error::storage)?.next().is_some();
+    let occupied = dir.has_store()?;
     if occupied && !replace {
         let hint = "Restore into an empty --home, or add --force to move the present data aside.";
         return Err(Code::AlreadyExists.error("this home already holds a node", hint));

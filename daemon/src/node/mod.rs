@@ -3,6 +3,7 @@
 mod backup;
 mod capabilities;
 mod identity;
+mod restart;
 mod serve;
 
 use std::io::Write;
@@ -17,6 +18,7 @@ use harness_proto::{Error, Result};
 use harness_store::DataDir;
 
 use self::backup::SoleVoter;
+use self::restart::Restart;
 use crate::access::Policy;
 use crate::runtime::logging;
 
@@ -67,7 +69,7 @@ pub fn main() -> ExitCode {
         let written = clap_mangen::Man::new(Cli::command()).render(&mut std::io::stdout());
         return written.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
-    let reports = cli.detach || cli.restore.is_some() || cli.check_policy.is_some();
+    let reports = (cli.detach && !Restart::is_repeat()) || cli.restore.is_some() || cli.check_policy.is_some();
     let result = tokio::runtime::Runtime::new().map_err(Error::internal).and_then(|runtime| {
         let result = runtime.block_on(run(cli));
         runtime.shutdown_background();
@@ -96,12 +98,16 @@ async fn run(cli: Cli) -> Result<()> {
     }
     let settings = Settings::load(&home, cli.node)?;
     logging::start(settings.log_format);
-    if cli.detach {
+    let restart = Restart::prepare()?;
+    let is_launched = cli.detach && !Restart::is_repeat();
+    if is_launched {
         nix::unistd::setsid().map_err(Error::internal)?;
+    }
+    if cli.detach {
         std::env::set_current_dir("/").map_err(Error::internal)?;
     }
-    serve::until_stopped(&home, &settings, || {
-        if cli.detach {
+    serve::until_stopped(&home, &settings, &restart, || {
+        if is_launched {
             report(&Noted {});
         }
     })

@@ -1,5 +1,6 @@
 //! The daemon's log, on standard error, with credentials masked.
 
+use std::backtrace::Backtrace;
 use std::io::{self, IsTerminal, Write};
 use std::sync::OnceLock;
 
@@ -49,6 +50,7 @@ pub fn start(format: LogFormat) {
         LogFormat::Text => logs.with_ansi(io::stderr().is_terminal()).init(),
         LogFormat::Json => logs.json().flatten_event(true).with_span_list(false).init(),
     }
+    std::panic::set_hook(Box::new(|panic| tracing::error!(backtrace = %Backtrace::capture(), "{panic}")));
 }
 
 /// Says why the daemon can't go on.

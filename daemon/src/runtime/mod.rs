@@ -1,5 +1,6 @@
-//! What every part needs from the process: tasks, the clock, randomness, rate limits and the log.
+//! What every part needs from the process: tasks, descriptors, the clock, randomness, rate limits and the log.
 
+pub mod descriptors;
 pub mod logging;
 
 mod backoff;
@@ -13,7 +14,7 @@ pub use backoff::Backoff;
 use harness_proto::{Error, Result, Timestamp};
 pub use rate_limiter::RateLimiter;
 pub use slow_lane::SlowLane;
-pub use tasks::{KeyedTasks, Tasks, blocking, fail_early, first_ok, uncancellable};
+pub use tasks::{KeyedTasks, Tasks, blocking, fail_early, failed_tasks, first_ok, uncancellable};
 
 pub fn wall_clock() -> Timestamp {
     SystemTime::now().into()

@@ -1,18 +1,22 @@
 //! The data directory: its lock, its format, the node's key, and where the rest goes.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{ErrorKind, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use harness_config::Home;
 use harness_config::files::{Mode, write_atomic};
+use harness_config::{Home, LeaseFiles};
 use harness_proto::{Code, Error, Result, SecretKey};
 
 use crate::files::{create_dir, remove_dir, sync};
 
 /// The layout of the directory, and of every record in it and in a backup.
 pub const FORMAT: u32 = 2;
+
+/// What must be free before failed storage is worth opening again.
+const ROOM_BYTES: usize = 4 << 20;
+const ROOM_DESCRIPTORS: usize = 16;
 
 /// What a home's `format` file can say, unless a newer release wrote it.
 #[derive(Clone, Copy, PartialEq)]
@@ -35,6 +39,7 @@ impl Format {
 /// A home that this process has locked, in a format that it knows or can migrate.
 pub struct DataDir {
     root: PathBuf,
+    leases: LeaseFiles,
     _lock: File,
 }
 
@@ -58,13 +63,13 @@ impl DataDir {
             Err(TryLockError::Error(cause)) => return Err(failed(cause)),
         }
 
-        let dir = Self { root, _lock: lock };
+        let dir = Self { root, leases: home.lease_files(), _lock: lock };
         if read_format(&dir.root)?.is_none() {
             // The earlier release's `restore --force` set data aside without its format file.
             dir.set_format(if dir.store().exists() { Format::Earlier } else { Format::Current })?;
         }
         remove_dir(&dir.scratch())?;
-        for private in [dir.scratch(), dir.raft(), dir.store()] {
+        for private in [dir.scratch(), dir.raft(), dir.store(), dir.leases.dir().into()] {
             create_dir(&private)?;
         }
         Ok(dir)
@@ -82,8 +87,18 @@ impl DataDir {
         self.root.join("store")
     }
 
+    /// Whether the store's folder holds anything but what a file manager leaves, such as `.DS_Store`.
+    pub fn has_store(&self) -> Result<bool> {
+        let mut entries = self.store().read_dir().map_err(Error::storage)?;
+        Ok(entries.any(|entry| !entry.is_ok_and(|entry| entry.file_name().as_encoded_bytes().starts_with(b"."))))
+    }
+
     pub fn raft(&self) -> PathBuf {
         self.root.join("raft")
+    }
+
+    pub fn leases(&self) -> &LeaseFiles {
+        &self.leases
     }
 
     /// Emptied at each start.
@@ -123,6 +138,8 @@ impl DataDir {
     /// Moves a store of the current format into a home that has none.
     pub fn install_store(&self, store: &Path) -> Result<()> {
         self.set_format(Format::Current)?;
+        remove_dir(self.leases.dir())?;
+        remove_dir(&self.store())?;
         fs::rename(store, self.store()).map_err(Error::storage)?;
         sync(&self.root)
     }
@@ -134,6 +151,22 @@ impl DataDir {
     pub fn free_bytes(&self) -> Result<u64> {
         let disk = rustix::fs::statvfs(self.store()).map_err(Error::storage)?;
         Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
+    }
+
+    /// Tries what the store and the Raft logs do as they grow: opening files, and writing past the store's end.
+    pub fn check_room(&self) -> Result<()> {
+        // Writing to a disk that is known to be full would take what little other programs have.
+        if self.free_bytes()? < ROOM_BYTES as u64 {
+            return Err(Error::storage("the disk is full"));
+        }
+        let probe = || {
+            let _open: Vec<_> = (0..ROOM_DESCRIPTORS).map(|_| File::open(&self.root)).collect::<io::Result<_>>()?;
+            let sizes = self.store().read_dir()?.filter_map(|entry| Some(entry.ok()?.metadata().ok()?.len()));
+            let file = tempfile::tempfile_in(self.scratch())?;
+            file.write_all_at(&vec![1; ROOM_BYTES], sizes.max().unwrap_or(0))?;
+            file.sync_data()
+        };
+        probe().map_err(Error::storage)
     }
 }
 

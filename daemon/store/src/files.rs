@@ -6,6 +6,29 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 use harness_proto::{Code, Error, Result};
+use rustix::io::Errno;
+
+/// Why storage failed.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Fault {
+    /// Disk space, a quota or descriptors ran out.
+    NoRoom,
+    /// A file or the disk itself is bad.
+    Damage,
+    Unknown,
+}
+
+/// Goes by the message, since openraft and the Raft log pass on only the text of a cause.
+pub fn fault_of(failure: &Error) -> Fault {
+    let names = |errno: Errno| failure.message.contains(&errno.to_string());
+    if [Errno::NOSPC, Errno::DQUOT, Errno::FBIG, Errno::MFILE, Errno::NFILE].into_iter().any(names) {
+        Fault::NoRoom
+    } else if failure.message.contains("is damaged") || names(Errno::IO) {
+        Fault::Damage
+    } else {
+        Fault::Unknown
+    }
+}
 
 /// A restart may cure a fault of the disk. It can't cure a damaged file, so that error gives the `remedy`.
 pub fn failure(path: &Path, cause: &io::Error, remedy: &str) -> Error {

@@ -77,8 +77,11 @@ impl Store {
         result.await.map_err(Error::storage)?
     }
 
-    /// After one I/O error nothing on disk can be trusted to match memory, until a restart.
+    /// After one I/O error nothing on disk can be trusted to match memory, until the store is opened again.
     pub fn health(&self) -> Result<()> {
+        if self.commits.is_closed() {
+            return Err(Error::storage("the thread that writes has stopped"));
+        }
         self.shared.health()
     }
 
@@ -134,7 +137,7 @@ impl Shared {
     fn checked<V>(&self, result: io::Result<V>) -> Result<V> {
         result.map_err(|cause| {
             let failure = self.failure.get_or_init(|| {
-                tracing::error!(%cause, "storage failed; nothing more will be acknowledged until a restart");
+                tracing::error!(%cause, "storage failed; nothing more will be acknowledged until it is opened again");
                 failure(&self.dir, &cause)
             });
             failure.clone()

@@ -141,7 +141,7 @@ impl Error {
     pub fn storage(cause: impl fmt::Display) -> Self {
         Code::StorageFailed.error(
             format!("the node's storage failed: {cause}"),
-            "Check the disk's space and health, then restart harnessd.",
+            "Check the disk's space and health. Once it has room, the node recovers by itself.",
         )
     }
 

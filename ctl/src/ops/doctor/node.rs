@@ -27,6 +27,7 @@ pub async fn examine(client: &Client) -> (Vec<Finding>, bool) {
         let message = format!("harnessd is {}, and harnessctl is {own_version}", node.version);
         Finding::warning("daemon", message, "Restart it with `harnessctl down` and `harnessctl up`.")
     }];
+    findings.extend(node.problems.iter().map(|problem| Finding::of("daemon", problem)));
     match (&status.problem, &status.space) {
         (Some(problem), _) => return (findings.into_iter().chain([Finding::of("space", problem)]).collect(), false),
         (None, None) => findings.push(Finding::ok("space", "in none yet, so the first lease starts one")),

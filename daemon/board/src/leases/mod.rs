@@ -78,6 +78,7 @@ pub(crate) struct Leases {
     pub holds: HoldIndex<Fence>,
 }
 
+/// A table that [`Leases::load`] reads must also be in [`crate::GUARDED`].
 fn leases() -> Key<LeaseRecord> {
     Key::table("lease")
 }

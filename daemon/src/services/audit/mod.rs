@@ -24,7 +24,10 @@ pub fn start(
     tasks: &Tasks,
 ) -> Routes {
     if !settings.repos.is_empty() {
-        tasks.spawn(schedule::run(settings.clone(), spaces.clone(), policy.clone()));
+        let state = (settings.clone(), spaces.clone(), policy.clone());
+        tasks.supervise("scheduled audits", &state, |(settings, spaces, policy)| {
+            schedule::run(settings, spaces, policy)
+        });
     }
     routes
         .call(record)

@@ -1,7 +1,7 @@
 //! Audits the repositories that the node's settings name, at its start and then at intervals.
 
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::sync::Arc;
 
 use harness_audit::Folder;
@@ -16,6 +16,7 @@ use tokio::time::sleep;
 
 use crate::access::{AccessRequest, Policy, Principal};
 use crate::cluster::{Spaces, authorize};
+use crate::runtime::descriptors;
 use crate::runtime::{blocking, uncancellable};
 
 pub async fn run(settings: AuditSettings, spaces: Arc<Spaces>, policy: Arc<Policy>) {
@@ -74,7 +75,7 @@ fn root_commit(root: &Path) -> Option<RepoId> {
         return None;
     }
     Project::root_commit_queries().find_map(|query| {
-        let output = Command::new("git").args(query).current_dir(root).stdin(Stdio::null()).output().ok()?;
+        let output = descriptors::command("git").args(query).current_dir(root).stdin(Stdio::null()).output().ok()?;
         String::from_utf8(output.stdout).ok()?.lines().last()?.parse().ok()
     })
 }

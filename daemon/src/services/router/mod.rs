@@ -60,7 +60,7 @@ pub async fn start(
             return Ok(routes.refuse("route", error));
         }
     };
-    tasks.spawn(service.clone().run_shadows());
+    tasks.supervise("the router's shadow decisions", &service, |service| service.run_shadows());
     let host = Hosting { routes, service }
         .call(MAX_CALL_BYTES, Service::status)
         .call(MAX_UPLOAD_BYTES, Service::train)
