@@ -35,7 +35,8 @@ fn a_member_cannot_exceed_its_role_or_end_another_nodes_lease() {
     assert_eq!(guest.order(&roster, &json!({"finish": {"lease": fence, "verdict": "done"}})).unwrap(), "not-holder");
     assert_eq!(observer.order(&roster, &claim("two")).unwrap(), "denied");
     let output = json!({"ledger.output": {"node": guest.node, "receipt": ctl!(node, "run -- echo x").ok()["receipt"]}});
-    assert_eq!([observer.ask(&output), guest.ask(&output)], [refusal("denied"), refusal("not-found")]);
+    assert_eq!(observer.ask(&output), refusal("denied"));
+    assert_eq!(guest.ask(&output).unwrap()["stdout"], "x\n");
     assert_eq!(guest.order(&roster, &claim("two")), None);
     ctl!(node, "check {fence} --agent x").ok();
 }

@@ -243,28 +243,22 @@ fn a_thousand_messages_arrive_once_and_in_order_while_both_daemons_are_killed() 
 }
 
 #[test]
-fn a_flood_stops_only_its_sender_and_only_until_it_is_acknowledged() {
-    let [a, b] = pair();
-    let readers = Vec::from_iter((0..32).map(|n| format!("r{n}")));
-    let mut readers_api = Api::connect(&b);
-    for reader in &readers {
-        readers_api.ok(reader, "mail/inbox", &json!({}));
-    }
-    wait_until("the readers are known", || ctl!(a, "agents").ok().to_string().contains("r31"));
+fn a_flood_holds_up_only_its_sender_and_only_until_it_is_acknowledged() {
+    let [a, mut b] = pair();
+    ctl!(a, "send y@b first --agent x").ok();
+    b.kill();
     let mut api = Api::connect(&a);
-    let flood = json!({"to": "all", "body": "x".repeat(64 << 10)}).to_string();
+    let flood = json!({"to": "y@b", "body": " x".repeat(32 << 10)}).to_string();
     let mut send = || api.try_post(&[("Agent", "flooder"), ("Timeout-Ms", "1")], "mail/send", &flood).unwrap();
-    let sent: Vec<_> =
-        (0..200).map(|_| send()).take_while(|(status, _)| *status == 200).map(|(_, sent)| sent["id"].clone()).collect();
+    let sent = Vec::from_iter((0..1100).map(|_| send()).take_while(|(status, _)| *status == 200));
     assert_eq!(send().1["error"]["code"], "overloaded");
+    ctl!(a, "send y@b second --agent x").ok();
 
-    ctl!(a, "send r0@b hello --agent other").ok();
-    let latest = json!({"folder": "all", "limit": 1});
-    wait_until("it has come", || readers_api.ok("r0", "mail/inbox", &latest)["messages"][0]["body"] == "hello");
-    for reader in &readers[..8] {
-        readers_api.ok(reader, "mail/ack", &json!({"ids": sent[..sent.len() - 1]}));
-    }
+    b.start();
+    let first_few = wait_for("mail has come", || {
+        Some(ctl!(b, "inbox --agent y --limit 4").ok()["messages"].clone()).filter(|page| length(page) == 4)
+    });
+    assert!(column(&first_few, "body").as_array().unwrap().contains(&json!("second")));
+    ctl!(b, "ack {} --agent y", text(&sent[0].1["id"])).ok();
     wait_until("the flooder may send again", || send().0 == 200);
-    let dropped = readers_api.ok("r7", "mail/inbox", &json!({"id": sent[0]}));
-    assert_eq!(dropped["messages"][0]["body"], "[this text is no longer kept]");
 }

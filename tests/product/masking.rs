@@ -47,9 +47,7 @@ fn only_those_who_can_work_read_output() {
     assert_eq!(last_run(&observer), id);
     ctl!(observer, "receipts logs {id}").refused(6, "denied");
 
-    for (actions, expected) in
-        [("read", 403), ("read --can tokens", 403), ("claim", 403), ("read --can claim", 200)]
-    {
+    for (actions, expected) in [("read", 403), ("read --can tokens", 403), ("claim", 403), ("read --can claim", 200)] {
         let token = text(&ctl!(node, "token create --agent bot --can {actions}").ok()["token"]);
         let (status, reply) =
             Api::connect(&node).showing(&token).post("bot", "receipts/logs", &json!({"id": id}).to_string());

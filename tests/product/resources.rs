@@ -110,7 +110,7 @@ fn a_background_task_that_has_ended_shows_in_status_and_doctor() {
     node.add(&["first"]);
     set_limit(&node, "fsize=4096");
     // A new agent makes the node store its list of agents.
-    node.unread("newcomer");
+    ctl!(node, "inbox --agent newcomer").finish();
     let problem = wait_for("status names the task", || node.status()["node"]["problems"].get(0).cloned());
     assert!(text(&problem["message"]).contains("background task"), "{problem}");
     let doctor = ctl!(node, "doctor").finish();

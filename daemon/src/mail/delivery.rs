@@ -1,6 +1,5 @@
 //! Carrying each queue to its node, directly or through a member that reaches both.
 
-use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,6 +14,7 @@ use tokio::time::timeout;
 use tracing::debug;
 use uuid::Uuid;
 
+use super::backlog::Backlog;
 use super::tables::{self, Ack, Letter, Outgoing, Queued};
 use super::{Mail, inbox, outbox, quota};
 use crate::net::{Priority, unreachable};
@@ -134,11 +134,12 @@ impl Mail {
         let mut changed = self.changed.subscribe();
         let mut links = self.shared.members.net.watch_links();
         let mut backoff = Backoff::new(RETRY, MAX_PAUSE);
+        let mut backlog = Backlog::default();
         loop {
             changed.mark_unchanged();
-            match self.deliver(node).await {
-                Ok(0) => drop(changed.changed().await),
-                Ok(_) => backoff.reset(),
+            match self.deliver(node, &mut backlog).await {
+                Ok(false) => drop(changed.changed().await),
+                Ok(true) => backoff.reset(),
                 Err(error) => {
                     debug!(node = %node.short(), %error, "can't deliver mail yet");
                     let _ = timeout(backoff.next_pause(), links.changed()).await;
@@ -147,11 +148,12 @@ impl Mail {
         }
     }
 
-    /// Sends the head of the queue for `node`, and returns how many pieces that was.
-    async fn deliver(self: &Arc<Self>, node: NodeId) -> Result<usize> {
+    /// Sends a parcel from the queue for `node`. Returns false if that is empty.
+    async fn deliver(self: &Arc<Self>, node: NodeId, backlog: &mut Backlog) -> Result<bool> {
         let shared = &self.shared;
-        if shared.tables.list(tables::queue(node).all(), 1)?.is_empty() {
-            return Ok(0);
+        backlog.refresh(&shared.tables, node)?;
+        if backlog.is_empty() {
+            return Ok(false);
         }
         let mut relay = None;
         if !shared.members.net.reaches(node) {
@@ -159,10 +161,17 @@ impl Mail {
             relay = Some(found.ok_or_else(|| unreachable("no member reaches it"))?.0);
         }
 
+        // If the parcel fails, the backlog is left empty, and is read afresh with the parcel's pieces in it.
+        let mut rest = std::mem::take(backlog);
         let mut queued = Vec::new();
         let mut pieces = Vec::new();
         let mut bytes = 0;
-        shared.tables.walk(tables::queue(node).all(), |(serial, entry)| {
+        while pieces.len() < MAX_PIECES
+            && bytes < PARCEL_BYTES
+            && let Some(serial) = rest.take()
+        {
+            // It may have expired since.
+            let Some((_, entry)) = shared.tables.get(&tables::queue(node).number(serial))? else { continue };
             pieces.push(match &entry {
                 Queued::Ack(ack) => Piece::Ack(ack.clone()),
                 Queued::Letter { from } => {
@@ -172,12 +181,7 @@ impl Mail {
                 }
             });
             queued.push((serial, entry));
-            Ok(if pieces.len() < MAX_PIECES && bytes < PARCEL_BYTES {
-                ControlFlow::Continue(())
-            } else {
-                ControlFlow::Break(())
-            })
-        })?;
+        }
         let id = Uuid::now_v7();
         let parcel = shared.seal(id, Some(node), &Parcel::Of { pieces })?;
         let answer = match relay {
@@ -195,7 +199,6 @@ impl Mail {
             );
         }
         self.change(move |tables| {
-            let count = queued.len();
             for ((serial, entry), fate) in queued.into_iter().zip(fates) {
                 tables.delete(tables::queue(node).number(serial));
                 let Queued::Letter { from } = entry else { continue };
@@ -210,9 +213,11 @@ impl Mail {
                     quota::update(tables, &Outgoing { state, reason, ..outgoing })?;
                 }
             }
-            Ok(count)
+            Ok(())
         })
-        .await
+        .await?;
+        *backlog = rest;
+        Ok(true)
     }
 }
 

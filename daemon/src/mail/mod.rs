@@ -2,10 +2,11 @@
 //!
 //! Each node keeps a durable queue for each other, and sends its head again until that node's own
 //! signature says that it is stored. The receiver knows a repeat by its id, in the commit that stores
-//! the letter. So each letter arrives once, and in the order of sending.
+//! the letter. So each letter arrives once, and in the order in which its sender sent it.
 
 pub mod bridged;
 
+mod backlog;
 mod dead;
 mod delivery;
 mod directory;

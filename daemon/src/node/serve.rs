@@ -37,7 +37,10 @@ pub async fn until_stopped(home: &Home, settings: &Settings, restart: &Restart, 
     // The directory's lock must outlast the store's own, so the end of the process releases it.
     std::mem::forget(dir.clone());
     let path = home.socket()?;
-    let (api, socket) = match (start(home, dir.clone(), settings, &tasks, tcp_connections, stop.clone()).await, inherited) {
+    let (api, socket) = match (
+        start(home, dir.clone(), settings, &tasks, tcp_connections, stop.clone()).await,
+        inherited,
+    ) {
         (Ok(api), socket) => (api, socket.map_or_else(|| Socket::bind(&path), Ok)?),
         // The room that there was before the restart has been taken again.
         (Err(failure), Some(socket)) if fault_of(&failure) == Fault::NoRoom => {

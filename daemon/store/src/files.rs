@@ -20,7 +20,9 @@ pub enum Fault {
 
 /// Goes by the message, since openraft and the Raft log pass on only the text of a cause.
 pub fn fault_of(failure: &Error) -> Fault {
-    let names = |errno: Errno| failure.message.contains(&errno.to_string());
+    // sled writes an error's `Debug` form.
+    let forms = |code| [format!("(os error {code})"), format!("Os {{ code: {code},")];
+    let names = |errno: Errno| forms(errno.raw_os_error()).iter().any(|form| failure.message.contains(form));
     if [Errno::NOSPC, Errno::DQUOT, Errno::FBIG, Errno::MFILE, Errno::NFILE].into_iter().any(names) {
         Fault::NoRoom
     } else if failure.message.contains("is damaged") || names(Errno::IO) {

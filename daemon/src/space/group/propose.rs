@@ -5,7 +5,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use harness_board::{Load, MAX_BATCH_RECORDS, bulk_records, check_named_globs, check_request};
-use harness_proto::board::command::{MAX_BATCH_REQUESTS, MAX_COMMAND_BYTES, Outcome, REQUEST_MEMORY, Reply, Request, Signed};
+use harness_proto::board::command::{
+    MAX_BATCH_REQUESTS, MAX_COMMAND_BYTES, Outcome, REQUEST_MEMORY, Reply, Request, Signed,
+};
 use harness_proto::board::lease::Acquired;
 use harness_proto::wire::envelope::{Freshness, Metadata, seal};
 use harness_proto::wire::message::{Applied, Propose, Proposed};
