@@ -1,4 +1,4 @@
-//! Only the note that was signed opens.
+//! A note opens only as what was signed.
 #![no_main]
 
 use std::sync::LazyLock;
@@ -9,5 +9,8 @@ static GENUINE: LazyLock<Checkpoint> = LazyLock::new(harness_fuzz::checkpoint);
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let note: Note = serde_json::from_value(text.into()).unwrap();
-    assert_eq!(note.open(GENUINE.space).is_ok(), note == GENUINE.note());
+    match note.open(GENUINE.space) {
+        Ok(opened) => assert_eq!(opened, *GENUINE),
+        Err(_) => assert_ne!(note, GENUINE.note()),
+    }
 });

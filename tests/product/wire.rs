@@ -6,7 +6,7 @@ use harness_proto::{Domain, SecretKey, canonical};
 use serde_json::{Value, json};
 
 use crate::support::peer::{Peer, proposal, refusal};
-use crate::support::{Node, column, length};
+use crate::support::{Node, column, length, text};
 
 fn titles(node: &Node) -> Value {
     column(&ctl!(node, "work list").ok()["items"], "title")
@@ -148,4 +148,26 @@ fn a_log_is_taken_only_as_its_node_signed_it() {
     let rewritten = [peer.receipt("zero"), receipts[1].clone(), receipts[2].clone()];
     assert_eq!(peer.ask(&peer.page(&rewritten, 2)), refusal("verification-failed"));
     assert_eq!(length(&ctl!(node, "receipts list --kind note").ok()["receipts"]), 2);
+}
+
+#[test]
+fn a_checkpoint_is_read_past_signatures_by_unknown_keys() {
+    let node = Node::started("a");
+    let (mut peer, _) = Peer::member(&node, 1, "peer");
+    let mut page = peer.page(&[peer.receipt("one")], 0);
+    let note = text(&page["ledger.page"]["checkpoint"]);
+    let (body, own) = note.split_once("\n\n").unwrap();
+    let (name, signature) = own.rsplit_once(' ').unwrap();
+    let post_quantum = format!("\u{2014} witness.example/w1 {}\n", "AAAA".repeat(1600));
+    let same_name_other_key = format!("{name} {}\n", "AAAA".repeat(24));
+    let same_key_bad_signature = format!("{name} {}AAAAAAAA{}", &signature[..8], &signature[16..]);
+    let mut send = |signatures: &[&str]| {
+        page["ledger.page"]["checkpoint"] = format!("{body}\n\n{}", signatures.concat()).into();
+        peer.ask(&page)
+    };
+    for signatures in [&[&*post_quantum][..], &[&same_key_bad_signature, own], &[own, "not a signature\n"]] {
+        assert_eq!(send(signatures), refusal("verification-failed"));
+    }
+    assert_eq!(send(&[&post_quantum.repeat(15), own, &same_name_other_key]), Ok(json!(1)));
+    ctl!(node, "receipts verify").ok();
 }

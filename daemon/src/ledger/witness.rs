@@ -114,10 +114,14 @@ impl Ledger {
     /// Keeps the first evidence against each node, if it really is evidence.
     pub(super) async fn record_fork(&self, evidence: Fork) -> Result<()> {
         let (node, Checkpoint { log, head, .. }) = evidence.verify(self.space)?;
+        let notes = [evidence.smaller.open(self.space)?, evidence.larger.open(self.space)?];
         let Some(name) = self.roster().known(node).filter(|_| !self.has_forked(node)).map(|member| member.name.clone())
         else {
             return Ok(());
         };
+        // Anybody can add signatures to a note, so only those that convict are stored and passed on.
+        let [smaller, larger] = notes.map(|checkpoint| checkpoint.without_witnesses().note());
+        let evidence = Fork { smaller, larger, ..evidence };
         tracing::error!(node = %name, %log, size = head.size, "a node has signed two histories of its receipts");
         self.write(Work::Forked(Box::new(Forked { node, log, size: head.size, evidence }))).await
     }

@@ -12,6 +12,9 @@ use uuid::Uuid;
 use crate::crypto::merkle::TreeHead;
 use crate::{Chain, Code, Digest, Domain, Error, MAX_MEMBERS, NodeId, Result, SecretKey, Signature, SpaceId};
 
+/// Every member's, and the 16 of others that C2SP has every reader accept.
+const MAX_SIGNATURES: usize = MAX_MEMBERS + 16;
+
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum LogId {
     /// What the board did in one incarnation. Every replica derives it for itself.
@@ -83,9 +86,8 @@ impl Checkpoint {
             // The chain goes in the name, so that the rest is a plain signature by one key.
             let chain = BASE64URL_NOPAD.encode(signature.1.as_bytes());
             let name = format!("harnessd/{signer}{}{chain}", if chain.is_empty() { "" } else { "/" });
-            // The key id of signed-note: the name, a newline, 1 for Ed25519, and the key.
-            let key_id = Digest::of_parts([name.as_bytes(), b"\n\x01", &signature.1.claimed_key(*signer).0]);
-            let _ = writeln!(text, "\u{2014} {name} {}", BASE64.encode(&[&key_id.0[..4], &signature.0].concat()));
+            let key_id = key_id(&name, *signer, &signature.1);
+            let _ = writeln!(text, "\u{2014} {name} {}", BASE64.encode(&[&key_id[..], &signature.0].concat()));
         }
         Note(text)
     }
@@ -96,32 +98,67 @@ impl Checkpoint {
 }
 
 impl Note {
-    /// The checkpoint, if it is of `space`, every signature on it is good, and its log's writer made one.
+    /// The checkpoint, if it is of `space`, every node's signature on it is good, and its log's writer made one.
+    ///
+    /// Signatures by keys that are no node's, such as an outside witness's, are ignored, as C2SP requires.
     pub fn open(&self, space: SpaceId) -> Result<Checkpoint> {
-        let checkpoint = self.parse(space).filter(|checkpoint| checkpoint.note() == *self);
-        let checkpoint = checkpoint.ok_or_else(|| refuse("not a checkpoint of this space".into()))?;
+        let (mut checkpoint, lines) =
+            self.parse(space).ok_or_else(|| refuse("not a checkpoint of this space".into()))?;
+        for (signer, chain, bytes) in lines.iter().filter_map(SignatureLine::by_node) {
+            let bytes = bytes.try_into().map_err(|_| refuse("a signature has the wrong length".into()))?;
+            let signature = Signature(bytes, chain);
+            checkpoint.check(signer, &signature)?;
+            checkpoint.signatures.insert(signer, signature);
+        }
         let signatures = &checkpoint.signatures;
         if signatures.is_empty() || checkpoint.log.writer().is_some_and(|writer| !signatures.contains_key(&writer)) {
             return Err(refuse(format!("the checkpoint of log {} lacks its writer's signature", checkpoint.log)));
         }
-        signatures.iter().try_for_each(|(signer, signature)| checkpoint.check(*signer, signature))?;
         Ok(checkpoint)
     }
 
-    fn parse(&self, space: SpaceId) -> Option<Checkpoint> {
+    fn parse(&self, space: SpaceId) -> Option<(Checkpoint, Vec<SignatureLine<'_>>)> {
         let mut lines = self.0.lines();
         let log = lines.next()?.splitn(3, '/').nth(2)?.parse().ok()?;
         let size = lines.next()?.parse().ok()?;
         let root = Digest(BASE64.decode(lines.next()?.as_bytes()).ok()?.try_into().ok()?);
-        let signature = |line: &str| {
-            let (signer, encoded) = line.strip_prefix("\u{2014} harnessd/")?.split_once(' ')?;
-            let (signer, chain) = signer.split_once('/').unwrap_or((signer, ""));
-            let chain = Chain::from_bytes(&BASE64URL_NOPAD.decode(chain.as_bytes()).ok()?)?;
-            Some((signer.parse().ok()?, Signature(*BASE64.decode(encoded.as_bytes()).ok()?.last_chunk()?, chain)))
-        };
-        let signatures = lines.skip(1).take(MAX_MEMBERS).map(signature).collect::<Option<_>>()?;
-        Some(Checkpoint { space, log, head: TreeHead { size, root }, signatures })
+        let checkpoint = Checkpoint::unsigned(space, log, TreeHead { size, root });
+        let signatures = self.0.strip_prefix(&checkpoint.body())?.strip_prefix('\n')?.strip_suffix('\n')?;
+        let lines = signatures.split('\n').take(MAX_SIGNATURES + 1).map(SignatureLine::parse);
+        Some((checkpoint, lines.collect::<Option<Vec<_>>>().filter(|lines| lines.len() <= MAX_SIGNATURES)?))
     }
+}
+
+/// A well-formed signature of a note, by any key.
+struct SignatureLine<'a> {
+    name: &'a str,
+    /// The key id, then the signature.
+    bytes: Vec<u8>,
+}
+
+impl<'a> SignatureLine<'a> {
+    fn parse(line: &'a str) -> Option<Self> {
+        let (name, encoded) = line.strip_prefix("\u{2014} ")?.split_once(' ')?;
+        let is_name = !name.is_empty() && !name.contains(|c: char| c.is_whitespace() || c < ' ' || c == '+');
+        let bytes = BASE64.decode(encoded.as_bytes()).ok()?;
+        (is_name && bytes.len() > 4).then_some(Self { name, bytes })
+    }
+
+    /// The signer and the signature, if both the name and the key id are those of a node's key.
+    fn by_node(&self) -> Option<(NodeId, Chain, &[u8])> {
+        let signer = self.name.strip_prefix("harnessd/")?;
+        let (signer, chain) = signer.split_once('/').unwrap_or((signer, ""));
+        let signer = signer.parse().ok()?;
+        let chain = Chain::from_bytes(&BASE64URL_NOPAD.decode(chain.as_bytes()).ok()?)?;
+        let signature = self.bytes.strip_prefix(&key_id(self.name, signer, &chain))?;
+        Some((signer, chain, signature))
+    }
+}
+
+/// The key id of signed-note: the start of a hash of the name, a newline, 1 for Ed25519, and the key.
+fn key_id(name: &str, signer: NodeId, chain: &Chain) -> [u8; 4] {
+    let [a, b, c, d, ..] = Digest::of_parts([name.as_bytes(), b"\n\x01", &chain.claimed_key(signer).0]).0;
+    [a, b, c, d]
 }
 
 impl Fork {
