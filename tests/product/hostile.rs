@@ -2,11 +2,13 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use harness_proto::crypto::merkle::TreeHead;
+use harness_proto::ledger::checkpoint::Checkpoint;
 use harness_proto::{Digest, SecretKey};
 use serde_json::{Value, json};
 
 use crate::support::peer::{Peer, proposal, refusal};
-use crate::support::{Cluster, Node, column, length, wait_until};
+use crate::support::{Cluster, Node, column, length, text, wait_until};
 
 fn claim(item: &str) -> Value {
     json!({"acquire": {"target": {"item": {"id": item}}}})
@@ -50,6 +52,31 @@ fn a_guest_cannot_depose_the_leader_by_answering_with_a_higher_vote() {
         let mut terms = (0..8).map(|_| member.serve("raft.append", &lie)["request"]["vote"]["term"].as_u64().unwrap());
         assert_eq!(terms.any(|term| term >= 1000), is_believed, "{role}");
         node.add(&["after"]);
+    }
+}
+
+#[test]
+fn a_learner_that_denies_entries_it_has_confirmed_stops_nobody() {
+    let node = Node::started("a");
+    let (mut member, _) = Peer::member(&node, 1, "observer");
+    for reply in ["success", "conflict"] {
+        (0..6).for_each(|_| drop(member.serve("raft.append", &json!(reply))));
+        node.add(&[reply]);
+    }
+    assert_eq!(node.status()["space"]["problem"], Value::Null);
+}
+
+#[test]
+fn only_a_peers_false_root_for_the_board_fails_verification() {
+    let node = Node::started("a");
+    for (seed, role, status) in [(1, "observer", 0), (2, "guest", 0), (3, "peer", 1)] {
+        let (mut member, _) = Peer::member(&node, seed, role);
+        let log = text(&ctl!(node, "receipts verify").ok()["logs"][0]["log"]).parse().unwrap();
+        let lie = Checkpoint::unsigned(member.space, log, TreeHead { size: 1, root: Digest::of("lie") });
+        let shown = json!({"ledger.heads": {"checkpoints": [lie.signed_by(&member.key).note()], "forks": []}});
+        assert_eq!(length(&member.ask(&shown).unwrap()["differing"]), 1, "it is told that its board differs");
+        assert_eq!(ctl!(node, "receipts verify").finish().status, status, "{role}");
+        assert_eq!(length(&node.status()["space"]["mismatches"]), status as usize, "{role}");
     }
 }
 

@@ -37,6 +37,8 @@ pub fn config(Span(heartbeat_ms): Span, log_entries: u64) -> Result<openraft::Co
         enable_pre_vote: Some(true),
         // A leader's space clock belongs to one term and one process.
         enable_leader_restore: Some(false),
+        // Any member can say that it lacks an entry that it had confirmed. Without this, openraft takes that for a bug of its own.
+        allow_log_reversion: Some(true),
         snapshot_policy: SnapshotPolicy::LogsSinceLast(log_entries),
         max_in_snapshot_log_to_keep: log_entries,
         replication_lag_threshold: 4 * log_entries,

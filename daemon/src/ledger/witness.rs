@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use harness_board::table::Lookup;
 use harness_proto::api::ForkStatus;
-use harness_proto::board::member::Member;
+use harness_proto::board::member::{Member, Role};
 use harness_proto::crypto::merkle::{Frontier, consistency_proof};
 use harness_proto::ledger::checkpoint::{Checkpoint, Fork, LogId};
 use harness_proto::wire::message::{Checkpoints, Compared};
@@ -47,14 +47,17 @@ impl Ledger {
         self.forks.borrow().values().cloned().map(status).collect()
     }
 
-    /// An error for each member that has signed another root than ours for one of the board's logs.
+    /// An error for each peer that has signed another root than ours for one of the board's logs.
+    ///
+    /// A guest or an observer could sign any root. If its board really differs, it learns that from the peers' roots.
     pub fn differing_boards(&self) -> Result<Vec<Error>> {
         let roster = self.roster();
         let logs: Vec<_> = self.logs.borrow().keys().copied().filter(|log| log.writer().is_none()).collect();
         let mut errors = Vec::new();
         for log in logs {
             for Witness { node, size, other_root, .. } in self.tables.list(tables::witnesses(log).all(), usize::MAX)? {
-                errors.extend(roster.member(node).zip(other_root).map(|(Member { name, .. }, root)| {
+                let peer = roster.member(node).filter(|member| member.role == Role::Peer);
+                errors.extend(peer.zip(other_root).map(|(Member { name, .. }, root)| {
                     Code::VerificationFailed.error(
                         format!("the board on {name} differs from this node's: it has the root {root} after {size} receipts"),
                         format!(

@@ -138,7 +138,9 @@ impl Peer {
             loop {
                 let (mut send, mut receive) = self.connection.accept_bi().await.unwrap();
                 let Ok(frame) = receive.read_to_end(1 << 20).await else { continue };
-                let mut request = serde_json::from_slice::<Value>(&frame[4..]).unwrap()["payload"].take();
+                // A snapshot's archive follows its envelope.
+                let envelope = serde_json::Deserializer::from_slice(&frame[4..]).into_iter::<Value>().next();
+                let mut request = envelope.unwrap().unwrap()["payload"].take();
                 if request["type"] == kind {
                     let metadata = Metadata { id: text(&request["id"]).parse().unwrap(), ..metadata };
                     let answer = seal(&self.key, metadata, &json!({"reply": reply})).unwrap();
