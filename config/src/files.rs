@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use harness_proto::decode_text;
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempDir};
 
 pub fn read_text(path: &Path) -> io::Result<String> {
     Ok(decode_text(&fs::read(path)?)?.into_owned())
@@ -31,6 +31,7 @@ pub enum Mode {
 pub struct Draft {
     file: NamedTempFile,
     path: PathBuf,
+    _folder: Option<TempDir>,
 }
 
 impl Draft {
@@ -43,7 +44,14 @@ impl Draft {
         if let Some(old) = old {
             file.as_file().set_permissions(old.permissions())?;
         }
-        Ok(Self { file, path: path.into() })
+        Ok(Self { file, path: path.into(), _folder: None })
+    }
+
+    /// A private draft in a folder that git ignores, since a rule that ignores `path` won't cover a draft's name.
+    pub fn hidden_from_git(path: &Path) -> io::Result<Self> {
+        let folder = tempfile::tempdir_in(folder_of(path))?;
+        fs::write(folder.path().join(".gitignore"), "*\n")?;
+        Ok(Self { file: NamedTempFile::new_in(&folder)?, path: path.into(), _folder: Some(folder) })
     }
 
     pub fn file(&mut self) -> &mut File {

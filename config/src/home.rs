@@ -1,5 +1,5 @@
-use std::fs::DirBuilder;
-use std::io::ErrorKind;
+use std::fs::{DirBuilder, File};
+use std::io::{ErrorKind, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
@@ -12,6 +12,22 @@ use crate::LeaseFiles;
 
 /// `sun_path` holds 104 bytes on macOS and 108 on Linux.
 const MAX_SOCKET_PATH_BYTES: usize = 100;
+
+/// What holds keys, tokens or a space's data. The rest of a home, such as its settings, may be under version control.
+const PRIVATE: &[&str] = &[
+    "/node.key",
+    "/witness.key",
+    "/dashboard.html",
+    "/harnessd.*",
+    "/store/",
+    "/raft/",
+    "/scratch/",
+    "/brain/",
+    "/results/",
+    "/leases/",
+    "/replaced-*/",
+    "/.tmp??????",
+];
 
 /// Where one node keeps its files.
 #[derive(Clone, Debug)]
@@ -40,6 +56,21 @@ impl Home {
 
     pub fn create(&self) -> Result<()> {
         DirBuilder::new().recursive(true).mode(0o700).create(&self.state).map_err(|cause| unusable(&self.state, cause))
+    }
+
+    /// Has git ignore the home's secrets, since `--home` may name a folder in a repository. Call it before writing one.
+    pub fn hide_from_git(&self) -> Result<()> {
+        let add_rules = || {
+            let mut file = File::options().create(true).read(true).append(true).open(self.state.join(".gitignore"))?;
+            let mut old = Vec::new();
+            file.read_to_end(&mut old)?;
+            let old = String::from_utf8_lossy(&old);
+            let missing = PRIVATE.iter().filter(|rule| !old.lines().any(|line| line == **rule));
+            let rules: String = missing.map(|rule| format!("{rule}\n")).collect();
+            let gap = if rules.is_empty() || old.is_empty() || old.ends_with('\n') { "" } else { "\n" };
+            write!(file, "{gap}{rules}")
+        };
+        add_rules().map_err(|cause| unusable(&self.state, cause))
     }
 
     pub fn dir(&self) -> &Path {

@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::json;
 
-use crate::support::{Cluster, Node, column, length, text, wait_until};
+use crate::support::{Cluster, Node, Repo, column, length, text, wait_until};
 
 fn back_up(node: &Node) -> String {
     ctl!(node, "backup file").ok();
@@ -40,6 +40,34 @@ fn a_lone_node_is_restored_whole_and_never_repeats_a_fence() {
         ctl!(node, "watch --cursor 1").refused(2, "cursor-expired");
         ctl!(Node::started("late"), "join {ticket}").refused(6, "invalid-ticket");
     }
+}
+
+#[test]
+fn a_backup_is_refused_wherever_git_would_add_it() {
+    let (node, repo) = (Node::started("a"), Repo::new());
+    let (root, outside) = (repo.root.display(), node.dir().display());
+    let prepare = format!(
+        "printf '*.backup\\nprivate/\\n' > .gitignore; mkdir private; touch tracked.backup; git add -f .; git commit -qm more
+         git worktree add -q '{outside}/linked'; ln -s '{root}/src' '{outside}/folder'; ln -s '{root}/new' '{outside}/link'
+         ln -s '{outside}/elsewhere' leads-out"
+    );
+    node.sh(&repo, &prepare).finish().printed();
+    for file in ["file", "src/../file", ":file", "tracked.backup", "leads-out"] {
+        assert!(text(&ctl!(node, "backup {file}").at(&repo).refused(2, "invalid-request")["hint"]).contains("outside"));
+    }
+    for file in [&format!("{root}/file"), "linked/file", "folder/file", "link"] {
+        ctl!(node, "backup '{file}'").refused(2, "invalid-request");
+    }
+    #[cfg(target_os = "linux")]
+    node.sh(&repo, "harnessctl backup - > redirected").finish().failed_saying("git would add");
+
+    for file in ["new.backup", "private/file", ".git/file", &format!("{outside}/file")] {
+        ctl!(node, "backup '{file}'").at(&repo).ok();
+    }
+    ctl!(node, "restore new.backup --home in-the-repo").at(&repo).ok();
+    assert!(repo.root.join("in-the-repo/node.key").exists());
+    let added = node.sh(&repo, "git add -A; git grep --cached -l 'PRIVATE KEY' || git ls-files in-the-repo/store");
+    assert_eq!(added.finish().printed(), "");
 }
 
 #[test]

@@ -2,13 +2,14 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 use harness_proto::api::{BACKUP_PATH, TakeBackup};
 use harness_proto::{Code, Result};
 
 use crate::cli::{Context, download, examples};
+use crate::git::refuse_addable;
 use crate::ops::node::{self, SoleVoter};
 use crate::output::{Report, good, list, plain, strong};
 
@@ -16,7 +17,7 @@ use crate::output::{Report, good, list, plain, strong};
 #[derive(Args)]
 #[command(after_help = examples!("harnessctl backup alpha.backup"))]
 pub struct Backup {
-    /// It holds the node's private key, so it is made readable only by you
+    /// It holds the node's private key, so it is made readable only by you, and can't be where git would add it
     file: PathBuf,
 }
 
@@ -38,6 +39,11 @@ pub struct Restore {
 
 impl Backup {
     pub async fn execute(self, cx: &Context) -> Result<()> {
+        // A shell may have pointed standard output at a file.
+        refuse_addable(
+            if self.file == *"-" { Path::new("/dev/stdout") } else { &self.file },
+            "the node's private key",
+        )?;
         let mut start = Vec::new();
         let _ = File::open(&self.file).and_then(|file| file.take(64).read_to_end(&mut start));
         if !start.is_empty() && !start.starts_with(br#"{"harnessdBackup""#) {

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::Path;
 
-use harness_config::files::{Draft, Mode};
+use harness_config::files::Draft;
 use harness_proto::Result;
 use serde::Serialize;
 
@@ -19,7 +19,7 @@ struct Written {
 /// Replaces `file` only with a whole one, which only this user can read. `-` is standard output.
 pub async fn save(cx: &Context, path: &str, call: &impl Serialize, file: &Path, remark: &str) -> Result<()> {
     let failed = |cause| unwritable(file, cause);
-    let mut draft = (file != "-").then(|| Draft::new(file, Mode::Private)).transpose().map_err(failed)?;
+    let mut draft = (file != "-").then(|| Draft::hidden_from_git(file)).transpose().map_err(failed)?;
     let mut write = |data: &[u8]| match &mut draft {
         Some(draft) => draft.file().write_all(data).map_err(failed),
         None => std::io::stdout().write_all(data).map_err(failed),

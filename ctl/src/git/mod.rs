@@ -5,6 +5,7 @@ mod changes;
 mod lfs;
 mod manifest;
 mod scope;
+mod secret;
 mod source;
 
 use std::fs;
@@ -16,6 +17,7 @@ pub use changes::{Update, changed_by, hooks_dir, receiving_project, staged};
 use harness_config::Project;
 use harness_proto::board::lease::Worktree;
 use harness_proto::{Digest, Error, Label, Name, RepoId, RepoPath, Result};
+pub use secret::refuse_addable;
 
 #[derive(Clone)]
 pub struct Repo {

@@ -63,6 +63,7 @@ impl DataDir {
             Err(TryLockError::Error(cause)) => return Err(failed(cause)),
         }
 
+        home.hide_from_git()?;
         let dir = Self { root, leases: home.lease_files(), _lock: lock };
         if read_format(&dir.root)?.is_none() {
             // The earlier release's `restore --force` set data aside without its format file.

@@ -11,7 +11,9 @@ const KEY_VARIABLE: &str = "WITNESS_SIGNING_KEY";
 /// The key in `file`; else the one in the environment; else the home's, which is made on first use.
 pub fn signing_key(home: &Home, file: Option<&Path>) -> Result<Key> {
     let given = file.map(Key::load).or_else(key_from_environment);
-    given.unwrap_or_else(|| home.create().and_then(|()| Key::load_or_create(&key_file(home))))
+    given.unwrap_or_else(|| {
+        home.create().and_then(|()| home.hide_from_git()).and_then(|()| Key::load_or_create(&key_file(home)))
+    })
 }
 
 /// Each of `given` is a public key or a file of them. With none, only the key that would sign is trusted.
