@@ -73,6 +73,8 @@ pub struct Settings {
     /// The most of any other node's receipts that this one stores, in each space.
     pub peer_ledger_bytes: u64,
     pub policy_file: PathBuf,
+    /// The file that these were read from, if it exists.
+    pub config_file: PathBuf,
     pub capabilities: BTreeSet<Label>,
     pub detect_capabilities: bool,
     pub ruflo: Ruflo,
@@ -190,6 +192,7 @@ impl Settings {
             log_format: flags.log_format.or(file.log_format).unwrap_or(LogFormat::Text),
             peer_ledger_bytes: file.peer_ledger_bytes.unwrap_or(8 << 30),
             policy_file: home.policy_file(),
+            config_file: flags.config.map_or(Ok(home.config_file()), std::path::absolute).map_err(Error::internal)?,
             capabilities: file.capabilities,
             detect_capabilities: file.detect_capabilities.unwrap_or(true),
             ruflo: file.ruflo,

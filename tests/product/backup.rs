@@ -43,6 +43,41 @@ fn a_lone_node_is_restored_whole_and_never_repeats_a_fence() {
 }
 
 #[test]
+fn a_restored_node_denies_what_it_denied_and_the_files_that_it_replaces_are_kept() {
+    let config = "capabilities = ['gpu-farm']\n";
+    let source = Node::new("a");
+    fs::write(source.dir().join("other.toml"), config).unwrap();
+    let flags = format!("--config '{}/other.toml'", source.dir().display());
+    let source = source.with_flags(&flags).running();
+    source.adopt_policy(r#"forbid (principal, action, resource) when { context.resource == "production" };"#);
+    source.add(&["task"]);
+    let file = back_up(&source);
+
+    let mut target = Node::new("a").with_config("# mine\n");
+    fs::write(target.dir().join("damaged"), fs::read_to_string(&file).unwrap().replace("production", "productiom"))
+        .unwrap();
+    ctl!(target, "restore damaged --yes").refused(2, "invalid-request");
+    ctl!(target, "restore {file}").refused(2, "confirmation-needed");
+    assert!(!target.home.join("policy.cedar").exists());
+
+    let restored = ctl!(target, "restore {file} --yes").ok();
+    assert_eq!((length(&restored["files"]), length(&restored["setAside"])), (2, 1));
+    assert_eq!(fs::read_to_string(text(&restored["setAside"][0])).unwrap(), "# mine\n");
+    assert_eq!(fs::read_to_string(target.home.join("config.toml")).unwrap(), config);
+    target.start();
+    ctl!(target, "lock --resource production").refused(6, "denied");
+}
+
+#[test]
+fn a_backup_of_the_first_release_is_restored_with_word_that_it_has_no_policy() {
+    let node = Node::new("a").with_config("# mine\n");
+    let file = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1/backup");
+    let said = ctl!(node, "restore '{file}' --yes").for_people().finish().printed();
+    assert!(said.contains("neither policy.cedar nor config.toml"), "{said}");
+    assert_eq!(fs::read_to_string(node.home.join("config.toml")).unwrap(), "# mine\n");
+}
+
+#[test]
 fn a_backup_is_refused_wherever_git_would_add_it() {
     let (node, repo) = (Node::started("a"), Repo::new());
     let (root, outside) = (repo.root.display(), node.dir().display());

@@ -11,9 +11,9 @@ use harness_proto::{Code, Result};
 use crate::cli::{Context, download, examples};
 use crate::git::refuse_addable;
 use crate::ops::node::{self, SoleVoter};
-use crate::output::{Report, good, list, plain, strong};
+use crate::output::{Report, good, list, plain, strong, warning};
 
-/// Write the running node's key, boards and receipts to a file
+/// Write the running node's key, policy, settings, boards and receipts to a file
 #[derive(Args)]
 #[command(after_help = examples!("harnessctl backup alpha.backup"))]
 pub struct Backup {
@@ -70,8 +70,13 @@ impl Restore {
             }
         };
         cx.output.show(&restored, |restored| {
-            Report::line([good("restored"), strong(&restored.node), plain("- start it with `harnessctl up`")])
-                .fields([("starts afresh", list(&restored.recovered)), ("will rejoin", list(&restored.rejoining))])
+            Report::line([good("restored"), strong(&restored.node), plain("- start it with `harnessctl up`")]).fields([
+                ("starts afresh", list(&restored.recovered)),
+                ("will rejoin", list(&restored.rejoining)),
+                ("put back", list(&restored.files)),
+                ("set aside", list(&restored.set_aside)),
+                ("warning", warning(restored.warning.as_deref().unwrap_or_default())),
+            ])
         })
     }
 }

@@ -1,4 +1,4 @@
-//! A backup is one line of JSON, with the node's key, and then an archive of its store.
+//! A backup is one line of JSON, with the node's key, policy and settings, and then an archive of its store.
 //!
 //! It holds no Raft log. A restored node has forgotten what it voted for and signed since, so it
 //! gets a new Raft id and starts a new log of receipts.
@@ -9,7 +9,8 @@ use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::Path;
 
 use harness_board::table::Lookup;
-use harness_proto::api::{Restored, TakeBackup};
+use harness_config::Home;
+use harness_proto::api::Restored;
 use harness_proto::board::member::Incarnation;
 use harness_proto::wire::raft::Checksum;
 use harness_proto::{Code, Error, Result, SecretKey};
@@ -18,13 +19,15 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::identity::Identity;
+use super::settings_files::{MAX_FILE_BYTES, SettingsFiles, SettingsPaths};
 use crate::access::Tokens;
 use crate::api::{Context, Download};
 use crate::cluster::LocalMembership;
 use crate::runtime::{blocking, wall_clock};
 use crate::space::Replica;
 
-const MAX_HEADING_BYTES: u64 = 16 << 10;
+/// Two files, in which JSON may spend six bytes on one, and the key.
+const MAX_HEADING_BYTES: u64 = 13 * MAX_FILE_BYTES as u64;
 
 #[derive(Serialize, Deserialize)]
 struct Heading {
@@ -33,6 +36,8 @@ struct Heading {
     key: String,
     #[serde(rename = "dump")]
     archive: Checksum,
+    /// A backup of format 1 has none.
+    files: Option<SettingsFiles>,
 }
 
 /// What to do with a space in which the backed-up node was the only voter.
@@ -46,7 +51,7 @@ pub enum SoleVoter {
     Rejoin,
 }
 
-pub async fn take(Context { api, .. }: Context, _: TakeBackup) -> Result<Download> {
+pub async fn take(Context { api, .. }: Context, paths: SettingsPaths) -> Result<Download> {
     for space in api.spaces.all() {
         space.board.try_catch_up(tokio::time::Instant::now() + harness_proto::api::DEFAULT_TIMEOUT.duration()).await;
         space.replica.flush().await?;
@@ -54,8 +59,8 @@ pub async fn take(Context { api, .. }: Context, _: TakeBackup) -> Result<Downloa
     blocking(move || {
         let (file, archive) =
             api.store.frozen(|| archive::write(&api.store.view(Vec::new()), schema::NODE, &api.dir.scratch()))?;
-        let mut heading = serde_json::to_vec(&Heading { format: FORMAT, key: api.net.key().to_pem()?, archive })
-            .map_err(Error::internal)?;
+        let heading = Heading { format: FORMAT, key: api.net.key().to_pem()?, archive, files: Some(paths.read()?) };
+        let mut heading = serde_json::to_vec(&heading).map_err(Error::internal)?;
         heading.push(b'\n');
         Ok(Download { heading, file })
     })
@@ -63,7 +68,8 @@ pub async fn take(Context { api, .. }: Context, _: TakeBackup) -> Result<Downloa
 }
 
 /// Builds the whole store aside and then moves it in, so that a refusal or a crash changes nothing.
-pub async fn restore(dir: &DataDir, path: &Path, sole_voter: SoleVoter, replace: bool) -> Result<Restored> {
+pub async fn restore(home: &Home, path: &Path, sole_voter: SoleVoter, replace: bool) -> Result<Restored> {
+    let dir = &DataDir::open(home)?;
     let (heading, file) = open(path)?;
     let key = SecretKey::from_pem(&heading.key)?;
     let occupied = dir.has_store()?;
@@ -80,8 +86,14 @@ pub async fn restore(dir: &DataDir, path: &Path, sole_voter: SoleVoter, replace:
         _ => migration::load_backup(file, &store).await?,
     }
     Tokens::erase(&store).await?;
-    let mut restored =
-        Restored { node: store.require(&Identity::key())?.name, recovered: Vec::new(), rejoining: Vec::new() };
+    let mut restored = Restored {
+        node: store.require(&Identity::key())?.name,
+        recovered: Vec::new(),
+        rejoining: Vec::new(),
+        files: Vec::new(),
+        set_aside: Vec::new(),
+        warning: None,
+    };
     let mut memberships = Vec::new();
     for mut membership in LocalMembership::load_all(&store)?.into_iter().filter(|membership| !membership.left) {
         let replica = Replica::open(membership.space, membership.name.clone(), store.clone(), dir.scratch()).await?;
@@ -109,8 +121,21 @@ pub async fn restore(dir: &DataDir, path: &Path, sole_voter: SoleVoter, replace:
         memberships.push(membership);
     }
 
+    let aside = format!("replaced-{}", wall_clock().millis());
     if occupied {
-        dir.move_aside(&format!("replaced-{}", wall_clock().millis()))?;
+        dir.move_aside(&aside)?;
+    }
+    // Before the store, so that no crash leaves a node that would start without its policy.
+    match &heading.files {
+        Some(files) => files.put_back(home, &home.dir().join(aside), &mut restored)?,
+        None => {
+            restored.warning = Some(format!(
+                "this backup is from 0.1.0, and holds neither policy.cedar nor config.toml. If the node had them, put them at {} \
+                 and {} before it starts, or it will allow what its policy denied",
+                home.policy_file().display(),
+                home.config_file().display(),
+            ));
+        }
     }
     for raft_dir in memberships.iter().filter_map(|membership| membership.raft_dir(dir)) {
         files::create_dir(&raft_dir)?;
@@ -140,7 +165,7 @@ fn open(path: &Path) -> Result<(Heading, File)> {
         .seek(SeekFrom::Start(line.len() as u64))
         .and_then(|_| archive::checksum(&mut file))
         .map_err(|cause| refuse(cause.to_string()))?;
-    if found != heading.archive {
+    if found != heading.archive || !heading.files.as_ref().map_or(heading.format < FORMAT, SettingsFiles::are_whole) {
         return Err(refuse("the backup is cut short or damaged".into()));
     }
     Ok((heading, file))

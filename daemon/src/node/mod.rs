@@ -5,6 +5,7 @@ mod capabilities;
 mod identity;
 mod restart;
 mod serve;
+mod settings_files;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -15,7 +16,6 @@ use harness_config::{Home, LogFormat, NodeFlags, Settings};
 use harness_proto::api::Failure;
 use harness_proto::board::command::Noted;
 use harness_proto::{Error, Result};
-use harness_store::DataDir;
 
 use self::backup::SoleVoter;
 use self::restart::Restart;
@@ -89,7 +89,7 @@ async fn run(cli: Cli) -> Result<()> {
     let home = Home::locate(cli.home.as_deref())?;
     if let Some((file, sole_voter)) = cli.restore.zip(cli.sole_voter) {
         logging::start(LogFormat::Text);
-        report(&backup::restore(&DataDir::open(&home)?, &file, sole_voter, cli.replace).await?);
+        report(&backup::restore(&home, &file, sole_voter, cli.replace).await?);
         return Ok(());
     }
     if let Some(file) = cli.check_policy {

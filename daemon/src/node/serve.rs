@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use harness_config::{Home, Settings};
-use harness_proto::api::BACKUP_PATH;
 use harness_proto::{Code, Error, Result};
 use harness_store::files::{Fault, fault_of};
+use harness_proto::api::{BACKUP_PATH, TakeBackup};
 use harness_store::{DataDir, Store, migration};
 use nix::sys::signal::Signal;
 use tokio::signal::unix::{SignalKind, signal};
@@ -15,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::info;
 
 use super::restart::Restart;
+use super::settings_files::SettingsPaths;
 use super::{backup, identity};
 use crate::access::{Policy, Tokens};
 use crate::api::monitor::{self, Metrics};
@@ -127,6 +128,8 @@ async fn start(
 
     let api_port = settings.api_listen.map(|address| Tcp::bind(address, "--api-listen")).transpose()?;
     let metrics_port = settings.metrics_listen.map(|address| Tcp::bind(address, "--metrics-listen")).transpose()?;
+    let paths = SettingsPaths::of(settings);
+    let take_backup = move |context, _: TakeBackup| backup::take(context, paths.clone());
     let api = Api {
         net: node.net.clone(),
         stop,
@@ -134,7 +137,7 @@ async fn start(
         api_listen: api_port.as_ref().map(Tcp::address),
         metrics_listen: metrics_port.as_ref().map(Tcp::address),
         needs_token: false,
-        more_routes: Arc::new(service_routes.download(BACKUP_PATH, backup::take)),
+        more_routes: Arc::new(service_routes.download(BACKUP_PATH, take_backup)),
         dashboards: Arc::new(Dashboards::new(tasks.clone())),
         metrics: Arc::new(Metrics::new()?),
         spaces,

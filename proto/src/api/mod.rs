@@ -402,6 +402,12 @@ shapes! {
             /// Spaces that start a new incarnation, and spaces that the node will ask to rejoin.
             pub recovered: Vec<Name>,
             pub rejoining: Vec<Name>,
+            /// The policy and the settings.
+            pub files: Vec<String>,
+            /// Copies of the different ones that were in their place.
+            pub set_aside: Vec<String>,
+            /// What the backup lacks.
+            pub warning: Option<String>,
         }
 
         /// A page may be short, or empty, and still have a `next`.
