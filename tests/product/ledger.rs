@@ -1,9 +1,11 @@
 //! What a run binds, the board's own log, witnesses and forks.
 
-use harness_proto::Digest;
+use harness_proto::ledger::receipt::SignedReceipt;
+use harness_proto::{Digest, Domain};
 use serde_json::{Value, json};
 
-use crate::support::{Cluster, Node, Repo, column, text, wait_for, wait_until};
+use crate::support::peer::Peer;
+use crate::support::{Api, Cluster, Node, Repo, column, text, wait_for, wait_until};
 
 fn list(node: &Node, repo: &Repo, filter: &str) -> Value {
     ctl!(node, "receipts list {filter}").at(repo).ok()["receipts"].clone()
@@ -100,4 +102,46 @@ fn peers_cosign_and_a_node_that_rewrites_its_history_is_caught() {
         ctl!(node, "receipts verify").refused(1, "verification-failed");
     }
     assert!(ctl!(cluster[0], "status").for_people().finish().printed().contains("liar has rewritten"));
+}
+
+#[test]
+fn a_mistyped_filter_is_an_error_and_not_an_empty_list() {
+    let node = Node::started("a");
+    assert_eq!(ctl!(node, "receipts list --kind rnu").refused(2, "invalid-request")["suggestions"], json!(["run"]));
+    node.add(&["one", "idle"]);
+    ctl!(node, "run --claim one --agent builder -- true").ok();
+    for command in ["list", "export --out file"] {
+        let refused = |filter, code| ctl!(node, "receipts {command} {filter}").refused(2, code)["suggestions"].take();
+        assert_eq!(refused("--kind denials", "invalid-request"), json!(["denial"]));
+        assert_eq!(refused("--by biulder", "not-found"), json!(["builder"]));
+        refused("--item onw", "not-found");
+    }
+    let (status, reply) = Api::connect(&node).post("x", "receipts/list", r#"{"filter": {"kind": "Claim"}}"#);
+    assert_eq!((status, &reply["error"]["suggestions"]), (400, &json!(["claim"])));
+    for filter in ["--kind denial", "--item idle", "--by builder --kind steal"] {
+        assert_eq!(ctl!(node, "receipts list {filter}").ok()["receipts"], json!([]));
+    }
+}
+
+#[test]
+fn show_gives_what_was_denied_and_the_fields_of_a_kind_that_it_does_not_know() {
+    let node = Node::started("a");
+    let (mut peer, _) = Peer::member(&node, 1, "peer");
+    let words = peer.receipt("one").text.replace(r#""item""#, r#""invented":"far future","item""#);
+    let unknown = SignedReceipt {
+        signature: peer.key.sign(Domain::Receipt, words.as_bytes()),
+        text: words,
+        ..peer.receipt("one")
+    };
+    peer.ask(&peer.page(&[unknown], 0)).unwrap();
+    node.adopt_policy(r#"@id("no-deploys") forbid (principal, action, resource) when { context.resource == "prod" };"#);
+    ctl!(node, "lock --resource prod --agent bot").refused(6, "denied");
+
+    for (kind, details) in
+        [("denial", &["bot@a", "lock", "prod", "socket", "no-deploys"][..]), ("note", &["far future"])]
+    {
+        let id = ctl!(node, "receipts list --kind {kind}").ok()["receipts"][0]["id"].take();
+        let shown = ctl!(node, "receipts show {id}").for_people().finish().printed();
+        assert!(details.iter().all(|detail| shown.contains(detail)), "{shown}");
+    }
 }

@@ -142,7 +142,7 @@ fn a_log_is_taken_only_as_its_node_signed_it() {
     for page in [swapped, peer.page(&[altered], 0), peer.page(&[Peer::connect(&node, 2).receipt("one")], 0)] {
         assert_eq!(peer.ask(&page), refusal("verification-failed"));
     }
-    assert_eq!(length(&ctl!(node, "receipts list --kind note").ok()["receipts"]), 0);
+    ctl!(node, "receipts list --kind note").refused(2, "invalid-request");
 
     assert_eq!(peer.ask(&peer.page(&receipts[..2], 0)), Ok(json!(2)));
     let rewritten = [peer.receipt("zero"), receipts[1].clone(), receipts[2].clone()];

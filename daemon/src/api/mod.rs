@@ -13,6 +13,7 @@ mod leases;
 mod mail;
 mod node;
 mod openapi;
+mod receipt_filter;
 mod routes;
 mod ruflo;
 mod saved_results;

@@ -8,7 +8,7 @@ use harness_proto::ledger::receipt::{Receipt, ReceiptFilter, SignedReceipt};
 use harness_proto::secrets::Masker;
 use harness_proto::{Code, Error, Result, Timestamp};
 
-use super::{Context, Download};
+use super::{Context, Download, receipt_filter};
 use crate::cluster::Space;
 use crate::runtime::blocking;
 
@@ -44,8 +44,12 @@ pub async fn issue(context: &Context, space: &Space, receipt: Receipt, logs: Opt
 }
 
 pub async fn list(context: Context, query: ListReceipts) -> Result<Receipts> {
-    let Some(space) = context.space_if_any()? else { return Ok(Receipts::default()) };
+    let deadline = context.caller.deadline;
+    let Some(space) = context.space_if_any()? else {
+        return receipt_filter::check(None, &query.filter, deadline).await.map(|()| Receipts::default());
+    };
     let settled = query.cursor.is_some() || settle(&context, &space, &query.filter).await;
+    receipt_filter::check(Some(&space), &query.filter, deadline).await?;
     let page = blocking(move || space.ledger.list(&query)).await?;
     Ok(Receipts { incomplete: page.incomplete || !settled, ..page })
 }
@@ -83,6 +87,7 @@ pub async fn verify(context: Context, _: VerifyLedger) -> Result<Verified> {
 pub(super) async fn export(context: Context, ask: ExportReceipts) -> Result<Download> {
     let space = context.space()?;
     settle(&context, &space, &ask.filter).await;
+    receipt_filter::check(Some(&space), &ask.filter, context.caller.deadline).await?;
     Ok(Download { heading: Vec::new(), file: blocking(move || space.ledger.export(&ask)).await? })
 }
 

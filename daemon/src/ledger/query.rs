@@ -48,6 +48,11 @@ impl Ledger {
         })
     }
 
+    /// Whether any receipt here meets `filter`.
+    pub fn has_any(&self, filter: &ReceiptFilter) -> Result<bool> {
+        self.search(filter, None, 0).map(|(_, next)| next.is_some())
+    }
+
     /// The members that are out of reach, and whether any receipts may be missing here.
     pub fn gaps(&self) -> (Vec<Name>, bool) {
         let roster = self.roster();

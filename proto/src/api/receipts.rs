@@ -95,7 +95,7 @@ shapes! {
             pub command: Option<String>,
             pub tree: Option<TreeId>,
             pub exit_code: Option<u8>,
-            /// The start of a service's report.
+            /// The start of a service's report, or of what was denied.
             pub summary: Option<String>,
         }
 
@@ -179,12 +179,13 @@ keywords! {
 impl ReceiptSummary {
     pub fn of(id: Digest, receipt: Receipt) -> Self {
         let tree = receipt.tree().cloned();
-        let Receipt { kind, node, at, agent, item, fence, run, change, report, .. } = receipt;
+        let Receipt { kind, node, at, agent, item, fence, run, change, report, denial, .. } = receipt;
         let (holder, mut paths) = change.map(|change| (change.holder, change.paths)).unwrap_or_default();
         paths.truncate(SUMMARY_PATHS);
         let command = run.as_ref().map(|run| run.command.join(" ").chars().take(SUMMARY_CHARS).collect());
         let (exit_code, profile) = (run.as_ref().map(|run| run.exit_code), run.and_then(|run| run.profile));
-        let summary = report.map(|report| format!("{:.SUMMARY_CHARS$}", report.summary));
+        let summary = report.map(|report| report.summary.to_string()).or(denial.map(|denial| denial.to_string()));
+        let summary = summary.map(|summary| format!("{summary:.SUMMARY_CHARS$}"));
         Self { id, kind, node, at, agent, item, fence, holder, paths, profile, command, tree, exit_code, summary }
     }
 }

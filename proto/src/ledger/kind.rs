@@ -21,6 +21,9 @@ macro_rules! kinds {
         }
 
         impl ReceiptKind {
+            /// The names of the kinds that this release knows.
+            pub const KNOWN: &[&str] = &[$($node_word,)+ $($board_word,)+];
+
             pub fn as_str(&self) -> &str {
                 match self {
                     $(Self::$board => $board_word,)+

@@ -23,6 +23,7 @@ macro_rules! needs {
 pub mod token;
 
 use std::collections::BTreeSet;
+use std::fmt;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -128,6 +129,20 @@ pub struct Denial {
     pub observed: bool,
     /// How many denials got no receipt since the last that did.
     pub suppressed: u64,
+}
+
+impl fmt::Display for Denial {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{} {} {}",
+            self.principal,
+            if self.observed { "would be denied" } else { "was denied" },
+            self.action
+        )?;
+        self.about.iter().try_for_each(|about| write!(f, " on {about}"))?;
+        if self.rules.is_empty() { Ok(()) } else { write!(f, " by {}", self.rules.join(", ")) }
+    }
 }
 
 impl Action {

@@ -3,10 +3,14 @@
 use harness_proto::api::{ReceiptSummary, Receipts, ShownReceipt, Verified};
 use harness_proto::ledger::evidence::{Decision, Run, Source};
 use harness_proto::ledger::receipt::{Change, Receipt};
+use harness_proto::policy::Denial;
+use serde_json::{Map, Value, json};
 
 use crate::cli::gate::findings;
-use crate::output::{self, Cell, Report, bad, good, more, plain, relative, short, strong, table_or};
+use crate::output::{self, Cell, Report, bad, good, more, plain, relative, short, strong, table_or, warning};
 use crate::text::count;
+
+const MAX_VALUE_CHARS: usize = 400;
 
 type Field = (&'static str, Cell);
 
@@ -60,10 +64,14 @@ pub fn receipt(shown: &ShownReceipt, receipt: &Receipt) -> Report {
         .chain(receipt.product.iter().flat_map(crate::cli::ruflo::decision))
         .chain(receipt.change.iter().flat_map(change))
         .chain(receipt.gate.iter().flat_map(gate))
+        .chain(receipt.denial.iter().flat_map(denial))
         .chain(receipt.report.iter().map(|report| ("summary", plain(&report.summary))));
     let ledger = [("ledger", plain(anchor)), ("witnesses", output::list(&shown.witnesses))];
-    let report =
-        Report::line([strong(&receipt.kind), plain(shown.id)]).fields(common.into_iter().chain(own).chain(ledger));
+    let further = further_fields(shown, receipt);
+    let mut fields: Vec<(&str, Cell)> = common.into_iter().chain(own).collect();
+    fields.extend(further.iter().map(|(name, value)| (name.as_str(), any_value(value))));
+    fields.extend(ledger);
+    let report = Report::line([strong(&receipt.kind), plain(shown.id)]).fields(fields);
     report.and(receipt.gate.as_ref().map(|gate| findings(&gate.checks)).unwrap_or_default())
 }
 
@@ -95,6 +103,7 @@ fn run(run: &Run) -> Vec<Field> {
         ("stopped", output::list(stopped.into_iter().flatten())),
         ("took", plain(run.finished_at.since(run.started_at))),
         ("output", plain(count(run.output.stdout.bytes + run.output.stderr.bytes, "byte"))),
+        ("repository", output::list(source.and_then(|source| source.repo.as_ref()))),
         ("commit", output::list(source.and_then(|source| source.commit.as_ref()))),
         ("source", output::list(source.map(state))),
         ("afterwards", output::list(run.source_after.as_ref().filter(|after| Some(*after) != source).map(state))),
@@ -103,10 +112,11 @@ fn run(run: &Run) -> Vec<Field> {
     fields
 }
 
-fn change(change: &Change) -> [Field; 6] {
+fn change(change: &Change) -> [Field; 7] {
     [
         ("event", plain(change.event)),
         ("holder", output::list(&change.holder)),
+        ("repository", output::list(&change.repo)),
         ("paths", output::list(&change.paths)),
         ("resources", output::list(&change.resources)),
         ("reason", output::list(&change.reason)),
@@ -114,13 +124,48 @@ fn change(change: &Change) -> [Field; 6] {
     ]
 }
 
-fn gate(gate: &Decision) -> [Field; 4] {
+fn gate(gate: &Decision) -> [Field; 5] {
     [
         ("decision", strong(gate.decision)),
+        ("repository", output::list(&gate.files.repo)),
         ("commit", output::list(&gate.commit)),
         ("tree", plain(&gate.files.tree)),
         ("grant", output::list(gate.grant)),
     ]
+}
+
+fn denial(denial: &Denial) -> [Field; 7] {
+    let rules = if denial.rules.is_empty() { plain("none permits it") } else { output::list(&denial.rules) };
+    let outcome = if denial.observed { warning("allowed, as those rules are only observed") } else { bad("denied") };
+    [
+        ("principal", plain(&denial.principal)),
+        ("action", plain(denial.action)),
+        ("about", output::list(&denial.about)),
+        ("via", plain(denial.via)),
+        ("rules", rules),
+        ("outcome", outcome),
+        ("suppressed", output::list(Some(denial.suppressed).filter(|count| *count > 0))),
+    ]
+}
+
+/// A service's data, and the fields of kinds that this release doesn't know.
+fn further_fields(shown: &ShownReceipt, receipt: &Receipt) -> Vec<(String, Value)> {
+    let known = json!(receipt);
+    let all: Map<String, Value> = serde_json::from_str(shown.receipt.get()).unwrap_or_default();
+    let data = receipt.report.as_ref().and_then(|report| report.read::<Map<String, Value>>()).unwrap_or_default();
+    all.into_iter().filter(|(name, _)| known.get(name).is_none()).chain(data).collect()
+}
+
+fn any_value(value: &Value) -> Cell {
+    let text = match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    };
+    match text.char_indices().nth(MAX_VALUE_CHARS) {
+        Some((end, _)) => plain(format_args!("{}... (--json has the rest)", &text[..end])),
+        None => plain(text),
+    }
 }
 
 fn exit(code: Option<u8>) -> Cell {
