@@ -55,6 +55,7 @@ mod run;
 mod setup;
 mod source;
 mod spaces;
+mod split;
 #[cfg(target_os = "linux")]
 mod terminal;
 mod tokens;

@@ -264,6 +264,7 @@ fn every_type_of_message_asks_the_policy() {
         "space.join": {"secret": SpaceId::default(), "applicant": peer.applicant()},
         "space.apply": {"applicant": peer.applicant()},
         "space.rejoin": {}, "space.roster": {}, "space.reach": {}, "space.clock": {}, "space.progress": {},
+        "space.incarnation": {"side": {"incarnation": roster["incarnation"], "stays": true}},
         "board.propose": {"to": to, "batch": peer.batch(&roster, "x")},
         "board.barrier": {"to": to},
         "raft.append": {"to": to, "request": {"vote": vote, "entries": []}},

@@ -55,6 +55,26 @@ fn an_entry_that_a_replica_cannot_apply_halts_that_space_by_name_and_is_never_sk
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn a_voter_whose_storage_has_failed_counts_as_not_there() {
+    let cluster = Cluster::of_three().led_by_first();
+    wait_until("all is well", || cluster[0].status()["space"]["tolerates"] == 1);
+    let name = cluster[2].name.clone();
+    // The limit on a file's size stands in for a full disk.
+    cluster[2].sh("/", &format!("prlimit --pid {} --fsize=1", cluster[2].process().pid())).finish().printed();
+    cluster[0].add(&["fills-it"]);
+
+    wait_until("its storage has failed", || cluster[2].status()["space"]["problem"]["code"] == "storage-failed");
+    for node in cluster.iter() {
+        wait_until("it is not counted", || {
+            let space = node.status()["space"].take();
+            space["tolerates"] == 0 && space["unavailable"] == json!([name])
+        });
+    }
+    assert_eq!(cluster[0].peer(&name)["connected"], true);
+}
+
+#[test]
 fn a_member_cannot_halt_a_space_by_proposing_what_the_leader_cannot_read() {
     let node = Node::started("a");
     let (mut guest, roster) = Peer::member(&node, 1, "guest");

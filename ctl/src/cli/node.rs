@@ -77,6 +77,7 @@ fn describe(Status { node, agent, space, pending, problem }: &Status) -> Report 
     let fields = [
         ("members", plain(space.members)),
         ("voters", list(&space.voters)),
+        ("unavailable", list(&space.unavailable)),
         ("leader", list(&space.leader)),
         ("quorum", quorum(space)),
         ("forked", bad(forks)),

@@ -42,8 +42,10 @@ impl<T: Tables> Board<T> {
             self.end_lease(fence, Ending::new(EventKind::Voided))?;
         }
         for node in removed {
-            if self.roster.member(*node).is_some() {
+            if let Some(presence) = self.roster.member(*node).map(|member| member.presence.clone()) {
                 self.remove_member(*node)?;
+                // The members go on dialling it. If it is not gone after all, the space has split, and both sides must know.
+                self.change_roster_entry(*node, |member| member.presence = presence)?;
             }
         }
         self.set_member_state(survivor, MemberState::Member)?;

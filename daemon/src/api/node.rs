@@ -1,11 +1,11 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use harness_proto::Result;
 use harness_proto::api::{ClockOffset, Examine, Examined, GetStatus, NodeStatus, SpaceStatus, Status, Stop};
 use harness_proto::board::command::Noted;
 use harness_proto::board::member::Member;
 use harness_proto::wire::message::GetClock;
+use harness_proto::{Code, Result};
 use tokio::time::Instant;
 
 use super::Context;
@@ -14,6 +14,7 @@ use crate::net::Priority;
 use crate::runtime::{failed_tasks, wall_clock};
 
 const ASK_TIMEOUT: Duration = Duration::from_secs(2);
+const SURVEY_TIMEOUT: Duration = Duration::from_millis(750);
 
 pub async fn status(context: Context, _: GetStatus) -> Result<Status> {
     let api = &context.api;
@@ -38,13 +39,20 @@ pub async fn status(context: Context, _: GetStatus) -> Result<Status> {
 }
 
 pub async fn space_status(space: &Space, deadline: Instant) -> SpaceStatus {
-    let (reading, diverged_peers) = tokio::join!(space.board.try_catch_up(deadline), space.diverged_peers());
+    let reading = space.board.try_catch_up(deadline);
+    let time_limit = (deadline.saturating_duration_since(Instant::now()) / 2).min(SURVEY_TIMEOUT);
+    let peers = space.survey(space.connected_peers(), time_limit);
+    let (reading, mut replicas) = tokio::join!(reading, peers);
+    replicas.insert(space.net.id(), space.progress());
     let quorum = !reading.stale;
     let (roster, group) = (space.roster(), space.board.group());
     let voter_ids = group.as_ref().map(|group| group.voters()).unwrap_or_default();
     let voters: Vec<_> = voter_ids.iter().filter_map(|id| roster.with_raft_id(*id)).collect();
-    let reached =
-        voters.iter().filter(|voter| space.net.reaches(voter.id) && !diverged_peers.contains_key(&voter.id)).count();
+    let takes_part = |voter: &&Member| replicas.get(&voter.id).is_some_and(|its| its.replica == Some(voter.raft_id));
+    let (available, unavailable): (Vec<_>, Vec<_>) = voters.iter().copied().partition(takes_part);
+    let split = space.split(replicas.into_values().flat_map(|progress| progress.apart));
+    let (split, split_problem) = split.map(|split| (split.nodes, split.problem)).unzip();
+    let own_problem = space.me().and(group.clone()).and_then(|group| group.health()).err();
     let leader = group.as_ref().ok().filter(|_| quorum).and_then(|group| roster.with_raft_id(group.leader()?));
     let incompatible = |member: &Member| Some(space.net.incompatibility(member.id)?.context(&member.name));
     // A failure of the store shows as `problem`.
@@ -55,12 +63,18 @@ pub async fn space_status(space: &Space, deadline: Instant) -> SpaceStatus {
         leader: leader.map(|leader| leader.name.clone()),
         voters: voters.iter().map(|voter| voter.name.clone()).collect(),
         quorum,
-        tolerates: if quorum { reached.saturating_sub(voter_ids.len() / 2 + 1) } else { 0 },
+        tolerates: if quorum { available.len().saturating_sub(voter_ids.len() / 2 + 1) } else { 0 },
+        unavailable: unavailable.iter().map(|voter| voter.name.clone()).collect(),
+        split: split.unwrap_or_default(),
         members: roster.present().count(),
         incarnation: roster.incarnation.number,
         applied: space.replica.position().applied.map(|id| id.index),
         compacted: group.as_ref().ok().and_then(|group| group.metrics().purged).map(|id| id.index),
-        problem: space.me().and(group).and_then(|group| group.health()).err().or(diverged_peers.into_values().next()),
+        problem: match own_problem {
+            // A split is the likelier reason why no voters take this node back.
+            Some(problem) if problem.code != Code::NoQuorum => Some(problem),
+            waiting => split_problem.or(waiting),
+        },
         forks: space.ledger.forks(),
         mismatches: roster.present().filter_map(incompatible).chain(differing).collect(),
         rules: space.replica.read(|board| board.rules()),

@@ -1,4 +1,5 @@
-use futures_util::future::join_all;
+use std::time::Duration;
+
 use harness_board::Application;
 use harness_proto::api::{
     CreateSpace, GetOverview, Invitation, Invite, Join, Joined, LeaveSpace, ListPeers, ListSpaces, Overview, Peer,
@@ -12,6 +13,8 @@ use uuid::Uuid;
 use super::Context;
 use crate::cluster::{Space, no_space};
 use crate::runtime::{uncancellable, wall_clock};
+
+const ASK_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub async fn invite(context: Context, Invite { role, ttl_ms, uses }: Invite) -> Result<Invitation> {
     let space = context.space_or_first().await?;
@@ -96,13 +99,9 @@ pub async fn list(context: Context, _: ListSpaces) -> Result<Spaces> {
 pub async fn overview(context: Context, _: GetOverview) -> Result<Overview> {
     let Some(space) = context.space_if_any()? else { return Ok(Overview::default()) };
     let roster = space.roster();
-    let applied = async |member: &Member| {
-        if member.id == space.net.id() {
-            return space.progress().applied;
-        }
-        space.progress_of(&*space.net.link(member.id)?).await?.applied
-    };
-    let all = join_all(roster.present().map(applied)).await;
+    let mut replicas = space.survey(space.net.links_to(roster.present().map(|member| member.id)), ASK_TIMEOUT).await;
+    replicas.insert(space.net.id(), space.progress());
+    let all: Vec<_> = roster.present().map(|member| replicas.get(&member.id)?.applied).collect();
     let furthest = all.iter().flatten().copied().max().unwrap_or(0);
     let describe = |(member, applied): (&Member, Option<u64>)| ReplicaLag {
         node: member.name.clone(),

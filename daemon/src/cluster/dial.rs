@@ -27,7 +27,7 @@ pub async fn stay_connected(spaces: Arc<Spaces>) {
         let members = rosters
             .iter()
             .filter(|roster| !is_evicted(roster))
-            .flat_map(|roster| roster.present())
+            .flat_map(|roster| roster.contacts())
             .filter(|member| member.id != net.id());
         let wanted =
             members.map(|member| ((member.id, member.presence.addresses.clone()), (net.clone(), member.clone())));

@@ -65,7 +65,7 @@ impl Space {
     async fn is_a_stranger(&self) -> bool {
         let answers = self.rosters_of_peers().await;
         !answers.is_empty()
-            && answers.iter().all(|answer| answer.as_ref().is_err_and(|no| no.code == Code::UnknownPeer))
+            && answers.iter().all(|(_, answer)| answer.as_ref().is_err_and(|no| no.code == Code::UnknownPeer))
     }
 
     /// Stops the space and deletes this node's copy.

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use harness_board::table::{Key, Lookup, Tables};
-use harness_proto::board::member::Roster;
+use harness_proto::board::member::{Incarnation, Roster};
 use harness_proto::{Name, RaftId, Result, SpaceId};
 use harness_store::{Changes, DataDir, Store};
 use serde::{Deserialize, Serialize};
@@ -22,11 +22,22 @@ pub struct LocalMembership {
     pub log: Uuid,
     /// The node has left, and what it still stores of the space is to be deleted.
     pub left: bool,
+    /// Later incarnations that this node won't follow, since its own had a quorum after they began.
+    #[serde(default)]
+    pub outlived: Vec<Incarnation>,
 }
 
 impl LocalMembership {
     pub fn new(space: SpaceId, name: Name) -> Self {
-        Self { space, name, roster: Roster::default(), raft_id: None, log: Uuid::now_v7(), left: false }
+        Self {
+            space,
+            name,
+            roster: Roster::default(),
+            raft_id: None,
+            log: Uuid::now_v7(),
+            left: false,
+            outlived: Vec::new(),
+        }
     }
 
     pub fn key(space: SpaceId) -> Key<Self> {

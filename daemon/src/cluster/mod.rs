@@ -2,6 +2,7 @@
 
 mod authorize;
 mod dial;
+mod follow;
 mod join_request;
 mod leave;
 mod local_node;
@@ -11,6 +12,8 @@ mod roster_sync;
 mod server;
 mod space;
 mod spaces;
+mod split;
+mod survey;
 
 pub use authorize::authorize;
 pub use dial::stay_connected;

@@ -4,18 +4,15 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use harness_proto::api::{RecoverSpace, Recovered};
 use harness_proto::board::command::Entry;
 use harness_proto::board::member::{Incarnation, Member, Role};
-use harness_proto::wire::message::{GetProgress, Progress};
 use harness_proto::wire::raft::Payload;
 use harness_proto::{Code, Error, NodeId, Result};
 use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::Space;
-use crate::net::{Link, Priority};
 use crate::runtime::wall_clock;
 use crate::space::RaftGroup;
 
@@ -26,11 +23,7 @@ impl Space {
         if self.me()?.role != Role::Peer {
             return Err(Code::Denied.error("only a peer can recover a space", "Do it on a node whose role is peer."));
         }
-        // Waits long enough for an election, whatever the caller's timeout.
-        if self.board.catch_up(Instant::now() + self.heartbeat() * 20).await.is_ok() {
-            return Err(Code::Blocked
-                .error(format!("{} has a quorum, so there is nothing to recover", self.name), "Carry on as usual."));
-        }
+        self.check_quorum_is_lost().await?;
         let mut membership = self.membership.lock().await;
         let roster = membership.roster.clone();
         // After a crash, this node's own admission may be in its log and not yet on its board.
@@ -87,30 +80,37 @@ impl Space {
         Ok(plan)
     }
 
-    pub fn progress(&self) -> Progress {
-        let applied = self.replica.position().applied.map(|id| id.index);
-        self.replica.read(|board| Progress { incarnation: board.roster().incarnation, time: board.now(), applied })
-    }
-
-    /// `None` if the member doesn't answer, or is in another incarnation.
-    pub async fn progress_of(&self, link: &Link) -> Option<Progress> {
-        let theirs = link.ask(self.id, &GetProgress {}, Priority::High, ASK_TIMEOUT).await.ok()?;
-        Some(theirs).filter(|theirs| theirs.incarnation == self.progress().incarnation)
+    /// Refuses a recovery that would split the space, as far as this node can tell.
+    async fn check_quorum_is_lost(&self) -> Result<()> {
+        if self.board.catch_up(Instant::now() + self.election_patience()).await.is_ok() {
+            return Err(Code::Blocked
+                .error(format!("{} has a quorum, so there is nothing to recover", self.name), "Carry on as usual."));
+        }
+        let (roster, ours) = (self.roster(), self.side());
+        if let Some((peer, _)) =
+            self.survey(self.connected_peers(), ASK_TIMEOUT).await.iter().find(|(_, peer)| peer.led)
+        {
+            return Err(Code::Blocked.error(
+                format!("{} has a quorum, which {} reaches and this node doesn't", self.name, roster.name_of(*peer)),
+                "Mend this node's links to the voters. `harnessctl peer list` shows them.",
+            ));
+        }
+        match self.peers_apart().iter().find(|(_, side)| side.incarnation > ours.incarnation && !ours.stays) {
+            Some((peer, _)) => Err(Code::Blocked.error(
+                format!("{} has been recovered already, on {}", self.name, roster.name_of(*peer)),
+                "This node follows within seconds, unless it was removed. `harnessctl status` then says what to do.",
+            )),
+            None => Ok(()),
+        }
     }
 
     /// The connected peer whose board has got furthest, if that is past all that this node holds.
     async fn peer_ahead(&self) -> Result<Option<NodeId>> {
-        let (tail, ours) = (self.unapplied(self.board.group().ok())?, self.progress());
-        let latest = tail.iter().map(|entry| entry.time).fold(ours.time, Ord::max);
-        let ask = async |link: Arc<Link>| {
-            self.progress_of(&link).await.filter(|theirs| theirs.time > latest).map(|theirs| (theirs.time, link.peer()))
-        };
-        Ok(join_all(self.connected_peers().into_iter().map(ask))
-            .await
-            .into_iter()
-            .flatten()
-            .max()
-            .map(|(_, peer)| peer))
+        let tail = self.unapplied(self.board.group().ok())?;
+        let latest = tail.iter().map(|entry| entry.time).fold(self.progress().time, Ord::max);
+        let peers = self.survey(self.connected_peers(), ASK_TIMEOUT).await;
+        let furthest = peers.into_iter().map(|(peer, progress)| (progress.time, peer)).max();
+        Ok(furthest.filter(|(time, _)| *time > latest).map(|(_, peer)| peer))
     }
 
     /// The lost leader may have acknowledged entries that it never told us were committed.

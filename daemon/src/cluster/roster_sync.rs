@@ -1,6 +1,5 @@
 //! Keeping this node's place in a space: who the members are, where they are, and its own membership.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +7,7 @@ use futures_util::future::join_all;
 use harness_board::Board;
 use harness_proto::board::member::{Role, Roster};
 use harness_proto::wire::message::{GetRoster, Rejoin};
-use harness_proto::{Code, Error, MemberState, NodeId, RaftId, Result};
+use harness_proto::{Code, MemberState, RaftId, Result};
 use harness_store::{Changes, Staged, files};
 use tokio::time::{sleep, timeout};
 use tracing::{debug, info, warn};
@@ -90,48 +89,20 @@ impl Space {
         }
     }
 
-    /// Adopts `roster` if it is newer than the one here.
+    /// Adopts `roster` if it is a newer one of this incarnation.
     pub async fn learn(&self, roster: Roster) -> Result<()> {
         let mut membership = self.membership.lock().await;
         // A peer that had not yet heard of a resume may have made us mark a roster that is otherwise current.
         // Only our own mark is undone: another node's, on its own copy, must not spread.
         let has_us = |roster: &Roster| roster.member(self.net.id()).is_some();
-        let is_amended = (roster.incarnation, roster.version)
-            == (membership.roster.incarnation, membership.roster.version)
-            && has_us(&roster)
-            && !has_us(&membership.roster);
-        if membership.left || !(roster.supersedes(&membership.roster) || is_amended) {
+        let is_amended = roster.version == membership.roster.version && has_us(&roster) && !has_us(&membership.roster);
+        let is_news = roster.supersedes(&membership.roster) || is_amended;
+        if membership.left || roster.incarnation != membership.roster.incarnation || !is_news {
             return Ok(());
-        }
-        if roster.incarnation != membership.roster.incarnation {
-            if roster.overlooks(&membership.roster).is_some() {
-                return Ok(());
-            }
-            info!(space = %self.name, incarnation = roster.incarnation.number, "the space was recovered elsewhere; rejoining it");
-            return self.reset_membership(&mut membership, roster, None).await;
         }
         membership.roster = roster;
         self.roster.send_replace(Arc::new(membership.roster.clone()));
         self.store.save(LocalMembership::key(membership.space), &membership).await
-    }
-
-    /// The connected peers that are in an incarnation which will never merge with this node's.
-    pub async fn diverged_peers(&self) -> BTreeMap<NodeId, Error> {
-        let ours = self.roster();
-        let judge = async |link: Arc<Link>| {
-            let is_apart = match link.ask(self.id, &GetRoster {}, Priority::High, ROUND / 4).await {
-                Ok(theirs) if theirs.incarnation > ours.incarnation => theirs.overlooks(&ours).is_some(),
-                Ok(theirs) => theirs.incarnation < ours.incarnation && ours.overlooks(&theirs).is_some(),
-                Err(_) => false,
-            };
-            let name = ours.name_of(link.peer());
-            let message =
-                format!("this node and {name} are in different incarnations, one begun from an outgrown copy");
-            let hint =
-                "On the node that was restored or recovered, run `harnessctl space leave --force` and join again.";
-            is_apart.then(|| (link.peer(), Code::WrongAudience.error(message, hint)))
-        };
-        join_all(self.connected_peers().into_iter().map(judge)).await.into_iter().flatten().collect()
     }
 
     pub(super) async fn keep_roster_current(self: Arc<Self>) {
@@ -162,19 +133,26 @@ impl Space {
 
     /// After a long sleep the leader may be a node that this one has never heard of.
     async fn ask_for_rosters(&self) -> Result<()> {
-        for answer in self.rosters_of_peers().await {
+        for (link, answer) in self.rosters_of_peers().await {
             match answer {
                 Ok(roster) => self.learn(roster).await?,
-                Err(refusal) if let Some(state) = refusal.details.standing => self.mark_self_barred(state).await?,
+                Err(refusal) if let Some(state) = refusal.details.standing => {
+                    // The other side of a split has no say over this one.
+                    if self.shares_incarnation(&link).await.unwrap_or(false) {
+                        self.mark_self_barred(state).await?;
+                    }
+                }
                 Err(_) => {}
             }
         }
         Ok(())
     }
 
-    pub(super) async fn rosters_of_peers(&self) -> Vec<Result<Roster>> {
+    pub(super) async fn rosters_of_peers(&self) -> Vec<(Arc<Link>, Result<Roster>)> {
         let peers = self.connected_peers();
-        join_all(peers.iter().map(|link| link.ask(self.id, &GetRoster {}, Priority::High, ASK_TIMEOUT))).await
+        let answers =
+            join_all(peers.iter().map(|link| link.ask(self.id, &GetRoster {}, Priority::High, ASK_TIMEOUT))).await;
+        peers.into_iter().zip(answers).collect()
     }
 
     /// A barred node gets no roster, so it marks its own copy. The one that resumes it will be newer.
@@ -193,13 +171,15 @@ impl Space {
     async fn rejoin(&self) -> Result<()> {
         self.ask_for_rosters().await?;
         for link in self.connected_peers() {
+            if !self.shares_incarnation(&link).await.unwrap_or(false) {
+                continue;
+            }
             let Ok(roster) = link.ask(self.id, &Rejoin {}, Priority::High, REJOIN_TIMEOUT).await else {
                 continue;
             };
             // Meanwhile this node may have been recovered or joined by hand.
             let known = self.roster();
-            let is_ours = known.incarnation == roster.incarnation || roster.overlooks(&known).is_none();
-            if self.board.group().is_err() && is_ours && !known.supersedes(&roster) {
+            if self.board.group().is_err() && known.incarnation == roster.incarnation && !known.supersedes(&roster) {
                 info!(space = %self.name, "rejoining as a learner");
                 return self.adopt_raft_id(roster).await;
             }
@@ -208,7 +188,7 @@ impl Space {
     }
 
     /// Only members of the role `peer` are trusted for the roster.
-    pub(super) fn connected_peers(&self) -> Vec<Arc<Link>> {
+    pub fn connected_peers(&self) -> Vec<Arc<Link>> {
         self.net.links_to(self.roster().present().filter(|member| member.role == Role::Peer).map(|member| member.id))
     }
 }

@@ -10,6 +10,7 @@ use harness_store::{DataDir, Store, Wal, files};
 use tokio::sync::{Mutex, watch};
 use uuid::Uuid;
 
+use super::split::Sightings;
 use super::{LocalMembership, LocalNode};
 use crate::consensus::Transport;
 use crate::ledger::Ledger;
@@ -34,6 +35,9 @@ pub struct Space {
     /// Locked across each change to it.
     pub(super) membership: Mutex<LocalMembership>,
     pub(super) roster: watch::Sender<Arc<Roster>>,
+    pub(super) sightings: Sightings,
+    /// This node's incarnation, once it has decided against following a later one.
+    pub(super) stays_in: parking_lot::Mutex<Option<Incarnation>>,
     members: Members,
     raft_config: Arc<openraft::Config>,
     tasks: Tasks,
@@ -62,7 +66,7 @@ impl Space {
             Members { net: net.clone(), space: id, space_name: membership.name.clone(), roster: roster.subscribe() };
         let replica = Replica::open(id, membership.name.clone(), store.clone(), dir.scratch()).await?;
         replica.mirror_leases(dir.leases().of(id));
-        let board = Arc::new(BoardClient::new(members.clone()));
+        let board = Arc::new(BoardClient::new(members.clone(), node.roaming));
         let own_log = LogId::Node(net.id(), membership.log);
         Ok(Arc::new(Self {
             id,
@@ -77,6 +81,8 @@ impl Space {
             )?,
             mail: Mail::open(members.clone(), &store)?,
             renewer: Arc::new(LeaseRenewer::new(net.id(), replica.clone(), board.clone())),
+            sightings: Sightings::default(),
+            stays_in: parking_lot::Mutex::default(),
             edits: Edits::default(),
             membership: Mutex::new(membership),
             raft_config: config.raft.clone(),
@@ -104,6 +110,8 @@ impl Space {
         self.tasks.supervise("the guards' copy of the leases", &self.replica, Replica::maintain_lease_file);
         self.tasks.supervise("publishing the roster", self, Self::publish_roster);
         self.tasks.supervise("updating the roster", self, Self::keep_roster_current);
+        self.tasks.supervise("following recoveries", self, Self::follow_recoveries);
+        self.tasks.supervise("watching for splits", self, Self::watch_for_splits);
         self.tasks.supervise("renewing leases", &self.renewer, LeaseRenewer::run);
         self.ledger.start(&self.tasks);
         self.mail.start(&self.tasks);
@@ -157,8 +165,9 @@ impl Space {
         self.members.me()
     }
 
-    pub(super) fn heartbeat(&self) -> Duration {
-        Duration::from_millis(self.raft_config.heartbeat_interval)
+    /// Long enough for several elections.
+    pub(super) fn election_patience(&self) -> Duration {
+        Duration::from_millis(20 * self.raft_config.heartbeat_interval)
     }
 
     pub(super) async fn start_group(&self, membership: &LocalMembership) -> Result<()> {

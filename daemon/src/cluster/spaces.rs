@@ -160,7 +160,15 @@ impl Spaces {
     pub async fn join(&self, ticket: Ticket, deadline: Instant) -> Result<Arc<Space>> {
         let _changing = self.changing.lock().await;
         let space = match self.get(ticket.space) {
-            Some(space) if !space.board.try_catch_up(deadline).await.stale => space,
+            Some(space) if !space.board.try_catch_up(deadline).await.stale => {
+                // Moving to the inviter's side would discard writes that this side has acknowledged.
+                if let Some(split) =
+                    space.split([].into_iter()).filter(|_| space.peers_apart().contains_key(&ticket.inviter))
+                {
+                    return Err(Code::Blocked.error(&split.problem.message, &split.problem.hint));
+                }
+                space
+            }
             Some(space) => {
                 space.adopt_raft_id(self.redeem(&ticket, deadline).await?.roster).await?;
                 space

@@ -149,7 +149,7 @@ impl Link {
     }
 
     /// A value that is the same at both ends of this connection, and on no other.
-    pub(super) fn binding(&self) -> Digest {
+    pub fn binding(&self) -> Digest {
         self.channel.binding
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use harness_proto::board::command::{BoardCommand, Command, Outcome, Request};
-use harness_proto::board::member::{Member, Roster};
+use harness_proto::board::member::{Member, Role, Roster};
 use harness_proto::{Code, Error, Name, RequestId, Result, SpaceTime};
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -19,6 +19,7 @@ const STALE_AFTER: Duration = Duration::from_millis(1500);
 
 pub struct BoardClient {
     members: Members,
+    is_roaming: bool,
     /// Empty while the node waits to be given a new Raft id.
     group: watch::Sender<Option<Arc<RaftGroup>>>,
 }
@@ -55,8 +56,8 @@ impl Caller {
 }
 
 impl BoardClient {
-    pub fn new(members: Members) -> Self {
-        Self { members, group: watch::Sender::new(None) }
+    pub fn new(members: Members, is_roaming: bool) -> Self {
+        Self { members, is_roaming, group: watch::Sender::new(None) }
     }
 
     /// Returns the group that was running before.
@@ -82,8 +83,7 @@ impl BoardClient {
                     "this node is waiting for the voters of {} to take it back; nothing was changed",
                     self.members.space_name
                 ),
-                "Bring them up. If they are up, the backup may be from before a `key rotate`: restore a later one. \
-                 Only if they are gone for good, use `harnessctl space recover`.",
+                "Bring them up. If they are up, the backup may be from before a `key rotate`: restore a later one.",
             )
         })
     }
@@ -108,13 +108,31 @@ impl BoardClient {
 
     async fn decide(&self, caller: &Caller, command: Command) -> Result<Outcome> {
         let request = Request { id: caller.request_id.clone(), agent: caller.agent.clone(), command };
-        let group = fail_early(self.barred(), self.group_by(caller.deadline)).await?;
-        group.submit(request, caller.deadline, self.barred()).await
+        let group =
+            fail_early(self.barred(), self.group_by(caller.deadline)).await.map_err(|error| self.advise(error))?;
+        group.submit(request, caller.deadline, self.barred()).await.map_err(|error| self.advise(error))
+    }
+
+    /// Only a peer that stays put is told of recovery. A roaming node with no quorum is most likely just cut off.
+    fn advise(&self, error: Error) -> Error {
+        if error.code != Code::NoQuorum {
+            return error;
+        }
+        let hint = if self.is_roaming {
+            "This node is roaming, so it is probably cut off. Reconnect it; `harnessctl peer list` shows whom it reaches.".into()
+        } else if self.members.me().is_ok_and(|me| me.role == Role::Peer) {
+            format!("{} Only if the voters are gone for good, use `harnessctl space recover`.", error.hint)
+        } else {
+            return error;
+        };
+        error.code.error(&error.message, hint)
     }
 
     /// Brings the replica up to date, and returns the space time.
     pub async fn catch_up(&self, deadline: Instant) -> Result<SpaceTime> {
-        fail_early(self.barred(), async { Ok(self.group_by(deadline).await?.catch_up(deadline).await?.time) }).await
+        fail_early(self.barred(), async { Ok(self.group_by(deadline).await?.catch_up(deadline).await?.time) })
+            .await
+            .map_err(|error| self.advise(error))
     }
 
     /// Brings the replica up to date if that can be done soon.

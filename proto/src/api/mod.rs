@@ -322,14 +322,20 @@ shapes! {
             pub voters: Vec<Name>,
             /// A leader confirmed just now that it has a majority.
             pub quorum: bool,
-            /// How many more voters can fail, of those that this node reaches.
+            /// How many more voters can fail, besides those that are `unavailable`.
             pub tolerates: usize,
+            /// The voters that this node can't reach, or whose storage has failed, or whose copy of the space has halted.
+            #[serde(default)]
+            pub unavailable: Vec<Name>,
+            /// The peers that are in another incarnation, after a recovery or a restore. `problem` says how to end that.
+            #[serde(default)]
+            pub split: Vec<String>,
             pub members: usize,
             pub incarnation: u64,
             /// The Raft entries applied here, and those dropped from the log by compaction.
             pub applied: Option<u64>,
             pub compacted: Option<u64>,
-            /// Why this replica is not taking part, if it isn't.
+            /// Why this replica is not taking part, or that the space has split.
             pub problem: Option<Error>,
             /// Nodes that are proved to have rewritten their receipts.
             pub forks: Vec<ForkStatus>,

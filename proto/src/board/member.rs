@@ -100,6 +100,16 @@ impl Member {
         matches!(self.state, MemberState::Member | MemberState::Leaving)
     }
 
+    /// A node that leaves by itself takes its addresses with it.
+    pub fn was_removed_by_recovery(&self) -> bool {
+        self.state == MemberState::Left && !self.presence.addresses.is_empty()
+    }
+
+    /// Whether `signer` is this node, with a key that it has not retired.
+    pub fn is(&self, signer: &Signer) -> bool {
+        self.id == signer.id && self.presence.key.is_none_or(|key| signer.descends_from(key))
+    }
+
     /// The refusal for a node that has been suspended or evicted.
     pub fn barred(&self) -> Option<Error> {
         let (state, name) = (self.next_state.unwrap_or(self.state), &self.name);
@@ -155,13 +165,18 @@ impl Roster {
         self.members.iter().filter(|member| member.is_present())
     }
 
+    /// The nodes to keep a link to: the members, and those that a recovery took for gone.
+    pub fn contacts(&self) -> impl Iterator<Item = &Member> {
+        self.members.iter().filter(|member| member.is_present() || member.was_removed_by_recovery())
+    }
+
     pub fn member(&self, id: NodeId) -> Option<&Member> {
         self.present().find(|member| member.id == id)
     }
 
     /// The member, unless it signed with a key that it has since retired.
     pub fn recognize(&self, signer: &Signer) -> Option<&Member> {
-        self.member(signer.id).filter(|member| member.presence.key.is_none_or(|key| signer.descends_from(key)))
+        self.member(signer.id).filter(|member| member.is(signer))
     }
 
     pub fn with_raft_id(&self, raft_id: RaftId) -> Option<&Member> {

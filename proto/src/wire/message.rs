@@ -83,6 +83,8 @@ requests! {
     "space.reach" GetConnected needs Sync {} => BTreeSet<NodeId>;
     "space.clock" GetClock needs Sync {} => Timestamp;
     "space.progress" GetProgress needs Sync {} => Progress;
+    /// Each side says which incarnation it is in. A former member may ask too, since a recovery may have removed it.
+    "space.incarnation" CompareIncarnations needs Sync { side: Side } => Side;
 
     /// Hands the leader the envelope of a signed batch.
     "board.propose" Propose needs Propose { to: Addressee, batch: String } => Proposed;
@@ -150,6 +152,21 @@ pub struct Progress {
     pub time: SpaceTime,
     /// The last Raft entry, for people to see the lag by.
     pub applied: Option<u64>,
+    /// The id under which it takes part in Raft. It has none while its storage has failed or the space has halted.
+    pub replica: Option<RaftId>,
+    /// It has heard from a leader lately, or leads a majority.
+    pub led: bool,
+    /// The peers that it has lately found in other incarnations.
+    pub apart: BTreeMap<NodeId, Side>,
+}
+
+/// Where a node stands, if its space has split.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Side {
+    pub incarnation: Incarnation,
+    /// It won't follow a later incarnation, because its own has a quorum or may have one.
+    pub stays: bool,
 }
 
 /// What became of a batch that was handed to a leader.

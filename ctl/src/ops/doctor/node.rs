@@ -1,7 +1,7 @@
 //! The daemon, its space, its peers, their clocks and its disk.
 
 use harness_proto::api::{Examine, Examined, GetStatus, ListPeers, Peers, SpaceStatus};
-use harness_proto::{MemberState, Span};
+use harness_proto::{MemberState, Name, Span};
 
 use super::Finding;
 use crate::client::Client;
@@ -32,7 +32,7 @@ pub async fn examine(client: &Client) -> (Vec<Finding>, bool) {
         (Some(problem), _) => return (findings.into_iter().chain([Finding::of("space", problem)]).collect(), false),
         (None, None) => findings.push(Finding::ok("space", "in none yet, so the first lease starts one")),
         (None, Some(found)) => {
-            findings.push(space(found));
+            findings.push(space(found, node.roaming));
             findings.extend(found.mismatches.iter().map(|mismatch| Finding::of("mismatch", mismatch)));
             findings.push(client.read(&ListPeers {}).await.map_or_else(|error| Finding::of("peers", &error), peers));
         }
@@ -44,7 +44,7 @@ pub async fn examine(client: &Client) -> (Vec<Finding>, bool) {
     (findings, status.space.is_none_or(|space| space.quorum))
 }
 
-fn space(space: &SpaceStatus) -> Finding {
+fn space(space: &SpaceStatus, is_roaming: bool) -> Finding {
     let name = &space.name;
     match (&space.problem, space.forks.first()) {
         (Some(problem), _) => Finding::of("space", problem),
@@ -53,11 +53,21 @@ fn space(space: &SpaceStatus) -> Finding {
             format!("{} has rewritten its receipts", fork.node),
             "Have that node leave the space. `harnessctl status --json` has the evidence.",
         ),
+        _ if !space.quorum && is_roaming => Finding::failed(
+            "space",
+            format!("this node reaches no quorum of {name}"),
+            "It is roaming, so it is probably cut off. Reconnect it.",
+        ),
         _ if !space.quorum => Finding::failed(
             "space",
             format!("{name} has no quorum"),
             "Bring its voters back. If they are gone for good, use `harnessctl space recover`.",
         ),
+        _ if !space.unavailable.is_empty() => {
+            let voters = space.unavailable.iter().map(Name::as_str).collect::<Vec<_>>().join(", ");
+            let message = format!("{name} tolerates {} without {voters}", count(space.tolerates, "more failure"));
+            Finding::warning("space", message, "Start harnessd there, or see what `harnessctl doctor` says there.")
+        }
         _ if space.tolerates == 0 && space.members > 1 => {
             Finding::warning("space", format!("{name} tolerates no failure"), "Keep three peers up that don't roam.")
         }

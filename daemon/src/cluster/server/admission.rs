@@ -18,26 +18,33 @@ pub struct Sender {
     /// `None` if this node has no such space, which a stranger is never told.
     pub space: Option<Arc<Space>>,
     pub member: Option<Member>,
+    /// It has left, or was removed or barred.
+    pub former: Option<Member>,
     /// The envelope named it, and it isn't just this node's current one.
     pub is_named: bool,
 }
 
 pub fn admit(spaces: &Spaces, sender: &Signer, named: Option<SpaceId>) -> Result<Sender> {
     let space = named.map_or_else(|| spaces.current(), |id| spaces.get(id));
-    let Some(roster) = space.as_ref().map(|space| space.roster()) else {
-        return Ok(Sender { space, member: None, is_named: named.is_some() });
+    let known = space.as_ref().and_then(|space| space.roster().known(sender.id).cloned());
+    let (member, former) = match known {
+        Some(known) if !known.is(sender) => return Err(known.barred().unwrap_or_else(stranger)),
+        Some(known) if known.is_present() => (Some(known), None),
+        former => (None, former),
     };
-    match (roster.known(sender.id), roster.recognize(sender)) {
-        (Some(known), None) if known.is_present() => Err(stranger()),
-        (Some(known), None) if let Some(barred) = known.barred() => Err(barred),
-        (_, member) => Ok(Sender { member: member.cloned(), space, is_named: named.is_some() }),
-    }
+    Ok(Sender { space, member, former, is_named: named.is_some() })
 }
 
-pub fn authorize(policy: &Policy, Sender { space, member, is_named }: &Sender, message: &Message) -> Result<()> {
+pub fn authorize(
+    policy: &Policy,
+    Sender { space, member, former, is_named }: &Sender,
+    message: &Message,
+) -> Result<()> {
     let need = Need::from(message.action());
-    let principal = match member.as_ref().filter(|_| *is_named) {
+    let may_ask = member.as_ref().or(former.as_ref().filter(|_| matches!(message, Message::CompareIncarnations(_))));
+    let principal = match may_ask.filter(|_| *is_named) {
         Some(member) => Principal::of(member, None),
+        None if let Some(barred) = former.as_ref().and_then(Member::barred) => return Err(barred),
         None if need.action == Action::Join && (*is_named || matches!(message, Message::Apply(_))) => {
             Principal::Stranger
         }

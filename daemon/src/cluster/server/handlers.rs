@@ -52,6 +52,7 @@ pub async fn handle(
         Message::GetRoster(_) => Reply::GetRoster(Roster::clone(&space.roster())),
         Message::GetClock(_) => Reply::GetClock(wall_clock()),
         Message::GetProgress(_) => Reply::GetProgress(space.progress()),
+        Message::CompareIncarnations(asked) => Reply::CompareIncarnations(space.meet(sender, asked.side)),
         Message::GetConnected(_) => Reply::GetConnected(
             space.roster().present().map(|member| member.id).filter(|id| space.net.reaches(*id)).collect(),
         ),
@@ -134,7 +135,10 @@ fn group(space: &Space, to: Addressee) -> Result<Arc<RaftGroup>> {
 
 async fn admit(space: &Space, node: NodeId, secret: Uuid, applicant: Applicant) -> Result<Welcome> {
     let (caller, ticket) = (Caller::daemon(DECISION_TIMEOUT)?, Ticket::digest(secret));
-    space.board.catch_up(caller.deadline).await.map_err(|error| error.context("at the inviter"))?;
+    let at_inviter = |error: Error| {
+        error.code.error(format!("at the inviter: {error}"), "See `harnessctl status` there, and try again.")
+    };
+    space.board.catch_up(caller.deadline).await.map_err(at_inviter)?;
     space.replica.read(|board| board.check_ticket(ticket, node, wall_clock()))?;
     let roster = space.board.submit(&caller, AdmitMember { ticket, node, applicant }).await?;
     // The joiner's next incoming may come before our own replica has the entry.

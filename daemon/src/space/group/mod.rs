@@ -45,7 +45,7 @@ pub struct RaftGroup {
 pub fn no_quorum() -> Error {
     Code::NoQuorum.error(
         "this node can't reach a majority of the space's voters; nothing was changed",
-        "See `harnessctl status`, and bring the missing voters back. If they are gone for good, use `harnessctl space recover`.",
+        "See `harnessctl status`, and bring the missing voters back.",
     )
 }
 
