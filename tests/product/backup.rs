@@ -106,6 +106,38 @@ fn a_backup_is_refused_wherever_git_would_add_it() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn writes_go_on_while_a_backup_is_being_written() {
+    let node = Node::started("a");
+    let mut api = crate::support::Api::connect(&node);
+    for n in 0..150 {
+        api.ok("x", "work/add", &json!({"title": format!("item {n}"), "body": "some words ".repeat(5000)}));
+    }
+    // The archive has no name, so only the daemon's descriptors show how much of it is written.
+    let written = || {
+        let open = fs::read_dir(format!("/proc/{}/fd", node.process().pid())).unwrap().flatten().map(|fd| fd.path());
+        let mut archives =
+            open.filter(|fd| fd.read_link().is_ok_and(|file| file.starts_with(node.home.join("scratch"))));
+        archives.find_map(|fd| fd.metadata().ok()).map(|file| file.len())
+    };
+    wait_until("a commit begins and ends within one backup", || {
+        let (mut backup, mut overlapped) = (ctl!(node, "backup file").spawn(), false);
+        while !backup.has_ended() && !overlapped {
+            if written().is_some_and(|bytes| bytes > 0) {
+                api.ok("x", "spaces/use", &json!({}));
+                overlapped = written().is_some_and(|bytes| bytes < 8_000_000);
+            }
+        }
+        backup.finish().ok();
+        overlapped
+    });
+    let mut restored = Node::new("a");
+    ctl!(restored, "restore '{}/file' --yes", node.dir().display()).ok();
+    restored.start();
+    assert_eq!(length(&ctl!(restored, "work list --limit 1000").ok()["items"]), 150);
+}
+
+#[test]
 fn a_damaged_backup_is_refused_and_leaves_the_home_usable() {
     let (source, target) = (Node::started("a"), Node::new("a"));
     source.add(&["task"]);

@@ -57,8 +57,7 @@ pub async fn take(Context { api, .. }: Context, paths: SettingsPaths) -> Result<
         space.replica.flush().await?;
     }
     blocking(move || {
-        let (file, archive) =
-            api.store.frozen(|| archive::write(&api.store.view(Vec::new()), schema::NODE, &api.dir.scratch()))?;
+        let (file, archive) = archive::write(&api.store.frozen(), schema::NODE, &api.dir.scratch())?;
         let heading = Heading { format: FORMAT, key: api.net.key().to_pem()?, archive, files: Some(paths.read()?) };
         let mut heading = serde_json::to_vec(&heading).map_err(Error::internal)?;
         heading.push(b'\n');

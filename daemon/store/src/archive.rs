@@ -38,7 +38,7 @@ struct Record<'a> {
 }
 
 /// Writes `view`, which holds `tables`, to a nameless file in `scratch`. The caller keeps the view from changing.
-pub fn write(view: &View, tables: &[Table], scratch: &Path) -> Result<(File, Checksum)> {
+pub fn write(view: &impl Lookup, tables: &[Table], scratch: &Path) -> Result<(File, Checksum)> {
     let mut out = BufWriter::new(tempfile::tempfile_in(scratch).map_err(Error::storage)?);
     writeln!(out, r#"{{"format":{FORMAT}}}"#).map_err(Error::storage)?;
     view.walk_bytes(Key::<()>::root().all(), |key, value| {

@@ -10,6 +10,7 @@ pub mod schema;
 mod block;
 mod data_dir;
 mod engine;
+mod frozen;
 mod staged;
 mod wal;
 mod watermark;
@@ -20,6 +21,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 pub use data_dir::{DataDir, FORMAT};
+pub use frozen::Frozen;
 use harness_board::table::{Bytes, Direction, Key, Lookup, Range};
 use harness_proto::{Error, Result};
 use parking_lot::Mutex;
@@ -29,6 +31,7 @@ use tokio::sync::{mpsc, oneshot};
 pub use wal::Wal;
 
 use self::engine::Engine;
+use self::frozen::Readers;
 
 const MAX_QUEUED_COMMITS: usize = 256;
 
@@ -44,8 +47,8 @@ pub struct Store {
 struct Shared {
     dir: PathBuf,
     engine: Engine,
-    /// Held while writing, so that a backup can read a consistent state.
-    writing: Mutex<()>,
+    /// Held while writing, so that a backup begins between two commits.
+    readers: Mutex<Readers>,
     failure: OnceLock<Error>,
 }
 
@@ -57,7 +60,7 @@ struct Commit {
 impl Store {
     pub fn open(dir: &Path) -> Result<Self> {
         let engine = Engine::open(dir).map_err(|cause| failure(dir, &cause))?;
-        let shared = Arc::new(Shared { dir: dir.into(), engine, writing: Mutex::default(), failure: OnceLock::new() });
+        let shared = Arc::new(Shared { dir: dir.into(), engine, readers: Mutex::default(), failure: OnceLock::new() });
         let (commits, queue) = mpsc::channel(MAX_QUEUED_COMMITS);
         let writer = shared.clone();
         std::thread::Builder::new()
@@ -85,10 +88,9 @@ impl Store {
         self.shared.health()
     }
 
-    /// Blocks all commits while `read` runs.
-    pub fn frozen<R>(&self, read: impl FnOnce() -> R) -> R {
-        let _writing = self.shared.writing.lock();
-        read()
+    /// The store as it is now, whatever is committed later.
+    pub fn frozen(&self) -> Frozen {
+        self.shared.readers.lock().open(self.clone())
     }
 
     /// The keys under `prefix`, as tables of their own.
@@ -120,10 +122,11 @@ impl Shared {
     fn write_all(&self, mut queue: mpsc::Receiver<Commit>) {
         let mut group = Vec::new();
         while queue.blocking_recv_many(&mut group, MAX_QUEUED_COMMITS) > 0 {
-            let _writing = self.writing.lock();
+            let mut readers = self.readers.lock();
             let mut changes = Changes::new();
             group.iter_mut().for_each(|commit| changes.append(&mut commit.changes));
-            let result = self.health().and_then(|()| self.checked(self.engine.commit(&changes)));
+            let saved = readers.save(&changes, |key| self.checked(self.engine.get(key)));
+            let result = saved.and(self.health()).and_then(|()| self.checked(self.engine.commit(&changes)));
             for commit in group.drain(..) {
                 let _ = commit.done.send(result.clone());
             }

@@ -181,7 +181,7 @@ impl Tables for Staged {
 }
 
 /// The first `limit` pairs of `range`, in what `below` holds once `changes` are made to it.
-fn scan_through(
+pub(crate) fn scan_through(
     changes: &Changes,
     mut range: Range,
     direction: Direction,
