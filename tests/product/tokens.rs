@@ -2,12 +2,16 @@
 
 use std::path::Path;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::support::{Ctl, Node, Repo, length, text, wait_until};
+use crate::support::{Ctl, Node, Repo, column, length, text, wait_until};
 
 fn serving() -> Node {
-    Node::new("a").with_flags("--api-listen 127.0.0.1:0").running()
+    serving_as("a")
+}
+
+fn serving_as(name: &str) -> Node {
+    Node::new(name).with_flags("--api-listen 127.0.0.1:0").running()
 }
 
 /// As from a sandbox, which can't see the node's home.
@@ -65,6 +69,37 @@ fn a_token_makes_only_narrower_ones_which_end_with_it() {
     assert_eq!(length(&ctl!(node, "token revoke {}", made["id"]).ok()["tokens"]), 2);
     [parent, child].iter().for_each(|token| drop(remote(&node, token, "leases").refused(6, "denied")));
     assert_eq!(ctl!(node, "token list").ok()["tokens"], json!([]));
+}
+
+#[test]
+fn tickets_and_grants_end_with_the_token_that_made_them() {
+    let mut a = Node::started("a");
+    let b = serving_as("b").join(&a, "");
+    let own_grant = ctl!(b, "grant add promote --to me").ok()["id"].take();
+    let create = || ctl!(b, "token create --agent ci --can invite,grant,tokens --ttl 1h").ok();
+    let make_both = |made: &Value| {
+        let child = text(&remote(&b, &text(&made["token"]), "token create").ok()["token"]);
+        let [invitation, grant] =
+            ["invite --ttl 9d", "grant add publish --ttl 9d"].map(|line| remote(&b, &child, line).ok());
+        assert_eq!([&invitation["expiresAt"], &grant["expiresAt"]], [&made["expiresAt"]; 2]);
+        text(&invitation["ticket"])
+    };
+    let grants = |node: &Node| column(&ctl!(node, "grant list").ok()["grants"], "id");
+    let late = Node::started("late");
+
+    let made = create();
+    let ticket = make_both(&made);
+    assert!(ctl!(b, "token revoke {}", made["id"]).ok()["unconfirmed"].is_null());
+    assert_eq!(grants(&a), json!([own_grant]));
+    ctl!(late, "join {ticket}").refused(6, "invalid-ticket");
+
+    let made = create();
+    let ticket = make_both(&made);
+    a.kill();
+    assert_eq!(ctl!(b, "token revoke {} --timeout 500ms", made["id"]).ok()["unconfirmed"], true);
+    a.start();
+    wait_until("the grant has ended", || grants(&a) == json!([own_grant]));
+    ctl!(late, "join {ticket}").refused(6, "invalid-ticket");
 }
 
 #[test]

@@ -29,7 +29,7 @@ pub enum Token {
     /// List the tokens that are in force
     #[command(after_help = examples!("harnessctl token list"))]
     List,
-    /// End a token now, and all that were made from it
+    /// End a token now, with the tokens, tickets and grants that it made
     #[command(after_help = examples!("harnessctl token revoke 5d41402a"))]
     Revoke { id: String },
 }
@@ -91,13 +91,16 @@ impl Token {
             }
             Self::List => cx.output.show(&cx.client.read(&ListTokens {}).await?, describe_tokens),
             Self::Revoke { id } => cx.output.show(&cx.write(&RevokeToken { id }).await?, |revoked| {
-                Report::line([good("revoked"), plain(count(revoked.tokens.len(), "token"))])
+                Report::line([good("revoked"), plain(count(revoked.tokens.len(), "token"))]).fields([(
+                    "tickets and grants",
+                    list(revoked.unconfirmed.then_some("end once the space has a quorum")),
+                )])
             }),
         }
     }
 }
 
-fn describe_tokens(Tokens { tokens }: &Tokens) -> Report {
+fn describe_tokens(Tokens { tokens, .. }: &Tokens) -> Report {
     let row = |token: &token::Token| {
         let is_whole =
             |group: &Group| Action::ALL.iter().all(|action| action.group() != *group || token.actions.contains(action));

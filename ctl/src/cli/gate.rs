@@ -75,7 +75,7 @@ impl Grant {
         let (verb, grant) = match self {
             Self::Add { action, to, ttl } => {
                 let to = to.unwrap_or_else(|| Recipient { agent: cx.client.agent.clone(), node: None });
-                ("added", cx.write(&AddGrant { action, to, ttl_ms: ttl }).await?)
+                ("added", cx.write(&AddGrant { action, to, ttl_ms: ttl, token: None }).await?)
             }
             Self::Revoke { id } => ("revoked", cx.write(&RevokeGrant { id }).await?),
             Self::List => return list_grants(cx).await,

@@ -179,6 +179,7 @@ impl<T: Tables> Board<T> {
             Command::AssignRaftId(reseat) => self.reseat(reseat.node).map(Reply::Roster),
             Command::Presence(presence) => self.set_presence(agent.node, presence).map(noted),
             Command::SetMemberState(next) => self.set_member_state(agent.node, next.state).map(noted),
+            Command::EndTokens(ended) => self.end_tokens(agent, &ended.ids).map(noted),
             Command::AddGrant(grant) => self.add_grant(agent, grant).map(Reply::Grant),
             Command::RevokeGrant(revoke) => self.revoke_grant(agent, revoke).map(Reply::Grant),
         }

@@ -1,12 +1,15 @@
 //! Grants, which allow an agent to publish or promote. They expire by wall clock, so each reader passes in the time.
 
+use std::collections::BTreeSet;
+
 use harness_proto::board::event::Subject;
 use harness_proto::board::grant::{Action, AddGrant, Grant, RevokeGrant};
+use harness_proto::policy::token::MadeWith;
 use harness_proto::{Agent, Code, Error, EventKind, NodeId, Result, Span, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::Board;
 use crate::table::{Key, Tables};
+use crate::{Board, Reader, Shared};
 
 const MAX_GRANTS: usize = 1000;
 
@@ -15,10 +18,22 @@ pub(crate) struct GrantRecord {
     agent: Agent,
     giver: NodeId,
     grant: Grant,
+    /// The id of the giver's token that made it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    token: Option<String>,
 }
 
 fn grants() -> Key<GrantRecord> {
     Key::table("grant")
+}
+
+impl<S: Shared> Reader<S> {
+    pub(crate) fn tokens_with_grants(&self, giver: NodeId, wall: Timestamp) -> Result<impl Iterator<Item = String>> {
+        let all = self.tables.list(grants().all(), MAX_GRANTS)?.into_iter();
+        Ok(all
+            .filter(move |record| record.giver == giver && wall < record.grant.expires_at)
+            .filter_map(|record| record.token))
+    }
 }
 
 impl<T: Tables> Board<T> {
@@ -36,7 +51,7 @@ impl<T: Tables> Board<T> {
         Ok(all.into_iter().filter(move |record| wall < record.grant.expires_at))
     }
 
-    pub(crate) fn add_grant(&mut self, by: &Agent, AddGrant { action, to, ttl_ms }: AddGrant) -> Result<Grant> {
+    pub(crate) fn add_grant(&mut self, by: &Agent, AddGrant { action, to, ttl_ms, token }: AddGrant) -> Result<Grant> {
         if ttl_ms == Span(0) {
             return Err(Error::invalid("a grant needs some time to live", "Raise --ttl."));
         }
@@ -47,9 +62,10 @@ impl<T: Tables> Board<T> {
         self.drop_grants(|record| record.grant.expires_at <= wall)?;
         // The id is the cursor of the grant's event, since a cursor never repeats, even after a recovery.
         let id = self.meta.event + 1;
-        let grant =
-            Grant { id, action, to: self.address_of(&agent), by: self.address_of(by), expires_at: wall + ttl_ms };
-        self.tables.put(grants().number(id), &GrantRecord { agent, giver: by.node, grant: grant.clone() })?;
+        let expires_at = MadeWith::cap(token.as_ref(), wall + ttl_ms);
+        let token = token.map(|token| token.id);
+        let grant = Grant { id, action, to: self.address_of(&agent), by: self.address_of(by), expires_at };
+        self.tables.put(grants().number(id), &GrantRecord { agent, giver: by.node, grant: grant.clone(), token })?;
         self.record_grant(EventKind::Granted, by, grant)
     }
 
@@ -59,6 +75,15 @@ impl<T: Tables> Board<T> {
         })?;
         self.tables.delete(grants().number(id));
         self.record_grant(EventKind::Revoked, by, record.grant)
+    }
+
+    pub(crate) fn revoke_grants_of_tokens(&mut self, by: &Agent, ids: &BTreeSet<String>) -> Result<()> {
+        for record in self.tables.list(grants().all(), MAX_GRANTS)? {
+            if record.giver == by.node && record.token.is_some_and(|id| ids.contains(&id)) {
+                self.revoke_grant(by, RevokeGrant { id: record.grant.id })?;
+            }
+        }
+        Ok(())
     }
 
     /// Deletes the grants that a node has or gave. `None` deletes all grants.

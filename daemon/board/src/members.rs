@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use harness_proto::board::event::Subject;
 use harness_proto::board::member::{AdmitMember, Applicant, IssueTicket, IssuedTicket, Member, Presence, Role, Roster};
+use harness_proto::policy::token::MadeWith;
 use harness_proto::wire::ticket::Ticket;
 use harness_proto::{
-    Code, Digest, Error, EventKind, MAX_MEMBERS, MemberState, Name, NodeId, RaftId, Result, Span, Timestamp,
+    Agent, Code, Digest, Error, EventKind, MAX_MEMBERS, MemberState, Name, NodeId, RaftId, Result, Span, Timestamp,
 };
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +27,9 @@ pub(crate) struct TicketRecord {
     expires_at: Timestamp,
     uses: u32,
     redeemed_by: BTreeSet<NodeId>,
+    /// The id of the issuer's token that made it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    token: Option<String>,
 }
 
 pub(crate) fn roster_key() -> Key<Roster> {
@@ -74,7 +78,7 @@ impl<T: Tables> Board<T> {
         for ticket in stale {
             self.tables.delete(tickets().raw(&ticket.digest.0));
         }
-        let expires_at = self.meta.wall + issue.ttl_ms;
+        let expires_at = MadeWith::cap(issue.token.as_ref(), self.meta.wall + issue.ttl_ms);
         let ticket = TicketRecord {
             digest: issue.ticket,
             issuer,
@@ -82,6 +86,7 @@ impl<T: Tables> Board<T> {
             expires_at,
             uses: issue.uses,
             redeemed_by: BTreeSet::new(),
+            token: issue.token.map(|token| token.id),
         };
         self.tables.put(tickets().raw(&ticket.digest.0), &ticket)?;
         Ok(IssuedTicket { expires_at })
@@ -96,6 +101,22 @@ impl<T: Tables> Board<T> {
         let roster = self.admit_newcomer(node, applicant, ticket.role)?;
         ticket.redeemed_by.insert(node);
         self.tables.put(tickets().raw(&ticket.digest.0), &ticket).map(|()| roster)
+    }
+
+    /// The ids of the tokens of `node` that have tickets or grants in force at `wall`.
+    pub fn tokens_in_use(&self, node: NodeId, wall: Timestamp) -> Result<BTreeSet<String>> {
+        let all = self.tables.list(tickets().all(), MAX_TICKETS)?.into_iter();
+        let own = all.filter(|ticket| ticket.issuer == node && wall < ticket.expires_at);
+        Ok(own.filter_map(|ticket| ticket.token).chain(self.tokens_with_grants(node, wall)?).collect())
+    }
+
+    pub(crate) fn end_tokens(&mut self, by: &Agent, ids: &BTreeSet<String>) -> Result<()> {
+        for ticket in self.tables.list(tickets().all(), MAX_TICKETS)? {
+            if ticket.issuer == by.node && ticket.token.is_some_and(|id| ids.contains(&id)) {
+                self.tables.delete(tickets().raw(&ticket.digest.0));
+            }
+        }
+        self.revoke_grants_of_tokens(by, ids)
     }
 
     /// Deletes the tickets that a banned node issued or used, since it could rejoin with one under a new key.

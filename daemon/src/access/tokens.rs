@@ -9,6 +9,7 @@ use harness_proto::policy::{Action, Group};
 use harness_proto::{Code, Digest, Error, Name, Result, SpaceId, Span};
 use harness_store::Store;
 use parking_lot::RwLock;
+use tokio::sync::watch;
 
 use crate::runtime::{RateLimiter, random_seed, wall_clock};
 
@@ -23,6 +24,7 @@ pub struct Tokens {
     store: Store,
     live: RwLock<BTreeMap<Digest, LiveToken>>,
     writing: tokio::sync::Mutex<()>,
+    revocations: watch::Sender<()>,
 }
 
 #[derive(Clone)]
@@ -49,7 +51,7 @@ impl Tokens {
             (digest, LiveToken { token, limiter })
         };
         let live = RwLock::new(store.list(tokens().all(), usize::MAX)?.into_iter().map(hold).collect());
-        Ok(Self { store, live, writing: tokio::sync::Mutex::default() })
+        Ok(Self { store, live, writing: tokio::sync::Mutex::default(), revocations: watch::Sender::default() })
     }
 
     /// Deletes every token. A restore does this, since any token may have been revoked after the backup.
@@ -132,7 +134,13 @@ impl Tokens {
                 .error(format!("no one token has the id {typed}"), "`harnessctl token list` shows the ids."));
         };
         let revoked = self.list(Some(token));
-        self.change(|other| is_under(other, &token.id), None).await.map(|()| revoked)
+        let stored = self.change(|other| is_under(other, &token.id), None).await;
+        self.revocations.send_replace(());
+        stored.map(|()| revoked)
+    }
+
+    pub fn watch_revocations(&self) -> watch::Receiver<()> {
+        self.revocations.subscribe()
     }
 
     async fn change(&self, goes: impl Fn(&Token) -> bool, new: Option<(Digest, &Token)>) -> Result<()> {

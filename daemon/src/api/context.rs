@@ -9,7 +9,7 @@ use harness_config::Processes;
 use harness_proto::api::{DEFAULT_TIMEOUT, MAX_TIMEOUT, header};
 use harness_proto::board::lease::Process;
 use harness_proto::board::member::Role;
-use harness_proto::policy::token::{Bearer, Token};
+use harness_proto::policy::token::{Bearer, MadeWith, Token};
 use harness_proto::policy::{Need, Via};
 use harness_proto::{Agent, Code, Error, Name, Result, Span};
 use tokio::time::Instant;
@@ -97,6 +97,21 @@ impl Context {
             );
         }
         process.map(|process| find_process(process.pid)).transpose()
+    }
+
+    /// Runs `make` with the caller's token, for a ticket or a grant that must end when that does.
+    pub async fn tied_to_token<R, F: Future<Output = Result<R>>>(
+        &self,
+        space: &Space,
+        make: impl FnOnce(Option<MadeWith>) -> F,
+    ) -> Result<R> {
+        let Some((bearer, token)) = &self.token else { return make(None).await };
+        let made = make(Some(MadeWith { id: token.id.clone(), expires_at: token.expires_at })).await;
+        // A revocation in the meantime may have found nothing on the board yet.
+        if let Err(revoked) = self.api.tokens.recognize(bearer) {
+            return Err(space.end_revoked(self.caller.deadline).await.err().unwrap_or(revoked));
+        }
+        made
     }
 
     pub fn agent(&self) -> Agent {

@@ -107,7 +107,8 @@ pub async fn find_pass(context: Context, ask: FindPass) -> Result<FoundPass> {
 }
 
 pub async fn add_grant(context: Context, grant: AddGrant) -> Result<Grant> {
-    context.space_or_first().await?.board.submit(&context.caller, grant).await
+    let space = context.space_or_first().await?;
+    context.tied_to_token(&space, |token| space.board.submit(&context.caller, AddGrant { token, ..grant })).await
 }
 
 pub async fn grants(context: Context, _: ListGrants) -> Result<Grants> {

@@ -23,7 +23,9 @@ pub async fn invite(context: Context, Invite { role, ttl_ms, uses }: Invite) -> 
     let seed =
         api.net.key().sign(Domain::Ticket, format!("{} {} {}", space.id, caller.agent, caller.request_id).as_bytes());
     let secret = Uuid::from_slice(&Digest::of(seed.0).0[..16]).map_err(harness_proto::Error::internal)?;
-    let issued = space.board.submit(caller, IssueTicket { ticket: Ticket::digest(secret), role, ttl_ms, uses }).await?;
+    let issue =
+        |token| space.board.submit(caller, IssueTicket { ticket: Ticket::digest(secret), role, ttl_ms, uses, token });
+    let issued = context.tied_to_token(&space, issue).await?;
     let ticket = Ticket { inviter: api.net.id(), space: space.id, secret, addresses: api.node.presence().addresses };
     Ok(Invitation { ticket: ticket.to_string(), space: space.name.clone(), role, uses, expires_at: issued.expires_at })
 }

@@ -112,12 +112,21 @@ pub async fn create_token(context: Context, ask: CreateToken) -> Result<Created>
 }
 
 pub async fn list_tokens(context: Context, _: ListTokens) -> Result<Tokens> {
-    Ok(Tokens { tokens: context.api.tokens.list(context.token.as_ref().map(|(_, token)| token)) })
+    Ok(Tokens { tokens: context.api.tokens.list(context.token.as_ref().map(|(_, token)| token)), unconfirmed: false })
 }
 
 pub async fn revoke_token(context: Context, RevokeToken { id }: RevokeToken) -> Result<Tokens> {
     uncancellable(async move {
-        Ok(Tokens { tokens: context.api.tokens.revoke(&id, context.token.as_ref().map(|(_, token)| token)).await? })
+        let tokens = context.api.tokens.revoke(&id, context.token.as_ref().map(|(_, token)| token)).await?;
+        // A token and those made from it are in one space.
+        let governing = tokens
+            .iter()
+            .find(|token| [Action::Invite, Action::Grant].iter().any(|action| token.actions.contains(action)));
+        let unconfirmed = match governing.and_then(|token| context.api.spaces.get(token.space)) {
+            Some(space) => space.end_revoked(context.caller.deadline).await.is_err(),
+            None => false,
+        };
+        Ok(Tokens { tokens, unconfirmed })
     })
     .await
 }

@@ -8,6 +8,7 @@ mod leave;
 mod local_node;
 mod membership;
 mod recover;
+mod revocation;
 mod roster_sync;
 mod server;
 mod space;

@@ -12,6 +12,7 @@ use uuid::Uuid;
 
 use super::split::Sightings;
 use super::{LocalMembership, LocalNode};
+use crate::access::Tokens;
 use crate::consensus::Transport;
 use crate::ledger::Ledger;
 use crate::mail::Mail;
@@ -35,6 +36,7 @@ pub struct Space {
     /// Locked across each change to it.
     pub(super) membership: Mutex<LocalMembership>,
     pub(super) roster: watch::Sender<Arc<Roster>>,
+    pub(super) tokens: Arc<Tokens>,
     pub(super) sightings: Sightings,
     /// This node's incarnation, once it has decided against following a later one.
     pub(super) stays_in: parking_lot::Mutex<Option<Incarnation>>,
@@ -43,11 +45,12 @@ pub struct Space {
     tasks: Tasks,
 }
 
-/// The node's settings that apply to each of its spaces.
+/// What the node gives each of its spaces.
 pub struct SpaceConfig {
     pub raft: Arc<openraft::Config>,
     /// The most that is kept of any one other node's receipts.
     pub peer_ledger_bytes: u64,
+    pub tokens: Arc<Tokens>,
 }
 
 impl Space {
@@ -81,6 +84,7 @@ impl Space {
             )?,
             mail: Mail::open(members.clone(), &store)?,
             renewer: Arc::new(LeaseRenewer::new(net.id(), replica.clone(), board.clone())),
+            tokens: config.tokens.clone(),
             sightings: Sightings::default(),
             stays_in: parking_lot::Mutex::default(),
             edits: Edits::default(),
@@ -112,6 +116,7 @@ impl Space {
         self.tasks.supervise("updating the roster", self, Self::keep_roster_current);
         self.tasks.supervise("following recoveries", self, Self::follow_recoveries);
         self.tasks.supervise("watching for splits", self, Self::watch_for_splits);
+        self.tasks.supervise("ending revoked tickets and grants", self, Self::keep_ending_revoked);
         self.tasks.supervise("renewing leases", &self.renewer, LeaseRenewer::run);
         self.ledger.start(&self.tasks);
         self.mail.start(&self.tasks);

@@ -116,7 +116,7 @@ async fn start(
     let tokens = Arc::new(Tokens::open(store.clone())?);
 
     let raft = Arc::new(consensus::config(settings.heartbeat, settings.log_entries.get().into())?);
-    let config = SpaceConfig { raft, peer_ledger_bytes: settings.peer_ledger_bytes };
+    let config = SpaceConfig { raft, peer_ledger_bytes: settings.peer_ledger_bytes, tokens: tokens.clone() };
     let spaces = Spaces::open(node.clone(), store.clone(), dir.clone(), config).await?;
     tasks.watch("serving other nodes", cluster::serve(spaces.clone(), policy.clone(), arrivals, tasks.clone()));
     tasks.supervise("asking to join", &spaces, Spaces::await_approval);

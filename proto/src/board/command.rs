@@ -15,6 +15,7 @@ use crate::board::member::{
     SetMemberState,
 };
 use crate::board::work::{AddItem, AddNote, CancelItem, EditItem, ImportItems, Imported, Item, ReopenItem};
+use crate::policy::token::EndTokens;
 use crate::policy::{Guarded, Need};
 use crate::{Name, RequestId, Result, SpaceTime, Span, Timestamp};
 
@@ -178,6 +179,7 @@ commands! {
     "reseat" AssignRaftId => Roster(Roster),
     "presence" Presence => Noted(Noted),
     "become" SetMemberState => Noted(Noted),
+    "endTokens" EndTokens => Noted(Noted),
     "addGrant" AddGrant => Grant(Grant),
     "revokeGrant" RevokeGrant => Grant(Grant) at "grants/revoke",
 }

@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::policy::Need;
+use crate::policy::token::MadeWith;
 use crate::{Recipient, Span, Timestamp, policy};
 
 keywords! {
@@ -31,6 +32,10 @@ pub struct AddGrant {
     /// An agent with no node is one on the caller's.
     pub to: Recipient,
     pub ttl_ms: Span,
+    /// The daemon fills this in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    pub token: Option<MadeWith>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::ledger::receipt::Receipt;
+use crate::policy::token::MadeWith;
 use crate::policy::{Action, Need};
 use crate::{
     Address, Code, Digest, Error, Label, MemberState, Name, NodeId, PublicKey, RaftId, Result, Signer, Span, Timestamp,
@@ -220,6 +221,8 @@ pub struct IssueTicket {
     pub role: Role,
     pub ttl_ms: Span,
     pub uses: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub token: Option<MadeWith>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

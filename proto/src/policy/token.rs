@@ -33,6 +33,21 @@ pub struct Token {
     pub made_from: Vec<String>,
 }
 
+/// The token that a ticket or a grant was made with. It ends when that does.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct MadeWith {
+    pub id: String,
+    pub expires_at: Timestamp,
+}
+
+/// A node tells the board that these tokens of its own are revoked, which ends their tickets and grants.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct EndTokens {
+    pub ids: BTreeSet<String>,
+}
+
 shapes! {
     calls {
         /// For the calling agent, in the call's space.
@@ -61,6 +76,9 @@ shapes! {
 
         pub struct Tokens {
             pub tokens: Vec<Token>,
+            /// After a revocation: the space had no quorum, so their tickets and grants end once it has.
+            #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+            pub unconfirmed: bool,
         }
     }
 }
@@ -70,6 +88,13 @@ impl Token {
     pub fn allows(&self, action: Action) -> bool {
         let works = |held: &Action| held.group() == Group::Work && *held != Action::Tokens;
         self.actions.contains(&action) || (action == Action::ReadOutput && self.actions.iter().any(works))
+    }
+}
+
+impl MadeWith {
+    /// When something ends that is asked to last until `wanted`.
+    pub fn cap(token: Option<&Self>, wanted: Timestamp) -> Timestamp {
+        token.map_or(wanted, |token| wanted.min(token.expires_at))
     }
 }
 
@@ -108,4 +133,5 @@ impl FromStr for Bearer {
 
 needs! {
     CreateToken, ListTokens, RevokeToken => Tokens;
+    EndTokens => Sync;
 }

@@ -140,6 +140,8 @@ async fn admit(space: &Space, node: NodeId, secret: Uuid, applicant: Applicant) 
     };
     space.board.catch_up(caller.deadline).await.map_err(at_inviter)?;
     space.replica.read(|board| board.check_ticket(ticket, node, wall_clock()))?;
+    // The ticket's token may have been revoked while the space had no quorum.
+    space.end_revoked(caller.deadline).await.map_err(at_inviter)?;
     let roster = space.board.submit(&caller, AdmitMember { ticket, node, applicant }).await?;
     // The joiner's next incoming may come before our own replica has the entry.
     space.learn(roster.clone()).await?;
