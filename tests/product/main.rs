@@ -45,6 +45,7 @@ mod processes;
 mod receipts;
 #[cfg(target_os = "linux")]
 mod resources;
+mod retired_keys;
 mod router;
 mod ruflo;
 mod ruflo_actions;

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::io::{BufRead, Read};
 use std::path::Path;
 
-use harness_proto::api::{ListReceipts, Receipts, ShownReceipt};
+use harness_proto::api::{ListReceipts, ListRetirements, Receipts, ShownReceipt};
 use harness_proto::ledger::bundle::{Verified, Verifier};
 use harness_proto::ledger::receipt::{Receipt, ReceiptFilter};
-use harness_proto::{Error, Name, NodeId, Result, Scope};
+use harness_proto::{Error, Name, NodeId, Result, Scope, Span};
 
 use crate::client::Client;
 use crate::ops::input;
@@ -60,11 +60,13 @@ pub fn parse(shown: &ShownReceipt) -> Result<Receipt> {
     serde_json::from_str(shown.receipt.get()).map_err(Error::internal)
 }
 
-pub fn verify_bundle(path: &Path, trusted: &BTreeSet<NodeId>) -> Result<Verified> {
+/// Needs no daemon. If one answers, the bundle is also held to the rotations that it knows.
+pub async fn verify_bundle(client: &Client, path: &Path, trusted: &BTreeSet<NodeId>) -> Result<Verified> {
+    let known = client.within(client.timeout.min(Span::seconds(2))).read(&ListRetirements {}).await.unwrap_or_default();
     let unreadable =
         |cause| Error::invalid(format!("can't read it: {cause}"), "Give a file from `harnessctl receipts export`.");
     let mut reader = input::open(path).map_err(unreadable)?;
-    let mut verifier = Verifier::default();
+    let mut verifier = Verifier::knowing(known.retirements.into_iter().collect());
     let mut line = Vec::new();
     for number in 1.. {
         line.clear();

@@ -11,8 +11,8 @@ use harness_proto::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::Board;
 use crate::table::{Key, Tables};
+use crate::{Board, Reader, Shared};
 
 const MAX_TICKETS: usize = 1024;
 /// An expired ticket is kept this long, so that its bearer is told why it is refused.
@@ -38,6 +38,15 @@ pub(crate) fn roster_key() -> Key<Roster> {
 
 pub(crate) fn tickets() -> Key<TicketRecord> {
     Key::table("ticket")
+}
+
+impl<S: Shared> Reader<S> {
+    /// The ids of the tokens of `node` that have tickets or grants in force at `wall`.
+    pub fn tokens_in_use(&self, node: NodeId, wall: Timestamp) -> Result<BTreeSet<String>> {
+        let all = self.tables.list(tickets().all(), MAX_TICKETS)?.into_iter();
+        let own = all.filter(|ticket| ticket.issuer == node && wall < ticket.expires_at);
+        Ok(own.filter_map(|ticket| ticket.token).chain(self.tokens_with_grants(node, wall)?).collect())
+    }
 }
 
 impl<T: Tables> Board<T> {
@@ -103,13 +112,6 @@ impl<T: Tables> Board<T> {
         self.tables.put(tickets().raw(&ticket.digest.0), &ticket).map(|()| roster)
     }
 
-    /// The ids of the tokens of `node` that have tickets or grants in force at `wall`.
-    pub fn tokens_in_use(&self, node: NodeId, wall: Timestamp) -> Result<BTreeSet<String>> {
-        let all = self.tables.list(tickets().all(), MAX_TICKETS)?.into_iter();
-        let own = all.filter(|ticket| ticket.issuer == node && wall < ticket.expires_at);
-        Ok(own.filter_map(|ticket| ticket.token).chain(self.tokens_with_grants(node, wall)?).collect())
-    }
-
     pub(crate) fn end_tokens(&mut self, by: &Agent, ids: &BTreeSet<String>) -> Result<()> {
         for ticket in self.tables.list(tickets().all(), MAX_TICKETS)? {
             if ticket.issuer == by.node && ticket.token.is_some_and(|id| ids.contains(&id)) {
@@ -166,9 +168,12 @@ impl<T: Tables> Board<T> {
     }
 
     /// Adds a member, and returns its new Raft id.
-    pub(crate) fn add_member(&mut self, member: Member) -> Result<RaftId> {
+    pub(crate) fn add_member(&mut self, mut member: Member) -> Result<RaftId> {
         let node = member.id;
         let name = member.name.clone();
+        if let Some(former) = self.roster.known(node).filter(|former| former.presence.key == member.presence.key) {
+            member.presence.retirement = former.presence.retirement.clone();
+        }
         self.roster.members.retain(|former| former.id != node);
         self.roster.members.push(member);
         self.reseat(node)?;
@@ -223,7 +228,9 @@ impl<T: Tables> Board<T> {
 
     pub(crate) fn remove_member(&mut self, node: NodeId) -> Result<()> {
         let name = self.roster.member(node).map(|member| member.name.clone());
-        self.change_member(node, |member| (member.state, member.presence) = (MemberState::Left, Presence::default()))?;
+        self.change_member(node, |member| {
+            (member.state, member.presence) = (MemberState::Left, member.presence.after_leaving())
+        })?;
         self.void_grants(Some(node))?;
         self.record(EventKind::Left, node, Subject { node: name, ..Subject::default() })
     }

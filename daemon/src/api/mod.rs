@@ -149,6 +149,7 @@ impl Api {
             .call(receipts::show)
             .call(receipts::logs)
             .call(receipts::verify)
+            .call(receipts::retirements)
             .call(evidence::gate)
             .call(evidence::find_pass)
             .call(evidence::add_grant)

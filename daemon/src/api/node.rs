@@ -22,6 +22,7 @@ pub async fn status(context: Context, _: GetStatus) -> Result<Status> {
     let node = NodeStatus {
         id: api.net.id(),
         name: space.as_ref().and_then(|space| space.me().ok()).map_or_else(|| api.node.name.clone(), |me| me.name),
+        key: api.net.key().public(),
         listen: api.net.address(),
         advertise: api.node.presence().addresses,
         api_listen: context.api.api_listen,

@@ -1,6 +1,6 @@
 use harness_proto::api::{
-    ExportReceipts, ListReceipts, Receipts, RecordRun, ShowLogs, ShowReceipt, ShownLogs, ShownReceipt, Verified,
-    VerifyLedger,
+    ExportReceipts, ListReceipts, ListRetirements, Receipts, RecordRun, Retirements, ShowLogs, ShowReceipt, ShownLogs,
+    ShownReceipt, Verified, VerifyLedger,
 };
 use harness_proto::ledger::ReceiptKind;
 use harness_proto::ledger::evidence::Logs;
@@ -82,6 +82,10 @@ pub async fn verify(context: Context, _: VerifyLedger) -> Result<Verified> {
     let Some(space) = context.space_if_any()? else { return Ok(Verified::default()) };
     settle(&context, &space, &ReceiptFilter::default()).await;
     blocking(move || space.ledger.verify()).await
+}
+
+pub async fn retirements(context: Context, _: ListRetirements) -> Result<Retirements> {
+    Ok(Retirements { retirements: context.space_if_any()?.map(|space| space.ledger.retirements()).unwrap_or_default() })
 }
 
 pub(super) async fn export(context: Context, ask: ExportReceipts) -> Result<Download> {

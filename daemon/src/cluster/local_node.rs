@@ -28,6 +28,7 @@ impl LocalNode {
             roaming: self.roaming,
             capabilities: self.capabilities.clone(),
             key,
+            retirement: None,
             rules: Some(harness_board::RULES),
         }
     }

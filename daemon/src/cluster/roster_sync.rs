@@ -9,7 +9,7 @@ use harness_proto::board::member::{Role, Roster};
 use harness_proto::wire::message::{GetRoster, Rejoin};
 use harness_proto::{Code, MemberState, RaftId, Result};
 use harness_store::{Changes, Staged, files};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, info, warn};
 
 use super::{LocalMembership, Space};
@@ -124,8 +124,16 @@ impl Space {
     }
 
     pub async fn update_presence(&self, time_limit: Duration) -> Result<()> {
-        let presence = self.node.presence();
-        if self.me()?.presence != presence {
+        let (mut presence, told) = (self.node.presence(), self.me()?.presence);
+        presence.retirement = told.retirement.clone().filter(|_| told.key == presence.key);
+        if presence.key.is_some() && presence.retirement.is_none() {
+            // A node that has just been restored has its earlier logs back only once it is in touch with the space.
+            self.board.catch_up(Instant::now() + time_limit).await?;
+            let key = self.net.key();
+            presence.key = Some(key.public());
+            presence.retirement = Some(self.ledger.retire_earlier_keys(&key).await?);
+        }
+        if told != presence {
             self.board.submit(&Caller::daemon(time_limit)?, presence).await?;
         }
         Ok(())

@@ -140,7 +140,7 @@ impl Ledger {
                 Step::Hit(stamp) => {
                     let found = self.at(stamp)?;
                     let receipt = found.parsed()?;
-                    return Ok(Some((found.leaf.signed(), receipt)));
+                    return Ok(Some((self.as_evidence(found, receipt.node_id)?, receipt)));
                 }
                 Step::Miss => {}
                 Step::End => return Ok(None),

@@ -25,7 +25,9 @@ impl Ledger {
             ExportFormat::Dsse => self.for_each(ask, |found| match found.parsed()? {
                 // A statement has no place to say so.
                 Receipt { node_id, node, change: None, .. } if self.has_forked(node_id) => Err(bundle::forked(&node)),
-                _ => write(bundle::dsse_line(&self.members.net.key(), &found.leaf)?),
+                _ => self
+                    .check_held(&found)
+                    .and_then(|()| write(bundle::dsse_line(&self.members.net.key(), &found.leaf)?)),
             })?,
         }
         let mut file = file.into_inner().map_err(Error::storage)?;
@@ -42,7 +44,18 @@ impl Ledger {
         let space = self.space;
         let node = roster.name_of(node_id).parse()?;
         let forked = roster.members.iter().map(|member| member.id).filter(|id| self.has_forked(*id)).collect();
-        let heading = Heading { format, space, node, node_id, at: wall_clock(), filter, incomplete, forked };
+        let retirements = self.retirements();
+        let heading = Heading {
+            format,
+            space,
+            node,
+            node_id,
+            at: wall_clock(),
+            filter,
+            incomplete,
+            forked,
+            retirements: retirements.clone(),
+        };
         write(bundle.line(&Line::HarnessdBundle(heading))?)?;
 
         let mut heads = BTreeMap::new();
@@ -63,6 +76,12 @@ impl Ledger {
                 proof = inclusion_proof(index, heads[&log], &tables::hashes(&self.tables, log))?;
             } else if log.is_some_and(|log| log.writer().is_none()) {
                 // This receipt is still being indexed, so it came after the export began.
+                return Ok(());
+            }
+            // Only its log can show that a receipt is from before a rotation, and that has not arrived.
+            if let Some(signed) = leaf.clone().signed().filter(|_| position.is_none())
+                && retirements.get(&signed.verify(space)?.node_id).is_some_and(|rotation| !rotation.covers(&signed))
+            {
                 return Ok(());
             }
             let entry = Entry {

@@ -12,6 +12,7 @@ mod index;
 mod output;
 mod query;
 mod replication;
+mod retirement;
 mod tables;
 mod verify;
 mod witness;

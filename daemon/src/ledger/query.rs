@@ -140,6 +140,7 @@ impl Ledger {
     pub fn show(&self, typed: &str) -> Result<ShownReceipt> {
         let found = self.look_up(typed)?;
         found.verified(self.space)?;
+        self.check_held(&found)?;
         let Found { leaf, position } = found;
         let (mut checkpoint, mut proof, mut witnesses) = Default::default();
         if let Some(Position { log, index }) = position

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use harness_proto::crypto::merkle::{Frontier, consistency_proof};
 use harness_proto::ledger::checkpoint::{Fork, LogId, Note};
+use harness_proto::ledger::retirement::Retirement;
 use harness_proto::wire::message::{GetLogSizes, Leaves, LogPage};
 use harness_proto::{Code, Result};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
@@ -37,6 +38,7 @@ impl Ledger {
                 Code::Denied.error(format!("log {log} is not another member's"), "Send only the logs of members.")
             );
         }
+        self.check_key(&checkpoint, Retirement::admits)?;
         let record = self.record_of(log);
         if from != record.size {
             return Ok(record.size);

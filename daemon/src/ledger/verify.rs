@@ -7,6 +7,7 @@ use harness_board::table::Lookup;
 use harness_proto::api::{Verified, VerifiedLog};
 use harness_proto::crypto::merkle::{Frontier, TreeHead};
 use harness_proto::ledger::checkpoint::Checkpoint;
+use harness_proto::ledger::retirement::Retirement;
 use harness_proto::{Code, Error, MAX_MEMBERS, Result};
 
 use super::Ledger;
@@ -54,6 +55,12 @@ impl Ledger {
     fn verify_log(&self, record: &LogRecord) -> Result<TreeHead> {
         let log = record.log;
         let checkpoint = record.checkpoint.as_ref().map(|note| note.open(self.space)).transpose()?;
+        // As with a fork, a node's fault stops failing the others once it has left.
+        if let Some(checkpoint) = &checkpoint
+            && log.writer().is_some_and(|writer| self.roster().member(writer).is_some())
+        {
+            self.check_key(checkpoint, Retirement::allows_held)?;
+        }
         let head = checkpoint.filter(|checkpoint| checkpoint.log == log).map(|checkpoint| checkpoint.head);
         let head = head.unwrap_or(Frontier::default().head());
         let boards = self.replica.read(|board| board.log_heads().find(|(other, _)| *other == log));

@@ -10,6 +10,7 @@ use harness_proto::api::ForkStatus;
 use harness_proto::board::member::{Member, Role};
 use harness_proto::crypto::merkle::{Frontier, consistency_proof};
 use harness_proto::ledger::checkpoint::{Checkpoint, Fork, LogId};
+use harness_proto::ledger::retirement::Retirement;
 use harness_proto::wire::message::{Checkpoints, Compared};
 use harness_proto::{Code, Error, MAX_MEMBERS, NodeId, Result};
 use tokio::time::sleep;
@@ -118,6 +119,10 @@ impl Ledger {
     pub(super) async fn record_fork(&self, evidence: Fork) -> Result<()> {
         let (node, Checkpoint { log, head, .. }) = evidence.verify(self.space)?;
         let notes = [evidence.smaller.open(self.space)?, evidence.larger.open(self.space)?];
+        // Whoever has a retired key could otherwise frame its node.
+        if notes.iter().any(|checkpoint| self.check_key(checkpoint, Retirement::admits).is_err()) {
+            return Ok(());
+        }
         let Some(name) = self.roster().known(node).filter(|_| !self.has_forked(node)).map(|member| member.name.clone())
         else {
             return Ok(());

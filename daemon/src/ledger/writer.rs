@@ -8,6 +8,7 @@ use harness_proto::crypto::merkle::{Frontier, TreeHead};
 use harness_proto::ledger::checkpoint::{Checkpoint, LogId};
 use harness_proto::ledger::evidence::Logs;
 use harness_proto::ledger::receipt::{Leaf, Position};
+use harness_proto::ledger::retirement::MAX_LOGS_PER_NODE;
 use harness_proto::{Code, Digest, Error, Result, SpaceId};
 use harness_store::Staged;
 use tokio::sync::{mpsc, oneshot};
@@ -18,7 +19,6 @@ use super::{Checked, Ledger, ids, output};
 use crate::runtime::blocking;
 
 pub const MAX_QUEUED: usize = 256;
-const MAX_LOGS_PER_NODE: usize = 256;
 
 pub struct Job {
     work: Work,
@@ -33,6 +33,8 @@ pub(super) enum Work {
     Carried(Vec<Checked>, CarriedCursor),
     Witnessed(Vec<(LogId, Witness)>),
     Forked(Box<Forked>),
+    /// Ends once all earlier work has.
+    Barrier,
 }
 
 /// More leaves of a log, said to lead to `head`.
@@ -131,6 +133,7 @@ impl Ledger {
                     draft.counters.carried = cursor;
                 }
                 Work::Witnessed(all) => all.into_iter().try_for_each(|(log, witness)| draft.witness(log, witness))?,
+                Work::Barrier => {}
                 Work::Forked(forked) => {
                     draft.tables.put(tables::forks().raw(&forked.node.0), &forked)?;
                     forks.push(*forked);

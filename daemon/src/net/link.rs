@@ -153,7 +153,7 @@ impl Link {
         self.channel.binding
     }
 
-    pub(super) fn uses(&self, key: &Arc<SecretKey>) -> bool {
+    pub fn uses(&self, key: &Arc<SecretKey>) -> bool {
         Arc::ptr_eq(&self.key, key)
     }
 

@@ -36,7 +36,9 @@ use crate::ledger::receipt::SignedReceipt;
 use crate::policy::Guarded;
 use crate::policy::token::{CreateToken, Created, ListTokens, RevokeToken, Tokens};
 pub use crate::wire::mail::{DeadLetter, DeadMail, Posted};
-use crate::{Address, Error, Fence, ItemId, Label, MemberState, Name, NodeId, SpaceId, Span, Timestamp, WaiterId};
+use crate::{
+    Address, Error, Fence, ItemId, Label, MemberState, Name, NodeId, PublicKey, SpaceId, Span, Timestamp, WaiterId,
+};
 
 pub mod header {
     pub const AGENT: &str = "harness-agent";
@@ -122,6 +124,7 @@ calls! {
     "receipts/show" ShowReceipt => ShownReceipt,
     "receipts/logs" ShowLogs => ShownLogs,
     "receipts/verify" VerifyLedger => Verified,
+    "receipts/retirements" ListRetirements => Retirements,
     "receipts/gate" Gate => Passed,
     "receipts/find-pass" FindPass => FoundPass,
     "grants/add" AddGrant => Grant,
@@ -302,6 +305,8 @@ shapes! {
         pub struct NodeStatus {
             pub id: NodeId,
             pub name: Name,
+            /// The present key, which is the id until the first rotation.
+            pub key: PublicKey,
             pub listen: SocketAddr,
             pub advertise: Vec<Address>,
             /// Where callers with a token are served.

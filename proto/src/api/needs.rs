@@ -13,6 +13,7 @@ needs! {
     api::ListItems, api::Export, api::ListEvents => ReadWork;
     api::Check, api::ListLeases, api::ListLosses => ReadLeases;
     api::ListReceipts, api::ExportReceipts, api::ShowReceipt, api::VerifyLedger, api::FindPass => ReadReceipts;
+    api::ListRetirements => ReadReceipts;
     api::ReadInbox, api::Acknowledge, api::ReadOutbox => ReadMail;
     api::AwaitTurn, api::Keep, api::Attend => Keep;
     api::RufloManifest, api::RufloList => ReadPeers;

@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+
 use serde_json::value::RawValue;
 
 use crate::board::grant::Grant;
@@ -5,6 +7,7 @@ use crate::ledger::ReceiptKind;
 use crate::ledger::checkpoint::{Fork, LogId, Note};
 use crate::ledger::evidence::{Build, Checks, Files, Logs, Run};
 use crate::ledger::receipt::{Position, Receipt, ReceiptFilter};
+use crate::ledger::retirement::Retirement;
 use crate::{Digest, Fence, Finding, ItemId, Name, NodeId, RepoPath, Ruling, Signature, Timestamp, TreeId};
 
 const SUMMARY_PATHS: usize = 8;
@@ -46,6 +49,8 @@ shapes! {
         }
 
         pub struct VerifyLedger {}
+
+        pub struct ListRetirements {}
 
         /// Whether, for each check, the latest of the peers' own runs on `files` passed.
         pub struct Gate {
@@ -126,6 +131,12 @@ shapes! {
             /// How many of them have no checkpoint here yet.
             pub unanchored: u64,
             pub logs: Vec<VerifiedLog>,
+        }
+
+        /// The last rotation of each node that has had one.
+        #[derive(Default)]
+        pub struct Retirements {
+            pub retirements: BTreeMap<NodeId, Retirement>,
         }
 
         pub struct VerifiedLog {

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::ledger::receipt::Receipt;
+use crate::ledger::retirement::{MAX_LOGS_PER_NODE, Retirement};
 use crate::policy::token::MadeWith;
 use crate::policy::{Action, Need};
 use crate::{
@@ -65,6 +66,9 @@ pub struct Presence {
     /// The node's present key, if it has rotated. Its earlier keys are no longer accepted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key: Option<PublicKey>,
+    /// What those earlier keys still vouch for. A node that rotated under 0.1.0 adds this when it is upgraded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retirement: Option<Retirement>,
     /// The newest version of the board's rules that its release supports, once it has said.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rules: Option<u32>,
@@ -147,7 +151,14 @@ impl Presence {
 
     pub fn check(&self) -> Result<()> {
         Error::at_most(Self::MAX_ADDRESSES, self.addresses.len(), "addresses")?;
+        Error::at_most(MAX_LOGS_PER_NODE, self.retirement.as_ref().map_or(0, |retired| retired.logs.len()), "logs")?;
         Error::at_most(Self::MAX_CAPABILITIES, self.capabilities.len(), "capabilities")
+    }
+
+    /// What is kept of a node that leaves. Its retired keys stay retired.
+    pub fn after_leaving(&self) -> Self {
+        let key = self.key.filter(|_| self.retirement.is_some());
+        Self { key, retirement: self.retirement.clone(), ..Self::default() }
     }
 
     pub fn supports(&self, rules: u32) -> bool {
@@ -178,6 +189,10 @@ impl Roster {
     /// The member, unless it signed with a key that it has since retired.
     pub fn recognize(&self, signer: &Signer) -> Option<&Member> {
         self.member(signer.id).filter(|member| member.is(signer))
+    }
+
+    pub fn retirement_of(&self, id: NodeId) -> Option<&Retirement> {
+        self.known(id)?.presence.retirement.as_ref()
     }
 
     pub fn with_raft_id(&self, raft_id: RaftId) -> Option<&Member> {

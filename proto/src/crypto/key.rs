@@ -44,6 +44,7 @@ pub enum Domain {
     Dsse,
     Bundle,
     Rotation,
+    Retirement,
     /// Never sent: the source of a ticket's secret.
     Ticket,
 }
@@ -56,6 +57,7 @@ impl Domain {
             Self::Checkpoint | Self::Dsse => b"",
             Self::Bundle => b"harnessd bundle v1\n",
             Self::Rotation => b"harnessd rotation v1\n",
+            Self::Retirement => b"harnessd retirement v1\n",
             Self::Ticket => b"harnessd ticket v1\n",
         };
         [prefix, message].concat()

@@ -12,7 +12,7 @@ pub struct Subtree {
 }
 
 /// A tree at one size.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
 pub struct TreeHead {
     pub size: u64,
     pub root: Digest,

@@ -10,8 +10,10 @@ use serde_json::{Value, json};
 
 use crate::ledger::checkpoint::{Checkpoint, LogId, Note};
 use crate::ledger::receipt::{Leaf, Position, Receipt, ReceiptFilter};
+use crate::ledger::retirement::Retirement;
 use crate::{
-    Code, Digest, Domain, Error, Hasher, Name, NodeId, Result, SecretKey, Signature, SpaceId, Timestamp, canonical,
+    Code, Digest, Domain, Error, Hasher, Name, NodeId, Result, SecretKey, Signature, Signer, SpaceId, Timestamp,
+    canonical,
 };
 
 pub const FORMAT: u32 = 1;
@@ -41,6 +43,9 @@ pub struct Heading {
     pub incomplete: bool,
     /// The nodes that it knew to have signed two histories.
     pub forked: BTreeSet<NodeId>,
+    /// The last rotation of each node that has had one.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub retirements: BTreeMap<NodeId, Retirement>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -65,6 +70,10 @@ pub struct Verifier {
     heading: Option<Heading>,
     checkpoints: BTreeMap<LogId, Checkpoint>,
     signers: BTreeMap<NodeId, Name>,
+    /// The rotations in the heading, and those that the reader knows from elsewhere.
+    retirements: Vec<(NodeId, Retirement)>,
+    /// The keys that the heading's rotations prove their nodes to have had.
+    keys: BTreeMap<NodeId, Signer>,
     receipts: u64,
     sealed: bool,
 }
@@ -94,6 +103,11 @@ impl Writer {
 }
 
 impl Verifier {
+    /// Also holds the bundle to these rotations, which one that a retired key has sealed would not mention.
+    pub fn knowing(retirements: Vec<(NodeId, Retirement)>) -> Self {
+        Self { retirements, ..Self::default() }
+    }
+
     /// `bytes` includes the newline.
     pub fn read(&mut self, bytes: &[u8]) -> Result<()> {
         if bytes.ends_with(b"\r\n") || bytes.starts_with("\u{feff}".as_bytes()) {
@@ -110,6 +124,14 @@ impl Verifier {
             _ if self.sealed => return Err(refuse("something follows the seal")),
             (Line::HarnessdBundle(heading), None) if heading.format == FORMAT => {
                 self.signers.insert(heading.node_id, heading.node.clone());
+                self.retirements.retain(|(node, retirement)| retirement.verify(heading.space, *node).is_ok());
+                for (node, retirement) in &heading.retirements {
+                    self.keys.insert(
+                        *node,
+                        retirement.verify(heading.space, *node).map_err(|cause| refuse(cause.to_string()))?,
+                    );
+                    self.retirements.push((*node, retirement.clone()));
+                }
                 self.heading = Some(heading);
             }
             (Line::HarnessdBundle(_), _) | (_, None) => {
@@ -120,6 +142,13 @@ impl Verifier {
                 if !checkpoint.signatures.contains_key(&heading.node_id) {
                     return Err(refuse("the exporter did not sign this checkpoint"));
                 }
+                if checkpoint
+                    .log
+                    .writer()
+                    .is_some_and(|node| self.rotations_of(node).any(|one| !one.allows_held(&checkpoint)))
+                {
+                    return Err(Retirement::refusal(format_args!("the checkpoint of log {}", checkpoint.log)));
+                }
                 self.checkpoints.insert(checkpoint.log, checkpoint);
             }
             (Line::Entry(entry), Some(heading)) => self.check(heading.space, entry)?,
@@ -127,6 +156,9 @@ impl Verifier {
                 let digest = std::mem::take(&mut self.hasher).finish();
                 let sealed = heading.node_id.verify(Domain::Bundle, &digest.0, &signature);
                 sealed.map_err(|_| refuse("the seal does not match: a line was changed, added, dropped or moved"))?;
+                if heading.retirements.get(&heading.node_id).is_some_and(|own| own.retires(&signature)) {
+                    return Err(Retirement::refusal("the bundle"));
+                }
                 self.sealed = true;
             }
         }
@@ -134,10 +166,12 @@ impl Verifier {
         Ok(())
     }
 
-    /// The exporter, and the node of every signed receipt, must be `trusted`.
+    /// The exporter, and the node of every signed receipt, must be `trusted`, by its id or by a key that it has rotated to.
     pub fn finish(self, trusted: &BTreeSet<NodeId>) -> Result<Verified> {
         let heading = self.heading.filter(|_| self.sealed).ok_or_else(|| refuse("it ends before its seal"))?;
-        let strangers = self.signers.iter().filter(|(id, _)| !trusted.contains(id));
+        let by_key =
+            |id| self.keys.get(id).is_some_and(|keys| trusted.iter().any(|key| keys.descends_from(key.first_key())));
+        let strangers = self.signers.iter().filter(|(id, _)| !trusted.contains(id) && !by_key(*id));
         if let Some(all) = strangers.map(|(id, name)| format!("{id} ({name})")).reduce(|all, one| all + ", " + &one) {
             return Err(Code::VerificationFailed.error(
                 format!("it has signers that are not trusted: {all}"),
@@ -149,6 +183,10 @@ impl Verifier {
         }
         let Heading { space, node_id: exported_by, at: exported_at, incomplete, .. } = heading;
         Ok(Verified { receipts: self.receipts, space, exported_by, exported_at, incomplete, signers: self.signers })
+    }
+
+    fn rotations_of(&self, node: NodeId) -> impl Iterator<Item = &Retirement> {
+        self.retirements.iter().filter(move |(id, _)| *id == node).map(|(_, retirement)| retirement)
     }
 
     fn check(&mut self, space: SpaceId, Entry { id, receipt, signature, position, proof }: Entry) -> Result<()> {
@@ -170,7 +208,10 @@ impl Verifier {
                 .ok_or_else(|| refuse(format!("nothing vouches for receipt {id}")))?
                 .verify(space)?,
         };
-        if leaf.signature.is_some() {
+        if let Some(signature) = &leaf.signature {
+            if position.is_none() && self.rotations_of(receipt.node_id).any(|rotation| rotation.retires(signature)) {
+                return Err(Retirement::refusal(format_args!("receipt {id}")));
+            }
             self.signers.entry(receipt.node_id).or_insert(receipt.node);
         }
         self.receipts += 1;

@@ -4,6 +4,7 @@ pub mod bundle;
 pub mod checkpoint;
 pub mod evidence;
 pub mod receipt;
+pub mod retirement;
 
 mod kind;
 

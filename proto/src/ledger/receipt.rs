@@ -106,7 +106,7 @@ shapes! {
     }
 
     replies {
-        #[derive(Copy)]
+        #[derive(Copy, PartialEq)]
         pub struct Position {
             pub log: LogId,
             pub index: u64,
@@ -120,6 +120,18 @@ shapes! {
 pub struct SignedReceipt {
     pub text: String,
     pub signature: Signature,
+    /// For a signature by a key that is now retired, the proof that the receipt is from before.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    pub inclusion: Option<Box<Inclusion>>,
+}
+
+/// An RFC 6962 inclusion proof, towards the head that a log had at its node's last rotation.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Inclusion {
+    pub position: Position,
+    pub proof: Vec<Digest>,
 }
 
 /// A receipt of any log. The board's have no signature of their own: checkpoints vouch for them.
@@ -156,7 +168,7 @@ impl Receipt {
     pub fn sign(&self, key: &SecretKey) -> Result<SignedReceipt> {
         let text = canonical::to_string(self)?;
         Error::at_most(MAX_RECEIPT_BYTES, text.len(), "bytes in a receipt")?;
-        Ok(SignedReceipt { signature: key.sign(Domain::Receipt, text.as_bytes()), text })
+        Ok(SignedReceipt { signature: key.sign(Domain::Receipt, text.as_bytes()), text, inclusion: None })
     }
 
     /// The tree that a run started on, or that a gate judged.
@@ -201,7 +213,7 @@ impl Leaf {
     }
 
     pub fn signed(self) -> Option<SignedReceipt> {
-        Some(SignedReceipt { text: self.text, signature: self.signature? })
+        Some(SignedReceipt { text: self.text, signature: self.signature?, inclusion: None })
     }
 
     /// The receipt, if it is fit for the log of `writer`, or with none for the board's.
@@ -219,7 +231,7 @@ impl Leaf {
 }
 
 impl From<SignedReceipt> for Leaf {
-    fn from(SignedReceipt { text, signature }: SignedReceipt) -> Self {
+    fn from(SignedReceipt { text, signature, .. }: SignedReceipt) -> Self {
         Self { text, signature: Some(signature) }
     }
 }

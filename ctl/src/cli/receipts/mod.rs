@@ -76,7 +76,7 @@ pub struct Verify {
     /// A bundle from `receipts export`, or - for standard input
     #[arg(requires = "trust")]
     file: Option<PathBuf>,
-    /// The whole id of a node to trust. The exporter and every receipt's signer must be among them
+    /// The whole id of a node to trust, or its present key, which also rules out its retired ones. The exporter and every receipt's signer must be among them
     #[arg(long, requires = "file", num_args = 1.., value_delimiter = ',', value_name = "NODE_ID")]
     trust: Vec<NodeId>,
 }
@@ -124,7 +124,7 @@ impl Receipts {
                 cx.output.show(&cx.client.call_without_timeout(&VerifyLedger {}).await?, report::ledger)
             }
             Self::Verify(Verify { file: Some(file), trust }) => {
-                let verified = receipts::verify_bundle(&file, &trust.into_iter().collect());
+                let verified = receipts::verify_bundle(&cx.client, &file, &trust.into_iter().collect()).await;
                 cx.output.show(&verified.map_err(|error| error.context(file.display()))?, |bundle| {
                     let signers = bundle.signers.iter().map(|(id, name)| (name.as_str(), plain(id)));
                     let caution = bundle.incomplete.then(|| ("caution", plain("its exporter may have lacked some")));

@@ -85,6 +85,9 @@ impl<T: Tables> Board<T> {
         let files = finish.files.as_ref().filter(|files| item.repo.is_none() || files.repo == item.repo);
         let by_member = |signed: &'a SignedReceipt| {
             let receipt = signed.verify(self.space).ok()?;
+            if self.roster.retirement_of(receipt.node_id).is_some_and(|retirement| !retirement.covers(signed)) {
+                return None;
+            }
             let member = self.roster.known(receipt.node_id)?;
             let counts =
                 if self.meta.rules >= 2 { member.vouches_with(&receipt, Some(agent)) } else { member.may_work() };
