@@ -31,7 +31,7 @@ pub struct NodeFlags {
     /// This machine sleeps or moves, so it must not vote; remembered until --roaming=false
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, value_name = "BOOL")]
     pub roaming: Option<bool>,
-    /// Also serve the API on this TCP address, without encryption, to callers with a token [default: off]
+    /// Also serve the API on this TCP address, to callers with a token; beyond loopback only over TLS [default: off]
     #[arg(long, value_name = "ADDR")]
     pub api_listen: Option<SocketAddr>,
     /// Serve /metrics, /healthz and /readyz on this TCP address, to anybody [default: only on the socket]

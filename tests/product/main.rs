@@ -59,6 +59,7 @@ mod spaces;
 mod split;
 #[cfg(target_os = "linux")]
 mod terminal;
+mod tls;
 mod tokens;
 #[cfg(target_os = "linux")]
 mod upgrade;

@@ -53,6 +53,7 @@ fn describe(Status { node, agent, space, pending, problem }: &Status) -> Report 
         ("listen", plain(node.listen)),
         ("advertise", list(node.advertise.iter().filter(|address| address.as_str() != node.listen.to_string()))),
         ("api", list(node.api_listen)),
+        ("api pin", list(&node.api_pin)),
         ("metrics", list(node.metrics_listen)),
         ("roaming", list(node.roaming.then_some("yes, so it doesn't vote"))),
         ("agent", plain(agent)),

@@ -1,7 +1,8 @@
-//! The node's API: HTTP over its Unix socket, or over TCP with a token.
+//! The node's API: HTTP over its Unix socket, or over TLS with a token.
 
 pub mod launch;
 mod retry;
+mod tcp;
 
 use std::io::{self, ErrorKind};
 use std::time::Duration;
@@ -18,7 +19,7 @@ use hyper::client::conn::http1::handshake;
 use hyper_util::rt::TokioIo;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::net::{TcpStream, UnixStream};
+use tokio::net::UnixStream;
 use tokio::time::{Instant, timeout};
 use tokio_util::either::Either;
 
@@ -129,10 +130,12 @@ impl Client {
     async fn post(&self, path: &str, body: Bytes, id: Option<&RequestId>) -> Result<Response<Incoming>> {
         // One stream type, so that hyper's client is compiled once.
         let stream = match &self.remote {
-            Some(address) => TcpStream::connect(address.as_str()).await.map(Either::Left),
-            None => UnixStream::connect(self.home.socket()?).await.map(Either::Right),
+            Some(address) => Either::Left(tcp::connect(address, self.token.as_ref()).await?),
+            None => Either::Right(
+                UnixStream::connect(self.home.socket()?).await.map_err(|cause| self.not_connected(&cause))?,
+            ),
         };
-        let stream = TokioIo::new(stream.map_err(|cause| self.not_connected(&cause))?);
+        let stream = TokioIo::new(stream);
         let (mut sender, connection) = handshake(stream).await.map_err(|_| self.no_answer(None))?;
         tokio::spawn(connection);
         // The daemon gets a little less than the timeout, so that its answer is back in time.
@@ -164,10 +167,6 @@ impl Client {
     }
 
     fn not_connected(&self, cause: &io::Error) -> Error {
-        if let Some(address) = &self.remote {
-            return Code::NoDaemon
-                .error(format!("can't connect to {address}: {cause}"), "Start harnessd there with --api-listen.");
-        }
         let home = self.home.dir().display();
         match cause.kind() {
             ErrorKind::PermissionDenied => Code::Denied.error(

@@ -11,6 +11,7 @@ use harness_store::Store;
 use parking_lot::RwLock;
 use tokio::sync::watch;
 
+use crate::net::Net;
 use crate::runtime::{RateLimiter, random_seed, wall_clock};
 
 /// The limit on the operator's own tokens, and also on those derived from any one of them.
@@ -22,6 +23,7 @@ const CALLS_PER_SECOND: u32 = 200;
 
 pub struct Tokens {
     store: Store,
+    net: Arc<Net>,
     live: RwLock<BTreeMap<Digest, LiveToken>>,
     writing: tokio::sync::Mutex<()>,
     revocations: watch::Sender<()>,
@@ -44,14 +46,14 @@ fn tokens() -> Key<(Digest, Token)> {
 }
 
 impl Tokens {
-    pub fn open(store: Store) -> Result<Self> {
+    pub fn open(store: Store, net: Arc<Net>) -> Result<Self> {
         let mut limiters = BTreeMap::<String, Arc<RateLimiter>>::new();
         let hold = |(digest, token): (Digest, Token)| {
             let limiter = limiters.entry(root_of(&token).into()).or_insert_with(new_limiter).clone();
             (digest, LiveToken { token, limiter })
         };
         let live = RwLock::new(store.list(tokens().all(), usize::MAX)?.into_iter().map(hold).collect());
-        Ok(Self { store, live, writing: tokio::sync::Mutex::default(), revocations: watch::Sender::default() })
+        Ok(Self { store, net, live, writing: tokio::sync::Mutex::default(), revocations: watch::Sender::default() })
     }
 
     /// Deletes every token. A restore does this, since any token may have been revoked after the backup.
@@ -84,7 +86,7 @@ impl Tokens {
         let _writing = self.writing.lock().await;
         // Under the lock, so that none is made from a token that has just been revoked.
         let parent = parent.map(|bearer| self.recognize(bearer)).transpose()?;
-        let (bearer, now) = (Bearer::new(random_seed()?, agent.clone()), wall_clock());
+        let (bearer, now) = (Bearer::new(random_seed()?, self.net.key().public(), agent.clone()), wall_clock());
         let ttl = ask.ttl_ms.unwrap_or(Span::days(1));
         if !(Span(1)..=MAX_TOKEN_TTL).contains(&ttl) {
             return Err(Error::invalid(format!("a token can't last {ttl}"), "Give a --ttl of up to 365d."));

@@ -19,6 +19,7 @@ const SURVEY_TIMEOUT: Duration = Duration::from_millis(750);
 pub async fn status(context: Context, _: GetStatus) -> Result<Status> {
     let api = &context.api;
     let (space, problem) = context.space_if_any().map_or_else(|error| (None, Some(error)), |space| (space, None));
+    let certificate = api.api_listen.map(|_| api.net.certificate()).transpose()?;
     let node = NodeStatus {
         id: api.net.id(),
         name: space.as_ref().and_then(|space| space.me().ok()).map_or_else(|| api.node.name.clone(), |me| me.name),
@@ -26,6 +27,8 @@ pub async fn status(context: Context, _: GetStatus) -> Result<Status> {
         listen: api.net.address(),
         advertise: api.node.presence().addresses,
         api_listen: context.api.api_listen,
+        api_pin: certificate.as_ref().map(|certificate| certificate.pin()),
+        api_certificate: certificate.map(|certificate| certificate.pem.clone()),
         metrics_listen: context.api.metrics_listen,
         roaming: api.node.roaming,
         pid: std::process::id(),

@@ -1,5 +1,6 @@
 //! The QUIC endpoint, and the links that are up. It knows keys and addresses, and nothing of spaces.
 
+mod certificate;
 mod link;
 mod members;
 pub mod tls;
@@ -16,13 +17,14 @@ use harness_proto::wire::manifest::Manifest;
 use harness_proto::{Address, Code, Error, NodeId, PublicKey, Result, SecretKey};
 pub use link::{Incoming, Link, MAX_FRAME_BYTES, MAX_STRANGER_FRAME_BYTES, Priority, unreachable};
 pub use members::Members;
-use parking_lot::{RwLock, RwLockWriteGuard};
+use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
 use quinn::{Endpoint, TransportConfig, VarInt};
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::time::timeout;
 use tracing::debug;
 use uuid::Uuid;
 
+use self::certificate::Certificate;
 use crate::runtime::Tasks;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(4);
@@ -41,6 +43,8 @@ pub struct Net {
     address: SocketAddr,
     id: NodeId,
     key: RwLock<Arc<SecretKey>>,
+    /// Made when it is first needed, and again after a rotation.
+    certificate: Mutex<Option<Arc<Certificate>>>,
     /// The keys that members are known to have moved on to.
     successors: RwLock<BTreeSet<(NodeId, PublicKey)>>,
     /// The nodes whose last `hello` showed another version of the protocol, and the error that says so.
@@ -82,6 +86,7 @@ impl Net {
             endpoint,
             id: key.id(),
             key: RwLock::new(key),
+            certificate: Mutex::default(),
             successors: RwLock::default(),
             incompatible: RwLock::default(),
             transport,
@@ -100,6 +105,14 @@ impl Net {
 
     pub fn key(&self) -> Arc<SecretKey> {
         self.key.read().clone()
+    }
+
+    pub fn certificate(&self) -> Result<Arc<Certificate>> {
+        let (key, mut cached) = (self.key(), self.certificate.lock());
+        match cached.as_ref().filter(|certificate| certificate.key == key.public()) {
+            Some(certificate) => Ok(certificate.clone()),
+            None => Ok(cached.insert(Arc::new(Certificate::new(&key)?)).clone()),
+        }
     }
 
     /// Every link is made again under the new key.

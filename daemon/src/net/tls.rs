@@ -15,13 +15,11 @@ use rustls::version::TLS13;
 use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, SignatureScheme};
 
 const ALPN: &[u8] = b"harnessd";
-/// The DER that comes before the 32 bytes of an Ed25519 SubjectPublicKeyInfo.
-const SPKI_PREFIX: &[u8] = b"\x30\x2a\x30\x05\x06\x03\x2b\x65\x70\x03\x21\x00";
 
 /// A node's key, as TLS needs it.
 pub struct Credentials {
-    provider: Arc<CryptoProvider>,
-    key: Arc<CertifiedKey>,
+    pub(super) provider: Arc<CryptoProvider>,
+    pub(super) key: Arc<CertifiedKey>,
 }
 
 impl Credentials {
@@ -31,7 +29,7 @@ impl Credentials {
             .key_provider
             .load_private_key(PrivatePkcs8KeyDer::from(key.to_der()?).into())
             .map_err(Error::internal)?;
-        let public = CertificateDer::from([SPKI_PREFIX, &key.public().0].concat());
+        let public = CertificateDer::from(key.public().to_spki());
         Ok(Self { provider, key: Arc::new(CertifiedKey::new(vec![public], signer)) })
     }
 
@@ -67,11 +65,7 @@ impl Credentials {
 
 /// The key that the other end proved in the handshake.
 pub fn peer_of(connection: &quinn::Connection) -> Option<PublicKey> {
-    key_of(connection.peer_identity()?.downcast::<Vec<CertificateDer>>().ok()?.first()?)
-}
-
-fn key_of(spki: &[u8]) -> Option<PublicKey> {
-    Some(PublicKey(spki.strip_prefix(SPKI_PREFIX)?.try_into().ok()?))
+    PublicKey::from_spki(connection.peer_identity()?.downcast::<Vec<CertificateDer>>().ok()?.first()?)
 }
 
 type Verdict<T> = Result<T, rustls::Error>;
@@ -83,7 +77,7 @@ struct KeyVerifier {
 
 impl KeyVerifier {
     fn check_key(&self, spki: &[u8]) -> Verdict<()> {
-        key_of(spki).map(drop).ok_or(CertificateError::BadEncoding.into())
+        PublicKey::from_spki(spki).map(drop).ok_or(CertificateError::BadEncoding.into())
     }
 }
 

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use harness_config::{Home, Settings};
+use harness_proto::api::{BACKUP_PATH, TakeBackup};
 use harness_proto::{Code, Error, Result};
 use harness_store::files::{Fault, fault_of};
-use harness_proto::api::{BACKUP_PATH, TakeBackup};
 use harness_store::{DataDir, Store, migration};
 use nix::sys::signal::Signal;
 use tokio::signal::unix::{SignalKind, signal};
@@ -113,7 +113,7 @@ async fn start(
     migration::migrate(&dir, &store).await?;
     let (node, arrivals) = identity::load(&dir, &store, settings).await?;
     let node = Arc::new(node);
-    let tokens = Arc::new(Tokens::open(store.clone())?);
+    let tokens = Arc::new(Tokens::open(store.clone(), node.net.clone())?);
 
     let raft = Arc::new(consensus::config(settings.heartbeat, settings.log_entries.get().into())?);
     let config = SpaceConfig { raft, peer_ledger_bytes: settings.peer_ledger_bytes, tokens: tokens.clone() };
@@ -151,7 +151,7 @@ async fn start(
     };
     if let Some(port) = api_port {
         let routes = Api { needs_token: true, ..api.clone() }.router();
-        tasks.watch("the API's port", port.serve(routes, api.tcp_connections.clone()));
+        tasks.watch("the API's port", port.serve_with_tls(routes, api.tcp_connections.clone(), api.net.clone()));
     }
     if let Some(port) = metrics_port {
         let routes = monitor::routes().with_state(Arc::new(api.clone()));

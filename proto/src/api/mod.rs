@@ -311,6 +311,9 @@ shapes! {
             pub advertise: Vec<Address>,
             /// Where callers with a token are served.
             pub api_listen: Option<SocketAddr>,
+            /// What other programs know that port by: the key as curl's `--pinnedpubkey` takes it, and the certificate in PEM.
+            pub api_pin: Option<String>,
+            pub api_certificate: Option<String>,
             pub metrics_listen: Option<SocketAddr>,
             pub roaming: bool,
             pub pid: u32,

@@ -15,6 +15,10 @@ use crate::{Code, Error, Result};
 /// Starts the line of a key file that holds the node's id and its chain of rotations.
 const LINEAGE: &str = "harnessd-lineage ";
 
+const URI_SCHEME: &str = "harnessd:";
+/// The DER that comes before the 32 bytes of an Ed25519 SubjectPublicKeyInfo.
+const SPKI_PREFIX: &[u8] = b"\x30\x2a\x30\x05\x06\x03\x2b\x65\x70\x03\x21\x00";
+
 /// A node's first public key, written as 64 hex digits.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NodeId(pub [u8; 32]);
@@ -118,6 +122,11 @@ impl SecretKey {
         PublicKey(self.key.verifying_key().to_bytes())
     }
 
+    /// The node's id and its rotations, as the URI that names it in a certificate.
+    pub fn uri(&self) -> String {
+        format!("{URI_SCHEME}{}/{}", self.id, BASE64URL_NOPAD.encode(self.chain.as_bytes()))
+    }
+
     pub fn rotations(&self) -> usize {
         self.chain.rotations()
     }
@@ -128,6 +137,23 @@ impl SecretKey {
 }
 
 impl PublicKey {
+    pub fn from_spki(der: &[u8]) -> Option<Self> {
+        Some(Self(der.strip_prefix(SPKI_PREFIX)?.try_into().ok()?))
+    }
+
+    pub fn to_spki(self) -> Vec<u8> {
+        [SPKI_PREFIX, &self.0].concat()
+    }
+
+    /// Whether the rotations in `uri`, from [`SecretKey::uri`], end at this key and pass through `pinned`.
+    pub fn succeeds(self, pinned: Self, uri: &str) -> bool {
+        let signer = || {
+            let (id, chain) = uri.strip_prefix(URI_SCHEME)?.split_once('/')?;
+            Chain::from_bytes(&BASE64URL_NOPAD.decode(chain.as_bytes()).ok()?)?.verify(id.parse().ok()?).ok()
+        };
+        signer().is_some_and(|signer| signer.key() == self && signer.descends_from(pinned))
+    }
+
     pub(crate) fn verify(&self, owner: NodeId, domain: Domain, message: &[u8], signature: &[u8; 64]) -> Result<()> {
         if verify_strict(&self.0, &domain.frame(message), signature) {
             return Ok(());

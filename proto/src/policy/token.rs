@@ -7,15 +7,17 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::policy::{Action, Group};
-use crate::{Code, Digest, Error, Name, Result, SpaceId, Span, Timestamp};
+use crate::{Code, Digest, Error, Name, PublicKey, Result, SpaceId, Span, Timestamp};
 
 pub const MAX_TOKEN_TTL: Span = Span::days(365);
 const PREFIX: &str = "harness_";
 
-/// The text that a caller shows: a secret, and the agent that it acts as. It has no `Debug` and no `Display`.
+/// The text that a caller shows: a secret, its node's key, and the agent that it acts as. It has no `Debug` and no `Display`.
 #[derive(Clone)]
 pub struct Bearer {
     secret: String,
+    /// The key that the node had when it made the token. One from 0.1.0 has none.
+    pub node_key: Option<PublicKey>,
     pub agent: Name,
 }
 
@@ -99,12 +101,13 @@ impl MadeWith {
 }
 
 impl Bearer {
-    pub fn new(seed: [u8; 32], agent: Name) -> Self {
-        Self { secret: Digest(seed).hex(), agent }
+    pub fn new(seed: [u8; 32], node_key: PublicKey, agent: Name) -> Self {
+        Self { secret: Digest(seed).hex(), node_key: Some(node_key), agent }
     }
 
     pub fn reveal(&self) -> String {
-        format!("{PREFIX}{}.{}", self.secret, self.agent)
+        let node_key = self.node_key.map(|key| key.to_string()).unwrap_or_default();
+        format!("{PREFIX}{}{node_key}.{}", self.secret, self.agent)
     }
 
     pub fn digest(&self) -> Digest {
@@ -122,12 +125,14 @@ impl FromStr for Bearer {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let parts = text.trim().strip_prefix(PREFIX).and_then(|rest| rest.split_once('.'));
-        let parts =
-            parts.filter(|(secret, _)| secret.len() == 64 && secret.bytes().all(|byte| byte.is_ascii_hexdigit()));
-        parts
-            .and_then(|(secret, agent)| Some(Self { secret: secret.into(), agent: agent.parse().ok()? }))
-            .ok_or_else(Self::refused)
+        let parse = || {
+            let (hex, agent) = text.trim().strip_prefix(PREFIX)?.split_once('.')?;
+            let (secret, node_key) = hex.split_at_checked(64)?;
+            let node_key = if node_key.is_empty() { None } else { Some(node_key.parse().ok()?) };
+            let bearer = Self { secret: secret.into(), node_key, agent: agent.parse().ok()? };
+            secret.bytes().all(|byte| byte.is_ascii_hexdigit()).then_some(bearer)
+        };
+        parse().ok_or_else(Self::refused)
     }
 }
 
