@@ -27,13 +27,14 @@ struct Neighbour<'a> {
 }
 
 /// The agent that is timed.
+#[derive(Default)]
 struct Bystander {
-    api: Api,
     samples: Samples,
     failures: usize,
 }
 
 pub fn measure() {
+    rlimit::increase_nofile_limit(4096).unwrap();
     let troubles: [(&str, fn(&Neighbour)); _] = [
         ("intricate globs", intricate_globs),
         ("loose globs", loose_globs),
@@ -55,16 +56,15 @@ fn compare(name: &str, trouble: fn(&Neighbour)) {
     let node = start_node();
     let (is_ready, is_over, calls, refusals) = Default::default();
     let neighbour = Neighbour { node: &node, is_ready, is_over, calls, refusals };
-    let [mut quiet, mut troubled] = [Bystander::on(&node), Bystander::on(&node)];
-    quiet.work_for(TIMED);
-    let mut keeper = Api::connect(&node);
+    let [mut quiet, mut troubled] = <[Bystander; 2]>::default();
+    quiet.work_on(&node);
     let lost = thread::scope(|threads| {
-        let kept = threads.spawn(|| keep_a_lease(&mut keeper, &neighbour.is_over));
+        let kept = threads.spawn(|| keep_a_lease(&node, &neighbour.is_over));
         let troublemaker = threads.spawn(|| trouble(&neighbour));
         while !neighbour.is_ready.load(Ordering::Relaxed) && !troublemaker.is_finished() {
             thread::sleep(Duration::from_millis(10));
         }
-        troubled.work_for(TIMED);
+        troubled.work_on(&node);
         neighbour.is_over.store(true, Ordering::Relaxed);
         kept.join().unwrap()
     });
@@ -98,14 +98,16 @@ fn start_node() -> Node {
 }
 
 /// Keeps a lease as `run` does, and returns how often it was lost.
-fn keep_a_lease(api: &mut Api, is_over: &AtomicBool) -> usize {
+fn keep_a_lease(node: &Node, is_over: &AtomicBool) -> usize {
     let mut lost = 0;
     while !is_over.load(Ordering::Relaxed) {
         let ask = json!({"hold": {"resources": [format!("kept-{lost}")]}, "ttlMs": TTL_MS});
-        let keep = json!({"fence": api.ok("bystander", "leases/acquire", &ask)["fence"]}).to_string();
+        let keep = json!({"fence": Api::connect(node).ok("bystander", "leases/acquire", &ask)["fence"]}).to_string();
         while !is_over.load(Ordering::Relaxed) {
             let asked = Instant::now();
-            if api.post("bystander", "leases/keep", &keep).0 != 200 || asked.elapsed() > Duration::from_millis(TTL_MS) {
+            if Api::connect(node).post("bystander", "leases/keep", &keep).0 != 200
+                || asked.elapsed() > Duration::from_millis(TTL_MS)
+            {
                 lost += 1;
                 break;
             }
@@ -115,22 +117,19 @@ fn keep_a_lease(api: &mut Api, is_over: &AtomicBool) -> usize {
 }
 
 impl Bystander {
-    fn on(node: &Node) -> Self {
-        Self { api: Api::connect(node), samples: Samples::default(), failures: 0 }
-    }
-
-    /// Claims its item, renews the lease and releases it, over and over. Each call is a sample.
-    fn work_for(&mut self, time: Duration) {
+    /// Connects, claims its item, renews the lease and releases it, over and over. Each call is a sample.
+    fn work_on(&mut self, node: &Node) {
         let (start, claim) = (Instant::now(), json!({"target": {"item": {"id": "own"}}, "ttlMs": TTL_MS}));
-        while start.elapsed() < time {
-            let fence = self.call("leases/acquire", &claim)["fence"].take();
-            self.call("leases/renew", &json!({"lease": fence}));
-            self.call("leases/finish", &json!({"lease": fence, "verdict": "release"}));
+        while start.elapsed() < TIMED {
+            let api = &mut Api::connect(node);
+            let fence = self.call(api, "leases/acquire", &claim)["fence"].take();
+            self.call(api, "leases/renew", &json!({"lease": fence}));
+            self.call(api, "leases/finish", &json!({"lease": fence, "verdict": "release"}));
         }
     }
 
-    fn call(&mut self, call: &str, body: &Value) -> Value {
-        let (status, reply) = self.samples.time(|| self.api.post("bystander", call, &body.to_string()));
+    fn call(&mut self, api: &mut Api, call: &str, body: &Value) -> Value {
+        let (status, reply) = self.samples.time(|| api.post("bystander", call, &body.to_string()));
         self.failures += usize::from(status != 200);
         reply
     }

@@ -8,7 +8,7 @@ use harness_proto::policy::token::MadeWith;
 use harness_proto::{Agent, Code, Error, EventKind, NodeId, Result, Span, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::table::{Key, Tables};
+use crate::table::{Key, Lookup, Tables};
 use crate::{Board, Reader, Shared};
 
 const MAX_GRANTS: usize = 1000;
@@ -27,30 +27,27 @@ fn grants() -> Key<GrantRecord> {
     Key::table("grant")
 }
 
-impl<S: Shared> Reader<S> {
-    pub(crate) fn tokens_with_grants(&self, giver: NodeId, wall: Timestamp) -> Result<impl Iterator<Item = String>> {
-        let all = self.tables.list(grants().all(), MAX_GRANTS)?.into_iter();
-        Ok(all
-            .filter(move |record| record.giver == giver && wall < record.grant.expires_at)
-            .filter_map(|record| record.token))
-    }
+fn live_grants(tables: &impl Lookup, wall: Timestamp) -> Result<impl Iterator<Item = GrantRecord>> {
+    let all = tables.list(grants().all(), MAX_GRANTS)?;
+    Ok(all.into_iter().filter(move |record| wall < record.grant.expires_at))
 }
 
-impl<T: Tables> Board<T> {
+impl<S: Shared> Reader<S> {
+    pub(crate) fn tokens_with_grants(&self, giver: NodeId, wall: Timestamp) -> Result<impl Iterator<Item = String>> {
+        Ok(live_grants(&self.tables, wall)?.filter(move |record| record.giver == giver).filter_map(|record| record.token))
+    }
+
     pub fn list_grants(&self, wall: Timestamp) -> Result<Vec<Grant>> {
-        Ok(self.live_grants(wall)?.map(|record| record.grant).collect())
+        Ok(live_grants(&self.tables, wall)?.map(|record| record.grant).collect())
     }
 
     pub fn grant_to(&self, agent: &Agent, action: Action, wall: Timestamp) -> Result<Option<Grant>> {
         let allows = |record: &GrantRecord| record.agent == *agent && record.grant.action == action;
-        Ok(self.live_grants(wall)?.find(allows).map(|record| record.grant))
+        Ok(live_grants(&self.tables, wall)?.find(allows).map(|record| record.grant))
     }
+}
 
-    fn live_grants(&self, wall: Timestamp) -> Result<impl Iterator<Item = GrantRecord>> {
-        let all = self.tables.list(grants().all(), MAX_GRANTS)?;
-        Ok(all.into_iter().filter(move |record| wall < record.grant.expires_at))
-    }
-
+impl<T: Tables> Board<T> {
     pub(crate) fn add_grant(&mut self, by: &Agent, AddGrant { action, to, ttl_ms, token }: AddGrant) -> Result<Grant> {
         if ttl_ms == Span(0) {
             return Err(Error::invalid("a grant needs some time to live", "Raise --ttl."));
@@ -58,7 +55,7 @@ impl<T: Tables> Board<T> {
         let node = to.node.map_or(Ok(by.node), |name| self.roster.named(&name).map(|member| member.id))?;
         let agent = Agent { node, name: to.agent };
         let wall = self.meta.wall;
-        Error::at_most(MAX_GRANTS, self.live_grants(wall)?.count() + 1, "grants")?;
+        Error::at_most(MAX_GRANTS, live_grants(&self.tables, wall)?.count() + 1, "grants")?;
         self.drop_grants(|record| record.grant.expires_at <= wall)?;
         // The id is the cursor of the grant's event, since a cursor never repeats, even after a recovery.
         let id = self.meta.event + 1;

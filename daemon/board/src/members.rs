@@ -47,21 +47,22 @@ impl<S: Shared> Reader<S> {
         let own = all.filter(|ticket| ticket.issuer == node && wall < ticket.expires_at);
         Ok(own.filter_map(|ticket| ticket.token).chain(self.tokens_with_grants(node, wall)?).collect())
     }
-}
 
-impl<T: Tables> Board<T> {
     /// Whether `node` may redeem this ticket at `wall`. The inviter asks before it proposes.
     pub fn check_ticket(&self, digest: Digest, node: NodeId, wall: Timestamp) -> Result<()> {
-        let ticket = self.redeemable(digest, node)?;
+        let ticket = self.tables.get(&tickets().raw(&digest.0))?;
+        let ticket = self.tables.with_board(|board| board.redeemable(ticket, node))?;
         if wall >= ticket.expires_at {
             return Err(Ticket::refuse(format!("the ticket expired at {}", ticket.expires_at)));
         }
         Ok(())
     }
+}
 
-    fn redeemable(&self, digest: Digest, node: NodeId) -> Result<TicketRecord> {
+impl<T: Tables> Board<T> {
+    fn redeemable(&self, ticket: Option<TicketRecord>, node: NodeId) -> Result<TicketRecord> {
         self.check_not_banned(node)?;
-        let ticket = self.tables.get(&tickets().raw(&digest.0))?.ok_or_else(Ticket::unknown)?;
+        let ticket = ticket.ok_or_else(Ticket::unknown)?;
         let usable = match ticket.redeemed_by.contains(&node) {
             true => self.roster.member(node).is_some(),
             false => ticket.redeemed_by.len() < ticket.uses as usize,
@@ -102,7 +103,7 @@ impl<T: Tables> Board<T> {
     }
 
     pub(crate) fn admit(&mut self, AdmitMember { ticket, node, applicant }: AdmitMember) -> Result<Roster> {
-        let mut ticket = self.redeemable(ticket, node)?;
+        let mut ticket = self.redeemable(self.tables.get(&tickets().raw(&ticket.0))?, node)?;
         // A member asks again only when it has no Raft log, so it must not get its old id back.
         if self.roster.member(node).is_some() {
             return self.reseat(node);

@@ -5,8 +5,8 @@ use harness_proto::board::member::{Applicant, Govern, Measure, Member, RequestJo
 use harness_proto::{Agent, Code, Error, EventKind, MemberState, NodeId, Result, Span, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::Board;
-use crate::table::{Key, Tables};
+use crate::table::{Key, Lookup, Tables};
+use crate::{Board, Reader, Shared};
 
 /// Anybody who can reach a peer can apply to join, so applications are few and short-lived.
 const MAX_APPLICATIONS: usize = 16;
@@ -24,24 +24,41 @@ fn applications() -> Key<Application> {
     Key::table("application")
 }
 
-impl<T: Tables> Board<T> {
+fn live_applications(tables: &impl Lookup, wall: Timestamp) -> Result<Vec<Application>> {
+    let mut all = tables.list(applications().all(), MAX_APPLICATIONS)?;
+    all.retain(|application| wall.since(application.at) < APPLICATION_TTL);
+    Ok(all)
+}
+
+impl<S: Shared> Reader<S> {
     pub fn applications(&self, wall: Timestamp) -> Result<Vec<Application>> {
-        let mut all = self.tables.list(applications().all(), MAX_APPLICATIONS)?;
-        all.retain(|application| wall.since(application.at) < APPLICATION_TTL);
-        Ok(all)
+        live_applications(&self.tables, wall)
     }
 
-    /// The peer that was contacted calls this before it proposes, so that a refused stranger adds nothing to the log.
-    pub fn check_application(&self, RequestJoin { node, applicant }: &RequestJoin, wall: Timestamp) -> Result<()> {
-        let others = self.applications(wall)?.iter().filter(|other| other.node != *node).count();
+    /// Whether a node has yet to apply. The peer that was contacted asks before it proposes, so that a stranger who
+    /// asks again, or is refused, adds nothing to the log.
+    pub fn is_new_application(&self, apply: &RequestJoin, wall: Timestamp) -> Result<bool> {
+        let live = self.applications(wall)?;
+        self.tables.with_board(|board| {
+            if live.iter().any(|other| other.node == apply.node) || board.roster.member(apply.node).is_some() {
+                return Ok(false);
+            }
+            board.check_application(apply, &live).map(|()| true)
+        })
+    }
+}
+
+impl<T: Tables> Board<T> {
+    fn check_application(&self, RequestJoin { node, applicant }: &RequestJoin, live: &[Application]) -> Result<()> {
+        let others = live.iter().filter(|other| other.node != *node).count();
         Error::at_most(MAX_APPLICATIONS, others + 1, "nodes waiting for approval")?;
         self.check_newcomer(*node, applicant).map(drop)
     }
 
     pub(crate) fn apply_to_join(&mut self, contact: NodeId, apply: RequestJoin) -> Result<()> {
-        self.check_application(&apply, self.meta.wall)?;
+        let live = live_applications(&self.tables, self.meta.wall)?;
+        self.check_application(&apply, &live)?;
         let RequestJoin { node, applicant } = apply;
-        let live = self.applications(self.meta.wall)?;
         self.tables.delete_all(applications().all())?;
         self.emit(EventKind::Applied, Subject { node: Some(applicant.name.clone()), ..Subject::default() })?;
         let new = Application { node, applicant, fingerprint: fingerprint(node, contact), at: self.meta.wall };
@@ -56,7 +73,8 @@ impl<T: Tables> Board<T> {
                 "Do it from another peer, or use `space leave`.",
             ));
         }
-        let application = self.applications(self.meta.wall)?.into_iter().find(|application| application.node == node);
+        let application =
+            live_applications(&self.tables, self.meta.wall)?.into_iter().find(|application| application.node == node);
         let current = self.roster.known(node).map(|member| member.next_state.unwrap_or(member.state));
         let (kind, state, sentence) = match (measure, current, application) {
             (Measure::Approve, _, Some(Application { applicant, .. })) => {

@@ -77,7 +77,7 @@ pub async fn gate(context: Context, Gate { files, commit, checks, publish }: Gat
     // A grant may have been revoked, so this can't go by a stale copy.
     space.board.catch_up(context.caller.deadline).await?;
     let (agent, now) = (context.agent(), wall_clock());
-    let grant = space.replica.read(|board| board.grant_to(&agent, Action::Publish, now))?.map(|grant| grant.id);
+    let grant = space.replica.query(|board| board.grant_to(&agent, Action::Publish, now))?.map(|grant| grant.id);
     let dirty = || Code::GateFailed.error("the working files have uncommitted changes", "Commit them, or give --rev.");
     let (ruling, refusal) = match refusal.or_else(|| commit.is_none().then(dirty)) {
         Some(refusal) => (Ruling::Refused, Some(refusal)),
@@ -114,7 +114,7 @@ pub async fn add_grant(context: Context, grant: AddGrant) -> Result<Grant> {
 pub async fn grants(context: Context, _: ListGrants) -> Result<Grants> {
     let Some(space) = context.space_if_any()? else { return Ok(Grants::default()) };
     let stale = space.board.try_catch_up(context.caller.deadline).await.stale;
-    Ok(Grants { grants: space.replica.read(|board| board.list_grants(wall_clock()))?, stale })
+    Ok(Grants { grants: space.replica.query(|board| board.list_grants(wall_clock()))?, stale })
 }
 
 async fn judge(

@@ -60,7 +60,8 @@ pub async fn peers(context: Context, _: ListPeers) -> Result<Peers> {
         });
     };
     space.board.try_catch_up(context.caller.deadline).await;
-    let (roster, applications) = space.replica.read(|board| (board.roster().clone(), board.applications(wall_clock())));
+    let applications = space.replica.query(|board| board.applications(wall_clock()));
+    let roster = space.replica.read(|board| board.roster().clone());
     if roster.supersedes(&space.roster()) {
         space.learn(roster).await?;
     }

@@ -47,8 +47,8 @@ pub async fn govern(context: Context, GovernPeer { node, measure, role }: Govern
 
 /// An applicant chooses its own name, so a name that matches several is refused.
 fn find(space: &Space, typed: &str, measure: Measure) -> Result<NodeId> {
-    let (applications, roster) =
-        space.replica.read(|board| Ok::<_, Error>((board.applications(wall_clock())?, board.roster().clone())))?;
+    let applications = space.replica.query(|board| board.applications(wall_clock()))?;
+    let roster = space.replica.read(|board| board.roster().clone());
     let by_id = |id: NodeId| typed.len() >= 6 && id.to_string().starts_with(typed);
     let applicants = applications.iter().filter(|one| {
         by_id(one.node)

@@ -15,7 +15,7 @@ use crate::table::Tables;
 impl<T: Tables> Board<T> {
     /// The checks that `agent` must pass to complete the item of a lease that it holds.
     pub fn required_of(&self, agent: &Agent, lease: &LeaseRef) -> Result<Checks> {
-        self.own_lease(agent, lease)?.item.map_or(Ok(Checks::new()), |id| Ok(self.item(&id)?.checks))
+        self.own_lease_in_memory(agent, lease)?.item.map_or(Ok(Checks::new()), |id| Ok(self.item(&id)?.checks))
     }
 
     pub(crate) fn finish(&mut self, agent: &Agent, finish: Finish) -> Result<Finished> {

@@ -6,7 +6,7 @@ use harness_proto::board::event::Subject;
 use harness_proto::board::lease::{
     Extend, Handoff, Hold, KeepAlive, KeptAlive, Lease, LeaseRef, Renew, TakeOver, Worktree,
 };
-use harness_proto::{Agent, Code, Error, EventKind, Fence, NodeId, Recipient, Result, Span};
+use harness_proto::{Agent, Code, Error, EventKind, Fence, ItemId, NodeId, Recipient, Result, Span};
 
 use super::{Ending, LeaseRecord, check_ttl};
 use crate::Board;
@@ -14,16 +14,18 @@ use crate::budget::Budget;
 use crate::holds::{HoldSet, check_hold, merge};
 use crate::table::Tables;
 
+fn unheld(id: &ItemId) -> Error {
+    Code::StaleFence
+        .error(format!("nobody holds {id}"), "Claim it first.")
+        .with(|details| details.item = Some(id.clone()))
+}
+
 impl<T: Tables> Board<T> {
     /// The lease, if it is current and `agent` holds it.
     pub(crate) fn own_lease(&self, agent: &Agent, which: &LeaseRef) -> Result<LeaseRecord> {
         let fence = match which {
             LeaseRef::Fence(fence) => *fence,
-            LeaseRef::Item(id) => self.item(id)?.fence().ok_or_else(|| {
-                Code::StaleFence
-                    .error(format!("nobody holds {id}"), "Claim it first.")
-                    .with(|details| details.item = Some(id.clone()))
-            })?,
+            LeaseRef::Item(id) => self.item(id)?.fence().ok_or_else(|| unheld(id))?,
         };
         let lease = self.lease(fence)?;
         if lease.holder != *agent {
@@ -40,9 +42,17 @@ impl<T: Tables> Board<T> {
         Ok(LeaseRecord { heard: self.meta.now, ..lease.clone() })
     }
 
+    /// Like [`Self::own_lease`], but it never reads the tables to tell a closed item from none.
+    pub(crate) fn own_lease_in_memory(&self, agent: &Agent, which: &LeaseRef) -> Result<LeaseRecord> {
+        match which {
+            LeaseRef::Item(id) if self.items.open(id).is_none() => Err(unheld(id)),
+            which => self.own_lease(agent, which),
+        }
+    }
+
     /// The fence and the TTL of a current lease that `agent` holds.
     pub fn fence_and_ttl(&self, agent: &Agent, which: &LeaseRef) -> Result<(Fence, Span)> {
-        self.own_lease(agent, which).map(|lease| (lease.fence, lease.ttl))
+        self.own_lease_in_memory(agent, which).map(|lease| (lease.fence, lease.ttl))
     }
 
     pub(crate) fn mark_holder_active(&mut self, agent: &Agent, fence: Fence) -> Result<()> {

@@ -139,7 +139,7 @@ async fn admit(space: &Space, node: NodeId, secret: Uuid, applicant: Applicant) 
         error.code.error(format!("at the inviter: {error}"), "See `harnessctl status` there, and try again.")
     };
     space.board.catch_up(caller.deadline).await.map_err(at_inviter)?;
-    space.replica.read(|board| board.check_ticket(ticket, node, wall_clock()))?;
+    space.replica.query(|board| board.check_ticket(ticket, node, wall_clock()))?;
     // The ticket's token may have been revoked while the space had no quorum.
     space.end_revoked(caller.deadline).await.map_err(at_inviter)?;
     let roster = space.board.submit(&caller, AdmitMember { ticket, node, applicant }).await?;
@@ -156,21 +156,12 @@ async fn handle_join_request(space: &Space, apply: RequestJoin, is_let_in: bool)
     if space.me()?.role != Role::Peer {
         return Err(takes_no_applications());
     }
-    let is_new = || {
-        space.replica.read(|board| {
-            let is_waiting = board.applications(wall_clock())?.iter().any(|other| other.node == node);
-            if is_waiting || board.roster().member(node).is_some() {
-                return Ok(false);
-            }
-            board.check_application(&apply, wall_clock()).map(|()| true)
-        })
-    };
     if is_let_in {
         // The applicant has no Raft log, and may have lost one, so it gets a new Raft id.
         let assigned = space.board.submit(&caller, AssignRaftId { node }).await?;
         space.learn(assigned.clone()).await?;
         roster = Some(assigned);
-    } else if is_new()? {
+    } else if space.replica.query(|board| board.is_new_application(&apply, wall_clock()))? {
         space.board.submit(&caller, apply).await?;
     }
     Ok(ApplyReply { space: space.id, name: space.name.clone(), roster })
