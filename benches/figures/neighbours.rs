@@ -17,6 +17,8 @@ const TIMED: Duration = Duration::from_secs(if cfg!(debug_assertions) { 3 } else
 const TTL_MS: u64 = 2000;
 const TARGET: f64 = 5.0;
 
+type Trouble = fn(&Neighbour);
+
 /// A troublemaker, who goes on until the measurement is over, whatever the answers.
 struct Neighbour<'a> {
     node: &'a Node,
@@ -35,7 +37,7 @@ struct Bystander {
 
 pub fn measure() {
     rlimit::increase_nofile_limit(4096).unwrap();
-    let troubles: [(&str, fn(&Neighbour)); _] = [
+    let troubles: [(&str, Trouble); _] = [
         ("intricate globs", intricate_globs),
         ("loose globs", loose_globs),
         ("plain globs", plain_globs),
@@ -52,7 +54,7 @@ pub fn measure() {
     }
 }
 
-fn compare(name: &str, trouble: fn(&Neighbour)) {
+fn compare(name: &str, trouble: Trouble) {
     let node = start_node();
     let (is_ready, is_over, calls, refusals) = Default::default();
     let neighbour = Neighbour { node: &node, is_ready, is_over, calls, refusals };
@@ -84,13 +86,7 @@ fn compare(name: &str, trouble: fn(&Neighbour)) {
 
 /// Under the usual limit of 1,024 descriptors, which the daemon can't raise.
 fn start_node() -> Node {
-    let mut node = Node::new("a");
-    let script = node.dir().join("harnessd");
-    let line = format!("#!/bin/sh\nulimit -n 1024\nexec '{}' \"$@\"\n", node.program.display());
-    std::fs::write(&script, line).unwrap();
-    std::fs::set_permissions(&script, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
-    node.program = script;
-    node.start();
+    let node = Node::new("a").running_after("ulimit -n 1024");
     ctl!(node, "work import -")
         .input(r#"{"id":"own","title":"t","priority":4,"labels":["own"],"repo":"r","paths":[{"file":"app/main.rs"}]}"#)
         .ok();
@@ -177,9 +173,10 @@ impl Neighbour<'_> {
             let Some(queued) = self.call(api, "neighbour", "leases/acquire", ask) else { continue };
             on_queued();
             let place = json!({"waiter": queued["waiter"]});
-            while !self.is_over.load(Ordering::Relaxed)
-                && self.call(api, "neighbour", "leases/await", &place).is_some_and(|turn| turn == "waiting")
-            {
+            while self.call(api, "neighbour", "leases/await", &place).is_some_and(|turn| turn == "waiting") {
+                if self.is_over.load(Ordering::Relaxed) {
+                    return;
+                }
             }
         }
     }

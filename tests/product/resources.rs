@@ -3,7 +3,6 @@
 use std::fs;
 use std::io::Write;
 use std::net::TcpStream;
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
 
 use serde_json::json;
@@ -12,12 +11,7 @@ use crate::support::{Api, Node, column, http, text, wait_for, wait_until};
 
 /// A node that is started after these shell commands.
 fn started_after(commands: &str, flags: &str) -> Node {
-    let mut node = Node::new("a").with_flags(flags);
-    let script = node.dir().join("start");
-    fs::write(&script, format!("#!/bin/sh\n{commands}\nexec '{}' \"$@\"\n", node.program.display())).unwrap();
-    fs::set_permissions(&script, fs::Permissions::from_mode(0o755)).unwrap();
-    node.program = script;
-    node.running()
+    Node::new("a").with_flags(flags).running_after(commands)
 }
 
 fn set_limit(node: &Node, limit: &str) {

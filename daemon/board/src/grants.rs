@@ -34,7 +34,9 @@ fn live_grants(tables: &impl Lookup, wall: Timestamp) -> Result<impl Iterator<It
 
 impl<S: Shared> Reader<S> {
     pub(crate) fn tokens_with_grants(&self, giver: NodeId, wall: Timestamp) -> Result<impl Iterator<Item = String>> {
-        Ok(live_grants(&self.tables, wall)?.filter(move |record| record.giver == giver).filter_map(|record| record.token))
+        Ok(live_grants(&self.tables, wall)?
+            .filter(move |record| record.giver == giver)
+            .filter_map(|record| record.token))
     }
 
     pub fn list_grants(&self, wall: Timestamp) -> Result<Vec<Grant>> {

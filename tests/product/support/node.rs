@@ -1,5 +1,6 @@
 use std::ffi::OsString;
 use std::ops::{Deref, DerefMut};
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -85,6 +86,15 @@ impl Node {
     pub fn running(mut self) -> Self {
         self.start();
         self
+    }
+
+    /// Starts it after these shell commands, such as a `ulimit`.
+    pub fn running_after(mut self, commands: &str) -> Self {
+        let script = self.dir().join("start");
+        std::fs::write(&script, format!("#!/bin/sh\n{commands}\nexec '{}' \"$@\"\n", self.program.display())).unwrap();
+        std::fs::set_permissions(&script, std::fs::Permissions::from_mode(0o755)).unwrap();
+        self.program = script;
+        self.running()
     }
 
     /// A folder of the test's, in no repository, where commands run unless told otherwise.
