@@ -248,7 +248,7 @@ fn a_flood_holds_up_only_its_sender_and_only_until_it_is_acknowledged() {
     ctl!(a, "send y@b first --agent x").ok();
     b.kill();
     let mut api = Api::connect(&a);
-    let flood = json!({"to": "y@b", "body": " x".repeat(32 << 10)}).to_string();
+    let flood = json!({"to": "y@b", "body": ".".repeat(64 << 10)}).to_string();
     let mut send = || api.try_post(&[("Agent", "flooder"), ("Timeout-Ms", "1")], "mail/send", &flood).unwrap();
     let sent = Vec::from_iter((0..1100).map(|_| send()).take_while(|(status, _)| *status == 200));
     assert_eq!(send().1["error"]["code"], "overloaded");

@@ -10,11 +10,6 @@ use super::{COLOUR, Found, MASK, end_of, is_any_of, is_mixed, is_path, is_word, 
 const MAX_NAME_BYTES: usize = 128;
 /// A longer value is always masked and then skipped, so that no text is searched over and over.
 const MAX_HARMLESS_BYTES: usize = 256;
-/// Programs that take a password after a flag which means something else to others.
-const PASSWORD_FLAGS: [(&str, &str); 3] =
-    [("sshpass login mongo mongosh", "-p"), ("redis-cli", "-a"), ("machine", "password")];
-/// Programs that take it joined to `-p`.
-const MYSQL: &str = "mysql mysqldump mysqladmin mariadb";
 const SWITCHES: &str = "true false null nil none undefined yes no on off";
 /// What follows the name of a test, or of a field in source code.
 const VERDICTS_AND_TYPES: &str = "ok pass passed fail failed skipped error string str &str bool";
@@ -35,6 +30,18 @@ enum Tie {
     Tag,
 }
 
+/// A program that takes a password after a flag which means something else to others.
+#[derive(Clone, Copy, PartialEq)]
+enum Program {
+    Curl,
+    Mysql,
+    Redis,
+    /// Takes it as the word after `-p`.
+    DashP,
+    /// A line of a `.netrc` file.
+    Netrc,
+}
+
 struct Value {
     place: Range<usize>,
     is_quoted: bool,
@@ -43,13 +50,13 @@ struct Value {
 pub(super) fn search(text: &[u8]) -> Vec<Found> {
     let mut all = Vec::new();
     // The last program on this line whose flags are known.
-    let mut program: &[u8] = b"";
+    let mut program = None;
     let mut at = 0;
     while let Some(byte) = text.get(at) {
         let end = end_of(text, at, is_in_name);
         if end == at {
             if b"\n;|".contains(byte) && !text[..at].ends_with(b"\\") {
-                program = b"";
+                program = None;
             }
             // The letter of an escaped newline is no part of the next name.
             at += if matches!(text[at..], [b'\\', b'n' | b'r' | b't', ..]) { 2 } else { 1 };
@@ -58,19 +65,29 @@ pub(super) fn search(text: &[u8]) -> Vec<Found> {
         let word = Word { text, place: at..end };
         let found =
             word.program_password(program).or_else(|| word.user_password(program)).or_else(|| word.named_value());
-        let is_known = |programs| is_any_of(word.bytes(), programs);
-        // What follows sshpass's password is another program, with a `-p` of its own.
-        if program == b"sshpass" && word.bytes() == b"-p" {
-            program = b"";
-        } else if program != b"machine"
-            && (is_known("curl") || is_known(MYSQL) || PASSWORD_FLAGS.iter().any(|(programs, _)| is_known(programs)))
-        {
-            program = word.bytes();
-        }
+        program = match (program, Program::named(word.bytes())) {
+            // What follows sshpass's password is another program, with a `-p` of its own.
+            (Some(Program::DashP), _) if word.bytes() == b"-p" => None,
+            (Some(Program::Netrc), _) | (_, None) => program,
+            (_, named) => named,
+        };
         at = found.as_ref().map_or(end, |found| found.place.end);
         all.extend(found);
     }
     all
+}
+
+impl Program {
+    fn named(word: &[u8]) -> Option<Self> {
+        match word {
+            b"curl" => Some(Self::Curl),
+            b"mysql" | b"mysqldump" | b"mysqladmin" | b"mariadb" => Some(Self::Mysql),
+            b"redis-cli" => Some(Self::Redis),
+            b"sshpass" | b"login" | b"mongo" | b"mongosh" => Some(Self::DashP),
+            b"machine" => Some(Self::Netrc),
+            _ => None,
+        }
+    }
 }
 
 struct Word<'a> {
@@ -83,20 +100,18 @@ impl<'a> Word<'a> {
         &self.text[self.place.clone()]
     }
 
-    fn program_password(&self, program: &[u8]) -> Option<Found> {
-        let is_its_flag =
-            |(programs, flag): &(&str, &str)| self.bytes() == flag.as_bytes() && is_any_of(program, programs);
-        let start = if self.bytes().starts_with(b"-p") && is_any_of(program, MYSQL) {
-            self.place.start + 2
-        } else {
-            PASSWORD_FLAGS.iter().any(is_its_flag).then(|| self.next_word())??
+    fn program_password(&self, program: Option<Program>) -> Option<Found> {
+        let start = match (program?, self.bytes()) {
+            (Program::Mysql, [b'-', b'p', ..]) => self.place.start + 2,
+            (Program::DashP, b"-p") | (Program::Redis, b"-a") | (Program::Netrc, b"password") => self.next_word()?,
+            _ => return None,
         };
         self.unless_placeholder(self.value_at(start).place)
     }
 
     /// `-u user:password`.
-    fn user_password(&self, program: &[u8]) -> Option<Found> {
-        let is_curl = program == b"curl";
+    fn user_password(&self, program: Option<Program>) -> Option<Found> {
+        let is_curl = program == Some(Program::Curl);
         let start = match self.bytes() {
             b"--user" | b"--proxy-user" | b"--auth" if self.text.get(self.place.end) == Some(&b'=') => {
                 self.place.end + 1

@@ -47,7 +47,8 @@ fn is_url_safe(byte: u8) -> bool {
 
 fn prefixed_key(text: &[u8], at: usize) -> Option<Range<usize>> {
     SHAPES.iter().find_map(|(prefixes, belongs, least)| {
-        let start = at + prefixes.iter().find(|prefix| text[at..].starts_with(prefix.as_bytes()))?.len();
+        let is_here = |prefix: &&&str| prefix.as_bytes()[0] == text[at] && text[at..].starts_with(prefix.as_bytes());
+        let start = at + prefixes.iter().find(is_here)?.len();
         let end = end_of(text, start, belongs);
         (end - start >= *least).then_some(at..end)
     })
