@@ -106,7 +106,7 @@ fn with_no_daemon_the_guards_go_by_the_last_leases_that_it_knew() {
 
 #[test]
 fn a_node_that_is_killed_just_after_a_grant_still_guards_it_among_many() {
-    let (server, repo) = (Node::started("server"), Repo::enrolled("repo = 'shop'"));
+    let (mut server, repo) = (Node::started("server"), Repo::enrolled("repo = 'shop'"));
     let mut laptop = Node::new("laptop").with_flags("--roaming").running().join(&server, "");
     let mut api = Api::connect(&laptop);
     let mut lock =
@@ -122,6 +122,11 @@ fn a_node_that_is_killed_just_after_a_grant_still_guards_it_among_many() {
     for file in ["first", "last"] {
         assert!(denial(&laptop, "bob", &edit(&repo.root, file)).contains("ann@laptop"), "{file}");
     }
+
+    // With no leader, it can't replay what its store had not yet taken.
+    server.kill();
+    laptop.start();
+    assert!(denial(&laptop, "bob", &edit(&repo.root, "last")).contains("ann@laptop"));
 }
 
 #[test]

@@ -29,6 +29,9 @@ pub async fn inspect(context: Context, ask: Inspect) -> Result<Cleared> {
     };
     let has_written = |fence, path: &_| space.renewer.is_supervised(fence) || space.edits.has(fence, path);
     let inspector = Inspector { agent: &context.agent(), wall: wall_clock(), stale, has_written: &has_written };
+    if stale && let Some(leases) = space.replica.leases_before_crash() {
+        return block_in_place(|| leases.inspect(space.id, &ask, &inspector)).map(|()| Cleared { stale });
+    }
     let inspect = || space.replica.query(|board| board.inspect(&ask, &inspector));
     let covered = if ask.paths.len() > FEW_PATHS { block_in_place(inspect) } else { inspect() };
     let covered = covered.map_err(|error| leases::explain(&space, error))?;

@@ -64,6 +64,12 @@ impl LeaseFile {
         }
     }
 
+    /// The file's content, if it has entries after `index`.
+    pub fn newer_than(&self, index: u64) -> Option<LeaseJournal> {
+        self.open.lock().as_ref().filter(|open| open.index > index)?;
+        Some(LeaseJournal::parse(&fs::read(&self.path).ok()?))
+    }
+
     pub fn is_out_of_date(&self) -> bool {
         self.open.lock().is_none()
     }

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use harness_board::table::{Bytes, Direction, Key, Lookup, Range, Tables, prefixed};
-use harness_board::{Board, Reader, Shared, Topic};
+use harness_board::{Board, LeaseJournal, Reader, Shared, Topic};
 use harness_proto::wire::message::Applied;
 use harness_proto::wire::raft::{EntryId, LogEntry, LogPosition, Membership, Payload};
 use harness_proto::{Code, Error, Name, RaftId, Result, SpaceId};
@@ -184,6 +184,11 @@ impl Replica {
     pub fn mirror_leases(&self, path: PathBuf) {
         let State { board, record } = &mut *self.state.write();
         self.lease_file.get_or_init(|| LeaseFile::open(path, board.tables_mut(), record.position.index()));
+    }
+
+    /// The leases as they were at a crash, while this replica has yet to get that far again.
+    pub fn leases_before_crash(&self) -> Option<LeaseJournal> {
+        self.lease_file.get()?.newer_than(self.position().index())
     }
 
     pub async fn maintain_lease_file(self: Arc<Self>) {
