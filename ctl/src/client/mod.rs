@@ -1,5 +1,6 @@
 //! The node's API: HTTP over its Unix socket, or over TLS with a token.
 
+mod crypto;
 pub mod launch;
 mod retry;
 mod tcp;

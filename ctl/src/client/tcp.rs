@@ -7,7 +7,7 @@ use harness_proto::policy::token::Bearer;
 use harness_proto::{Address, Code, Error, PublicKey, Result};
 use rustls::client::Resumption;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls13_signature};
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::version::TLS13;
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, SignatureScheme};
@@ -46,7 +46,7 @@ pub async fn connect(address: &Address, token: Option<&Bearer>) -> Result<Stream
 }
 
 fn connector(pinned: PublicKey) -> Result<TlsConnector> {
-    let provider = aws_lc_rs::default_provider();
+    let provider = super::crypto::provider();
     let verifier = PinnedKey { pinned, algorithms: provider.signature_verification_algorithms };
     let mut config = ClientConfig::builder_with_provider(Arc::new(provider))
         .with_protocol_versions(&[&TLS13])
