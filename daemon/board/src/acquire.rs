@@ -14,30 +14,11 @@ use crate::holds::{HoldSet, check_hold, merge};
 use crate::item_commands::closed_error;
 use crate::items::{NEWCOMER, Status};
 use crate::leases::{LeaseRecord, check_ttl};
+use crate::refusal::{Obstacle, Refusal};
 use crate::requests::RequestKey;
 use crate::table::Tables;
-use crate::waiters::Obstacle;
 
 const MAX_LEASES: usize = 100_000;
-
-/// Why a lease can't be granted now.
-pub(crate) struct Refusal {
-    pub error: Error,
-    /// What to wait for, if waiting could turn this into a grant.
-    pub behind: Option<Obstacle>,
-}
-
-impl From<Error> for Refusal {
-    fn from(error: Error) -> Self {
-        Self { behind: (error.code == Code::Blocked).then_some(Obstacle::Dependencies), error }
-    }
-}
-
-impl From<Refusal> for Error {
-    fn from(refusal: Refusal) -> Self {
-        refusal.error
-    }
-}
 
 impl<T: Tables> Board<T> {
     pub(crate) fn acquire(

@@ -1,6 +1,5 @@
 //! Where items are kept: open ones in memory and indexed, closed ones only in the tables.
 
-mod next;
 mod ready;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,9 +12,8 @@ use harness_proto::ledger::evidence::Checks;
 use harness_proto::{Code, Error, Fence, ItemId, Label, RepoId, Result, Scope, Text, Timestamp, Title};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::next::{filter_of, open_to};
 use self::ready::ReadyIndex;
-pub(crate) use self::ready::{LaneKey, NEWCOMER, lanes_of};
+pub(crate) use self::ready::{Filter, LaneKey, NEWCOMER, lanes_of};
 use crate::Board;
 use crate::holds::{Part, Thing};
 use crate::table::{Key, Lookup, Tables};
@@ -176,7 +174,7 @@ impl Items {
             .filter_map(|(_, id)| self.open(id))
     }
 
-    fn with_rank(&self, rank: Rank) -> Option<&ItemRecord> {
+    pub fn with_rank(&self, rank: Rank) -> Option<&ItemRecord> {
         self.open(self.ranked.get(&rank)?)
     }
 
@@ -257,7 +255,7 @@ impl<T: Tables> Board<T> {
         self.tables.put(open_key, item)
     }
 
-    fn set_aside(&mut self, item: &ItemRecord, behind: Part) -> Result<()> {
+    pub(crate) fn set_aside(&mut self, item: &ItemRecord, behind: Part) -> Result<()> {
         self.items.regroup(&item.id, Some(behind.thing));
         self.tables.put(set_aside_items().text(item.id.as_str()), &(item.id.clone(), behind.scope))
     }

@@ -18,8 +18,8 @@ use serde::{Deserialize, Serialize};
 use crate::budget::Budget;
 use crate::holds::{Conflict, HoldIndex, HoldSet, Undecided};
 use crate::items::{Status, attempts_at};
+use crate::refusal::Obstacle;
 use crate::table::{Key, Lookup, Tables};
-use crate::waiters::Obstacle;
 use crate::{Board, Topic};
 
 pub(crate) const ATTEMPTS_KEPT: u32 = 50;

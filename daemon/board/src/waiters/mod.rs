@@ -11,8 +11,10 @@ use harness_proto::board::lease::{Acquire, Hold, Target, WAITER_TTL};
 use harness_proto::{Agent, Code, Error, EventKind, NodeId, Result, SpaceTime, WaiterId};
 
 use self::queue::Waiter;
-pub(crate) use self::queue::{Obstacle, Queue, Woken};
+pub(crate) use self::queue::{Queue, Woken};
+pub(crate) use self::serve::{filter_of, open_to};
 use crate::leases::Ending;
+use crate::refusal::Obstacle;
 use crate::requests::RequestKey;
 use crate::table::{Key, Tables};
 use crate::{Board, Topic};

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::budget::Budget;
 use crate::holds::{Conflict, HoldIndex, HoldSet, Undecided};
 use crate::items::NEWCOMER;
+use crate::refusal::Obstacle;
 use crate::requests::RequestKey;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -26,18 +27,6 @@ pub(super) struct Waiter {
     /// What it reserves, besides any item that it names.
     #[serde(default)]
     pub reserves: Option<Hold>,
-}
-
-/// One thing that stops a request. There may be others, but no try can succeed until this one has gone.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) enum Obstacle {
-    Lease(Fence),
-    Waiter(WaiterId),
-    /// Its item comes after others.
-    Dependencies,
-    /// It wants the next item, and has found none.
-    NoItem,
 }
 
 /// The waiters that are due for another try. This is replicated, since an entry may leave some for the next.

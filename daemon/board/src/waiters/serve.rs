@@ -1,15 +1,19 @@
 //! Giving waiters their turns, each against the reservations of those ahead of it only.
 
-use harness_proto::board::command::Reply;
-use harness_proto::board::lease::Acquired;
-use harness_proto::{Code, Result, WaiterId};
+use std::sync::LazyLock;
 
-use super::{Waiter, Woken};
+use harness_proto::board::command::Reply;
+use harness_proto::board::lease::{Acquire, Acquired, Target};
+use harness_proto::board::member::{Presence, Roster};
+use harness_proto::{Agent, Code, Result, WaiterId};
+
+use super::{Queue, Waiter, Woken};
 use crate::Board;
-use crate::acquire::Refusal;
 use crate::budget::{Budget, WRITE_STEPS};
-use crate::items::{ItemRecord, LaneKey, filter_of, lanes_of, open_to};
-use crate::leases::LeaseRecord;
+use crate::holds::Thing;
+use crate::items::{Filter, ItemRecord, LaneKey, NEWCOMER, lanes_of};
+use crate::leases::{LeaseRecord, Leases};
+use crate::refusal::Refusal;
 use crate::table::Tables;
 
 #[derive(PartialEq)]
@@ -17,6 +21,22 @@ enum Try {
     Finished,
     /// It ran out of budget among items that it had to pass over. The next entry goes on from there.
     Unfinished,
+}
+
+/// Which items `ask` would take, if it asks for the next.
+pub(crate) fn filter_of<'a>(roster: &'a Roster, agent: &Agent, ask: &'a Acquire) -> Option<Filter<'a>> {
+    static ABSENT: LazyLock<Presence> = LazyLock::new(Presence::default);
+    let Some(Target::Next { label, any_repo }) = &ask.target else { return None };
+    let node = roster.member(agent.node).map_or(&*ABSENT, |member| &member.presence);
+    Some(Filter { label, repo: &ask.hold.repo, any_repo: *any_repo && ask.hold.paths.is_empty(), node })
+}
+
+/// The last place in the queue from which a thing can be had.
+pub(crate) fn open_to<'a>(leases: &'a Leases, queue: &'a Queue) -> impl Fn(&Thing) -> WaiterId + use<'a> {
+    |thing| match leases.holds.first_holder(thing) {
+        Some(_) => WaiterId(0),
+        None => queue.reserved.first_holder(thing).unwrap_or(NEWCOMER),
+    }
 }
 
 impl<T: Tables> Board<T> {

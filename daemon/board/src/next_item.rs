@@ -1,36 +1,15 @@
 //! Choosing the item for a claim that names none.
 
-use std::sync::LazyLock;
-
-use harness_proto::board::lease::{Acquire, Target};
-use harness_proto::board::member::{Presence, Roster};
+use harness_proto::board::lease::Acquire;
 use harness_proto::{Agent, Code, WaiterId};
 
-use super::ready::Filter;
-use super::{ItemRecord, NEWCOMER};
 use crate::Board;
-use crate::acquire::Refusal;
 use crate::budget::{Budget, WRITE_STEPS, deferred};
-use crate::holds::{HoldSet, Part, Thing, Undecided};
-use crate::leases::Leases;
+use crate::holds::{HoldSet, Part, Undecided};
+use crate::items::ItemRecord;
+use crate::refusal::{Obstacle, Refusal};
 use crate::table::Tables;
-use crate::waiters::{Obstacle, Queue};
-
-/// Which items `ask` would take, if it asks for the next.
-pub(crate) fn filter_of<'a>(roster: &'a Roster, agent: &Agent, ask: &'a Acquire) -> Option<Filter<'a>> {
-    static ABSENT: LazyLock<Presence> = LazyLock::new(Presence::default);
-    let Some(Target::Next { label, any_repo }) = &ask.target else { return None };
-    let node = roster.member(agent.node).map_or(&*ABSENT, |member| &member.presence);
-    Some(Filter { label, repo: &ask.hold.repo, any_repo: *any_repo && ask.hold.paths.is_empty(), node })
-}
-
-/// The last place in the queue from which a thing can be had.
-pub(crate) fn open_to<'a>(leases: &'a Leases, queue: &'a Queue) -> impl Fn(&Thing) -> WaiterId + use<'a> {
-    |thing| match leases.holds.first_holder(thing) {
-        Some(_) => WaiterId(0),
-        None => queue.reserved.first_holder(thing).unwrap_or(NEWCOMER),
-    }
-}
+use crate::waiters::{filter_of, open_to};
 
 impl<T: Tables> Board<T> {
     /// The best ready item that is free for `asker`. Each item that is passed over is set aside, so a claim that runs
