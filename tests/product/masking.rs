@@ -37,6 +37,24 @@ fn values_are_masked_by_their_names_and_other_words_are_left() {
 }
 
 #[test]
+fn secrets_in_urls_pairs_and_phrases_are_masked_and_diagnostics_are_left() {
+    let node = Node::started("a");
+    let sample = r#"postgres://u:«pa/ss9»@h/db https://«4f2a9c81d7e03b654f2a»@example.com/1
+{"name":"DB_PASSWORD","value":"«hunter2»"} SMTPPASS=«abc» stripe_key_live=«abc»
+DB_PASS=«correct horse battery»
+can't log in with «swordfish9»
+SyntaxError: Unexpected token: '}'
+test_password: AssertionError: 1 != 2
+let api_key: Option<String>
+"#;
+    std::fs::write(node.dir().join("output"), sample.replace(['«', '»'], "")).unwrap();
+    ctl!(node, "run -- cat output").env("DATABASE_URL", "postgres://app:swordfish9@db/x").finish().printed();
+    let parts = sample.split(['«', '»']).enumerate();
+    let expected: String = parts.map(|(n, part)| if n % 2 == 1 { "[masked]" } else { part }).collect();
+    assert_eq!(text(&ctl!(node, "receipts logs {}", last_run(&node)).ok()["stdout"]), expected);
+}
+
+#[test]
 fn only_those_who_can_work_read_output() {
     let node = Node::started("a");
     let guest = Node::started("guest").join(&node, "--role guest");

@@ -3,9 +3,11 @@
 //! The search takes time in proportion to the text. It uses no regular expressions, since `harnessctl` would have to
 //! relocate their tables at every start.
 
+mod code;
 mod named;
 mod names;
 mod shapes;
+mod urls;
 
 use std::ops::Range;
 
@@ -55,7 +57,8 @@ pub struct Masker {
 }
 
 impl Masker {
-    /// Also masks the values of the variables whose names say that they are secret.
+    /// Also masks the values of the variables whose names say that they are secret, and the credentials within the
+    /// others, such as the password in a database's URL.
     pub fn knowing(variables: impl IntoIterator<Item = (String, String)>) -> Self {
         let mut known = Vec::new();
         for (name, value) in variables {
@@ -67,7 +70,15 @@ impl Masker {
             let is_telling =
                 |line: &&str| line.len() >= if is_mixed(line.as_bytes()) { MIN_MIXED_BYTES } else { MIN_KNOWN_BYTES };
             known.extend(value.lines().filter(|_| is_secret).filter(is_telling).map(String::from));
+            if !value.contains('\n') {
+                for inner in search(value.as_bytes()).into_iter().filter_map(|found| value.get(found.place)) {
+                    let decoded = urls::percent_decoded(inner);
+                    let spellings = [inner, &decoded].into_iter().filter(|inner| !may_be_placeholder(inner.as_bytes()));
+                    known.extend(spellings.filter(is_telling).map(String::from));
+                }
+            }
         }
+        known.dedup();
         Self { known }
     }
 
@@ -147,17 +158,38 @@ fn is_mixed(value: &[u8]) -> bool {
     value.iter().any(u8::is_ascii_digit) && value.iter().any(u8::is_ascii_alphabetic)
 }
 
+fn words(value: &[u8]) -> impl Iterator<Item = &[u8]> {
+    value.split(|byte| !byte.is_ascii_alphanumeric())
+}
+
 /// Names and paths come in short words.
 fn looks_random(value: &[u8]) -> bool {
-    let is_random = |word: &[u8]| {
-        (word.len() >= 12 && is_mixed(word))
-            || (word.len() >= 20 && word.iter().filter(|byte| byte.is_ascii_uppercase()).count() > word.len() / 4)
-    };
-    value.split(|byte| !byte.is_ascii_alphanumeric()).any(is_random) && !value.contains(&b'(')
+    words(value).any(is_random_word) && !value.contains(&b'(')
+}
+
+fn is_random_word(word: &[u8]) -> bool {
+    (word.len() >= 12 && is_mixed(word)) || (word.len() >= 20 && capitals_in(word) > word.len() / 4)
+}
+
+fn capitals_in(value: &[u8]) -> usize {
+    value.iter().filter(|byte| byte.is_ascii_uppercase()).count()
+}
+
+/// Slashes can cut a key in base64 into short words, but it has far more capitals than a path.
+fn is_base64(value: &[u8]) -> bool {
+    value.len() >= 20
+        && value.iter().all(|byte| byte.is_ascii_alphanumeric() || b"+/=".contains(byte))
+        && capitals_in(value) > value.len() / 5
 }
 
 fn is_path(value: &[u8]) -> bool {
-    ["/", "~/", "./", "../"].iter().any(|start| value.starts_with(start.as_bytes())) && !looks_random(value)
+    let has_root = ["/", "~/", "./", "../"].iter().any(|start| value.starts_with(start.as_bytes()));
+    has_root && !looks_random(value) && !is_base64(value)
+}
+
+/// Manuals show a key's form with a row of X.
+fn is_crossed_out(value: &[u8]) -> bool {
+    value.windows(8).any(|run| run == b"XXXXXXXX")
 }
 
 /// Whether a writer may have meant the value to stand for a secret.
@@ -190,6 +222,13 @@ mod tests {
             "npm_package_devDependencies_typescript",
             "files that start with -----BEGIN PRIVATE KEY----- are skipped",
             "try curl -u user:password with DB_PASS=example",
+            "postgres://postgres:postgres@db/test amqp://app:dev1@localhost http://host:3000?to=a@b.org",
+            "privateKey: Ed25519PrivateKey, token = self.oauth2AccessToken; f(secret=base64EncodedSecret)",
+            "System, Version=4.0.0.0, PublicKeyToken=b77a5c561934e089",
+            r#""jsonwebtoken": "github:a/b#4f2a9c81d7e03b65", "x/token": "v0.0.0-20240101-4f2a9c81d7e0""#,
+            r#""secret": "sha512-Zm9v4f2a9c81d7e03b65Qx==", "resolved": "https://host:443/@a/b/-/b-1.0.tgz""#,
+            "if pem.starts_with(\"-----BEGIN PRIVATE KEY-----\") { parse_with::<Ed25519PrivateKey> }",
+            "GITHUB_TOKEN=ghp_XXXXXXXXXXXXXXXXXXXXXXXXXXXXXXXXXXXX",
         ] {
             assert_eq!(refuse_in(&talk), Ok(()), "{talk}");
         }
@@ -216,6 +255,25 @@ mod tests {
         {"Authorization": "Bearer «abc»"} bearer «RANDOM»
         postgres://app:«hun@ter2»@db/x https://x-access-token:«abc»@example.com/a
         say «correct horse» é «postgres» postgresql://db postgres://db postgres_fdw x«hunter7»x
+        AWS_SECRET_ACCESS_KEY=«/JalrXUtnF/K7MDENG/bPxRfiCY/EXAMPLEKEY» SMTPPASS=«abc» MASTERKEY=«abc» rootpw=«abc»
+        https://«RANDOM»@example.com/x https://«RANDOM:x-oauth-basic»@example.com postgres://u:«pa/ss9»@h/db
+        https://hooks.slack.com/services/«T01/B02/RANDOM» stripe_key_live=«abc» db_password_billing=«hunter2»
+        {"name":"DB_PASSWORD","value":"«hunter2»"},{"name":"PORT","value":"80"},{"value":"«abc»","key":"api_key"}
+        {"Name": "db_password", "Type": "SecureString", "Value": "«abc»"} <add key="DbPassword" value="«abc»"/>
+        db_password_prod: «hunter2»
+        test_password: «hunter2»
+        DB_PASS=«correct horse battery»
+        JWT_SECRET=«two words» # comment
+        PGPASSWORD=«abc» psql -h db
+        password: «&anchor hunter2»
+        const API_KEY: &str = "«abc»"; printed alone: «s3cr%40t-pw» «s3cr@t-pw»
+        SyntaxError: Unexpected token: '}' and unexpected token: 'else'
+        test_password: AssertionError: 1 != 2
+        --- FAIL: TestRefreshToken: expected 3
+        let api_key: Option<String> = None; fn f(token: &Token, secret: &'a [u8], api_key: ApiKey)
+        password: Optional[str]
+        pub password: Redacted,
+        ssh://git@example.com/x http://host:8080/@a/b file://C:/a@b GIT_ASKPASS=helper hotkey=F5 token_kind=utf8str
         PASS: test_x
         --- PASS: TestLogin2 (0.00s)
         MONKEY=1 PWD=/home/x OLDPWD=/x tokens=120 KEY=name max_token=120 PASS=12 FAIL=0 bypass=on
@@ -237,12 +295,14 @@ mod tests {
             ("db_pass", "hunter7"),
             ("PWD", "/home/somebody"),
             ("USE_TOKEN", "true"),
+            ("DATABASE_URL", "postgres://app:s3cr%40t-pw@db/x"),
         ];
         let masker = Masker::knowing(variables.map(|(name, value)| (name.into(), value.into())));
         let longer = [
             "\x1b[32m«ghp_RANDOM»\x1b[0m \x1b[1m\"db_pass\"\x1b[0m: \x1b[32m\"«abc»\"\x1b[0m",
             "a\n«-----BEGIN PRIVATE KEY-----\nRANDOM\n-----END PRIVATE KEY-----»\nb",
             "«RANDOM\n-----END RSA PRIVATE KEY-----»\nb",
+            "- name: DB_PASSWORD\n  value: «two words»\n- name: X_TOKEN\n  valueFrom: {}\n- name: PORT\n  value: web",
             "db:\n  password: |\n    «one\n    two»\n  port: 1",
             "X_TOKEN=\"«one\ntwo»\"\nDB_PASS=«abc»\r\nnext",
         ];

@@ -4,8 +4,11 @@
 
 use std::ops::Range;
 
-use super::names::Secrecy;
-use super::{COLOUR, Found, MASK, end_of, is_any_of, is_mixed, is_path, is_word, looks_random, may_be_placeholder};
+use super::names::{Secrecy, is_test};
+use super::{
+    COLOUR, Found, MASK, code, end_of, is_any_of, is_base64, is_crossed_out, is_mixed, is_path, is_word, looks_random,
+    may_be_placeholder,
+};
 
 const MAX_NAME_BYTES: usize = 128;
 /// A longer value is always masked and then skipped, so that no text is searched over and over.
@@ -16,6 +19,10 @@ const VERDICTS_AND_TYPES: &str = "ok pass passed fail failed skipped error strin
 /// Only a value under one of these names is sure enough to refuse a text for.
 const CERTAIN_NAMES: &str =
     "password passwd secret token apikey accesskey privatekey secretkey secretkeybase authorization";
+
+const DECLARATIONS: &str = "let mut pub const static var val private public protected readonly";
+/// What a parser says of a token in source code.
+const PARSER_COMPLAINTS: &str = "unexpected expected unrecognized illegal";
 
 /// How a value is tied to its name.
 #[derive(Clone, Copy, PartialEq)]
@@ -51,6 +58,8 @@ pub(super) fn search(text: &[u8]) -> Vec<Found> {
     let mut all = Vec::new();
     // The last program on this line whose flags are known.
     let mut program = None;
+    // Where a `value` field starts, and the name that a field beside it gives it.
+    let mut pair: Option<(usize, &[u8])> = None;
     let mut at = 0;
     while let Some(byte) = text.get(at) {
         let end = end_of(text, at, is_in_name);
@@ -63,8 +72,12 @@ pub(super) fn search(text: &[u8]) -> Vec<Found> {
             continue;
         }
         let word = Word { text, place: at..end };
+        if pair.is_none_or(|(field, _)| field < at) {
+            pair = word.name_and_value();
+        }
+        let name = pair.filter(|(field, _)| *field == at).map_or(word.bytes(), |(_, name)| name);
         let found =
-            word.program_password(program).or_else(|| word.user_password(program)).or_else(|| word.named_value());
+            word.program_password(program).or_else(|| word.user_password(program)).or_else(|| word.named_value(name));
         program = match (program, Program::named(word.bytes())) {
             // What follows sshpass's password is another program, with a `-p` of its own.
             (Some(Program::DashP), _) if word.bytes() == b"-p" => None,
@@ -132,11 +145,42 @@ impl<'a> Word<'a> {
         self.unless_placeholder(place).filter(|_| is_curl || !is_other || password.len() > MAX_HARMLESS_BYTES)
     }
 
-    fn named_value(&self) -> Option<Found> {
-        let (tie, start) = self.tie()?;
-        let name = str::from_utf8(self.bytes()).ok().filter(|name| name.len() <= MAX_NAME_BYTES)?;
+    /// From either field of `{"name": "DB_PASSWORD", "value": …}`: where the `value` field starts, and the name.
+    fn name_and_value(&self) -> Option<(usize, &'a [u8])> {
+        let is_name = |word: &Self| is_any_of(word.bytes(), "name key");
+        let is_value = |word: &Self| word.bytes().eq_ignore_ascii_case(b"value");
+        (self.place.len() <= 5 && (is_name(self) || is_value(self))).then_some(())?;
+        let near = &self.text[..self.text.len().min(self.place.end + 2 * MAX_HARMLESS_BYTES)];
+        let own = Self { text: near, place: self.place.clone() };
+        let other = std::iter::successors(own.next_field(), Self::next_field)
+            .take(3)
+            .find(|word| is_name(word) || is_value(word))
+            .filter(|other| is_name(other) != is_name(&own))?;
+        let (name, value) = if is_name(&own) { (own, other) } else { (other, own) };
+        Some((value.place.start, &near[name.value_at(name.tie()?.1).place]))
+    }
+
+    /// The field after this one in the same object.
+    fn next_field(&self) -> Option<Self> {
+        let end = self.value_at(self.tie()?.1).place.end;
+        let start = end_of(self.text, end, |byte| byte <= b' ' || b"\\\"',".contains(&byte));
+        self.text.get(start).filter(|first| first.is_ascii_alphabetic())?;
+        Some(Self { text: self.text, place: start..end_of(self.text, start, is_in_name) })
+    }
+
+    fn named_value(&self, name: &[u8]) -> Option<Found> {
+        let (mut tie, start) = self.tie()?;
+        let name = str::from_utf8(name).ok().filter(|name| name.len() <= MAX_NAME_BYTES)?;
         let secrecy = Secrecy::of(name)?;
         let mut value = self.value_at(start);
+        if tie == Tie::Colon && value.place.len() <= MAX_HARMLESS_BYTES {
+            if self.is_diagnostic(name, &value) {
+                return None;
+            }
+            if self.is_type(&value) {
+                (tie, value) = (Tie::SpacedEquals, self.initial_string(start)?);
+            }
+        }
         let is_field = tie == Tie::Colon && !value.is_quoted;
         let first = &self.text[value.place.clone()];
         match secrecy {
@@ -148,19 +192,92 @@ impl<'a> Word<'a> {
             Secrecy::Password if is_field && self.starts_line() && !first.is_empty() => {
                 value.place.end = end_of(self.text, start, |byte| byte >= b' ');
             }
+            Secrecy::Password | Secrecy::Key if tie == Tie::Equals && self.may_set_phrase(secrecy, &value) => {
+                value.place.end = self.end_of_phrase(value.place.end);
+            }
             _ => {}
         }
         if value.place.len() <= MAX_HARMLESS_BYTES && self.is_harmless(secrecy, tie, &value) {
             return None;
         }
-        let found = self.unless_placeholder(value.place)?;
-        let first = self.text[found.place.clone()].split(|byte| *byte <= b' ' || b"\"',;".contains(byte)).next()?;
+        let found = self.unless_placeholder(value.place.clone())?;
+        Some(Found { is_certain: self.is_certain(name, tie, &value), ..found })
+    }
+
+    fn is_certain(&self, name: &str, tie: Tie, Value { place, is_quoted }: &Value) -> bool {
+        let value = &self.text[place.clone()];
+        let first = &value[..end_of(value, 0, |byte| byte > b' ' && !b"\"',;".contains(&byte))];
         let squeezed = name.replace(['_', '-'], "").to_ascii_lowercase();
-        let is_certain = !matches!(tie, Tie::Space | Tie::Tag)
+        let is_argument = self.text.get(place.end).is_some_and(|next| b",)}".contains(next));
+        let may_be_code = tie != Tie::Equals || *is_quoted || is_argument || first.contains(&b'.');
+        let is_random = looks_random(first) && !(may_be_code && code::is_identifier(first));
+        !matches!(tie, Tie::Space | Tie::Tag)
             && CERTAIN_NAMES.split(' ').any(|certain| squeezed.ends_with(certain))
+            && !squeezed.contains("public")
             && !may_be_placeholder(first)
-            && looks_random(first);
-        Some(Found { is_certain, ..found })
+            && !is_crossed_out(first)
+            && !code::is_package_reference(first)
+            && (is_random || (first.contains(&b'/') && is_base64(first) && is_mixed(first)))
+    }
+
+    /// Whether this is a parser's or a test's message, which names no secret.
+    fn is_diagnostic(&self, name: &str, Value { place, is_quoted }: &Value) -> bool {
+        let value = &self.text[place.clone()];
+        let is_sentence = value.iter().all(|byte| byte.is_ascii_alphabetic() || *byte == b':')
+            && matches!(self.text[place.end..], [b' ', b'!'..=b'~', ..]);
+        let is_punctuation = value.len() <= 3 && !value.is_empty() && *is_quoted && !value.iter().copied().any(is_word);
+        let is_syntax = name.eq_ignore_ascii_case("token")
+            && (is_punctuation || (is_any_of(self.word_before(), PARSER_COMPLAINTS) && !looks_random(value)));
+        is_syntax || (!is_quoted && (code::is_exception(value) || (is_sentence && is_test(name))))
+    }
+
+    fn is_type(&self, Value { place, is_quoted }: &Value) -> bool {
+        let value = &self.text[place.clone()];
+        let is_declared = is_any_of(self.word_before(), DECLARATIONS)
+            && value.first().is_some_and(u8::is_ascii_uppercase)
+            && value.iter().all(u8::is_ascii_alphabetic)
+            && matches!(self.text[place.end..], [b',' | b';' | b')', ..] | [b' ', b'=', ..]);
+        !is_quoted && (is_declared || code::is_type(value, self.text.get(place.end)))
+    }
+
+    /// The string in `TYPE = "string"`.
+    fn initial_string(&self, type_start: usize) -> Option<Value> {
+        let rest = self.text[type_start..].iter().take(MAX_NAME_BYTES);
+        let sign = type_start + rest.take_while(|byte| !b"\n,;)".contains(byte)).position(|byte| *byte == b'=')?;
+        let start = end_of(self.text, sign + 1, is_blank);
+        matches!(self.text.get(start), Some(b'"' | b'\'')).then(|| self.value_at(start))
+    }
+
+    /// A line of `env` or of a `.env` file has no quotes around a value with spaces.
+    fn may_set_phrase(&self, secrecy: Secrecy, value: &Value) -> bool {
+        let is_chosen = secrecy == Secrecy::Password || self.bytes().to_ascii_lowercase().ends_with(b"secret");
+        is_chosen
+            && !value.is_quoted
+            && !self.bytes().starts_with(b"-")
+            && self.starts_line()
+            && self.unless_placeholder(value.place.clone()).is_some()
+    }
+
+    /// The phrase ends at a comment or another variable. A flag shows that the words are a command instead.
+    fn end_of_phrase(&self, first_end: usize) -> usize {
+        let mut end = first_end;
+        while self.text.get(end) == Some(&b' ') {
+            let start = end_of(self.text, end, |byte| byte == b' ');
+            let word = &self.text[start..end_of(self.text, start, |byte| byte > b' ')];
+            match word {
+                [b'-', b'-' | b'a'..=b'z' | b'A'..=b'Z', ..] => return first_end,
+                [] | [b'#'] => break,
+                _ if word.get(end_of(word, 0, is_in_name)) == Some(&b'=') => break,
+                _ => end = start + word.len(),
+            }
+        }
+        end
+    }
+
+    /// The word that one space parts from this one.
+    fn word_before(&self) -> &'a [u8] {
+        let before = self.text[..self.place.start].strip_suffix(b" ").unwrap_or_default();
+        &before[before.len() - before.iter().rev().take_while(|byte| is_word(**byte)).count()..]
     }
 
     /// What ties this word to a value, and where that value starts.
@@ -199,6 +316,7 @@ impl<'a> Word<'a> {
             Secrecy::Password | Secrecy::Authorization | Secrecy::Cookie => false,
             Secrecy::Key => (is_number && value.len() < 6) || is_path(value),
             Secrecy::MaybeKey => !looks_random(value) || is_path(value),
+            Secrecy::MaybeSecret => value.len() < 6 || !is_mixed(value) || is_path(value) || value.contains(&b'('),
             Secrecy::MaybePassword => {
                 let is_verdict = tie == Tie::Colon && !is_quoted && !(is_alone && is_mixed(value));
                 is_verdict || (is_number && value.len() < 6) || value.starts_with(b"/")

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use super::{Found, end_of, is_word, looks_random, may_be_placeholder, starts_word};
+use super::code::is_identifier;
+use super::{Found, end_of, is_crossed_out, is_word, looks_random, starts_word, urls};
 
 /// The prefixes of a kind of key, the bytes that follow, and the least number of those.
 type Shape = (&'static [&'static str], fn(u8) -> bool, usize);
@@ -22,13 +23,16 @@ pub(super) fn search(text: &[u8]) -> Vec<Found> {
     let mut at = 0;
     while let Some(byte) = text.get(at) {
         let next = match byte {
-            b'-' => private_key(text, at).map(|place| found(text, place)),
+            b'-' => private_key(text, at).map(|place| Found { is_certain: has_key_body(&text[place.clone()]), place }),
             b'.' => web_token(text, at).map(|place| found(text, place)),
-            b':' => url_password(text, at)
-                .map(|place| Found { is_certain: !may_be_placeholder(&text[place.clone()]), place }),
-            _ if byte.is_ascii_alphabetic() && starts_word(text, at) => {
-                prefixed_key(text, at).or_else(|| bearer(text, at)).map(|place| found(text, place))
-            }
+            b':' => urls::user_info(text, at).map(|Found { place, is_certain }| {
+                let is_key = prefixed_key(text, place.start).is_some_and(|key| found(text, key).is_certain);
+                Found { place, is_certain: is_certain || is_key }
+            }),
+            _ if byte.is_ascii_alphabetic() && starts_word(text, at) => prefixed_key(text, at)
+                .or_else(|| bearer(text, at))
+                .or_else(|| urls::webhook(text, at))
+                .map(|place| found(text, place)),
             _ => None,
         };
         at = next.as_ref().map_or(at + 1, |found| found.place.end);
@@ -38,7 +42,8 @@ pub(super) fn search(text: &[u8]) -> Vec<Found> {
 }
 
 fn found(text: &[u8], place: Range<usize>) -> Found {
-    Found { is_certain: looks_random(&text[place.clone()]), place }
+    let value = &text[place.clone()];
+    Found { is_certain: looks_random(value) && !is_crossed_out(value), place }
 }
 
 fn is_url_safe(byte: u8) -> bool {
@@ -71,19 +76,16 @@ fn web_token(text: &[u8], dot: usize) -> Option<Range<usize>> {
     is_whole.then(|| start..end_of(text, claims_end + 1, is_url_safe))
 }
 
-fn url_password(text: &[u8], colon: usize) -> Option<Range<usize>> {
-    text[colon..].starts_with(b"://").then_some(())?;
-    let start = colon + 3;
-    let authority = &text[start..end_of(text, start, |byte| byte > b' ' && !b"/\"".contains(&byte))];
-    let user_end = authority.iter().position(|byte| b":@".contains(byte)).filter(|at| authority[*at] == b':')?;
-    let host = authority.iter().rposition(|byte| *byte == b'@').filter(|host| *host > user_end + 1)?;
-    Some(start + user_end + 1..start + host)
-}
-
 /// To its last line, or to the end of a text that was cut off.
 fn private_key(text: &[u8], at: usize) -> Option<Range<usize>> {
     let body = marker_end(text, at, "-----BEGIN ")?;
     Some(at..(body..text.len()).find_map(|at| marker_end(text, at, "-----END ")).unwrap_or(text.len()))
+}
+
+/// Code that reads keys has their first line too, but no base64 soon after it.
+fn has_key_body(key: &[u8]) -> bool {
+    let mut runs = key[..key.len().min(256)].split(|byte| !byte.is_ascii_alphanumeric() && !b"+/".contains(byte));
+    runs.any(|run| run.len() >= 20 && looks_random(run) && !is_identifier(run))
 }
 
 /// The rest of a key whose start was cut off.
