@@ -70,6 +70,23 @@ fn a_rule_holds_for_every_spelling_of_a_path_and_of_itself() {
 }
 
 #[test]
+fn a_wildcard_in_the_middle_of_a_rule_spans_folders() {
+    let (node, repo) = (Node::started("a"), Repo::new());
+    node.adopt_policy(
+        r#"forbid (principal, action == Action::"lock", resource)
+           when { context.path like "cfg/*.key" || context.path like "apps/*/private/*" }
+           unless { context.path like "cfg/public/*" };"#,
+    );
+    let lock = |path: &str| ctl!(node, "lock --shared --path '{path}'").at(&repo);
+    for path in ["cfg", "cfg/sub", "cfg/conf.d", "cfg/sub/a.ke?", "c*/a/b/*", "apps/a/b", "apps/a/b/priv*/x"] {
+        lock(path).refused(6, "denied");
+    }
+    for path in ["cfg/app.toml", "cfg/sub/*.toml", "cfg/public", "cfg-old/sub", "apps/a/b/*.rs"] {
+        lock(path).ok();
+    }
+}
+
+#[test]
 fn cancel_never_ends_another_agents_lease_without_the_right_to_steal() {
     let node = Node::started("a");
     node.adopt_policy(r#"forbid (principal == Agent::"canceller@a", action == Action::"steal", resource);"#);

@@ -1,10 +1,16 @@
 //! Paths in a policy. A rule sees a path as leases do, whatever its spelling, and whether it is named or only covered.
 
+use std::ffi::OsStr;
+use std::path::Path;
+
 use cedar_policy::{Policy, PolicyId};
 use harness_board::{Pattern, fold};
 use harness_proto::policy::{Action, Need};
 use harness_proto::{Error, Result, Scope};
 use serde_json::{Value, json};
+
+/// Each wildcard in the middle of a place doubles the globs that stand for it.
+const MAX_INNER_WILDCARDS: usize = 4;
 
 /// A place that a rule names, by comparing `context.path` with text that starts literally.
 #[derive(Clone)]
@@ -12,7 +18,10 @@ pub struct Place {
     rule: PolicyId,
     /// Folded, with the rule's wildcards as `*`.
     text: String,
+    /// The place with each wildcard in its middle kept within one name.
     reach: Pattern,
+    /// The rest of it, where such a wildcard spans folders.
+    deeper: Vec<Pattern>,
 }
 
 /// Folds the text that a rule compares with `context.path`, and returns the places that it names.
@@ -32,17 +41,32 @@ pub fn judged_as<'a>(need: &Need, path: &str, places: &'a [Place]) -> Vec<(Strin
     let own = fold(path);
     let is_scope = matches!(need.action, Action::Lock | Action::Claim | Action::AddWork | Action::EditWork);
     let scope = path.parse().ok().filter(|_| is_scope).map(|path| Pattern::new(&Scope::Pattern(path)));
-    let reached = places.iter().filter(|place| scope.as_ref().is_some_and(|scope| scope.overlaps(&place.reach)));
+    let is_file = looks_like_file(&own);
+    let reaches = |scope: &Pattern, place: &Place| {
+        scope.overlaps(&place.reach) || (!is_file && place.deeper.iter().any(|deeper| scope.overlaps(deeper)))
+    };
+    let reached = places.iter().filter(|place| scope.as_ref().is_some_and(|scope| reaches(scope, place)));
+    let fixed = scope.as_ref().map(Pattern::fixed_start).unwrap_or_default();
     let within = |place: &Place| match place.text.strip_suffix('*') {
         Some(start) if own.starts_with(start) => None,
         // The glob's last name is kept, for a rule that makes an exception of it.
         Some(_) if own.contains(['*', '?']) => Some([&place.text, own.rsplit('/').next()?].concat()),
-        _ => Some(place.text.clone()),
+        _ => Some(match place.text.split_once('*') {
+            // The scope's own folder is kept, for the same reason.
+            Some((start, rest)) if fixed.starts_with(start) => format!("{fixed}*{rest}"),
+            _ => place.text.clone(),
+        }),
     };
     [(own.clone(), None)]
         .into_iter()
         .chain(reached.filter_map(|place| Some((within(place)?, Some(&place.rule)))))
         .collect()
+}
+
+/// Any plain path could be a folder, but a rule on `cfg/*.key` must not refuse `cfg/app.toml` for what might be below it.
+fn looks_like_file(path: &str) -> bool {
+    let extension = Path::new(path).extension().and_then(OsStr::to_str);
+    !path.contains(['*', '?']) && extension.is_some_and(|end| end != "d" && end.starts_with(char::is_alphabetic))
 }
 
 /// `tree` is part of a rule in Cedar's JSON form, where an operator's operands are `left`, and `right` or `pattern`.
@@ -89,13 +113,25 @@ fn fold_operand(operand: &mut Value, texts: &mut Vec<String>) {
 impl Place {
     /// Text that starts with a wildcard, such as `*.pem`, is no place: any folder might hold such a file.
     fn new(rule: &PolicyId, text: String) -> Option<Self> {
-        let scope = match text.rfind('*') {
-            _ if text.starts_with('*') => return None,
-            None => Scope::File { file: text.parse().ok()? },
-            // Cedar's wildcard spans folders.
-            Some(last) if last + 1 == text.len() => Scope::Pattern(format!("{text}/**").parse().ok()?),
-            Some(_) => Scope::Pattern(text.parse().ok()?),
+        if !text.contains('*') {
+            let reach = Pattern::new(&Scope::File { file: text.parse().ok()? });
+            return Some(Self { rule: rule.clone(), text, reach, deeper: Vec::new() });
+        }
+        let literals: Vec<_> = text.split('*').filter(|literal| !literal.is_empty()).collect();
+        let (start, rest) = literals.split_first().filter(|_| !text.starts_with('*'))?;
+        // Cedar's wildcard spans folders, and a glob's doesn't.
+        let end = if text.ends_with('*') { "*/**" } else { "" };
+        let glob = |text: String| Some(Pattern::new(&Scope::Pattern(text.parse().ok()?)));
+        let spanning = |which: usize| {
+            let wildcard = |number: usize| if (which >> number) & 1 == 1 { "*/**/*" } else { "*" };
+            let rest: String = rest.iter().enumerate().flat_map(|(number, text)| [wildcard(number), *text]).collect();
+            glob(format!("{start}{rest}{end}"))
         };
-        Some(Self { rule: rule.clone(), text, reach: Pattern::new(&scope) })
+        let deeper = match rest.len() {
+            count @ ..=MAX_INNER_WILDCARDS => (1..1_usize << count).filter_map(spanning).collect(),
+            _ => Vec::from_iter(glob(format!("{start}*/**"))),
+        };
+        let reach = glob(format!("{}{end}", literals.join("*")))?;
+        Some(Self { rule: rule.clone(), text, reach, deeper })
     }
 }
