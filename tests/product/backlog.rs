@@ -165,3 +165,25 @@ fn the_parts_of_an_import_that_was_cut_short_never_show() {
     node.add(&["cut"]);
     assert!(!node.item("cut").to_string().contains("stray"));
 }
+
+#[test]
+fn two_imports_of_one_item_do_not_mix_their_notes() {
+    let node = Node::started("a");
+    let notes = |after: u32, text: &str| {
+        let note = json!({"by": "x", "at": "2026-01-31T09:00:00Z", "text": text});
+        json!({"items": [], "part": {"id": "big", "content": {"notes": {"after": after, "notes": [note]}}}})
+    };
+    let mut api = Api::connect(&node);
+    // The same part may come again, from a second run of the same file.
+    for step in [notes(0, "ours"), notes(0, "ours")] {
+        api.ok("x", "work/import-step", &step);
+    }
+    let theirs = json!({"by": "x", "at": "2026-01-31T09:00:00Z", "text": "t".repeat(64 << 10)});
+    let file = json!({"id": "big", "title": "theirs", "notes": vec![theirs; 9]}).to_string();
+    ctl!(node, "work import -").input(&file).refused(3, "already-exists");
+
+    api.ok("x", "work/import-step", &notes(1, "ours too"));
+    let sent = json!({"id": "big", "content": {"sent": {"body": false, "notes": 2}}});
+    api.ok("x", "work/import-step", &json!({"items": [{"id": "big", "title": "ours"}], "part": sent}));
+    assert_eq!(column(&node.item("big")["notes"], "text"), json!(["ours", "ours too"]));
+}

@@ -47,6 +47,7 @@ impl<T: Tables> Board<T> {
         if self.meta.rules >= 2 {
             self.forget_old_losses()?;
             self.forget_old_carried();
+            self.forget_abandoned_parts()?;
         }
         self.save_meta()?;
         Ok(verdicts)

@@ -6,8 +6,8 @@ use std::num::NonZeroU32;
 use harness_proto::board::event::Subject;
 use harness_proto::board::member::Role;
 use harness_proto::board::work::{
-    AddItem, AddNote, CancelItem, EditItem, ImportItems, Imported, Item, ItemPart, ItemState, Note, PartContent,
-    PortableItem, ReopenItem, SetEdit, cycle_error,
+    AddItem, AddNote, CancelItem, EditItem, ImportItems, Imported, Item, ItemState, Note, PortableItem, ReopenItem,
+    SetEdit, cycle_error,
 };
 use harness_proto::ledger::evidence::check_checks;
 use harness_proto::{Agent, Code, Error, EventKind, ItemId, Label, Result, Text};
@@ -15,6 +15,7 @@ use harness_proto::{Agent, Code, Error, EventKind, ItemId, Label, Result, Text};
 use crate::Board;
 use crate::apply::denied;
 use crate::holds::{check_globs, check_paths};
+use crate::import_parts::MAX_NOTES;
 use crate::items::{ItemRecord, Status, body_of, notes_of, serials};
 use crate::leases::Ending;
 use crate::table::Tables;
@@ -22,7 +23,6 @@ use crate::table::Tables;
 const MAX_OPEN_ITEMS: usize = 2_000_000;
 const MAX_LABELS: usize = 32;
 const MAX_DEPENDENCIES: usize = 256;
-pub(crate) const MAX_NOTES: usize = 500;
 const DEFAULT_MAX_ATTEMPTS: NonZeroU32 = NonZeroU32::new(3).unwrap();
 
 /// Refuses an item that breaks a limit, whatever board it is for.
@@ -108,42 +108,16 @@ impl<T: Tables> Board<T> {
         }
         let ahead = part.map(|part| self.take_part(part)).transpose()?.flatten();
         for item in fresh {
+            let ahead = ahead.as_ref().filter(|ahead| ahead.id == item.id);
+            ahead.map(|ahead| self.keep_only(ahead)).transpose()?;
             let mut record = self.insert_item(agent, item)?;
-            if let Some((_, has_body, notes)) = ahead.as_ref().filter(|(id, ..)| *id == record.id) {
-                record.has_body |= has_body;
-                record.notes = record.notes.max((*notes).into());
+            if let Some(ahead) = ahead {
+                record.has_body |= ahead.has_body;
+                record.notes = record.notes.max(ahead.notes.into());
                 self.save_item(&record)?;
             }
         }
         Ok(Imported { added: ids.len(), skipped: total - ids.len() })
-    }
-
-    /// Stores a part of an item that is still to come. For the last, returns whether a body went ahead, and how many notes.
-    fn take_part(&mut self, ItemPart { id, content }: ItemPart) -> Result<Option<(ItemId, bool, u32)>> {
-        if self.has_item(&id)? {
-            return Ok(None);
-        }
-        let (needs_body, earlier_notes) = match content {
-            PartContent::Body(_) => (false, 0),
-            PartContent::Notes { after, .. } => (false, after),
-            PartContent::Sent { body, notes } => (body, notes),
-        };
-        if (needs_body && self.tables.get(&body_of(&id))?.is_none())
-            || (earlier_notes > 0 && self.tables.get(&notes_of(&id).number(earlier_notes.into()))?.is_none())
-        {
-            return Err(Error::invalid(format!("an earlier part of {id} is missing"), "Import the file again."));
-        }
-        match content {
-            PartContent::Body(body) => self.tables.put(body_of(&id), &body)?,
-            PartContent::Notes { after, notes } => {
-                Error::at_most(MAX_NOTES, after as usize + notes.len(), "notes")?;
-                for (number, note) in (u64::from(after) + 1..).zip(&notes) {
-                    self.tables.put(notes_of(&id).number(number), note)?;
-                }
-            }
-            PartContent::Sent { body, notes } => return Ok(Some((id, body, notes))),
-        }
-        Ok(None)
     }
 
     /// `coming` are the items that will be added just before this one.
@@ -154,6 +128,7 @@ impl<T: Tables> Board<T> {
     }
 
     pub(crate) fn insert_item(&mut self, agent: &Agent, new: PortableItem) -> Result<ItemRecord> {
+        self.discard_parts(&new.id)?;
         let mut item = ItemRecord {
             serial: self.meta.item_serial + 1,
             status: match new.state {

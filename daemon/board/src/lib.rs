@@ -14,6 +14,7 @@ mod events;
 mod grants;
 mod guard;
 mod holds;
+mod import_parts;
 mod import_plan;
 mod item_commands;
 mod items;
@@ -32,14 +33,14 @@ mod requests;
 mod rules;
 mod waiters;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub use admission::{
     LIGHT_RECORDS, Load, MAX_BATCH_RECORDS, bulk_records, check_batch, check_named_globs, check_request,
 };
 pub use guard::Inspector;
 use harness_proto::board::member::{Incarnation, Member, Roster};
-use harness_proto::{Agent, Fence, RaftId, Result, SpaceId, SpaceTime, Timestamp, WaiterId};
+use harness_proto::{Agent, Fence, ItemId, RaftId, Result, SpaceId, SpaceTime, Timestamp, WaiterId};
 pub use holds::{Pattern, fold};
 pub use import_plan::plan_import;
 pub use lease_journal::{GUARDED, LeaseJournal};
@@ -104,6 +105,9 @@ struct Meta {
     woken: Woken,
     #[serde(default)]
     loss_sweep: LossSweep,
+    /// The items that have parts stored ahead of them, and until when those are kept.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    importing: BTreeMap<ItemId, SpaceTime>,
 }
 
 fn meta_key() -> Key<Meta> {
