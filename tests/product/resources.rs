@@ -26,6 +26,15 @@ fn the_limit_on_descriptors_is_raised() {
 }
 
 #[test]
+fn a_worker_raises_its_limit_on_descriptors() {
+    let node = Node::started("a");
+    node.add(&["one"]);
+    let script = "ulimit -S -n 256; ulimit -H -n 1024; harnessctl worker --drain -- sh -c 'ulimit -S -n > limit'";
+    node.sh(node.dir(), script).finish().printed();
+    assert_eq!(fs::read_to_string(node.dir().join("limit")).unwrap(), "1024\n");
+}
+
+#[test]
 fn idle_connections_beyond_the_limit_lock_nobody_out_and_end_no_wait() {
     let node = started_after("ulimit -n 256", "--metrics-listen 127.0.0.1:0");
     node.unread("reader");

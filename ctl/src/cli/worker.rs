@@ -11,6 +11,9 @@ use crate::process::outlet;
 use crate::worker::pool::{Pool, Settings};
 use crate::worker::task::Plan;
 
+/// Each job takes several descriptors, and macOS starts a process with room for 256.
+const OPEN_FILES: u64 = 4096;
+
 /// Run a command for each ready item, as `run --next` would, until stopped
 #[derive(Args)]
 #[command(after_help = examples!("harnessctl worker --jobs 4 -- ./agent.sh", "harnessctl worker --label docs --drain -- ./write-docs.sh", "harnessctl worker --route --bar 0 -- ./agent.sh"))]
@@ -30,6 +33,9 @@ pub struct Worker {
 
 impl Worker {
     pub async fn execute(self, cx: &Context) -> Result<()> {
+        if let Err(cause) = rlimit::increase_nofile_limit(OPEN_FILES) {
+            cx.warn(format_args!("can't raise the limit on open files: {cause}"));
+        }
         outlet::open().map_err(Error::internal)?;
         let pool = Pool::open(cx, self.settings, Plan::new(cx, self.command, None)?, cx.echo()).await?;
         let show = |result| cx.output.show(&result, describe);
