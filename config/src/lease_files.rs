@@ -1,4 +1,4 @@
-//! Where a node leaves a copy of each space's leases, for the guards to read when it doesn't answer.
+//! Where a node leaves a copy of each space's leases and a note of its policy, for the guards to read when it doesn't answer.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -19,6 +19,19 @@ pub struct LeaseIndex {
     pub spaces: Vec<(SpaceId, Name)>,
 }
 
+/// An enforced rule of the policy that may forbid an edit.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct EditRule {
+    pub name: String,
+    /// It forbids only folded paths that start with one of these. `None` if it may forbid any.
+    pub starts: Option<Vec<String>>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct EditRules {
+    rules: Vec<EditRule>,
+}
+
 impl LeaseFiles {
     pub fn dir(&self) -> &Path {
         &self.0
@@ -37,6 +50,27 @@ impl LeaseFiles {
             return Ok(());
         }
         write_atomic(&self.0.join("index.toml"), toml::to_string(index).map_err(io::Error::other)?, Mode::Private)
+    }
+
+    pub fn read_edit_rules(&self) -> io::Result<Vec<EditRule>> {
+        match read_text(&self.0.join("edit-rules.toml")) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+            text => toml::from_str(&text?).map(|EditRules { rules }| rules).map_err(io::Error::other),
+        }
+    }
+
+    pub fn write_edit_rules(&self, rules: &[EditRule]) -> io::Result<()> {
+        if self.read_edit_rules().is_ok_and(|written| written == rules) {
+            return Ok(());
+        }
+        let text = toml::to_string(&EditRules { rules: rules.into() }).map_err(io::Error::other)?;
+        write_atomic(&self.0.join("edit-rules.toml"), text, Mode::Private)
+    }
+}
+
+impl EditRule {
+    pub fn may_forbid(&self, folded_path: &str) -> bool {
+        self.starts.as_ref().is_none_or(|starts| starts.iter().any(|start| folded_path.starts_with(start)))
     }
 }
 

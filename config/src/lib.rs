@@ -15,7 +15,7 @@ mod process;
 mod project;
 
 pub use home::Home;
-pub use lease_files::{LeaseFiles, LeaseIndex};
+pub use lease_files::{EditRule, LeaseFiles, LeaseIndex};
 pub use node::{LogFormat, NodeFlags, Service, Settings};
 pub use process::{Living, Processes};
 pub use project::{Profile, Project};

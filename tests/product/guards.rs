@@ -1,8 +1,5 @@
 //! The guards of commit, push, a server's receive and `done`, through real git.
 
-use std::time::SystemTime;
-
-use harness_proto::Timestamp;
 use nix::sys::signal::Signal;
 use serde_json::json;
 
@@ -101,7 +98,8 @@ fn with_no_daemon_the_guards_go_by_the_last_leases_that_it_knew() {
     commit(&node, "ann", "src/app.rs").printed();
     node.sh(&repo, "git push origin main").env("HARNESS_AGENT", "bob").finish().failed_saying("held by ann@a");
     assert_eq!(denial(&node, "ann", &edit(&repo.root, "README.md")), "");
-    wait_until("the brief lease has run out", || denial(&node, "bob", &edit(&repo.root, "brief")).is_empty());
+    wait_until("its holder is stopped", || denial(&node, "cat", &edit(&repo.root, "brief")).contains("was lost"));
+    commit(&node, "bob", "brief").failed_saying("brief is held by cat@a");
 }
 
 #[test]
@@ -186,11 +184,43 @@ fn a_change_that_another_branch_has_too_still_stops_done_and_a_push_to_main() {
 }
 
 #[test]
-fn with_no_daemon_a_lease_counts_for_as_long_as_it_was_renewed() {
+fn with_no_daemon_a_lease_counts_for_as_long_as_its_process_lives() {
     let (mut node, repo) = (Node::started("a"), Repo::enrolled(""));
-    let lease = ctl!(node, "lock --path src --ttl 3s --pid {} --agent ann", std::process::id()).at(&repo).ok();
-    let first_expiry: Timestamp = text(&lease["expiresAt"]).parse().unwrap();
-    wait_until("it has outlived its first term", || Timestamp::from(SystemTime::now()) > first_expiry);
+    let holder = node.sh(&repo, "exec sleep 600").spawn();
+    ctl!(node, "lock --path src --ttl 2s --pid {} --agent ann", holder.pid()).at(&repo).ok();
     node.kill();
-    assert!(denial(&node, "bob", &edit(&repo.root, "src/app.rs")).contains("held by ann@a"));
+    let denial_of = |agent| denial(&node, agent, &edit(&repo.root, "src/app.rs"));
+    wait_until("its term is over by the wall clock", || denial_of("ann").contains("was lost"));
+    assert!(denial_of("bob").contains("held by ann@a"));
+    holder.signal(Signal::SIGKILL);
+    wait_until("it ends with its process", || denial_of("bob").is_empty());
+}
+
+#[test]
+fn with_no_daemon_what_the_policy_might_forbid_is_refused() {
+    let (mut node, repo) = contested("");
+    let commit = |node: &Node, file: &str| {
+        let script =
+            format!("git reset -q --hard; mkdir -p secrets; echo x >> {file}; git add {file}; git commit -m x");
+        node.sh(&repo, &script).env("HARNESS_AGENT", "bob").finish()
+    };
+    node.adopt_policy(
+        r#"@id("no-secrets") forbid (principal, action == Action::"edit", resource) when { context.path like "Secrets/*" };
+           @mode("observe") forbid (principal, action, resource);
+           forbid (principal, action == Action::"steal", resource);"#,
+    );
+    node.kill();
+    commit(&node, "secrets/key").failed_saying("no-secrets may forbid editing secrets/key");
+    assert!(denial(&node, "bob", &edit(&repo.root, "SECRETS/key")).contains("no-secrets"));
+    commit(&node, "README.md").printed();
+
+    node.write_policy(r#"forbid (principal, action in Action::"read", resource) when { context.path like "*.md" };"#);
+    node.start();
+    node.status();
+    node.kill();
+    commit(&node, "README.md").failed_saying("rule-1 may forbid");
+    node.start();
+    node.adopt_policy("");
+    node.kill();
+    commit(&node, "secrets/key").printed();
 }

@@ -2,15 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::process::Command;
-use std::time::SystemTime;
 
-use harness_board::{Inspector, LeaseJournal};
 use harness_proto::api::Changes;
 use harness_proto::board::guard::{GuardPoint, Inspect};
-use harness_proto::{Agent, Class, Code, CommitId, Error, Fence, RepoPath, Result};
+use harness_proto::{Class, Code, CommitId, Error, Fence, RepoPath, Result};
 
 use crate::client::Client;
 use crate::git::{self, Identity, Repo, Update};
+use crate::ops::last_known::by_last_known_leases;
 use crate::ops::session::Session;
 
 /// Few enough that even the longest paths fit one request.
@@ -34,18 +33,6 @@ async fn inspect(client: &Client, ask: &Inspect) -> Result<()> {
 
 fn is_verdict(error: &Error) -> bool {
     matches!(error.code, Code::Held | Code::NotCovered | Code::StaleFence) || !error.details.rules.is_empty()
-}
-
-/// Judges as the node would without a quorum, by the copy of the leases in its home. `None` if there is none here.
-fn by_last_known_leases(client: &Client, ask: &Inspect) -> Option<Result<()>> {
-    let files = client.remote.is_none().then(|| client.home.lease_files())?;
-    let index = files.read_index().ok()?;
-    let space = index.find(client.space.as_ref())?;
-    let journal = Some(LeaseJournal::parse(&std::fs::read(files.of(space)).ok()?)).filter(|read| read.length > 0)?;
-    let agent = Agent { node: index.node, name: client.agent.clone() };
-    let inspector =
-        Inspector { agent: &agent, wall: SystemTime::now().into(), stale: true, has_written: &|_, _| false };
-    Some(journal.inspect(space, ask, &inspector))
 }
 
 /// Checks an edit, a commit or a push.

@@ -4,8 +4,8 @@ use std::cell::Cell;
 use std::ops::Bound;
 
 use harness_proto::board::guard::{AcknowledgeLoss, GuardPoint, Inspect, Loss};
-use harness_proto::board::lease::Hold;
-use harness_proto::{Agent, Code, Error, EventKind, Fence, RepoPath, Result, Scope, Span, Timestamp};
+use harness_proto::board::lease::{Hold, Process};
+use harness_proto::{Agent, Code, Error, EventKind, Fence, NodeId, RepoPath, Result, Scope, Span, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::budget::{Budget, SEEK_STEPS, Terms};
@@ -26,6 +26,8 @@ pub struct Inspector<'a> {
     pub wall: Timestamp,
     /// The replica may be out of date, so estimates of expiry stand in for the log.
     pub stale: bool,
+    /// Whether a lease of this node and process still keeps other agents out once its estimated expiry has passed.
+    pub outlasts_expiry: &'a dyn Fn(NodeId, Option<Process>) -> bool,
     /// Whether this lease's holder is likely to have changed this file itself.
     pub has_written: &'a dyn Fn(Fence, &RepoPath) -> bool,
 }
@@ -113,6 +115,10 @@ impl<T: Tables> Board<T> {
             }
             _ => lease.holder == *inspector.agent,
         };
+        let counts = |lease: &&LeaseRecord| {
+            self.is_live(lease, inspector)
+                || (!is_own(lease) && (inspector.outlasts_expiry)(lease.holder.node, lease.process))
+        };
         let is_neighbours_work = |lease: &LeaseRecord, path| {
             matches!(ask.landing, GuardPoint::Done { worktree } if lease.writes_in() == Some((inspector.agent.node, worktree)))
                 && (inspector.has_written)(lease.fence, path)
@@ -128,12 +134,13 @@ impl<T: Tables> Board<T> {
             let hold_set = HoldSet::new(None, &file, false);
             let (covering, read) = (Cell::new(None), Cell::new(0));
             let in_the_way = |holders: &Holders<Fence>| {
-                let mut leases = holders.keys().filter_map(|fence| live(*fence)).inspect(|lease| {
-                    read.update(|read| read + 1);
-                    if is_own(lease) && lease.confirmed && !lease.shared {
-                        covering.set(Some(lease.fence));
-                    }
-                });
+                let mut leases =
+                    holders.keys().filter_map(|fence| self.leases.get(*fence)).filter(counts).inspect(|lease| {
+                        read.update(|read| read + 1);
+                        if is_own(lease) && lease.confirmed && !lease.shared {
+                            covering.set(Some(lease.fence));
+                        }
+                    });
                 leases.find(|lease| !is_own(lease) && !is_neighbours_work(lease, path)).map(|lease| lease.fence)
             };
             let conflict = self.leases.holds.conflict(&hold_set, budget, in_the_way).map_err(|_| budget.refusal())?;

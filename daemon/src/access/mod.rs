@@ -1,6 +1,7 @@
 //! Who may do what: the policy, and the tokens of callers that the daemon's user doesn't vouch for.
 
 mod denials;
+mod edit_rules;
 mod paths;
 mod policy;
 mod rules;

@@ -5,17 +5,19 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use cedar_policy::{Authorizer, Context, Entities, Entity, EntityId, EntityUid, Request, RestrictedExpression};
+use harness_config::LeaseFiles;
 use harness_proto::api::{PolicySummary, Verdict};
 use harness_proto::board::member::{Member, Role};
 use harness_proto::policy::{Action, Need, Via};
 use harness_proto::{Error, Name, Result};
-use parking_lot::{Mutex, RwLock};
+use parking_lot::{Mutex, RwLock, RwLockUpgradableReadGuard};
 
 use super::paths::judged_as;
 use super::rules::{RuleSet, Rules};
 
 pub struct Policy {
     file: PathBuf,
+    guards: LeaseFiles,
     rules: RwLock<Arc<Rules>>,
     /// The built-in rules look at nothing else, so Cedar is asked each of these once.
     by_role: Mutex<BTreeMap<(String, Via, bool, Action), Verdict>>,
@@ -46,8 +48,15 @@ pub struct Decision {
 }
 
 impl Policy {
-    pub fn open(file: &Path) -> Result<Self> {
-        Ok(Self { file: file.into(), rules: RwLock::new(Arc::new(Rules::load(file)?)), by_role: Mutex::default() })
+    pub fn open(file: &Path, guards: LeaseFiles) -> Result<Self> {
+        let rules = Rules::load(file)?;
+        guards.write_edit_rules(&rules.edit_rules).map_err(Error::storage)?;
+        Ok(Self { file: file.into(), guards, rules: RwLock::new(Arc::new(rules)), by_role: Mutex::default() })
+    }
+
+    /// Reads a file without adopting it.
+    pub fn summary_of(file: &Path) -> Result<PolicySummary> {
+        Ok(Rules::load(file)?.summary)
     }
 
     pub fn summary(&self) -> PolicySummary {
@@ -56,7 +65,11 @@ impl Policy {
 
     /// On an error the rules stay as they were.
     pub fn reload(&self) -> Result<PolicySummary> {
-        *self.rules.write() = Arc::new(Rules::load(&self.file)?);
+        let rules = Rules::load(&self.file)?;
+        // This lock lets decisions go on, and keeps two reloads from leaving one's note beside the other's rules.
+        let current = self.rules.upgradable_read();
+        self.guards.write_edit_rules(&rules.edit_rules).map_err(Error::storage)?;
+        *RwLockUpgradableReadGuard::upgrade(current) = Arc::new(rules);
         Ok(self.summary())
     }
 

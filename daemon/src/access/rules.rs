@@ -4,12 +4,14 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 use cedar_policy::{PolicyId, PolicySet, Schema, ValidationMode, Validator};
+use harness_config::EditRule;
 use harness_config::files::read_text;
 use harness_proto::api::PolicySummary;
 use harness_proto::policy::{Action, Group};
 use harness_proto::{Code, Error, Result, line_at};
 use miette::Diagnostic;
 
+use super::edit_rules::edit_rule;
 use super::paths::{Place, fold_rule};
 
 const BUILT_IN: &str = include_str!("roles.cedar");
@@ -30,6 +32,7 @@ pub struct Rules {
     pub enforced: Option<RuleSet>,
     /// The same set plus the user's observed rules. `None` if there are no such rules.
     pub on_trial: Option<RuleSet>,
+    pub edit_rules: Vec<EditRule>,
     pub summary: PolicySummary,
 }
 
@@ -64,6 +67,7 @@ impl Rules {
         let mut summary =
             PolicySummary { file: path.display().to_string(), enforced: Vec::new(), observed: Vec::new() };
         let (mut enforced, mut on_trial) = (built_in.clone(), built_in.clone());
+        let mut edit_rules = Vec::new();
         for (name, rule) in named(&theirs) {
             let (rule, places) = fold_rule(&rule)?;
             on_trial.places.extend(places.iter().cloned());
@@ -71,6 +75,7 @@ impl Rules {
             match rule.annotation("mode") {
                 Some("observe") => summary.observed.push(name),
                 None | Some("enforce") => {
+                    edit_rules.extend(edit_rule(&rule)?);
                     enforced.places.extend(places);
                     enforced.policies.add(rule).map_err(Error::internal)?;
                     summary.enforced.push(name);
@@ -80,7 +85,7 @@ impl Rules {
         }
         let enforced = (!summary.enforced.is_empty()).then_some(enforced);
         let on_trial = (!summary.observed.is_empty()).then_some(on_trial);
-        Ok(Self { built_in, enforced, on_trial, summary })
+        Ok(Self { built_in, enforced, on_trial, edit_rules, summary })
     }
 }
 

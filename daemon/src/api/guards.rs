@@ -28,7 +28,13 @@ pub async fn inspect(context: Context, ask: Inspect) -> Result<Cleared> {
         space.board.try_catch_up(context.caller.deadline).await.stale
     };
     let has_written = |fence, path: &_| space.renewer.is_supervised(fence) || space.edits.has(fence, path);
-    let inspector = Inspector { agent: &context.agent(), wall: wall_clock(), stale, has_written: &has_written };
+    let inspector = Inspector {
+        agent: &context.agent(),
+        wall: wall_clock(),
+        stale,
+        outlasts_expiry: &|_, _| false,
+        has_written: &has_written,
+    };
     if stale && let Some(leases) = space.replica.leases_before_crash() {
         return block_in_place(|| leases.inspect(space.id, &ask, &inspector)).map(|()| Cleared { stale });
     }

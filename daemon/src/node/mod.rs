@@ -93,7 +93,7 @@ async fn run(cli: Cli) -> Result<()> {
         return Ok(());
     }
     if let Some(file) = cli.check_policy {
-        report(&Policy::open(&file)?.summary());
+        report(&Policy::summary_of(&file)?);
         return Ok(());
     }
     let settings = Settings::load(&home, cli.node)?;

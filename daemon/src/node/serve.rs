@@ -108,7 +108,7 @@ async fn start(
     tcp_connections: Arc<Connections>,
     stop: CancellationToken,
 ) -> Result<Api> {
-    let policy = Arc::new(Policy::open(&settings.policy_file)?);
+    let policy = Arc::new(Policy::open(&settings.policy_file, dir.leases().clone())?);
     let store = Store::open(&dir.store())?;
     migration::migrate(&dir, &store).await?;
     let (node, arrivals) = identity::load(&dir, &store, settings).await?;
