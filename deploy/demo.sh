@@ -8,11 +8,15 @@ if [[ -z ${HARNESS_BIN:-} ]]; then
   cargo build --locked --workspace --bins
   HARNESS_BIN=$(cd "${CARGO_TARGET_DIR:-target}/debug" && pwd)
 fi
-unset HARNESS_HOME HARNESS_AGENT HARNESS_SPACE HARNESS_FENCE HARNESS_ITEM
+unset HARNESS_HOME HARNESS_AGENT HARNESS_SPACE HARNESS_FENCE HARNESS_ITEM HARNESS_API HARNESS_TOKEN
+export GIT_CONFIG_GLOBAL=/dev/null GIT_{AUTHOR,COMMITTER}_NAME=demo GIT_{AUTHOR,COMMITTER}_EMAIL=demo@example.invalid
 scratch=$(mktemp -d)
 nodes=(alpha beta gamma)
+workers=()
 
 clean_up() {
+  if ((${#workers[@]})); then kill "${workers[@]}" 2>/dev/null || true; fi
+  wait
   for node in "${nodes[@]}"; do ctl "$node" down >/dev/null 2>&1 || true; done
   rm -rf "$scratch"
 }
@@ -29,32 +33,54 @@ on() {
   ctl "$@" 2>&1
 }
 
-# refused STATUS NODE ARGS...: the command must fail with that exit status.
-refused() {
-  local status=0
-  on "${@:2}" || status=$?
-  if [[ $status != "$1" ]]; then
-    echo "demo: expected exit status $1, got $status" >&2
-    exit 1
-  fi
-}
-
-# until_status NODE PATTERN: waits for the node's status to match.
-until_status() {
-  for _ in {1..300}; do
-    if [[ $(ctl "$1" status --json) =~ $2 ]]; then return; fi
+# await WHAT COMMAND...: waits until the command succeeds.
+await() {
+  for _ in {1..600}; do
+    if "${@:2}"; then return; fi
     sleep 0.1
   done
-  echo "demo: the status of $1 never matched $2" >&2
+  echo "demo: gave up waiting until $1" >&2
   exit 1
 }
 
-git init --quiet "$scratch/origin"
-mkdir "$scratch/origin/src"
-echo 'fn login() {}' >"$scratch/origin/src/login.rs"
-git -C "$scratch/origin" add .
-git -C "$scratch/origin" -c user.name=demo -c user.email=demo@example.invalid -c commit.gpgSign=false \
-  commit --quiet --no-verify --message 'Start'
+# shows PATTERN NODE ARGS...: the command's JSON matches.
+shows() { [[ $(ctl "${@:2}" --json) =~ $1 ]]; }
+
+# start_worker NODE: in the background, with its output in a file.
+start_worker() {
+  printf '%s$ harnessctl worker -- ./agent.sh\n' "$1"
+  (cd "$scratch/$1-clone" && exec "$HARNESS_BIN/harnessctl" --home "$scratch/$1" worker --ttl 3s -- "$scratch/agent.sh") >"$scratch/$1.log" 2>&1 &
+  workers+=($!)
+}
+
+# It stands in for a coding agent, and knows nothing of harnessd but its item's id.
+cat >"$scratch/agent.sh" <<'AGENT'
+#!/bin/sh
+meet() { touch "$DEMO/$1.started"; until [ -e "$DEMO/$2.started" ]; do sleep 0.1; done; }
+case $HARNESS_ITEM in
+  login) [ -e "$DEMO/login.started" ] || meet login never; echo 'fn login() {}' >src/login.rs ;;
+  logout) sed s/login/logout/ src/login.rs >src/logout.rs ;;
+  search | cart)
+    meet "$HARNESS_ITEM" search && meet "$HARNESS_ITEM" cart
+    grep -v '^[<=>]' src/routes.txt | { cat; echo "/$HARNESS_ITEM"; } | sort -u >routes && mv routes src/routes.txt ;;
+  hurry) echo 'exit 0' >check.sh ;;
+esac
+AGENT
+chmod +x "$scratch/agent.sh"
+export DEMO=$scratch
+
+git init --quiet --bare --initial-branch main "$scratch/origin"
+git init --quiet --initial-branch main "$scratch/start"
+mkdir "$scratch/start/src"
+echo / >"$scratch/start/src/routes.txt"
+echo 'sort -c src/routes.txt' >"$scratch/start/check.sh"
+(
+  cd "$scratch/start"
+  git remote add origin "$scratch/origin"
+  git add . && git commit --quiet --message 'Start'
+  "$HARNESS_BIN/harnessctl" --home "$scratch/alpha" setup --host git --check 'sh check.sh' --land main >/dev/null
+  git add . && git commit --quiet --no-verify --message 'Land on main' && git push --quiet --no-verify origin main
+)
 
 say 'Three machines start, and join with one ticket each.'
 for node in "${nodes[@]}"; do
@@ -66,38 +92,37 @@ for node in beta gamma; do
   printf '%s$ harnessctl join %.24s...\n' "$node" "$ticket"
   ctl "$node" join "$ticket"
 done
-until_status gamma '"tolerates":1'
+await 'all three vote' shows '"tolerates":1' gamma status
 on gamma peer list
 
-say 'Work is claimed once, together with its files.'
-on alpha work add 'Fix the login' --id login --path src/login.rs
-on alpha claim login --agent builder --ttl 3s
-refused 3 beta claim login --agent fixer
-refused 3 gamma lock --path src --agent tidier
+say 'In the evening a backlog goes in.'
+on alpha work add 'Fix the login' --id login --path src/login.rs --priority 1
+on alpha work add 'Add a way to log out' --id logout --after login
+on alpha work add 'Add a search page' --id search
+on alpha work add 'Add a cart' --id cart
+on alpha work add 'Make the check faster' --id hurry --priority 3
 
-say 'The builder goes quiet. Its work moves on, and its late answer is refused.'
-on beta claim login --agent fixer --wait 30s
-refused 4 alpha 'done' 1 --agent builder
+say 'Each machine runs a worker. Every attempt gets a worktree and a name of its own.'
+start_worker alpha
+await 'the login is being fixed' test -e "$scratch/login.started"
+start_worker beta
+start_worker gamma
 
-say 'The leader is killed. Claims carry on, and the lease is still held.'
-[[ $(ctl gamma status --json) =~ \"leader\":\"([a-z]+)\" ]]
-leader=${BASH_REMATCH[1]}
-survivor=gamma
-if [[ $leader == gamma ]]; then survivor=alpha; fi
-kill -KILL "$(cat "$scratch/$leader/harnessd.pid")"
-on "$survivor" lock --resource staging --agent deployer
-on "$survivor" leases
-ctl "$leader" up --listen 127.0.0.1:0 >/dev/null
-until_status "$leader" '"tolerates":1'
+say 'The first machine dies in the middle of its item, which moves on.'
+kill -KILL "${workers[0]}" "$(cat "$scratch/alpha/harnessd.pid")"
+wait "${workers[0]}" 2>/dev/null || true
+await 'the work is done' shows '"state":"done"' gamma work show logout
+on gamma work show login
 
-say 'A run claims its item, completes it, and leaves a signed receipt.'
-on beta release 2 --agent fixer
-on beta run --claim login --agent fixer -- grep login src/login.rs
+say 'Two agents changed the same line. One landed, and the other went back with the conflict marked.'
+for item in search cart; do await "$item has landed" shows '"state":"done"' gamma work show "$item"; done
+grep -h 'goes back' "$scratch/beta.log" "$scratch/gamma.log"
+git --git-dir "$scratch/origin" show main:src/routes.txt
 
-say 'That machine goes away. Another still lists the receipt, and verifies it.'
-on beta down
-on gamma receipts list --item login
+say 'In the morning main is green, with proof. One agent rewrote the check, so its work waits for you.'
+await 'it is in review' shows '"state":"review"' gamma work show hurry
+on gamma report
+on gamma gate --rev origin/main
 on gamma receipts verify
-on gamma work list
 
 say 'Done.'

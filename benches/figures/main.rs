@@ -15,6 +15,7 @@ mod commands;
 mod evolve;
 mod formats;
 mod idle;
+mod landing;
 mod ledger;
 mod neighbours;
 mod router;
@@ -34,6 +35,7 @@ fn main() {
         ("scale", scale::ten_times_the_usual),
         ("full-board", claims::on_a_full_board),
         ("neighbours", neighbours::measure),
+        ("landing", landing::measure),
         ("week", claims::after_a_week),
         ("ledger", ledger::with_a_million_receipts),
         ("source", commands::source_against_ruflo),

@@ -77,6 +77,11 @@ impl Home {
         &self.state
     }
 
+    /// The same for every path to this home.
+    pub fn real_dir(&self) -> PathBuf {
+        self.state.canonicalize().unwrap_or_else(|_| self.state.clone())
+    }
+
     /// The folder that `--home` named, which a child process needs in order to find the same node.
     pub fn chosen(&self) -> Option<&Path> {
         self.chosen.then_some(&self.state)
@@ -104,14 +109,18 @@ impl Home {
         LeaseFiles(self.state.join("leases"))
     }
 
+    /// Where workers make their worktrees.
+    pub fn worktrees_dir(&self) -> PathBuf {
+        self.state.join("worktrees")
+    }
+
     pub fn log_file(&self) -> PathBuf {
         self.state.join("harnessd.log")
     }
 
     /// The API's socket: in the home if that path fits a socket address, and otherwise in a private folder of `/tmp`.
     pub fn socket(&self) -> Result<PathBuf> {
-        // Different paths to the same home must give the same socket.
-        let home = self.state.canonicalize().unwrap_or_else(|_| self.state.clone());
+        let home = self.real_dir();
         let inside = home.join("harnessd.sock");
         if inside.as_os_str().len() <= MAX_SOCKET_PATH_BYTES {
             return Ok(inside);

@@ -17,5 +17,5 @@ mod project;
 pub use home::Home;
 pub use lease_files::{EditRule, LeaseFiles, LeaseIndex};
 pub use node::{LogFormat, NodeFlags, Service, Settings};
-pub use process::{Living, Processes};
-pub use project::{Profile, Project};
+pub use process::{ATTEMPT_VARIABLE, Living, Processes};
+pub use project::{GitName, Land, Profile, Project};

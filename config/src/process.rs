@@ -6,6 +6,10 @@ use std::ffi::OsString;
 use harness_proto::board::lease::Process;
 use sysinfo::{Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind};
 
+/// Marks the processes of an attempt, a check or `prepare`. It holds an id, a space and the node's home.
+pub const ATTEMPT_VARIABLE: &str = "HARNESS_ATTEMPT";
+const MAX_ANCESTORS: usize = 1024;
+
 #[derive(Default)]
 pub struct Processes(System);
 
@@ -53,6 +57,23 @@ impl Processes {
             found.insert(pid.as_u32());
         }
         found
+    }
+
+    /// The values that a variable had when a process and each of its ancestors started. `None` if there is no such process.
+    pub fn inherited_values(&mut self, pid: u32, variable: &str) -> Option<BTreeSet<String>> {
+        let wanted = ProcessRefreshKind::nothing().without_tasks().with_environ(UpdateKind::Always);
+        let mut values = BTreeSet::new();
+        let mut next = Some(Pid::from_u32(pid));
+        for _ in 0..MAX_ANCESTORS {
+            let Some(id) = next else { return Some(values) };
+            self.0.refresh_processes_specifics(ProcessesToUpdate::Some(&[id]), true, wanted);
+            // An ancestor may be another user's, which some systems hide.
+            let Some(process) = self.0.process(id) else { return Some(values).filter(|_| id.as_u32() != pid) };
+            let environment = process.environ().iter().filter_map(|pair| pair.to_str()?.split_once('='));
+            values.extend(environment.filter(|(name, _)| *name == variable).map(|(_, value)| value.to_owned()));
+            next = process.parent();
+        }
+        None
     }
 
     pub fn find(&mut self, process: Process) -> Option<Living> {

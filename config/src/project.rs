@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use harness_proto::ledger::evidence::Checks;
-use harness_proto::{Code, Name, RepoId, Result};
+use harness_proto::{Code, Name, RepoId, RepoPath, Result};
 use schemars::{JsonSchema, Schema};
 use serde::Deserialize;
 
@@ -19,7 +19,40 @@ pub struct Project {
     /// Refuse a second writing agent in one worktree, rather than warn. Default: `false`.
     pub worktree_per_writer: bool,
     pub profiles: BTreeMap<Name, Profile>,
+    pub land: Option<Land>,
+    pub work: Work,
 }
+
+/// Where finished work goes.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Land {
+    /// The git remote to push to. Default: `.`, this clone, so nothing is pushed.
+    pub remote: GitName,
+    /// The branch that work lands on. Default: `harness/landed`.
+    pub branch: GitName,
+    /// Keep one pull request open from `branch` to this branch. Default: none.
+    pub pull_request: Option<GitName>,
+    /// The profiles that each new tip must pass. Default: all of them.
+    pub checks: Option<Vec<Name>>,
+    /// Paths and globs in which a change waits for a person.
+    pub review: Vec<RepoPath>,
+}
+
+/// What makes a new worktree usable.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Work {
+    /// A command that runs in each new worktree, such as `["npm", "ci"]`.
+    pub prepare: Option<Argv>,
+    /// Ignored files or folders of the worker's checkout that each worktree gets. They are never committed.
+    pub copy: Vec<RepoPath>,
+}
+
+/// The name of a branch or a remote, which git can't mistake for an option or a pattern.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+pub struct GitName(String);
 
 /// A named check.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -45,6 +78,51 @@ impl TryFrom<Vec<String>> for Argv {
 
     fn try_from(words: Vec<String>) -> Result<Self, Self::Error> {
         if words.is_empty() { Err("a command needs at least a program") } else { Ok(Self(words)) }
+    }
+}
+
+impl TryFrom<String> for GitName {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        let is_part = |part: &str| {
+            !part.is_empty() && !part.starts_with(['.', '-']) && !part.ends_with('.') && !part.ends_with(".lock")
+        };
+        let is_plain = !name.contains(|c: char| c.is_control() || c.is_whitespace() || "~^:?*[\\".contains(c));
+        let is_valid = is_plain
+            && name.len() <= 200
+            && !name.contains("..")
+            && !name.contains("@{")
+            && name.split('/').all(is_part);
+        if is_valid || name == Land::THIS_CLONE {
+            Ok(Self(name))
+        } else {
+            Err(format!("{name:?} is not the name of a branch or a remote"))
+        }
+    }
+}
+
+impl GitName {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Land {
+    pub const THIS_CLONE: &str = ".";
+    pub const DEFAULT_BRANCH: &str = "harness/landed";
+}
+
+impl Default for Land {
+    fn default() -> Self {
+        let remote = GitName(Self::THIS_CLONE.into());
+        Self {
+            remote,
+            branch: GitName(Self::DEFAULT_BRANCH.into()),
+            pull_request: None,
+            checks: None,
+            review: Vec::new(),
+        }
     }
 }
 
@@ -86,6 +164,12 @@ impl Project {
             };
             Code::NotFound.error(format!("{} has no profile {name}", Self::PATH), hint)
         })
+    }
+
+    /// The names of the checks that each new tip must pass.
+    pub fn landing_checks(&self) -> Vec<Name> {
+        let named = self.land.as_ref().and_then(|land| land.checks.clone());
+        named.unwrap_or_else(|| self.profiles.keys().cloned().collect())
     }
 
     /// These profiles' commands, as the project defines them now.

@@ -12,7 +12,10 @@ import { badge, card, code, dim, empty, facts, field, link, pager, select, table
 /** @import { World } from "./main.js" */
 
 const PAGE = 100;
-const STATES = { "": "All", ready: "Ready", claimed: "Claimed", blocked: "Blocked", parked: "Parked", done: "Done", cancelled: "Cancelled" };
+const STATES = {
+  "": "All", ready: "Ready", claimed: "Claimed", landing: "Landing", review: "In review", waiting: "Waiting",
+  blocked: "Blocked", parked: "Parked", done: "Done", cancelled: "Cancelled",
+};
 
 /** @type {{ state: Schemas["ItemState"] | null, cursors: string[] }} */
 const view = { state: null, cursors: [] };

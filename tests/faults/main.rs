@@ -14,6 +14,7 @@ mod damage;
 mod disk;
 mod history;
 mod judge;
+mod landing;
 mod model;
 mod namespaces;
 mod nemesis;
@@ -31,6 +32,17 @@ fn three_nodes_survive_each_kind_of_fault() {
 #[test]
 fn five_nodes_survive_each_kind_of_fault() {
     println!("{}", torment(&Network::new(), 5, 2, Fault::ALL.into()));
+}
+
+#[test]
+fn a_short_backlog_lands_once_through_kills() {
+    println!("{}", landing::land_through_faults(12, 1));
+}
+
+#[test]
+#[ignore = "takes minutes"]
+fn two_hundred_items_land_once_through_kills() {
+    rounds(1).for_each(|(seed, _)| println!("{}", landing::land_through_faults(200, seed)));
 }
 
 #[test]

@@ -246,6 +246,9 @@ fn a_change_is_judged_by_the_default_branchs_checks() {
     ctl!(node, "gate").at(&lone).refused(2, "not-found");
     repo.git("branch --move main trunk");
     ctl!(node, "gate").at(&repo).refused(2, "not-found");
+    repo.git("branch master trunk~2");
+    ctl!(node, "gate").at(&repo).refused(2, "not-found");
+    repo.git("branch --delete master");
     repo.git("config init.defaultBranch trunk");
     ctl!(node, "gate").at(&repo).refused(1, "gate-failed");
     // Once the change is on the default branch, its definitions are the project's.

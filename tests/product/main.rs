@@ -26,6 +26,7 @@ mod hook;
 mod hostile;
 mod install;
 mod join;
+mod landing;
 mod leases;
 mod ledger;
 mod mail;

@@ -36,11 +36,16 @@ fn the_quick_start_runs_as_written() {
 
     let machines = ["first", "second"].map(|name| Detached(Node::new(name).with_config("listen = '127.0.0.1:0'")));
     let ([Detached(first), Detached(second)], repo) = (&machines, Repo::new());
+    repo.git(&format!("remote add origin '{}'", repo.clone_as("server", "--bare").display()));
     let desktop = repo.beside("desktop");
     fs::create_dir(&desktop).unwrap();
     let browser =
         "cp \"$1\" \"$(dirname \"$0\")/opening\" && mv \"$(dirname \"$0\")/opening\" \"$(dirname \"$0\")/opened\"";
-    for (path, script) in [(repo.root.join("agent.sh"), "echo working"), (desktop.join("xdg-open"), browser)] {
+    for (path, script) in [
+        (repo.root.join("agent.sh"), "echo > fixed"),
+        (desktop.join("cargo"), "true"),
+        (desktop.join("xdg-open"), browser),
+    ] {
         fs::write(&path, format!("#!/bin/sh\n{script}\n")).unwrap();
         fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
     }
@@ -52,6 +57,9 @@ fn the_quick_start_runs_as_written() {
         printed = if line.contains("on the first") { first } else { second }.sh(&repo, &script).finish().printed();
         if line.contains(" invite") {
             ticket.clone_from(&printed);
+        }
+        if line.ends_with("then commit and push") {
+            second.sh(&repo, "git add -A && git commit -qm 'Set up' && git push -q origin main").finish().printed();
         }
     }
     assert_eq!(column(&ctl!(first, "work list").ok()["items"], "state"), serde_json::json!(["done"]));

@@ -101,7 +101,11 @@ fn a_daemon_that_a_command_restarts_goes_on() {
     let node = Node::new("a");
     ctl!(node, "up --listen 127.0.0.1:0").ok();
     node.add(&["task"]);
-    let run = ctl!(node, "run --claim task -- sh -c '$CTL down && $CTL up'").finish();
+    let run = ctl!(
+        node,
+        "run --claim task -- sh -c 'kill $(cat home/harnessd.pid); while $CTL status; do sleep 0.05; done; $CTL up'"
+    )
+    .finish();
     let status = ctl!(node, "status").finish().status;
     ctl!(node, "down").ok();
     assert_eq!((&run.ok()["state"], status), (&json!("done"), 0));

@@ -139,6 +139,12 @@ fn git_lfs_sends_its_content_though_our_hook_was_there_first() {
         ("true", "--no-verify", "git push"),
         ("true", "--no-verify", "harnessctl setup --remove && git push"),
         ("git config core.hooksPath .githooks", "--no-verify", &format!("{no_harnessctl} && git push")),
+        // As pre-commit does when it installs its own.
+        (
+            "true",
+            "",
+            r#"cd .git/hooks; mv pre-push pre-push.legacy; printf '#!/bin/sh\nexec "$0.legacy" "$@"' > pre-push; chmod +x pre-push; cd ../..; git push"#,
+        ),
         ("git lfs install --local", "", "git push"),
     ] {
         let repo = Repo::new();

@@ -7,7 +7,7 @@ use harness_proto::board::guard::GuardPoint;
 
 use crate::cli::{Context, examples};
 use crate::git::{self, Update};
-use crate::ops::guard::{check_changes, check_receive};
+use crate::ops::guard::{check_changes, check_receive, guarded_updates};
 use crate::ops::input::read_input;
 use crate::ops::setup::make_way_for_lfs;
 use crate::output::Report;
@@ -31,14 +31,17 @@ pub enum Guard {
 
 impl Guard {
     pub async fn execute(self, cx: &Context) -> Result<()> {
-        let updates = |old, new| Update::parse(&read_input("-".as_ref())?, old, new);
+        let updates = |old, new| guarded_updates(Update::parse(&read_input("-".as_ref())?, old, new)?);
         cx.repo.iter().filter(|_| !matches!(self, Self::Receive)).try_for_each(make_way_for_lfs)?;
-        match (self, cx.repo.as_ref().filter(|repo| repo.enrolled)) {
+        match (self, cx.repo.as_ref().filter(|repo| repo.enrolled || repo.superproject().is_some())) {
             (Self::Receive, _) => check_receive(cx, &updates(0, 1)?).await?,
             (Self::Commit, Some(repo)) => check_changes(cx, repo, GuardPoint::Commit, git::staged()?).await?,
             (Self::Push { .. }, Some(repo)) => {
-                let changed = git::changed_by(&updates(3, 1)?, "--remotes", "refs/remotes/origin/HEAD")?;
-                check_changes(cx, repo, GuardPoint::Commit, changed).await?;
+                let updates = updates(3, 1)?;
+                if !updates.is_empty() {
+                    let changed = git::changed_by(&updates, "--remotes", "refs/remotes/origin/HEAD")?;
+                    check_changes(cx, repo, GuardPoint::Commit, changed).await?;
+                }
             }
             (_, None) => {}
         }

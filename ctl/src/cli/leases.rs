@@ -214,6 +214,9 @@ async fn finish(cx: &Context, Finish { lease, note }: Finish, verdict: Verdict) 
         .iter()
         .for_each(|check| cx.warn(format_args!("{check} is flaky: it has also failed on these files")));
     cx.output.show(&finished, |finished| match finished.item.as_ref().zip(finished.state) {
+        Some((item, _)) if finished.pending => {
+            Report::line([strong(item), plain("is handed in, and ends when its command does")])
+        }
         Some((item, state)) => {
             Report::line([strong(item), plain("is"), item_state(state), dim(format_args!("(fence {fence} has ended)"))])
         }
@@ -222,7 +225,7 @@ async fn finish(cx: &Context, Finish { lease, note }: Finish, verdict: Verdict) 
 }
 
 /// Shows a new lease with its item's body, notes and earlier attempts.
-async fn show_new(cx: &Context, verb: &str, lease: Box<Lease>) -> Result<()> {
+async fn show_new(cx: &Context, verb: &str, mut lease: Box<Lease>) -> Result<()> {
     #[derive(Serialize)]
     struct Briefed<'a> {
         #[serde(flatten)]
@@ -234,6 +237,11 @@ async fn show_new(cx: &Context, verb: &str, lease: Box<Lease>) -> Result<()> {
 
     let warn = |error: &Error| cx.warn(format_args!("can't read the item's notes: {error}"));
     let detail = leases::read_briefing(&cx.client, &lease).await.and_then(|read| read.inspect_err(warn).ok());
+    if let Some(detail) = &detail {
+        let missing = leases::missing_predecessors(cx, detail).await;
+        missing.iter().for_each(|warning| cx.warn(warning));
+        lease.warnings.extend(missing);
+    }
     let (notes, history) = detail.as_ref().map(|detail| (&detail.notes[..], &detail.history[..])).unwrap_or_default();
     let briefed =
         Briefed { lease: &lease, body: detail.as_ref().and_then(|detail| detail.body.as_ref()), notes, history };

@@ -17,6 +17,7 @@ mod parse;
 mod peers;
 mod receipts;
 mod reference;
+mod report;
 mod route;
 mod ruflo;
 mod run;
@@ -92,6 +93,7 @@ pub enum Command {
     Leases(leases::Commands),
     Run(run::Run),
     Worker(worker::Worker),
+    Report(report::ShowReport),
     Watch(watch::Watch),
     #[command(flatten)]
     Mail(mail::Commands),
@@ -200,6 +202,7 @@ pub async fn execute(globals: &Globals, command: Command, mcp_tools: fn() -> Vec
         Command::Work(work) => Box::pin(work.execute(cx)),
         Command::Leases(leases) => Box::pin(leases.execute(cx)),
         Command::Worker(worker) => Box::pin(worker.execute(cx)),
+        Command::Report(report) => Box::pin(report.execute(cx)),
         Command::Watch(watch) => Box::pin(watch.execute(cx)),
         Command::Mail(mail) => Box::pin(mail.execute(cx)),
         Command::Source(source) => Box::pin(source.execute(cx)),

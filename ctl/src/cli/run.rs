@@ -7,8 +7,9 @@ use crate::cli::{Context, examples};
 use crate::ops::build_inputs::Declared;
 use crate::ops::leases::{ItemChoice, Wanted};
 use crate::output::{Report, bad, dim, good, item_state, list, plain, short, strong};
+use crate::worker::execute::Plan;
 use crate::worker::run::{self, LeaseChoice, Settings};
-use crate::worker::task::{Plan, RunResult};
+use crate::worker::task::RunResult;
 
 /// Run a command under a lease that is kept alive for it, and leave a signed receipt
 ///
@@ -35,6 +36,9 @@ pub struct Run {
     /// With --next, only an item with this label
     #[arg(long, requires = "next", conflicts_with_all = ["claim", "fence"], value_name = "L")]
     label: Option<Label>,
+    /// With --claim or --next, work in a new worktree at the target's tip, and queue the result for a worker to land
+    #[arg(long, requires = "lease", conflicts_with_all = ["fence", "cached", "profile"])]
+    worktree: bool,
     #[command(flatten)]
     wanted: Wanted,
     /// How soon the lease moves on if this process dies
@@ -67,7 +71,14 @@ impl Run {
             }
             None => LeaseChoice::Lock,
         };
-        let settings = Settings { lease, wanted: self.wanted, ttl: self.ttl, wait: self.wait, echo: cx.echo() };
+        let settings = Settings {
+            lease,
+            wanted: self.wanted,
+            ttl: self.ttl,
+            wait: self.wait,
+            echo: cx.echo(),
+            worktree: self.worktree,
+        };
         let result = run::run(cx, &plan, settings).await?;
         if cx.output.json {
             cx.output.show(&result, describe)?;

@@ -4,17 +4,19 @@ use clap::Args;
 use harness_proto::Result;
 
 use crate::cli::{Context, examples};
-use crate::ops::setup::{self, Action, Outcome, Target};
+use crate::ops::setup::{self, Action, Outcome, Settings, Target};
 use crate::output::{Report, dim, good, plain, strong};
 use crate::text::count;
 
 /// Enrol this repository, and plug harnessd into its agents' hosts and git. In a bare one, guard pushes
 #[derive(Args)]
-#[command(after_help = examples!("harnessctl setup", "harnessctl setup --host claude --host git --dry-run", "harnessctl setup --remove"))]
+#[command(after_help = examples!("harnessctl setup --check 'cargo test' --land main", "harnessctl setup --host claude --host git --dry-run", "harnessctl setup --remove"))]
 pub struct Setup {
     /// Repeat for several [default: git and the hosts that are found; with --remove, all]
     #[arg(long = "host", value_name = "HOST", ignore_case = true)]
     hosts: Vec<Target>,
+    #[command(flatten)]
+    settings: Settings,
     /// Show the edits, and make none
     #[arg(long)]
     dry_run: bool,
@@ -26,11 +28,11 @@ pub struct Setup {
 impl Setup {
     pub fn execute(self, cx: &Context) -> Result<()> {
         let action = if self.remove { Action::Remove } else { Action::Install };
-        cx.output.show(&setup::run(cx, &self.hosts, action, self.dry_run)?, describe)
+        cx.output.show(&setup::run(cx, &self.hosts, self.settings, action, self.dry_run)?, describe)
     }
 }
 
-fn describe(Outcome { changes, dry_run, next, .. }: &Outcome) -> Report {
+fn describe(Outcome { changes, dry_run, next, proposal, .. }: &Outcome) -> Report {
     let edits = changes.iter().fold(Report::default(), |report, change| {
         report.then([strong(change.action), strong(&change.file)]).quote(&change.diff).then([])
     });
@@ -39,5 +41,15 @@ fn describe(Outcome { changes, dry_run, next, .. }: &Outcome) -> Report {
         (files, true) => plain(format_args!("This would change {}.", count(files, "file"))),
         (files, false) => good(format_args!("Changed {}.", count(files, "file"))),
     };
-    next.iter().fold(edits.then([summary]), |report, step| report.then([dim(step)]))
+    let report = next.iter().fold(edits.then([summary]), |report, step| report.then([dim(step)]));
+    proposal.iter().fold(report, |report, proposal| {
+        let review =
+            format!("With --land, a change to these then waits for your review: {}", proposal.review.join(", "));
+        report
+            .then([
+                plain("This project has no check. To add one:"),
+                strong(format_args!("harnessctl setup --check '{}'", proposal.check)),
+            ])
+            .then([dim(review)])
+    })
 }

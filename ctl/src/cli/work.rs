@@ -5,14 +5,16 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 use harness_proto::api::{ListItems, ShowItem};
+use harness_proto::board::landing::{ApproveItem, RejectItem};
 use harness_proto::board::work::{AddNote, CancelItem, EditItem, Item, ItemState, ReopenItem, SetEdit};
-use harness_proto::{Error, ItemId, Label, Result, Text, Title};
+use harness_proto::{CommitId, Error, ItemId, Label, Result, Text, Title};
 
 use crate::cli::{Context, examples};
 use crate::ops::input::{read_input, text_or_stdin};
+use crate::ops::landing::review;
 use crate::ops::work::{self, Details, NewItem};
 use crate::output::{
-    Output, Report, briefing, good, item_state, list, more, plain, print_exactly, relative, strong, table_or,
+    Output, Report, briefing, good, item_state, list, more, plain, print_exactly, relative, strong, table_or, warning,
 };
 use crate::text::count;
 
@@ -48,6 +50,27 @@ pub enum Work {
     #[command(after_help = examples!("harnessctl work reopen w-1"))]
     Reopen {
         id: ItemId,
+    },
+    /// Show what an item's latest attempt changed, and why it waits for you if it does
+    #[command(after_help = examples!("harnessctl work diff w-1"))]
+    Diff {
+        id: ItemId,
+    },
+    /// Let the work that is in review land
+    #[command(after_help = examples!("harnessctl work approve w-1 --commit 3f2a9c1"))]
+    Approve {
+        id: ItemId,
+        /// Refuse unless this is the commit in review
+        #[arg(long, value_name = "SHA")]
+        commit: Option<CommitId>,
+    },
+    /// Send work that has not landed back to an agent, which goes on from it
+    #[command(after_help = examples!("harnessctl work reject w-1 --note 'Leave the tests as they are'"))]
+    Reject {
+        id: ItemId,
+        /// What to do differently, or - for standard input
+        #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+        note: Text,
     },
     /// Add the items of a JSON Lines file: our own export, or one from beads
     #[command(after_help = examples!("harnessctl work import backlog.jsonl", "bd export | harnessctl work import -"))]
@@ -91,7 +114,7 @@ pub struct Edit {
 #[derive(Args)]
 #[command(after_help = examples!("harnessctl work list", "harnessctl work list --state parked"))]
 pub struct List {
-    /// ready, blocked, claimed, done, parked or cancelled
+    /// ready, blocked, claimed, landing, review, waiting, done, parked or cancelled
     #[arg(long, value_name = "S")]
     state: Option<ItemState>,
     /// Only those with this label
@@ -119,6 +142,9 @@ impl Work {
             Self::Note { id, text } => ("noted on", cx.write(&AddNote { id, text: text_or_stdin(text)? }).await?),
             Self::Cancel { id, reason } => ("cancelled", cx.write(&CancelItem { id, reason, steal: None }).await?),
             Self::Reopen { id } => ("reopened", cx.write(&ReopenItem { id }).await?),
+            Self::Approve { id, commit } => ("approved", cx.write(&ApproveItem { id, commit }).await?),
+            Self::Reject { id, note } => ("rejected", cx.write(&RejectItem { id, note: text_or_stdin(note)? }).await?),
+            Self::Diff { id } => return diff(cx, id).await,
             Self::List(list) => return list.execute(cx).await,
             Self::Show { id } => return show(cx, id).await,
             Self::Import { file, any_repo } => return import(cx, file, any_repo).await,
@@ -201,6 +227,18 @@ async fn show(cx: &Context, id: ItemId) -> Result<()> {
         let facts = Report::line([strong(&item.id), plain(&item.title)]).fields([
             ("state", item_state(item.state)),
             ("holder", list(holder)),
+            ("commit", list(&item.commit)),
+            (
+                "in review as",
+                list(
+                    shown
+                        .detail
+                        .change
+                        .iter()
+                        .filter(|_| item.state == ItemState::Review)
+                        .flat_map(|change| &change.work.review),
+                ),
+            ),
             ("priority", plain(item.priority)),
             ("labels", list(&item.labels)),
             ("after", list(&item.after)),
@@ -212,6 +250,18 @@ async fn show(cx: &Context, id: ItemId) -> Result<()> {
             ("added", plain(relative(item.created_at))),
         ]);
         facts.and(briefing(&shown.detail))
+    })
+}
+
+async fn diff(cx: &Context, id: ItemId) -> Result<()> {
+    cx.output.show(&review::diff(cx, id).await?, |diff| {
+        let heading = Report::line([strong(&diff.item), plain("at commit"), plain(&diff.commit)]);
+        let heading =
+            diff.review.iter().fold(heading, |report, reason| report.then([warning("needs review:"), plain(reason)]));
+        let cut = diff.truncated.then(|| {
+            Report::line([warning(format_args!("The rest is cut: `git diff {} {}`", diff.base, diff.commit))])
+        });
+        heading.then([]).and(Report::verbatim(&diff.diff)).and(cut.unwrap_or_default())
     })
 }
 

@@ -9,6 +9,8 @@ pub struct Branch {
     /// Such as `origin/main`.
     pub name: String,
     pub commit: String,
+    /// A remote says that this is its default.
+    pub is_remote_head: bool,
 }
 
 impl Repo {
@@ -27,8 +29,12 @@ impl Repo {
         Ok(first.map(|(_, branch)| branch))
     }
 
-    pub fn local_branches(&self) -> Result<Vec<Branch>> {
-        Ok(self.branches(&["refs/heads".into()])?.into_iter().map(|(_, branch)| branch).collect())
+    pub fn all_branches(&self) -> Result<Vec<Branch>> {
+        Ok(self
+            .branches(&["refs/heads".into(), "refs/remotes".into()])?
+            .into_iter()
+            .map(|(_, branch)| branch)
+            .collect())
     }
 
     pub fn remotes(&self) -> Result<Vec<String>> {
@@ -46,7 +52,10 @@ impl Repo {
         let listed = text(self.checkout.git().args(["for-each-ref", format]).args(patterns))?;
         let parse = |line: &str| {
             let [reference, commit, name] = line.split(' ').collect::<Vec<_>>()[..] else { return None };
-            Some((reference.into(), Branch { name: name.into(), commit: commit.into() }))
+            Some((
+                reference.into(),
+                Branch { name: name.into(), commit: commit.into(), is_remote_head: reference.ends_with("/HEAD") },
+            ))
         };
         Ok(listed.lines().filter_map(parse).collect())
     }

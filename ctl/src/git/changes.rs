@@ -3,6 +3,7 @@
 //! The functions for hooks leave git's environment alone, since it names the index and the objects to check.
 
 use std::collections::BTreeSet;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -108,6 +109,12 @@ impl Repo {
         let flags = ["--no-optional-locks", "status", "--porcelain", "-z", "--no-renames", "--untracked-files=all"];
         let status = bytes(self.checkout.git().args(flags))?;
         let entries = status.split(|byte| *byte == 0).filter_map(|entry| entry.get(3..));
+        // A folder is listed only if it is a repository, and another worktree's changes are its own.
+        let is_worktree = |folder: &[u8]| {
+            let folder = self.root().join(std::ffi::OsStr::from_bytes(folder));
+            self.worktree_around(self.root(), &folder).is_some_and(|root| root != self.root())
+        };
+        let entries = entries.filter(|entry| !(entry.ends_with(b"/") && is_worktree(entry)));
         let mut changed = entries.map(RepoPath::of_file).collect::<Result<BTreeSet<_>>>()?;
         let Some(base) = base.filter(|base| self.tree_of(base.as_str()).is_some()) else { return Ok(changed) };
         let log = |more: &[&str]| {

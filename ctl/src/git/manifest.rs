@@ -22,6 +22,8 @@ pub(super) struct Manifest {
     pub has_hidden_changes: bool,
     /// Some of the tree is not checked out.
     pub is_partial: bool,
+    /// Untracked folders that are no part of the files: other worktrees of this clone, and repositories with no commit.
+    pub left_out: Vec<Vec<u8>>,
 }
 
 /// What the index says of a path.
@@ -52,6 +54,7 @@ impl Checkout {
         let mut spellings = HashMap::new();
         let mut has_hidden_changes = false;
         let mut is_partial = false;
+        let mut left_out = Vec::new();
         [&mut all, &mut in_tree].into_iter().for_each(|hasher| hasher.update(b"harnessd source v1\n"));
         for (name, staged) in paths {
             let path = self.root.join(OsStr::from_bytes(name));
@@ -60,6 +63,16 @@ impl Checkout {
             let contents = match kind_and_digest(&path).map_err(|cause| unreadable(&path, &cause))? {
                 Some(content) => Some([content.clone(), content]),
                 None => match Self::containing(&path).filter(|inner| inner.root == path) {
+                    Some(inner)
+                        if staged.is_none()
+                            && (inner.common_dir == self.common_dir || inner.revision("HEAD")?.is_none()) =>
+                    {
+                        // A command may still read a new repository's files, which no commit of this one will have.
+                        let has_files = || path.read_dir().is_ok_and(|entries| entries.count() > 1);
+                        has_hidden_changes |= counts && inner.common_dir != self.common_dir && has_files();
+                        left_out.extend(counts.then(|| name.to_vec()));
+                        None
+                    }
                     Some(submodule) => {
                         let inner = submodule.source()?;
                         has_hidden_changes |= counts && !inner.clean;
@@ -83,7 +96,7 @@ impl Checkout {
                 in_tree.update(&seen);
             }
         }
-        Ok(Manifest { digest: all.finish(), files_id: in_tree.finish(), has_hidden_changes, is_partial })
+        Ok(Manifest { digest: all.finish(), files_id: in_tree.finish(), has_hidden_changes, is_partial, left_out })
     }
 
     fn blob_of(&self, name: &[u8]) -> Result<String> {

@@ -2,22 +2,28 @@
 
 mod branches;
 mod changes;
+mod command;
+mod history;
 mod lfs;
 mod manifest;
 mod scope;
 mod secret;
 mod source;
+mod submodules;
 
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 
 pub use changes::{Update, changed_by, hooks_dir, receiving_project, staged};
+pub use command::Git;
 use harness_config::Project;
 use harness_proto::board::lease::Worktree;
-use harness_proto::{Digest, Error, Label, Name, RepoId, RepoPath, Result};
+use harness_proto::{CommitId, Digest, Error, Label, Name, RepoId, RepoPath, Result};
+pub use history::{Author, Commit, Merged};
 pub use secret::refuse_addable;
+pub use source::excluding;
 
 #[derive(Clone)]
 pub struct Repo {
@@ -122,6 +128,27 @@ impl Repo {
         }))
     }
 
+    /// The worktree of this clone at `root`, with these settings whatever its own project file says.
+    pub fn worktree_at(root: &Path, project: Project) -> Result<Self> {
+        let checkout =
+            Checkout::containing(root).filter(|found| root.canonicalize().is_ok_and(|root| root == found.root));
+        let checkout = checkout.ok_or_else(|| {
+            Error::invalid(
+                format!("{} is no longer a git worktree", root.display()),
+                "Look there for any work, and remove it.",
+            )
+        })?;
+        Ok(Self { here: checkout.root.clone(), checkout, project, enrolled: true })
+    }
+
+    /// The root of the worktree of this clone that `file` is in, if any. The file need not exist.
+    pub fn worktree_around(&self, here: &Path, file: &Path) -> Option<PathBuf> {
+        let real = scope::resolve(PathBuf::from("/"), &here.join(file), &mut 0)?;
+        let around = |checkout: &Checkout| Checkout::containing(checkout.root.parent()?);
+        let mut checkouts = std::iter::successors(Checkout::containing(&real), around);
+        checkouts.find(|checkout| checkout.common_dir == self.checkout.common_dir).map(|checkout| checkout.root)
+    }
+
     /// The nearest enrolled repository around a file that need not exist, and the file's path in it.
     pub fn enrolled_around(here: &Path, file: &Path) -> Result<Option<(Self, RepoPath)>> {
         // A loop of symlinks leads to no file, so nothing can be written there.
@@ -144,6 +171,10 @@ impl Repo {
 
     pub fn common_dir(&self) -> &Path {
         &self.checkout.common_dir
+    }
+
+    pub fn git_dir(&self) -> &Path {
+        &self.checkout.git_dir
     }
 
     pub fn root(&self) -> &Path {
@@ -172,9 +203,16 @@ impl Repo {
     }
 
     pub fn worktree(&self) -> Worktree {
-        let head = text(self.checkout.git().args(["rev-parse", "--verify", "--quiet", "HEAD"]));
-        let commit = head.and_then(|id| id.parse()).ok();
-        Worktree { id: self.worktree_id(), branch: self.branch(), commit, sole: self.project.worktree_per_writer }
+        Worktree {
+            id: self.worktree_id(),
+            branch: self.branch(),
+            commit: self.head(),
+            sole: self.project.worktree_per_writer,
+        }
+    }
+
+    pub fn head(&self) -> Option<CommitId> {
+        text(self.checkout.git().args(["rev-parse", "--verify", "--quiet", "HEAD"])).and_then(|id| id.parse()).ok()
     }
 
     pub fn branch(&self) -> Option<Label> {
@@ -193,17 +231,24 @@ impl Repo {
 
 /// Runs git for its standard output.
 pub fn bytes(git: &mut Command) -> Result<Vec<u8>> {
-    let output = git
-        .output()
-        .map_err(|cause| Error::invalid(format!("can't run git: {cause}"), "Install git, and put it on the PATH."))?;
-    if !output.status.success() {
-        let stderr = String::from_utf8_lossy(&output.stderr).split_whitespace().collect::<Vec<_>>().join(" ");
-        return Err(Error::invalid(
-            format!("git failed: {stderr}"),
-            "Fix the repository so that `git status` and `git add` work.",
-        ));
-    }
-    Ok(output.stdout)
+    let output = git.output().map_err(not_installed)?;
+    if output.status.success() { Ok(output.stdout) } else { Err(failure(&output)) }
+}
+
+fn not_installed(cause: std::io::Error) -> Error {
+    Error::invalid(format!("can't run git: {cause}"), "Install git, and put it on the PATH.")
+}
+
+fn failure(output: &Output) -> Error {
+    Error::invalid(
+        format!("git failed: {}", complaint(output)),
+        "Fix the repository so that `git status` and `git add` work.",
+    )
+}
+
+/// What git printed on standard error, in one line.
+pub fn complaint(output: &Output) -> String {
+    format!("{:.2000}", String::from_utf8_lossy(&output.stderr).split_whitespace().collect::<Vec<_>>().join(" "))
 }
 
 pub fn text(git: &mut Command) -> Result<String> {

@@ -1,8 +1,9 @@
 //! The state of the working files, found without changing the user's index or adding to their objects.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 use std::process::Command;
 use std::thread;
@@ -60,10 +61,10 @@ impl Checkout {
         thread::scope(|threads| {
             let manifest = threads.spawn(|| self.manifest());
             let head = threads.spawn(|| self.revision("HEAD"));
-            let tree = self.working_tree();
+            let tree = self.working_tree(&[]);
             let manifest = join(manifest)?;
             let head = join(head)?;
-            let tree = tree?;
+            let tree = if manifest.left_out.is_empty() { tree? } else { self.working_tree(&manifest.left_out)? };
             Ok(Source {
                 repo: None,
                 clean: !manifest.has_hidden_changes && head.as_ref().is_some_and(|(_, committed)| *committed == tree),
@@ -76,7 +77,7 @@ impl Checkout {
         })
     }
 
-    fn revision(&self, name: &str) -> Result<Option<Revision>> {
+    pub(super) fn revision(&self, name: &str) -> Result<Option<Revision>> {
         let flags =
             ["--no-replace-objects", "rev-list", "-1", "--ignore-missing", "--no-commit-header", "--format=%H %T"];
         let found = text(self.git().args(flags).args(["--end-of-options", &format!("{name}^{{commit}}"), "--"]))?;
@@ -85,11 +86,15 @@ impl Checkout {
         found.map(|(commit, tree)| Ok((commit.into(), tree.parse()?))).transpose()
     }
 
-    fn working_tree(&self) -> Result<TreeId> {
+    fn working_tree(&self, left_out: &[Vec<u8>]) -> Result<TreeId> {
         let scratch = tempfile::tempdir()
             .and_then(|scratch| self.prepare(scratch.path()).map(|()| scratch))
             .map_err(|cause| unreadable(&self.git_dir, &cause))?;
-        bytes(self.git_in(scratch.path()).args(["add", "--all"]))?;
+        bytes(
+            self.git_in(scratch.path())
+                .args(["add", "--all", "--sparse", "--"])
+                .args(left_out.iter().map(|path| excluding(path))),
+        )?;
         text(self.git_in(scratch.path()).arg("write-tree"))?.parse()
     }
 
@@ -109,6 +114,8 @@ impl Checkout {
     fn git_in(&self, scratch: &Path) -> Command {
         let mut git = self.git();
         git.env("GIT_INDEX_FILE", scratch.join("index")).env("GIT_OBJECT_DIRECTORY", scratch.join("objects"));
+        // Git LFS would keep a copy of each file that it reads.
+        git.arg("-c").arg(format!("lfs.storage={}", scratch.join("lfs").display()));
         for setting in [
             "core.splitIndex=false",
             "core.fsmonitor=false",
@@ -124,6 +131,11 @@ impl Checkout {
         }
         git
     }
+}
+
+/// The pathspec that leaves a path out.
+pub fn excluding(path: &[u8]) -> OsString {
+    OsString::from_vec([b":(exclude,literal)", path].concat())
 }
 
 fn join<T>(thread: thread::ScopedJoinHandle<Result<T>>) -> Result<T> {

@@ -20,7 +20,7 @@ use crate::flags::Globals;
 use crate::git::Repo;
 use crate::ops::agent_name;
 use crate::ops::agent_name::StartedBy;
-use crate::ops::guard::check_changes;
+use crate::ops::guard::{check_changes, check_stays_home};
 use crate::ops::session::bearer_token;
 use crate::output::{Report, print_json};
 
@@ -64,6 +64,7 @@ pub async fn execute(globals: &Globals) -> Result<()> {
 }
 
 async fn guard(globals: &Globals, here: &Path, files: Vec<PathBuf>) -> Result<()> {
+    check_stays_home(here, &files)?;
     let mut repos: Vec<(Repo, BTreeSet<RepoPath>)> = Vec::new();
     for file in files {
         let Some((repo, path)) = Repo::enrolled_around(here, &file)? else { continue };

@@ -173,6 +173,11 @@ async fn claim(session: &Session, args: ClaimArgs) -> Result<Value> {
     };
     let mut reply = lease_row(&lease);
     if let Some(read) = leases::read_briefing(&session.client, &lease).await {
+        let missing =
+            if let Ok(detail) = &read { leases::missing_predecessors(session, detail).await } else { Vec::new() };
+        if !missing.is_empty() {
+            reply["missing"] = json!(missing);
+        }
         let text = read.map_or_else(|_| "Read its notes with work_find.".into(), |detail| briefing(&detail).unstyled());
         excerpt(&mut reply, "briefing", &text, 0, "work_find");
     }

@@ -12,8 +12,9 @@ use super::worktree;
 use crate::ops::session::Session;
 use crate::process::Signals;
 use crate::process::capture::Echo;
+use crate::worker::execute::Plan;
 use crate::worker::run::lease_for_check;
-use crate::worker::task::{Plan, RunResult, Task};
+use crate::worker::task::{Place, RunResult, Task};
 
 /// A failure is usually explained at the end of the output.
 const TAIL_BYTES: usize = 3000;
@@ -36,10 +37,19 @@ async fn run(session: &Session, args: RunArgs) -> Result<Value> {
     let cwd = args.cwd.as_deref();
     let session = &worktree::enter(session, cwd)?;
     let plan = Plan { cached: args.cached, ..Plan::new(session, Vec::new(), Some(args.profile))? };
-    let granted = lease_for_check(&session.client, args.fence).await?;
-    granted.iter().try_for_each(|granted| worktree::check(session, cwd, &granted.lease))?;
-    let task = Task { plan: &plan, granted, owns_lease: false, foreground: false, echo: Echo::Nowhere };
-    let RunResult { exit_code, receipt, cached, .. } = task.run(session, &Signals::none()).await?;
+    let held = lease_for_check(&session.client, args.fence).await?;
+    held.iter().try_for_each(|held| worktree::check(session, cwd, &held.lease))?;
+    let task = Task {
+        session,
+        plan: &plan,
+        held: held.as_ref(),
+        owns_lease: false,
+        foreground: false,
+        echo: Echo::Nowhere,
+        place: Place::Here,
+        signals: &Signals::none(),
+    };
+    let RunResult { exit_code, receipt, cached, .. } = task.run().await?;
     let mut reply = json!({"passed": exit_code == 0, "exitCode": exit_code, "receipt": receipt, "cached": cached});
     if exit_code != 0 {
         let output = run_output(session, receipt.hex()).await;

@@ -14,6 +14,7 @@ use harness_proto::{Digest, Name, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::git::Repo;
+use crate::ops::landing::record::AttemptRecord;
 
 const REGISTRY_FILE: &str = "harness-hosts.json";
 /// How many ended hosts are remembered, so that a resumed conversation gets its name back.
@@ -60,6 +61,12 @@ pub fn choose(
         return Ok(name.clone());
     }
     let Some(repo) = repo else { return user_name() };
+    // An agent keeps its name when it steps into a submodule.
+    let outermost = std::iter::successors(repo.superproject(), |(outer, _)| outer.superproject()).last();
+    let repo = outermost.as_ref().map_or(repo, |(outer, _)| outer);
+    if let Some(attempt) = AttemptRecord::of(repo) {
+        return Ok(attempt.agent);
+    }
     let usual = repo.agent_name()?;
     Ok(repo.enrolled.then(|| registered_name(repo, &usual, started_by)).flatten().unwrap_or(usual))
 }

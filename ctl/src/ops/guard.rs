@@ -1,14 +1,18 @@
 //! Checks changed files against other agents' leases, for the hook, the git hooks and `done`.
 
 use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use harness_proto::api::Changes;
 use harness_proto::board::guard::{GuardPoint, Inspect};
-use harness_proto::{Class, Code, CommitId, Error, Fence, RepoPath, Result};
+use harness_proto::board::lease::Hold;
+use harness_proto::{Class, Code, CommitId, Error, Fence, RepoPath, Result, Scope};
 
 use crate::client::Client;
 use crate::git::{self, Identity, Repo, Update};
+use crate::ops::landing::record::AttemptRecord;
+use crate::ops::landing::target::OUR_REFS;
 use crate::ops::last_known::by_last_known_leases;
 use crate::ops::session::Session;
 
@@ -35,14 +39,66 @@ fn is_verdict(error: &Error) -> bool {
     matches!(error.code, Code::Held | Code::NotCovered | Code::StaleFence) || !error.details.rules.is_empty()
 }
 
-/// Checks an edit, a commit or a push.
-/// If the node can't tell, a strict project refuses, and any other goes by the last leases that the node knew.
+/// Checks an edit, a commit or a push, and in a submodule also against the leases on its folder.
 pub async fn check_changes(
     session: &Session,
     repo: &Repo,
     landing: GuardPoint,
     paths: BTreeSet<RepoPath>,
 ) -> Result<()> {
+    let mut inner = (repo.clone(), paths.clone());
+    while let Some((mut outer, folder)) = inner.0.superproject() {
+        let inside = inner
+            .1
+            .iter()
+            .map(|path| RepoPath::of_file(format!("{folder}/{path}").as_bytes()))
+            .collect::<Result<BTreeSet<_>>>()?;
+        // A strict submodule asks for leases of its own.
+        outer.project.strict = false;
+        if outer.enrolled {
+            check_in(session, &outer, landing.clone(), inside.clone()).await?;
+        }
+        inner = (outer, inside);
+    }
+    if repo.enrolled { check_in(session, repo, landing, paths).await } else { Ok(()) }
+}
+
+/// Refuses paths of a submodule while another agent holds its folder in the repository around it.
+pub async fn check_superproject(session: &Session, hold: &Hold) -> Result<()> {
+    let inner = session.repo.as_ref().filter(|_| !hold.paths.is_empty());
+    let Some((outer, folder)) = inner.and_then(Repo::superproject) else { return Ok(()) };
+    let inside = |scope: &Scope| match scope {
+        Scope::File { file } => RepoPath::of_file(format!("{folder}/{file}").as_bytes()),
+        Scope::Pattern(_) => Ok(folder.clone()),
+    };
+    let paths = hold.paths.iter().map(inside).collect::<Result<_>>()?;
+    let ask = Inspect { landing: GuardPoint::Commit, repo: outer.known_id()?, paths, fence: None, strict: false };
+    inspect(&session.client, &ask).await.or_else(|error| if error.code == Code::Held { Err(error) } else { Ok(()) })
+}
+
+/// Refuses an attempt's edit of a file in another worktree of its clone.
+pub fn check_stays_home(here: &Path, files: &[PathBuf]) -> Result<()> {
+    let Some((_, own)) = (!files.is_empty()).then(AttemptRecord::current).flatten() else { return Ok(()) };
+    let elsewhere = |file| Some((file, own.worktree_around(here, file).filter(|root| !root.starts_with(own.root()))?));
+    files.iter().map(PathBuf::as_path).find_map(elsewhere).map_or(Ok(()), |(file, root)| {
+        let message = format!("{} is in {}, which is not this attempt's worktree", file.display(), root.display());
+        Err(Code::Denied.error(message, format!("Edit that file under {}.", own.root().display())))
+    })
+}
+
+/// The updates of a push that the leases bear on. Saved work harms nobody, and an attempt must not land its own.
+pub fn guarded_updates(mut updates: Vec<Update>) -> Result<Vec<Update>> {
+    updates.retain(|update| !update.name.starts_with(OUR_REFS));
+    let Some((attempt, _)) = AttemptRecord::current() else { return Ok(updates) };
+    if updates.iter().any(|update| update.name.strip_prefix("refs/heads/") == Some(&attempt.target)) {
+        let hint = "Leave the work in the worktree and exit with 0. It is checked and landed for you.";
+        return Err(Code::Denied.error(format!("an attempt can't push to {}", attempt.target), hint));
+    }
+    Ok(updates)
+}
+
+/// If the node can't tell, a strict project refuses, and any other goes by the last leases that the node knew.
+async fn check_in(session: &Session, repo: &Repo, landing: GuardPoint, paths: BTreeSet<RepoPath>) -> Result<()> {
     let strict = repo.project.strict;
     let fence = inherited_fence()?;
     let id = repo
@@ -106,6 +162,9 @@ pub fn inherited_fence() -> Result<Option<Fence>> {
 
 /// Checks a push on the server. This guard is installed on purpose, so it refuses whatever it can't check.
 pub async fn check_receive(session: &Session, updates: &[Update]) -> Result<()> {
+    if updates.is_empty() {
+        return Ok(());
+    }
     let project = git::receiving_project(updates)?;
     let git_dir = git::text(Command::new("git").args(["rev-parse", "--git-common-dir"]))?;
     let repo = match Identity::of(&project, git_dir.as_ref(), || Command::new("git"))? {

@@ -3,15 +3,17 @@
 use clap::Args;
 use harness_proto::api::{AwaitTurn, Check, Leases, ListLeases, ShowItem, Turn};
 use harness_proto::board::lease::{
-    Acquire, Acquired, Extend, Finish, Finished, Lease, LeaseRef, Process, Renew, TakeOver, Target, Verdict, Withdraw,
+    Acquire, Acquired, Extend, Finish, Finished, Hold, Lease, LeaseRef, Process, Renew, Supervisor, TakeOver, Target,
+    Verdict, Withdraw,
 };
-use harness_proto::board::work::ItemDetail;
+use harness_proto::board::work::{ItemDetail, Predecessor};
 use harness_proto::{Code, Error, Fence, ItemId, Label, Resource, Result, Span, Text, WaiterId};
 use tokio::time::{Instant, timeout_at};
 
 use crate::client::{Client, is_transient, new_request_id, retry_until};
 use crate::git::Repo;
 use crate::ops::guard;
+use crate::ops::landing::change;
 use crate::ops::session::{Notice, Session};
 use crate::process::Uptime;
 
@@ -91,9 +93,11 @@ pub async fn acquire(session: &Session, request: Acquire, lifetime: Lifetime, wa
         process: lifetime.process(),
         attended: lifetime.attended,
         wait: wait > Span(0),
-        worktree: session.worktree(),
+        // An attempt's worktree is made once it has its item.
+        worktree: session.worktree().filter(|_| !matches!(request.supervisor, Some(Supervisor::Worktree(_)))),
         ..request
     };
+    guard::check_superproject(session, &request.hold).await?;
     let deadline = Instant::now() + wait.duration();
     let mut asked = Uptime::now();
     let mut answer = session.write(&request).await?;
@@ -202,16 +206,60 @@ pub async fn finish(session: &Session, lease: LeaseRef, verdict: Verdict, note: 
 
 /// The call that ends a lease. For `done`, fails if the work changed files that another agent holds.
 async fn finish_request(session: &Session, lease: LeaseRef, verdict: Verdict) -> Result<Finish> {
-    if let Some(repo) = session.repo.as_ref().filter(|_| verdict == Verdict::Done) {
-        let own = own(&session.client).await?;
-        match own.leases.into_iter().find(|held| lease.names(held)) {
-            Some(held) if held.item.is_some() => guard::check_done(&session.client, repo, held.base).await?,
-            None if own.stale || own.next.is_some() => guard::check_done(&session.client, repo, None).await?,
-            // A lock has no work to check, and the board will refuse a lease that is not this agent's.
-            _ => {}
+    let mut finish = Finish { branch: session.repo.as_ref().and_then(Repo::branch), ..Finish::new(lease, verdict) };
+    let Some(repo) = session.repo.as_ref().filter(|_| verdict == Verdict::Done) else { return Ok(finish) };
+    let own = own(&session.client).await?;
+    let held = match own.leases.into_iter().find(|held| finish.lease.names(held)) {
+        None if own.stale || own.next.is_some() => {
+            let (fence, item) = match &finish.lease {
+                LeaseRef::Fence(fence) => (Some(*fence), None),
+                LeaseRef::Item(id) => {
+                    (session.client.read(&ShowItem { id: id.clone() }).await?.detail.item.fence, Some(id.clone()))
+                }
+            };
+            let Some(fence) = fence else { return Ok(finish) };
+            *session.client.read(&Check { fence, item, hold: Hold::default() }).await?
+        }
+        Some(held) => held,
+        // The board will refuse a lease that is not this agent's.
+        None => return Ok(finish),
+    };
+    // A lock has no work to check, and an attempt's worker hands in its work.
+    let Some(id) = held.item.filter(|_| !matches!(held.supervisor, Some(Supervisor::Worktree(_)))) else {
+        return Ok(finish);
+    };
+    if repo.project.land.is_some() && held.supervisor.is_none() {
+        let detail = session.client.read(&ShowItem { id }).await?.detail;
+        if detail.item.repo.is_some() && detail.item.repo != repo.known_id()? {
+            return Err(Error::invalid(
+                format!("{} belongs to another repository", detail.item.id),
+                "Run `done` there.",
+            ));
+        }
+        finish.work = Some(change::save_branch(session, &detail).await?);
+    } else {
+        finish.commit = repo.head().filter(|head| Some(head) != held.base.as_ref());
+        guard::check_done(&session.client, repo, held.base).await?;
+    }
+    Ok(finish)
+}
+
+/// Says which of an item's predecessors ended on a commit that this checkout lacks.
+pub async fn missing_predecessors(session: &Session, detail: &ItemDetail) -> Vec<String> {
+    let Some((repo, head)) = session.repo.as_ref().and_then(|repo| Some((repo, repo.head()?))) else {
+        return Vec::new();
+    };
+    let mut missing = Vec::new();
+    for Predecessor { id, commit, .. } in &detail.predecessors {
+        if let Some(commit) = commit
+            && !repo.contains(&head, commit).await.unwrap_or(false)
+        {
+            missing.push(format!(
+                "this checkout lacks commit {commit:.12} of {id}, which comes first; fetch and merge it"
+            ));
         }
     }
-    Ok(Finish { branch: session.repo.as_ref().and_then(Repo::branch), ..Finish::new(lease, verdict) })
+    missing
 }
 
 fn pass_on_warnings(session: &Session, lease: &Lease) {

@@ -21,6 +21,7 @@ pub mod gate;
 pub mod guard;
 pub mod hand_in;
 pub mod input;
+pub mod landing;
 mod last_known;
 pub mod leases;
 pub mod mail;

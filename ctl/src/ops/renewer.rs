@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use harness_proto::api::{Keep, Kept};
-use harness_proto::{Code, Error, EventKind, Fence, Span};
+use harness_proto::{Code, Error, Fence, Span};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
@@ -19,9 +19,17 @@ const KEEP_TIMEOUT: Span = Span::seconds(45);
 /// Renews a lease until it is dropped.
 pub struct LeaseRenewer {
     fence: Fence,
-    /// The current deadline, and the refusal that ended the renewals, if there was one.
-    latest: watch::Receiver<(Deadline, Option<Error>)>,
+    latest: watch::Receiver<Renewal>,
     task: JoinHandle<()>,
+}
+
+#[derive(Clone)]
+struct Renewal {
+    deadline: Deadline,
+    /// When the holder gave its verdict, if it has.
+    concluded: Option<Uptime>,
+    /// What ended the renewals.
+    refusal: Option<Error>,
 }
 
 impl LeaseRenewer {
@@ -29,7 +37,8 @@ impl LeaseRenewer {
         let fence = granted.lease.fence;
         let client = client.within(KEEP_TIMEOUT);
         let mut ttl = granted.lease.ttl_ms;
-        let (sender, latest) = watch::channel((deadline(granted.asked, ttl), None));
+        let (sender, latest) =
+            watch::channel(Renewal { deadline: deadline(granted.asked, ttl), concluded: None, refusal: None });
         let task = tokio::spawn(async move {
             loop {
                 let keep = || async {
@@ -37,11 +46,13 @@ impl LeaseRenewer {
                     Ok((asked, client.read(&Keep { fence, ttl_ms: Some(ttl) }).await?))
                 };
                 match retry_until(None, is_outage, keep).await {
-                    Ok((asked, Kept { waited_ms, ttl_ms })) => {
+                    Ok((asked, Kept { waited_ms, ttl_ms, verdict_age_ms })) => {
                         ttl = ttl_ms;
-                        sender.send_replace((deadline(asked + waited_ms.duration(), ttl), None));
+                        let deadline = deadline(asked + waited_ms.duration(), ttl);
+                        let concluded = verdict_age_ms.map(|age| Uptime::now() - age.duration());
+                        sender.send_replace(Renewal { deadline, concluded, refusal: None });
                     }
-                    Err(refusal) => return sender.send_modify(|(_, end)| *end = Some(refusal)),
+                    Err(refusal) => return sender.send_modify(|latest| latest.refusal = Some(refusal)),
                 }
             }
         });
@@ -49,26 +60,21 @@ impl LeaseRenewer {
     }
 
     pub fn state(&self) -> (Deadline, LeaseState) {
-        let (deadline, end) = self.latest.borrow().clone();
+        let Renewal { deadline, concluded, refusal } = self.latest.borrow().clone();
         let lost = |why: String| {
             LeaseState::Lost(
                 Code::StaleFence.error(why, "Claim the work again.").with(|details| details.fence = Some(self.fence)),
             )
         };
-        let state = match end {
-            Some(end) if Self::ended_by_holder(&end) => LeaseState::Ended(end),
+        let state = match refusal {
             Some(end) if end.code == Code::StaleFence => LeaseState::Lost(end),
             Some(end) => lost(format!("fence {} can't be renewed: {end}", self.fence)),
             None if Uptime::now() >= deadline.stop => {
                 lost(format!("fence {} was not renewed in time, and may have expired", self.fence))
             }
-            None => LeaseState::Held,
+            None => concluded.map_or(LeaseState::Held, LeaseState::Concluded),
         };
         (deadline, state)
-    }
-
-    fn ended_by_holder(error: &Error) -> bool {
-        matches!(error.details.ended, Some(EventKind::Done | EventKind::Failed))
     }
 }
 

@@ -21,9 +21,17 @@ pub fn briefing(detail: &ItemDetail) -> Report {
         ));
         report = report.fields([
             ("branch", list(&attempt.branch)),
+            ("commit", list(&attempt.commit)),
+            ("files", list(attempt.files.iter().filter(|file| !attempt.also_changed.contains(file)))),
+            ("also changed", list(&attempt.also_changed)),
             ("receipt", list(attempt.receipt)),
-            ("note", list(&attempt.note)),
+            ("note", list(attempt.note.iter().filter_map(|note| note.as_str().lines().next()))),
         ]);
+        report = attempt
+            .note
+            .iter()
+            .filter_map(|note| note.as_str().split_once('\n'))
+            .fold(report, |report, (_, rest)| report.quote(rest));
     }
     report
 }
@@ -31,9 +39,9 @@ pub fn briefing(detail: &ItemDetail) -> Report {
 pub fn item_state(state: ItemState) -> Cell {
     match state {
         ItemState::Ready => good(state),
-        ItemState::Claimed => warning(state),
+        ItemState::Claimed | ItemState::Landing | ItemState::Review => warning(state),
         ItemState::Parked => bad(state),
-        ItemState::Blocked => plain(state),
+        ItemState::Blocked | ItemState::Waiting => plain(state),
         ItemState::Done | ItemState::Cancelled => dim(state),
     }
 }

@@ -1,6 +1,6 @@
 //! The clock that lease deadlines are measured on.
 
-use std::ops::Add;
+use std::ops::{Add, Sub};
 use std::time::Duration;
 
 use nix::time::{ClockId, clock_gettime};
@@ -29,5 +29,13 @@ impl Add<Duration> for Uptime {
 
     fn add(self, duration: Duration) -> Self {
         Self { millis: self.millis.saturating_add(duration.as_millis() as u64) }
+    }
+}
+
+impl Sub<Duration> for Uptime {
+    type Output = Self;
+
+    fn sub(self, duration: Duration) -> Self {
+        Self { millis: self.millis.saturating_sub(duration.as_millis() as u64) }
     }
 }

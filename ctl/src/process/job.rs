@@ -1,7 +1,7 @@
 //! Runs a command, and all that descends from it, for no longer than its lease is certain to last.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -15,13 +15,16 @@ use super::{POLL_INTERVAL, Signals, Uptime};
 
 /// How long a command may go on after its lease has ended, when another agent may already be at work.
 const GRACE: Duration = Duration::from_secs(2);
+/// How long it may go on after its verdict, which is time for a host to finish its last reply.
+const WIND_UP: Duration = Duration::from_secs(30);
 
 pub struct Job<'a> {
     pub command: &'a [String],
     /// Where to run it, if not here.
     pub directory: Option<PathBuf>,
-    /// Variables to set, or with no value to remove.
-    pub env: Vec<(&'static str, Option<OsString>)>,
+    pub env: Vec<(&'static str, OsString)>,
+    /// The file to give it as standard input.
+    pub input: Option<&'a Path>,
     pub home: &'a Home,
     /// The command gets standard input and the terminal.
     pub foreground: bool,
@@ -37,8 +40,8 @@ pub struct Deadline {
 
 pub enum LeaseState {
     Held,
-    /// The holder ended the lease with `done` or `fail`.
-    Ended(Error),
+    /// It is held, and the holder ran `done` or `fail` at about this time.
+    Concluded(Uptime),
     Lost(Error),
 }
 
@@ -62,7 +65,7 @@ impl Job<'_> {
         signals: &Signals,
     ) -> Result<(Exit, Capture)> {
         let first_deadline = match lease.as_ref().map(|lease| lease()) {
-            Some((_, LeaseState::Lost(error) | LeaseState::Ended(error))) => return Err(error),
+            Some((_, LeaseState::Lost(error))) => return Err(error),
             held => held.map(|(deadline, _)| deadline.kill),
         };
         let mut incoming = signals.subscribe();
@@ -77,7 +80,6 @@ impl Job<'_> {
         let mut running = group.start(launcher, self.command, self.home, first_deadline).await?;
 
         let mut exit = Exit::default();
-        let mut ended_at = None;
         exit.code = loop {
             let mut ended = None;
             tokio::select! {
@@ -98,11 +100,7 @@ impl Job<'_> {
                 let (deadline, state) = lease();
                 match state {
                     LeaseState::Held => running.kill_at(deadline.kill).await,
-                    // The command gets only a moment to wind up, since its paths are free for others now.
-                    LeaseState::Ended(_) => {
-                        let since = *ended_at.get_or_insert_with(Uptime::now);
-                        running.kill_at(deadline.kill.min(since + GRACE)).await;
-                    }
+                    LeaseState::Concluded(at) => running.kill_at(deadline.kill.min(at + WIND_UP)).await,
                     LeaseState::Lost(error) => {
                         exit.lost = Some(error);
                         running.kill_at(deadline.kill.min(Uptime::now() + GRACE)).await;
@@ -121,16 +119,13 @@ impl Job<'_> {
 
     fn launcher(&self) -> Result<std::process::Command> {
         let mut launcher = group::launcher()?;
-        for (name, value) in &self.env {
-            match value {
-                Some(value) => launcher.env(name, value),
-                None => launcher.env_remove(name),
-            };
-        }
+        launcher.envs(self.env.iter().cloned());
         if let Some(directory) = &self.directory {
             launcher.current_dir(directory).env("PWD", directory);
         }
-        if !self.foreground {
+        if let Some(input) = self.input {
+            launcher.stdin(std::fs::File::open(input).map_err(Error::internal)?);
+        } else if !self.foreground {
             launcher.stdin(Stdio::null());
         }
         Ok(launcher)

@@ -4,7 +4,6 @@
 
 use std::time::Instant;
 
-use harness_proto::api::ShowItem;
 use harness_proto::board::work::ItemDetail;
 use harness_proto::{Digest, Error, EventKind, Fence, ItemId, Result, decode_text};
 use harness_router::Usd;
@@ -14,8 +13,9 @@ use tempfile::NamedTempFile;
 
 use crate::ops::input::read_bytes;
 use crate::ops::session::Session;
-use crate::process::Signals;
-use crate::worker::task::{Plan, Routed, RunResult, Task};
+use crate::worker::brief::read_item;
+use crate::worker::execute::Plan;
+use crate::worker::task::{Routed, RunResult, Task};
 
 const MAX_COST_BYTES: usize = 256;
 
@@ -38,8 +38,9 @@ impl Cascade {
         session.client.read(&GetRouters {}).await.map(|_| Self { goal })
     }
 
-    pub async fn attempt(&self, task: Task<'_>, session: &Session, signals: &Signals) -> Result<RunResult> {
-        let attempt = task.release_on_error(session, self.begin(&task, session).await).await?;
+    pub async fn attempt(&self, task: Task<'_>) -> Result<RunResult> {
+        let session = task.session;
+        let attempt = task.release_on_error(self.begin(&task, session).await).await?;
         let routed =
             Routed { model: attempt.decision.choice.model.clone(), decision: attempt.decision.decision.to_string() };
         let env = vec![
@@ -48,7 +49,7 @@ impl Cascade {
         ];
         let plan = Plan { env, ..task.plan.clone() };
         let started = Instant::now();
-        let result = Task { plan: &plan, ..task }.run(session, signals).await;
+        let result = Task { plan: &plan, ..task }.run().await;
         if let Err(error) = attempt.record(session, started.elapsed().as_millis() as f64).await {
             session.warn(format_args!("the router has no outcome for {}: {error}", attempt.item));
         }
@@ -76,9 +77,11 @@ impl Cascade {
 impl Attempt {
     /// The board's verdict is the outcome, so required checks count. An attempt that was cut short says nothing of its model.
     async fn record(&self, session: &Session, latency_ms: f64) -> Result<()> {
-        let history = read_item(session, &self.item).await?.history;
+        let ItemDetail { history, change, .. } = read_item(session, &self.item).await?;
+        let is_unchecked = change.is_some_and(|change| !change.work.review.is_empty());
         let quality = match history.iter().find(|attempt| attempt.fence == self.fence).map(|attempt| attempt.outcome) {
-            Some(EventKind::Done) => 1.0,
+            Some(EventKind::HandedIn) if is_unchecked => return Ok(()),
+            Some(EventKind::Done | EventKind::HandedIn) => 1.0,
             Some(EventKind::Failed) => 0.0,
             _ => return Ok(()),
         };
@@ -105,8 +108,4 @@ impl Attempt {
             text => text.parse::<f64>().map_err(|_| refuse(format!("{text:?} is not a number")))?.try_into().map(Some),
         }
     }
-}
-
-async fn read_item(session: &Session, id: &ItemId) -> Result<ItemDetail> {
-    Ok(session.client.read_retrying(&ShowItem { id: id.clone() }).await?.detail)
 }

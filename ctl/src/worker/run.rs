@@ -4,18 +4,22 @@ use std::fs::File;
 use std::io::ErrorKind;
 
 use harness_proto::api::GetStatus;
+use harness_proto::board::lease::{Acquire, Supervisor};
 use harness_proto::{Code, Digest, Error, Fence, RequestId, Result, Span};
 use tempfile::TempPath;
 use tokio::time::timeout;
 
+use super::execute::{Held, Plan};
+use super::task::{Place, RunResult, Task};
+use super::{attempt, saving};
 use crate::client::Client;
 use crate::ops::hand_in::resend_saved;
+use crate::ops::landing::target::Target;
 use crate::ops::leases;
-use crate::ops::leases::{Granted, ItemChoice, Lifetime, Wanted};
+use crate::ops::leases::{ItemChoice, Lifetime, Wanted};
 use crate::ops::session::Session;
 use crate::process::Signals;
 use crate::process::capture::Echo;
-use crate::worker::task::{Plan, RunResult, Task};
 
 pub struct Settings {
     pub lease: LeaseChoice,
@@ -24,6 +28,8 @@ pub struct Settings {
     pub ttl: Span,
     pub wait: Option<Span>,
     pub echo: Echo,
+    /// Give the claim a worktree of its own, and queue its work.
+    pub worktree: bool,
 }
 
 /// The lease that a command runs under.
@@ -37,15 +43,27 @@ pub enum LeaseChoice {
 }
 
 pub async fn run(session: &Session, plan: &Plan, settings: Settings) -> Result<RunResult> {
-    let Settings { lease, wanted, ttl, wait, echo } = settings;
+    let Settings { lease, wanted, ttl, wait, echo, worktree } = settings;
     let _lock = session.given_request_id().map(|id| lock_request_id(session, &id)).transpose()?;
     if let Err(error) = resend_saved(&session.client).await {
         session.warn(format_args!("an earlier command's result is still to be handed in: {error}"));
     }
+    let target = worktree.then(|| Target::open(session)).transpose()?;
+    let mut session = session.clone();
+    if let Some(target) = &target {
+        target.check_tip_is_set_up(&target.tip().await?)?;
+        saving::recover(&session, target).await?;
+        session = attempt::with_own_name(&session)?;
+    }
+    let session = &session;
+    let supervisor =
+        Some(target.as_ref().map_or(Supervisor::InPlace, |target| Supervisor::Worktree(target.queue.clone())));
     let owns_lease = !matches!(lease, LeaseChoice::Held(_));
     let acquire = |request| leases::acquire(session, request, Lifetime { ttl: Some(ttl), ..Lifetime::default() }, wait);
     let granted = match lease {
-        LeaseChoice::Claim(item) => Some(acquire(leases::claim_request(session, item, &wanted)?).await?),
+        LeaseChoice::Claim(item) => {
+            Some(acquire(Acquire { supervisor, ..leases::claim_request(session, item, &wanted)? }).await?)
+        }
         // Nothing should run if there is no daemon to take its receipt.
         LeaseChoice::Lock if wanted.is_empty() => {
             // The node waits only briefly for a quorum, while we wait for a busy node as long as for any answer.
@@ -61,18 +79,31 @@ pub async fn run(session: &Session, plan: &Plan, settings: Settings) -> Result<R
             Some(leases::confirm(&session.client, fence).await?)
         }
     };
-    Task { plan, granted, owns_lease, foreground: true, echo }.run(session, &Signals::catch(true)?).await
+    let held = granted.map(|granted| Held::keep(&session.client, granted));
+    let place = target.as_ref().map_or(Place::Here, Place::Worktree);
+    Task {
+        session,
+        plan,
+        held: held.as_ref(),
+        owns_lease,
+        foreground: true,
+        echo,
+        place,
+        signals: &Signals::catch(true)?,
+    }
+    .run()
+    .await
 }
 
 /// The lease for a check: `fence`, or else the agent's only claim. A check needs no quorum, and then has no lease.
-pub async fn lease_for_check(client: &Client, fence: Option<Fence>) -> Result<Option<Granted>> {
+pub async fn lease_for_check(client: &Client, fence: Option<Fence>) -> Result<Option<Held>> {
     let has_quorum = client.within(Span::seconds(2)).read(&GetStatus {}).await?.space.is_some_and(|space| space.quorum);
     let fence = match fence {
         None if has_quorum => leases::only_claim(client).await?.map(|lease| lease.fence),
         given => given,
     };
     let Some(fence) = fence else { return Ok(None) };
-    leases::confirm(client, fence).await.map(Some)
+    Ok(Some(Held::keep(client, leases::confirm(client, fence).await?)))
 }
 
 /// Takes a file lock, since a repeated request gets the first one's lease and two commands must never share that.

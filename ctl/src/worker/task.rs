@@ -1,53 +1,47 @@
-//! Runs one command under its lease, records its receipt, and ends the lease with the verdict.
+//! One command and its verdict: in place, or as an attempt with a worktree of its own.
 
-use std::ffi::OsString;
-use std::path::PathBuf;
-use std::time::SystemTime;
-
-use harness_proto::api::{Changes, Conclusion, FindPass, HandIn, HandedIn, RecordRun};
-use harness_proto::board::lease::{Lease, Verdict};
+use harness_proto::api::{Conclusion, HandIn, HandedIn, RecordRun};
+use harness_proto::board::lease::{Grounds, Lease, Verdict};
 use harness_proto::board::work::ItemState;
-use harness_proto::ledger::evidence::{Build, Run, Source, command_digest};
-use harness_proto::ledger::receipt::MAX_RECEIPT_BYTES;
-use harness_proto::{Digest, Error, EventKind, Fence, ItemId, Label, Name, Result, Span, canonical};
+use harness_proto::ledger::evidence::Source;
+use harness_proto::{Digest, Error, EventKind, Fence, ItemId, Label, Result, Span};
 use serde::Serialize;
 
-use crate::client::Client;
+use super::execute::{Execution, Held, Plan, Ran};
+use super::{attempt, brief};
 use crate::git::Repo;
-use crate::ops::build_inputs::Declared;
-use crate::ops::guard;
 use crate::ops::hand_in::hand_in;
-use crate::ops::leases::Granted;
-use crate::ops::renewer::LeaseRenewer;
+use crate::ops::landing::target::Target;
 use crate::ops::session::Session;
-use crate::process::capture::{Echo, masker};
-use crate::process::{Exit, Job, Signals};
+use crate::ops::{guard, landing};
+use crate::process::Signals;
+use crate::process::capture::Echo;
 
 /// How long `run` stays for a node that is away, when it has no finished work to hand in.
 const BRIEF_WAIT: Span = Span::seconds(2);
 
-/// What to run, and what its receipt is to declare.
-#[derive(Clone)]
-pub struct Plan {
-    pub command: Vec<String>,
-    pub profile: Option<Name>,
-    /// Where to run it, if not here.
-    pub directory: Option<PathBuf>,
-    /// Variables to set, beside those of its lease.
-    pub env: Vec<(&'static str, OsString)>,
-    pub declared: Declared,
-    /// Skip the command if these files have passed it on a trusted node.
-    pub cached: bool,
-}
-
+#[derive(Clone, Copy)]
 pub struct Task<'a> {
+    /// It has the agent that holds the lease.
+    pub session: &'a Session,
     pub plan: &'a Plan,
-    pub granted: Option<Granted>,
+    pub held: Option<&'a Held>,
     /// The lease was taken for this run, and ends with it.
     pub owns_lease: bool,
-    /// This is the process's only command, so it gets standard input and the terminal.
+    /// This is the process's only command, so it gets the terminal.
     pub foreground: bool,
     pub echo: Echo,
+    pub place: Place<'a>,
+    pub signals: &'a Signals,
+}
+
+#[derive(Clone, Copy)]
+pub enum Place<'a> {
+    /// In the current folder, with our own standard input.
+    Here,
+    /// In the current folder, with the item's brief.
+    HereBriefed,
+    Worktree(&'a Target),
 }
 
 #[derive(Serialize)]
@@ -71,237 +65,154 @@ pub struct Routed {
     pub decision: String,
 }
 
-impl Plan {
-    /// With no `command`, that of the profile, which runs at the repository's root.
-    pub fn new(session: &Session, command: Vec<String>, profile: Option<Name>) -> Result<Self> {
-        let (command, directory) = match &profile {
-            Some(name) if command.is_empty() => {
-                let repo = session.require_repo("a profile")?;
-                (repo.project.profile(name)?.command.0.clone(), Some(repo.root().into()))
-            }
-            _ => (command, None),
-        };
-        // Refuse a command that its receipt couldn't hold before it runs. Half is left for the other fields.
-        Error::at_most(MAX_RECEIPT_BYTES / 2, canonical::to_string(&command)?.len(), "bytes in the command")?;
-        Ok(Self { command, profile, directory, env: Vec::new(), declared: Declared::default(), cached: false })
-    }
-}
-
 impl Task<'_> {
-    pub async fn run(self, session: &Session, signals: &Signals) -> Result<RunResult> {
-        let renewer = self.granted.as_ref().map(|granted| LeaseRenewer::start(&session.client, granted));
-        let plan = self.plan;
-        let lease = self.lease();
-        let item = lease.and_then(|lease| lease.item.clone());
-        let fence = lease.map(|lease| lease.fence);
-        let (source, build, pass) = self.release_on_error(session, self.prepare(session).await).await?;
-        if let Some(receipt) = pass {
-            let state = self.complete(session, None, source, signals).await?.state;
-            return Ok(RunResult { receipt, exit_code: 0, fence, item, state, cached: true, routed: None });
-        }
-
-        let started_at = SystemTime::now().into();
-        let supervised =
-            self.job(&session.client).supervise(renewer.as_ref().map(|renewer| || renewer.state()), signals);
-        let (exit, capture) = self.release_on_error(session, supervised.await).await?;
-        let finished_at = SystemTime::now().into();
-        let Exit { code: exit_code, lost, interrupted, has_survivors } = exit;
-        let lost_its_reader = exit_code != 0 && capture.was_cut_off();
-        if has_survivors {
-            session.warn("a process that the command started could not be killed; it may be another user's");
-        }
-        let (output, source_after) = tokio::join!(capture.finish(), capture_source(session));
-        let source_after = source_after.unwrap_or_else(|error| {
-            session.warn(format_args!("the receipt has no source state from after the run: {error}"));
-            None
-        });
-
-        let (output, logs) = output?;
-        let run = Run {
-            run_id: uuid::Uuid::now_v7(),
-            command: masker().mask_words(&plan.command),
-            command_digest: command_digest(&plan.command)?,
-            profile: plan.profile.clone(),
-            directory: session.repo.as_ref().and_then(|repo| repo.relative(plan.directory.as_deref())),
-            exit_code,
-            lease_lost: lost.is_some(),
-            interrupted: interrupted || lost_its_reader,
-            started_at,
-            finished_at,
-            source,
-            source_after: source_after.clone(),
-            output,
-            build,
-        };
-        // A check with no lease of its own counts for the item of the `run` that it is under.
-        let receipt_item = if lease.is_some() { item.clone() } else { guard::inherited_item() };
-        let run = Some(RecordRun { item: receipt_item, fence, run, logs });
-        if let Some(lost) = lost {
-            return Err(self.give_up(session, run, lost).await);
-        }
-
-        let end = |verdict, note: &str| self.conclusion(session, verdict, Some(note));
-        let handed_in = match exit_code {
-            // A command that exits 0 when it is told to stop has not finished, and a stopped worker fails nothing.
-            code if interrupted && (code == 0 || !self.foreground) => {
-                self.hand_in(session, run, end(Verdict::Release, "the command was told to stop"), signals).await
+    pub async fn run(self) -> Result<RunResult> {
+        let session = self.session;
+        let brief = match (self.place, self.lease()) {
+            (Place::Worktree(target), _) => return attempt::run(self, target).await,
+            (Place::HereBriefed, Some(lease)) => {
+                Some(self.release_on_error(brief::in_place(session, lease).await).await?)
             }
-            _ if lost_its_reader => {
-                self.hand_in(session, run, end(Verdict::Release, "nobody was reading the output"), signals).await
-            }
-            0 => self.complete(session, run, source_after, signals).await,
-            _ => self.hand_in(session, run, end(Verdict::Fail, &format!("exit status {exit_code}")), signals).await,
+            _ => None,
         };
-        let HandedIn { receipt, state } = handed_in.map_err(|error| match error.details.receipt {
-            Some(_) => error,
-            None => error.context(format_args!("the command exited with {exit_code}, and has no receipt yet")),
-        })?;
-        let receipt = receipt.ok_or_else(|| Error::internal("the node made no receipt of the run"))?;
-        Ok(RunResult { receipt, exit_code, fence, item, state, cached: false, routed: None })
+        let execution = Execution { brief: brief.as_deref(), ..self.execution() };
+        let prepared = self.release_on_error(execution.prepare(session).await).await?;
+        if let Some(receipt) = prepared.pass {
+            let handed_in = self.complete(None, prepared.source).await?;
+            return Ok(RunResult { cached: true, ..self.result(receipt, 0, handed_in.state) });
+        }
+        let ran = self.release_on_error(execution.run(session, prepared, self.signals).await).await?;
+        let exit_code = ran.record.run.exit_code;
+        let conclusion = self.conclusion_of(&ran);
+        if let Some(lost) = ran.lost {
+            // A lease that somebody took needs no word from us.
+            let conclusion = conclusion.filter(|_| matches!(lost.details.ended, None | Some(EventKind::Expired)));
+            return Err(self.give_up(HandIn { run: Some(ran.record), conclusion }, lost).await);
+        }
+        let handed_in = match conclusion {
+            Some(Conclusion { verdict: Verdict::Done, .. }) => {
+                let source = ran.record.run.source_after.clone();
+                self.complete(Some(ran.record), source).await
+            }
+            conclusion => self.hand_in(HandIn { run: Some(ran.record), conclusion }).await,
+        };
+        self.report(handed_in, exit_code)
     }
 
     pub fn lease(&self) -> Option<&Lease> {
-        self.granted.as_ref().map(|granted| &*granted.lease)
+        self.held.map(|held| &*held.lease)
     }
 
-    /// The command, with the variables that let it act as this agent under this lease.
-    fn job<'a>(&'a self, client: &'a Client) -> Job<'a> {
-        let mut env = vec![("HARNESS_AGENT", Some(client.agent.as_str().into()))];
-        env.extend(client.home.chosen().map(|home| ("HARNESS_HOME", Some(home.into()))));
-        env.extend(client.remote.iter().map(|address| ("HARNESS_API", Some(address.as_str().into()))));
-        env.extend(client.space.iter().map(|space| ("HARNESS_SPACE", Some(space.as_str().into()))));
-        env.extend(self.plan.env.iter().map(|(name, value)| (*name, Some(value.clone()))));
-        if let Some(lease) = self.lease() {
-            env.push(("HARNESS_FENCE", Some(lease.fence.to_string().into())));
-            env.push(("HARNESS_ITEM", lease.item.as_ref().map(|item| item.as_str().into())));
-        }
-        let Plan { command, directory, .. } = self.plan;
-        Job {
-            command,
-            directory: directory.clone(),
-            env,
-            home: &client.home,
+    pub(super) fn execution(&self) -> Execution<'_> {
+        Execution {
+            plan: self.plan,
+            held: self.held,
             foreground: self.foreground,
             echo: self.echo,
+            brief: None,
+            is_main: true,
         }
-    }
-
-    /// The state that the run starts from, and the receipt of an earlier pass that makes it needless, if there is one.
-    async fn prepare(&self, session: &Session) -> Result<(Option<Source>, Build, Option<Digest>)> {
-        let plan = self.plan;
-        let repo = session.repo.as_ref();
-        let profile = repo.zip(plan.profile.as_ref()).and_then(|(repo, name)| repo.project.profiles.get(name));
-        let build = plan.declared.measure(session, profile).await?;
-        let needs_source = plan.profile.is_some() || self.lease().is_some_and(|lease| !lease.requires.is_empty());
-        let source = match capture_source(session).await {
-            Err(error) if !needs_source => {
-                session.warn(format_args!("the receipt will have no source state, and prove nothing: {error}"));
-                None
-            }
-            source => source?,
-        };
-        let at_root = repo.and_then(|repo| repo.relative(plan.directory.as_deref())).is_some_and(|path| path == ".");
-        let mut pass = None;
-        if let Some(source) = source.as_ref().filter(|_| plan.cached && at_root) {
-            let ask = FindPass { files: source.files(), command: plan.command.clone(), build: build.clone() };
-            pass = session.client.read(&ask).await?.receipt;
-        }
-        Ok((source, build, pass))
     }
 
     /// For a step before the command starts. If it failed, releases the lease, so that the item loses no attempt.
-    pub async fn release_on_error<T>(&self, session: &Session, result: Result<T>) -> Result<T> {
-        if let Err(error) = &result {
-            let conclusion = self.conclusion(session, Verdict::Release, Some(&format!("could not start: {error}")));
-            if conclusion.is_some() {
-                let _ = hand_in_briefly(session, HandIn { run: None, conclusion }).await;
-            }
+    pub async fn release_on_error<T>(&self, result: Result<T>) -> Result<T> {
+        if let Err(error) = &result
+            && let Some(conclusion) = self.conclusion(Verdict::Release, Some(&format!("could not start: {error}")))
+        {
+            let _ = self.hand_in_briefly(HandIn { run: None, conclusion: Some(conclusion) }).await;
         }
         result
     }
 
-    /// Files the receipt of a command that was stopped for want of its lease, and returns the error to report.
-    async fn give_up(&self, session: &Session, run: Option<RecordRun>, lost: Error) -> Error {
-        // Unless somebody took the lease, its renewals did not get through, which is no fault of the item's.
-        let is_outage = matches!(lost.details.ended, None | Some(EventKind::Expired));
-        let conclusion = self.conclusion(session, Verdict::Release, Some("stopped in an outage")).filter(|_| is_outage);
-        let handed_in = hand_in_briefly(session, HandIn { run, conclusion }).await;
+    /// The verdict that goes by how the command ended. `None` unless the lease ends with this run.
+    pub(super) fn conclusion_of(&self, ran: &Ran) -> Option<Conclusion> {
+        match ran.record.run.exit_code {
+            // Unless somebody took the lease, its renewals did not get through, which is no fault of the item's.
+            _ if ran.lost.is_some() => self.conclusion(Verdict::Release, Some("stopped in an outage")),
+            // A command that exits 0 when it is told to stop has not finished, and a stopped worker fails nothing.
+            code if ran.told_to_stop && (code == 0 || !self.foreground) => {
+                self.conclusion(Verdict::Release, Some("the command was told to stop"))
+            }
+            _ if ran.lost_its_reader => self.conclusion(Verdict::Release, Some("nobody was reading the output")),
+            0 => self.conclusion(Verdict::Done, None),
+            code => self.conclusion(Verdict::Fail, Some(&format!("exit status {code}"))),
+        }
+    }
+
+    pub(super) fn conclusion(&self, verdict: Verdict, note: Option<&str>) -> Option<Conclusion> {
+        let lease = self.lease().filter(|_| self.owns_lease)?;
+        Some(Conclusion {
+            fence: lease.fence,
+            item: lease.item.clone(),
+            verdict,
+            grounds: Grounds::Exit,
+            note: note.and_then(|note| landing::note(note).ok()),
+            branch: self.session.repo.as_ref().and_then(Repo::branch),
+            files: None,
+            changes: None,
+            commit: None,
+            work: None,
+        })
+    }
+
+    /// Files what there is of a command that was stopped for want of its lease, and returns the error to report.
+    pub(super) async fn give_up(&self, call: HandIn, lost: Error) -> Error {
+        let handed_in = self.hand_in_briefly(call).await;
         let receipt = handed_in.map_or_else(|error| error.details.receipt, |handed_in| handed_in.receipt);
         let what =
             if receipt.is_some() { "stopped the command" } else { "stopped the command, which has no receipt yet" };
         lost.context(what).with(|details| details.receipt = receipt)
     }
 
+    /// Stays for a node that is away for as long as the lease lasts with no renewal.
+    pub(super) async fn hand_in(&self, call: HandIn) -> Result<HandedIn> {
+        if call.run.is_none() && call.conclusion.is_none() {
+            return Ok(HandedIn { receipt: None, state: None });
+        }
+        let client = &self.session.client;
+        let ttl = self.lease().filter(|_| self.owns_lease).map(|lease| lease.ttl_ms);
+        hand_in(client, call, client.timeout.max(ttl.unwrap_or_default()), self.signals).await
+    }
+
+    pub(super) fn report(&self, handed_in: Result<HandedIn>, exit_code: u8) -> Result<RunResult> {
+        let HandedIn { receipt, state } = handed_in.map_err(|error| match error.details.receipt {
+            Some(_) => error,
+            None => error.context(format_args!("the command exited with {exit_code}, and has no receipt yet")),
+        })?;
+        let receipt = receipt.ok_or_else(|| Error::internal("the node made no receipt of the run"))?;
+        Ok(self.result(receipt, exit_code, state))
+    }
+
+    fn result(&self, receipt: Digest, exit_code: u8, state: Option<ItemState>) -> RunResult {
+        let fence = self.lease().map(|lease| lease.fence);
+        let item = self.lease().and_then(|lease| lease.item.clone());
+        RunResult { receipt, exit_code, fence, item, state, cached: false, routed: None }
+    }
+
     /// Hands the work in as done. The node fails the attempt if a check is missing or another agent holds a changed file.
-    async fn complete(
-        &self,
-        session: &Session,
-        run: Option<RecordRun>,
-        source: Option<Source>,
-        signals: &Signals,
-    ) -> Result<HandedIn> {
-        let Some(done) = self.conclusion(session, Verdict::Done, None) else {
-            return self.hand_in(session, run, None, signals).await;
+    async fn complete(&self, run: Option<RecordRun>, source: Option<Source>) -> Result<HandedIn> {
+        let done = self.conclusion(Verdict::Done, None);
+        // A lock has no work to check.
+        let claim = self.lease().filter(|lease| lease.item.is_some());
+        let Some(((done, repo), lease)) = done.clone().zip(self.session.repo.as_ref()).zip(claim) else {
+            return self.hand_in(HandIn { run, conclusion: done }).await;
         };
-        match self.changes(session).await {
+        match guard::changes(repo, lease.base.clone()).await {
             Ok(changes) => {
-                let done = Conclusion { files: source.map(|source| source.files()), changes, ..done };
-                self.hand_in(session, run, Some(done), signals).await
+                let commit = repo.head().filter(|head| Some(head) != lease.base.as_ref());
+                let done = Conclusion { files: source.map(|source| source.files()), changes, commit, ..done };
+                self.hand_in(HandIn { run, conclusion: Some(done) }).await
             }
             Err(error) => {
-                let failed = self.conclusion(session, Verdict::Fail, Some(&error.message));
-                let receipt = self.hand_in(session, run, failed, signals).await?.receipt;
+                let conclusion = self.conclusion(Verdict::Fail, Some(&error.message));
+                let receipt = self.hand_in(HandIn { run, conclusion }).await?.receipt;
                 Err(error.with(|details| details.receipt = receipt))
             }
         }
     }
 
-    async fn changes(&self, session: &Session) -> Result<Option<Changes>> {
-        // A lock has no work to check.
-        let Some((repo, lease)) = session.repo.as_ref().zip(self.lease().filter(|lease| lease.item.is_some())) else {
-            return Ok(None);
-        };
-        guard::changes(repo, lease.base.clone()).await
+    async fn hand_in_briefly(&self, call: HandIn) -> Result<HandedIn> {
+        let wait = self.session.client.timeout.min(BRIEF_WAIT);
+        hand_in(&self.session.client.within(wait), call, wait, &Signals::none()).await
     }
-
-    /// Stays for a node that is away for as long as the lease lasts with no renewal.
-    async fn hand_in(
-        &self,
-        session: &Session,
-        run: Option<RecordRun>,
-        conclusion: Option<Conclusion>,
-        signals: &Signals,
-    ) -> Result<HandedIn> {
-        if run.is_none() && conclusion.is_none() {
-            return Ok(HandedIn { receipt: None, state: None });
-        }
-        let ttl = self.lease().filter(|_| self.owns_lease).map(|lease| lease.ttl_ms);
-        let patience = session.client.timeout.max(ttl.unwrap_or_default());
-        hand_in(&session.client, HandIn { run, conclusion }, patience, signals).await
-    }
-
-    /// `None` unless the lease ends with this run.
-    fn conclusion(&self, session: &Session, verdict: Verdict, note: Option<&str>) -> Option<Conclusion> {
-        let lease = self.lease().filter(|_| self.owns_lease)?;
-        Some(Conclusion {
-            fence: lease.fence,
-            item: lease.item.clone(),
-            verdict,
-            note: note.and_then(|note| masker().mask(note).parse().ok()),
-            branch: session.repo.as_ref().and_then(Repo::branch),
-            files: None,
-            changes: None,
-        })
-    }
-}
-
-async fn hand_in_briefly(session: &Session, call: HandIn) -> Result<HandedIn> {
-    let wait = session.client.timeout.min(BRIEF_WAIT);
-    hand_in(&session.client.within(wait), call, wait, &Signals::none()).await
-}
-
-/// Runs on another thread, so that renewals go on while git works.
-async fn capture_source(session: &Session) -> Result<Option<Source>> {
-    let Some(repo) = session.repo.clone() else { return Ok(None) };
-    tokio::task::spawn_blocking(move || repo.source()).await.map_err(Error::internal)?.map(Some)
 }

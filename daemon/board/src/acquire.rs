@@ -77,6 +77,7 @@ impl<T: Tables> Board<T> {
             worktree: ask.worktree.clone(),
             process: ask.process,
             attended: ask.attended,
+            supervisor: ask.supervisor.clone().filter(|_| ask.target.is_some()),
             ..self.new_lease(agent, item, hold, ask.shared, ttl)
         };
         self.check_worktree_free(&lease, None)?;
@@ -96,6 +97,12 @@ impl<T: Tables> Board<T> {
         let item = self.item(id)?;
         match item.status {
             Status::Parked | Status::Done | Status::Cancelled => Err(closed_error(&item)),
+            Status::Landing(_) | Status::Waiting(_) | Status::Review => {
+                let hint = format!("`harnessctl work reject {id} --note TEXT` gives it back to the agents.");
+                let handed_in =
+                    Code::Held.error(format!("the work on {id} is handed in, and it is {}", item.state()), hint);
+                Err(handed_in.with(|details| details.item = Some(item.id)))
+            }
             Status::Open if !item.blocked_by.is_empty() => {
                 let unmet = item.blocked_by.iter().map(ItemId::as_str).collect::<Vec<_>>().join(", ");
                 let blocked =
@@ -132,6 +139,9 @@ impl<T: Tables> Board<T> {
             worktree: None,
             process: None,
             attended: false,
+            supervisor: None,
+            verdict: None,
+            queued: None,
         }
     }
 

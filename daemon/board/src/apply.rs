@@ -32,6 +32,7 @@ impl<T: Tables> Board<T> {
         self.meta.wall = entry.wall;
         self.expire_waiters();
         self.expire_leases()?;
+        self.settle_queues()?;
         let mut budgets = Budgets { requests: self.new_budget(), waiters: self.new_budget() };
         if entry.batch.is_some() {
             // Callers are waiting for this entry. The leader's ticks do what it leaves.
@@ -143,6 +144,7 @@ impl<T: Tables> Board<T> {
         if !is_provisional {
             self.remember(&agent, &key, &result)?;
         }
+        self.settle_queues()?;
         self.serve_waiters(&mut budgets.waiters)?;
         Ok(Outcome { result, replayed: false })
     }
@@ -169,7 +171,10 @@ impl<T: Tables> Board<T> {
             Command::Handoff(handoff) => self.handoff(agent, handoff).map(Reply::Lease),
             Command::TakeOver(take) => self.take_over(agent, take).map(Reply::Lease),
             Command::Finish(finish) => self.finish(agent, finish).map(Reply::Finished),
-            Command::ExcuseExpiry(excuse) => self.excuse_expiry(agent, excuse).map(noted),
+            Command::AmendAttempt(amend) => self.amend_attempt(agent, amend).map(noted),
+            Command::Land(land) => self.land(agent, land).map(noted),
+            Command::ApproveItem(approve) => self.approve_item(agent, approve).map(Reply::Item),
+            Command::RejectItem(reject) => self.reject_item(agent, reject).map(Reply::Item),
             Command::Withdraw(withdraw) => self.withdraw(agent, withdraw.waiter).map(noted),
             Command::AcknowledgeLoss(heed) => self.heed(agent, heed).map(noted),
             Command::KeepAlive(upkeep) => self.upkeep(agent.node, upkeep).map(Reply::KeptAlive),
@@ -190,9 +195,12 @@ impl<T: Tables> Board<T> {
 /// The part of a command that a retry must repeat. Evidence is looked up afresh for each try, so it is left out.
 fn content_of(command: &Command) -> Result<String> {
     match command {
-        Command::Finish(finish) => {
-            canonical::to_string(&Command::Finish(Finish { files: None, evidence: Vec::new(), ..finish.clone() }))
-        }
+        Command::Finish(finish) => canonical::to_string(&Command::Finish(Finish {
+            files: None,
+            commit: None,
+            evidence: Vec::new(),
+            ..finish.clone()
+        })),
         // The worktree may have moved to another commit since.
         Command::Acquire(ask) => canonical::to_string(&Command::Acquire(Acquire { worktree: None, ..ask.clone() })),
         Command::CancelItem(cancel) => {
@@ -210,6 +218,8 @@ fn permit(role: Role, command: &Command) -> Result<()> {
         }
         Command::RequestJoin(_) | Command::Govern(_) => (role == Role::Peer, "decide about other nodes"),
         Command::TakeOver(TakeOver { reason: Some(_), .. }) => (role == Role::Peer, "steal a lease"),
+        Command::ApproveItem(_) | Command::RejectItem(_) => (role == Role::Peer, "review work"),
+        Command::Land(_) => (role == Role::Peer, "land work"),
         Command::AddGrant(_) | Command::RevokeGrant(_) => (role == Role::Peer, "give or revoke grants"),
         _ => (role != Role::Observer, "change the board"),
     };

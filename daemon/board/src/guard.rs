@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::ops::Bound;
 
 use harness_proto::board::guard::{AcknowledgeLoss, GuardPoint, Inspect, Loss};
+use harness_proto::board::landing::QueueId;
 use harness_proto::board::lease::{Hold, Process};
 use harness_proto::{Agent, Code, Error, EventKind, Fence, NodeId, RepoPath, Result, Scope, Span, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -108,6 +109,11 @@ impl<T: Tables> Board<T> {
         let live = |fence| self.leases.get(fence).filter(|lease| self.is_live(lease, inspector));
         let fenced = |fence| live(fence).filter(|lease| lease.confirmed).ok_or(Error::stale(fence));
         let fenced = ask.fence.map(fenced).transpose()?;
+        // The queue has settled whose files these are, and the fence shows that this is its lander.
+        let is_landing = fenced.is_some_and(|lease| lease.hold.resources.iter().any(QueueId::is_turn));
+        if is_landing && matches!(ask.landing, GuardPoint::Receive { .. }) {
+            return Ok(Some(Vec::new()));
+        }
         let is_own = |lease: &LeaseRecord| match (&ask.landing, fenced) {
             (GuardPoint::Receive { .. }, Some(fenced)) => lease.holder == fenced.holder,
             (GuardPoint::Receive { pusher }, None) => {
@@ -251,7 +257,7 @@ impl<T: Tables> Board<T> {
     fn held_files_error(&self, held: &[(&LeaseRecord, &RepoPath)]) -> Option<Error> {
         let (first, path) = held.first()?;
         let describe = |(lease, path): &(&LeaseRecord, _)| {
-            let item = lease.item.as_ref().and_then(|id| self.items.open(id));
+            let item = lease.item.as_ref().or(lease.queued.as_ref()).and_then(|id| self.items.open(id));
             let work = item.map(|item| format!(" for {} ({:.80})", item.id, item.title)).unwrap_or_default();
             format!("{path} is held by {}{work} under fence {}", self.address_of(&lease.holder), lease.fence)
         };

@@ -135,9 +135,9 @@ impl<T: Tables> Board<T> {
                 Some(ItemState::Done) => Status::Done,
                 Some(ItemState::Cancelled) => Status::Cancelled,
                 Some(ItemState::Parked) => Status::Parked,
-                Some(ItemState::Ready | ItemState::Blocked | ItemState::Claimed) | None => Status::Open,
+                _ => Status::Open,
             },
-            blocked_by: self.not_done(&new.after)?,
+            blocked_by: BTreeSet::new(),
             id: new.id,
             title: new.title,
             priority: new.priority,
@@ -153,7 +153,12 @@ impl<T: Tables> Board<T> {
             has_body: false,
             notes: 0,
             created_at: self.meta.wall,
+            change: None,
+            commit: None,
+            landed_in: None,
+            clones: BTreeSet::new(),
         };
+        self.read_dependencies(&mut item)?;
         for note in &new.notes {
             self.append_note(&mut item, note)?;
         }
@@ -176,6 +181,9 @@ impl<T: Tables> Board<T> {
             item.repo = edit.repo;
         }
         let added = edit.after.add.clone();
+        if !added.is_empty() {
+            self.queues.check_not_frozen(&item.id)?;
+        }
         edit_set(&mut item.labels, edit.labels, PartialEq::eq);
         edit_set(&mut item.needs, edit.needs, |a, b| a.as_str().eq_ignore_ascii_case(b.as_str()));
         edit_set(&mut item.after, edit.after, PartialEq::eq);
@@ -183,7 +191,7 @@ impl<T: Tables> Board<T> {
         check_counts(&item.labels, &item.needs, &item.after)?;
         check_paths(item.repo.as_ref(), item.paths.iter())?;
         self.check_no_cycle(&item.id, added)?;
-        item.blocked_by = self.not_done(&item.after)?;
+        self.read_dependencies(&mut item)?;
         item.title = edit.title.unwrap_or(item.title);
         item.priority = edit.priority.unwrap_or(item.priority);
         item.max_attempts = edit.max_attempts.unwrap_or(item.max_attempts);
@@ -232,8 +240,10 @@ impl<T: Tables> Board<T> {
         if item.is_closed() {
             return Err(closed_error(&item));
         }
+        self.queues.check_not_frozen(&id)?;
         let lease = item.fence().and_then(|fence| self.leases.get(fence));
         let Some((fence, own)) = lease.map(|lease| (lease.fence, lease.holder == *agent)) else {
+            self.free_files(&item)?;
             item.status = Status::Cancelled;
             return self.save_and_record(&item, EventKind::Cancelled, agent, reason);
         };
@@ -250,23 +260,31 @@ impl<T: Tables> Board<T> {
 
     pub(crate) fn reopen_item(&mut self, agent: &Agent, ReopenItem { id }: ReopenItem) -> Result<Box<Item>> {
         let mut item = self.item(&id)?;
-        if matches!(item.status, Status::Open | Status::Claimed(_)) {
+        if !item.is_closed() && item.status != Status::Parked {
             let message = format!("{id} is {}, so there is nothing to reopen", item.state());
             return Err(Error::invalid(message, "Only a done, cancelled or parked item can be reopened."));
         }
-        item.blocked_by = self.not_done(&item.after)?;
+        self.read_dependencies(&mut item)?;
+        let dependents = self.items.dependents_of(&id);
+        dependents.iter().try_for_each(|later| self.queues.check_not_frozen(&later.id))?;
+        // Work that has landed is nothing to go on from.
+        item.change = item.change.filter(|_| item.status != Status::Done);
+        item.change.iter_mut().for_each(|change| change.returns = 0);
+        item.commit = None;
+        item.landed_in = None;
         item.status = Status::Open;
         item.failures = 0;
-        for mut later in self.items.dependents_of(&id) {
+        for mut later in dependents {
             later.blocked_by.insert(id.clone());
             self.save_item(&later)?;
         }
         self.save_and_record(&item, EventKind::Reopened, agent, None)
     }
 
-    pub(crate) fn unblock_dependents(&mut self, done: &ItemId) -> Result<()> {
-        for mut later in self.items.dependents_of(done) {
-            later.blocked_by.remove(done);
+    pub(crate) fn unblock_dependents(&mut self, done: &ItemRecord) -> Result<()> {
+        for mut later in self.items.dependents_of(&done.id) {
+            later.blocked_by.remove(&done.id);
+            later.clones.extend(done.landed_in.filter(|_| later.repo == done.repo));
             self.save_item(&later)?;
             if later.state() == ItemState::Ready {
                 self.emit(EventKind::Unblocked, Subject { item: Some(later.id), ..Subject::default() })?;
@@ -275,9 +293,16 @@ impl<T: Tables> Board<T> {
         Ok(())
     }
 
-    pub(crate) fn not_done(&self, ids: &BTreeSet<ItemId>) -> Result<BTreeSet<ItemId>> {
-        let unmet = |id: &ItemId| Ok((self.item(id)?.status != Status::Done).then(|| id.clone()));
-        ids.iter().map(unmet).filter_map(Result::transpose).collect()
+    /// Finds which of the item's predecessors it waits for, and where the others landed.
+    pub(crate) fn read_dependencies(&self, item: &mut ItemRecord) -> Result<()> {
+        item.blocked_by.clear();
+        item.clones.clear();
+        for id in &item.after {
+            let earlier = self.item(id)?;
+            item.blocked_by.extend((earlier.status != Status::Done).then_some(earlier.id));
+            item.clones.extend(earlier.landed_in.filter(|_| earlier.repo == item.repo));
+        }
+        Ok(())
     }
 
     fn append_note(&mut self, item: &mut ItemRecord, note: &Note) -> Result<()> {

@@ -18,6 +18,7 @@ mod import_parts;
 mod import_plan;
 mod item_commands;
 mod items;
+mod landing;
 mod lease_journal;
 mod leases;
 mod members;
@@ -53,6 +54,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::guard::LossSweep;
 use crate::items::Items;
+use crate::landing::Queues;
 use crate::leases::Leases;
 use crate::receipts::Logs;
 use crate::requests::Sweep;
@@ -67,6 +69,7 @@ pub struct Board<T> {
     items: Items,
     leases: Leases,
     queue: Queue,
+    queues: Queues,
     logs: Logs,
     sweep: Sweep,
     topics: BTreeSet<Topic>,
@@ -126,6 +129,7 @@ impl<T: Tables> Board<T> {
             items: Items::load(&tables)?,
             leases: Leases::load(&tables)?,
             queue: Queue::default(),
+            queues: Queues::load(&tables)?,
             logs: Logs::load(&tables)?,
             sweep: Sweep::default(),
             topics: BTreeSet::new(),

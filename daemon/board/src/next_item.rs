@@ -20,10 +20,10 @@ impl<T: Tables> Board<T> {
         (ask, asker): (&Acquire, WaiterId),
         budget: &mut Budget,
     ) -> Result<ItemRecord, Refusal> {
-        let label = filter_of(&self.roster, agent, ask).and_then(|filter| filter.label.clone());
+        let label = filter_of(&self.roster, &self.queues, agent, ask).and_then(|filter| filter.label.clone());
         let mut has_set_aside = false;
         loop {
-            let filter = filter_of(&self.roster, agent, ask);
+            let filter = filter_of(&self.roster, &self.queues, agent, ask);
             let best =
                 filter.and_then(|filter| self.items.ready.best(&filter, asker, open_to(&self.leases, &self.queue)));
             let Some(item) = best.and_then(|rank| self.items.with_rank(rank)).cloned() else {

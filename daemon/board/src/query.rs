@@ -4,12 +4,12 @@ use std::ops::ControlFlow;
 
 use harness_proto::api::{Check, Export, Exported, Items, Leases, ListItems, ListLeases, MAX_PAGE, Tally};
 use harness_proto::board::lease::{Lease, LeaseRef};
-use harness_proto::board::work::{ItemDetail, ItemState, PortableItem};
+use harness_proto::board::work::{ItemDetail, ItemState, PortableItem, Predecessor};
 use harness_proto::{Agent, Code, Error, Fence, ItemId, Result, SpaceTime, Span, Text, canonical};
 
 use crate::budget::{Budget, Terms};
 use crate::holds::{HoldSet, check_hold};
-use crate::items::{ItemRecord, Rank, attempts_at, body_of, notes_of, serials};
+use crate::items::{ItemRecord, Rank, Status, attempts_at, body_of, notes_of, serials};
 use crate::leases::ATTEMPTS_KEPT;
 use crate::table::Tables;
 use crate::{Board, Reader, Shared};
@@ -94,8 +94,16 @@ impl<S: Shared> Reader<S> {
 
     pub fn show_item(&self, id: &ItemId) -> Result<ItemDetail> {
         let (view, item) = self.with_item(id, |board, item| (board.view_item(item), item.clone()))?;
+        let mut predecessors = Vec::new();
+        for earlier in item.after.difference(&view.blocked_by) {
+            let ItemRecord { id, title, commit, change, status, .. } = self.item(earlier)?;
+            let files = change.map(|change| change.work.paths()).unwrap_or_default();
+            predecessors.extend((status == Status::Done).then_some(Predecessor { id, title, commit, files }));
+        }
         Ok(ItemDetail {
             item: view,
+            predecessors,
+            change: item.change.as_deref().cloned(),
             body: self.body(&item)?,
             notes: self.tables.list(notes_of(id).all(), item.notes as usize)?,
             checks: item.checks,
@@ -167,7 +175,9 @@ impl<T: Tables> Board<T> {
         let [ready, blocked, claimed, parked] =
             [ItemState::Ready, ItemState::Blocked, ItemState::Claimed, ItemState::Parked]
                 .map(|state| self.items.count(state));
-        Tally { ready, blocked, claimed, parked, leases: self.leases.count() }
+        let [landing, review, waiting] =
+            [ItemState::Landing, ItemState::Review, ItemState::Waiting].map(|state| self.items.count(state));
+        Tally { ready, blocked, claimed, landing, review, waiting, parked, leases: self.leases.count() }
     }
 
     pub fn list_leases(&self, agent: &Agent, query: &ListLeases, now: SpaceTime) -> Leases {

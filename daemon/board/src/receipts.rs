@@ -75,13 +75,23 @@ impl<T: Tables> Board<T> {
     pub(crate) fn record(&mut self, event: EventKind, actor: impl Into<Actor>, subject: Subject) -> Result<()> {
         self.emit(event, subject.clone())?;
         let (Some(kind), Actor(node_id, agent)) = (ReceiptKind::of_event(event), actor.into()) else { return Ok(()) };
-        let Subject { item, fence, holder, repo, paths, resources, reason, evidence, .. } = subject;
+        let Subject { item, fence, holder, repo, paths, resources, reason, evidence, landed, .. } = subject;
         let node = self.roster.name_of(node_id);
         let text = canonical::to_string(&Receipt {
             agent: agent.map(|agent| format!("{agent}@{node}")),
             item,
             fence,
-            change: Some(Change { event, cursor: self.meta.event, holder, repo, paths, resources, reason, evidence }),
+            change: Some(Change {
+                event,
+                cursor: self.meta.event,
+                holder,
+                repo,
+                paths,
+                resources,
+                reason,
+                evidence,
+                landed,
+            }),
             ..Receipt::new(kind, self.space, (node_id, node.parse()?), self.meta.wall)
         })?;
 

@@ -41,6 +41,8 @@ impl<T: Tables> Board<T> {
         for fence in self.leases.iter().map(|lease| lease.fence).collect::<Vec<_>>() {
             self.end_lease(fence, Ending::new(EventKind::Voided))?;
         }
+        self.items.unsettle_all();
+        self.settle_queues()?;
         for node in removed {
             if let Some(presence) = self.roster.member(*node).map(|member| member.presence.clone()) {
                 self.remove_member(*node)?;

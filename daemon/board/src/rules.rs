@@ -6,7 +6,7 @@
 //! | 2 | The leader refuses such a batch, so a replica that can't parse one from a member is out of date, and halts. |
 //! | | Work has a budget, globs have limits, and a write wakes only the waiters that it can affect. |
 //! | | `overloaded` isn't remembered, `cancel` says whether it may steal, and old losses and carried receipts are deleted. |
-//! | | A guest's run proves a check only for that guest's own work. |
+//! | | A guest's run proves a check only for that guest's own work, and a blocked item can't be done. |
 //!
 //! Anything that changes an outcome needs a new version, and must apply only where `meta.rules` has reached it.
 

@@ -42,6 +42,10 @@ unless { context.via == "socket" };
 forbid (principal, action in [Action::"govern", Action::"tokens"], resource)
 when { context.via == "mcp" };
 
+@id("attempts-do-not-govern")
+forbid (principal, action in [Action::"govern", Action::"admin", Action::"tokens"], resource)
+when { context.via == "attempt" };
+
 @id("a-token-does-only-what-it-names")
 forbid (principal, action, resource)
 unless { context.inScope };

@@ -19,6 +19,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::lineage::PeerProcess;
+
 /// Kept back for the Ruflo bridge, besides a quarter of all descriptors for the store and the Raft logs.
 const BRIDGE_DESCRIPTORS: usize = 64;
 const MIN_CONNECTIONS: usize = 16;
@@ -123,12 +125,14 @@ impl Place {
         opening: impl Future<Output = Option<S>>,
         http: http1::Builder,
         router: Router,
+        process: Option<PeerProcess>,
         drain: CancellationToken,
     ) {
         let router = TowerToHyperService::new(router);
         let service = service_fn(|mut request: hyper::Request<hyper::body::Incoming>| {
             self.usage.state.lock().1 = Instant::now();
             request.extensions_mut().insert(self.usage.clone());
+            process.into_iter().for_each(|process| _ = request.extensions_mut().insert(process));
             router.call(request)
         });
         let serving = async {

@@ -1,7 +1,7 @@
 //! What every call says in its headers: who is asking, about which space, and for how long.
 
 use std::str::FromStr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use axum::http::HeaderMap;
 use axum::http::header::AUTHORIZATION;
@@ -10,11 +10,12 @@ use harness_proto::api::{DEFAULT_TIMEOUT, MAX_TIMEOUT, header};
 use harness_proto::board::lease::Process;
 use harness_proto::board::member::Role;
 use harness_proto::policy::token::{Bearer, MadeWith, Token};
-use harness_proto::policy::{Need, Via};
+use harness_proto::policy::{Action, Group, Need, Via};
 use harness_proto::{Agent, Code, Error, Name, Result, Span};
 use tokio::time::Instant;
 
 use super::Api;
+use super::lineage::PeerProcess;
 use crate::access::{AccessRequest, LiveToken, Principal};
 use crate::cluster::{Space, authorize, no_space};
 use crate::runtime::uncancellable;
@@ -27,11 +28,14 @@ pub struct Context {
     pub token: Option<(Bearer, Token)>,
     space: Option<Name>,
     via: Via,
+    process: Option<PeerProcess>,
+    /// Found out only for a call that it matters to, since it reads the table of processes.
+    is_in_attempt: OnceLock<bool>,
 }
 
 impl Context {
     /// A token says who is calling, and in which space. Without one the daemon's user may be any agent.
-    pub async fn new(api: Arc<Api>, headers: &HeaderMap) -> Result<Self> {
+    pub async fn new(api: Arc<Api>, headers: &HeaderMap, process: Option<PeerProcess>) -> Result<Self> {
         let timeout = read(headers, header::TIMEOUT_MS)?.map_or(DEFAULT_TIMEOUT, Span).min(MAX_TIMEOUT);
         let (mut agent, mut space): (Option<Name>, Option<Name>) =
             (read(headers, header::AGENT)?, read(headers, header::SPACE)?);
@@ -59,7 +63,7 @@ impl Context {
             request_id: read(headers, header::REQUEST_ID)?.unwrap_or_else(|| uuid::Uuid::now_v7().into()),
             deadline: Instant::now() + timeout.duration(),
         };
-        Ok(Self { api, caller, token, space, via })
+        Ok(Self { api, caller, token, space, via, process, is_in_attempt: OnceLock::new() })
     }
 
     pub async fn authorize(&self, need: Need) -> Result<()> {
@@ -77,7 +81,10 @@ impl Context {
 
     pub fn access_request(&self, space: Option<&Space>, need: Need) -> AccessRequest {
         let in_scope = self.token.as_ref().is_none_or(|(_, token)| token.allows(need.action));
-        AccessRequest { principal: self.principal(space), via: self.via, in_scope, need }
+        let is_grave = matches!(need.action.group(), Group::Govern | Group::Admin) || need.action == Action::Tokens;
+        let is_in_attempt = || self.process.is_some_and(|process| process.is_in_attempt(&self.api.home.real_dir()));
+        let via = if is_grave && *self.is_in_attempt.get_or_init(is_in_attempt) { Via::Attempt } else { self.via };
+        AccessRequest { principal: self.principal(space), via, in_scope, need }
     }
 
     /// A node in no space is a peer of the one that it would start.

@@ -18,6 +18,7 @@ use crate::runtime::{blocking, wall_clock};
 /// Looks up the evidence, and reports what is missing before anything is proposed. The board checks it again.
 pub async fn finish(context: Context, mut finish: Finish) -> Result<Finished> {
     finish.evidence.clear();
+    finish.by_token = context.token.is_some() && finish.work.is_some();
     let space = leases::space_of_lease(&context)?;
     if finish.verdict != Verdict::Done {
         let (agent, caller) = (context.agent(), context.caller.next_request());
@@ -35,7 +36,7 @@ pub async fn finish(context: Context, mut finish: Finish) -> Result<Finished> {
         }
         return finished;
     }
-    let required = || space.replica.read(|board| board.required_of(&context.agent(), &finish.lease));
+    let required = || space.replica.read(|board| board.required_of(&context.agent(), &finish));
     if !required().is_ok_and(|checks| checks.is_empty()) {
         space.board.catch_up(context.caller.deadline).await?;
     }

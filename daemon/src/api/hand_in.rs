@@ -2,7 +2,7 @@
 
 use harness_proto::api::{Changes, Conclusion, HandIn, HandedIn, MAX_PAGE};
 use harness_proto::board::guard::{GuardPoint, Inspect};
-use harness_proto::board::lease::{ExcuseExpiry, Finish, LeaseRef, Verdict};
+use harness_proto::board::lease::{AmendAttempt, Finish, Grounds, LeaseRef, Verdict};
 use harness_proto::board::work::ItemState;
 use harness_proto::ledger::receipt::SignedReceipt;
 use harness_proto::policy::Guarded;
@@ -17,22 +17,32 @@ pub async fn hand_in(context: Context, HandIn { run, conclusion }: HandIn) -> Re
     };
     let receipt = signed.as_ref().map(SignedReceipt::id);
     let Some(conclusion) = conclusion else { return Ok(HandedIn { receipt, state: None }) };
-    let excuse = conclusion.item.clone().filter(|_| conclusion.verdict != Verdict::Fail);
-    let excuse = excuse.map(|item| ExcuseExpiry { item, fence: conclusion.fence, receipt });
+    let by_token = context.token.is_some();
+    let amend = conclusion.item.clone().map(|item| AmendAttempt {
+        item,
+        fence: conclusion.fence,
+        receipt,
+        excuse: conclusion.verdict != Verdict::Fail,
+        work: conclusion.work.clone(),
+        by_token,
+    });
     let with_receipt = |error: Error| error.with(|details| details.receipt = receipt);
     match conclude(&context, conclusion, signed).await {
         Ok(state) => Ok(HandedIn { receipt, state }),
-        // The command ran `done` or `fail` itself.
-        Err(error) if matches!(error.details.ended, Some(EventKind::Done | EventKind::Failed)) => {
-            Ok(HandedIn { receipt, state: None })
-        }
-        Err(error) => {
-            if let Some(excuse) = excuse.filter(|_| error.code == Code::StaleFence) {
-                let caller = step(&context, "excuse")?.caller;
-                leases::space_of_lease(&context)?.board.submit(&caller, excuse).await.map_err(with_receipt)?;
+        Err(error) if error.code == Code::StaleFence => {
+            if let Some(amend) = amend {
+                let caller = step(&context, "amend")?.caller;
+                leases::space_of_lease(&context)?.board.submit(&caller, amend).await.map_err(with_receipt)?;
             }
-            Err(with_receipt(error))
+            // The holder's own verdict has taken effect already.
+            let has_verdict = matches!(error.details.ended, Some(EventKind::Done | EventKind::Failed));
+            if has_verdict {
+                Ok(HandedIn { receipt, state: None })
+            } else {
+                Err(with_receipt(error.context("the result is filed, but came too late to count")))
+            }
         }
+        Err(error) => Err(with_receipt(error)),
     }
 }
 
@@ -41,14 +51,24 @@ async fn conclude(
     conclusion: Conclusion,
     receipt: Option<SignedReceipt>,
 ) -> Result<Option<ItemState>> {
-    let Conclusion { fence, verdict, note, branch, files, changes, .. } = conclusion;
-    let finish = Finish { note, branch, receipt, ..Finish::new(LeaseRef::Fence(fence), verdict) };
+    let Conclusion { fence, verdict, grounds, note, branch, files, changes, commit, work, .. } = conclusion;
+    let by_token = context.token.is_some() && work.is_some();
+    let finish = Finish {
+        note,
+        branch,
+        receipt,
+        commit,
+        work,
+        by_token,
+        grounds: Some(grounds),
+        ..Finish::new(LeaseRef::Fence(fence), verdict)
+    };
     context.authorize(finish.need()).await?;
     finish.check_text()?;
-    if verdict != Verdict::Done {
-        return Ok(leases::as_holder(step(context, "end")?, finish).await?.state);
-    }
     let done = async {
+        if verdict != Verdict::Done {
+            return leases::as_holder(step(context, "end")?, finish.clone()).await;
+        }
         if let Some(changes) = changes {
             check_changes(context, &finish.lease, changes).await?;
         }
@@ -56,12 +76,21 @@ async fn conclude(
     };
     match done.await {
         Err(refusal) if matches!(refusal.code, Code::EvidenceMissing | Code::Held) => {
-            let fail = Finish { verdict: Verdict::Fail, note: refusal.clone().masked().message.parse().ok(), ..finish };
-            leases::as_holder(step(context, "fail")?, fail).await?;
+            end_instead(context, finish, Verdict::Fail, &refusal).await?;
             Err(refusal.context("the command exited with 0, but the attempt has failed"))
+        }
+        Err(refusal) if refusal.code == Code::Blocked => {
+            end_instead(context, finish, Verdict::Release, &refusal).await?;
+            Err(refusal.context("the item was given back"))
         }
         done => Ok(done?.state),
     }
+}
+
+async fn end_instead(context: &Context, finish: Finish, verdict: Verdict, refusal: &Error) -> Result<()> {
+    let note = refusal.clone().masked().message.parse().ok();
+    let instead = Finish { verdict, note, grounds: Some(Grounds::Checks), ..finish };
+    leases::as_holder(step(context, "instead")?, instead).await.map(drop)
 }
 
 /// Refuses work that changed files which another agent holds.

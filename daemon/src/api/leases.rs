@@ -116,7 +116,8 @@ pub async fn keep(context: Context, Keep { fence, ttl_ms: counted_on }: Keep) ->
             space.board.try_catch_up(context.caller.deadline).await;
             return Err(Error::stale(fence));
         }
-        Ok(Kept { waited_ms: renewed.sent.saturating_duration_since(called).into(), ttl_ms: ttl })
+        let verdict_age_ms = space.replica.read(|board| board.verdict_age(fence));
+        Ok(Kept { verdict_age_ms, waited_ms: renewed.sent.saturating_duration_since(called).into(), ttl_ms: ttl })
     };
     kept.await.map_err(|error| explain(&space, error))
 }

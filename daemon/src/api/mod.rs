@@ -9,7 +9,9 @@ mod dashboard;
 mod evidence;
 mod guards;
 mod hand_in;
+mod landing;
 mod leases;
+mod lineage;
 mod mail;
 mod node;
 mod openapi;
@@ -30,6 +32,7 @@ use axum::Router;
 pub use connections::Connections;
 pub use context::Context;
 pub use dashboard::Dashboards;
+use harness_config::Home;
 use harness_proto::api::EXPORT_PATH;
 use harness_proto::board::command::{DirectCommand, Visitor, visit_direct_commands};
 use harness_proto::board::lease::{Extend, Handoff, Withdraw};
@@ -62,6 +65,7 @@ pub struct Api {
     pub policy: Arc<Policy>,
     pub tokens: Arc<Tokens>,
     pub store: Store,
+    pub home: Home,
     pub dir: Arc<DataDir>,
     /// Cancelled to stop the daemon.
     pub stop: CancellationToken,
@@ -129,6 +133,9 @@ impl Api {
             .call(work::import_step)
             .call(work::export)
             .call(work::events)
+            .call(landing::list)
+            .call(landing::step)
+            .call(landing::report)
             .call(leases::acquire)
             .call(leases::await_turn)
             .call(leases::as_holder::<Withdraw>)

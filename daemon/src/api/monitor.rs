@@ -138,8 +138,17 @@ fn render(api: &Api, free_bytes: u64, samples: &[Sample]) -> prometheus::Result<
     }
     let items = gauge("items", "Open items.", &["space", "space_id", "state"])?;
     for space in samples {
-        let ([name, id], Tally { ready, blocked, claimed, parked, .. }) = (labels(space), &space.tally);
-        for (state, count) in [("ready", ready), ("blocked", blocked), ("claimed", claimed), ("parked", parked)] {
+        let ([name, id], Tally { ready, blocked, claimed, landing, review, waiting, parked, .. }) =
+            (labels(space), &space.tally);
+        for (state, count) in [
+            ("ready", ready),
+            ("blocked", blocked),
+            ("claimed", claimed),
+            ("landing", landing),
+            ("review", review),
+            ("waiting", waiting),
+            ("parked", parked),
+        ] {
             items.with_label_values(&[&name, &id, state]).set(*count as f64);
         }
     }

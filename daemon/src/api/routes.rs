@@ -125,7 +125,7 @@ impl Routes {
         let serve = move |State(api): State<Arc<Api>>, request: Request| async move {
             let started = Instant::now();
             let reply = async {
-                let context = Context::new(api.clone(), request.headers()).await?;
+                let context = Context::new(api.clone(), request.headers(), request.extensions().get().copied()).await?;
                 let limit_bytes = if context.token.is_some() { limit_bytes.min(MAX_RUN_BYTES) } else { limit_bytes };
                 let usage = request.extensions().get::<Arc<Usage>>().cloned();
                 let body = read_body(request, limit_bytes).await?;

@@ -52,7 +52,7 @@ async fn submit(api: Arc<Api>, SavedResult { request_id, agent, space, call }: S
     {
         headers.insert(name, HeaderValue::from_str(value).map_err(Error::internal)?);
     }
-    let context = Context::new(api, &headers).await?;
+    let context = Context::new(api, &headers, None).await?;
     context.authorize_all(call.needs()).await?;
     call.check_text()?;
     hand_in::hand_in(context, call).await.map(drop)

@@ -18,6 +18,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::Connections;
+use super::lineage::PeerProcess;
 use super::routes::failure;
 
 pub struct Socket(UnixListener);
@@ -53,11 +54,14 @@ impl Socket {
                 while connections.try_join_next().is_some() {}
                 // The mode is set just after binding, and this closes that gap. Root could read the key anyway.
                 if stream.peer_cred().is_ok_and(|peer| [0, nix::unistd::geteuid().as_raw()].contains(&peer.uid())) {
+                    let pid = stream.peer_cred().ok().and_then(|peer| u32::try_from(peer.pid()?).ok());
+                    let process = PeerProcess(pid.filter(|pid| *pid != 0));
                     let place = limit.admit().await;
                     connections.spawn(place.serve(
                         async { Some(stream) },
                         http1::Builder::new(),
                         router.clone(),
+                        Some(process),
                         drain.clone(),
                     ));
                 }

@@ -74,7 +74,7 @@ impl Tcp {
             while connections.try_join_next().is_some() {}
             if stream.set_nodelay(true).is_ok() {
                 let place = limit.admit().await;
-                connections.spawn(place.serve(open(stream), http(), router.clone(), CancellationToken::new()));
+                connections.spawn(place.serve(open(stream), http(), router.clone(), None, CancellationToken::new()));
             }
         }
     }

@@ -137,6 +137,7 @@ async fn start(
         api_listen: api_port.as_ref().map(Tcp::address),
         metrics_listen: metrics_port.as_ref().map(Tcp::address),
         needs_token: false,
+        home: home.clone(),
         more_routes: Arc::new(service_routes.download(BACKUP_PATH, take_backup)),
         dashboards: Arc::new(Dashboards::new(tasks.clone())),
         metrics: Arc::new(Metrics::new()?),

@@ -3,11 +3,12 @@
 use serde::{Deserialize, Serialize};
 
 use super::RecordRun;
-use crate::board::lease::Verdict;
+use crate::board::landing::SavedWork;
+use crate::board::lease::{Grounds, Verdict};
 use crate::board::work::ItemState;
 use crate::ledger::evidence::Files;
 use crate::policy::{Action, Guarded, Need};
-use crate::{Digest, Fence, ItemId, Label, Name, RepoId, RepoPath, RequestId, Result, Text};
+use crate::{CommitId, Digest, Fence, ItemId, Label, Name, RepoId, RepoPath, RequestId, Result, Text};
 
 shapes! {
     calls {
@@ -27,10 +28,14 @@ shapes! {
             pub fence: Fence,
             pub item: Option<ItemId>,
             pub verdict: Verdict,
+            pub grounds: Grounds,
             pub note: Option<Text>,
             pub branch: Option<Label>,
             pub files: Option<Files>,
             pub changes: Option<Changes>,
+            pub commit: Option<CommitId>,
+            /// It is kept with the attempt even if the lease has ended.
+            pub work: Option<SavedWork>,
         }
 
         /// The files that the work changed.
@@ -45,7 +50,7 @@ shapes! {
     replies {
         pub struct HandedIn {
             pub receipt: Option<Digest>,
-            /// What the item is now. Null if the command gave the verdict itself.
+            /// What the item is now. Null if this is a repeat, or there is no item.
             pub state: Option<ItemState>,
         }
     }

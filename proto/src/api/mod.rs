@@ -3,6 +3,7 @@
 //! What is common to all calls travels in [`header`]s.
 
 mod hand_in;
+mod landing;
 mod mail;
 mod needs;
 mod overview;
@@ -14,6 +15,7 @@ use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
 pub use hand_in::*;
+pub use landing::*;
 pub use mail::*;
 pub use overview::*;
 pub use receipts::*;
@@ -27,6 +29,7 @@ use crate::board::command::{DirectCommand, Noted};
 use crate::board::event::Event;
 use crate::board::grant::{AddGrant, Grant};
 use crate::board::guard::{Inspect, Loss};
+use crate::board::landing::Land;
 use crate::board::lease::{
     Acquire, Acquired, Extend, Finish, Finished, Handoff, Hold, Lease, Renew, TakeOver, Withdraw,
 };
@@ -103,6 +106,9 @@ calls! {
     "work/import" Import => Imported,
     "work/import-step" ImportItems => Imported,
     "work/export" Export => Exported,
+    "work/report" GetReport => BoardReport,
+    "landing/queue" ListQueue => Queue,
+    "landing/step" Land => Noted,
     "leases/acquire" Acquire => Acquired,
     "leases/await" AwaitTurn => Turn,
     "leases/withdraw" Withdraw => Noted,
@@ -460,6 +466,8 @@ shapes! {
             /// The lease lasts `ttl_ms` from `waited_ms` after the call was made.
             pub waited_ms: Span,
             pub ttl_ms: Span,
+            /// How long ago the holder gave a verdict that waits for the lease's supervisor.
+            pub verdict_age_ms: Option<Span>,
         }
 
         #[derive(Default)]

@@ -10,7 +10,7 @@ needs! {
     api::Stop, api::Join, api::ListSpaces, api::CreateSpace, api::UseSpace, api::LeaveSpace => Administer;
     api::TakeBackup, api::RotateKey, api::ReloadPolicy, api::Explain, api::OpenDashboard => Administer;
     api::ListPeers, api::ListAgents, api::ListGrants => ReadPeers;
-    api::ListItems, api::Export, api::ListEvents => ReadWork;
+    api::ListItems, api::Export, api::ListEvents, api::ListQueue, api::GetReport => ReadWork;
     api::Check, api::ListLeases, api::ListLosses => ReadLeases;
     api::ListReceipts, api::ExportReceipts, api::ShowReceipt, api::VerifyLedger, api::FindPass => ReadReceipts;
     api::ListRetirements => ReadReceipts;

@@ -45,6 +45,9 @@ shapes! {
             pub ready: usize,
             pub blocked: usize,
             pub claimed: usize,
+            pub landing: usize,
+            pub review: usize,
+            pub waiting: usize,
             pub parked: usize,
             pub leases: usize,
         }

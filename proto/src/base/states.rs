@@ -32,6 +32,19 @@ keywords! {
         Offered = "offered",
         Released = "released",
         Done = "done",
+        /// An attempt's work is saved, and on its way to the target branch.
+        HandedIn = "handed-in",
+        /// Work has entered the queue, having waited for a person, a file or another item.
+        Queued = "queued",
+        InReview = "in-review",
+        Approved = "approved",
+        Rejected = "rejected",
+        /// The queue sent work back for a conflict or a failed check.
+        Returned = "returned",
+        Landed = "landed",
+        /// Something stands in the queue's way, or no longer does.
+        QueueTrouble = "queue-trouble",
+        QueueCleared = "queue-cleared",
         Failed = "failed",
         Expired = "expired",
         /// The process that a lease was tied to ended.

@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::board::grant::{AddGrant, Grant, RevokeGrant};
 use crate::board::guard::AcknowledgeLoss;
+use crate::board::landing::{ApproveItem, Land, RejectItem};
 use crate::board::lease::{
-    Acquire, Acquired, ExcuseExpiry, Extend, Finish, Finished, Handoff, KeepAlive, KeptAlive, Lease, Renew, TakeOver,
+    Acquire, Acquired, AmendAttempt, Extend, Finish, Finished, Handoff, KeepAlive, KeptAlive, Lease, Renew, TakeOver,
     Withdraw,
 };
 use crate::board::member::{
@@ -168,7 +169,10 @@ commands! {
     "handoff" Handoff => Lease(Box<Lease>),
     "takeOver" TakeOver => Lease(Box<Lease>),
     "finish" Finish => Finished(Finished),
-    "excuseExpiry" ExcuseExpiry => Noted(Noted),
+    "amendAttempt" AmendAttempt => Noted(Noted),
+    "land" Land => Noted(Noted),
+    "approveItem" ApproveItem => Item(Box<Item>) at "work/approve",
+    "rejectItem" RejectItem => Item(Box<Item>) at "work/reject",
     "withdraw" Withdraw => Noted(Noted),
     "heed" AcknowledgeLoss => Noted(Noted) at "guards/heed",
     "upkeep" KeepAlive => KeptAlive(KeptAlive),

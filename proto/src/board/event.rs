@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::ledger::evidence::Landed;
 use crate::{Digest, EventKind, Fence, ItemId, Name, RepoId, RepoPath, Resource, Text, Timestamp};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -40,4 +41,6 @@ pub struct Subject {
     /// The run receipts that a verdict rested on.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub evidence: Vec<Digest>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub landed: Option<Landed>,
 }

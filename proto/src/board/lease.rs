@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::board::landing::{QueueId, SavedWork};
 use crate::board::work::ItemState;
 use crate::ledger::evidence::Files;
 use crate::ledger::receipt::SignedReceipt;
@@ -49,8 +50,33 @@ pub struct Lease {
     /// The digest of that worktree's path.
     pub worktree: Option<Digest>,
     pub offered_to: Option<Recipient>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub supervisor: Option<Supervisor>,
+    /// The verdict that its holder has given, and that waits for the supervisor.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verdict: Option<Verdict>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
+}
+
+/// What runs the holder's command, and ends its lease. The holder's own `done` or `fail` waits for it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub enum Supervisor {
+    /// It runs in a folder of the user's, and nothing lands.
+    InPlace,
+    /// It has a worktree of its own, and its work goes to this queue.
+    Worktree(QueueId),
+}
+
+/// What a supervisor's verdict rests on.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Grounds {
+    /// How the command ended, which the holder's own verdict outranks.
+    Exit,
+    /// The supervisor's own look at the work.
+    Checks,
 }
 
 /// Paths and resources, held together or not at all.
@@ -119,6 +145,8 @@ pub struct Acquire {
     /// Renew it while its holder has an `attend` call open, as an MCP server does.
     #[serde(default)]
     pub attended: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub supervisor: Option<Supervisor>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -166,7 +194,7 @@ pub enum Verdict {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Finish {
     pub lease: LeaseRef,
     pub verdict: Verdict,
@@ -179,6 +207,18 @@ pub struct Finish {
     /// Their passing runs. The daemon fills this in, and every replica checks it.
     #[serde(default)]
     pub evidence: Vec<SignedReceipt>,
+    /// The commit that work which doesn't land ended on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commit: Option<CommitId>,
+    /// With this, `done` puts the work in its queue, and the item is done when that has landed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub work: Option<SavedWork>,
+    /// Set by the lease's supervisor.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grounds: Option<Grounds>,
+    /// The daemon fills this in.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub by_token: bool,
 }
 
 impl Hold {
@@ -203,7 +243,19 @@ impl LeaseRef {
 
 impl Finish {
     pub fn new(lease: LeaseRef, verdict: Verdict) -> Self {
-        Self { lease, verdict, note: None, branch: None, receipt: None, files: None, evidence: Vec::new() }
+        Self {
+            lease,
+            verdict,
+            note: None,
+            branch: None,
+            receipt: None,
+            files: None,
+            evidence: Vec::new(),
+            commit: None,
+            work: None,
+            grounds: None,
+            by_token: false,
+        }
     }
 }
 
@@ -216,15 +268,22 @@ pub struct Finished {
     /// The required checks that have also failed on these files. The daemon fills this in.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub flaky: Vec<Name>,
+    /// The verdict is stored. It takes effect when the command that runs under this lease has ended.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub pending: bool,
 }
 
-/// Takes back the failure that the expiry of the agent's own lease counted, as the work was not at fault.
+/// Adds what an agent could not say in time to one of its attempts that has ended.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct ExcuseExpiry {
+pub struct AmendAttempt {
     pub item: ItemId,
     pub fence: Fence,
     pub receipt: Option<Digest>,
+    /// If the lease expired, the work was not at fault, so take back the failure.
+    pub excuse: bool,
+    pub work: Option<SavedWork>,
+    pub by_token: bool,
 }
 
 /// Offers a lease. It stays with its holder until the recipient accepts.
@@ -279,7 +338,7 @@ needs! {
 }
 
 needs! {
-    ExcuseExpiry: |call| Need::about(Action::Finish, Some(&call.item), []);
+    AmendAttempt: |call| Need::about(Action::Finish, Some(&call.item), []);
     Extend: |call| call.hold.need(Action::Lock, None);
     Handoff: |call| Need::on(Action::Handoff, &call.to);
     TakeOver: |call| if call.reason.is_some() { Action::Steal } else { Action::Handoff }.into();

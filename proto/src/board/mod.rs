@@ -4,6 +4,7 @@ pub mod command;
 pub mod event;
 pub mod grant;
 pub mod guard;
+pub mod landing;
 pub mod lease;
 pub mod member;
 pub mod work;

@@ -8,10 +8,12 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::board::landing::Change;
 use crate::ledger::evidence::Checks;
 use crate::policy::{Action, Guarded, Need};
 use crate::{
-    Digest, Error, EventKind, Fence, ItemId, Label, Name, RepoId, RepoPath, Result, Scope, Text, Timestamp, Title,
+    CommitId, Digest, Error, EventKind, Fence, ItemId, Label, Name, RepoId, RepoPath, Result, Scope, Text, Timestamp,
+    Title,
 };
 
 keywords! {
@@ -19,6 +21,12 @@ keywords! {
         Ready = "ready",
         Blocked = "blocked",
         Claimed = "claimed",
+        /// Its work is in the queue for the target branch.
+        Landing = "landing",
+        /// Its work waits for a person.
+        Review = "review",
+        /// Its work changed a file that another agent holds.
+        Waiting = "waiting",
         Done = "done",
         Parked = "parked",
         Cancelled = "cancelled",
@@ -53,6 +61,9 @@ pub struct Item {
     pub needs: BTreeSet<Label>,
     /// Checks that must pass before it is done.
     pub requires: Vec<Name>,
+    /// Where it landed, or the commit that its holder ended on.
+    #[serde(default)]
+    pub commit: Option<CommitId>,
     pub created_at: Timestamp,
 }
 
@@ -67,6 +78,19 @@ pub struct ItemDetail {
     pub notes: Vec<Note>,
     /// Attempts that have ended, oldest first.
     pub history: Vec<Attempt>,
+    /// Its latest saved work.
+    pub change: Option<Change>,
+    /// The items of `after` that are done.
+    pub predecessors: Vec<Predecessor>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Predecessor {
+    pub id: ItemId,
+    pub title: Title,
+    pub commit: Option<CommitId>,
+    /// What it changed, if it landed.
+    pub files: Vec<RepoPath>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -90,6 +114,14 @@ pub struct Attempt {
     /// It expired in an outage, and counts as no failure.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub excused: bool,
+    /// Its saved work, and the files that this changed.
+    #[serde(default)]
+    pub commit: Option<CommitId>,
+    #[serde(default)]
+    pub files: Vec<RepoPath>,
+    /// Those of `files` that lie outside the paths that it held.
+    #[serde(default)]
+    pub also_changed: Vec<RepoPath>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -173,7 +205,7 @@ pub struct PortableItem {
     pub id: ItemId,
     pub title: Title,
     pub body: Option<Text>,
-    /// `ready`, `blocked` and `claimed` all mean open: dependencies and leases decide the rest.
+    /// Any state but `done`, `cancelled` and `parked` means open: dependencies and leases decide the rest.
     pub state: Option<ItemState>,
     #[serde(default)]
     pub priority: Priority,
@@ -248,6 +280,11 @@ impl<T> Default for SetEdit<T> {
     fn default() -> Self {
         Self { add: Vec::new(), remove: Vec::new() }
     }
+}
+
+impl Priority {
+    /// Only such an item starts or lands while the target branch is red.
+    pub const URGENT: Self = Self(0);
 }
 
 impl Default for Priority {

@@ -7,13 +7,32 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{Digest, Error, Finding, Name, RepoId, Result, Ruling, Timestamp, TreeId, canonical};
+use crate::{CommitId, Digest, Error, Finding, Label, Name, RepoId, Result, Ruling, Timestamp, TreeId, canonical};
 
 const MAX_CHECKS: usize = 16;
 const MAX_CHECK_BYTES: usize = 16 * 1024;
 
 /// Named checks, each with its command.
 pub type Checks = BTreeMap<Name, Vec<String>>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NamedCheck {
+    pub name: Name,
+    pub command: Vec<String>,
+}
+
+/// Where an item landed, and the checks that the branch's new tip passed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Landed {
+    pub branch: Label,
+    /// The item's last commit.
+    pub commit: CommitId,
+    /// The commit that the branch moved to, which also has the rest of the item's batch, and its tree.
+    pub tip: CommitId,
+    pub tree: TreeId,
+    pub checks: Vec<Name>,
+}
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]

@@ -56,6 +56,9 @@ kinds! {
         Extend = "extend",
         Release = "release",
         Done = "done",
+        HandIn = "hand-in",
+        Approve = "approve",
+        Reject = "reject",
         Fail = "fail",
         Expire = "expire",
         Handoff = "handoff",
@@ -96,6 +99,9 @@ impl ReceiptKind {
             Extended => Self::Extend,
             Released => Self::Release,
             Done => Self::Done,
+            HandedIn => Self::HandIn,
+            Approved => Self::Approve,
+            Rejected => Self::Reject,
             Failed => Self::Fail,
             Expired | Abandoned | Lapsed | Voided => Self::Expire,
             HandedOff => Self::Handoff,
@@ -111,7 +117,7 @@ impl ReceiptKind {
             Granted => Self::Grant,
             Revoked => Self::Revoke,
             Added | Edited | Noted | Unblocked | Parked | Reopened => return None,
-            Offered | Applied => return None,
+            Offered | Applied | Queued | InReview | Returned | Landed | QueueTrouble | QueueCleared => return None,
         })
     }
 }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ledger::ReceiptKind;
 use crate::ledger::checkpoint::LogId;
-use crate::ledger::evidence::{Decision, Run};
+use crate::ledger::evidence::{Decision, Landed, Run};
 use crate::policy::Denial;
 use crate::refusal::Reason;
 use crate::{
@@ -67,6 +67,8 @@ pub struct Change {
     pub reason: Option<Text>,
     /// The run receipts that a verdict rested on.
     pub evidence: Vec<Digest>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub landed: Option<Landed>,
 }
 
 /// A receipt's account of a product action. It names what was asked only once the signature has verified.
@@ -171,10 +173,11 @@ impl Receipt {
         Ok(SignedReceipt { signature: key.sign(Domain::Receipt, text.as_bytes()), text, inclusion: None })
     }
 
-    /// The tree that a run started on, or that a gate judged.
+    /// The tree that a run started on, that a gate judged, or that an item landed in.
     pub fn tree(&self) -> Option<&TreeId> {
         let ran_on = self.run.as_ref().and_then(|run| Some(&run.source.as_ref()?.tree));
-        ran_on.or(self.gate.as_ref().map(|gate| &gate.files.tree))
+        let landed = self.change.as_ref().and_then(|change| Some(&change.landed.as_ref()?.tree));
+        ran_on.or(self.gate.as_ref().map(|gate| &gate.files.tree)).or(landed)
     }
 }
 

@@ -67,7 +67,7 @@ actions! {
         Route = "route", TrainRouter = "route.train", Audit = "audit.record", Evolve = "evolve.record",
         Promote = "promote";
     Govern: Invite = "invite", Approve = "approve", Suspend = "suspend", Evict = "evict", Steal = "steal",
-        Grant = "grant", Recover = "recover", Oversee = "mail.oversee";
+        Grant = "grant", Review = "work.review", Land = "land", Recover = "recover", Oversee = "mail.oversee";
     Admin: Administer = "node.admin";
     Wire: Join = "join", Sync = "sync", Propose = "propose", Raft = "raft";
     Outside: RufloMessage = "ruflo.message", ProductAction = "product.action";
@@ -79,6 +79,8 @@ keywords! {
         Socket = "socket",
         Mcp = "mcp",
         Token = "token",
+        /// A process that descends from an attempt, a check or `prepare`, asking to govern or administer.
+        Attempt = "attempt",
         Peer = "peer",
         Bridge = "bridge",
     }

@@ -59,7 +59,7 @@ fn a_missing_check_is_a_failure_and_a_stopped_attempt_is_no_outcome() {
     let (node, repo) = (priced(), Repo::enrolled("[profiles.test]\ncommand = ['true']\n"));
     ctl!(node, "work add task --id task --require test").at(&repo).ok();
     let script = "test $HARNESS_MODEL = small || $CTL run --profile test";
-    ctl!(node, "worker --route --drain -- sh -c '{script}'").at(&repo).finish().printed();
+    ctl!(node, "worker --route --drain --in-place -- sh -c '{script}'").at(&repo).finish().printed();
     node.add(&["slow"]);
     let worker = ctl!(node, "worker --route -- sh -c 'touch started; exec sleep 600'").spawn();
     wait_until("the command runs", || node.dir().join("started").exists());

@@ -17,6 +17,7 @@ mod node;
 pub mod peer;
 mod proxy;
 pub mod ruflo;
+pub mod team;
 
 use std::fs;
 use std::path::{Path, PathBuf};

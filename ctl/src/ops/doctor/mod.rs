@@ -1,5 +1,6 @@
 //! Checks the node and the repository, and says how to fix what is wrong.
 
+mod landing;
 mod node;
 mod repo;
 
@@ -51,5 +52,6 @@ impl Finding {
 pub async fn diagnose(session: &Session) -> Diagnosis {
     let (mut checks, can_lease) = node::examine(&session.client).await;
     checks.extend(repo::examine(session, can_lease).await);
+    checks.extend(landing::examine(session).await);
     Diagnosis { ok: checks.iter().all(|finding| finding.status != Health::Failed), checks }
 }

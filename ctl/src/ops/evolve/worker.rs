@@ -164,8 +164,8 @@ impl<'a> Evaluator<'a> {
 async fn lost(renewer: &LeaseRenewer) -> Error {
     loop {
         match renewer.state().1 {
-            LeaseState::Held => sleep(LEASE_CHECK).await,
-            LeaseState::Ended(error) | LeaseState::Lost(error) => return error,
+            LeaseState::Held | LeaseState::Concluded(_) => sleep(LEASE_CHECK).await,
+            LeaseState::Lost(error) => return error,
         }
     }
 }

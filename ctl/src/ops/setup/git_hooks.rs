@@ -14,9 +14,10 @@ use crate::git::{self, Repo};
 const BEGIN: &str = "# harnessd:begin";
 const END: &str = "# harnessd:end";
 const SHEBANG: &str = "#!/bin/sh\n";
-/// The extension of an existing hook that had to be moved aside, and the line that runs it.
+/// The extension of an existing hook that had to be moved aside.
 const ASIDE: &str = "before-harnessd";
-const RUN_ASIDE: &str = "[ ! -x \"$0.before-harnessd\" ] || exec \"$0.before-harnessd\" \"$@\"\n";
+/// How 0.1.0 ran that hook, which fails once a hook manager has renamed ours.
+const RUN_ASIDE_BY_OWN_NAME: &str = "[ ! -x \"$0.before-harnessd\" ] || exec \"$0.before-harnessd\" \"$@\"\n";
 /// For a teammate with no harnessctl, whom [`make_way_for_lfs`] can't help.
 const PUSH_LFS_ALONE: &str = "\ncommand -v harnessctl >/dev/null || [ ! -d \"$(git rev-parse --git-common-dir)/lfs\" ] ||\n  \
                               printf '%s\\n' \"$harnessd_input\" | git lfs pre-push \"$@\" || exit 1";
@@ -54,7 +55,7 @@ pub fn make_way_for_lfs(repo: &Repo) -> Result<()> {
     let hooks = git::hooks_dir(repo.root())?;
     let ours = hooks.join("pre-push");
     let aside = ours.with_extension(ASIDE);
-    let is_in_the_way = fs::read_to_string(&ours).is_ok_and(|text| text.contains(RUN_ASIDE));
+    let is_in_the_way = fs::read_to_string(&ours).is_ok_and(|text| text.contains(ASIDE));
     if !is_in_the_way || aside.symlink_metadata().is_ok() {
         return Ok(());
     }
@@ -125,7 +126,12 @@ fn sharing_input(command: &str) -> String {
 fn hook(plan: &mut Plan, path: &Path, guard: &str, action: Action) -> Result<()> {
     let section = format!("{BEGIN}\n{guard}\n{END}\n");
     let aside = path.with_extension(ASIDE);
-    let text = fs::read_to_string(path).unwrap_or_default();
+    let name = aside.file_name().unwrap_or_default().display();
+    let run_aside = format!(
+        "harnessd_next=$(dirname \"$0\")/{name}\n[ ! -x \"$harnessd_next\" ] || exec \"$harnessd_next\" \"$@\"\n"
+    );
+    let saved = fs::read_to_string(path).unwrap_or_default();
+    let text = saved.replace(RUN_ASIDE_BY_OWN_NAME, &run_aside);
     let is_runnable =
         path.symlink_metadata().is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o100 != 0);
     let shebang = text.split_inclusive('\n').next().unwrap_or_default();
@@ -134,10 +140,13 @@ fn hook(plan: &mut Plan, path: &Path, guard: &str, action: Action) -> Result<()>
         && shebang.split([' ', '/', '\n']).any(|word| ["sh", "bash", "dash", "zsh"].contains(&word));
     match (action, Section(&section).around(&text)?) {
         (Action::Remove, None) => {}
-        (Action::Remove, Some((SHEBANG, RUN_ASIDE))) if aside.symlink_metadata().is_ok() => plan.rename(&aside, path),
-        (Action::Remove, Some((SHEBANG, RUN_ASIDE))) => plan.rewrite(path, |_| Ok(None))?,
+        (Action::Remove, Some((SHEBANG, rest))) if rest == run_aside && aside.symlink_metadata().is_ok() => {
+            plan.rename(&aside, path)
+        }
+        (Action::Remove, Some((SHEBANG, rest))) if rest == run_aside => plan.rewrite(path, |_| Ok(None))?,
         (Action::Remove, Some((before, after))) => plan.rewrite(path, |_| Ok(Some(format!("{before}{after}"))))?,
-        (Action::Install, Some(_)) if text.contains(PUSH_LFS_ALONE) == guard.contains(PUSH_LFS_ALONE) => {}
+        (Action::Install, Some(_))
+            if text == saved && text.contains(PUSH_LFS_ALONE) == guard.contains(PUSH_LFS_ALONE) => {}
         (Action::Install, Some((before, after))) => {
             plan.rewrite(path, |_| Ok(Some(format!("{before}{section}{after}"))))?
         }
@@ -151,7 +160,7 @@ fn hook(plan: &mut Plan, path: &Path, guard: &str, action: Action) -> Result<()>
                 [true, false] => plan.rename(path, &aside),
                 [false, _] => {}
             }
-            plan.create_program(path, format!("{SHEBANG}{section}{RUN_ASIDE}"));
+            plan.create_program(path, format!("{SHEBANG}{section}{run_aside}"));
         }
     }
     Ok(())

@@ -1,5 +1,6 @@
 //! `harnessctl setup`: works out every edit first, so that a file which can't be read stops them all.
 
+mod checks;
 mod git_hooks;
 mod json;
 mod plan;
@@ -10,10 +11,10 @@ mod toml;
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use clap::ValueEnum;
+use clap::{Args, ValueEnum};
 pub use git_hooks::make_way_for_lfs;
-use harness_config::Project;
 use harness_config::hosts::SHARED_INSTRUCTIONS;
+use harness_config::{Land, Project};
 use harness_proto::{Error, Result};
 pub use json::{hook_command, turns_hooks_off};
 pub use plan::Plan;
@@ -32,6 +33,17 @@ pub enum Action {
     Remove,
 }
 
+// What to put in the project file.
+#[derive(Args)]
+pub struct Settings {
+    /// The command that work must pass, as the profile `test`
+    #[arg(long, value_name = "COMMAND", conflicts_with = "remove")]
+    check: Option<String>,
+    /// Land finished work on this branch, of `origin` if there is a remote
+    #[arg(long, value_name = "BRANCH", conflicts_with = "remove")]
+    land: Option<String>,
+}
+
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Outcome {
@@ -39,10 +51,13 @@ pub struct Outcome {
     pub changes: Vec<plan::Change>,
     pub dry_run: bool,
     pub next: Vec<&'static str>,
+    /// For a project that has no check yet.
+    pub proposal: Option<checks::Proposal>,
 }
 
 /// With no `named` hosts, installs for git and the hosts that are found, or removes from all.
-pub fn run(session: &Session, named: &[Target], action: Action, dry_run: bool) -> Result<Outcome> {
+pub fn run(session: &Session, named: &[Target], settings: Settings, action: Action, dry_run: bool) -> Result<Outcome> {
+    let mut proposal = None;
     let is_bare = git::text(std::process::Command::new("git").args(["rev-parse", "--is-bare-repository"]));
     let (plan, hosts, mut next) = if is_bare.is_ok_and(|answer| answer == "true") {
         let here = std::env::current_dir().map_err(Error::internal)?;
@@ -54,19 +69,35 @@ pub fn run(session: &Session, named: &[Target], action: Action, dry_run: bool) -
         if !dry_run {
             make_way_for_lfs(repo)?;
         }
-        let (plan, hosts) = in_checkout(repo, named, action)?;
+        let remotes = repo.remotes()?;
+        let remote = remotes
+            .iter()
+            .find(|remote| *remote == "origin")
+            .or(remotes.first())
+            .map_or(Land::THIS_CLONE, String::as_str);
+        let wanted =
+            checks::Wanted { check: settings.check, land: settings.land.map(|branch| (remote.into(), branch)) };
+        if action == Action::Install && wanted.check.is_none() && repo.project.profiles.is_empty() {
+            proposal = checks::propose(repo.root());
+        }
+        let (plan, hosts) = in_checkout(repo, named, &wanted, action)?;
         let mut next: Vec<_> = hosts.iter().filter_map(|host| host.description()?.after_setup).collect();
-        next.push("Commit any of these that are outside .git, and run `harnessctl doctor`.");
+        next.push("Commit and push any of these that are outside .git, and run `harnessctl doctor`.");
         (plan, hosts, next)
     };
     if !dry_run {
         plan.apply()?;
     }
     next.retain(|_| action == Action::Install && !dry_run && !plan.is_empty());
-    Ok(Outcome { hosts, changes: plan.changes(), dry_run, next })
+    Ok(Outcome { hosts, changes: plan.changes(), dry_run, next, proposal })
 }
 
-fn in_checkout(repo: &Repo, named: &[Target], action: Action) -> Result<(Plan, BTreeSet<Target>)> {
+fn in_checkout(
+    repo: &Repo,
+    named: &[Target],
+    wanted: &checks::Wanted,
+    action: Action,
+) -> Result<(Plan, BTreeSet<Target>)> {
     let mut plan = Plan::new(repo.root());
     let hosts = match (named, action) {
         ([], Action::Install) => Target::found_in(repo.root()),
@@ -85,7 +116,12 @@ fn in_checkout(repo: &Repo, named: &[Target], action: Action) -> Result<(Plan, B
         let project = repo.root().join(Project::PATH);
         // A linked worktree with no file of its own goes by the main worktree's, which a new one would hide.
         if project.exists() || !repo.enrolled {
-            plan.rewrite(&project, |text| text::project(text, id.as_ref()))?;
+            plan.rewrite(&project, |text| checks::edit(text::project(text, id.as_ref())?, wanted))?;
+        } else if wanted.check.is_some() || wanted.land.is_some() {
+            return Err(Error::invalid(
+                format!("this worktree has no {}", Project::PATH),
+                "Run this in the main worktree.",
+            ));
         }
         plan.rewrite(&repo.root().join(SHARED_INSTRUCTIONS), |text| text::instructions(text, action))?;
     }

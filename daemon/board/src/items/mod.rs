@@ -6,10 +6,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;
 use std::ops::Bound;
 
+use harness_proto::board::landing::{Change, QueueId};
 use harness_proto::board::lease::Hold;
 use harness_proto::board::work::{Attempt, Item, ItemState, Note, Priority};
 use harness_proto::ledger::evidence::Checks;
-use harness_proto::{Code, Error, Fence, ItemId, Label, RepoId, Result, Scope, Text, Timestamp, Title};
+use harness_proto::{
+    Code, CommitId, Digest, Error, Fence, ItemId, Label, RepoId, Result, Scope, Text, Timestamp, Title,
+};
 use serde::{Deserialize, Serialize};
 
 use self::ready::ReadyIndex;
@@ -45,6 +48,16 @@ pub(crate) struct ItemRecord {
     pub has_body: bool,
     pub notes: u64,
     pub created_at: Timestamp,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub change: Option<Box<Change>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commit: Option<CommitId>,
+    /// The one clone that it landed in, if that pushes nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub landed_in: Option<Digest>,
+    /// The same, of each item of `after` that is done.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub clones: BTreeSet<Digest>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -52,6 +65,11 @@ pub(crate) struct ItemRecord {
 pub(crate) enum Status {
     Open,
     Claimed(Fence),
+    /// With the lease under which it holds its files.
+    Landing(Option<Fence>),
+    /// Behind the lease on a file that it changed.
+    Waiting(Fence),
+    Review,
     Parked,
     Done,
     Cancelled,
@@ -67,6 +85,11 @@ pub(crate) struct Items {
     dependents: BTreeMap<ItemId, BTreeSet<ItemId>>,
     /// The ready items that a claim has passed over, each with what was in its way.
     set_aside: BTreeMap<ItemId, Thing>,
+    /// The items that a lander or a report may want.
+    notable: BTreeSet<Rank>,
+    waiting: BTreeMap<Fence, BTreeSet<Rank>>,
+    /// The items whose place in a landing queue may be out of date.
+    unsettled: BTreeSet<Rank>,
 }
 
 fn open_items() -> Key<ItemRecord> {
@@ -105,6 +128,12 @@ pub(crate) fn no_such_item(id: &ItemId) -> Error {
         .with(|details| details.item = Some(id.clone()))
 }
 
+impl Status {
+    pub fn is_queued(self) -> bool {
+        matches!(self, Self::Landing(_) | Self::Waiting(_))
+    }
+}
+
 impl ItemRecord {
     pub fn rank(&self) -> Rank {
         (self.priority, self.serial)
@@ -115,6 +144,10 @@ impl ItemRecord {
             Status::Open if self.blocked_by.is_empty() => ItemState::Ready,
             Status::Open => ItemState::Blocked,
             Status::Claimed(_) => ItemState::Claimed,
+            Status::Landing(_) | Status::Waiting(_) if !self.blocked_by.is_empty() => ItemState::Blocked,
+            Status::Landing(_) => ItemState::Landing,
+            Status::Waiting(_) => ItemState::Waiting,
+            Status::Review => ItemState::Review,
             Status::Parked => ItemState::Parked,
             Status::Done => ItemState::Done,
             Status::Cancelled => ItemState::Cancelled,
@@ -182,6 +215,39 @@ impl Items {
         self.dependents.get(id).into_iter().flatten().filter_map(|id| self.open(id)).cloned().collect()
     }
 
+    pub fn notable(&self) -> impl Iterator<Item = &ItemRecord> {
+        self.notable.iter().filter_map(|rank| self.with_rank(*rank))
+    }
+
+    pub fn unsettle(&mut self, id: &ItemId) {
+        self.unsettled.extend(self.open.get(id).map(|item| item.rank()));
+    }
+
+    pub fn unsettle_all(&mut self) {
+        self.unsettled.extend(&self.notable);
+    }
+
+    pub fn unsettle_behind(&mut self, ended: Fence) {
+        self.unsettled.extend(self.waiting.get(&ended).into_iter().flatten());
+    }
+
+    /// For a queue that has turned red or green.
+    pub fn unsettle_queue(&mut self, queue: &QueueId) {
+        let is_in_it = |item: &&ItemRecord| item.change.as_ref().is_some_and(|change| change.work.queue == *queue);
+        let ranks: Vec<_> = self.notable().filter(is_in_it).map(ItemRecord::rank).collect();
+        self.unsettled.extend(ranks);
+        self.ready.announce_all();
+    }
+
+    pub fn next_unsettled(&mut self) -> Option<ItemRecord> {
+        loop {
+            let rank = self.unsettled.pop_first()?;
+            if let Some(item) = self.with_rank(rank) {
+                return Some(item.clone());
+            }
+        }
+    }
+
     fn regroup(&mut self, id: &ItemId, behind: Option<Thing>) {
         let Some(item) = self.open.get(id) else { return };
         self.ready.remove(item, self.set_aside.remove(id).as_ref());
@@ -196,6 +262,12 @@ impl Items {
         for earlier in &item.after {
             self.dependents.entry(earlier.clone()).or_default().insert(item.id.clone());
         }
+        if !matches!(item.status, Status::Open | Status::Claimed(_)) || item.clones.len() > 1 {
+            self.notable.insert(item.rank());
+        }
+        if let Status::Waiting(fence) = item.status {
+            self.waiting.entry(fence).or_default().insert(item.rank());
+        }
         *self.counts.entry(item.state()).or_default() += 1;
         self.ranked.insert(item.rank(), item.id.clone());
         self.open.insert(item.id.clone(), Box::new(item));
@@ -208,6 +280,12 @@ impl Items {
         }
         self.counts.entry(item.state()).and_modify(|count| *count -= 1);
         self.ranked.remove(&item.rank());
+        self.notable.remove(&item.rank());
+        if let Status::Waiting(fence) = item.status
+            && self.waiting.get_mut(&fence).is_some_and(|ranks| ranks.remove(&item.rank()) && ranks.is_empty())
+        {
+            self.waiting.remove(&fence);
+        }
         for earlier in &item.after {
             if self.dependents.get_mut(earlier).is_some_and(|later| later.remove(id) && later.is_empty()) {
                 self.dependents.remove(earlier);
@@ -241,6 +319,10 @@ impl<T: Tables> Board<T> {
         }
         if self.items.open(&item.id).is_none_or(|old| old.terms() != item.terms()) {
             self.queue.wake_for_item(&item.id);
+        }
+        let standing = |item: &ItemRecord| (item.blocked_by.is_empty(), item.priority);
+        if item.status.is_queued() && self.items.open(&item.id).is_some_and(|old| standing(old) != standing(item)) {
+            self.items.unsettled.insert(item.rank());
         }
         let was_open = self.items.remove(&item.id);
         self.queue.mark_changed();
@@ -286,6 +368,7 @@ impl<T: Tables> Board<T> {
             paths: item.paths.iter().map(|scope| scope.path().clone()).collect(),
             needs: item.needs.clone(),
             requires: item.checks.keys().cloned().collect(),
+            commit: item.commit.clone(),
             created_at: item.created_at,
         }
     }

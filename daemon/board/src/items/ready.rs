@@ -9,7 +9,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use harness_proto::board::member::Presence;
-use harness_proto::{Label, RepoId, WaiterId};
+use harness_proto::board::work::Priority;
+use harness_proto::{Digest, Label, RepoId, WaiterId};
 
 use super::{ItemRecord, Rank};
 use crate::holds::Thing;
@@ -27,8 +28,8 @@ pub(crate) struct ReadyIndex {
     pub news: BTreeSet<LaneKey>,
 }
 
-/// An item's repository, and the capabilities that it needs.
-pub(crate) type Place = (Option<RepoId>, BTreeSet<Label>);
+/// An item's repository, the capabilities that it needs, the clones that have its predecessors, and whether it is urgent.
+pub(crate) type Place = (Option<RepoId>, BTreeSet<Label>, BTreeSet<Digest>, bool);
 pub(crate) type LaneKey = (Option<Label>, Place);
 
 #[derive(Default)]
@@ -51,11 +52,17 @@ pub(crate) struct Filter<'a> {
     pub repo: &'a Option<RepoId>,
     pub any_repo: bool,
     pub node: &'a Presence,
+    /// The caller's clone, if work lands only there.
+    pub clone: Option<Digest>,
+    pub only_urgent: bool,
 }
 
 impl Filter<'_> {
-    pub fn admits(&self, (repo, needs): &Place) -> bool {
-        (self.any_repo || repo.is_none() || repo == self.repo) && self.node.lacks(needs).is_none()
+    pub fn admits(&self, (repo, needs, clones, is_urgent): &Place) -> bool {
+        (self.any_repo || repo.is_none() || repo == self.repo)
+            && self.node.lacks(needs).is_none()
+            && self.clone.is_none_or(|own| clones.iter().all(|clone| *clone == own))
+            && (*is_urgent || !self.only_urgent)
     }
 }
 
@@ -101,6 +108,16 @@ impl ReadyIndex {
     pub fn announce(&mut self, label: &Option<Label>) {
         let places = self.lanes.get(label).into_iter().flat_map(BTreeMap::keys);
         self.news.extend(places.map(|place| (label.clone(), place.clone())));
+    }
+
+    pub fn announce_all(&mut self) {
+        self.lanes.keys().cloned().collect::<Vec<_>>().iter().for_each(|label| self.announce(label));
+    }
+
+    /// How many ready items are in the places that are `wanted`.
+    pub fn count(&self, wanted: impl Fn(&Place) -> bool) -> usize {
+        let lanes = self.lanes.get(&None).into_iter().flatten().filter(|(place, _)| wanted(place));
+        lanes.flat_map(|(_, lane)| lane.groups.values()).map(|group| group.ranks.len()).sum()
     }
 
     /// The best item that isn't known to be out of reach from this place in the queue.
@@ -157,5 +174,7 @@ impl Lane {
 
 pub(crate) fn lanes_of(item: &ItemRecord) -> impl Iterator<Item = LaneKey> {
     let labels = std::iter::once(None).chain(item.labels.iter().cloned().map(Some));
-    labels.map(|label| (label, (item.repo.clone(), item.needs.clone())))
+    labels.map(|label| {
+        (label, (item.repo.clone(), item.needs.clone(), item.clones.clone(), item.priority == Priority::URGENT))
+    })
 }

@@ -136,6 +136,11 @@ impl<T: Tables> Board<T> {
 
     pub(crate) fn take_over(&mut self, agent: &Agent, take: TakeOver) -> Result<Box<Lease>> {
         let old = self.lease(take.fence)?.clone();
+        if let Some(id) = &old.queued {
+            let hint = format!("Wait for it, or take it out with `harnessctl work reject {id} --note TEXT`.");
+            return Err(self
+                .with_holder_details(&old, Code::Held.error(format!("{id} holds these files until it lands"), hint)));
+        }
         let (kind, note) = match (take.reason, &old.offer) {
             (Some(reason), _) if reason.as_str().trim_ascii().is_empty() => {
                 return Err(Error::invalid(

@@ -7,15 +7,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
 use harness_proto::board::event::Subject;
-use harness_proto::board::lease::{Hold, Lease, Process, Worktree};
+use harness_proto::board::landing::SavedWork;
+use harness_proto::board::lease::{Hold, Lease, Process, Supervisor, Verdict, Worktree};
 use harness_proto::board::work::{Attempt, ItemState};
 use harness_proto::{
-    Agent, Digest, Error, EventKind, Fence, ItemId, Label, Name, NodeId, Recipient, Result, SpaceTime, Span, Text,
-    Timestamp,
+    Agent, CommitId, Digest, Error, EventKind, Fence, ItemId, Label, Name, NodeId, Recipient, Result, Scope, SpaceTime,
+    Span, Text, Timestamp,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::budget::Budget;
+use crate::budget::{Budget, Terms};
 use crate::holds::{Conflict, HoldIndex, HoldSet, Undecided};
 use crate::items::{Status, attempts_at};
 use crate::refusal::Obstacle;
@@ -45,6 +46,23 @@ pub(crate) struct LeaseRecord {
     pub worktree: Option<Worktree>,
     pub process: Option<Process>,
     pub attended: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub supervisor: Option<Supervisor>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verdict: Option<Box<PendingVerdict>>,
+    /// The item in a landing queue whose files these are.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub queued: Option<ItemId>,
+}
+
+/// A holder's `done` or `fail`, kept until its command has ended.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct PendingVerdict {
+    pub verdict: Verdict,
+    pub note: Option<Text>,
+    pub evidence: Vec<Digest>,
+    pub commit: Option<CommitId>,
+    pub at: SpaceTime,
 }
 
 /// A lease that its node renews for as long as `process` runs.
@@ -63,6 +81,9 @@ pub(crate) struct Ending {
     pub branch: Option<Label>,
     /// Run receipts, the attempt's own last.
     pub evidence: Vec<Digest>,
+    pub commit: Option<CommitId>,
+    pub work: Option<SavedWork>,
+    pub by_token: bool,
 }
 
 #[derive(Default)]
@@ -98,9 +119,30 @@ pub(crate) fn check_ttl(ttl: Span) -> Result<Span> {
     Ok(ttl)
 }
 
+/// `attempt` with the commit and the files of `work`, which was done while holding `held`.
+fn with_work(attempt: Attempt, work: &SavedWork, held: &Hold) -> Attempt {
+    let held = HoldSet::new(None, held, false);
+    let budget = &mut Budget::new(Terms::Full);
+    let is_beyond = |file: &&Scope| {
+        let hold = Hold { repo: Some(work.queue.repo.clone()), paths: [(*file).clone()].into(), ..Hold::default() };
+        !held.lacks(&HoldSet::new(None, &hold, false), budget).is_ok_and(|lacking| lacking.is_none())
+    };
+    let also_changed = work.files.iter().filter(is_beyond).map(|file| file.path().clone()).collect();
+    Attempt { commit: Some(work.commit.clone()), files: work.paths(), also_changed, ..attempt }
+}
+
 impl Ending {
     pub fn new(kind: EventKind) -> Self {
-        Self { kind, by: None, note: None, branch: None, evidence: Vec::new() }
+        Self {
+            kind,
+            by: None,
+            note: None,
+            branch: None,
+            evidence: Vec::new(),
+            commit: None,
+            work: None,
+            by_token: false,
+        }
     }
 }
 
@@ -301,6 +343,7 @@ impl<T: Tables> Board<T> {
         hold_set.things().for_each(|thing| self.items.ready.reopen(thing));
         self.announce(&lease);
         self.queue.wake_behind(Obstacle::Lease(fence));
+        self.items.unsettle_behind(fence);
         self.queue.mark_changed();
         self.record_loss(&lease, &ending)?;
         let by = ending.by.as_ref().map(|agent| self.address_of(agent));
@@ -320,6 +363,14 @@ impl<T: Tables> Board<T> {
             _ if failed && item.failures >= item.max_attempts.get() => Status::Parked,
             _ => Status::Open,
         };
+        if ending.kind == EventKind::Done {
+            item.commit.clone_from(&ending.commit);
+        }
+        if let Some(work) = ending.work.clone() {
+            self.set_change(&mut item, work, (&lease.holder, lease.fence), &lease.hold, ending.by_token);
+        } else if let Some(earlier) = item.change.as_mut().filter(|_| ending.kind == EventKind::Failed) {
+            earlier.work.resume = false;
+        }
         if ending.kind == EventKind::Lapsed {
             item.attempts -= 1;
         } else {
@@ -333,15 +384,23 @@ impl<T: Tables> Board<T> {
                 branch: ending.branch.or_else(|| lease.worktree.as_ref()?.branch.clone()),
                 receipt: ending.evidence.last().copied(),
                 excused: false,
+                commit: ending.commit,
+                files: Vec::new(),
+                also_changed: Vec::new(),
             };
+            let attempt = ending.work.iter().fold(attempt, |attempt, work| with_work(attempt, work, &lease.hold));
             self.tables.put(attempts_at(id).number(item.attempts.into()), &attempt)?;
             if let Some(oldest) = item.attempts.checked_sub(ATTEMPTS_KEPT) {
                 self.tables.delete(attempts_at(id).number(oldest.into()));
             }
         }
+        if ending.kind == EventKind::HandedIn {
+            self.admit_change(item)?;
+            return Ok(self.item(id)?.state());
+        }
         self.save_item(&item)?;
         match item.status {
-            Status::Done => self.unblock_dependents(id)?,
+            Status::Done => self.unblock_dependents(&item)?,
             Status::Parked => self.emit(EventKind::Parked, Subject { item: Some(id.clone()), ..Subject::default() })?,
             _ => {}
         }
@@ -352,8 +411,9 @@ impl<T: Tables> Board<T> {
         while let Some(&(deadline, fence)) = self.leases.deadlines.first()
             && deadline <= self.meta.now
         {
-            let kind = if self.lease(fence)?.confirmed { EventKind::Expired } else { EventKind::Lapsed };
-            self.end_lease(fence, Ending::new(kind))?;
+            let lease = self.lease(fence)?;
+            let kind = if lease.confirmed { EventKind::Expired } else { EventKind::Lapsed };
+            self.end_lease(fence, self.stored_ending(lease)?.unwrap_or(Ending::new(kind)))?;
         }
         Ok(())
     }
@@ -372,14 +432,16 @@ impl<T: Tables> Board<T> {
 
     /// `now` may be later than the last entry, if the caller has just had the time from the leader.
     pub(crate) fn view_lease(&self, lease: &LeaseRecord, now: SpaceTime) -> Lease {
-        let item = lease.item.as_ref().and_then(|id| self.items.open(id));
+        let id = lease.item.as_ref().or(lease.queued.as_ref());
+        let item = id.and_then(|id| self.items.open(id));
         Lease {
             fence: lease.fence,
             holder: self.address_of(&lease.holder),
-            item: lease.item.clone(),
+            item: id.cloned(),
             title: item.map(|item| item.title.clone()),
             attempt: item.map(|item| item.attempts),
-            has_briefing: item.is_some_and(|item| item.has_body || item.notes > 0 || item.attempts > 1),
+            has_briefing: item
+                .is_some_and(|item| item.has_body || item.notes > 0 || item.attempts > 1 || !item.after.is_empty()),
             requires: item.iter().flat_map(|item| item.checks.keys().cloned()).collect(),
             repo: lease.hold.repo.clone(),
             paths: lease.hold.paths.iter().map(|scope| scope.path().clone()).collect(),
@@ -392,6 +454,8 @@ impl<T: Tables> Board<T> {
             base: lease.worktree.as_ref().and_then(|worktree| worktree.commit.clone()),
             worktree: lease.worktree.as_ref().map(|worktree| worktree.id),
             offered_to: lease.offer.as_ref().map(|(to, _)| to.clone()),
+            supervisor: lease.supervisor.clone(),
+            verdict: lease.verdict.as_ref().map(|pending| pending.verdict),
             warnings: Vec::new(),
         }
     }
@@ -417,7 +481,7 @@ impl<T: Tables> Board<T> {
         error.with(|details| {
             details.holder = Some(self.address_of(&lease.holder));
             details.fence = Some(lease.fence);
-            details.item = lease.item.clone();
+            details.item = lease.item.clone().or(lease.queued.clone());
             details.expires_at = Some(self.expiry_of(lease));
         })
     }

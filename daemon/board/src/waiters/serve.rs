@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use harness_proto::board::command::Reply;
-use harness_proto::board::lease::{Acquire, Acquired, Target};
+use harness_proto::board::lease::{Acquire, Acquired, Supervisor, Target};
 use harness_proto::board::member::{Presence, Roster};
 use harness_proto::{Agent, Code, Result, WaiterId};
 
@@ -12,6 +12,7 @@ use crate::Board;
 use crate::budget::{Budget, WRITE_STEPS};
 use crate::holds::Thing;
 use crate::items::{Filter, ItemRecord, LaneKey, NEWCOMER, lanes_of};
+use crate::landing::Queues;
 use crate::leases::{LeaseRecord, Leases};
 use crate::refusal::Refusal;
 use crate::table::Tables;
@@ -24,11 +25,24 @@ enum Try {
 }
 
 /// Which items `ask` would take, if it asks for the next.
-pub(crate) fn filter_of<'a>(roster: &'a Roster, agent: &Agent, ask: &'a Acquire) -> Option<Filter<'a>> {
+pub(crate) fn filter_of<'a>(
+    roster: &'a Roster,
+    queues: &Queues,
+    agent: &Agent,
+    ask: &'a Acquire,
+) -> Option<Filter<'a>> {
     static ABSENT: LazyLock<Presence> = LazyLock::new(Presence::default);
     let Some(Target::Next { label, any_repo }) = &ask.target else { return None };
     let node = roster.member(agent.node).map_or(&*ABSENT, |member| &member.presence);
-    Some(Filter { label, repo: &ask.hold.repo, any_repo: *any_repo && ask.hold.paths.is_empty(), node })
+    let queue = if let Some(Supervisor::Worktree(queue)) = &ask.supervisor { Some(queue) } else { None };
+    Some(Filter {
+        clone: queue.and_then(|queue| queue.clone),
+        only_urgent: queue.is_some_and(|queue| queues.is_red(queue)),
+        label,
+        repo: &ask.hold.repo,
+        any_repo: *any_repo && ask.hold.paths.is_empty(),
+        node,
+    })
 }
 
 /// The last place in the queue from which a thing can be had.
@@ -95,7 +109,7 @@ impl<T: Tables> Board<T> {
 
     fn first_idle_for(&self, (label, place): &LaneKey) -> Option<WaiterId> {
         let admits = |waiter: &&Waiter| {
-            filter_of(&self.roster, &waiter.agent, &waiter.ask).is_some_and(|filter| filter.admits(place))
+            filter_of(&self.roster, &self.queues, &waiter.agent, &waiter.ask).is_some_and(|filter| filter.admits(place))
         };
         self.queue.idle(label).find(admits).map(|waiter| waiter.id)
     }

@@ -16,8 +16,7 @@ use tokio::time::sleep;
 
 use crate::access::{AccessRequest, Policy, Principal};
 use crate::cluster::{Spaces, authorize};
-use crate::runtime::descriptors;
-use crate::runtime::{blocking, uncancellable};
+use crate::runtime::{blocking, descriptors, uncancellable};
 
 pub async fn run(settings: AuditSettings, spaces: Arc<Spaces>, policy: Arc<Policy>) {
     // A new node may be about to join a space, and should not have made one of its own by then.

@@ -88,6 +88,12 @@ impl Masker {
         self.mask(&line).split('\0').skip(1).map(String::from).collect()
     }
 
+    /// Whether a text is sure to hold a credential, by its own form or by a value that this masker knows to be random.
+    pub fn finds_credential(&self, text: &str) -> bool {
+        let is_known = |value: &String| looks_random(value.as_bytes()) && text.contains(value);
+        search(text.as_bytes()).iter().any(|found| found.is_certain) || self.known.iter().any(is_known)
+    }
+
     pub fn mask(&self, text: &str) -> String {
         let plain = without_colours(text);
         let mut places: Vec<_> = search(&plain).into_iter().map(|found| found.place).collect();

@@ -1,0 +1,94 @@
+//! Reading a queue for its lander, and the board for a report.
+
+use std::ops::ControlFlow;
+
+use harness_proto::api::{BoardReport, GetReport, ListQueue, MAX_PAGE, Queue, QueuedItem, Stuck, StuckItem};
+use harness_proto::board::landing::MAX_BATCH_ITEMS;
+use harness_proto::board::work::{ItemState, Priority};
+use harness_proto::{NodeId, RepoId, Result};
+
+use super::landed;
+use crate::items::{ItemRecord, Status, attempts_at};
+use crate::table::Tables;
+use crate::{Board, Reader, Shared};
+
+/// How many landings one report may look at.
+const MAX_EXAMINED: usize = 20_000;
+
+impl<T: Tables> Board<T> {
+    pub fn list_queue(&self, node: NodeId, ListQueue { queue, clone }: &ListQueue) -> Queue {
+        let state = self.queues.get(queue);
+        let presence = self.roster.member(node).map(|member| &member.presence);
+        let can_land = |item: &ItemRecord| {
+            let change = item.change.as_deref().filter(|change| change.work.queue.repo == queue.repo)?;
+            let has_work = change.work.only_in.map_or(change.work.queue == *queue, |only| only == *clone);
+            let is_able =
+                presence?.lacks(&item.needs).is_none() && (!state.is_red() || item.priority == Priority::URGENT);
+            (has_work && is_able).then(|| QueuedItem {
+                item: self.view_item(item),
+                change: change.clone(),
+                checks: item.checks.clone(),
+            })
+        };
+        let queued = self.items.notable().filter(|item| item.state() == ItemState::Landing);
+        Queue { items: queued.filter_map(can_land).take(MAX_BATCH_ITEMS).collect(), state }
+    }
+
+    fn report_open_items(&self, repo: Option<&RepoId>) -> BoardReport {
+        let is_here = |theirs: Option<&RepoId>| repo.is_none() || theirs.is_none() || theirs == repo;
+        let mut report = BoardReport {
+            queues: self.queues.0.values().filter(|state| is_here(Some(&state.queue.repo))).cloned().collect(),
+            running: self
+                .leases
+                .iter()
+                .filter(|lease| lease.item.is_some() && is_here(lease.hold.repo.as_ref()))
+                .count(),
+            ready: self.items.ready.count(|(theirs, ..)| is_here(theirs.as_ref())),
+            ..BoardReport::default()
+        };
+        for item in self.items.notable().filter(|item| is_here(item.repo.as_ref())) {
+            report.landing += usize::from(item.status.is_queued());
+            let Some(why) = why_stuck(item) else { continue };
+            if report.stuck.len() == MAX_PAGE {
+                report.truncated = true;
+                break;
+            }
+            let change = item.change.as_deref().cloned();
+            report.stuck.push(StuckItem { item: self.view_item(item), change, why, note: None });
+        }
+        report
+    }
+}
+
+impl<S: Shared> Reader<S> {
+    pub fn report(&self, GetReport { repo, since }: &GetReport) -> Result<BoardReport> {
+        let mut report = self.tables.with_board(|board| board.report_open_items(repo.as_ref()));
+        for stuck in report.stuck.iter_mut().filter(|stuck| stuck.why == Stuck::Parked) {
+            let last = self.tables.get(&attempts_at(&stuck.item.id).number(stuck.item.attempts.into()))?;
+            stuck.note = last.and_then(|attempt| attempt.note);
+        }
+        let mut examined = 0;
+        self.tables.walk(landed().all().descending(), |landed| {
+            examined += 1;
+            let is_full = report.landed.len() == MAX_PAGE || examined > MAX_EXAMINED;
+            if landed.at < *since || is_full {
+                report.truncated |= landed.at >= *since;
+                return Ok(ControlFlow::Break(()));
+            }
+            report.landed.extend(repo.as_ref().is_none_or(|repo| *repo == landed.queue.repo).then_some(landed));
+            Ok(ControlFlow::Continue(()))
+        })?;
+        Ok(report)
+    }
+}
+
+fn why_stuck(item: &ItemRecord) -> Option<Stuck> {
+    let is_unpushed = || item.change.as_ref().is_some_and(|change| change.work.only_in != change.work.queue.clone);
+    match item.status {
+        Status::Review => Some(Stuck::Review),
+        Status::Parked => Some(Stuck::Parked),
+        Status::Open if item.blocked_by.is_empty() && item.clones.len() > 1 => Some(Stuck::Split),
+        Status::Landing(_) if is_unpushed() => Some(Stuck::Unpushed),
+        _ => None,
+    }
+}
