@@ -20,6 +20,8 @@ use crate::table::{Key, Tables};
 use crate::{Board, Topic};
 
 const MAX_WAITERS: usize = 1024;
+/// The most that one agent has once half the places are taken, so that it leaves the rest to others.
+const FAIR_SHARE: usize = 16;
 
 fn waiters() -> Key<Waiter> {
     Key::table("waiter")
@@ -83,6 +85,10 @@ impl<T: Tables> Board<T> {
         if self.queue.len() >= MAX_WAITERS {
             return Err(Code::Overloaded
                 .error(format!("{MAX_WAITERS} requests are already waiting in this space"), "Try again later."));
+        }
+        if self.has_budgets() && self.queue.len() >= MAX_WAITERS / 2 && self.queue.count_of(agent) >= FAIR_SHARE {
+            let message = format!("the space's queue is half full, and this agent has {FAIR_SHARE} places or more");
+            return Err(Code::Overloaded.error(message, "Wait for fewer things at once."));
         }
         let id = WaiterId(self.meta.waiter.0 + 1);
         let mut waiter = Waiter {

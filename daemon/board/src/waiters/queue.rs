@@ -83,6 +83,10 @@ impl Queue {
         self.waiters.get(&id)
     }
 
+    pub(super) fn count_of(&self, agent: &Agent) -> usize {
+        self.waiters.values().filter(|waiter| waiter.agent == *agent).count()
+    }
+
     pub(super) fn len(&self) -> usize {
         self.waiters.len()
     }

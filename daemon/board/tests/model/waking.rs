@@ -181,3 +181,17 @@ fn old_carried_receipts_are_deleted() {
     let kept = board.tables().list(Key::<u64>::table("carried").all(), usize::MAX).unwrap();
     assert_eq!(kept, Vec::from_iter(10_000 - 4096..10_000));
 }
+
+#[test]
+fn one_agent_cannot_take_every_place_in_the_queue() {
+    let key = SecretKey::from_seed([1; 32]);
+    let mut board = under_rules(founded(&key), 2);
+    let mut wait = |number: usize, agent: &str| {
+        let command = json!({"acquire": {"target": {"next": {}}, "wait": true}});
+        let request = json!({"id": number.to_string(), "agent": agent, "command": command});
+        let outcome = board.apply(&entry(&key, board.now().0, board.now().0, &request)).unwrap().unwrap().remove(0);
+        outcome.result.map(drop).map_err(|error| error.code)
+    };
+    (0..512).for_each(|number| wait(number, "greedy").unwrap());
+    assert_eq!([wait(512, "greedy"), wait(513, "other")], [Err(Code::Overloaded), Ok(())]);
+}
