@@ -1,14 +1,21 @@
 //! Finds secrets in work, before any of it leaves the machine.
 
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
 use harness_config::Project;
-use harness_proto::{Label, Result};
+use harness_proto::{Error, Label, Result};
 
 use super::change::Range;
 use super::{PIECE_BYTES, PLAIN_DIFF, label, name_files};
 use crate::git::Repo;
 use crate::process::capture::masker;
 
-/// Looks through each commit's message and added lines, and for the files that are only copied in.
+/// The end of a piece is searched again with the next, since a secret may lie across the cut.
+const OVERLAP_BYTES: usize = 4096;
+
+/// Looks through each commit's message, added lines and text in LFS, and for the files that are only copied in.
 pub async fn find_secret(repo: &Repo, range: Range<'_>, project: &Project) -> Result<Option<Label>> {
     let revisions = range.revisions();
     let copies = find_copies(repo, &revisions, project).await?;
@@ -22,12 +29,13 @@ pub async fn find_secret(repo: &Repo, range: Range<'_>, project: &Project) -> Re
     let mut added = String::new();
     let mut judge = |added: &mut String, place: &str| {
         if found.is_none() && masker.finds_credential(added) {
-            found = Some(format!("{place} has what looks like a secret, so it was not pushed"));
+            found = Some(place.to_owned());
         }
         added.clear();
     };
     let mut in_message = false;
     let mut continues = false;
+    let mut in_lfs = Vec::new();
     let log = repo.git([
         "log",
         "--patch",
@@ -51,12 +59,12 @@ pub async fn find_secret(repo: &Repo, range: Range<'_>, project: &Project) -> Re
             place = file.replacen("b/", "", 1).trim().into();
             added.push_str(file);
         } else if in_message || is_rest || text.starts_with('+') {
+            in_lfs.extend(repo.lfs_content(text.trim_start_matches('+')).map(|content| (place.clone(), content)));
             added.push_str(if is_rest { &text } else { text.trim_start_matches(['+', '\x01']) });
         }
         in_message &= !text.trim_end().ends_with('\x02');
         if added.len() >= PIECE_BYTES {
-            // The end is kept, since a secret may lie across the cut.
-            let end = added[added.floor_char_boundary(added.len() - 4096)..].to_owned();
+            let end = added[added.floor_char_boundary(added.len() - OVERLAP_BYTES)..].to_owned();
             judge(&mut added, &place);
             added = end;
         }
@@ -66,7 +74,30 @@ pub async fn find_secret(repo: &Repo, range: Range<'_>, project: &Project) -> Re
         .each_line(PIECE_BYTES as u64, &mut read)
         .await?;
     judge(&mut added, &place);
-    found.map(|reason| label(&reason)).transpose()
+    for (place, content) in in_lfs {
+        let searching = tokio::task::spawn_blocking(move || text_has_secret(&content));
+        if searching.await.map_err(Error::internal)?.map_err(Error::internal)? {
+            found = Some(place);
+            break;
+        }
+    }
+    found.map(|place| label(&format!("{place} has what looks like a secret, so it was not pushed"))).transpose()
+}
+
+/// False for a binary file, and for one that this clone lacks and so can't send.
+fn text_has_secret(path: &Path) -> io::Result<bool> {
+    let mut file = match File::open(path) {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(false),
+        file => file?,
+    };
+    let mut piece = Vec::new();
+    while file.by_ref().take(PIECE_BYTES as u64).read_to_end(&mut piece)? > 0 && !piece.contains(&0) {
+        if masker().finds_credential(&String::from_utf8_lossy(&piece)) {
+            return Ok(true);
+        }
+        piece.drain(..piece.len().saturating_sub(OVERLAP_BYTES));
+    }
+    Ok(false)
 }
 
 /// The files of `[work] copy` that a commit has, under their own names or others.
