@@ -59,6 +59,7 @@ pub fn bundle() -> String {
         filter: ReceiptFilter::default(),
         incomplete: false,
         forked: [].into(),
+        retirements: [].into(),
     };
     let entry = Entry {
         id: signed.id(),
