@@ -342,7 +342,7 @@ fn lfs_content_travels_between_machines() {
     node.sh(&team.repo, "git lfs install --local --skip-repo; git lfs track '*.bin'; git -C ../elsewhere lfs install --local --skip-repo").finish().printed();
     team.push("x", "");
     team.add(&node, "makes", "--label here", "echo content > big.bin");
-    team.add(&node, "leaks", "--label here", "echo ghp_$(echo u8Kq3ZtB1xWm7RfYc0LpD5sVn9HaJe2GoT4i) > key.bin");
+    team.add(&node, "leaks", "--label here", r"printf '\0 ghp_%s\n' u8Kq3ZtB1xWm7RfYc0LpD5sVn9HaJe2GoT4i > key.bin");
     team.add(&node, "uses", "--after makes", "cp big.bin seen");
     team.worker(&node, "--drain --label here").finish().printed();
     team.ctl(&node, &format!("worker --drain -- {AGENT}")).at(&elsewhere).finish().printed();

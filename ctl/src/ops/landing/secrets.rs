@@ -15,7 +15,7 @@ use crate::process::capture::masker;
 /// The end of a piece is searched again with the next, since a secret may lie across the cut.
 const OVERLAP_BYTES: usize = 4096;
 
-/// Looks through each commit's message, added lines and text in LFS, and for the files that are only copied in.
+/// Looks through each commit's message, added lines and content in LFS, and for the files that are only copied in.
 pub async fn find_secret(repo: &Repo, range: Range<'_>, project: &Project) -> Result<Option<Label>> {
     let revisions = range.revisions();
     let copies = find_copies(repo, &revisions, project).await?;
@@ -75,7 +75,7 @@ pub async fn find_secret(repo: &Repo, range: Range<'_>, project: &Project) -> Re
         .await?;
     judge(&mut added, &place);
     for (place, content) in in_lfs {
-        let searching = tokio::task::spawn_blocking(move || text_has_secret(&content));
+        let searching = tokio::task::spawn_blocking(move || file_has_secret(&content));
         if searching.await.map_err(Error::internal)?.map_err(Error::internal)? {
             found = Some(place);
             break;
@@ -84,14 +84,14 @@ pub async fn find_secret(repo: &Repo, range: Range<'_>, project: &Project) -> Re
     found.map(|place| label(&format!("{place} has what looks like a secret, so it was not pushed"))).transpose()
 }
 
-/// False for a binary file, and for one that this clone lacks and so can't send.
-fn text_has_secret(path: &Path) -> io::Result<bool> {
+/// False for a file that this clone lacks and so can't send.
+fn file_has_secret(path: &Path) -> io::Result<bool> {
     let mut file = match File::open(path) {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(false),
         file => file?,
     };
     let mut piece = Vec::new();
-    while file.by_ref().take(PIECE_BYTES as u64).read_to_end(&mut piece)? > 0 && !piece.contains(&0) {
+    while file.by_ref().take(PIECE_BYTES as u64).read_to_end(&mut piece)? > 0 {
         if masker().finds_credential(&String::from_utf8_lossy(&piece)) {
             return Ok(true);
         }
