@@ -105,7 +105,10 @@ fn a_member_that_has_seen_its_quorum_outlive_a_recovery_stays_through_a_later_ou
     other.start();
     await_split(&laptop, 2);
     await_split(&other, 1);
-    assert_eq!(column(&ctl!(other, "work list --timeout 500ms").ok()["items"], "id"), json!(["acknowledged"]));
+    // A killed replica learns again from its leader which of its last entries were committed.
+    a.start();
+    other.await_quorum();
+    assert_eq!(other.item("acknowledged")["state"], "ready");
 }
 
 #[test]
