@@ -25,6 +25,8 @@ const PRIVATE: &[&str] = &[
     "/brain/",
     "/results/",
     "/leases/",
+    "/notified/",
+    "/spending.jsonl",
     "/replaced-*/",
     "/.tmp??????",
 ];
@@ -112,6 +114,16 @@ impl Home {
     /// Where workers make their worktrees.
     pub fn worktrees_dir(&self) -> PathBuf {
         self.state.join("worktrees")
+    }
+
+    /// Where each `[[notify]]` notes the last event that it has sent.
+    pub fn notified_dir(&self) -> PathBuf {
+        self.state.join("notified")
+    }
+
+    /// Where workers note the runs that count towards the daily limits.
+    pub fn spending_file(&self) -> PathBuf {
+        self.state.join("spending.jsonl")
     }
 
     pub fn log_file(&self) -> PathBuf {

@@ -13,6 +13,7 @@ use serde::Deserialize;
 use crate::Home;
 use crate::audit::Audit;
 use crate::hosts::AgentHost;
+use crate::notify::Notify;
 use crate::router::Router;
 use crate::ruflo::Ruflo;
 
@@ -81,6 +82,7 @@ pub struct Settings {
     pub disable: BTreeSet<Service>,
     pub audit: Audit,
     pub router: Router,
+    pub notify: Vec<Notify>,
     /// Raft's heartbeat. Election timeouts are multiples of it.
     pub heartbeat: Span,
     /// How many applied entries the Raft log keeps, and how many more it grows by between purges.
@@ -120,6 +122,7 @@ struct File {
     disable: BTreeSet<Service>,
     audit: Audit,
     router: Router,
+    notify: Vec<Notify>,
     raft: RaftSection,
 }
 
@@ -186,6 +189,7 @@ impl Settings {
         Error::at_most(Presence::MAX_ADDRESSES, advertise.len(), "addresses to advertise")?;
         // Leaves room for the capabilities that the daemon detects.
         Error::at_most(Presence::MAX_CAPABILITIES - 16, file.capabilities.len(), "capabilities")?;
+        Error::at_most(16, file.notify.len(), "[[notify]] sections")?;
         Ok(Self {
             api_listen: flags.api_listen.or(file.api_listen),
             metrics_listen: flags.metrics_listen.or(file.metrics_listen),
@@ -199,6 +203,7 @@ impl Settings {
             disable: file.disable,
             audit: file.audit,
             router: file.router,
+            notify: file.notify,
             name: flags.name.or(file.name),
             listen: flags.listen.or(file.listen),
             advertise,

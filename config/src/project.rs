@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use harness_proto::ledger::evidence::Checks;
-use harness_proto::{Code, Name, RepoId, RepoPath, Result};
+use harness_proto::{Code, Error, Name, RepoId, RepoPath, Result, Span};
 use schemars::{JsonSchema, Schema};
 use serde::Deserialize;
 
@@ -39,7 +39,7 @@ pub struct Land {
     pub review: Vec<RepoPath>,
 }
 
-/// What makes a new worktree usable.
+/// What makes a new worktree usable, and the limits on an attempt.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Work {
@@ -47,6 +47,38 @@ pub struct Work {
     pub prepare: Option<Argv>,
     /// Ignored files or folders of the worker's checkout that each worktree gets. They are never committed.
     pub copy: Vec<RepoPath>,
+    /// How long a worker's command, a check or `prepare` may run. `"0"` for no limit. Default: `2h`.
+    pub time_limit: Option<Limit>,
+    /// How long a worker's command may go with no output, no changed file and no call. `"0"` for no limit. Default: `30m`.
+    pub silence_limit: Option<Limit>,
+}
+
+/// A duration, such as `90m`.
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+pub struct Limit(pub Span);
+
+impl TryFrom<String> for Limit {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        text.parse().map(Self)
+    }
+}
+
+impl Work {
+    /// `given` is the worker's flag, which outranks the file. `None` for no limit.
+    pub fn time_limit(&self, given: Option<Span>) -> Option<Span> {
+        choose_limit(given, self.time_limit, Span::seconds(2 * 60 * 60))
+    }
+
+    pub fn silence_limit(&self, given: Option<Span>) -> Option<Span> {
+        choose_limit(given, self.silence_limit, Span::seconds(30 * 60))
+    }
+}
+
+fn choose_limit(given: Option<Span>, written: Option<Limit>, default: Span) -> Option<Span> {
+    Some(given.or(written.map(|Limit(span)| span)).unwrap_or(default)).filter(|limit| *limit > Span(0))
 }
 
 /// The name of a branch or a remote, which git can't mistake for an option or a pattern.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use harness_proto::Label;
+use harness_proto::api::{Price, PriceList};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -15,7 +16,8 @@ pub struct Router {
     pub explore: UpTo<1>,
     /// Tell the space which model scored what, without the prompts. Default: `false`.
     pub share_outcomes: bool,
-    /// A table for each model, with its `input_usd_per_mtok` and `output_usd_per_mtok`. Default: none.
+    /// A table for each model, with its `input_usd_per_mtok` and `output_usd_per_mtok`, and if that differs
+    /// its `cached_input_usd_per_mtok`. Workers also price a host's tokens by these. Default: none.
     pub models: BTreeMap<Label, Prices>,
 }
 
@@ -23,6 +25,7 @@ pub struct Router {
 #[serde(deny_unknown_fields)]
 pub struct Prices {
     pub input_usd_per_mtok: UpTo<100_000>,
+    pub cached_input_usd_per_mtok: Option<UpTo<100_000>>,
     pub output_usd_per_mtok: UpTo<100_000>,
 }
 
@@ -32,6 +35,15 @@ pub struct Prices {
 pub struct UpTo<const MAX: u32>(pub f64);
 
 impl Router {
+    pub fn price_list(&self) -> PriceList {
+        let price = |of: &Prices| Price {
+            input: of.input_usd_per_mtok.0,
+            cached: of.cached_input_usd_per_mtok.unwrap_or(of.input_usd_per_mtok).0,
+            output: of.output_usd_per_mtok.0,
+        };
+        PriceList { models: self.models.iter().map(|(model, of)| (model.clone(), price(of))).collect() }
+    }
+
     /// Each model's prices for input and for output.
     pub fn prices(&self) -> impl Iterator<Item = (Label, [f64; 2])> {
         self.models.iter().map(|(model, of)| (model.clone(), [of.input_usd_per_mtok.0, of.output_usd_per_mtok.0]))

@@ -19,6 +19,8 @@ mod cluster;
 
 mod bridge;
 
+mod notify;
+
 mod api;
 
 mod services;

@@ -17,6 +17,7 @@ mod parse;
 mod peers;
 mod receipts;
 mod reference;
+mod reopen;
 mod report;
 mod route;
 mod ruflo;

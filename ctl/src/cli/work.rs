@@ -6,12 +6,14 @@ use std::path::PathBuf;
 use clap::{Args, Subcommand};
 use harness_proto::api::{ListItems, ShowItem};
 use harness_proto::board::landing::{ApproveItem, RejectItem};
-use harness_proto::board::work::{AddNote, CancelItem, EditItem, Item, ItemState, ReopenItem, SetEdit};
+use harness_proto::board::work::{AddNote, CancelItem, CloseItem, EditItem, Item, ItemState, SetEdit};
 use harness_proto::{CommitId, Error, ItemId, Label, Result, Text, Title};
 
+use super::reopen::Reopen;
 use crate::cli::{Context, examples};
 use crate::ops::input::{read_input, text_or_stdin};
 use crate::ops::landing::review;
+use crate::ops::when;
 use crate::ops::work::{self, Details, NewItem};
 use crate::output::{
     Output, Report, briefing, good, item_state, list, more, plain, print_exactly, relative, strong, table_or, warning,
@@ -46,11 +48,18 @@ pub enum Work {
         #[arg(long, value_name = "TEXT")]
         reason: Option<Text>,
     },
-    /// Put a done, cancelled or parked item back on the board
-    #[command(after_help = examples!("harnessctl work reopen w-1"))]
-    Reopen {
+    /// Say that an item is done, as when you did it yourself. It ends any lease on it, and needs no check
+    #[command(after_help = examples!("harnessctl work close w-1 --commit 3f2a9c1 --note 'Fixed by hand'"))]
+    Close {
         id: ItemId,
+        /// The commit that did it
+        #[arg(long, value_name = "SHA")]
+        commit: Option<CommitId>,
+        /// Kept with the item, or - for standard input
+        #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+        note: Option<Text>,
     },
+    Reopen(Reopen),
     /// Show what an item's latest attempt changed, and why it waits for you if it does
     #[command(after_help = examples!("harnessctl work diff w-1"))]
     Diff {
@@ -114,7 +123,7 @@ pub struct Edit {
 #[derive(Args)]
 #[command(after_help = examples!("harnessctl work list", "harnessctl work list --state parked"))]
 pub struct List {
-    /// ready, blocked, claimed, landing, review, waiting, done, parked or cancelled
+    /// ready, blocked, claimed, landing, review, asking, waiting, done, parked or cancelled
     #[arg(long, value_name = "S")]
     state: Option<ItemState>,
     /// Only those with this label
@@ -141,7 +150,10 @@ impl Work {
             Self::Edit(edit) => ("edited", cx.write(&edit.request(cx)?).await?),
             Self::Note { id, text } => ("noted on", cx.write(&AddNote { id, text: text_or_stdin(text)? }).await?),
             Self::Cancel { id, reason } => ("cancelled", cx.write(&CancelItem { id, reason, steal: None }).await?),
-            Self::Reopen { id } => ("reopened", cx.write(&ReopenItem { id }).await?),
+            Self::Close { id, commit, note } => {
+                ("closed", cx.write(&CloseItem { id, commit, note: note.map(text_or_stdin).transpose()? }).await?)
+            }
+            Self::Reopen(reopen) => return reopen.execute(cx).await,
             Self::Approve { id, commit } => ("approved", cx.write(&ApproveItem { id, commit }).await?),
             Self::Reject { id, note } => ("rejected", cx.write(&RejectItem { id, note: text_or_stdin(note)? }).await?),
             Self::Diff { id } => return diff(cx, id).await,
@@ -159,8 +171,12 @@ impl Work {
 
 impl Edit {
     fn request(self, cx: &Context) -> Result<EditItem> {
-        let Details { body, priority, labels, after, paths, needs, max_attempts } = self.details;
-        let sets_nothing = self.title.is_none() && body.is_none() && priority.is_none() && max_attempts.is_none();
+        let Details { body, priority, labels, after, paths, needs, max_attempts, not_before } = self.details;
+        let sets_nothing = self.title.is_none()
+            && body.is_none()
+            && priority.is_none()
+            && max_attempts.is_none()
+            && not_before.is_none();
         let added = labels.len() + after.len() + paths.len() + needs.len();
         let removed =
             self.remove_label.len() + self.remove_after.len() + self.remove_path.len() + self.remove_needs.len();
@@ -183,6 +199,7 @@ impl Edit {
             paths: SetEdit { add: added.paths.into_iter().collect(), remove: removed.paths.into_iter().collect() },
             needs: SetEdit { add: needs, remove: self.remove_needs },
             repo: added.repo,
+            not_before: not_before.map(|when| when.0),
         })
     }
 }
@@ -243,10 +260,12 @@ async fn show(cx: &Context, id: ItemId) -> Result<()> {
             ("labels", list(&item.labels)),
             ("after", list(&item.after)),
             ("waits for", list(&item.blocked_by)),
+            ("not before", list(item.not_before.map(when::local))),
             ("paths", list(&item.paths)),
             ("needs", list(&item.needs)),
             ("requires", list(checks)),
             ("attempts", list(attempts)),
+            ("cost", list(item.cost_usd)),
             ("added", plain(relative(item.created_at))),
         ]);
         facts.and(briefing(&shown.detail))

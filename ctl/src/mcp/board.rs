@@ -155,7 +155,7 @@ async fn find(session: &Session, args: FindArgs) -> Result<Value> {
 
 async fn add(session: &Session, args: AddArgs) -> Result<Value> {
     let AddArgs { title, id, body, priority, labels, after, paths, needs, require } = args;
-    let details = Details { body, priority, labels, after, paths, needs, max_attempts: None };
+    let details = Details { body, priority, labels, after, paths, needs, max_attempts: None, not_before: None };
     let item = NewItem { title, id, details, require, any_repo: false };
     Ok(item_row(&*work::add(session, item).await?))
 }

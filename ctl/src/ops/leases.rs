@@ -77,7 +77,9 @@ pub fn claim_request(session: &Session, item: ItemChoice, Wanted { paths, resour
     } else {
         session.hold(paths, resources)?
     };
-    let target = id.map_or(Target::Next { label, any_repo: session.repo.is_none() }, |id| Target::Item { id, create });
+    let target = id.map_or(Target::Next { label, any_repo: session.repo.is_none(), skip: Default::default() }, |id| {
+        Target::Item { id, create }
+    });
     Ok(Acquire { target: Some(target), hold, ..Acquire::default() })
 }
 

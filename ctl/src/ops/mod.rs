@@ -32,6 +32,7 @@ pub mod renewer;
 pub mod route;
 pub mod session;
 pub mod setup;
+pub mod when;
 pub mod work;
 
 use harness_proto::{Span, Timestamp};

@@ -16,6 +16,7 @@ use serde::Serialize;
 use crate::client::Client;
 use crate::ops::backlog;
 use crate::ops::session::Session;
+use crate::ops::when::When;
 
 /// Below what a caller with a token may send at once.
 const MAX_IMPORT_REQUEST_BYTES: usize = 3 << 20;
@@ -61,11 +62,14 @@ pub struct Details {
     /// Park it after this many failed or expired attempts [default: 3]
     #[arg(long, value_name = "N")]
     pub max_attempts: Option<NonZeroU32>,
+    /// Don't offer it before this time: 07:00, a date, a duration from now, or `now`
+    #[arg(long, value_name = "WHEN")]
+    pub not_before: Option<When>,
 }
 
 /// The item keeps the commands of its required profiles as they are now.
 pub async fn add(session: &Session, item: NewItem) -> Result<Box<Item>> {
-    let Details { body, priority, labels, after, paths, needs, max_attempts } = item.details;
+    let Details { body, priority, labels, after, paths, needs, max_attempts, not_before } = item.details;
     let hold = if item.any_repo { Hold::default() } else { session.hold_in_repo(&paths, &[])? };
     let checks = match &item.require[..] {
         [] => Checks::new(),
@@ -83,6 +87,7 @@ pub async fn add(session: &Session, item: NewItem) -> Result<Box<Item>> {
         needs: needs.into_iter().collect(),
         checks,
         max_attempts,
+        not_before: not_before.map(|When(time)| time),
     };
     session.write(&call).await
 }

@@ -39,7 +39,7 @@ pub fn briefing(detail: &ItemDetail) -> Report {
 pub fn item_state(state: ItemState) -> Cell {
     match state {
         ItemState::Ready => good(state),
-        ItemState::Claimed | ItemState::Landing | ItemState::Review => warning(state),
+        ItemState::Claimed | ItemState::Landing | ItemState::Review | ItemState::Asking => warning(state),
         ItemState::Parked => bad(state),
         ItemState::Blocked | ItemState::Waiting => plain(state),
         ItemState::Done | ItemState::Cancelled => dim(state),

@@ -186,6 +186,7 @@ pub async fn recover(session: &Session, target: &Target) -> Result<()> {
             changes: None,
             commit: None,
             work: Some(work),
+            summary: None,
         };
         // The lease has usually expired, and the board then keeps the work with the attempt.
         let _ = hand_in(

@@ -152,6 +152,7 @@ impl Task<'_> {
             changes: None,
             commit: None,
             work: None,
+            summary: None,
         })
     }
 
@@ -167,7 +168,7 @@ impl Task<'_> {
     /// Stays for a node that is away for as long as the lease lasts with no renewal.
     pub(super) async fn hand_in(&self, call: HandIn) -> Result<HandedIn> {
         if call.run.is_none() && call.conclusion.is_none() {
-            return Ok(HandedIn { receipt: None, state: None });
+            return Ok(HandedIn::default());
         }
         let client = &self.session.client;
         let ttl = self.lease().filter(|_| self.owns_lease).map(|lease| lease.ttl_ms);
@@ -175,7 +176,7 @@ impl Task<'_> {
     }
 
     pub(super) fn report(&self, handed_in: Result<HandedIn>, exit_code: u8) -> Result<RunResult> {
-        let HandedIn { receipt, state } = handed_in.map_err(|error| match error.details.receipt {
+        let HandedIn { receipt, state, .. } = handed_in.map_err(|error| match error.details.receipt {
             Some(_) => error,
             None => error.context(format_args!("the command exited with {exit_code}, and has no receipt yet")),
         })?;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use harness_proto::board::lease::{Acquire, Acquired, DEFAULT_TTL, Hold, Target};
+use harness_proto::board::lease::{Acquire, Acquired, DEFAULT_TTL, Extend, Hold, MAX_SKIPPED, Target};
 use harness_proto::board::member::Presence;
 use harness_proto::board::work::{PortableItem, Priority};
 use harness_proto::ledger::evidence::Checks;
@@ -35,9 +35,13 @@ impl<T: Tables> Board<T> {
         if ask.target.is_some() && ask.shared {
             return Err(Error::invalid("an item can't be shared", "Use `lock --shared` for paths and resources."));
         }
+        if let Some(Target::Next { skip, .. }) = &ask.target {
+            Error::at_most(if ask.wait { 0 } else { MAX_SKIPPED }, skip.len(), "items to skip")?;
+        }
         match self.plan_lease(agent, &ask, NEWCOMER, budget) {
             Ok(lease) => {
-                let fence = self.grant(lease, budget)?;
+                let is_extension = matches!(ask.target, Some(Target::Lease { .. }));
+                let fence = if is_extension { self.save_extension(lease) } else { self.grant(lease, budget) }?;
                 Ok(Acquired::Granted(self.report_lease(fence)?))
             }
             Err(Refusal { error, behind: Some(obstacle) }) if ask.wait => {
@@ -58,6 +62,13 @@ impl<T: Tables> Board<T> {
         asker: WaiterId,
         budget: &mut Budget,
     ) -> Result<LeaseRecord, Refusal> {
+        if let Some(Target::Lease { fence }) = ask.target {
+            return self.plan_extension(
+                agent,
+                Extend { fence, hold: ask.hold.clone(), worktree: ask.worktree.clone() },
+                budget,
+            );
+        }
         let ttl = check_ttl(ask.ttl_ms.unwrap_or(DEFAULT_TTL))?;
         Error::at_most(MAX_LEASES, self.leases.count() + 1, "live leases")?;
         let (item, hold, added) = if let Some(Target::Next { .. }) = ask.target {
@@ -102,6 +113,16 @@ impl<T: Tables> Board<T> {
                 let handed_in =
                     Code::Held.error(format!("the work on {id} is handed in, and it is {}", item.state()), hint);
                 Err(handed_in.with(|details| details.item = Some(item.id)))
+            }
+            Status::Asking => {
+                let hint = format!("`harnessctl work show {id}` has it, and `harnessctl answer {id} TEXT` answers it.");
+                let asking = Code::Blocked.error(format!("{id} waits for the answer to a question"), hint);
+                Err(asking.with(|details| details.item = Some(item.id)))
+            }
+            Status::Open if let Some(time) = item.deferred_until() => {
+                let hint = format!("Add --wait, or run `harnessctl work edit {id} --not-before now`.");
+                let deferred = Code::Blocked.error(format!("{id} is not to start before {time}"), hint);
+                Err(deferred.with(|details| details.item = Some(item.id)))
             }
             Status::Open if !item.blocked_by.is_empty() => {
                 let unmet = item.blocked_by.iter().map(ItemId::as_str).collect::<Vec<_>>().join(", ");
@@ -243,6 +264,7 @@ fn placeholder(id: &ItemId, hold: &Hold) -> Result<PortableItem> {
         needs: BTreeSet::new(),
         checks: Checks::new(),
         max_attempts: None,
+        not_before: None,
         notes: Vec::new(),
     })
 }

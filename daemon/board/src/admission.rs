@@ -103,6 +103,11 @@ impl<T: Tables> Board<T> {
         }
         let (agent, budget) = (Agent { node, name: request.agent.clone() }, &mut Budget::new(terms));
         let searched = match &request.command {
+            Command::Extend(Extend { fence, hold, .. })
+            | Command::Acquire(Acquire { target: Some(Target::Lease { fence }), hold, .. }) => {
+                let Some(lease) = self.leases.get(*fence) else { return Ok(()) };
+                self.check_extension(lease, hold, budget).map_err(Error::from)
+            }
             Command::Acquire(ask) => {
                 let item = if let Some(Target::Item { id, .. }) = &ask.target { self.items.open(id) } else { None };
                 let Ok(hold) = merge(item.map(ItemRecord::hold).unwrap_or_default(), &ask.hold) else { return Ok(()) };
@@ -112,10 +117,6 @@ impl<T: Tables> Board<T> {
                 let hold_set = HoldSet::new(item.map(|item| &item.id), &hold, ask.shared);
                 let available = self.check_available(&hold_set, NEWCOMER, budget).map_err(|refusal| refusal.error);
                 available.and_then(|()| self.leases.holds.check_room(&agent, &hold_set))
-            }
-            Command::Extend(extend) => {
-                let Some(lease) = self.leases.get(extend.fence) else { return Ok(()) };
-                self.check_extension(lease, &extend.hold, budget)
             }
             _ => Ok(()),
         };

@@ -32,6 +32,7 @@ impl<T: Tables> Board<T> {
         self.meta.wall = entry.wall;
         self.expire_waiters();
         self.expire_leases()?;
+        self.wake_deferred()?;
         self.settle_queues()?;
         let mut budgets = Budgets { requests: self.new_budget(), waiters: self.new_budget() };
         if entry.batch.is_some() {
@@ -164,6 +165,8 @@ impl<T: Tables> Board<T> {
             Command::AddNote(note) => self.add_note(agent, note).map(Reply::Item),
             Command::CancelItem(cancel) => self.cancel_item(agent, role, cancel).map(Reply::Item),
             Command::ReopenItem(reopen) => self.reopen_item(agent, reopen).map(Reply::Item),
+            Command::CloseItem(close) => self.close_item(agent, close).map(Reply::Item),
+            Command::AnswerItem(answer) => self.answer_item(agent, answer).map(Reply::Item),
             Command::ImportItems(import) => self.import_items(agent, import).map(Reply::Imported),
             Command::Acquire(ask) => self.acquire(agent, key, ask, budget).map(Reply::Acquired),
             Command::Renew(renew) => self.renew(agent, renew).map(Reply::Lease),
@@ -172,6 +175,9 @@ impl<T: Tables> Board<T> {
             Command::TakeOver(take) => self.take_over(agent, take).map(Reply::Lease),
             Command::Finish(finish) => self.finish(agent, finish).map(Reply::Finished),
             Command::AmendAttempt(amend) => self.amend_attempt(agent, amend).map(noted),
+            Command::ExcuseAttempt(excuse) => self.excuse_attempt(agent, excuse).map(noted),
+            Command::ReportWorker(report) => self.report_worker(agent, report).map(noted),
+            Command::SetPause(pause) => self.set_pause(agent, pause).map(noted),
             Command::Land(land) => self.land(agent, land).map(noted),
             Command::ApproveItem(approve) => self.approve_item(agent, approve).map(Reply::Item),
             Command::RejectItem(reject) => self.reject_item(agent, reject).map(Reply::Item),
@@ -198,6 +204,7 @@ fn content_of(command: &Command) -> Result<String> {
         Command::Finish(finish) => canonical::to_string(&Command::Finish(Finish {
             files: None,
             commit: None,
+            refused: None,
             evidence: Vec::new(),
             ..finish.clone()
         })),
@@ -219,6 +226,8 @@ fn permit(role: Role, command: &Command) -> Result<()> {
         Command::RequestJoin(_) | Command::Govern(_) => (role == Role::Peer, "decide about other nodes"),
         Command::TakeOver(TakeOver { reason: Some(_), .. }) => (role == Role::Peer, "steal a lease"),
         Command::ApproveItem(_) | Command::RejectItem(_) => (role == Role::Peer, "review work"),
+        Command::CloseItem(_) | Command::AnswerItem(_) => (role == Role::Peer, "close an item or answer for one"),
+        Command::SetPause(_) => (role == Role::Peer, "pause or resume the workers"),
         Command::Land(_) => (role == Role::Peer, "land work"),
         Command::AddGrant(_) | Command::RevokeGrant(_) => (role == Role::Peer, "give or revoke grants"),
         _ => (role != Role::Observer, "change the board"),

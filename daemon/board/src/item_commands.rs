@@ -53,7 +53,8 @@ fn edit_set<V: Ord>(set: &mut BTreeSet<V>, edit: SetEdit<V>, same: impl Fn(&V, &
 
 impl<T: Tables> Board<T> {
     pub(crate) fn add_item(&mut self, agent: &Agent, add: AddItem) -> Result<Box<Item>> {
-        let AddItem { id, title, body, priority, labels, after, repo, paths, needs, checks, max_attempts } = add;
+        let AddItem { id, title, body, priority, labels, after, repo, paths, needs, checks, max_attempts, not_before } =
+            add;
         let (number, id) = match id {
             Some(id) => (self.meta.item_number, id),
             None => self.next_free_id()?,
@@ -76,6 +77,7 @@ impl<T: Tables> Board<T> {
             needs,
             checks,
             max_attempts,
+            not_before,
             notes: Vec::new(),
         };
         self.check_new(&item, &BTreeSet::new())?;
@@ -157,7 +159,12 @@ impl<T: Tables> Board<T> {
             commit: None,
             landed_in: None,
             clones: BTreeSet::new(),
+            not_before: None,
+            is_deferred: false,
+            behind: None,
+            cost: None,
         };
+        self.defer(&mut item, new.not_before);
         self.read_dependencies(&mut item)?;
         for note in &new.notes {
             self.append_note(&mut item, note)?;
@@ -187,11 +194,13 @@ impl<T: Tables> Board<T> {
         edit_set(&mut item.labels, edit.labels, PartialEq::eq);
         edit_set(&mut item.needs, edit.needs, |a, b| a.as_str().eq_ignore_ascii_case(b.as_str()));
         edit_set(&mut item.after, edit.after, PartialEq::eq);
+        item.behind = item.behind.filter(|_| edit.paths.remove.is_empty());
         edit_set(&mut item.paths, edit.paths, |a, b| a.path() == b.path());
         check_counts(&item.labels, &item.needs, &item.after)?;
         check_paths(item.repo.as_ref(), item.paths.iter())?;
         self.check_no_cycle(&item.id, added)?;
         self.read_dependencies(&mut item)?;
+        self.defer(&mut item, edit.not_before);
         item.title = edit.title.unwrap_or(item.title);
         item.priority = edit.priority.unwrap_or(item.priority);
         item.max_attempts = edit.max_attempts.unwrap_or(item.max_attempts);
@@ -221,9 +230,7 @@ impl<T: Tables> Board<T> {
 
     pub(crate) fn add_note(&mut self, agent: &Agent, AddNote { id, text }: AddNote) -> Result<Box<Item>> {
         let mut item = self.item(&id)?;
-        Error::at_most(MAX_NOTES, item.notes as usize + 1, "notes")?;
-        let note = Note { by: self.address_of(agent).parse()?, at: self.meta.wall, text };
-        self.append_note(&mut item, &note)?;
+        self.leave_note(&mut item, agent, text)?;
         if let Some(fence) = item.fence() {
             self.mark_holder_active(agent, fence)?;
         }
@@ -258,7 +265,7 @@ impl<T: Tables> Board<T> {
         Ok(Box::new(self.view_item(&self.item(&id)?)))
     }
 
-    pub(crate) fn reopen_item(&mut self, agent: &Agent, ReopenItem { id }: ReopenItem) -> Result<Box<Item>> {
+    pub(crate) fn reopen_item(&mut self, agent: &Agent, ReopenItem { id, note }: ReopenItem) -> Result<Box<Item>> {
         let mut item = self.item(&id)?;
         if !item.is_closed() && item.status != Status::Parked {
             let message = format!("{id} is {}, so there is nothing to reopen", item.state());
@@ -267,6 +274,9 @@ impl<T: Tables> Board<T> {
         self.read_dependencies(&mut item)?;
         let dependents = self.items.dependents_of(&id);
         dependents.iter().try_for_each(|later| self.queues.check_not_frozen(&later.id))?;
+        note.clone().into_iter().try_for_each(|note| self.leave_note(&mut item, agent, note))?;
+        self.defer(&mut item, None);
+        item.behind = None;
         // Work that has landed is nothing to go on from.
         item.change = item.change.filter(|_| item.status != Status::Done);
         item.change.iter_mut().for_each(|change| change.returns = 0);
@@ -278,7 +288,7 @@ impl<T: Tables> Board<T> {
             later.blocked_by.insert(id.clone());
             self.save_item(&later)?;
         }
-        self.save_and_record(&item, EventKind::Reopened, agent, None)
+        self.save_and_record(&item, EventKind::Reopened, agent, note)
     }
 
     pub(crate) fn unblock_dependents(&mut self, done: &ItemRecord) -> Result<()> {
@@ -305,6 +315,12 @@ impl<T: Tables> Board<T> {
         Ok(())
     }
 
+    pub(crate) fn leave_note(&mut self, item: &mut ItemRecord, agent: &Agent, text: Text) -> Result<()> {
+        Error::at_most(MAX_NOTES, item.notes as usize + 1, "notes")?;
+        let note = Note { by: self.address_of(agent).parse()?, at: self.meta.wall, text };
+        self.append_note(item, &note)
+    }
+
     fn append_note(&mut self, item: &mut ItemRecord, note: &Note) -> Result<()> {
         item.notes += 1;
         self.tables.put(notes_of(&item.id).number(item.notes), note)
@@ -315,7 +331,7 @@ impl<T: Tables> Board<T> {
         body.map_or(Ok(()), |body| self.tables.put(body_of(&item.id), &body))
     }
 
-    fn save_and_record(
+    pub(crate) fn save_and_record(
         &mut self,
         item: &ItemRecord,
         kind: EventKind,

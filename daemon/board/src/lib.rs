@@ -10,6 +10,7 @@ mod acquire;
 mod admission;
 mod apply;
 mod budget;
+mod costs;
 mod events;
 mod grants;
 mod guard;
@@ -24,6 +25,8 @@ mod leases;
 mod members;
 mod moderation;
 mod next_item;
+mod outlook;
+mod people;
 mod query;
 mod quota;
 mod reader;
@@ -33,6 +36,7 @@ mod refusal;
 mod requests;
 mod rules;
 mod waiters;
+mod workers;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -41,6 +45,7 @@ pub use admission::{
 };
 pub use guard::Inspector;
 use harness_proto::board::member::{Incarnation, Member, Roster};
+use harness_proto::board::worker::Pause;
 use harness_proto::{Agent, Fence, ItemId, RaftId, Result, SpaceId, SpaceTime, Timestamp, WaiterId};
 pub use holds::{Pattern, fold};
 pub use import_plan::plan_import;
@@ -60,6 +65,7 @@ use crate::receipts::Logs;
 use crate::requests::Sweep;
 use crate::table::{Key, Tables};
 use crate::waiters::{Queue, Woken};
+use crate::workers::Workers;
 
 pub struct Board<T> {
     tables: T,
@@ -70,9 +76,12 @@ pub struct Board<T> {
     leases: Leases,
     queue: Queue,
     queues: Queues,
+    workers: Workers,
     logs: Logs,
     sweep: Sweep,
     topics: BTreeSet<Topic>,
+    /// Counts the changes that [`Topic::Work`] is about. It is not replicated.
+    work_version: u64,
 }
 
 /// Something that a caller can wait for a change in.
@@ -84,6 +93,8 @@ pub enum Topic {
     Lease(Fence),
     /// One of those has happened to a lease of this agent's.
     Holder(Agent),
+    /// An item, a landing queue or the pause has changed, or an item's paths have come free.
+    Work,
 }
 
 /// The clocks, and the last number of each kind that was handed out.
@@ -111,6 +122,13 @@ struct Meta {
     /// The items that have parts stored ahead of them, and until when those are kept.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     importing: BTreeMap<ItemId, SpaceTime>,
+    #[serde(default)]
+    paused: Option<Pause>,
+    #[serde(default)]
+    resumes: u64,
+    /// How many costs have been recorded.
+    #[serde(default)]
+    costs: u64,
 }
 
 fn meta_key() -> Key<Meta> {
@@ -124,12 +142,14 @@ impl<T: Tables> Board<T> {
         rules::check_supported(meta.rules)?;
         let mut board = Self {
             space,
+            work_version: meta.event,
             meta,
             roster: tables.get(&members::roster_key())?.unwrap_or_default(),
             items: Items::load(&tables)?,
             leases: Leases::load(&tables)?,
             queue: Queue::default(),
             queues: Queues::load(&tables)?,
+            workers: Workers::load(&tables)?,
             logs: Logs::load(&tables)?,
             sweep: Sweep::default(),
             topics: BTreeSet::new(),
@@ -179,6 +199,11 @@ impl<T: Tables> Board<T> {
     /// When the board next needs an entry: a lease or a waiter runs out, or waiters are still to be tried.
     pub fn next_deadline(&self) -> Option<SpaceTime> {
         self.leases.next_deadline().into_iter().chain(self.queue_deadline()).min()
+    }
+
+    fn announce_work(&mut self) {
+        self.work_version += 1;
+        self.topics.insert(Topic::Work);
     }
 
     /// `agent@node`.

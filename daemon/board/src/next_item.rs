@@ -1,10 +1,10 @@
 //! Choosing the item for a claim that names none.
 
-use harness_proto::board::lease::Acquire;
-use harness_proto::{Agent, Code, WaiterId};
+use harness_proto::board::lease::{Acquire, Target};
+use harness_proto::{Agent, Code, ItemId, WaiterId};
 
 use crate::Board;
-use crate::budget::{Budget, WRITE_STEPS, deferred};
+use crate::budget::{Budget, SEEK_STEPS, WRITE_STEPS, deferred};
 use crate::holds::{HoldSet, Part, Undecided};
 use crate::items::ItemRecord;
 use crate::refusal::{Obstacle, Refusal};
@@ -20,10 +20,28 @@ impl<T: Tables> Board<T> {
         (ask, asker): (&Acquire, WaiterId),
         budget: &mut Budget,
     ) -> Result<ItemRecord, Refusal> {
-        let label = filter_of(&self.roster, &self.queues, agent, ask).and_then(|filter| filter.label.clone());
+        if let Some(pause) = self.meta.paused.as_ref().filter(|_| ask.supervisor.is_some()) {
+            let error =
+                Code::NothingReady.error(format!("{} has paused the space", pause.by), "Run `harnessctl resume`.");
+            return Err(Refusal { error, behind: Some(Obstacle::NoItem) });
+        }
+        let mut skipped = Vec::new();
+        let found = self.search(agent, (ask, asker), &mut skipped, budget);
+        skipped.iter().for_each(|id| self.items.set_hidden(id, false));
+        found
+    }
+
+    fn search(
+        &mut self,
+        agent: &Agent,
+        (ask, asker): (&Acquire, WaiterId),
+        skipped: &mut Vec<ItemId>,
+        budget: &mut Budget,
+    ) -> Result<ItemRecord, Refusal> {
+        let label = filter_of(&self.roster, &self.queues, false, agent, ask).and_then(|filter| filter.label.clone());
         let mut has_set_aside = false;
         loop {
-            let filter = filter_of(&self.roster, &self.queues, agent, ask);
+            let filter = filter_of(&self.roster, &self.queues, false, agent, ask);
             let best =
                 filter.and_then(|filter| self.items.ready.best(&filter, asker, open_to(&self.leases, &self.queue)));
             let Some(item) = best.and_then(|rank| self.items.with_rank(rank)).cloned() else {
@@ -34,6 +52,12 @@ impl<T: Tables> Board<T> {
                 );
                 return Err(Refusal { error, behind: Some(Obstacle::NoItem) });
             };
+            if matches!(&ask.target, Some(Target::Next { skip, .. }) if skip.contains(&item.id)) {
+                budget.count(4 * SEEK_STEPS);
+                self.items.set_hidden(&item.id, true);
+                skipped.push(item.id);
+                continue;
+            }
             if budget.is_limited() && ((has_set_aside && budget.is_spent()) || self.is_owed_to_a_waiter(&item, asker)) {
                 break;
             }

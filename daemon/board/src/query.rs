@@ -166,6 +166,7 @@ impl<S: Shared> Reader<S> {
             needs: item.needs,
             checks: item.checks,
             max_attempts: Some(item.max_attempts),
+            not_before: item.not_before,
         })
     }
 }
@@ -175,9 +176,10 @@ impl<T: Tables> Board<T> {
         let [ready, blocked, claimed, parked] =
             [ItemState::Ready, ItemState::Blocked, ItemState::Claimed, ItemState::Parked]
                 .map(|state| self.items.count(state));
-        let [landing, review, waiting] =
-            [ItemState::Landing, ItemState::Review, ItemState::Waiting].map(|state| self.items.count(state));
-        Tally { ready, blocked, claimed, landing, review, waiting, parked, leases: self.leases.count() }
+        let [landing, review, asking, waiting] =
+            [ItemState::Landing, ItemState::Review, ItemState::Asking, ItemState::Waiting]
+                .map(|state| self.items.count(state));
+        Tally { ready, blocked, claimed, landing, review, asking, waiting, parked, leases: self.leases.count() }
     }
 
     pub fn list_leases(&self, agent: &Agent, query: &ListLeases, now: SpaceTime) -> Leases {
@@ -207,6 +209,11 @@ impl<T: Tables> Board<T> {
             ));
         }
         Ok(self.view_lease(lease, now))
+    }
+
+    /// The fence of the attempt that an agent's name is for, if a worker gave it that name.
+    pub fn attempt_of(&self, agent: &Agent) -> Option<Fence> {
+        self.leases.of(agent).take(8).find(|lease| lease.has_worktree()).map(|lease| lease.fence)
     }
 
     /// The TTL of a lease that `agent` holds. `None` if this replica hasn't seen it granted yet.

@@ -96,6 +96,17 @@ impl Context {
             .unwrap_or_else(alone)
     }
 
+    /// Whether the system names this process as the one at the other end of the socket.
+    pub fn is_caller(&self, pid: u32) -> bool {
+        self.process.is_some_and(|process| process.0 == Some(pid))
+    }
+
+    /// Whether policy allows the caller an action in general. A no is not recorded as a denial.
+    pub fn may(&self, space: Option<&Space>, action: Action) -> bool {
+        let request = self.access_request(space, action.into());
+        self.api.policy.decide(space.map(|space| &space.name), &request).verdict.allowed
+    }
+
     /// The process that a lease is to live as long as. A caller with a token has other pids than ours.
     pub fn identify(&self, process: Option<Process>) -> Result<Option<Process>> {
         if self.token.is_some() && process.is_some() {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use harness_proto::api::{FindPass, FoundPass, Gate, Grants, ListGrants, Passed};
 use harness_proto::board::grant::{Action, AddGrant, Grant};
 use harness_proto::board::guard::{AcknowledgeLoss, Loss};
-use harness_proto::board::lease::{Finish, Finished, Verdict};
+use harness_proto::board::lease::{Finish, Finished, LeaseRef, Verdict};
 use harness_proto::ledger::ReceiptKind;
 use harness_proto::ledger::evidence::{Checks, Decision, Files, check_checks};
 use harness_proto::ledger::receipt::{Receipt, SignedReceipt};
@@ -20,6 +20,9 @@ pub async fn finish(context: Context, mut finish: Finish) -> Result<Finished> {
     finish.evidence.clear();
     finish.by_token = context.token.is_some() && finish.work.is_some();
     let space = leases::space_of_lease(&context)?;
+    let held = space.replica.read(|board| board.fence_and_ttl(&context.agent(), &finish.lease));
+    let fence = if let LeaseRef::Fence(fence) = finish.lease { Some(fence) } else { held.ok().map(|(fence, _)| fence) };
+    finish.refused = fence.and_then(|fence| space.refusals.of(fence));
     if finish.verdict != Verdict::Done {
         let (agent, caller) = (context.agent(), context.caller.next_request());
         let finished = leases::as_holder(context, finish).await;

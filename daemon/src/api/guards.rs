@@ -1,7 +1,8 @@
 use harness_board::Inspector;
 use harness_proto::api::{Cleared, ListLosses, Losses, MAX_PAGE};
 use harness_proto::board::guard::{GuardPoint, Inspect};
-use harness_proto::{Code, Error, Result};
+use harness_proto::board::lease::Hold;
+use harness_proto::{Code, Error, Result, Scope};
 use tokio::task::block_in_place;
 
 use super::{Context, leases};
@@ -40,6 +41,10 @@ pub async fn inspect(context: Context, ask: Inspect) -> Result<Cleared> {
     }
     let inspect = || space.replica.query(|board| board.inspect(&ask, &inspector));
     let covered = if ask.paths.len() > FEW_PATHS { block_in_place(inspect) } else { inspect() };
+    if let Err(refusal) = &covered {
+        let paths = refusal.details.paths.iter().cloned().map(|file| Scope::File { file }).collect();
+        space.refusals.note(ask.fence, Hold { repo: ask.repo.clone(), paths, ..Hold::default() }, refusal);
+    }
     let covered = covered.map_err(|error| leases::explain(&space, error))?;
     if ask.landing == GuardPoint::Edit {
         space.edits.note(covered);

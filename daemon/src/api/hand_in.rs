@@ -2,8 +2,7 @@
 
 use harness_proto::api::{Changes, Conclusion, HandIn, HandedIn, MAX_PAGE};
 use harness_proto::board::guard::{GuardPoint, Inspect};
-use harness_proto::board::lease::{AmendAttempt, Finish, Grounds, LeaseRef, Verdict};
-use harness_proto::board::work::ItemState;
+use harness_proto::board::lease::{AmendAttempt, Finish, Finished, Grounds, LeaseRef, Verdict};
 use harness_proto::ledger::receipt::SignedReceipt;
 use harness_proto::policy::Guarded;
 use harness_proto::{Code, Digest, Error, EventKind, Result};
@@ -16,7 +15,7 @@ pub async fn hand_in(context: Context, HandIn { run, conclusion }: HandIn) -> Re
         None => None,
     };
     let receipt = signed.as_ref().map(SignedReceipt::id);
-    let Some(conclusion) = conclusion else { return Ok(HandedIn { receipt, state: None }) };
+    let Some(conclusion) = conclusion else { return Ok(HandedIn { receipt, ..HandedIn::default() }) };
     let by_token = context.token.is_some();
     let amend = conclusion.item.clone().map(|item| AmendAttempt {
         item,
@@ -25,19 +24,21 @@ pub async fn hand_in(context: Context, HandIn { run, conclusion }: HandIn) -> Re
         excuse: conclusion.verdict != Verdict::Fail,
         work: conclusion.work.clone(),
         by_token,
+        summary: conclusion.summary.clone(),
     });
     let with_receipt = |error: Error| error.with(|details| details.receipt = receipt);
     match conclude(&context, conclusion, signed).await {
-        Ok(state) => Ok(HandedIn { receipt, state }),
+        Ok(Finished { state, outcome, .. }) => Ok(HandedIn { receipt, state, outcome }),
         Err(error) if error.code == Code::StaleFence => {
             if let Some(amend) = amend {
                 let caller = step(&context, "amend")?.caller;
                 leases::space_of_lease(&context)?.board.submit(&caller, amend).await.map_err(with_receipt)?;
             }
             // The holder's own verdict has taken effect already.
-            let has_verdict = matches!(error.details.ended, Some(EventKind::Done | EventKind::Failed));
+            let has_verdict =
+                matches!(error.details.ended, Some(EventKind::Done | EventKind::Failed | EventKind::Asked));
             if has_verdict {
-                Ok(HandedIn { receipt, state: None })
+                Ok(HandedIn { receipt, ..HandedIn::default() })
             } else {
                 Err(with_receipt(error.context("the result is filed, but came too late to count")))
             }
@@ -46,12 +47,8 @@ pub async fn hand_in(context: Context, HandIn { run, conclusion }: HandIn) -> Re
     }
 }
 
-async fn conclude(
-    context: &Context,
-    conclusion: Conclusion,
-    receipt: Option<SignedReceipt>,
-) -> Result<Option<ItemState>> {
-    let Conclusion { fence, verdict, grounds, note, branch, files, changes, commit, work, .. } = conclusion;
+async fn conclude(context: &Context, conclusion: Conclusion, receipt: Option<SignedReceipt>) -> Result<Finished> {
+    let Conclusion { fence, verdict, grounds, note, branch, files, changes, commit, work, summary, .. } = conclusion;
     let by_token = context.token.is_some() && work.is_some();
     let finish = Finish {
         note,
@@ -60,6 +57,8 @@ async fn conclude(
         commit,
         work,
         by_token,
+        summary: summary.map(Box::new),
+        refused: leases::space_of_lease(context)?.refusals.of(fence),
         grounds: Some(grounds),
         ..Finish::new(LeaseRef::Fence(fence), verdict)
     };
@@ -83,13 +82,13 @@ async fn conclude(
             end_instead(context, finish, Verdict::Release, &refusal).await?;
             Err(refusal.context("the item was given back"))
         }
-        done => Ok(done?.state),
+        done => done,
     }
 }
 
 async fn end_instead(context: &Context, finish: Finish, verdict: Verdict, refusal: &Error) -> Result<()> {
     let note = refusal.clone().masked().message.parse().ok();
-    let instead = Finish { verdict, note, grounds: Some(Grounds::Checks), ..finish };
+    let instead = Finish { verdict, note, refused: None, grounds: Some(Grounds::Checks), ..finish };
     leases::as_holder(step(context, "instead")?, instead).await.map(drop)
 }
 

@@ -3,6 +3,7 @@
 use harness_proto::api::{BoardReport, GetReport, ListQueue, Queue};
 use harness_proto::board::command::Noted;
 use harness_proto::board::landing::{Land, LandStep, MAX_BATCH_CHECKS, QueueState};
+use harness_proto::board::worker::WorkerState;
 use harness_proto::ledger::evidence::{Checks, Files};
 use harness_proto::{Code, Error, Result};
 
@@ -43,5 +44,14 @@ pub async fn step(context: Context, mut land: Land) -> Result<Noted> {
 pub async fn report(context: Context, ask: GetReport) -> Result<BoardReport> {
     let Some(space) = context.space_if_any()? else { return Ok(BoardReport::default()) };
     let stale = space.board.try_catch_up(context.caller.deadline).await.stale;
-    Ok(BoardReport { stale, ..blocking(move || space.replica.query(|board| board.report(&ask))).await? })
+    let net = space.net.clone();
+    let mut report = blocking(move || space.replica.query(|board| board.report(&ask))).await?;
+    for worker in report.workers.iter_mut().filter(|worker| worker.status.state != WorkerState::Stopped) {
+        if worker.node_id != net.id() && !net.reaches(worker.node_id) {
+            worker.status.state = WorkerState::Unreachable;
+        } else if report.paused.is_some() && worker.status.state == WorkerState::Running {
+            worker.status.state = WorkerState::Paused;
+        }
+    }
+    Ok(BoardReport { stale, ..report })
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 use harness_board::{Board, Topic};
 use harness_proto::api::{Attend, AwaitTurn, Call, Check, Keep, Kept, Leases, ListLeases, Turn};
 use harness_proto::board::command::{BoardCommand, Noted};
-use harness_proto::board::lease::{Acquire, Acquired, Lease, LeaseRef, Renew, TakeOver, Target};
+use harness_proto::board::lease::{Acquire, Acquired, Extend, Lease, LeaseRef, Renew, TakeOver, Target};
 use harness_proto::{Code, Error, Result};
 use harness_store::Staged;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -16,6 +16,7 @@ pub async fn acquire(context: Context, mut ask: Acquire) -> Result<Acquired> {
     ask.process = context.identify(ask.process)?;
     let space = match &ask.target {
         Some(Target::Item { create: false, .. }) => context.space()?,
+        Some(Target::Lease { .. }) => space_of_lease(&context)?,
         Some(Target::Next { .. }) if !ask.wait => context.space_if_any()?.ok_or_else(|| {
             Code::NothingReady.error(
                 "no item is ready, as this node is in no space yet",
@@ -25,10 +26,26 @@ pub async fn acquire(context: Context, mut ask: Acquire) -> Result<Acquired> {
         _ => context.space_or_first().await?,
     };
     space.mail.directory.register(&context.caller.agent);
-    match space.board.submit_once(&context.caller, ask).await? {
+    let attempt = match ask.target {
+        Some(Target::Lease { fence }) => Some(fence),
+        Some(_) => None,
+        None => space.replica.read(|board| board.attempt_of(&context.agent())),
+    };
+    let hold = attempt.map(|_| ask.hold.clone()).unwrap_or_default();
+    let answer = space.board.submit_once(&context.caller, ask).await;
+    if let Err(behind) | Ok((Acquired::Queued { behind, .. }, _)) = &answer {
+        space.refusals.note(attempt, hold, behind);
+    }
+    match answer.map_err(|error| explain(&space, error))? {
         (Acquired::Granted(lease), true) => Ok(Acquired::Granted(refresh(&context, &space, lease).await?)),
         (acquired, _) => Ok(acquired),
     }
+}
+
+pub async fn extend(context: Context, extend: Extend) -> Result<Box<Lease>> {
+    let space = space_of_lease(&context)?;
+    let Extend { fence, hold, .. } = extend.clone();
+    as_holder(context, extend).await.inspect_err(|refusal| space.refusals.note(Some(fence), hold, refusal))
 }
 
 pub async fn take_over(context: Context, mut take: TakeOver) -> Result<Box<Lease>> {

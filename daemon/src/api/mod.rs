@@ -24,6 +24,7 @@ mod spaces;
 mod tcp;
 mod trust;
 mod work;
+mod workers;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -33,9 +34,9 @@ pub use connections::Connections;
 pub use context::Context;
 pub use dashboard::Dashboards;
 use harness_config::Home;
-use harness_proto::api::EXPORT_PATH;
+use harness_proto::api::{EXPORT_PATH, PriceList};
 use harness_proto::board::command::{DirectCommand, Visitor, visit_direct_commands};
-use harness_proto::board::lease::{Extend, Handoff, Withdraw};
+use harness_proto::board::lease::{Handoff, Withdraw};
 use harness_proto::{Code, Error};
 use harness_store::{DataDir, Store};
 pub use routes::{Download, Routes};
@@ -66,6 +67,7 @@ pub struct Api {
     pub tokens: Arc<Tokens>,
     pub store: Store,
     pub home: Home,
+    pub prices: Arc<PriceList>,
     pub dir: Arc<DataDir>,
     /// Cancelled to stop the daemon.
     pub stop: CancellationToken,
@@ -133,6 +135,12 @@ impl Api {
             .call(work::import_step)
             .call(work::export)
             .call(work::events)
+            .call(workers::report)
+            .call(workers::await_work)
+            .call(workers::prospects)
+            .call(workers::prices)
+            .call(workers::append_output)
+            .call(workers::read_output)
             .call(landing::list)
             .call(landing::step)
             .call(landing::report)
@@ -140,7 +148,7 @@ impl Api {
             .call(leases::await_turn)
             .call(leases::as_holder::<Withdraw>)
             .call(leases::renew)
-            .call(leases::as_holder::<Extend>)
+            .call(leases::extend)
             .call(leases::as_holder::<Handoff>)
             .call(evidence::finish)
             .call(leases::keep)

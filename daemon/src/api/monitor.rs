@@ -138,7 +138,7 @@ fn render(api: &Api, free_bytes: u64, samples: &[Sample]) -> prometheus::Result<
     }
     let items = gauge("items", "Open items.", &["space", "space_id", "state"])?;
     for space in samples {
-        let ([name, id], Tally { ready, blocked, claimed, landing, review, waiting, parked, .. }) =
+        let ([name, id], Tally { ready, blocked, claimed, landing, review, asking, waiting, parked, .. }) =
             (labels(space), &space.tally);
         for (state, count) in [
             ("ready", ready),
@@ -146,6 +146,7 @@ fn render(api: &Api, free_bytes: u64, samples: &[Sample]) -> prometheus::Result<
             ("claimed", claimed),
             ("landing", landing),
             ("review", review),
+            ("asking", asking),
             ("waiting", waiting),
             ("parked", parked),
         ] {

@@ -155,11 +155,8 @@ pub async fn explain(context: Context, Explain { principal, via, need }: Explain
 }
 
 pub async fn rights(context: Context, _: ListRights) -> Result<Rights> {
-    let (space, policy) = (context.space_if_any()?, &context.api.policy);
-    let is_allowed = |action: &Action| {
-        let request = context.access_request(space.as_deref(), (*action).into());
-        policy.decide(space.as_ref().map(|space| &space.name), &request).verdict.allowed
-    };
+    let space = context.space_if_any()?;
+    let is_allowed = |action: &Action| context.may(space.as_deref(), *action);
     Ok(Rights { actions: Action::ALL.iter().copied().filter(is_allowed).collect() })
 }
 

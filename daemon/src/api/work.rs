@@ -42,7 +42,11 @@ pub async fn list(context: Context, query: ListItems) -> Result<Items> {
 pub async fn show(context: Context, ShowItem { id }: ShowItem) -> Result<ShownItem> {
     let space = context.space()?;
     let stale = space.board.try_catch_up(context.caller.deadline).await.stale;
-    let detail = blocking(move || space.replica.query(|board| board.show_item(&id))).await;
+    let may_read_output = context.may(Some(&space), Action::ReadOutput);
+    let mut detail = blocking(move || space.replica.query(|board| board.show_item(&id))).await;
+    for attempt in detail.iter_mut().flat_map(|detail| &mut detail.history).filter(|_| !may_read_output) {
+        attempt.summary.output = None;
+    }
     Ok(ShownItem {
         detail: detail
             .map_err(|error| if stale { error.context("in this node's copy, which may be stale") } else { error })?,

@@ -15,6 +15,7 @@ mod space;
 mod spaces;
 mod split;
 mod survey;
+mod workers;
 
 pub use authorize::authorize;
 pub use dial::stay_connected;

@@ -18,7 +18,7 @@ use crate::ledger::Ledger;
 use crate::mail::Mail;
 use crate::net::{Members, Net};
 use crate::runtime::{Tasks, blocking, wall_clock};
-use crate::space::{BoardClient, Edits, LeaseRenewer, RaftGroup, Replica};
+use crate::space::{BoardClient, Edits, LeaseRenewer, LiveOutputs, RaftGroup, Refusals, Replica};
 
 pub struct Space {
     pub id: SpaceId,
@@ -28,6 +28,8 @@ pub struct Space {
     pub board: Arc<BoardClient>,
     pub renewer: Arc<LeaseRenewer>,
     pub edits: Edits,
+    pub refusals: Refusals,
+    pub outputs: LiveOutputs,
     pub ledger: Arc<Ledger>,
     pub mail: Arc<Mail>,
     pub(super) node: Arc<LocalNode>,
@@ -88,6 +90,8 @@ impl Space {
             sightings: Sightings::default(),
             stays_in: parking_lot::Mutex::default(),
             edits: Edits::default(),
+            refusals: Refusals::default(),
+            outputs: LiveOutputs::new(members.clone()),
             membership: Mutex::new(membership),
             raft_config: config.raft.clone(),
             tasks: Tasks::default(),
@@ -115,6 +119,7 @@ impl Space {
         self.tasks.supervise("publishing the roster", self, Self::publish_roster);
         self.tasks.supervise("updating the roster", self, Self::keep_roster_current);
         self.tasks.supervise("following recoveries", self, Self::follow_recoveries);
+        self.tasks.supervise("watching workers", self, Self::watch_workers);
         self.tasks.supervise("watching for splits", self, Self::watch_for_splits);
         self.tasks.supervise("ending revoked tickets and grants", self, Self::keep_ending_revoked);
         self.tasks.supervise("renewing leases", &self.renewer, LeaseRenewer::run);

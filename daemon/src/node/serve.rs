@@ -23,7 +23,7 @@ use crate::api::{Api, Connections, Dashboards, Socket, Tcp, deliver_saved_result
 use crate::bridge::{Actions, Bridge};
 use crate::cluster::{self, SpaceConfig, Spaces};
 use crate::runtime::{Tasks, descriptors};
-use crate::{consensus, services};
+use crate::{consensus, notify, services};
 
 /// How long open API calls get to finish at a stop.
 const DRAIN: Duration = Duration::from_millis(250);
@@ -122,6 +122,7 @@ async fn start(
     tasks.supervise("asking to join", &spaces, Spaces::await_approval);
     tasks.supervise("dialling", &spaces, cluster::stay_connected);
 
+    notify::start(settings, home, &spaces, tasks)?;
     let bridge = Bridge::open(&settings.ruflo, &node.name, &spaces, &policy, &store, tasks).await?;
     let actions = settings.ruflo.product.clone().map(|product| Actions::open(product, policy.clone(), &store, tasks));
     let service_routes = services::start(settings, &spaces, &policy, &store, tasks).await?;
@@ -138,6 +139,7 @@ async fn start(
         metrics_listen: metrics_port.as_ref().map(Tcp::address),
         needs_token: false,
         home: home.clone(),
+        prices: Arc::new(settings.router.price_list()),
         more_routes: Arc::new(service_routes.download(BACKUP_PATH, take_backup)),
         dashboards: Arc::new(Dashboards::new(tasks.clone())),
         metrics: Arc::new(Metrics::new()?),

@@ -62,6 +62,7 @@ pub const BOARD: &[Table] = &[
     json("body", &[Text]),
     json("carried", &[Number]),
     json("closed", &[Text]),
+    json("cost", &[Number]),
     json("event", &[Number]),
     json("grant", &[Number]),
     json("landed", &[Number]),
@@ -80,6 +81,7 @@ pub const BOARD: &[Table] = &[
     json("ticket", &[Hash]),
     json("waiter", &[Number]),
     json("waiter-renewal", &[Number]),
+    json("worker", &[Hash, Text]),
 ];
 
 /// A log is named by its writer, which is all zeros for the board, and its serial.

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::RecordRun;
 use crate::board::landing::SavedWork;
-use crate::board::lease::{Grounds, Verdict};
-use crate::board::work::ItemState;
+use crate::board::lease::{AttemptOutcome, Grounds, Verdict};
+use crate::board::work::{ItemState, RunSummary};
 use crate::ledger::evidence::Files;
 use crate::policy::{Action, Guarded, Need};
 use crate::{CommitId, Digest, Fence, ItemId, Label, Name, RepoId, RepoPath, RequestId, Result, Text};
@@ -36,6 +36,8 @@ shapes! {
             pub commit: Option<CommitId>,
             /// It is kept with the attempt even if the lease has ended.
             pub work: Option<SavedWork>,
+            /// So is this.
+            pub summary: Option<RunSummary>,
         }
 
         /// The files that the work changed.
@@ -48,10 +50,12 @@ shapes! {
     }
 
     replies {
+        #[derive(Default)]
         pub struct HandedIn {
             pub receipt: Option<Digest>,
             /// What the item is now. Null if this is a repeat, or there is no item.
             pub state: Option<ItemState>,
+            pub outcome: Option<AttemptOutcome>,
         }
     }
 }

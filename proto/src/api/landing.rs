@@ -2,8 +2,9 @@
 
 use crate::board::landing::{Change, LandedItem, QueueId, QueueState};
 use crate::board::work::Item;
+use crate::board::worker::{Pause, Worker};
 use crate::ledger::evidence::Checks;
-use crate::{Digest, RepoId, Text, Timestamp};
+use crate::{Digest, Dollars, ItemId, RepoId, Text, Timestamp};
 
 shapes! {
     calls {
@@ -40,6 +41,14 @@ shapes! {
             /// The items that wait for a person.
             pub stuck: Vec<StuckItem>,
             pub queues: Vec<QueueState>,
+            pub workers: Vec<Worker>,
+            pub paused: Option<Pause>,
+            /// What each item's attempts have cost since then, the dearest first.
+            pub costs: Vec<ItemCost>,
+            /// Their sum. Null if no run's cost is known.
+            pub cost_usd: Option<Dollars>,
+            /// How many runs are in no sum, since their cost is not known.
+            pub unpriced_runs: usize,
             pub running: usize,
             pub ready: usize,
             /// In a queue, or waiting to enter one.
@@ -49,16 +58,22 @@ shapes! {
             pub stale: bool,
         }
 
+        pub struct ItemCost {
+            pub item: ItemId,
+            pub cost_usd: Dollars,
+        }
+
         pub struct StuckItem {
             pub item: Item,
             pub change: Option<Change>,
             pub why: Stuck,
-            /// That of its last attempt.
+            /// That of its last attempt, which may be a question.
             pub note: Option<Text>,
         }
 
         #[derive(Copy, PartialEq)]
         pub enum Stuck {
+            Question,
             Review,
             Parked,
             /// Its predecessors landed in different clones, so no worker has them all.

@@ -10,6 +10,7 @@ mod overview;
 mod receipts;
 mod ruflo;
 mod trust;
+mod workers;
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
@@ -24,6 +25,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 pub use trust::*;
+pub use workers::*;
 
 use crate::board::command::{DirectCommand, Noted};
 use crate::board::event::Event;
@@ -35,6 +37,7 @@ use crate::board::lease::{
 };
 use crate::board::member::Role;
 use crate::board::work::{AddItem, CancelItem, ImportItems, Imported, Item, ItemDetail, ItemState, PortableItem};
+use crate::board::worker::ReportWorker;
 use crate::ledger::receipt::SignedReceipt;
 use crate::policy::Guarded;
 use crate::policy::token::{CreateToken, Created, ListTokens, RevokeToken, Tokens};
@@ -107,6 +110,12 @@ calls! {
     "work/import-step" ImportItems => Imported,
     "work/export" Export => Exported,
     "work/report" GetReport => BoardReport,
+    "workers/report" ReportWorker => Noted,
+    "workers/await" AwaitWork => Outlook,
+    "workers/prospects" GetProspects => Prospects,
+    "workers/prices" GetPrices => PriceList,
+    "output/append" AppendOutput => Noted,
+    "output/read" ReadOutput => LiveOutput,
     "landing/queue" ListQueue => Queue,
     "landing/step" Land => Noted,
     "leases/acquire" Acquire => Acquired,

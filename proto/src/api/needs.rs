@@ -11,6 +11,7 @@ needs! {
     api::TakeBackup, api::RotateKey, api::ReloadPolicy, api::Explain, api::OpenDashboard => Administer;
     api::ListPeers, api::ListAgents, api::ListGrants => ReadPeers;
     api::ListItems, api::Export, api::ListEvents, api::ListQueue, api::GetReport => ReadWork;
+    api::AwaitWork, api::GetProspects, api::GetPrices => ReadWork;
     api::Check, api::ListLeases, api::ListLosses => ReadLeases;
     api::ListReceipts, api::ExportReceipts, api::ShowReceipt, api::VerifyLedger, api::FindPass => ReadReceipts;
     api::ListRetirements => ReadReceipts;
@@ -40,6 +41,23 @@ impl Guarded for api::ShowLogs {
 
     fn needs(&self) -> Vec<Need> {
         vec![self.need(), ReadOutput.into()]
+    }
+}
+
+impl Guarded for api::ReadOutput {
+    fn need(&self) -> Need {
+        ReadOutput.into()
+    }
+}
+
+impl Guarded for api::AppendOutput {
+    fn need(&self) -> Need {
+        Record.into()
+    }
+
+    /// It is masked instead.
+    fn check_text(&self) -> Result<()> {
+        Ok(())
     }
 }
 

@@ -47,6 +47,7 @@ shapes! {
             pub claimed: usize,
             pub landing: usize,
             pub review: usize,
+            pub asking: usize,
             pub waiting: usize,
             pub parked: usize,
             pub leases: usize,

@@ -59,6 +59,8 @@ pub enum Code {
     NothingReady,
     AlreadyExists,
     WaitTimeout,
+    Deadlock,
+    WorkerStopped,
     WorktreeInUse,
     Closed,
     AlreadyRunning,
@@ -122,7 +124,7 @@ impl Code {
             | CursorExpired | ConfirmationNeeded | UnsupportedFormat | MalformedEnvelope | IncompatiblePeer
             | AddressInUse | CommandNotFound | CommandNotExecutable | SecretFound => Class::BadInput,
             Held | Blocked | NothingReady | AlreadyExists | WaitTimeout | WorktreeInUse | Closed | AlreadyRunning
-            | Interrupted | CapabilityMissing | Unconfined => Class::Unavailable,
+            | Deadlock | WorkerStopped | Interrupted | CapabilityMissing | Unconfined => Class::Unavailable,
             StaleFence => Class::StaleFence,
             NoDaemon | NoQuorum | OutcomeUnknown | StorageFailed | Unreachable | Overloaded | Deferred | Degraded
             | Internal => Class::CannotTell,

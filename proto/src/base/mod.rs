@@ -9,6 +9,7 @@ pub mod secrets;
 
 mod details;
 mod digest;
+mod dollars;
 mod error;
 mod ids;
 mod scope;
@@ -18,6 +19,7 @@ mod time;
 
 pub use details::{Details, Finding, Ruling};
 pub use digest::{Digest, Hasher};
+pub use dollars::Dollars;
 pub use error::{Class, Code, Error, Result};
 pub use ids::{Fence, MAX_MEMBERS, RaftId, Recipient, SpaceId, WaiterId};
 pub use scope::{RepoPath, Scope};

@@ -45,6 +45,13 @@ keywords! {
         /// Something stands in the queue's way, or no longer does.
         QueueTrouble = "queue-trouble",
         QueueCleared = "queue-cleared",
+        /// An attempt ended with a question for a person.
+        Asked = "asked",
+        Answered = "answered",
+        /// Workers start no attempts until `unpaused`.
+        Paused = "paused",
+        Unpaused = "unpaused",
+        WorkerStopped = "worker-stopped",
         Failed = "failed",
         Expired = "expired",
         /// The process that a lease was tied to ended.

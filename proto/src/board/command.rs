@@ -8,14 +8,17 @@ use crate::board::grant::{AddGrant, Grant, RevokeGrant};
 use crate::board::guard::AcknowledgeLoss;
 use crate::board::landing::{ApproveItem, Land, RejectItem};
 use crate::board::lease::{
-    Acquire, Acquired, AmendAttempt, Extend, Finish, Finished, Handoff, KeepAlive, KeptAlive, Lease, Renew, TakeOver,
-    Withdraw,
+    Acquire, Acquired, AmendAttempt, ExcuseAttempt, Extend, Finish, Finished, Handoff, KeepAlive, KeptAlive, Lease,
+    Renew, TakeOver, Withdraw,
 };
 use crate::board::member::{
     AdmitMember, AssignRaftId, Govern, Incarnation, IssueTicket, IssuedTicket, Presence, RequestJoin, Roster,
     SetMemberState,
 };
-use crate::board::work::{AddItem, AddNote, CancelItem, EditItem, ImportItems, Imported, Item, ReopenItem};
+use crate::board::work::{
+    AddItem, AddNote, AnswerItem, CancelItem, CloseItem, EditItem, ImportItems, Imported, Item, ReopenItem,
+};
+use crate::board::worker::{ReportWorker, SetPause};
 use crate::policy::token::EndTokens;
 use crate::policy::{Guarded, Need};
 use crate::{Name, RequestId, Result, SpaceTime, Span, Timestamp};
@@ -162,6 +165,8 @@ commands! {
     "addNote" AddNote => Item(Box<Item>) at "work/note",
     "cancelItem" CancelItem => Item(Box<Item>),
     "reopenItem" ReopenItem => Item(Box<Item>) at "work/reopen",
+    "closeItem" CloseItem => Item(Box<Item>) at "work/close",
+    "answerItem" AnswerItem => Item(Box<Item>) at "work/answer",
     "importItems" ImportItems => Imported(Imported),
     "acquire" Acquire => Acquired(Acquired),
     "renew" Renew => Lease(Box<Lease>),
@@ -170,6 +175,9 @@ commands! {
     "takeOver" TakeOver => Lease(Box<Lease>),
     "finish" Finish => Finished(Finished),
     "amendAttempt" AmendAttempt => Noted(Noted),
+    "excuseAttempt" ExcuseAttempt => Noted(Noted) at "work/excuse",
+    "reportWorker" ReportWorker => Noted(Noted),
+    "setPause" SetPause => Noted(Noted) at "workers/pause",
     "land" Land => Noted(Noted),
     "approveItem" ApproveItem => Item(Box<Item>) at "work/approve",
     "rejectItem" RejectItem => Item(Box<Item>) at "work/reject",

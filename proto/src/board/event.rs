@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::board::worker::StopReason;
 use crate::ledger::evidence::Landed;
 use crate::{Digest, EventKind, Fence, ItemId, Name, RepoId, RepoPath, Resource, Text, Timestamp};
 
@@ -43,4 +44,16 @@ pub struct Subject {
     pub evidence: Vec<Digest>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub landed: Option<Landed>,
+    /// Why a worker stopped.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stop: Option<StopReason>,
+}
+
+impl Event {
+    /// Whether it adds to what `report` lists under `needsYou`.
+    pub fn needs_a_person(&self) -> bool {
+        use EventKind::{Asked, InReview, Parked, QueueTrouble};
+        matches!(self.kind, Asked | InReview | Parked | QueueTrouble)
+            || self.subject.stop.is_some_and(StopReason::needs_a_person)
+    }
 }

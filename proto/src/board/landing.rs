@@ -10,8 +10,8 @@ use crate::ledger::receipt::SignedReceipt;
 use crate::policy::{Action, Guarded, Need};
 use crate::secrets::refuse_in;
 use crate::{
-    CommitId, Digest, Error, Fence, ItemId, Label, Name, NodeId, RepoId, RepoPath, Resource, Result, Scope, Text,
-    Timestamp, TreeId,
+    CommitId, Digest, Dollars, Error, Fence, ItemId, Label, Name, NodeId, RepoId, RepoPath, Resource, Result, Scope,
+    Text, Timestamp, TreeId,
 };
 
 /// Beyond either of these, folders stand for the files in them.
@@ -194,6 +194,9 @@ pub struct LandedItem {
     pub checks: Vec<Name>,
     /// The runs that proved them.
     pub evidence: Vec<Digest>,
+    /// Of all its attempts whose cost is known.
+    #[serde(rename = "costUsd")]
+    pub cost_usd: Option<Dollars>,
     pub at: Timestamp,
 }
 

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::board::landing::{QueueId, SavedWork};
-use crate::board::work::ItemState;
+use crate::board::work::{ItemState, RunSummary};
 use crate::ledger::evidence::Files;
 use crate::ledger::receipt::SignedReceipt;
 use crate::policy::{Action, Guarded, Need};
@@ -17,6 +17,9 @@ use crate::{
 };
 
 pub const DEFAULT_TTL: Span = Span::seconds(15 * 60);
+
+/// The most items that a claim may name to pass over.
+pub const MAX_SKIPPED: usize = 1024;
 
 /// A waiter that isn't kept for this long loses its place, and any grant that it hasn't confirmed.
 pub const WAITER_TTL: Span = Span::seconds(3);
@@ -65,6 +68,8 @@ pub struct Lease {
 pub enum Supervisor {
     /// It runs in a folder of the user's, and nothing lands.
     InPlace,
+    /// The same, as one of a worker's jobs.
+    Worker,
     /// It has a worktree of its own, and its work goes to this queue.
     Worktree(QueueId),
 }
@@ -127,7 +132,12 @@ pub enum Target {
         /// Take other repositories' items too.
         #[serde(default)]
         any_repo: bool,
+        /// Items to pass over. Such a claim can't wait.
+        #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+        skip: BTreeSet<ItemId>,
     },
+    /// A lease of the caller's, which is extended and keeps its fence.
+    Lease { fence: Fence },
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -191,6 +201,8 @@ pub enum Verdict {
     Release,
     Done,
     Fail,
+    /// The note is a question for a person.
+    Ask,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -219,6 +231,20 @@ pub struct Finish {
     /// The daemon fills this in.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub by_token: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub summary: Option<Box<RunSummary>>,
+    /// The daemon fills this in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    pub refused: Option<Box<Refused>>,
+}
+
+/// What an attempt was last refused, and the lease that was in its way.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Refused {
+    pub hold: Hold,
+    pub behind: Fence,
 }
 
 impl Hold {
@@ -255,6 +281,8 @@ impl Finish {
             work: None,
             grounds: None,
             by_token: false,
+            summary: None,
+            refused: None,
         }
     }
 }
@@ -271,6 +299,24 @@ pub struct Finished {
     /// The verdict is stored. It takes effect when the command that runs under this lease has ended.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub pending: bool,
+    /// How an attempt ended, for its supervisor.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<AttemptOutcome>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum AttemptOutcome {
+    /// The work is done, or handed in.
+    Succeeded,
+    /// By its exit status, a limit or a check.
+    Failed,
+    /// The agent itself ran `fail`.
+    GaveUp,
+    Released,
+    Asked,
+    /// It was refused a file that another agent held, and the item will be claimed with that file.
+    WantedFile,
 }
 
 /// Adds what an agent could not say in time to one of its attempts that has ended.
@@ -284,6 +330,15 @@ pub struct AmendAttempt {
     pub excuse: bool,
     pub work: Option<SavedWork>,
     pub by_token: bool,
+    pub summary: Option<RunSummary>,
+}
+
+/// Takes back the failure of one of the caller's attempts, because its worker was at fault.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ExcuseAttempt {
+    pub item: ItemId,
+    pub fence: Fence,
 }
 
 /// Offers a lease. It stays with its holder until the recipient accepts.
@@ -339,6 +394,7 @@ needs! {
 
 needs! {
     AmendAttempt: |call| Need::about(Action::Finish, Some(&call.item), []);
+    ExcuseAttempt: |call| Need::about(Action::Finish, Some(&call.item), []);
     Extend: |call| call.hold.need(Action::Lock, None);
     Handoff: |call| Need::on(Action::Handoff, &call.to);
     TakeOver: |call| if call.reason.is_some() { Action::Steal } else { Action::Handoff }.into();
@@ -347,7 +403,7 @@ needs! {
 impl Guarded for Acquire {
     fn need(&self) -> Need {
         match &self.target {
-            None => self.hold.need(Action::Lock, None),
+            None | Some(Target::Lease { .. }) => self.hold.need(Action::Lock, None),
             Some(Target::Item { id, .. }) => self.hold.need(Action::Claim, Some(id)),
             Some(Target::Next { .. }) => self.hold.need(Action::Claim, None),
         }
@@ -356,7 +412,7 @@ impl Guarded for Acquire {
     fn needs(&self) -> Vec<Need> {
         let claim = self.need();
         let creates = matches!(self.target, Some(Target::Item { create: true, .. }));
-        let locks = self.target.is_some() && !self.hold.is_empty();
+        let locks = claim.action == Action::Claim && !self.hold.is_empty();
         let more = [creates.then_some(Action::AddWork), locks.then_some(Action::Lock)].into_iter().flatten();
         [claim.action].into_iter().chain(more).map(|action| Need { action, ..claim.clone() }).collect()
     }
@@ -369,6 +425,6 @@ impl Guarded for Finish {
 
     /// The receipts are left out, since they were checked when they were recorded.
     fn check_text(&self) -> Result<()> {
-        refuse_in(&serde_json::json!({"note": self.note, "branch": self.branch}))
+        refuse_in(&serde_json::json!({"note": self.note, "branch": self.branch, "summary": self.summary}))
     }
 }

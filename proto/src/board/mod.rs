@@ -8,3 +8,4 @@ pub mod landing;
 pub mod lease;
 pub mod member;
 pub mod work;
+pub mod worker;

@@ -11,9 +11,10 @@ use serde::{Deserialize, Serialize};
 use crate::board::landing::Change;
 use crate::ledger::evidence::Checks;
 use crate::policy::{Action, Guarded, Need};
+use crate::secrets::refuse_in;
 use crate::{
-    CommitId, Digest, Error, EventKind, Fence, ItemId, Label, Name, RepoId, RepoPath, Result, Scope, Text, Timestamp,
-    Title,
+    CommitId, Digest, Dollars, Error, EventKind, Fence, ItemId, Label, Name, RepoId, RepoPath, Result, Scope, Text,
+    Timestamp, Title,
 };
 
 keywords! {
@@ -25,7 +26,9 @@ keywords! {
         Landing = "landing",
         /// Its work waits for a person.
         Review = "review",
-        /// Its work changed a file that another agent holds.
+        /// An agent's question waits for a person's answer.
+        Asking = "asking",
+        /// It waits for its time, or for a file that another agent holds.
         Waiting = "waiting",
         Done = "done",
         Parked = "parked",
@@ -64,6 +67,12 @@ pub struct Item {
     /// Where it landed, or the commit that its holder ended on.
     #[serde(default)]
     pub commit: Option<CommitId>,
+    /// It is not offered before this time.
+    #[serde(default)]
+    pub not_before: Option<Timestamp>,
+    /// Of its attempts whose cost is known.
+    #[serde(default)]
+    pub cost_usd: Option<Dollars>,
     pub created_at: Timestamp,
 }
 
@@ -111,7 +120,7 @@ pub struct Attempt {
     pub note: Option<Text>,
     pub branch: Option<Label>,
     pub receipt: Option<Digest>,
-    /// It expired in an outage, and counts as no failure.
+    /// It counts as no failure: it expired in an outage, or its worker was at fault.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub excused: bool,
     /// Its saved work, and the files that this changed.
@@ -122,6 +131,31 @@ pub struct Attempt {
     /// Those of `files` that lie outside the paths that it held.
     #[serde(default)]
     pub also_changed: Vec<RepoPath>,
+    #[serde(flatten)]
+    pub summary: RunSummary,
+}
+
+/// What a worker knows of an attempt's command.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct RunSummary {
+    /// Null if it is not known.
+    pub cost_usd: Option<Dollars>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tokens: Option<TokenCounts>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<Label>,
+    /// The end of a failure's output, for callers that may read output.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output: Option<Text>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct TokenCounts {
+    /// Without those that were read from a cache.
+    pub input: u64,
+    pub cached: u64,
+    pub output: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -145,6 +179,8 @@ pub struct AddItem {
     #[serde(default)]
     pub checks: Checks,
     pub max_attempts: Option<NonZeroU32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub not_before: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -165,6 +201,9 @@ pub struct EditItem {
     pub needs: SetEdit<Label>,
     /// The repository that `paths` are in.
     pub repo: Option<RepoId>,
+    /// A time that has passed ends the wait.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub not_before: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -196,6 +235,26 @@ pub struct CancelItem {
 #[serde(deny_unknown_fields)]
 pub struct ReopenItem {
     pub id: ItemId,
+    /// For whoever works on it next.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub note: Option<Text>,
+}
+
+/// A person says that an item is done.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CloseItem {
+    pub id: ItemId,
+    pub commit: Option<CommitId>,
+    pub note: Option<Text>,
+}
+
+/// Answers the question of an item that is `asking`, which is then offered again.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AnswerItem {
+    pub id: ItemId,
+    pub text: Text,
 }
 
 /// An item as it moves between boards: one line of `work export`.
@@ -221,6 +280,8 @@ pub struct PortableItem {
     #[serde(default)]
     pub checks: Checks,
     pub max_attempts: Option<NonZeroU32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub not_before: Option<Timestamp>,
     #[serde(default)]
     pub notes: Vec<Note>,
 }
@@ -279,6 +340,20 @@ impl Imported {
 impl<T> Default for SetEdit<T> {
     fn default() -> Self {
         Self { add: Vec::new(), remove: Vec::new() }
+    }
+}
+
+impl std::ops::Add for TokenCounts {
+    type Output = Self;
+
+    fn add(self, more: Self) -> Self {
+        // Canonical JSON has no integer beyond 2^53.
+        let sum = |a: u64, b: u64| a.saturating_add(b).min(1 << 50);
+        Self {
+            input: sum(self.input, more.input),
+            cached: sum(self.cached, more.cached),
+            output: sum(self.output, more.output),
+        }
     }
 }
 
@@ -346,5 +421,25 @@ impl Guarded for CancelItem {
     fn needs(&self) -> Vec<Need> {
         let steal = (self.steal == Some(true)).then(|| Need { action: Action::Steal, ..self.need() });
         [self.need()].into_iter().chain(steal).collect()
+    }
+}
+
+impl Guarded for CloseItem {
+    fn need(&self) -> Need {
+        Need::about(Action::Review, Some(&self.id), [])
+    }
+
+    fn check_text(&self) -> Result<()> {
+        refuse_in(self)
+    }
+}
+
+impl Guarded for AnswerItem {
+    fn need(&self) -> Need {
+        Need::about(Action::Review, Some(&self.id), [])
+    }
+
+    fn check_text(&self) -> Result<()> {
+        refuse_in(self)
     }
 }

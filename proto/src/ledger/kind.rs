@@ -97,7 +97,7 @@ impl ReceiptKind {
         Some(match event {
             Claimed | Locked => Self::Claim,
             Extended => Self::Extend,
-            Released => Self::Release,
+            Released | Asked => Self::Release,
             Done => Self::Done,
             HandedIn => Self::HandIn,
             Approved => Self::Approve,
@@ -117,6 +117,7 @@ impl ReceiptKind {
             Granted => Self::Grant,
             Revoked => Self::Revoke,
             Added | Edited | Noted | Unblocked | Parked | Reopened => return None,
+            Answered | Paused | Unpaused | WorkerStopped => return None,
             Offered | Applied | Queued | InReview | Returned | Landed | QueueTrouble | QueueCleared => return None,
         })
     }

@@ -67,7 +67,7 @@ actions! {
         Route = "route", TrainRouter = "route.train", Audit = "audit.record", Evolve = "evolve.record",
         Promote = "promote";
     Govern: Invite = "invite", Approve = "approve", Suspend = "suspend", Evict = "evict", Steal = "steal",
-        Grant = "grant", Review = "work.review", Land = "land", Recover = "recover", Oversee = "mail.oversee";
+        Grant = "grant", Review = "work.review", Land = "land", Pause = "pause", Recover = "recover", Oversee = "mail.oversee";
     Admin: Administer = "node.admin";
     Wire: Join = "join", Sync = "sync", Propose = "propose", Raft = "raft";
     Outside: RufloMessage = "ruflo.message", ProductAction = "product.action";

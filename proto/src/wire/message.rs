@@ -14,7 +14,7 @@ use crate::ledger::receipt::Leaf;
 use crate::policy::Action;
 use crate::wire::mail::DeadMail;
 use crate::wire::raft;
-use crate::{Digest, Name, NodeId, RaftId, Result, SpaceId, SpaceTime, Timestamp};
+use crate::{Digest, Fence, Name, NodeId, RaftId, Result, SpaceId, SpaceTime, Timestamp};
 
 pub trait Request: Serialize {
     /// The envelope's `type`.
@@ -114,6 +114,8 @@ requests! {
     "ledger.leaves" GetLeaves needs Sync { log: LogId, from: u64, size: u64 } => Leaves;
     /// Asks for the output of a run on `node`, which is the receiver or a node that it is connected to.
     "ledger.output" GetOutput needs ReadReceipts { node: NodeId, receipt: Digest } => Logs;
+    /// The same for a command that is still running, from byte `from`.
+    "output.live" GetLiveOutput needs ReadOutput { node: NodeId, fence: Fence, from: u64 } => LiveOutput;
 
     /// A sealed parcel for `node`, which is the receiver or a node that it is connected to. The reply is sealed too.
     "mail.deliver" Deliver needs Sync { node: NodeId, parcel: String } => String;
@@ -195,6 +197,14 @@ pub struct Applied {
 pub struct Barrier {
     pub index: u64,
     pub time: SpaceTime,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
+pub struct LiveOutput {
+    pub text: String,
+    /// How many bytes before `text` are no longer kept.
+    pub skipped: u64,
+    pub next: u64,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -156,6 +156,7 @@ impl Issue {
             needs: BTreeSet::new(),
             checks: Checks::new(),
             max_attempts: None,
+            not_before: None,
             notes: self.comments.iter().map(note).collect::<Result<_>>()?,
         })
     }

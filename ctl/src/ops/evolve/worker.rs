@@ -104,7 +104,7 @@ impl<'a> Evaluator<'a> {
         let client = &self.session.client;
         let cursor = events::latest_cursor(client).await?;
         let ask = Acquire {
-            target: Some(Target::Next { label: Some(self.label.clone()), any_repo: false }),
+            target: Some(Target::Next { label: Some(self.label.clone()), any_repo: false, skip: Default::default() }),
             hold: Hold { repo: Some(self.repo.clone()), ..Hold::default() },
             ttl_ms: Some(ttl),
             ..Acquire::default()

@@ -50,6 +50,7 @@ pub struct Need {
 
 #[derive(Clone, Copy)]
 pub enum NeedKind {
+    Question,
     Review,
     Parked,
     SplitPredecessors,
@@ -61,6 +62,7 @@ pub enum NeedKind {
 impl fmt::Display for NeedKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Question => f.pad("question"),
             Self::Review => f.pad("review"),
             Self::Parked => f.pad("parked"),
             Self::SplitPredecessors => f.pad("split-predecessors"),
@@ -122,6 +124,10 @@ fn need_of(StuckItem { item, change, why, note }: &StuckItem) -> Need {
                 "harnessctl work diff {id}; then `harnessctl work approve {id}{commit}` or `harnessctl work reject {id} --note TEXT`"
             );
             (NeedKind::Review, reasons.collect::<Vec<_>>().join("; "), hint)
+        }
+        Stuck::Question => {
+            let question = note.as_ref().map(ToString::to_string).unwrap_or_default();
+            (NeedKind::Question, question, format!("harnessctl answer {id} TEXT"))
         }
         Stuck::Parked => {
             let last: String = note

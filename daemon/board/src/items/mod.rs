@@ -1,6 +1,7 @@
 //! Where items are kept: open ones in memory and indexed, closed ones only in the tables.
 
 mod ready;
+mod waiting;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;
@@ -11,7 +12,7 @@ use harness_proto::board::lease::Hold;
 use harness_proto::board::work::{Attempt, Item, ItemState, Note, Priority};
 use harness_proto::ledger::evidence::Checks;
 use harness_proto::{
-    Code, CommitId, Digest, Error, Fence, ItemId, Label, RepoId, Result, Scope, Text, Timestamp, Title,
+    Code, CommitId, Digest, Dollars, Error, Fence, ItemId, Label, RepoId, Result, Scope, Text, Timestamp, Title,
 };
 use serde::{Deserialize, Serialize};
 
@@ -58,6 +59,16 @@ pub(crate) struct ItemRecord {
     /// The same, of each item of `after` that is done.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub clones: BTreeSet<Digest>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub not_before: Option<Timestamp>,
+    /// No entry has come since `not_before`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_deferred: bool,
+    /// The lease on a file that its last attempt ended for want of.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub behind: Option<Fence>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cost: Option<Dollars>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -70,6 +81,7 @@ pub(crate) enum Status {
     /// Behind the lease on a file that it changed.
     Waiting(Fence),
     Review,
+    Asking,
     Parked,
     Done,
     Cancelled,
@@ -88,6 +100,7 @@ pub(crate) struct Items {
     /// The items that a lander or a report may want.
     notable: BTreeSet<Rank>,
     waiting: BTreeMap<Fence, BTreeSet<Rank>>,
+    deferred: BTreeSet<(Timestamp, Rank)>,
     /// The items whose place in a landing queue may be out of date.
     unsettled: BTreeSet<Rank>,
 }
@@ -141,8 +154,10 @@ impl ItemRecord {
 
     pub fn state(&self) -> ItemState {
         match self.status {
-            Status::Open if self.blocked_by.is_empty() => ItemState::Ready,
-            Status::Open => ItemState::Blocked,
+            Status::Open if !self.blocked_by.is_empty() => ItemState::Blocked,
+            Status::Open if self.is_deferred || self.behind.is_some() => ItemState::Waiting,
+            Status::Open => ItemState::Ready,
+            Status::Asking => ItemState::Asking,
             Status::Claimed(_) => ItemState::Claimed,
             Status::Landing(_) | Status::Waiting(_) if !self.blocked_by.is_empty() => ItemState::Blocked,
             Status::Landing(_) => ItemState::Landing,
@@ -160,6 +175,11 @@ impl ItemRecord {
 
     pub fn fence(&self) -> Option<Fence> {
         if let Status::Claimed(fence) = self.status { Some(fence) } else { None }
+    }
+
+    /// The lease whose end it waits for.
+    fn awaited_lease(&self) -> Option<Fence> {
+        if let Status::Waiting(fence) = self.status { Some(fence) } else { self.behind }
     }
 
     /// All of the item that bears on a request for it, but for its lease.
@@ -215,6 +235,19 @@ impl Items {
         self.dependents.get(id).into_iter().flatten().filter_map(|id| self.open(id)).cloned().collect()
     }
 
+    pub fn dependent_ids(&self, id: &ItemId) -> impl Iterator<Item = &ItemId> + use<'_> {
+        self.dependents.get(id).into_iter().flatten()
+    }
+
+    /// Takes a ready item out of the index for the length of one search, or puts it back.
+    pub fn set_hidden(&mut self, id: &ItemId, is_hidden: bool) {
+        match (self.open.get(id), is_hidden) {
+            (Some(item), true) => self.ready.remove(item, self.set_aside.get(id)),
+            (Some(item), false) => self.ready.insert(item, self.set_aside.get(id)),
+            (None, _) => {}
+        }
+    }
+
     pub fn notable(&self) -> impl Iterator<Item = &ItemRecord> {
         self.notable.iter().filter_map(|rank| self.with_rank(*rank))
     }
@@ -265,7 +298,8 @@ impl Items {
         if !matches!(item.status, Status::Open | Status::Claimed(_)) || item.clones.len() > 1 {
             self.notable.insert(item.rank());
         }
-        if let Status::Waiting(fence) = item.status {
+        self.deferred.extend(item.deferred_until().map(|time| (time, item.rank())));
+        if let Some(fence) = item.awaited_lease() {
             self.waiting.entry(fence).or_default().insert(item.rank());
         }
         *self.counts.entry(item.state()).or_default() += 1;
@@ -281,7 +315,10 @@ impl Items {
         self.counts.entry(item.state()).and_modify(|count| *count -= 1);
         self.ranked.remove(&item.rank());
         self.notable.remove(&item.rank());
-        if let Status::Waiting(fence) = item.status
+        if let Some(time) = item.deferred_until() {
+            self.deferred.remove(&(time, item.rank()));
+        }
+        if let Some(fence) = item.awaited_lease()
             && self.waiting.get_mut(&fence).is_some_and(|ranks| ranks.remove(&item.rank()) && ranks.is_empty())
         {
             self.waiting.remove(&fence);
@@ -326,6 +363,7 @@ impl<T: Tables> Board<T> {
         }
         let was_open = self.items.remove(&item.id);
         self.queue.mark_changed();
+        self.announce_work();
         if item.is_closed() {
             self.tables.delete(open_key);
             return self.tables.put(closed_key, item);
@@ -369,6 +407,8 @@ impl<T: Tables> Board<T> {
             needs: item.needs.clone(),
             requires: item.checks.keys().cloned().collect(),
             commit: item.commit.clone(),
+            not_before: item.not_before,
+            cost_usd: item.cost,
             created_at: item.created_at,
         }
     }

@@ -55,11 +55,18 @@ pub(crate) struct Filter<'a> {
     /// The caller's clone, if work lands only there.
     pub clone: Option<Digest>,
     pub only_urgent: bool,
+    pub is_paused: bool,
 }
 
 impl Filter<'_> {
+    /// Whether the caller could take this item once it is ready.
+    pub fn suits(&self, item: &ItemRecord) -> bool {
+        lanes_of(item).any(|(label, place)| label == *self.label && self.admits(&place))
+    }
+
     pub fn admits(&self, (repo, needs, clones, is_urgent): &Place) -> bool {
-        (self.any_repo || repo.is_none() || repo == self.repo)
+        !self.is_paused
+            && (self.any_repo || repo.is_none() || repo == self.repo)
             && self.node.lacks(needs).is_none()
             && self.clone.is_none_or(|own| clones.iter().all(|clone| *clone == own))
             && (*is_urgent || !self.only_urgent)
@@ -90,13 +97,16 @@ impl ReadyIndex {
     }
 
     /// Call this whenever a holder or a waiter lets go of `thing`.
-    pub fn reopen(&mut self, thing: &Thing) {
-        for key in self.closed.remove(thing).unwrap_or_default() {
+    /// Returns whether that may have freed an item.
+    pub fn reopen(&mut self, thing: &Thing) -> bool {
+        let Some(keys) = self.closed.remove(thing) else { return false };
+        for key in keys {
             if let Some(lane) = self.lanes.get_mut(&key.0).and_then(|places| places.get_mut(&key.1)) {
                 lane.change(Some(thing), |group| group.open_to = NEWCOMER);
                 self.news.insert(key);
             }
         }
+        true
     }
 
     /// How many lanes [`Self::best`] reads.
@@ -112,6 +122,11 @@ impl ReadyIndex {
 
     pub fn announce_all(&mut self) {
         self.lanes.keys().cloned().collect::<Vec<_>>().iter().for_each(|label| self.announce(label));
+    }
+
+    /// Whether there is a ready item that `filter` admits, free or not.
+    pub fn has_any(&self, filter: &Filter) -> bool {
+        self.lanes.get(filter.label).is_some_and(|places| places.keys().any(|place| filter.admits(place)))
     }
 
     /// How many ready items are in the places that are `wanted`.

@@ -7,7 +7,7 @@ mod steps;
 use std::collections::BTreeMap;
 
 use harness_proto::board::event::Subject;
-use harness_proto::board::landing::{Change, LandedItem, QueueId, QueueState, SavedWork};
+use harness_proto::board::landing::{Change, LandedItem, QueueId, QueueState, SavedWork, TroubleKind};
 use harness_proto::board::lease::Hold;
 use harness_proto::board::member::Role;
 use harness_proto::board::work::{Attempt, Priority};
@@ -45,6 +45,12 @@ impl Queues {
 
     pub fn is_red(&self, queue: &QueueId) -> bool {
         self.0.get(queue).is_some_and(QueueState::is_red)
+    }
+
+    /// Whether the queue can land such an item with no person's help.
+    pub fn lets_through(&self, queue: &QueueId, is_urgent: bool) -> bool {
+        let mut troubles = self.0.get(queue).into_iter().flat_map(|state| state.troubles.keys());
+        troubles.all(|kind| *kind == TroubleKind::PullRequest || (*kind == TroubleKind::RedBranch && is_urgent))
     }
 
     fn get(&self, queue: &QueueId) -> QueueState {
@@ -112,7 +118,9 @@ impl<T: Tables> Board<T> {
     /// Looks again at the queued items that something has changed for. Every entry ends with none left.
     pub(crate) fn settle_queues(&mut self) -> Result<()> {
         while let Some(item) = self.items.next_unsettled() {
-            if item.status.is_queued() && !self.queues.is_in_candidate(&item.id) {
+            if item.behind.is_some() {
+                self.look_behind(item)?;
+            } else if item.status.is_queued() && !self.queues.is_in_candidate(&item.id) {
                 let was_waiting = !matches!(item.status, Status::Landing(_));
                 let id = item.id.clone();
                 self.enqueue_change(item)?;
@@ -152,7 +160,7 @@ impl<T: Tables> Board<T> {
         self.save_item(&item)
     }
 
-    fn holder_in_the_way(&self, hold: &Hold) -> Option<Fence> {
+    pub(crate) fn holder_in_the_way(&self, hold: &Hold) -> Option<Fence> {
         let found = self.leases.conflict(&HoldSet::new(None, hold, false), None, &mut Budget::new(Terms::Full));
         // A search that runs over its budget proves nothing free.
         found.unwrap_or_else(|Undecided(suspect)| Some(suspect)).map(|conflict| conflict.with)

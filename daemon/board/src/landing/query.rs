@@ -5,6 +5,7 @@ use std::ops::ControlFlow;
 use harness_proto::api::{BoardReport, GetReport, ListQueue, MAX_PAGE, Queue, QueuedItem, Stuck, StuckItem};
 use harness_proto::board::landing::MAX_BATCH_ITEMS;
 use harness_proto::board::work::{ItemState, Priority};
+use harness_proto::board::worker::WorkerState;
 use harness_proto::{NodeId, RepoId, Result};
 
 use super::landed;
@@ -38,6 +39,8 @@ impl<T: Tables> Board<T> {
         let is_here = |theirs: Option<&RepoId>| repo.is_none() || theirs.is_none() || theirs == repo;
         let mut report = BoardReport {
             queues: self.queues.0.values().filter(|state| is_here(Some(&state.queue.repo))).cloned().collect(),
+            workers: self.workers().filter(|worker| is_here(worker.status.intake.repo.as_ref())).cloned().collect(),
+            paused: self.meta.paused.clone(),
             running: self
                 .leases
                 .iter()
@@ -61,9 +64,12 @@ impl<T: Tables> Board<T> {
 }
 
 impl<S: Shared> Reader<S> {
-    pub fn report(&self, GetReport { repo, since }: &GetReport) -> Result<BoardReport> {
+    pub fn report(&self, ask: &GetReport) -> Result<BoardReport> {
+        let GetReport { repo, since } = ask;
         let mut report = self.tables.with_board(|board| board.report_open_items(repo.as_ref()));
-        for stuck in report.stuck.iter_mut().filter(|stuck| stuck.why == Stuck::Parked) {
+        report.workers.retain(|worker| worker.status.state != WorkerState::Stopped || worker.updated_at >= *since);
+        self.report_costs(ask, &mut report)?;
+        for stuck in report.stuck.iter_mut().filter(|stuck| matches!(stuck.why, Stuck::Parked | Stuck::Question)) {
             let last = self.tables.get(&attempts_at(&stuck.item.id).number(stuck.item.attempts.into()))?;
             stuck.note = last.and_then(|attempt| attempt.note);
         }
@@ -85,6 +91,7 @@ impl<S: Shared> Reader<S> {
 fn why_stuck(item: &ItemRecord) -> Option<Stuck> {
     let is_unpushed = || item.change.as_ref().is_some_and(|change| change.work.only_in != change.work.queue.clone);
     match item.status {
+        Status::Asking => Some(Stuck::Question),
         Status::Review => Some(Stuck::Review),
         Status::Parked => Some(Stuck::Parked),
         Status::Open if item.blocked_by.is_empty() && item.clones.len() > 1 => Some(Stuck::Split),

@@ -117,6 +117,7 @@ impl<T: Tables> Board<T> {
                 files,
                 checks: checks.clone(),
                 evidence: evidence.clone(),
+                cost_usd: item.cost,
                 at: self.meta.wall,
             };
             self.tables.put(landed().number(self.meta.event), &record)?;
@@ -203,6 +204,7 @@ impl<T: Tables> Board<T> {
     }
 
     fn save_queue(&mut self, state: QueueState) -> Result<()> {
+        self.announce_work();
         let key = queues().raw(&state.queue.digest().0);
         if state.candidate.is_none() && state.troubles.is_empty() {
             self.tables.delete(key);

@@ -1,21 +1,52 @@
 //! A holder's verdict on its lease, and the evidence that `done` needs.
 
-use harness_proto::board::event::Subject;
-use harness_proto::board::lease::{AmendAttempt, Finish, Finished, Grounds, Supervisor, Verdict};
-use harness_proto::board::work::{Attempt, ItemState};
+use harness_proto::board::lease::{AttemptOutcome, Finish, Finished, Grounds, Refused, Supervisor, Verdict};
+use harness_proto::board::work::ItemState;
 use harness_proto::ledger::evidence::{Checks, Run, command_digest};
 use harness_proto::ledger::receipt::SignedReceipt;
-use harness_proto::{Agent, Code, Digest, EventKind, Fence, ItemId, Result, Span};
+use harness_proto::{Agent, Code, Digest, Error, EventKind, Fence, ItemId, Result, Span};
 
-use super::{Ending, LeaseRecord, PendingVerdict, with_work};
+use super::attempts::check_summary;
+use super::{Ending, LeaseRecord, PendingVerdict};
 use crate::Board;
-use crate::items::Status;
+use crate::budget::{Budget, Terms};
+use crate::holds::HoldSet;
 use crate::table::Tables;
 
 impl LeaseRecord {
-    fn has_worktree(&self) -> bool {
-        matches!(self.supervisor, Some(Supervisor::Worktree(_)))
+    fn has_given_up(&self) -> bool {
+        self.verdict.as_ref().is_some_and(|pending| pending.verdict == Verdict::Fail)
     }
+}
+
+fn check_question(lease: &LeaseRecord, finish: &Finish) -> Result<()> {
+    if lease.item.is_none() {
+        return Err(Error::invalid("a question is about an item, and this lease has none", "Claim the item first."));
+    }
+    if finish.note.as_ref().is_none_or(|question| question.as_str().trim_ascii().is_empty()) {
+        return Err(Error::invalid("the question is empty", "Say what you need to know."));
+    }
+    Ok(())
+}
+
+/// Whether a worker's attempt came to nothing, and never got what it was refused. Its own `fail` or `ask` stands.
+fn ended_for_want_of(refused: &Refused, lease: &LeaseRecord, finish: &Finish, verdict: Verdict) -> bool {
+    let came_to_nothing = match verdict {
+        Verdict::Release => true,
+        Verdict::Fail => finish.grounds.is_some() && !lease.has_given_up(),
+        Verdict::Done => finish.work.as_ref().is_some_and(|work| work.base == work.commit),
+        Verdict::Ask => false,
+    };
+    let wanted = HoldSet::new(None, &refused.hold, false);
+    came_to_nothing
+        && matches!(lease.supervisor, Some(Supervisor::Worker | Supervisor::Worktree(_)))
+        && lease.hold_set().lacks(&wanted, &mut Budget::new(Terms::Full)).is_ok_and(|lacking| lacking.is_some())
+}
+
+fn name_refused(Refused { hold, .. }: &Refused) -> String {
+    let paths = hold.paths.iter().map(|scope| scope.path().as_str());
+    let things: Vec<_> = paths.chain(hold.resources.iter().map(|resource| resource.as_str())).take(8).collect();
+    format!("it needed {}, which another agent held", things.join(", "))
 }
 
 impl<T: Tables> Board<T> {
@@ -36,12 +67,20 @@ impl<T: Tables> Board<T> {
         let lease = self.own_lease(agent, &finish.lease)?;
         finish.receipt.iter().try_for_each(|receipt| self.check_carried(receipt, &lease))?;
         finish.work.iter().try_for_each(|work| work.check())?;
+        finish.summary.as_deref().map_or(Ok(()), check_summary)?;
+        if finish.verdict == Verdict::Ask {
+            check_question(&lease, &finish)?;
+        }
         let stored = lease.verdict.clone().filter(|_| finish.grounds == Some(Grounds::Exit));
         let verdict = stored.as_ref().map_or(finish.verdict, |stored| stored.verdict);
         let is_pending = lease.supervisor.is_some() && finish.grounds.is_none() && verdict != Verdict::Release;
 
         let mut evidence = Vec::new();
+        let refused =
+            finish.refused.as_deref().cloned().filter(|refused| ended_for_want_of(refused, &lease, &finish, verdict));
         let kind = match (verdict, &lease.item, &finish.work) {
+            _ if refused.is_some() => EventKind::Released,
+            (Verdict::Ask, ..) => EventKind::Asked,
             (Verdict::Fail, Some(_), _) => EventKind::Failed,
             (Verdict::Release, ..) | (_, None, _) => EventKind::Released,
             (Verdict::Done, Some(id), Some(work)) => {
@@ -71,6 +110,14 @@ impl<T: Tables> Board<T> {
             state: None,
             flaky: Vec::new(),
             pending: is_pending,
+            outcome: finish.grounds.map(|_| match kind {
+                _ if refused.is_some() => AttemptOutcome::WantedFile,
+                EventKind::Failed if lease.has_given_up() => AttemptOutcome::GaveUp,
+                EventKind::Failed => AttemptOutcome::Failed,
+                EventKind::Asked => AttemptOutcome::Asked,
+                EventKind::Released => AttemptOutcome::Released,
+                _ => AttemptOutcome::Succeeded,
+            }),
         };
         if is_pending {
             let at = lease.verdict.as_ref().map_or(self.meta.now, |first| first.at);
@@ -78,9 +125,12 @@ impl<T: Tables> Board<T> {
             self.save_lease(LeaseRecord { verdict: Some(Box::new(pending)), ..lease })?;
             return Ok(Finished { state: Some(ItemState::Claimed), ..finished });
         }
-        let Finish { branch, commit, work, by_token, .. } = finish;
-        let work = work.filter(|work| kind == EventKind::HandedIn || work.base != work.commit);
-        let ending = Ending { kind, by: None, note, branch, evidence, commit, work, by_token };
+        let Finish { branch, commit, work, by_token, summary, .. } = finish;
+        let mut work = work.filter(|work| kind == EventKind::HandedIn || work.base != work.commit);
+        work.iter_mut().for_each(|work| work.resume |= refused.is_some());
+        let note = refused.as_ref().map_or(Ok(note), |refused| name_refused(refused).parse().map(Some))?;
+        let summary = summary.map(|summary| *summary);
+        let ending = Ending { kind, by: None, note, branch, evidence, commit, work, by_token, summary, refused };
         finished.state = self.end_lease(lease.fence, ending)?;
         Ok(finished)
     }
@@ -90,6 +140,7 @@ impl<T: Tables> Board<T> {
         let Some((stored, id)) = lease.verdict.clone().zip(lease.item.as_ref()) else { return Ok(None) };
         let kind = match stored.verdict {
             Verdict::Fail => EventKind::Failed,
+            Verdict::Ask => EventKind::Asked,
             _ if lease.has_worktree() || !self.item(id)?.blocked_by.is_empty() => EventKind::Released,
             _ => EventKind::Done,
         };
@@ -104,38 +155,6 @@ impl<T: Tables> Board<T> {
             details.item = Some(id.clone());
             details.blocked_by = blocked_by.iter().cloned().collect();
         }))
-    }
-
-    /// Does nothing unless the attempt under that fence was the agent's, and has ended.
-    pub(crate) fn amend_attempt(&mut self, agent: &Agent, amend: AmendAttempt) -> Result<()> {
-        amend.work.iter().try_for_each(|work| work.check())?;
-        let mut item = self.item(&amend.item)?;
-        let found = self.find_attempt(&item, amend.fence)?;
-        let Some((key, mut attempt)) = found.filter(|(_, attempt)| attempt.holder == self.address_of(agent)) else {
-            return Ok(());
-        };
-        attempt.receipt = attempt.receipt.or(amend.receipt);
-        if let Some(work) = amend.work.filter(|work| attempt.commit.is_none() && work.base != work.commit) {
-            let held = item.hold();
-            attempt = with_work(attempt, &work, &held);
-            let is_latest = item.change.as_ref().is_none_or(|change| change.fence < amend.fence);
-            if is_latest
-                && matches!(item.status, Status::Open | Status::Claimed(_) | Status::Parked | Status::Cancelled)
-            {
-                self.set_change(&mut item, work, (agent, amend.fence), &held, amend.by_token);
-            }
-        }
-        let is_excused = amend.excuse && attempt.outcome == EventKind::Expired && !attempt.excused;
-        self.tables.put(key, &Attempt { excused: attempt.excused || is_excused, ..attempt })?;
-        item.failures = item.failures.saturating_sub(is_excused.into());
-        if !is_excused || item.status != Status::Parked || item.failures >= item.max_attempts.get() {
-            return self.save_item(&item);
-        }
-        item.status = Status::Open;
-        self.read_dependencies(&mut item)?;
-        self.save_item(&item)?;
-        let reason = Some("its last attempt ended in an outage".parse()?);
-        self.emit(EventKind::Reopened, Subject { item: Some(item.id), reason, ..Subject::default() })
     }
 
     /// The run that a receipt records, if it counts as evidence for the work of `holder`, or with none for anyone.

@@ -12,6 +12,7 @@ use super::{Ending, LeaseRecord, check_ttl};
 use crate::Board;
 use crate::budget::Budget;
 use crate::holds::{HoldSet, check_hold, merge};
+use crate::refusal::Refusal;
 use crate::table::Tables;
 
 fn unheld(id: &ItemId) -> Error {
@@ -92,11 +93,22 @@ impl<T: Tables> Board<T> {
         Ok(KeptAlive { lost })
     }
 
-    /// An extension doesn't queue behind waiters, who may be waiting for this very lease.
     pub(crate) fn extend(&mut self, agent: &Agent, extend: Extend, budget: &mut Budget) -> Result<Box<Lease>> {
+        let extended = self.plan_extension(agent, extend, budget)?;
+        let fence = self.save_extension(extended)?;
+        self.report_lease(fence)
+    }
+
+    /// An extension doesn't queue behind waiters, who may be waiting for this very lease.
+    pub(crate) fn plan_extension(
+        &self,
+        agent: &Agent,
+        extend: Extend,
+        budget: &mut Budget,
+    ) -> Result<LeaseRecord, Refusal> {
         let mut lease = self.own_lease(agent, &LeaseRef::Fence(extend.fence))?;
         if extend.hold.is_empty() {
-            return Err(Error::invalid("there is nothing to add to the lease", "Give --path or --resource."));
+            return Err(Error::invalid("there is nothing to add to the lease", "Give --path or --resource.").into());
         }
         check_hold(&extend.hold)?;
         if lease.item.is_none() && lease.hold.paths.is_empty() {
@@ -108,17 +120,21 @@ impl<T: Tables> Board<T> {
         lease.worktree = moved.or(lease.worktree);
         self.check_extension(self.lease(lease.fence)?, &extend.hold, budget)?;
         self.check_worktree_free(&lease, None)?;
-        self.record(EventKind::Extended, agent, self.subject_of(&lease))?;
-        self.save_lease(lease)?;
-        self.report_lease(extend.fence)
+        Ok(lease)
+    }
+
+    pub(crate) fn save_extension(&mut self, lease: LeaseRecord) -> Result<Fence> {
+        let fence = lease.fence;
+        self.record(EventKind::Extended, &lease.holder, self.subject_of(&lease))?;
+        self.save_lease(lease).map(|()| fence)
     }
 
     /// Only what is new to the lease can conflict, or needs room.
-    pub(crate) fn check_extension(&self, lease: &LeaseRecord, more: &Hold, budget: &mut Budget) -> Result<()> {
+    pub(crate) fn check_extension(&self, lease: &LeaseRecord, more: &Hold, budget: &mut Budget) -> Result<(), Refusal> {
         let paths = more.paths.difference(&lease.hold.paths).cloned().collect();
         let added = HoldSet::new(None, &Hold { paths, ..more.clone() }, lease.shared);
         self.check_not_held(&added, Some(lease.fence), budget)?;
-        if self.has_budgets() { self.leases.holds.check_room(&lease.holder, &added) } else { Ok(()) }
+        if self.has_budgets() { Ok(self.leases.holds.check_room(&lease.holder, &added)?) } else { Ok(()) }
     }
 
     pub(crate) fn handoff(&mut self, agent: &Agent, Handoff { fence, to, note }: Handoff) -> Result<Box<Lease>> {

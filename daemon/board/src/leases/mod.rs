@@ -1,5 +1,6 @@
 //! Live leases: where they are kept, and how each begins and ends.
 
+mod attempts;
 mod finish;
 mod holder;
 
@@ -7,18 +8,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
 use harness_proto::board::event::Subject;
-use harness_proto::board::landing::SavedWork;
-use harness_proto::board::lease::{Hold, Lease, Process, Supervisor, Verdict, Worktree};
-use harness_proto::board::work::{Attempt, ItemState};
+use harness_proto::board::landing::{QueueId, SavedWork};
+use harness_proto::board::lease::{Hold, Lease, Process, Refused, Supervisor, Verdict, Worktree};
+use harness_proto::board::work::{ItemState, RunSummary};
 use harness_proto::{
-    Agent, CommitId, Digest, Error, EventKind, Fence, ItemId, Label, Name, NodeId, Recipient, Result, Scope, SpaceTime,
-    Span, Text, Timestamp,
+    Agent, CommitId, Digest, Error, EventKind, Fence, ItemId, Label, Name, NodeId, Recipient, Result, SpaceTime, Span,
+    Text, Timestamp,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::budget::{Budget, Terms};
+use crate::budget::Budget;
 use crate::holds::{Conflict, HoldIndex, HoldSet, Undecided};
-use crate::items::{Status, attempts_at};
+use crate::items::Status;
 use crate::refusal::Obstacle;
 use crate::table::{Key, Lookup, Tables};
 use crate::{Board, Topic};
@@ -84,6 +85,9 @@ pub(crate) struct Ending {
     pub commit: Option<CommitId>,
     pub work: Option<SavedWork>,
     pub by_token: bool,
+    pub summary: Option<RunSummary>,
+    /// What the attempt ended for want of.
+    pub refused: Option<Refused>,
 }
 
 #[derive(Default)]
@@ -119,18 +123,6 @@ pub(crate) fn check_ttl(ttl: Span) -> Result<Span> {
     Ok(ttl)
 }
 
-/// `attempt` with the commit and the files of `work`, which was done while holding `held`.
-fn with_work(attempt: Attempt, work: &SavedWork, held: &Hold) -> Attempt {
-    let held = HoldSet::new(None, held, false);
-    let budget = &mut Budget::new(Terms::Full);
-    let is_beyond = |file: &&Scope| {
-        let hold = Hold { repo: Some(work.queue.repo.clone()), paths: [(*file).clone()].into(), ..Hold::default() };
-        !held.lacks(&HoldSet::new(None, &hold, false), budget).is_ok_and(|lacking| lacking.is_none())
-    };
-    let also_changed = work.files.iter().filter(is_beyond).map(|file| file.path().clone()).collect();
-    Attempt { commit: Some(work.commit.clone()), files: work.paths(), also_changed, ..attempt }
-}
-
 impl Ending {
     pub fn new(kind: EventKind) -> Self {
         Self {
@@ -142,11 +134,17 @@ impl Ending {
             commit: None,
             work: None,
             by_token: false,
+            summary: None,
+            refused: None,
         }
     }
 }
 
 impl LeaseRecord {
+    pub fn has_worktree(&self) -> bool {
+        matches!(self.supervisor, Some(Supervisor::Worktree(_)))
+    }
+
     pub fn hold_set(&self) -> HoldSet {
         HoldSet::new(self.item.as_ref(), &self.hold, self.shared)
     }
@@ -289,6 +287,7 @@ impl<T: Tables> Board<T> {
         if let Some(id) = &lease.item {
             let mut item = self.item(id)?;
             item.status = Status::Claimed(lease.fence);
+            item.behind = None;
             item.attempts = item.attempts.saturating_add(1);
             self.save_item(&item)?;
         }
@@ -329,6 +328,15 @@ impl<T: Tables> Board<T> {
         }
     }
 
+    /// Call this whenever a holder or a waiter lets go of `hold_set`.
+    pub(crate) fn reopen_ready(&mut self, hold_set: &HoldSet) {
+        for thing in hold_set.things() {
+            if self.items.ready.reopen(thing) {
+                self.announce_work();
+            }
+        }
+    }
+
     fn announce(&mut self, lease: &LeaseRecord) {
         self.topics.extend([Topic::Lease(lease.fence), Topic::Holder(lease.holder.clone())]);
     }
@@ -340,7 +348,10 @@ impl<T: Tables> Board<T> {
         self.forget_renewal(fence);
         let hold_set = lease.hold_set();
         self.leases.holds.remove(fence, &lease.holder, &hold_set);
-        hold_set.things().for_each(|thing| self.items.ready.reopen(thing));
+        self.reopen_ready(&hold_set);
+        if lease.hold.resources.iter().any(QueueId::is_turn) {
+            self.announce_work();
+        }
         self.announce(&lease);
         self.queue.wake_behind(Obstacle::Lease(fence));
         self.items.unsettle_behind(fence);
@@ -351,60 +362,6 @@ impl<T: Tables> Board<T> {
             Subject { by, reason: ending.note.clone(), evidence: ending.evidence.clone(), ..self.subject_of(&lease) };
         self.record(ending.kind, ending.by.as_ref().unwrap_or(&lease.holder), subject)?;
         lease.item.as_ref().map(|id| self.end_attempt(id, &lease, ending)).transpose()
-    }
-
-    fn end_attempt(&mut self, id: &ItemId, lease: &LeaseRecord, ending: Ending) -> Result<ItemState> {
-        let mut item = self.item(id)?;
-        let failed = matches!(ending.kind, EventKind::Failed | EventKind::Expired | EventKind::Abandoned);
-        item.failures = item.failures.saturating_add(failed.into());
-        item.status = match ending.kind {
-            EventKind::Done => Status::Done,
-            EventKind::Cancelled => Status::Cancelled,
-            _ if failed && item.failures >= item.max_attempts.get() => Status::Parked,
-            _ => Status::Open,
-        };
-        if ending.kind == EventKind::Done {
-            item.commit.clone_from(&ending.commit);
-        }
-        if let Some(work) = ending.work.clone() {
-            self.set_change(&mut item, work, (&lease.holder, lease.fence), &lease.hold, ending.by_token);
-        } else if let Some(earlier) = item.change.as_mut().filter(|_| ending.kind == EventKind::Failed) {
-            earlier.work.resume = false;
-        }
-        if ending.kind == EventKind::Lapsed {
-            item.attempts -= 1;
-        } else {
-            let attempt = Attempt {
-                holder: self.address_of(&lease.holder),
-                fence: lease.fence,
-                started_at: lease.granted_at,
-                ended_at: self.meta.wall,
-                outcome: ending.kind,
-                note: ending.note,
-                branch: ending.branch.or_else(|| lease.worktree.as_ref()?.branch.clone()),
-                receipt: ending.evidence.last().copied(),
-                excused: false,
-                commit: ending.commit,
-                files: Vec::new(),
-                also_changed: Vec::new(),
-            };
-            let attempt = ending.work.iter().fold(attempt, |attempt, work| with_work(attempt, work, &lease.hold));
-            self.tables.put(attempts_at(id).number(item.attempts.into()), &attempt)?;
-            if let Some(oldest) = item.attempts.checked_sub(ATTEMPTS_KEPT) {
-                self.tables.delete(attempts_at(id).number(oldest.into()));
-            }
-        }
-        if ending.kind == EventKind::HandedIn {
-            self.admit_change(item)?;
-            return Ok(self.item(id)?.state());
-        }
-        self.save_item(&item)?;
-        match item.status {
-            Status::Done => self.unblock_dependents(&item)?,
-            Status::Parked => self.emit(EventKind::Parked, Subject { item: Some(id.clone()), ..Subject::default() })?,
-            _ => {}
-        }
-        Ok(item.state())
     }
 
     pub(crate) fn expire_leases(&mut self) -> Result<()> {

@@ -3,6 +3,7 @@
 //! A waiter reserves what it asked for against later requests. It expires unless its node renews it,
 //! and a lease granted to it expires at the same time unless the waiter confirms by renewing the lease.
 
+mod deadlock;
 mod queue;
 mod serve;
 
@@ -104,6 +105,7 @@ impl<T: Tables> Board<T> {
         self.renew_reservation(&mut waiter)?;
         self.meta.waiter = id;
         self.save_waiter(waiter)?;
+        self.break_deadlock(id)?;
         Ok(id)
     }
 
@@ -191,7 +193,7 @@ impl<T: Tables> Board<T> {
         let Some(hold_set) = waiter.reservation() else { return };
         self.queue.reserved.remove(waiter.id, &waiter.agent, &hold_set);
         self.queue.wake_behind(Obstacle::Waiter(waiter.id));
-        hold_set.things().for_each(|thing| self.items.ready.reopen(thing));
+        self.reopen_ready(&hold_set);
     }
 }
 

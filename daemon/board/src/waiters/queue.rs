@@ -83,6 +83,10 @@ impl Queue {
         self.waiters.get(&id)
     }
 
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Waiter> {
+        self.waiters.values()
+    }
+
     pub(super) fn count_of(&self, agent: &Agent) -> usize {
         self.waiters.values().filter(|waiter| waiter.agent == *agent).count()
     }

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use harness_proto::board::command::Reply;
 use harness_proto::board::lease::{Acquire, Acquired, Supervisor, Target};
 use harness_proto::board::member::{Presence, Roster};
-use harness_proto::{Agent, Code, Result, WaiterId};
+use harness_proto::{Agent, Code, Fence, Result, WaiterId};
 
 use super::{Queue, Waiter, Woken};
 use crate::Board;
@@ -28,16 +28,18 @@ enum Try {
 pub(crate) fn filter_of<'a>(
     roster: &'a Roster,
     queues: &Queues,
+    is_paused: bool,
     agent: &Agent,
     ask: &'a Acquire,
 ) -> Option<Filter<'a>> {
     static ABSENT: LazyLock<Presence> = LazyLock::new(Presence::default);
-    let Some(Target::Next { label, any_repo }) = &ask.target else { return None };
+    let Some(Target::Next { label, any_repo, .. }) = &ask.target else { return None };
     let node = roster.member(agent.node).map_or(&*ABSENT, |member| &member.presence);
     let queue = if let Some(Supervisor::Worktree(queue)) = &ask.supervisor { Some(queue) } else { None };
     Some(Filter {
         clone: queue.and_then(|queue| queue.clone),
         only_urgent: queue.is_some_and(|queue| queues.is_red(queue)),
+        is_paused: is_paused && ask.supervisor.is_some(),
         label,
         repo: &ask.hold.repo,
         any_repo: *any_repo && ask.hold.paths.is_empty(),
@@ -109,7 +111,8 @@ impl<T: Tables> Board<T> {
 
     fn first_idle_for(&self, (label, place): &LaneKey) -> Option<WaiterId> {
         let admits = |waiter: &&Waiter| {
-            filter_of(&self.roster, &self.queues, &waiter.agent, &waiter.ask).is_some_and(|filter| filter.admits(place))
+            let filter = filter_of(&self.roster, &self.queues, self.is_paused(), &waiter.agent, &waiter.ask);
+            filter.is_some_and(|filter| filter.admits(place))
         };
         self.queue.idle(label).find(admits).map(|waiter| waiter.id)
     }
@@ -121,21 +124,26 @@ impl<T: Tables> Board<T> {
         };
         budget.count(WRITE_STEPS);
         let answer = match self.plan_lease(&waiter.agent, &waiter.ask, id, budget) {
+            Ok(lease) if matches!(waiter.ask.target, Some(Target::Lease { .. })) => Ok(self.save_extension(lease)?),
             Ok(lease) => Ok(self.grant(LeaseRecord { confirmed: false, deadline: waiter.deadline, ..lease }, budget)?),
             Err(Refusal { error, .. }) if error.code == Code::StorageFailed => return Err(error),
             Err(Refusal { error, behind: None }) => Err(error),
             Err(Refusal { error, behind }) => match self.renew_reservation(&mut waiter) {
                 Ok(()) => {
                     self.save_waiter(Waiter { behind, ..waiter })?;
+                    self.break_deadlock(id)?;
                     return Ok(if error.code == Code::Deferred { Try::Unfinished } else { Try::Finished });
                 }
                 Err(no_room) => Err(no_room),
             },
         };
+        self.answer_waiter(waiter, answer).map(|()| Try::Finished)
+    }
+
+    pub(super) fn answer_waiter(&mut self, waiter: Waiter, answer: Result<Fence>) -> Result<()> {
         // A retry of the request must find this, and not queue behind its own lease.
         let reply = answer.clone().and_then(|fence| self.report_lease(fence));
         self.remember(&waiter.agent, &waiter.request, &reply.map(|lease| Reply::Acquired(Acquired::Granted(lease))))?;
-        self.save_waiter(Waiter { answer: Some(answer), behind: None, reserves: None, ..waiter })?;
-        Ok(Try::Finished)
+        self.save_waiter(Waiter { answer: Some(answer), behind: None, reserves: None, ..waiter })
     }
 }

@@ -104,6 +104,10 @@ pub async fn handle(
         Message::GetOutput(GetOutput { node, receipt }) => {
             Reply::GetOutput(space.ledger.fetch_output(require_member(&space, node)?, receipt).await?)
         }
+        Message::GetLiveOutput(ask) => {
+            require_member(&space, ask.node)?;
+            Reply::GetLiveOutput(space.outputs.fetch(&ask).await?)
+        }
 
         Message::Deliver(Deliver { node, parcel }) => {
             let admits = |origin: &_, from: &_, to: &_| admission::admits_letter(policy, &space, origin, from, to);

@@ -127,14 +127,22 @@ impl RaftGroup {
         tokio::join!(self.tick(clock), self.manage_voters());
     }
 
-    /// A space with no lease and no waiter writes nothing.
+    /// A space with no lease and no waiter writes nothing, until an item is to wake.
     async fn tick(&self, clock: Clock) {
         // The shortest TTL, so that a lease granted during a nap is seen before it is due.
         const NAP: Duration = Duration::from_millis(100);
         let mut applied = self.replica.watch_applied();
         loop {
             applied.mark_unchanged();
-            match self.replica.read(|board| board.next_deadline().map(|deadline| deadline.min(board.now() + TICK))) {
+            let (due, wake) = self.replica.read(|board| {
+                (board.next_deadline().map(|deadline| deadline.min(board.now() + TICK)), board.next_wake())
+            });
+            let until_wake = wake.map(|time| time.since(wall_clock()));
+            match if until_wake == Some(Span(0)) { Some(clock.now()) } else { due } {
+                // The wall clock may be set meanwhile.
+                None if let Some(left) = until_wake => {
+                    drop(timeout(left.min(TICK).duration(), applied.changed()).await)
+                }
                 None => drop(applied.changed().await),
                 Some(due) if due > clock.now() => sleep(due.since(clock.now()).duration().min(NAP)).await,
                 Some(due) => {
