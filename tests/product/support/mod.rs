@@ -11,6 +11,8 @@ mod api;
 mod clocks;
 mod command;
 mod git;
+#[cfg(target_os = "linux")]
+pub mod hosts;
 pub mod http;
 mod mcp;
 mod node;
