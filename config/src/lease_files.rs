@@ -41,6 +41,11 @@ impl LeaseFiles {
         self.0.join(space.to_string())
     }
 
+    /// A file that exists while the node hears no leader of the space, so that its copy may be out of date.
+    pub fn cut_off_mark(&self, space: SpaceId) -> PathBuf {
+        self.0.join(format!("{space}.cut-off"))
+    }
+
     pub fn read_index(&self) -> io::Result<LeaseIndex> {
         toml::from_str(&read_text(&self.0.join("index.toml"))?).map_err(io::Error::other)
     }

@@ -13,7 +13,7 @@ use crate::client::Client;
 use crate::git::{self, Identity, Repo, Update};
 use crate::ops::landing::record::AttemptRecord;
 use crate::ops::landing::target::OUR_REFS;
-use crate::ops::last_known::by_last_known_leases;
+use crate::ops::last_known::{by_current_leases, by_last_known_leases};
 use crate::ops::session::Session;
 
 /// Few enough that even the longest paths fit one request.
@@ -105,7 +105,13 @@ async fn check_in(session: &Session, repo: &Repo, landing: GuardPoint, paths: BT
         .known_id()
         .and_then(|id| id.ok_or_else(|| repo.identity().map_or_else(|error| error, |other| other.unknown())));
     let ask = id.map(|id| Inspect { landing, repo: Some(id), paths: Vec::from_iter(paths), fence, strict });
-    match async { inspect(&session.client, ask.as_ref().map_err(Error::clone)?).await }.await {
+    let answer = async { inspect(&session.client, ask.as_ref().map_err(Error::clone)?).await }.await;
+    if answer.as_ref().is_err_and(|error| error.code == Code::Denied)
+        && let Some(verdict) = ask.as_ref().ok().and_then(|ask| by_current_leases(&session.client, ask))
+    {
+        return verdict;
+    }
+    match answer {
         Err(silence) if !is_verdict(&silence) && !strict => {
             match ask.ok().and_then(|ask| by_last_known_leases(&session.client, &ask)) {
                 Some(Ok(())) => session.warn(format_args!("{silence}, so this went by the last leases that it knew")),

@@ -1,25 +1,50 @@
-//! What a guard decides when the daemon doesn't answer, from the files that the node left in its home.
+//! What a guard decides when it can't ask the daemon, from the files that the node left in its home.
 
+use std::io::ErrorKind;
+use std::os::unix::net::UnixStream;
 use std::time::SystemTime;
 
 use harness_board::{Inspector, LeaseJournal, fold};
 use harness_config::{EditRule, LeaseFiles, Processes};
-use harness_proto::board::guard::Inspect;
+use harness_proto::board::guard::{GuardPoint, Inspect};
 use harness_proto::board::lease::Process;
 use harness_proto::{Agent, Code, RepoPath, Result};
 
 use crate::client::Client;
+use crate::client::launch::is_running;
 
 /// Judges by the copy of the leases, and refuses what the policy might. `None` if there is no copy here.
 pub fn by_last_known_leases(client: &Client, ask: &Inspect) -> Option<Result<()>> {
+    judge(client, ask, true)
+}
+
+/// The same, if only a sandbox keeps this process from a daemon that runs and hears its leader. Its copy is then current.
+pub fn by_current_leases(client: &Client, ask: &Inspect) -> Option<Result<()>> {
+    let refusal = UnixStream::connect(client.home.socket().ok()?).err()?;
+    if refusal.kind() != ErrorKind::PermissionDenied || !is_running(&client.home) {
+        return None;
+    }
+    let files = client.home.lease_files();
+    // A node in no space has no leases, but its policy still counts.
+    let Some(space) = files.read_index().ok()?.find(client.space.as_ref()) else {
+        return (client.remote.is_none()
+            && client.space.is_none()
+            && ask.fence.is_none()
+            && ask.landing != GuardPoint::Edit)
+            .then(|| check_edit_rules(&files, &ask.paths));
+    };
+    judge(client, ask, false).filter(|_| !files.cut_off_mark(space).exists())
+}
+
+fn judge(client: &Client, ask: &Inspect, stale: bool) -> Option<Result<()>> {
     let files = client.remote.is_none().then(|| client.home.lease_files())?;
     match check_edit_rules(&files, &ask.paths) {
-        Ok(()) => check_leases(client, &files, ask),
+        Ok(()) => check_leases(client, &files, ask, stale),
         refusal => Some(refusal),
     }
 }
 
-fn check_leases(client: &Client, files: &LeaseFiles, ask: &Inspect) -> Option<Result<()>> {
+fn check_leases(client: &Client, files: &LeaseFiles, ask: &Inspect, stale: bool) -> Option<Result<()>> {
     let index = files.read_index().ok()?;
     let space = index.find(client.space.as_ref())?;
     let journal = Some(LeaseJournal::parse(&std::fs::read(files.of(space)).ok()?)).filter(|read| read.length > 0)?;
@@ -31,7 +56,7 @@ fn check_leases(client: &Client, files: &LeaseFiles, ask: &Inspect) -> Option<Re
     let inspector = Inspector {
         agent: &agent,
         wall: SystemTime::now().into(),
-        stale: true,
+        stale,
         outlasts_expiry: &outlasts_expiry,
         has_written: &|_, _| false,
     };

@@ -81,6 +81,7 @@ impl Space {
     pub async fn erase(membership: &LocalMembership, store: &Store, dir: &DataDir) -> Result<()> {
         files::remove_dir(&membership.raft_root(dir))?;
         let _ = std::fs::remove_file(dir.leases().of(membership.space));
+        let _ = std::fs::remove_file(dir.leases().cut_off_mark(membership.space));
         Replica::erase(membership.space, store).await?;
         Ledger::erase(membership.space, store).await?;
         Mail::erase(membership.space, store).await?;

@@ -1,5 +1,6 @@
 //! Writing to a space's board and reading it linearizably, through whichever Raft group is running.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,7 +8,7 @@ use harness_proto::board::command::{BoardCommand, Command, Outcome, Request};
 use harness_proto::board::member::{Member, Role, Roster};
 use harness_proto::{Code, Error, Name, RequestId, Result, SpaceTime};
 use tokio::sync::watch;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
 use super::{RaftGroup, no_quorum};
@@ -16,6 +17,7 @@ use crate::runtime::fail_early;
 
 /// How long a list waits for a leader before it answers from the replica as it is.
 const STALE_AFTER: Duration = Duration::from_millis(1500);
+const LOOK_FOR_LEADER_EVERY: Duration = Duration::from_secs(1);
 
 pub struct BoardClient {
     members: Members,
@@ -126,6 +128,25 @@ impl BoardClient {
             return error;
         };
         error.code.error(&error.message, hint)
+    }
+
+    pub fn is_keeping_up(&self) -> bool {
+        self.group().is_ok_and(|group| group.is_keeping_up())
+    }
+
+    /// Keeps a file at `path` for as long as no leader is heard, for the guards that a sandbox keeps from asking.
+    pub async fn mark_while_cut_off(self: Arc<Self>, path: PathBuf) {
+        let mut was_cut_off = path.exists();
+        loop {
+            sleep(if was_cut_off { LOOK_FOR_LEADER_EVERY / 10 } else { LOOK_FOR_LEADER_EVERY }).await;
+            let is_cut_off = !self.group().is_ok_and(|group| group.is_led());
+            let marked = match (was_cut_off, is_cut_off) {
+                (false, true) => std::fs::write(&path, ""),
+                (true, false) => std::fs::remove_file(&path),
+                _ => continue,
+            };
+            was_cut_off = if marked.is_ok() { is_cut_off } else { path.exists() };
+        }
     }
 
     /// Brings the replica up to date, and returns the space time.
