@@ -66,6 +66,11 @@ impl Globals {
         Output { json: self.json }
     }
 
+    /// The agent that a flag, a variable or a token names.
+    pub fn given_agent(&self) -> Result<Option<Name>> {
+        self.agent.clone().map_or_else(|| Ok(bearer_token()?.map(|token| token.agent)), |name| Ok(Some(name)))
+    }
+
     /// A session in the current directory's repository, if it is in one.
     pub fn session(&self, started_by: StartedBy) -> Result<Session> {
         let repo = std::env::current_dir().ok().map(|dir| Repo::containing(&dir)).transpose()?.flatten();

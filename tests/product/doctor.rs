@@ -1,5 +1,7 @@
 use serde_json::{Value, json};
 
+use crate::hook::{answer, event};
+use crate::setup::ALL_HOSTS;
 use crate::support::{Ctl, Node, Repo, text};
 
 /// The exit status, and each finding that is not good as "check: status".
@@ -22,6 +24,11 @@ fn doctor_proves_that_each_guard_blocks_and_notices_one_that_does_not() {
     assert_eq!(doctor(&node), (0, vec!["repository: warning".into()]));
     ctl!(node, "setup --host claude --host codex --host git").at(&repo).ok();
     let status = repo.git("status --porcelain");
+    assert_eq!(doctor(&node), (0, vec!["claude hook: warning".into(), "codex hook: warning".into()]));
+    let call_hook = |more| answer(ctl!(node, "hook"), &event(&repo.root, "PostToolUse", more));
+    call_hook(json!({"turn_id": "1"}));
+    assert_eq!(doctor(&node), (0, vec!["claude hook: warning".into()]));
+    call_hook(json!({}));
     assert_eq!(doctor(&node), (0, vec![]));
     assert_eq!(ctl!(node, "doctor").at(&repo).for_people().finish().printed().matches("it refused a file").count(), 3);
     assert_eq!((node.leases(), repo.git("status --porcelain")), (json!([]), status));
@@ -33,6 +40,8 @@ fn doctor_proves_that_each_guard_blocks_and_notices_one_that_does_not() {
         ".codex/hooks.json",
         &repo.read(".codex/hooks.json").replace("harnessctl hook", "harnessctl --home /nowhere hook"),
     );
+    call_hook(json!({"turn_id": "2"}));
+    call_hook(json!({}));
     assert_eq!(
         doctor(&node),
         (1, ["claude guard: failed", "codex guard: failed", "git guard: failed"].map(String::from).into())
@@ -79,4 +88,19 @@ fn a_hook_that_its_host_would_never_run_fails() {
     repo.write(".claude/settings.json", &settings);
     repo.write(".claude/settings.local.json", r#"{"disableAllHooks": true}"#);
     assert!(doctor().status == 1 && doctor().stdout.contains("settings.local.json turns all hooks off"));
+}
+
+#[test]
+fn doctor_tries_every_hosts_guard_and_fails_in_a_subfolder_where_a_host_would_run_none() {
+    let (node, repo) = (Node::started("a"), Repo::new());
+    ctl!(node, "setup {ALL_HOSTS}").at(&repo).ok();
+    assert_eq!(ctl!(node, "doctor").at(&repo).finish().printed().matches("it refused a file").count(), 8);
+    let failures = || {
+        let (_, complaints) = complaints(ctl!(node, "doctor").at(repo.root.join("src")));
+        complaints.into_iter().filter_map(|line| Some(line.strip_suffix(": failed")?.to_owned())).collect::<Vec<_>>()
+    };
+    assert_eq!(failures(), ["gemini in subfolders"]);
+    // As in a teammate's new clone.
+    std::fs::remove_file(repo.root.join(".claude/settings.local.json")).unwrap();
+    assert_eq!(failures(), ["claude in subfolders", "gemini in subfolders"]);
 }

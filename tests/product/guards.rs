@@ -224,3 +224,24 @@ fn with_no_daemon_what_the_policy_might_forbid_is_refused() {
     node.kill();
     commit(&node, "secrets/key").printed();
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn behind_a_sandbox_a_strict_project_goes_by_the_nodes_copy_while_that_is_current() {
+    let (mut server, repo) = contested("strict = true");
+    let mut laptop = Node::new("laptop").with_flags("--roaming").running().join(&server, "");
+    laptop.leases();
+    let commit = |node: &Node, file: &str| {
+        let script = format!("git reset -q --hard; echo x >> {file}; git commit -am x");
+        let sandboxed = node.sh(&repo, &script).env("LD_PRELOAD", crate::support::Clocks::shim());
+        sandboxed.env("DENY_CONNECT", "1").env("HARNESS_AGENT", "bob").finish()
+    };
+    wait_until("a free file passes", || commit(&laptop, "README.md").status == 0);
+    commit(&laptop, "src/app.rs").failed_saying("src/app.rs is held by ann@a");
+    server.kill();
+    wait_until("the cut-off node's copy doesn't count", || commit(&laptop, "README.md").status != 0);
+    laptop.stop();
+    for stopped in [server, laptop] {
+        commit(&stopped, "README.md").failed_saying("not allowed to connect");
+    }
+}

@@ -1,11 +1,11 @@
-//! `harnessctl hook`, with events as Claude Code and Codex send them.
+//! `harnessctl hook`, with events as the hosts send them.
 
 use std::path::Path;
 
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::support::{Ctl, Node, Repo, text, wait_until};
+use crate::support::{Api, Ctl, Node, Repo, text, wait_until};
 
 pub fn event(cwd: &Path, name: &str, more: Value) -> String {
     let mut event = json!({"session_id": "s", "transcript_path": null, "cwd": cwd, "hook_event_name": name});
@@ -176,4 +176,75 @@ fn held_work_comes_at_the_start_and_each_message_once_between_tool_calls() {
     let told = context(&node, "ann", &start);
     assert!(told.contains("first") && told.ends_with("There is more.") && told.len() < 10_000);
     assert!(!context(&node, "ann", &after_tool).is_empty() && context(&node, "ann", &after_tool).is_empty());
+}
+
+#[test]
+fn each_hosts_own_event_gets_a_denial_in_that_hosts_own_form() {
+    let (node, repo) = (Node::started("a"), Repo::enrolled(""));
+    ctl!(node, "lock --path src --agent ann").at(&repo).ok();
+    let patch = "*** Begin Patch\n*** Delete File: FILE\n*** End Patch";
+    let time = "2026-12-29T09:24:19Z";
+    let gemini = json!({"hook_event_name": "BeforeTool", "timestamp": time});
+    let cursor =
+        json!({"hook_event_name": "preToolUse", "cursor_version": "2.5.0", "cwd": "", "workspace_roots": [repo.root]});
+    let copilot = json!({"timestamp": time});
+    for (marks, tool, input, pointer) in [
+        (&gemini, "replace", json!({"file_path": "FILE"}), "/decision"),
+        (&cursor, "Write", json!({"file_path": "FILE"}), "/permission"),
+        (&cursor, "Delete", json!({"path": "FILE"}), "/permission"),
+        (&copilot, "create_file", json!({"filePath": "FILE"}), "/hookSpecificOutput/permissionDecision"),
+        (
+            &copilot,
+            "multi_replace_string_in_file",
+            json!({"replacements": [{"filePath": "a"}, {"filePath": "FILE"}]}),
+            "/hookSpecificOutput/permissionDecision",
+        ),
+        (&copilot, "editFiles", json!({"files": ["FILE"]}), "/hookSpecificOutput/permissionDecision"),
+        (&copilot, "apply_patch", json!({"input": patch}), "/hookSpecificOutput/permissionDecision"),
+        (&copilot, "Write", json!({"path": "FILE"}), "/permissionDecision"),
+        (&copilot, "Edit", json!(patch), "/permissionDecision"),
+        (
+            &json!({"host": "opencode"}),
+            "apply_patch",
+            json!({"patchText": patch}),
+            "/hookSpecificOutput/permissionDecision",
+        ),
+    ] {
+        let mut more = marks.clone();
+        (more["tool_name"], more["tool_input"]) = (tool.into(), input);
+        let event = event(&repo.root, "PreToolUse", more);
+        let judge = |file| answer(ctl!(node, "hook --agent bob"), &event.replace("FILE", file));
+        assert_eq!(judge("src/app.rs").pointer(pointer), Some(&json!("deny")), "{event}");
+        assert_eq!(judge("README.md"), Value::Null, "{event}");
+    }
+    let own_form = |tool, arguments: Value| {
+        let event = json!({"timestamp": 1, "cwd": repo.root, "toolName": tool, "toolArgs": arguments.to_string()});
+        answer(ctl!(node, "hook --agent bob"), &event.to_string())["permissionDecision"].clone()
+    };
+    assert_eq!(own_form("edit", json!({"path": "src/app.rs"})), "deny");
+    assert_eq!(own_form("str_replace_editor", json!({"command": "view", "path": "src/app.rs"})), Value::Null);
+}
+
+#[test]
+fn a_follower_that_keeps_up_answers_an_edit_alone_but_not_in_a_strict_project() {
+    let (mut leader, lenient, strict) = (Node::started("a"), Repo::enrolled(""), Repo::enrolled("strict = true"));
+    // It takes its leader for alive for two heartbeats, which here is long enough for a hook.
+    let follower =
+        Node::new("b").with_config("[raft]\nheartbeat = '2s'").with_flags("--roaming").running().join(&leader, "");
+    ctl!(follower, "lock --path src --agent bob").at(&strict).ok();
+    let held = ctl!(follower, "lock --path src --agent ann").at(&lenient).ok();
+    let is_stale = |node: &Node| {
+        let ask = json!({"landing": "edit", "repo": held["repo"], "paths": ["README.md"], "fence": null});
+        Api::connect(node).ok("bob", "guards/inspect", &ask)["stale"] == true
+    };
+    wait_until("it answers while its leader is stopped", || {
+        leader.process().signal(Signal::SIGSTOP);
+        let was_stale = is_stale(&follower);
+        leader.process().signal(Signal::SIGCONT);
+        !was_stale
+    });
+    leader.kill();
+    assert!(denial(&follower, "bob", &edit(&lenient.root, "src/app.rs")).contains("held by ann@b"));
+    assert!(denial(&follower, "bob", &edit(&strict.root, "src/app.rs")).contains("can't be checked"));
+    wait_until("it knows that it may be behind", || is_stale(&follower));
 }

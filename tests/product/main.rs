@@ -24,6 +24,8 @@ mod gate;
 mod guards;
 mod hook;
 mod hostile;
+#[cfg(target_os = "linux")]
+mod hosts;
 mod install;
 mod join;
 mod landing;

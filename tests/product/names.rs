@@ -4,8 +4,8 @@ use std::os::unix::fs::symlink;
 
 use serde_json::json;
 
-use crate::hook::event;
-use crate::support::{Mcp, Node, Process, Repo, text, wait_for};
+use crate::hook::{answer, event};
+use crate::support::{Mcp, Node, Process, Repo, column, text, wait_for, wait_until};
 
 /// Starts a host process of this name, and returns the names that its MCP server, its hook and its shell have.
 fn host(node: &Node, repo: &Repo, program: &str) -> (Process, Vec<String>) {
@@ -71,4 +71,66 @@ fn a_conversation_that_is_resumed_gets_its_own_name_back() {
     assert_ne!(names[0], names[1]);
     let resumed = ["second", "first"].map(start);
     assert_eq!([&resumed[1].0, &resumed[0].0], names.each_ref());
+}
+
+#[test]
+fn conversations_behind_one_host_are_two_agents_whose_leases_end_with_them() {
+    let (node, repo) = (Node::started("a"), Repo::enrolled(""));
+    let host = node.sh(&repo, "exec sleep 600").spawn();
+    let under = |line: &str| node.ctl(line).at(&repo).env("OPENCODE_PID", host.pid().to_string());
+    let mut server = Mcp::open(under("mcp"));
+    let mut lock = |conversation: &str| {
+        let held =
+            server.ok("files_lock", json!({"paths": [conversation], "ttlSeconds": 2, "_conversation": conversation}));
+        text(&held["holder"])
+    };
+    let holders = [lock("one"), lock("two")];
+    assert_ne!(holders[0], holders[1]);
+
+    let hook = |conversation: &str, name: &str, file: &str| {
+        let more = json!({"host": "opencode", "session_id": conversation, "tool_name": "write", "tool_input": {"filePath": file}});
+        answer(under("hook"), &event(&repo.root, name, more)).to_string()
+    };
+    for (holder, [own, other]) in holders.iter().zip([["one", "two"], ["two", "one"]]) {
+        assert_eq!(hook(own, "PreToolUse", own), "null");
+        assert!(hook(other, "PreToolUse", own).contains(holder));
+        // A sandbox may show a shell nothing of its host but this.
+        let shell = ctl!(node, "status").at(&repo).env("HARNESS_CONVERSATION", own).ok();
+        assert_eq!(format!("{}@a", text(&shell["agent"])), *holder);
+    }
+    hook("one", "SessionEnd", "");
+    wait_until("only the other's lease is left", || column(&node.leases(), "holder") == json!([holders[1]]));
+}
+
+#[test]
+fn a_server_judges_each_worktree_that_its_agent_has_been_in() {
+    let (node, repo) = (Node::started("a"), Repo::enrolled(""));
+    repo.git("worktree add ../other");
+    ctl!(node, "lock --path src --agent ann").at(&repo).ok();
+    let host = node.sh(&repo, "exec sleep 600").spawn();
+    for (item, flag) in [("unnamed", ""), ("named", "--agent bob")] {
+        let under = |line: &str| ctl!(node, "{line} {flag}").at(&repo).env("CLAUDE_PID", host.pid().to_string());
+        let go_to = |folder: &str| answer(under("hook"), &event(&repo.beside(folder), "PostToolUse", json!({})));
+        node.add(&[item]);
+        let mut server = Mcp::open(under("mcp"));
+        go_to("repo");
+        server.ok("work_claim", json!({"id": item}));
+        repo.write("../other/src/app.rs", "changed");
+        for folder in ["other", "repo"] {
+            go_to(folder);
+            assert_eq!(server.refused("work_finish", json!({}), "held")["paths"], json!(["src/app.rs"]));
+        }
+        repo.git("-C ../other checkout .");
+        go_to("other");
+        server.ok("work_finish", json!({}));
+    }
+}
+
+#[test]
+fn a_server_that_starts_elsewhere_works_in_its_hosts_root() {
+    let (node, repo) = (Node::started("a"), Repo::enrolled(""));
+    repo.git("worktree add '../my tree' -b mine");
+    let mut server = Mcp::with_root(ctl!(node, "mcp"), &format!("file://{}", repo.beside("my%20tree").display()));
+    let held = server.ok("files_lock", json!({"paths": ["src"]}));
+    assert_eq!(text(&held["holder"]), text(&ctl!(node, "status").at(repo.beside("my tree")).ok()["agent"]) + "@a");
 }

@@ -2,7 +2,8 @@ use serde_json::{Value, json};
 
 use crate::support::{Node, Repo, column, length, text};
 
-const ALL_HOSTS: &str = "--host claude --host codex --host cursor --host vscode --host git";
+pub const ALL_HOSTS: &str =
+    "--host claude --host codex --host cursor --host vscode --host gemini --host opencode --host copilot --host git";
 
 /// Each file of the checkout and of its hooks, with its mode and its content.
 fn everything(node: &Node, repo: &Repo) -> String {
@@ -157,5 +158,44 @@ fn git_lfs_sends_its_content_though_our_hook_was_there_first() {
         let sent = node.sh(&repo, &script).finish().printed();
         assert!(sent.ends_with("content"), "{before}; {committing}; {pushing}: {sent}");
         assert!(before.contains("hooksPath") || repo.read(".git/hooks/post-checkout").contains("git lfs"));
+    }
+}
+
+#[test]
+fn setup_shows_a_line_for_each_file_and_what_each_host_must_still_be_told() {
+    let (node, repo) = (Node::new("no-daemon"), Repo::new());
+    let files = length(&ctl!(node, "setup --host claude --host codex --dry-run").at(&repo).ok()["changes"]);
+    let shown = ctl!(node, "setup --host claude --host codex").at(&repo).for_people().finish().printed();
+    assert_eq!(shown.lines().count(), files + 4, "{shown}");
+    assert!(shown.contains("create .codex/hooks.json") && shown.contains("trust the new hooks in /hooks"), "{shown}");
+}
+
+#[test]
+fn setup_brings_the_last_releases_entries_up_to_date_and_a_missing_harnessctl_blocks_no_tool() {
+    let (node, repo) = (Node::new("no-daemon"), Repo::new());
+    let guard = json!({"matcher": "Edit|MultiEdit|Write|NotebookEdit", "hooks": [{"type": "command", "command": "harnessctl hook"}]});
+    repo.write(".claude/settings.json", &json!({"hooks": {"PreToolUse": [guard]}}).to_string());
+    repo.write(
+        ".codex/config.toml",
+        "[mcp_servers.harness]\ncommand = 'harnessctl'\nenv_vars = ['MINE', 'HARNESS_HOME']\n",
+    );
+    ctl!(node, "setup {ALL_HOSTS}").at(&repo).ok();
+    let codex = repo.read(".codex/config.toml");
+    assert!(
+        ["MINE", "HARNESS_HOME", "_FENCE", "_ITEM", "_API", "_TOKEN"]
+            .iter()
+            .all(|name| codex.matches(name).count() == 1),
+        "{codex}"
+    );
+    assert!(repo.read(".claude/settings.json").contains("NotebookEdit|mcp__harness__"));
+    for (file, pointer) in [
+        (".claude/settings.json", "/hooks/PreToolUse/0/hooks/0/command"),
+        (".github/hooks/harness.json", "/hooks/PreToolUse/0/command"),
+        (".github/hooks/harness-copilot.json", "/hooks/preToolUse/0/bash"),
+    ] {
+        let settings: Value = serde_json::from_str(&repo.read(file)).unwrap();
+        let command = text(settings.pointer(pointer).unwrap());
+        node.sh(&repo, &format!("PATH=/nowhere; {command}")).finish().printed();
+        node.sh(&repo, &command).finish().failed_saying("can't read the hook event");
     }
 }

@@ -1,7 +1,5 @@
 //! Claude Code.
 
-use std::path::{Path, PathBuf};
-
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -9,8 +7,10 @@ use super::audit::Effect::{SkipsSomePrompts, WeakensSandbox};
 use super::audit::Severity::{Low, Medium};
 use super::audit::{Audit, Auditor, Decision, Risk, SettingsFiles, Term, Tool};
 use super::description::{json_file, rules};
+use super::hooks::EventKind::{AfterTool, BeforeTool, Prompt, SessionStart, Stop, SubagentEnd, SubagentStart};
+use super::hooks::{paths_under, tool_event};
 use super::tree::{Dialect, Node, Place};
-use super::{Description, Hooks, Layout, Mcp, McpApprovals, McpRules, Plugins, Program, StarterRules};
+use super::{Description, Hooks, Layout, Mcp, McpApprovals, McpRules, OwnInstructions, Plugins, Program, StarterRules};
 
 const SETTINGS: &str = ".claude/settings.json";
 const LOCAL_SETTINGS: &str = ".claude/settings.local.json";
@@ -23,27 +23,22 @@ pub static HOST: Description = Description {
     title: "Claude Code",
     aliases: &["claude-code"],
     program: Some(Program {
-        name: "claude",
-        process_prefixes: &[],
         pid_variable: Some("CLAUDE_PID"),
         project_variable: Some("CLAUDE_PROJECT_DIR"),
+        ..Program::named("claude")
     }),
     markers: &[".claude/", INSTRUCTIONS, SERVERS],
     mcp: Some(Mcp {
         approvals: Some(McpApprovals { files: &[SETTINGS, LOCAL_SETTINGS], parse: mcp_rules, tool_pattern }),
         ..Mcp::new(SERVERS, Dialect::Json, "mcpServers")
     }),
-    hooks: Some(Hooks {
-        file: SETTINGS,
-        overriding_files: &[LOCAL_SETTINGS],
-        block_on_failure: Some(("onFailure", "block")),
-        edit_tools: EDIT_TOOLS,
-        edited_files,
-        sample_edit,
-        event_marker: None,
-        takes_context_before_tools: true,
+    hooks: Some(HOOKS),
+    own_instructions: Some(OwnInstructions {
+        files: &[INSTRUCTIONS, ".claude/CLAUDE.md", "CLAUDE.local.md"],
+        are_required: false,
+        settings: None,
     }),
-    after_setup: Some("Start Claude Code afresh, and approve the harness server when it asks."),
+    after_setup: "Start it afresh, trust the folder and approve the harness server. `claude -p` needs `--allowedTools mcp__harness`.",
     layout: Layout {
         own_folders: &[".claude", ".claude-plugin"],
         worktrees: Some(".claude/worktrees"),
@@ -99,14 +94,31 @@ pub static HOST: Description = Description {
     starter_files,
 };
 
-fn edited_files(tool: &str, input: &Value) -> Vec<PathBuf> {
-    let paths = ["file_path", "notebook_path"].into_iter().filter_map(|key| input[key].as_str());
-    paths.filter(|_| EDIT_TOOLS.contains(&tool)).map(Into::into).collect()
-}
-
-fn sample_edit(root: &Path, file: &str) -> (&'static str, Value) {
-    ("Write", json!({"file_path": root.join(file).to_string_lossy()}))
-}
+pub(super) const HOOKS: Hooks = Hooks {
+    file: SETTINGS,
+    local_file: Some(LOCAL_SETTINGS),
+    events: &[
+        ("SessionStart", SessionStart),
+        ("UserPromptSubmit", Prompt),
+        ("PreToolUse", BeforeTool),
+        ("PostToolUse", AfterTool),
+        ("Stop", Stop),
+        ("SubagentStart", SubagentStart),
+        ("SubagentStop", SubagentEnd),
+    ],
+    block_on_failure: Some(("onFailure", "block")),
+    is_run_by_copilot: true,
+    edit_tools: EDIT_TOOLS,
+    own_tools: Some("mcp__harness__"),
+    edited_files: |tool, input| {
+        paths_under(input, if EDIT_TOOLS.contains(&tool) { &["file_path", "notebook_path"] } else { &[] })
+    },
+    sample_edit: |root, file| {
+        tool_event("PreToolUse", root, "Write", json!({"file_path": root.join(file).to_string_lossy()}))
+    },
+    context_events: &[SessionStart, SubagentStart, Prompt, BeforeTool, AfterTool, Stop],
+    ..Hooks::DEFAULT
+};
 
 fn starter_files(StarterRules { allowed, asked, secrets }: &StarterRules) -> Vec<(&'static str, String)> {
     let permissions = json!({

@@ -7,8 +7,10 @@ use serde_json::{Value, json};
 use super::audit::Effect::{SkipsAllPrompts, SkipsSomePrompts, WeakensSandbox};
 use super::audit::Severity::{High, Low, Medium};
 use super::audit::{Audit, Auditor, Decision, Risk, SettingsFiles, Term, Tool, is_home_or_root};
+use super::hooks::EventKind::{AfterTool, BeforeTool, Prompt, SessionEnd, SessionStart, Stop};
+use super::hooks::tool_event;
 use super::tree::{Dialect, Node, Place};
-use super::{Description, Field, Hooks, Layout, Mcp, Plugins, Program};
+use super::{Description, Field, Hooks, Layout, Mcp, OwnInstructions, PASSED_VARIABLES, Plugins, Program};
 
 const CONFIG: &str = ".codex/config.toml";
 const HOOKS: &str = ".codex/hooks.json";
@@ -21,39 +23,44 @@ const MAX_WORDS: usize = 128;
 pub static HOST: Description = Description {
     title: "Codex",
     program: Some(Program {
-        name: "codex",
         process_prefixes: &["codex-x86", "codex-aarch"],
-        pid_variable: None,
-        project_variable: None,
+        // All its terminals share one background process.
+        conversation_variable: Some("CODEX_SESSION_ID"),
+        ..Program::named("codex")
     }),
     markers: &[".codex/"],
     mcp: Some(Mcp {
-        file: CONFIG,
-        dialect: Dialect::Toml,
-        key: "mcp_servers",
         our_entry: &[
             ("command", Field::Text("harnessctl")),
             ("args", Field::List(&["mcp"])),
             // Codex passes a server only the variables that are listed.
-            ("env_vars", Field::List(&["HARNESS_AGENT", "HARNESS_HOME", "HARNESS_SPACE", "XDG_STATE_HOME"])),
+            ("env_vars", Field::List(PASSED_VARIABLES)),
             // A check or a wait can take longer than the default of a minute.
             ("tool_timeout_sec", Field::Number(3600)),
         ],
         expands_variables: false,
-        approvals: None,
+        ..Mcp::new(CONFIG, Dialect::Toml, "mcp_servers")
     }),
     hooks: Some(Hooks {
         file: HOOKS,
-        overriding_files: &[],
-        block_on_failure: None,
+        events: &[
+            ("SessionStart", SessionStart),
+            ("UserPromptSubmit", Prompt),
+            ("PreToolUse", BeforeTool),
+            ("PostToolUse", AfterTool),
+            ("Stop", Stop),
+            ("SessionEnd", SessionEnd),
+        ],
         edit_tools: &[PATCH_TOOL],
         edited_files,
         sample_edit,
-        event_marker: Some("turn_id"),
-        // Some releases drop it.
-        takes_context_before_tools: false,
+        is_sender,
+        // Some releases drop what is added before a tool call.
+        context_events: &[SessionStart, Prompt, AfterTool, Stop],
+        ..Hooks::DEFAULT
     }),
-    after_setup: Some("In Codex, trust this project, and the new hooks in /hooks. It skips them until then."),
+    own_instructions: Some(OwnInstructions { files: &["AGENTS.override.md"], are_required: false, settings: None }),
+    after_setup: "Start it here, trust the project, and trust the new hooks in /hooks. Until then it skips them in silence, in `codex exec` too.",
     layout: Layout {
         own_folders: &[".codex", ".agents"],
         extra_instructions: &["AGENTS.override.md"],
@@ -96,13 +103,18 @@ fn edited_files(tool: &str, input: &Value) -> Vec<PathBuf> {
         }
         _ => Vec::new(),
     };
+    files_of_patches(patches)
+}
+
+/// Other hosts take the same form of patch from OpenAI's models.
+pub(super) fn files_of_patches(patches: Vec<&str>) -> Vec<PathBuf> {
     // Codex also accepts a marker with spaces around it.
     let file =
         |line: &str| PATCH_MARKERS.iter().find_map(|marker| Some(line.trim().strip_prefix(marker)?.trim().into()));
     patches.into_iter().flat_map(str::lines).filter_map(file).collect()
 }
 
-fn strings_in(value: &Value) -> Vec<&str> {
+pub(super) fn strings_in(value: &Value) -> Vec<&str> {
     match value {
         Value::String(text) => vec![text],
         Value::Array(parts) => parts.iter().flat_map(strings_in).collect(),
@@ -111,8 +123,14 @@ fn strings_in(value: &Value) -> Vec<&str> {
     }
 }
 
-fn sample_edit(_root: &Path, file: &str) -> (&'static str, Value) {
-    (PATCH_TOOL, json!({"command": format!("*** Begin Patch\n*** Add File: {file}\n+\n*** End Patch")}))
+fn sample_edit(root: &Path, file: &str) -> Value {
+    let patch = format!("*** Begin Patch\n*** Add File: {file}\n+\n*** End Patch");
+    tool_event("PreToolUse", root, PATCH_TOOL, json!({"command": patch}))
+}
+
+/// The events that begin and end a conversation belong to no turn.
+fn is_sender(event: &Value) -> bool {
+    event["turn_id"].is_string() || event["transcript_path"].as_str().is_some_and(|path| path.contains("/rollout-"))
 }
 
 /// The files of agents have the same keys as `config.toml`.

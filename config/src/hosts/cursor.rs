@@ -4,17 +4,35 @@ use serde_json::json;
 
 use super::audit::{Audit, Auditor, Risk, SettingsFiles};
 use super::description::{json_file, rules};
+use super::hooks::EventKind::{AfterTool, BeforeTool, SessionStart};
+use super::hooks::{paths_under, tool_event};
 use super::tree::{Dialect, Node};
-use super::{Description, Layout, Mcp, StarterRules, claude};
+use super::{Description, HookForm, Hooks, Layout, Mcp, StarterRules, claude};
 
 const SERVERS: &str = ".cursor/mcp.json";
 const PERMISSIONS: &str = ".cursor/cli.json";
 const HOOKS: &str = ".cursor/hooks.json";
+const EDIT_TOOLS: &[&str] = &["Write", "Edit", "StrReplace", "Delete", "EditNotebook"];
+const PATH_KEYS: &[&str] = &["file_path", "path", "target_notebook"];
 
 pub static HOST: Description = Description {
     title: "Cursor",
     markers: &[".cursor/"],
     mcp: Some(Mcp::new(SERVERS, Dialect::CommentedJson, "mcpServers")),
+    hooks: Some(Hooks {
+        file: HOOKS,
+        form: HookForm::Flat { command_key: "command", timeout_key: "timeout", has_matchers: true },
+        events: &[("sessionStart", SessionStart), ("preToolUse", BeforeTool), ("postToolUse", AfterTool)],
+        edit_tools: EDIT_TOOLS,
+        edited_files: |tool, input| paths_under(input, if EDIT_TOOLS.contains(&tool) { PATH_KEYS } else { &[] }),
+        sample_edit: |root, file| tool_event("preToolUse", root, "Write", json!({"file_path": file})),
+        is_sender: |event| event["cursor_version"].is_string() || event["hook_event_name"] == "preToolUse",
+        denial: |reason| json!({"permission": "deny", "agent_message": reason, "user_message": reason}),
+        context_events: &[SessionStart, AfterTool],
+        context: |_, text| json!({"additional_context": text}),
+        ..Hooks::DEFAULT
+    }),
+    after_setup: "Trust the workspace, and turn the harness server on in its MCP settings.",
     layout: Layout {
         own_folders: &[".cursor"],
         extra_instructions: &[".cursorrules"],

@@ -1,21 +1,62 @@
 //! Gemini CLI.
 
-use serde_json::json;
+use serde_json::{Map, Value, json};
 
 use super::audit::Effect::{SkipsSomePrompts, WeakensSandbox};
 use super::audit::Severity::Low;
 use super::audit::{Audit, Auditor, Decision, Risk, SettingsFiles, Term, Tool};
 use super::description::json_file;
+use super::hooks::EventKind::{AfterTool, BeforeTool, Prompt, SessionStart, Stop};
+use super::hooks::{paths_under, tool_event};
 use super::tree::{Dialect, Node};
-use super::{Description, Layout, SHARED_INSTRUCTIONS, StarterRules};
+use super::{
+    Description, Field, HookForm, Hooks, Layout, Mcp, OwnInstructions, Program, SHARED_INSTRUCTIONS, StarterRules,
+};
 
 const SETTINGS: &str = ".gemini/settings.json";
+const INSTRUCTIONS: &str = "GEMINI.md";
+const EDIT_TOOLS: &[&str] = &["write_file", "replace"];
 
 pub static HOST: Description = Description {
     title: "Gemini CLI",
+    program: Some(Program::named("gemini")),
+    markers: &[".gemini/", INSTRUCTIONS],
+    mcp: Some(Mcp {
+        our_entry: &[
+            ("command", Field::Text("harnessctl")),
+            ("args", Field::List(&["mcp"])),
+            // Gemini CLI keeps a variable that looks like a secret from a server, unless it is listed.
+            ("env", Field::Table(&[("HARNESS_TOKEN", "$HARNESS_TOKEN")])),
+            // A check or a wait can take longer than the default of ten minutes.
+            ("timeout", Field::Number(3_600_000)),
+        ],
+        to_usual_form,
+        ..Mcp::new(SETTINGS, Dialect::CommentedJson, "mcpServers")
+    }),
+    hooks: Some(Hooks {
+        file: SETTINGS,
+        form: HookForm::Grouped { timeout_units_per_second: 1000 },
+        runs_in_subfolders: false,
+        events: &[
+            ("SessionStart", SessionStart),
+            ("BeforeAgent", Prompt),
+            ("BeforeTool", BeforeTool),
+            ("AfterTool", AfterTool),
+            ("AfterAgent", Stop),
+        ],
+        edit_tools: EDIT_TOOLS,
+        edited_files: |tool, input| paths_under(input, if EDIT_TOOLS.contains(&tool) { &["file_path"] } else { &[] }),
+        sample_edit: |root, file| tool_event("BeforeTool", root, "write_file", json!({"file_path": file})),
+        is_sender,
+        denial: |reason| json!({"decision": "deny", "reason": reason}),
+        context_events: &[SessionStart, Prompt, AfterTool, Stop],
+        ..Hooks::DEFAULT
+    }),
+    own_instructions: Some(OwnInstructions { files: &[INSTRUCTIONS], are_required: true, settings: Some(SETTINGS) }),
+    after_setup: "Start it in the repository's root, and trust the folder. `gemini -p` needs GEMINI_CLI_TRUST_WORKSPACE=true, since `--skip-trust` skips the hooks.",
     layout: Layout {
         own_folders: &[".gemini"],
-        instructions: Some("GEMINI.md"),
+        instructions: Some(INSTRUCTIONS),
         prose_paths: &[".gemini/commands", ".gemini/agents", ".gemini/skills"],
         agent_file: Some(".gemini/agents/NAME.md"),
         ..Layout::DEFAULT
@@ -37,11 +78,18 @@ pub static HOST: Description = Description {
     ..Description::DEFAULT
 };
 
+fn is_sender(event: &Value) -> bool {
+    event["hook_event_name"].as_str().is_some_and(|name| name.starts_with("Before") || name.starts_with("After"))
+        || event["transcript_path"].as_str().is_some_and(|path| path.contains("/.gemini/"))
+}
+
+fn to_usual_form(entry: &mut Map<String, Value>) {
+    let url = entry.remove("httpUrl");
+    entry.extend(url.map(|url| ("url".into(), url)));
+}
+
 fn starter_files(StarterRules { secrets, .. }: &StarterRules) -> Vec<(&'static str, String)> {
-    let settings = json!({
-        "context": {"fileName": [SHARED_INSTRUCTIONS]},
-        "mcpServers": {"harness": {"command": "harnessctl", "args": ["mcp"]}},
-    });
+    let settings = json!({"context": {"fileName": [SHARED_INSTRUCTIONS]}});
     vec![json_file(SETTINGS, settings), (".geminiignore", secrets.join("\n") + "\n")]
 }
 

@@ -2,15 +2,31 @@
 
 mod claude;
 mod codex;
+mod copilot;
 mod cursor;
 mod description;
 mod gemini;
-mod opencode;
+pub mod opencode;
 mod vscode;
 
 use harness_proto::{Result, keywords};
 
+pub use self::description::hooks::{EventKind, HookForm, Hooks};
 pub use self::description::*;
+
+/// What our MCP server needs from a host that passes on only the variables that it is told to.
+pub const PASSED_VARIABLES: &[&str] = &[
+    "HARNESS_AGENT",
+    "HARNESS_HOME",
+    "HARNESS_SPACE",
+    "HARNESS_FENCE",
+    "HARNESS_ITEM",
+    "HARNESS_API",
+    "HARNESS_TOKEN",
+    "HARNESS_WORKTREE",
+    "HARNESS_ACTIVITY_FILE",
+    "XDG_STATE_HOME",
+];
 
 keywords!(AgentHost, "host" {
     Claude = "claude",
@@ -19,9 +35,13 @@ keywords!(AgentHost, "host" {
     VsCode = "vscode",
     Gemini = "gemini",
     OpenCode = "opencode",
+    Copilot = "copilot",
 });
 
 impl AgentHost {
+    /// Those that `setup` plugs into when it finds no host's program or settings.
+    pub const USUAL: [Self; 2] = [Self::Claude, Self::Codex];
+
     pub fn description(self) -> &'static Description {
         match self {
             Self::Claude => &claude::HOST,
@@ -30,6 +50,7 @@ impl AgentHost {
             Self::VsCode => &vscode::HOST,
             Self::Gemini => &gemini::HOST,
             Self::OpenCode => &opencode::HOST,
+            Self::Copilot => &copilot::HOST,
         }
     }
 
@@ -48,10 +69,10 @@ impl AgentHost {
         lists.flat_map(|(_, names)| names.split(' '))
     }
 
-    /// For messages: the hosts that `harnessctl hook` answers, as in "A or B".
-    pub fn titles_with_hooks() -> String {
-        let titles = Self::having(|host| &host.hooks).map(|(host, _)| host.description().title);
-        titles.collect::<Vec<_>>().join(" or ")
+    /// The host that sent a hook event. The later hosts add marks to the events of the earlier ones, so they come first.
+    pub fn sender_of(event: &serde_json::Value) -> (Self, &'static Hooks) {
+        let senders = Self::having(|host| &host.hooks).filter(|(_, hooks)| (hooks.is_sender)(event));
+        senders.last().unwrap_or((Self::Claude, &claude::HOOKS))
     }
 
     pub fn by_name_or_alias(name: &str) -> Result<Self> {

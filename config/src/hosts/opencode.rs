@@ -1,16 +1,51 @@
 //! OpenCode.
 
-use serde_json::json;
+use serde_json::{Map, Value, json};
 
 use super::audit::{Audit, Auditor, Decision, Precedence, Risk, SettingsFiles, Tool, is_home_or_root};
 use super::description::{each_as, json_file};
+use super::hooks::EventKind::{AfterTool, Prompt, SessionStart};
+use super::hooks::{paths_under, tool_event};
 use super::tree::{Dialect, Node};
-use super::{Description, Layout, StarterRules};
+use super::{Description, Field, HookForm, Hooks, Layout, Mcp, Program, StarterRules};
 
 const CONFIG: &str = "opencode.json";
+/// Its `apply_patch` is Codex's.
+const EDIT_TOOLS: &[&str] = &["edit", "multiedit", "write"];
 
 pub static HOST: Description = Description {
     title: "OpenCode",
+    program: Some(Program {
+        process_prefixes: &["opencode.", ".opencode"],
+        pid_variable: Some("OPENCODE_PID"),
+        // Our plugin sets it.
+        conversation_variable: Some("HARNESS_CONVERSATION"),
+        ..Program::named("opencode")
+    }),
+    markers: &[".opencode/", CONFIG, "opencode.jsonc"],
+    mcp: Some(Mcp {
+        our_entry: &[
+            ("type", Field::Text("local")),
+            ("command", Field::List(&["harnessctl", "mcp"])),
+            // A check or a wait can take longer than the default.
+            ("timeout", Field::Number(3_600_000)),
+        ],
+        to_usual_form,
+        expands_variables: false,
+        ..Mcp::new(CONFIG, Dialect::Jsonc, "mcp")
+    }),
+    // The plugin sends Claude Code's events, and reads its answers.
+    hooks: Some(Hooks {
+        file: ".opencode/plugins/harness.js",
+        form: HookForm::Plugin(plugin),
+        edit_tools: EDIT_TOOLS,
+        edited_files: |tool, input| paths_under(input, if EDIT_TOOLS.contains(&tool) { &["filePath"] } else { &[] }),
+        sample_edit: |root, file| tool_event("PreToolUse", root, "write", json!({"filePath": file})),
+        is_sender: |event| event["host"] == "opencode",
+        context_events: &[SessionStart, Prompt, AfterTool],
+        ..Hooks::DEFAULT
+    }),
+    after_setup: "Start it afresh, and not with `--pure`, which skips plugins.",
     layout: Layout {
         own_folders: &[".opencode"],
         prose_paths: &[
@@ -38,6 +73,20 @@ pub static HOST: Description = Description {
     ..Description::DEFAULT
 };
 
+/// The plugin that passes OpenCode's events to the harnessctl at `program`.
+pub fn plugin(program: &str) -> String {
+    include_str!("opencode.js").replace("\"harnessctl\"", &json!(program).to_string())
+}
+
+/// Its `command` is a list, which has the arguments too.
+fn to_usual_form(entry: &mut Map<String, Value>) {
+    if let Some([program, args @ ..]) = entry.get("command").and_then(Value::as_array).cloned().as_deref() {
+        entry.extend([("command".into(), program.clone()), ("args".into(), args.into())]);
+    }
+    let environment = entry.remove("environment");
+    entry.extend(environment.map(|environment| ("env".into(), environment)));
+}
+
 fn starter_files(StarterRules { allowed, .. }: &StarterRules) -> Vec<(&'static str, String)> {
     // The last rule that matches wins, and `*` comes first in the order of the keys.
     let mut bash = each_as(&["*"], "ask".into());
@@ -45,7 +94,6 @@ fn starter_files(StarterRules { allowed, .. }: &StarterRules) -> Vec<(&'static s
     let read = each_as(&["*.env", "*.env.*", "*.pem", "*.key"], "deny".into());
     let config = json!({
         "$schema": "https://opencode.ai/config.json",
-        "mcp": {"harness": {"type": "local", "command": ["harnessctl", "mcp"]}},
         "permission": {"bash": bash, "edit": "ask", "read": read, "webfetch": "ask"},
     });
     vec![json_file(CONFIG, config)]

@@ -1,17 +1,31 @@
 //! VS Code, with GitHub Copilot.
 
-use serde_json::json;
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
 
 use super::audit::Effect::SkipsSomePrompts;
 use super::audit::Severity::{Low, Medium};
 use super::audit::{Audit, Auditor, Decision, Risk, SettingsFiles, Tool};
 use super::description::{each_as, json_file};
+use super::hooks::EventKind::{AfterTool, BeforeTool, SessionStart};
+use super::hooks::{paths_under, tool_event};
 use super::tree::{Dialect, Node};
-use super::{Description, Layout, Mcp, StarterRules};
+use super::{Description, HookForm, Hooks, Layout, Mcp, StarterRules, copilot};
 
 const SERVERS: &str = ".vscode/mcp.json";
 const SETTINGS: &str = ".vscode/settings.json";
 const INSTRUCTIONS: &str = ".github/copilot-instructions.md";
+/// Its `apply_patch` is Codex's.
+const EDIT_TOOLS: &[&str] = &[
+    "create_file",
+    "replace_string_in_file",
+    "multi_replace_string_in_file",
+    "insert_edit_into_file",
+    "edit_notebook_file",
+    "createFile",
+    "editFiles",
+];
 const APPROVALS: [(&str, Tool); 6] = [
     ("chat.tools.terminal.autoApprove", Tool::Shell),
     ("chat.tools.edits.autoApprove", Tool::Edit),
@@ -27,6 +41,22 @@ pub static HOST: Description = Description {
     aliases: &["copilot"],
     markers: &[".vscode/"],
     mcp: Some(Mcp::new(SERVERS, Dialect::Jsonc, "servers")),
+    hooks: Some(Hooks {
+        file: ".github/hooks/harness.json",
+        form: HookForm::Flat { command_key: "command", timeout_key: "timeout", has_matchers: false },
+        events: &[("SessionStart", SessionStart), ("PreToolUse", BeforeTool), ("PostToolUse", AfterTool)],
+        is_run_by_copilot: true,
+        edit_tools: EDIT_TOOLS,
+        edited_files,
+        sample_edit: |root, file| tool_event("PreToolUse", root, "create_file", json!({"filePath": file})),
+        is_sender: |event| event["timestamp"].is_string(),
+        // Copilot CLI sends events of the same form, and not all can be told apart.
+        denial: copilot::denial,
+        context_events: &[SessionStart, AfterTool],
+        context: copilot::context,
+        ..Hooks::DEFAULT
+    }),
+    after_setup: "Trust the workspace, and start the harness server when it asks.",
     layout: Layout {
         instructions: Some(INSTRUCTIONS),
         prose_paths: &[
@@ -52,6 +82,16 @@ pub static HOST: Description = Description {
     starter_files,
     ..Description::DEFAULT
 };
+
+fn edited_files(tool: &str, input: &Value) -> Vec<PathBuf> {
+    if !EDIT_TOOLS.contains(&tool) {
+        return Vec::new();
+    }
+    let parts = ["replacements", "files"].into_iter().filter_map(|key| input[key].as_array()).flatten();
+    let named = [input].into_iter().chain(parts).flat_map(|part| paths_under(part, &["filePath", "path"]));
+    let listed = input["files"].as_array().into_iter().flatten().filter_map(Value::as_str);
+    named.chain(listed.map(Into::into)).collect()
+}
 
 fn starter_files(StarterRules { asked, .. }: &StarterRules) -> Vec<(&'static str, String)> {
     let settings = json!({

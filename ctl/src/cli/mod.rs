@@ -36,7 +36,6 @@ use std::path::Path;
 
 use clap::{Parser, Subcommand};
 use futures_util::future::LocalBoxFuture;
-use harness_config::hosts::AgentHost;
 use harness_proto::{Error, Result};
 use serde_json::Value;
 
@@ -137,7 +136,7 @@ pub enum Command {
         #[arg(long, default_value = "core")]
         tools: ToolSet,
     },
-    #[command(about = format!("Answer a {} hook event on standard input. `setup` installs it", AgentHost::titles_with_hooks()))]
+    /// Answer an agent host's hook event on standard input. `setup` installs it
     #[command(after_help = examples!("harnessctl hook < event.json"))]
     Hook,
     /// What the git hooks call. `setup` installs them

@@ -17,7 +17,7 @@ pub struct Setup {
     hosts: Vec<Target>,
     #[command(flatten)]
     settings: Settings,
-    /// Show the edits, and make none
+    /// Show each edit as a diff, and make none
     #[arg(long)]
     dry_run: bool,
     /// Take out what `setup` put in
@@ -33,15 +33,16 @@ impl Setup {
 }
 
 fn describe(Outcome { changes, dry_run, next, proposal, .. }: &Outcome) -> Report {
-    let edits = changes.iter().fold(Report::default(), |report, change| {
-        report.then([strong(change.action), strong(&change.file)]).quote(&change.diff).then([])
+    let edits = changes.iter().fold(Report::default(), |report, change| match dry_run {
+        true => report.then([strong(change.action), strong(&change.file)]).quote(&change.diff).then([]),
+        false => report.then([dim(change.action), plain(&change.file)]),
     });
     let summary = match (changes.len(), dry_run) {
         (0, _) => plain("Nothing to change."),
         (files, true) => plain(format_args!("This would change {}.", count(files, "file"))),
         (files, false) => good(format_args!("Changed {}.", count(files, "file"))),
     };
-    let report = next.iter().fold(edits.then([summary]), |report, step| report.then([dim(step)]));
+    let report = next.iter().fold(edits.then([summary]), |report, step| report.then([plain(step)]));
     proposal.iter().fold(report, |report, proposal| {
         let review =
             format!("With --land, a change to these then waits for your review: {}", proposal.review.join(", "));

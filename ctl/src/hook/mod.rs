@@ -9,19 +9,18 @@ use std::collections::BTreeSet;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use harness_config::hosts::AgentHost;
+use harness_config::hosts::EventKind;
 use harness_proto::board::guard::GuardPoint;
 use harness_proto::{Error, RepoPath, Result, Span, without_bom};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::time::timeout;
 
-use self::event::{Event, EventKind};
+use self::event::Event;
 use crate::flags::Globals;
 use crate::git::Repo;
-use crate::ops::agent_name;
 use crate::ops::agent_name::StartedBy;
 use crate::ops::guard::{check_changes, check_stays_home};
-use crate::ops::session::bearer_token;
+use crate::ops::{agent_name, hook_calls};
 use crate::output::{Report, print_json};
 
 /// A host lets the edit through if its hook takes over 5 seconds, so these must end well before that.
@@ -41,24 +40,27 @@ pub async fn execute(globals: &Globals) -> Result<()> {
         Err(_) if !Repo::containing(&own_folder)?.is_some_and(|repo| repo.enrolled) => return Ok(()),
         // The error's exit status, 2, blocks the tool call in every host.
         Err(cause) => {
-            let hint = format!("Give it one {} hook event, as JSON on standard input.", AgentHost::titles_with_hooks());
+            let hint = "Give it one hook event of an agent's host, as JSON on standard input.";
             return Err(Error::invalid(format!("can't read the hook event: {cause}"), hint));
         }
     };
-    let here = own_folder.join(event.cwd.as_deref().unwrap_or(".".as_ref()));
+    let here = own_folder.join(event.folder().unwrap_or("."));
     let repo = Repo::containing(&here).ok().flatten();
     // One name for all that follows, whichever repositories the edits are in.
-    let token = bearer_token().unwrap_or_default();
-    let agent = agent_name::choose(globals.agent.as_ref(), token.as_ref(), repo.as_ref(), event.started_by())?;
-    let globals = Globals { agent: Some(agent), timeout: globals.timeout.min(GUARD_TIMEOUT), ..globals.clone() };
+    let caller = event.caller();
+    let identity = agent_name::identify(globals.given_agent().unwrap_or_default().as_ref(), repo.as_ref(), caller)?;
+    let repo = repo.filter(|repo| repo.enrolled);
+    if let Some(repo) = repo.as_ref().filter(|_| identity.name.as_str() != hook_calls::PROBE_AGENT) {
+        hook_calls::note(repo, event.host);
+    }
+    let globals =
+        Globals { agent: Some(identity.name), timeout: globals.timeout.min(GUARD_TIMEOUT), ..globals.clone() };
 
+    // A subagent that acts as its parent would keep the parent's mail from it.
+    let takes_context = event.takes_context() && (!caller.is_subagent || identity.is_own_subagent);
     let answer = match guard(&globals, &here, event.edits()).await {
-        Err(refusal) => Some(json!({"hookSpecificOutput": {
-            "hookEventName": event.kind,
-            "permissionDecision": "deny",
-            "permissionDecisionReason": Report::verbatim(&format!("{refusal}. {}", refusal.hint)).unstyled(),
-        }})),
-        Ok(()) => added_context(&globals, repo.filter(|repo| repo.enrolled), &event).await,
+        Err(refusal) => Some(event.denial(&Report::verbatim(&format!("{refusal}. {}", refusal.hint)).unstyled())),
+        Ok(()) => added_context(&globals, repo.filter(|_| takes_context), &event).await,
     };
     answer.map_or(Ok(()), |answer| print_json(&answer).map(drop))
 }
@@ -83,17 +85,13 @@ async fn guard(globals: &Globals, here: &Path, files: Vec<PathBuf>) -> Result<()
 
 /// The leases and mail to tell the agent of. They are not worth holding it up for, so a failure gives none.
 async fn added_context(globals: &Globals, repo: Option<Repo>, event: &Event) -> Option<Value> {
-    if !event.takes_context() || event.stop_hook_active {
-        return None;
-    }
     let session =
         Globals { timeout: CONTEXT_TIMEOUT, ..globals.clone() }.session_in(Some(repo?), StartedBy::Host).ok()?;
     let text = match event.kind {
-        EventKind::SessionStart => context::at_start(&session, event.is_fresh_start()).await,
+        Some(EventKind::SessionStart | EventKind::SubagentStart) => {
+            context::at_start(&session, event.is_fresh_start()).await
+        }
         _ => timeout(CONTEXT_TIMEOUT.duration(), context::mail(&session, None)).await.ok()?.ok()??,
     };
-    Some(match event.kind {
-        EventKind::Stop => json!({"decision": "block", "reason": text.unstyled()}),
-        kind => json!({"hookSpecificOutput": {"hookEventName": kind, "additionalContext": text.unstyled()}}),
-    })
+    Some(event.context(&text.unstyled()))
 }

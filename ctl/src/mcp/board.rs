@@ -246,7 +246,9 @@ async fn finish(session: &Session, args: FinishArgs) -> Result<Value> {
     let own = leases::own(&session.client).await?.leases;
     let (ending, others): (Vec<_>, Vec<_>) = own.into_iter().partition(|held| lease.names(held));
     if verdict == Verdict::Done {
-        ending.iter().try_for_each(|held| worktree::check(session, cwd, held))?;
+        for held in &ending {
+            worktree::check_before_done(session, cwd, held).await?;
+        }
     }
     let mut reply = without_empty(json!(leases::finish(session, lease, verdict, args.note?).await?));
     if !others.is_empty() {

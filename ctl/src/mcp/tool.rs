@@ -75,7 +75,8 @@ impl Tool {
         }
         let hints = match self.effect {
             Effect::Reads => json!({"readOnlyHint": true}),
-            Effect::Writes => json!({"destructiveHint": false}),
+            // Unattended, Codex cancels a call that may reach the open world, for want of an approval.
+            Effect::Writes => json!({"destructiveHint": false, "openWorldHint": false}),
         };
         json!({"name": self.name, "description": self.about.trim(), "inputSchema": schema, "annotations": hints})
     }

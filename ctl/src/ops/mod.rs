@@ -20,6 +20,7 @@ pub mod evolve;
 pub mod gate;
 pub mod guard;
 pub mod hand_in;
+pub mod hook_calls;
 pub mod input;
 pub mod landing;
 mod last_known;

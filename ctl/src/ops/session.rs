@@ -2,6 +2,7 @@
 
 use std::cell::{OnceCell, RefCell};
 use std::fmt::Display;
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use harness_proto::api::Call;
@@ -16,6 +17,8 @@ use crate::git::{Identity, Repo};
 pub struct Session {
     pub client: Client,
     pub repo: Option<Repo>,
+    /// The roots of the worktrees that the agent's hooks have seen it in since it took its work, for an MCP call.
+    pub visited: Vec<PathBuf>,
     /// The request id that the user gave. The command's first write takes it.
     request_id: RefCell<Option<RequestId>>,
     identity: OnceCell<Result<Identity>>,
@@ -37,7 +40,14 @@ impl Session {
         request_id: Option<RequestId>,
         on_notice: Rc<dyn Fn(Notice)>,
     ) -> Self {
-        Self { client, repo, request_id: RefCell::new(request_id), identity: OnceCell::new(), on_notice }
+        Self {
+            client,
+            repo,
+            visited: Vec::new(),
+            request_id: RefCell::new(request_id),
+            identity: OnceCell::new(),
+            on_notice,
+        }
     }
 
     pub fn notify(&self, notice: Notice) {

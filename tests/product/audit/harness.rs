@@ -22,7 +22,10 @@ fn every_template_scans_clean_and_a_minted_harness_works() {
     node.sh(&root, "git init --quiet && git add --all && git commit --quiet --message first").finish().printed();
     let changes =
         ctl!(node, "setup --host claude --host codex --host cursor --host vscode").at(&root).ok()["changes"].clone();
-    assert_eq!(crate::support::column(&changes, "file"), json!([".harness/project.toml"]));
+    assert_eq!(
+        crate::support::column(&changes, "file"),
+        json!([".harness/project.toml", ".claude/settings.local.json", ".git/info/exclude"])
+    );
     let server = &serde_json::from_slice::<serde_json::Value>(&fs::read(root.join("opencode.json")).unwrap()).unwrap()
         ["mcp"]["harness"]["command"];
     let mut mcp = Mcp::open(node.sh(&root, &format!("exec {} {}", text(&server[0]), text(&server[1]))));

@@ -11,6 +11,8 @@ pub struct Mcp {
     child: Child,
     lines: Receiver<String>,
     meta: Option<Value>,
+    /// The URI of the folder that this host has open.
+    root: Option<String>,
 }
 
 impl Mcp {
@@ -19,10 +21,18 @@ impl Mcp {
     }
 
     pub fn open_at(server: Ctl, version: &str) -> Self {
+        Self::start(server, version, None)
+    }
+
+    pub fn with_root(server: Ctl, root: &str) -> Self {
+        Self::start(server, "2025-11-25", Some(root.into()))
+    }
+
+    fn start(server: Ctl, version: &str, root: Option<String>) -> Self {
         let mut child = server.into_command().stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let (output, (sender, lines)) = (BufReader::new(child.stdout.take().unwrap()), channel());
         std::thread::spawn(move || output.lines().map_while(Result::ok).try_for_each(|line| sender.send(line)));
-        let (mut client, info) = (Self { child, lines, meta: None }, json!({"name": "test", "version": "1"}));
+        let (mut client, info) = (Self { child, lines, meta: None, root }, json!({"name": "test", "version": "1"}));
         if version >= "2026" {
             client.meta = Some(json!({
                 "io.modelcontextprotocol/protocolVersion": version,
@@ -32,7 +42,8 @@ impl Mcp {
             let found = client.request("server/discover", json!({}));
             assert!(found["supportedVersions"].as_array().unwrap().contains(&version.into()), "{found}");
         } else {
-            let opening = json!({"protocolVersion": version, "capabilities": {}, "clientInfo": info});
+            let capabilities = if client.root.is_some() { json!({"roots": {}}) } else { json!({}) };
+            let opening = json!({"protocolVersion": version, "capabilities": capabilities, "clientInfo": info});
             assert_eq!(client.request("initialize", opening)["protocolVersion"], version);
             client.send(&json!({"jsonrpc": "2.0", "method": "notifications/initialized"}));
         }
@@ -48,7 +59,12 @@ impl Mcp {
     pub fn request(&mut self, method: &str, mut params: Value) -> Value {
         self.meta.iter().for_each(|meta| params["_meta"] = meta.clone());
         self.send(&json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}));
-        let line = self.lines.recv_timeout(PATIENCE).expect("the server answers");
+        let mut line = self.lines.recv_timeout(PATIENCE).expect("the server answers");
+        if line.contains(r#""method":"roots/list""#) {
+            let id = serde_json::from_str::<Value>(&line).unwrap()["id"].take();
+            self.send(&json!({"jsonrpc": "2.0", "id": id, "result": {"roots": [{"uri": self.root}]}}));
+            line = self.lines.recv_timeout(PATIENCE).expect("the server answers");
+        }
         assert!(line.len() < 8000 || line.contains("guidance_quickref"), "{method} gave {} bytes", line.len());
         let response: Value = serde_json::from_str(&line).unwrap();
         response.get("result").unwrap_or(&response["error"]).clone()

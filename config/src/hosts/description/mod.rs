@@ -1,13 +1,13 @@
 //! What a host's file says about it. Every path is relative to the root of a repository.
 
 pub mod audit;
+pub mod hooks;
 pub mod tree;
 
-use std::path::{Path, PathBuf};
-
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use self::audit::Audit;
+use self::hooks::Hooks;
 use self::tree::Dialect;
 
 /// The instructions that every host reads, or can be told to.
@@ -26,8 +26,9 @@ pub struct Description {
     pub mcp: Option<Mcp>,
     /// With this, `setup` guards the host's edits and `doctor` tries the guard.
     pub hooks: Option<Hooks>,
-    /// What the user must still do after `setup`.
-    pub after_setup: Option<&'static str>,
+    pub own_instructions: Option<OwnInstructions>,
+    /// What the user must still trust or allow after `setup`.
+    pub after_setup: &'static str,
     pub layout: Layout,
     pub audit: Audit,
     /// Strict settings for `mint`, as paths and their texts.
@@ -41,6 +42,8 @@ pub struct Program {
     pub process_prefixes: &'static [&'static str],
     /// The variable in which it tells its children its process id.
     pub pid_variable: Option<&'static str>,
+    /// For a host that runs several conversations at once in one process, the variable that tells a shell its own.
+    pub conversation_variable: Option<&'static str>,
     /// The variable in which it tells its hooks and servers the repository's folder.
     pub project_variable: Option<&'static str>,
 }
@@ -53,6 +56,8 @@ pub struct Mcp {
     pub key: &'static str,
     /// The fields of our own server's entry.
     pub our_entry: &'static [(&'static str, Field)],
+    /// Gives an entry the usual `command`, `args`, `env` and `url`.
+    pub to_usual_form: fn(entry: &mut Map<String, Value>),
     /// Whether the host fills in `${NAME}` in an entry.
     pub expands_variables: bool,
     /// For a host that starts a server only once its user has approved it.
@@ -64,6 +69,7 @@ pub enum Field {
     Text(&'static str),
     List(&'static [&'static str]),
     Number(u32),
+    Table(&'static [(&'static str, &'static str)]),
 }
 
 /// Settings, apart from the list of servers, that approve servers and their tools.
@@ -85,23 +91,14 @@ pub struct McpRules {
     pub deny: Vec<String>,
 }
 
-/// Hooks whose settings, events and answers have the form that Claude Code gave them.
-pub struct Hooks {
-    pub file: &'static str,
-    /// Other settings files that can turn the hooks off.
-    pub overriding_files: &'static [&'static str],
-    /// The key and value that make a failed hook block the edit, which a strict project sets.
-    pub block_on_failure: Option<(&'static str, &'static str)>,
-    /// The tools that the guard must run before.
-    pub edit_tools: &'static [&'static str],
-    /// The files that a call of a tool writes, moves or deletes. It is given every host's calls.
-    pub edited_files: fn(tool: &str, input: &Value) -> Vec<PathBuf>,
-    /// A tool and its input that would create `file`, with which `doctor` tries the guard.
-    pub sample_edit: fn(root: &Path, file: &str) -> (&'static str, Value),
-    /// A field that only this host's events have.
-    pub event_marker: Option<&'static str>,
-    /// Whether text that a hook adds before a tool call reaches the model.
-    pub takes_context_before_tools: bool,
+/// Instructions that a host reads in place of [`SHARED_INSTRUCTIONS`], and that so need our section too.
+pub struct OwnInstructions {
+    /// The first of these that exists gets the section.
+    pub files: &'static [&'static str],
+    /// The host never reads the shared ones by itself, so the first file is made if there is none.
+    pub are_required: bool,
+    /// Settings that make it read the shared ones if they name them.
+    pub settings: Option<&'static str>,
 }
 
 /// Where a host keeps instructions, agents, skills and plugins.
@@ -155,7 +152,8 @@ impl Description {
         markers: &[],
         mcp: None,
         hooks: None,
-        after_setup: None,
+        own_instructions: None,
+        after_setup: "",
         layout: Layout::DEFAULT,
         audit: Audit::DEFAULT,
         starter_files: |_| Vec::new(),
@@ -167,11 +165,26 @@ impl Mcp {
     pub(super) const fn new(file: &'static str, dialect: Dialect, key: &'static str) -> Self {
         const ENTRY: &[(&str, Field)] =
             &[("type", Field::Text("stdio")), ("command", Field::Text("harnessctl")), ("args", Field::List(&["mcp"]))];
-        Self { file, dialect, key, our_entry: ENTRY, expands_variables: true, approvals: None }
+        Self { file, dialect, key, our_entry: ENTRY, to_usual_form: |_| (), expands_variables: true, approvals: None }
+    }
+}
+
+impl From<Field> for Value {
+    fn from(field: Field) -> Self {
+        match field {
+            Field::Text(text) => text.into(),
+            Field::List(words) => words.into(),
+            Field::Number(number) => number.into(),
+            Field::Table(pairs) => pairs.iter().copied().collect(),
+        }
     }
 }
 
 impl Program {
+    pub(super) const fn named(name: &'static str) -> Self {
+        Self { name, process_prefixes: &[], pid_variable: None, conversation_variable: None, project_variable: None }
+    }
+
     pub fn is_process(&self, name: &str) -> bool {
         name == self.name || self.process_prefixes.iter().any(|prefix| name.starts_with(prefix))
     }
@@ -200,7 +213,7 @@ pub(super) fn rules(form: &str, items: &[&str]) -> Vec<String> {
 }
 
 /// An object that gives each key the same value.
-pub(super) fn each_as(keys: &[&str], value: Value) -> serde_json::Map<String, Value> {
+pub(super) fn each_as(keys: &[&str], value: Value) -> Map<String, Value> {
     keys.iter().map(|key| (key.to_string(), value.clone())).collect()
 }
 

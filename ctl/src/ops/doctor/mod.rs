@@ -1,5 +1,6 @@
 //! Checks the node and the repository, and says how to fix what is wrong.
 
+mod hosts;
 mod landing;
 mod node;
 mod repo;

@@ -6,15 +6,15 @@ use std::time::Duration;
 
 use clap::ValueEnum;
 use harness_config::files::read_text;
-use harness_config::hosts::Hooks;
+use harness_config::hosts::{HookForm, Hooks};
 use harness_proto::board::lease::{Acquire, Acquired, Finish, Hold, LeaseRef, Verdict};
 use harness_proto::{Code, Error, RepoPath, Result, Scope, Span};
-use serde_json::{Value, json};
 use tokio::process::Command;
 
-use super::Finding;
+use super::{Finding, hosts};
 use crate::client::{Client, new_request_id};
 use crate::git::Repo;
+use crate::ops::hook_calls::PROBE_AGENT;
 use crate::ops::session::Session;
 use crate::ops::setup::{Action, Plan, Target, hook_command, turns_hooks_off};
 
@@ -45,7 +45,9 @@ pub async fn examine(session: &Session, can_lease: bool) -> Vec<Finding> {
             Ok(None) => continue,
             Ok(Some(None)) => {
                 installed.push(host);
-                Finding::ok(&name, "set up")
+                findings.push(Finding::ok(&name, "set up"));
+                findings.extend(hosts::examine(repo, host));
+                continue;
             }
             Ok(Some(Some(file))) => Finding::failed(&name, format!("{file} lacks part of the set-up"), fix),
             Err(error) => Finding::of(&name, &error),
@@ -61,7 +63,6 @@ pub async fn examine(session: &Session, can_lease: bool) -> Vec<Finding> {
             "Put it there.",
         ));
     }
-    installed.retain(|host| *host == Target::Git || host.hooks().is_some());
     if !installed.is_empty() && session.client.token.is_some() {
         let message = "they were not tried, as that takes two agents and a token is one";
         findings.push(Finding::warning("guards", message, "Run this with no token, on the node's machine."));
@@ -111,17 +112,17 @@ async fn test_guards(session: &Session, repo: &Repo, hosts: &[Target]) -> Result
     Ok(findings)
 }
 
-/// Runs a host's hook on an edit of `path`, and returns its reason for denying that, if it gives one.
+/// Runs a host's hook on an edit of `path`, and returns what it says. Only a denial names the file.
 async fn try_edit(session: &Session, repo: &Repo, hooks: &Hooks, path: &RepoPath) -> Result<String> {
     let file = hooks.file;
     let settings = read_text(&repo.root().join(file)).map_err(Error::internal)?;
-    for name in [file].iter().chain(hooks.overriding_files) {
+    for name in [file].into_iter().chain(hooks.local_file).filter(|_| !matches!(hooks.form, HookForm::Plugin(_))) {
         if read_text(&repo.root().join(name)).map_or(Ok(false), |text| turns_hooks_off(&text))? {
             return Err(Error::invalid(format!("{name} turns all hooks off"), "Remove `disableAllHooks` from it."));
         }
     }
     let words = hook_command(&settings, hooks)?.ok_or_else(|| {
-        let hint = format!("Make the `matcher` of its PreToolUse hook {}.", hooks.edit_tools.join("|"));
+        let hint = format!("Make the `matcher` of its hook before tools {}.", hooks.matcher());
         Error::invalid(format!("{file} doesn't run it for every tool that edits"), hint)
     })?;
     // A repository can name any program, and `doctor` must be safe to run in one that you don't trust.
@@ -129,16 +130,13 @@ async fn try_edit(session: &Session, repo: &Repo, hooks: &Hooks, path: &RepoPath
         let hint = format!("Make the command in {file} `harnessctl hook`.");
         return Err(Error::invalid(format!("it was not tried, as it runs {}", words[0]), hint));
     }
-    let (tool, input) = (hooks.sample_edit)(repo.root(), path.as_str());
-    let event = json!({"hook_event_name": "PreToolUse", "cwd": repo.root().to_string_lossy(), "tool_name": tool, "tool_input": input});
+    let event = (hooks.sample_edit)(repo.root(), path.as_str());
     let mut stdin = tempfile::tempfile().map_err(Error::storage)?;
     stdin.write_all(event.to_string().as_bytes()).and_then(|()| stdin.rewind()).map_err(Error::storage)?;
     // `hook` first, so that no other word can be the command.
     let flags = &words[1..words.len() - 1];
     let output = run(session, repo, Command::new(&words[0]).arg("hook").args(flags).stdin(stdin)).await?;
-    let answer: Value = serde_json::from_slice(&output.stdout).unwrap_or_default();
-    let reason = answer["hookSpecificOutput"]["permissionDecisionReason"].as_str();
-    Ok(reason.map_or_else(|| String::from_utf8_lossy(&output.stderr).into(), Into::into))
+    Ok(String::from_utf8_lossy(if output.stdout.is_empty() { &output.stderr } else { &output.stdout }).into())
 }
 
 /// Runs the pre-commit hook on an index of its own, so that nothing is staged.
@@ -157,11 +155,7 @@ async fn try_commit(session: &Session, repo: &Repo, path: &RepoPath) -> Result<S
 }
 
 async fn run(session: &Session, repo: &Repo, command: &mut Command) -> Result<Output> {
-    command
-        .current_dir(repo.root())
-        .env("HARNESS_AGENT", "doctor-probe")
-        .env_remove("HARNESS_FENCE")
-        .kill_on_drop(true);
+    command.current_dir(repo.root()).env("HARNESS_AGENT", PROBE_AGENT).env_remove("HARNESS_FENCE").kill_on_drop(true);
     command.envs(session.client.home.chosen().map(|home| ("HARNESS_HOME", home)));
     let unusable = |cause: &dyn std::fmt::Display| {
         Error::invalid(format!("it can't be run: {cause}"), "Put harnessctl and git on the PATH.")

@@ -1,24 +1,28 @@
 //! Our entries in the hosts' JSON files, edited in place so that order, layout and comments stay.
 
 use harness_config::hosts::tree::Dialect;
-use harness_config::hosts::{Field, Hooks, Mcp};
+use harness_config::hosts::{EventKind, HookForm, Hooks, Mcp};
 use harness_proto::Result;
 use jsonc_parser::ParseOptions;
 use jsonc_parser::cst::{CstInputValue as Input, CstNode, CstObject, CstRootNode};
 use regex_lite::Regex;
+use serde_json::Value;
 
 use super::plan::invalid_file;
 use super::{Action, SERVER, is_our_program, name_is_taken};
 
-const EVENTS: [&str; 5] = ["SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "Stop"];
-const TIMEOUT_SECONDS: u32 = 5;
+const COMMAND: &str = "harnessctl hook";
+const COMMAND_KEYS: [&str; 2] = ["command", "bash"];
+/// Lets a teammate who has no harnessctl work.
+const IF_INSTALLED: &str = "command -v harnessctl >/dev/null || exit 0; exec ";
 
 pub fn server(text: Option<&str>, mcp: &Mcp, action: Action) -> Result<Option<String>> {
-    edit(text, mcp.dialect, mcp.key, action, |servers| {
+    edit(text, mcp.dialect, mcp.key, action, |_, servers| {
         let is_ours = |entry: &CstObject| {
-            let mut args = entry.array_value("args").map(|args| args.elements()).unwrap_or_default().into_iter();
-            field(entry, "command").is_some_and(|command| is_our_program(&command))
-                && args.any(|arg| string(&arg).as_deref() == Some("mcp"))
+            let list = |key| entry.array_value(key).map(|list| list.elements()).unwrap_or_default();
+            let listed = [list("command"), list("args")].concat();
+            let words: Vec<_> = field(entry, "command").into_iter().chain(listed.iter().filter_map(string)).collect();
+            words.first().is_some_and(|program| is_our_program(program)) && words.iter().any(|word| word == "mcp")
         };
         let mut ours = servers.properties();
         ours.retain(|entry| entry.object_value().is_some_and(|entry| is_ours(&entry)));
@@ -27,12 +31,8 @@ pub fn server(text: Option<&str>, mcp: &Mcp, action: Action) -> Result<Option<St
             Action::Install if !ours.is_empty() => {}
             Action::Install if servers.get(SERVER).is_some() => return Err(name_is_taken()),
             Action::Install => {
-                let entry = mcp.our_entry.iter().map(|&(name, field)| match field {
-                    Field::Text(text) => (name, text.into()),
-                    Field::List(words) => (name, words.to_vec().into()),
-                    Field::Number(number) => (name, number.into()),
-                });
-                servers.append(SERVER, object(entry));
+                let entry = mcp.our_entry.iter().map(|&(name, field)| (name.into(), input(field.into())));
+                servers.append(SERVER, Input::Object(entry.collect()));
             }
         }
         Ok(())
@@ -40,37 +40,74 @@ pub fn server(text: Option<&str>, mcp: &Mcp, action: Action) -> Result<Option<St
 }
 
 pub fn hooks(text: Option<&str>, hooks: &Hooks, strict: bool, action: Action) -> Result<Option<String>> {
-    edit(text, Dialect::Json, "hooks", action, |events| {
-        for event in EVENTS {
-            let ours = our_hooks(events, event);
-            if action == Action::Remove {
-                ours.into_iter().for_each(|(group, hook)| remove_hook(events, event, group, hook));
-                continue;
+    let needs_version = match hooks.form {
+        HookForm::Plugin(plugin) => return whole_file(text, plugin("harnessctl"), action),
+        HookForm::Flat { .. } => true,
+        HookForm::Grouped { .. } => false,
+    };
+    edit(text, Dialect::Json, "hooks", action, |settings, events| {
+        let had_some = !is_blank(events);
+        for &(event, kind) in hooks.events {
+            match action {
+                Action::Install => install_hook(events, hooks, event, kind, strict)?,
+                Action::Remove => our_hooks(events, event)
+                    .into_iter()
+                    .for_each(|(group, hook)| remove_hook(events, event, group, hook)),
             }
-            if ours.is_empty() {
-                let hook = [
-                    ("type", "command".into()),
-                    ("command", "harnessctl hook".into()),
-                    ("timeout", TIMEOUT_SECONDS.into()),
-                ];
-                let matcher = (event == "PreToolUse").then(|| ("matcher", hooks.edit_tools.join("|").into()));
-                let groups = events
-                    .array_value_or_create(event)
-                    .ok_or_else(|| invalid_file(format!("hooks.{event} is not a list")))?;
-                groups.append(object(matcher.into_iter().chain([("hooks", Input::Array(vec![object(hook)]))])));
+        }
+        match (settings.get("version"), action) {
+            (None, Action::Install) if needs_version => drop(settings.insert(0, "version", 1_u32.into())),
+            (Some(version), Action::Remove) if had_some && is_blank(events) && settings.properties().len() == 2 => {
+                version.remove()
             }
-            // Otherwise a hook that is missing or too slow lets the edit through.
-            if strict
-                && event == "PreToolUse"
-                && let Some((key, value)) = hooks.block_on_failure
-            {
-                for (_, hook) in our_hooks(events, event).iter().filter(|(_, hook)| hook.get(key).is_none()) {
-                    hook.append(key, value.into());
-                }
-            }
+            _ => {}
         }
         Ok(())
     })
+}
+
+/// Adds our hook for one event, or brings up to date what the user has not changed of it.
+fn install_hook(events: &CstObject, hooks: &Hooks, event: &str, kind: EventKind, strict: bool) -> Result<()> {
+    let is_guard = kind == EventKind::BeforeTool;
+    let wanted = hooks.entry(kind, COMMAND);
+    // A strict project wants a missing guard to block edits. Without a matcher it would block every tool.
+    let must_be_found = !hooks.is_run_by_copilot || (strict && wanted.get("matcher").is_some());
+    let forgiving = format!("{IF_INSTALLED}{COMMAND}");
+    let command = if must_be_found { COMMAND } else { &forgiving };
+    if our_hooks(events, event).is_empty() {
+        let list = events.array_value_or_create(event);
+        list.ok_or_else(|| invalid_file(format!("hooks.{event} is not a list")))?
+            .append(input(hooks.entry(kind, command)));
+    }
+    for (group, hook) in our_hooks(events, event) {
+        COMMAND_KEYS.iter().for_each(|key| replace(&hook, key, &[COMMAND, &forgiving], command));
+        if is_guard {
+            replace(&group, "matcher", &[&hooks.edit_tools.join("|")], &hooks.matcher());
+        }
+        // Otherwise a hook that is missing or too slow lets the edit through.
+        if let Some((key, value)) =
+            hooks.block_on_failure.filter(|(key, _)| strict && is_guard && hook.get(key).is_none())
+        {
+            hook.append(key, value.into());
+        }
+    }
+    Ok(())
+}
+
+/// Sets a field that has one of the values `old`.
+fn replace(object: &CstObject, key: &str, old: &[&str], new: &str) {
+    let is_old = field(object, key).is_some_and(|value| value != new && old.contains(&&*value));
+    object.get(key).filter(|_| is_old).into_iter().for_each(|property| property.set_value(new.into()));
+}
+
+/// For a file that is all ours, which its first line shows.
+fn whole_file(text: Option<&str>, ours: String, action: Action) -> Result<Option<String>> {
+    let is_anothers = text.is_some_and(|text| text.lines().next() != ours.lines().next());
+    match action {
+        Action::Install if is_anothers => Err(invalid_file("it is not the file that `setup` writes")),
+        Action::Install => Ok(Some(ours)),
+        Action::Remove => Ok(text.filter(|_| is_anothers).map(Into::into)),
+    }
 }
 
 pub fn turns_hooks_off(text: &str) -> Result<bool> {
@@ -81,9 +118,13 @@ pub fn turns_hooks_off(text: &str) -> Result<bool> {
 
 /// The words of the command that guards every tool that edits, as a host's file has it.
 pub fn hook_command(text: &str, hooks: &Hooks) -> Result<Option<Vec<String>>> {
+    if matches!(hooks.form, HookForm::Plugin(_)) {
+        return Ok(Some(COMMAND.split(' ').map(Into::into).collect()));
+    }
     let root = parse(text, Dialect::Json)?;
+    let guard = hooks.events.iter().find(|(_, kind)| *kind == EventKind::BeforeTool);
     let events = root.object_value().and_then(|settings| settings.object_value("hooks"));
-    let ours = events.map(|events| our_hooks(&events, "PreToolUse")).unwrap_or_default();
+    let ours = events.zip(guard).map(|(events, (name, _))| our_hooks(&events, name)).unwrap_or_default();
     let matches = |group: &CstObject, tool: &str| match field(group, "matcher").as_deref() {
         None | Some("" | "*") => true,
         Some(matcher) => Regex::new(&format!("^(?:{matcher})$")).is_ok_and(|matcher| matcher.is_match(tool)),
@@ -97,7 +138,7 @@ fn edit(
     dialect: Dialect,
     key: &str,
     action: Action,
-    change: impl FnOnce(&CstObject) -> Result<()>,
+    change: impl FnOnce(&CstObject, &CstObject) -> Result<()>,
 ) -> Result<Option<String>> {
     let original = text.filter(|text| !text.trim().is_empty()).unwrap_or("{}\n");
     let root = parse(original, dialect)?;
@@ -111,7 +152,7 @@ fn edit(
             None => return Ok(text.map(Into::into)),
         },
     };
-    change(&section)?;
+    change(&settings, &section)?;
     if root.to_string() == original {
         return Ok(text.map(Into::into));
     }
@@ -125,26 +166,28 @@ fn parse(text: &str, dialect: Dialect) -> Result<CstRootNode> {
     CstRootNode::parse(text, &options).map_err(|cause| invalid_file(format!("it is not valid JSON: {cause}")))
 }
 
-/// Each of our hooks for an event, with the group that it is in.
+/// Each of our hooks for an event, with the group that it is in. In a host with no groups, that is the hook itself.
 fn our_hooks(events: &CstObject, event: &str) -> Vec<(CstObject, CstObject)> {
     let objects = |parent: &CstObject, key| {
         let elements = parent.array_value(key).map(|list| list.elements()).unwrap_or_default();
         elements.into_iter().filter_map(|element| element.as_object())
     };
-    let hooks =
-        objects(events, event).flat_map(|group| objects(&group, "hooks").map(move |hook| (group.clone(), hook)));
+    let hooks = objects(events, event)
+        .flat_map(|group| objects(&group, "hooks").chain([group.clone()]).map(move |hook| (group.clone(), hook)));
     hooks.filter(|(_, hook)| words(hook).is_some()).collect()
 }
 
 fn words(hook: &CstObject) -> Option<Vec<String>> {
-    let words = shell_words::split(&field(hook, "command")?).ok()?;
+    let command = COMMAND_KEYS.iter().find_map(|key| field(hook, key))?;
+    let words = shell_words::split(command.strip_prefix(IF_INSTALLED).unwrap_or(&command)).ok()?;
     (is_our_program(words.first()?) && words.last()? == "hook").then_some(words)
 }
 
 /// Removes a hook, and then its group and its event if they are left empty.
 fn remove_hook(events: &CstObject, event: &str, group: CstObject, hook: CstObject) {
+    let siblings = group.array_value("hooks");
     hook.remove();
-    if group.array_value("hooks").is_some_and(|hooks| is_blank(&hooks)) {
+    if siblings.is_some_and(|hooks| is_blank(&hooks)) {
         group.remove();
     }
     let emptied = events.get(event).filter(|groups| groups.value().is_some_and(|groups| is_blank(&groups)));
@@ -164,6 +207,18 @@ fn string(node: &CstNode) -> Option<String> {
     node.as_string_lit()?.decoded_value().ok()
 }
 
-fn object<'a>(fields: impl IntoIterator<Item = (&'a str, Input)>) -> Input {
-    Input::Object(fields.into_iter().map(|(name, value)| (name.into(), value)).collect())
+fn input(value: Value) -> Input {
+    match value {
+        Value::Null => Input::Null,
+        Value::Bool(flag) => flag.into(),
+        Value::Number(number) => Input::Number(number.to_string()),
+        Value::String(text) => text.into(),
+        Value::Array(parts) => Input::Array(parts.into_iter().map(input).collect()),
+        Value::Object(fields) => {
+            let mut fields: Vec<_> = fields.into_iter().map(|(name, value)| (name, input(value))).collect();
+            // The order in which the hosts' manuals write them.
+            fields.sort_by_key(|(name, _)| !matches!(&**name, "matcher" | "type"));
+            Input::Object(fields)
+        }
+    }
 }

@@ -50,7 +50,7 @@ pub struct Outcome {
     hosts: BTreeSet<Target>,
     pub changes: Vec<plan::Change>,
     pub dry_run: bool,
-    pub next: Vec<&'static str>,
+    pub next: Vec<String>,
     /// For a project that has no check yet.
     pub proposal: Option<checks::Proposal>,
 }
@@ -63,7 +63,11 @@ pub fn run(session: &Session, named: &[Target], settings: Settings, action: Acti
         let here = std::env::current_dir().map_err(Error::internal)?;
         let mut plan = Plan::new(&here);
         git_hooks::on_server(&mut plan, &here, session.client.home.chosen(), action)?;
-        (plan, [Target::Git].into(), vec!["Run a member of the space on this machine, as the user that takes pushes."])
+        (
+            plan,
+            [Target::Git].into(),
+            vec!["Run a member of the space on this machine, as the user that takes pushes.".into()],
+        )
     } else {
         let repo = session.require_repo("`setup`")?;
         if !dry_run {
@@ -81,8 +85,9 @@ pub fn run(session: &Session, named: &[Target], settings: Settings, action: Acti
             proposal = checks::propose(repo.root());
         }
         let (plan, hosts) = in_checkout(repo, named, &wanted, action)?;
-        let mut next: Vec<_> = hosts.iter().filter_map(|host| host.description()?.after_setup).collect();
-        next.push("Commit and push any of these that are outside .git, and run `harnessctl doctor`.");
+        let described = hosts.iter().filter_map(|host| host.description());
+        let mut next: Vec<_> = described.map(|host| format!("{}: {}", host.title, host.after_setup)).collect();
+        next.push("Commit and push what `git status` shows of these, and run `harnessctl doctor`.".into());
         (plan, hosts, next)
     };
     if !dry_run {
@@ -125,7 +130,10 @@ fn in_checkout(
         }
         plan.rewrite(&repo.root().join(SHARED_INSTRUCTIONS), |text| text::instructions(text, action))?;
     }
-    hosts.iter().try_for_each(|host| host.plan(&mut plan, repo, action))?;
+    for host in &hosts {
+        host.plan(&mut plan, repo, action)?;
+        host.plan_local(&mut plan, repo, action)?;
+    }
     Ok((plan, hosts))
 }
 

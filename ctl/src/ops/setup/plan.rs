@@ -45,14 +45,21 @@ impl Plan {
         let is_link = path.is_symlink();
         let name = self.name(path);
         let path = path.canonicalize().unwrap_or_else(|_| path.into());
-        let before = match fs::read_to_string(&path) {
-            Err(cause) if cause.kind() == ErrorKind::NotFound => None,
-            text => Some(text.map_err(|cause| invalid_file(format!("can't read {name}: {cause}")))?),
+        // A file may have several of our entries, and each edit goes on from the one before.
+        let is_same_file = |step: &Step| !matches!(step, Step::Move { .. }) && step.path() == path;
+        let (before, current) = match self.steps.iter().position(is_same_file).map(|at| self.steps.remove(at)) {
+            Some(Step::Write { before, after, .. }) => (before, Some(after)),
+            Some(Step::Delete { before, .. }) => (Some(before), None),
+            _ => match fs::read_to_string(&path) {
+                Err(cause) if cause.kind() == ErrorKind::NotFound => (None, None),
+                Err(cause) => return Err(invalid_file(format!("can't read {name}: {cause}"))),
+                Ok(text) => (Some(text.clone()), Some(text)),
+            },
         };
-        let saved = before.as_deref().unwrap_or_default();
+        let saved = current.as_deref().unwrap_or_default();
         let is_crlf = saved.contains('\n') && saved.matches("\r\n").count() == saved.matches('\n').count();
         let convert = |text: &str, from, to| if is_crlf { text.replace(from, to) } else { text.into() };
-        let plain = before.as_deref().map(|text| convert(without_bom(text), "\r\n", "\n"));
+        let plain = current.as_deref().map(|text| convert(without_bom(text), "\r\n", "\n"));
         let after = change(plain.as_deref()).map_err(|error| error.context(name))?.or(is_link.then(String::new));
         let as_saved = |text: String| bom_of(saved).to_owned() + &convert(&text, "\n", "\r\n");
         match (after.map(as_saved), before) {

@@ -7,12 +7,13 @@ use std::sync::LazyLock;
 
 use clap::ValueEnum;
 use clap::builder::PossibleValue;
+use harness_config::files::read_text;
 use harness_config::hosts::tree::Dialect;
-use harness_config::hosts::{AgentHost, Description, Hooks, Mcp};
+use harness_config::hosts::{AgentHost, Description, Hooks, Mcp, OwnInstructions, SHARED_INSTRUCTIONS};
 use harness_proto::Result;
 use serde::{Serialize, Serializer};
 
-use super::{Action, Plan, git_hooks, json, toml};
+use super::{Action, Plan, git_hooks, json, text, toml};
 use crate::git::Repo;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,22 +50,58 @@ impl Target {
         if let Some(mcp) = &host.mcp {
             plan.rewrite(&repo.root().join(mcp.file), |text| edit_servers(text, mcp, action))?;
         }
-        Ok(())
+        host.own_instructions.iter().try_for_each(|own| plan_instructions(plan, repo.root(), own, action))
     }
 
-    /// Git, and the hosts that the repository uses or that are installed. If none of those can be guarded, all that can.
+    /// Copies the hooks into the settings that are not committed, which alone reach a host that starts in a subfolder.
+    pub fn plan_local(self, plan: &mut Plan, repo: &Repo, action: Action) -> Result<()> {
+        let Some((hooks, file)) = self.hooks().and_then(|hooks| Some((hooks, hooks.local_file?))) else {
+            return Ok(());
+        };
+        plan.rewrite(&repo.root().join(file), |text| json::hooks(text, hooks, repo.project.strict, action))?;
+        plan.rewrite(&repo.common_dir().join("info/exclude"), |text| text::exclusion(text, file, action))
+    }
+
+    /// Git, and the hosts that the repository uses or that are installed. If those are only editors, the usual ones too.
     pub(super) fn found_in(root: &Path) -> BTreeSet<Self> {
         let is_found = |host: &Description| {
             host.markers.iter().any(|marker| root.join(marker).exists())
                 || host.program.as_ref().is_some_and(|program| which::which(program.name).is_ok())
         };
-        let all = || Self::value_variants().iter().copied();
-        let mut found: BTreeSet<_> = all().filter(|target| target.description().is_none_or(is_found)).collect();
-        if found.iter().all(|target| target.hooks().is_none()) {
-            found.extend(all().filter(|target| target.hooks().is_some()));
+        let all = Self::value_variants().iter().copied();
+        let mut found: BTreeSet<_> = all.filter(|target| target.description().is_none_or(is_found)).collect();
+        if found.iter().filter_map(|target| target.description()).all(|host| host.program.is_none()) {
+            found.extend(AgentHost::USUAL.map(Self::Agent));
         }
         found
     }
+}
+
+/// Puts our section where the host will read it, unless it reads the shared instructions already.
+fn plan_instructions(plan: &mut Plan, root: &Path, own: &OwnInstructions, action: Action) -> Result<()> {
+    let shared = root.join(SHARED_INSTRUCTIONS);
+    let is_shared = |path: &Path| match (path.canonicalize(), shared.canonicalize()) {
+        (Ok(path), Ok(shared)) => path == shared,
+        _ => path.read_link().is_ok_and(|target| target.ends_with(SHARED_INSTRUCTIONS)),
+    };
+    let mut files: Vec<_> = own.files.iter().map(|file| root.join(file)).collect();
+    if action == Action::Install {
+        let imports = |text: String| {
+            text.split_whitespace().any(|word| word.starts_with('@') && word.ends_with(SHARED_INSTRUCTIONS))
+        };
+        let names_shared = |file| read_text(&root.join(file)).is_ok_and(|text| text.contains(SHARED_INSTRUCTIONS));
+        if own.settings.is_some_and(names_shared)
+            || files.iter().any(|path| is_shared(path) || read_text(path).is_ok_and(imports))
+        {
+            return Ok(());
+        }
+        files.retain(|path| own.are_required || path.exists());
+        files.truncate(1);
+    }
+    files
+        .iter()
+        .filter(|path| !is_shared(path))
+        .try_for_each(|path| plan.rewrite(path, |text| text::instructions(text, action)))
 }
 
 pub(super) fn edit_servers(text: Option<&str>, mcp: &Mcp, action: Action) -> Result<Option<String>> {

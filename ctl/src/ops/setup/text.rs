@@ -6,6 +6,8 @@ use harness_proto::{RepoId, Result};
 use super::Action;
 use super::plan::invalid_file;
 
+pub const BEGIN: &str = "# harnessd:begin";
+pub const END: &str = "# harnessd:end";
 const INSTRUCTIONS: &str = include_str!("instructions.md");
 const CREATED: &str =
     "# This file enrols the repository with harnessd. Checks go in [profiles.NAME], as command = [\"...\"].\n";
@@ -23,6 +25,16 @@ impl Section<'_> {
         let (_, after) =
             rest.split_once(last).ok_or_else(|| invalid_file(format!("`{first}` has no `{last}` after it")))?;
         Ok(Some((before, after.strip_prefix('\n').unwrap_or(after))))
+    }
+
+    /// `text` with or without the section, which goes at its end if it is new.
+    pub fn at_end(&self, text: &str, action: Action) -> Result<String> {
+        let (before, after) = self.around(text)?.unwrap_or((text, ""));
+        let gap = if before.is_empty() || before.ends_with('\n') { "" } else { "\n" };
+        Ok(match action {
+            Action::Install => format!("{before}{gap}{}{after}", self.0),
+            Action::Remove => format!("{before}{after}"),
+        })
     }
 }
 
@@ -52,4 +64,11 @@ pub fn project(text: Option<&str>, id: Option<&RepoId>) -> Result<Option<String>
     }
     let line = format!("repo = {}{ADDED}", toml_edit::Value::from(id.as_str()));
     Ok(Some(text.map_or_else(|| format!("{CREATED}{line}"), |text| format!("{line}{text}"))))
+}
+
+/// Has git ignore `file`, in the text of `.git/info/exclude`.
+pub fn exclusion(text: Option<&str>, file: &str, action: Action) -> Result<Option<String>> {
+    let section = format!("{BEGIN}\n/{file}\n{END}\n");
+    Ok(Some(Section(&section).at_end(text.unwrap_or_default(), action)?)
+        .filter(|new| text.is_some() || !new.is_empty()))
 }

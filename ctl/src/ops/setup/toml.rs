@@ -1,8 +1,8 @@
 //! Our entry in a host's TOML file of MCP servers.
 
-use harness_config::hosts::{Field, Mcp};
+use harness_config::hosts::{Field, Mcp, PASSED_VARIABLES};
 use harness_proto::{Result, line_at};
-use toml_edit::{Array, DocumentMut, Item, Table, value};
+use toml_edit::{Array, DocumentMut, InlineTable, Item, Table, value};
 
 use super::plan::invalid_file;
 use super::{Action, SERVER, is_our_program, name_is_taken};
@@ -21,7 +21,12 @@ pub fn server(text: Option<&str>, mcp: &Mcp, action: Action) -> Result<Option<St
     // Comments above a table would go with it.
     let mut comments = String::new();
     match (action, ours) {
-        (Action::Install, Some(_)) | (Action::Remove, None) => return Ok(text.map(Into::into)),
+        (Action::Remove, None) => return Ok(text.map(Into::into)),
+        (Action::Install, Some(name)) => {
+            if !servers.get_mut(&name).is_some_and(|entry| add_missing_variables(entry, mcp)) {
+                return Ok(text.map(Into::into));
+            }
+        }
         (Action::Install, None) if servers.contains_key(SERVER) => return Err(name_is_taken()),
         (Action::Install, None) => {
             let mut entry = Table::new();
@@ -30,6 +35,7 @@ pub fn server(text: Option<&str>, mcp: &Mcp, action: Action) -> Result<Option<St
                     Field::Text(text) => value(text),
                     Field::List(words) => value(Array::from_iter(words.iter().copied())),
                     Field::Number(number) => value(i64::from(number)),
+                    Field::Table(pairs) => value(InlineTable::from_iter(pairs.iter().copied())),
                 };
             }
             servers.insert(SERVER, entry.into());
@@ -41,4 +47,16 @@ pub fn server(text: Option<&str>, mcp: &Mcp, action: Action) -> Result<Option<St
         }
     }
     Ok(Some(config.to_string() + &comments).filter(|text| !text.trim().is_empty()))
+}
+
+/// Completes the list of variables that the host passes to our server. Returns whether any was missing.
+fn add_missing_variables(entry: &mut Item, mcp: &Mcp) -> bool {
+    let listing =
+        mcp.our_entry.iter().find(|(_, field)| matches!(field, Field::List(words) if *words == PASSED_VARIABLES));
+    let list = listing.and_then(|(key, _)| entry[key].or_insert(value(Array::new())).as_array_mut());
+    let Some(list) = list else { return false };
+    let is_missing = |name: &&str| list.iter().all(|listed| listed.as_str() != Some(name));
+    let missing: Vec<_> = PASSED_VARIABLES.iter().copied().filter(is_missing).collect();
+    missing.iter().for_each(|name| list.push(*name));
+    !missing.is_empty()
 }

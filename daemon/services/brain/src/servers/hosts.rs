@@ -53,9 +53,9 @@ pub(super) fn read(reader: &mut Reader) -> Vec<(String, Launch, Source)> {
     let mut hosts: Vec<_> = AgentHost::having(|host| &host.mcp).collect();
     hosts.sort_by_key(|(_, mcp)| mcp.dialect == Dialect::Toml);
     let mut found = Vec::new();
-    for (host, &Mcp { file, key, expands_variables, ref approvals, .. }) in hosts {
+    for (host, mcp @ &Mcp { file, expands_variables, ref approvals, .. }) in hosts {
         let approvals = approvals.as_ref().map(|approvals| (approvals, read_approvals(reader, approvals)));
-        for (name, entry) in entries(reader, file, key) {
+        for (name, entry) in entries(reader, mcp) {
             let rules = Rules { deny: entry.disabled_tools, only: entry.enabled_tools, ..Rules::default() };
             let enabled = (entry.enabled != Some(false) && !entry.disabled).into();
             let mut source = Source { host, file, enabled, expands_variables, rules };
@@ -78,7 +78,7 @@ fn read_approvals(reader: &mut Reader, approvals: &McpApprovals) -> Vec<McpRules
 }
 
 /// A bad entry is reported, and doesn't hide the good ones beside it.
-fn entries(reader: &mut Reader, file: &str, key: &str) -> BTreeMap<String, Entry> {
+fn entries(reader: &mut Reader, &Mcp { file, key, to_usual_form, .. }: &Mcp) -> BTreeMap<String, Entry> {
     let path = reader.root.join(file);
     let mut settings: Map<_, _> = reader.settings(&path).unwrap_or_default();
     let servers = match settings.remove(key) {
@@ -92,7 +92,8 @@ fn entries(reader: &mut Reader, file: &str, key: &str) -> BTreeMap<String, Entry
     if servers.len() > MAX_SERVERS_IN_FILE {
         reader.report(&path, format!("only {MAX_SERVERS_IN_FILE} of its servers were read"));
     }
-    let checked = |entry: Value| {
+    let checked = |mut entry: Value| {
+        entry.as_object_mut().into_iter().for_each(to_usual_form);
         // Flattening hides from Serde which field is at fault, so the launch is read by itself first.
         from_object::<Launch>(entry.clone())?.check()?;
         from_object(entry)
