@@ -100,6 +100,8 @@ fn doctor_tries_every_hosts_guard_and_fails_in_a_subfolder_where_a_host_would_ru
         complaints.into_iter().filter_map(|line| Some(line.strip_suffix(": failed")?.to_owned())).collect::<Vec<_>>()
     };
     assert_eq!(failures(), ["gemini in subfolders"]);
+    node.sh(&repo, "git add --all; git commit -m set-up; git worktree add ../other").finish().printed();
+    assert!(!ctl!(node, "doctor").at(repo.beside("other/src")).finish().stdout.contains("claude in subfolders"));
     // As in a teammate's new clone.
     std::fs::remove_file(repo.root.join(".claude/settings.local.json")).unwrap();
     assert_eq!(failures(), ["claude in subfolders", "gemini in subfolders"]);

@@ -7,7 +7,7 @@ use crate::hook::{denial, edit};
 use crate::support::{Api, Node, Repo, text, wait_until};
 
 /// A guarded checkout of bob's in which ann, working elsewhere, holds src/app.rs.
-fn contested(project: &str) -> (Node, Repo) {
+pub fn contested(project: &str) -> (Node, Repo) {
     let (node, repo) = (Node::started("a"), Repo::enrolled(project));
     ctl!(node, "setup --host git").at(&repo).ok();
     repo.git("add --all");

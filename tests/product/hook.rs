@@ -190,6 +190,8 @@ fn each_hosts_own_event_gets_a_denial_in_that_hosts_own_form() {
     let copilot = json!({"timestamp": time});
     for (marks, tool, input, pointer) in [
         (&gemini, "replace", json!({"file_path": "FILE"}), "/decision"),
+        (&gemini, "write_file", json!({"file_path": "@FILE"}), "/decision"),
+        (&gemini, "write_file", json!({"file_path": ".%2FFILE"}), "/decision"),
         (&cursor, "Write", json!({"file_path": "FILE"}), "/permission"),
         (&cursor, "Delete", json!({"path": "FILE"}), "/permission"),
         (&copilot, "create_file", json!({"filePath": "FILE"}), "/hookSpecificOutput/permissionDecision"),
@@ -217,6 +219,10 @@ fn each_hosts_own_event_gets_a_denial_in_that_hosts_own_form() {
         assert_eq!(judge("src/app.rs").pointer(pointer), Some(&json!("deny")), "{event}");
         assert_eq!(judge("README.md"), Value::Null, "{event}");
     }
+    // Gemini CLI would search for this file, and find the held one.
+    let vague = json!({"tool_name": "replace", "tool_input": {"file_path": "app.rs", "old_string": "main"}});
+    let searched = answer(ctl!(node, "hook --agent bob"), &event(&repo.root, "BeforeTool", vague));
+    assert!(text(&searched["reason"]).contains("whole path"));
     let own_form = |tool, arguments: Value| {
         let event = json!({"timestamp": 1, "cwd": repo.root, "toolName": tool, "toolArgs": arguments.to_string()});
         answer(ctl!(node, "hook --agent bob"), &event.to_string())["permissionDecision"].clone()

@@ -33,7 +33,7 @@ fn a_days_work(host: &str) {
         "(?s)told: [^\n]*b.txt is held by bob@desk.*told: [^\n]*b.txt is held by bob@desk",
         "!a.txt is held",
         "M +a.txt",
-        "!M +b.txt",
+        "!M +(b.txt|opencode.json)",
         "fix +done",
         "seen working",
     ];

@@ -21,8 +21,10 @@ mod doctor;
 mod evolve;
 mod export;
 mod gate;
+mod git_habits;
 mod guards;
 mod hook;
+mod hook_managers;
 mod hostile;
 #[cfg(target_os = "linux")]
 mod hosts;

@@ -1,5 +1,8 @@
 //! Gemini CLI.
 
+use std::path::{Path, PathBuf};
+
+use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value, json};
 
 use super::audit::Effect::{SkipsSomePrompts, WeakensSandbox};
@@ -46,6 +49,7 @@ pub static HOST: Description = Description {
         ],
         edit_tools: EDIT_TOOLS,
         edited_files: |tool, input| paths_under(input, if EDIT_TOOLS.contains(&tool) { &["file_path"] } else { &[] }),
+        file_meant,
         sample_edit: |root, file| tool_event("BeforeTool", root, "write_file", json!({"file_path": file})),
         is_sender,
         denial: |reason| json!({"decision": "deny", "reason": reason}),
@@ -77,6 +81,18 @@ pub static HOST: Description = Description {
     starter_files,
     ..Description::DEFAULT
 };
+
+/// Gemini CLI mends a model's path after the hook has seen it. It drops a leading `@`, decodes it as a URL, and for a
+/// `replace` in a file that isn't there, searches the workspace for one whose path ends that way.
+fn file_meant(folder: &Path, path: &Path, input: &Value) -> Option<PathBuf> {
+    let written = path.to_string_lossy().replace('\0', "");
+    let is_literal = folder.join(written.split('/').next().unwrap_or_default()).exists();
+    let bare = written.strip_prefix('@').filter(|_| !is_literal).map_or(&*written, |rest| rest.trim_start_matches('/'));
+    let decoded = percent_decode_str(bare).decode_utf8().unwrap_or(bare.into());
+    let file = folder.join(&*decoded);
+    let is_replacement = input["old_string"].as_str().is_some_and(|old| !old.is_empty());
+    (path.is_absolute() || !is_replacement || file.exists()).then_some(file)
+}
 
 fn is_sender(event: &Value) -> bool {
     event["hook_event_name"].as_str().is_some_and(|name| name.starts_with("Before") || name.starts_with("After"))

@@ -10,6 +10,7 @@ use super::tree::{Dialect, Node};
 use super::{Description, Field, HookForm, Hooks, Layout, Mcp, Program, StarterRules};
 
 const CONFIG: &str = "opencode.json";
+const SCHEMA: &str = "https://opencode.ai/config.json";
 /// Its `apply_patch` is Codex's.
 const EDIT_TOOLS: &[&str] = &["edit", "multiedit", "write"];
 
@@ -30,6 +31,7 @@ pub static HOST: Description = Description {
             // A check or a wait can take longer than the default.
             ("timeout", Field::Number(3_600_000)),
         ],
+        schema: Some(SCHEMA),
         to_usual_form,
         expands_variables: false,
         ..Mcp::new(CONFIG, Dialect::Jsonc, "mcp")
@@ -93,7 +95,7 @@ fn starter_files(StarterRules { allowed, .. }: &StarterRules) -> Vec<(&'static s
     bash.extend(each_as(allowed, "allow".into()));
     let read = each_as(&["*.env", "*.env.*", "*.pem", "*.key"], "deny".into());
     let config = json!({
-        "$schema": "https://opencode.ai/config.json",
+        "$schema": SCHEMA,
         "permission": {"bash": bash, "edit": "ask", "read": read, "webfetch": "ask"},
     });
     vec![json_file(CONFIG, config)]

@@ -9,6 +9,7 @@ mod manifest;
 mod scope;
 mod secret;
 mod source;
+mod sparse;
 mod submodules;
 
 use std::fs;
@@ -16,7 +17,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
-pub use changes::{Update, changed_by, hooks_dir, receiving_project, staged};
+pub use changes::{Side, Update, bare_repository, changed_by, hooks_dir, picked, rebased, receiving_project, staged};
 pub use command::Git;
 use harness_config::Project;
 use harness_proto::board::lease::Worktree;
@@ -98,6 +99,13 @@ impl Checkout {
         })
     }
 
+    fn project(&self) -> Result<Option<Project>> {
+        match Project::load(&self.root)? {
+            None => self.project_left_out()?.as_deref().map(Project::parse).transpose(),
+            project => Ok(project),
+        }
+    }
+
     fn git(&self) -> Command {
         let mut git = Command::new("git");
         git.current_dir(&self.root).stdin(Stdio::null());
@@ -114,12 +122,13 @@ impl Checkout {
 impl Repo {
     pub fn containing(path: &Path) -> Result<Option<Self>> {
         let Some(checkout) = Checkout::containing(path) else { return Ok(None) };
-        // A linked worktree may be on a branch from before the file was added.
-        let main = checkout
-            .common_dir
-            .parent()
-            .filter(|_| checkout.common_dir != checkout.git_dir && !checkout.root.join(Project::PATH).exists());
-        let project = Project::load(main.unwrap_or(&checkout.root))?;
+        let project = match (checkout.project()?, checkout.common_dir.parent()) {
+            // A linked worktree may be on a branch from before the file was added.
+            (None, Some(root)) if checkout.common_dir != checkout.git_dir => {
+                Checkout { root: root.into(), git_dir: checkout.common_dir.clone(), ..checkout.clone() }.project()?
+            }
+            (project, _) => project,
+        };
         Ok(Some(Self {
             enrolled: project.is_some(),
             project: project.unwrap_or_default(),

@@ -1,10 +1,10 @@
 //! What a host tells a hook. Hosts add fields freely, so unknown ones are ignored.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use harness_config::hosts::{AgentHost, EventKind, Hooks};
-use harness_proto::Digest;
+use harness_proto::{Code, Digest, Result};
 use serde::de::Error as _;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
@@ -58,11 +58,20 @@ impl Event {
         self.text(&["cwd"]).or(self.fields["workspace_roots"][0].as_str())
     }
 
-    /// The files that the tool is about to write, move or delete.
-    pub fn edits(&self) -> Vec<PathBuf> {
+    /// The files that the tool is about to write, move or delete, or for each the reason that it can't be told.
+    pub fn edits(&self, here: &Path) -> Vec<Result<PathBuf>> {
         let input = INPUT_KEYS.iter().find_map(|key| self.fields.get(key)).unwrap_or(&Value::Null);
         let hosts = AgentHost::having(|host| &host.hooks).filter(|_| self.kind == Some(EventKind::BeforeTool));
-        hosts.flat_map(|(_, hooks)| (hooks.edited_files)(self.tool(), input)).collect()
+        let meant = |path: PathBuf| {
+            let missing = || {
+                Code::NotFound.error(
+                    format!("there is no {} in {}", path.display(), here.display()),
+                    "Give the file's whole path.",
+                )
+            };
+            (self.hooks.file_meant)(here, &path, input).ok_or_else(missing)
+        };
+        hosts.flat_map(|(_, hooks)| (hooks.edited_files)(self.tool(), input)).map(meant).collect()
     }
 
     /// The model starts with no memory of earlier work.

@@ -20,6 +20,7 @@ use crate::flags::Globals;
 use crate::git::Repo;
 use crate::ops::agent_name::StartedBy;
 use crate::ops::guard::{check_changes, check_stays_home};
+use crate::ops::setup::guard_new_worktree;
 use crate::ops::{agent_name, hook_calls};
 use crate::output::{Report, print_json};
 
@@ -52,13 +53,17 @@ pub async fn execute(globals: &Globals) -> Result<()> {
     let repo = repo.filter(|repo| repo.enrolled);
     if let Some(repo) = repo.as_ref().filter(|_| identity.name.as_str() != hook_calls::PROBE_AGENT) {
         hook_calls::note(repo, event.host);
+        // A host may make a worktree without running git's hooks. `doctor` reports a guard that couldn't be put there.
+        let _ = guard_new_worktree(repo);
     }
     let globals =
         Globals { agent: Some(identity.name), timeout: globals.timeout.min(GUARD_TIMEOUT), ..globals.clone() };
 
     // A subagent that acts as its parent would keep the parent's mail from it.
     let takes_context = event.takes_context() && (!caller.is_subagent || identity.is_own_subagent);
-    let answer = match guard(&globals, &here, event.edits()).await {
+    // Only an enrolled repository has reason to refuse an edit whose file can't be told.
+    let edits = event.edits(&here).into_iter().filter(|edit| edit.is_ok() || repo.is_some()).collect::<Result<_>>();
+    let answer = match async { guard(&globals, &here, edits?).await }.await {
         Err(refusal) => Some(event.denial(&Report::verbatim(&format!("{refusal}. {}", refusal.hint)).unstyled())),
         Ok(()) => added_context(&globals, repo.filter(|_| takes_context), &event).await,
     };

@@ -10,7 +10,7 @@ use harness_proto::board::lease::Hold;
 use harness_proto::{Class, Code, CommitId, Error, Fence, RepoPath, Result, Scope};
 
 use crate::client::Client;
-use crate::git::{self, Identity, Repo, Update};
+use crate::git::{self, Identity, Repo, Side, Update};
 use crate::ops::landing::record::AttemptRecord;
 use crate::ops::landing::target::OUR_REFS;
 use crate::ops::last_known::{by_current_leases, by_last_known_leases};
@@ -182,7 +182,7 @@ pub async fn check_receive(session: &Session, updates: &[Update]) -> Result<()> 
     let fence = push_option("harness-fence")?.map_or_else(inherited_fence, |fence| Ok(Some(fence)))?;
     let pusher = push_option("harness-agent")?.or_else(|| std::env::var("HARNESS_AGENT").ok()?.parse().ok());
     let client = Client { space: session.client.space.clone().or(project.space), ..session.client.clone() };
-    let paths = Vec::from_iter(git::changed_by(updates, "--all", "HEAD")?);
+    let paths = Vec::from_iter(git::changed_by(updates, Side::Receiver)?);
     let ask = Inspect { landing: GuardPoint::Receive { pusher }, repo, paths, fence, strict: true };
     let unnamed = fence.is_none() && ask.landing == GuardPoint::Receive { pusher: None };
     inspect(&client, &ask).await.map_err(|error| match error.details.fence {

@@ -26,6 +26,8 @@ pub struct Hooks {
     pub own_tools: Option<&'static str>,
     /// The files that a call of a tool writes, moves or deletes. It is given every host's calls.
     pub edited_files: fn(tool: &str, input: &Value) -> Vec<PathBuf>,
+    /// The file that the host takes a call's `path` to mean, in `folder`. `None` if it would search for one.
+    pub file_meant: fn(folder: &Path, path: &Path, input: &Value) -> Option<PathBuf>,
     /// An event that would create `file`, with which `doctor` tries the guard.
     pub sample_edit: fn(root: &Path, file: &str) -> Value,
     /// Whether an event has this host's marks. Hosts run each other's hooks, so the command can't say whose it is.
@@ -74,6 +76,7 @@ impl Hooks {
         edit_tools: &[],
         own_tools: None,
         edited_files: |_, _| Vec::new(),
+        file_meant: |_, path, _| Some(path.into()),
         sample_edit: |_, _| Value::Null,
         is_sender: |_| true,
         denial: |reason| {

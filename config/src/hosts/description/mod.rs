@@ -56,6 +56,8 @@ pub struct Mcp {
     pub key: &'static str,
     /// The fields of our own server's entry.
     pub our_entry: &'static [(&'static str, Field)],
+    /// The `$schema` that the host would otherwise add to the file at its next start, which would leave it changed.
+    pub schema: Option<&'static str>,
     /// Gives an entry the usual `command`, `args`, `env` and `url`.
     pub to_usual_form: fn(entry: &mut Map<String, Value>),
     /// Whether the host fills in `${NAME}` in an entry.
@@ -165,7 +167,16 @@ impl Mcp {
     pub(super) const fn new(file: &'static str, dialect: Dialect, key: &'static str) -> Self {
         const ENTRY: &[(&str, Field)] =
             &[("type", Field::Text("stdio")), ("command", Field::Text("harnessctl")), ("args", Field::List(&["mcp"]))];
-        Self { file, dialect, key, our_entry: ENTRY, to_usual_form: |_| (), expands_variables: true, approvals: None }
+        Self {
+            file,
+            dialect,
+            key,
+            our_entry: ENTRY,
+            schema: None,
+            to_usual_form: |_| (),
+            expands_variables: true,
+            approvals: None,
+        }
     }
 }
 

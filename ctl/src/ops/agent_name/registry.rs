@@ -1,7 +1,7 @@
 //! The file in which a clone keeps the agents of its hosts: their names, and where their hooks have seen them.
 
 use std::fs::File;
-use std::io::{BufReader, Seek, Write};
+use std::io::{Seek, Write, read_to_string};
 
 use harness_config::Processes;
 use harness_config::hosts::EventKind;
@@ -194,6 +194,8 @@ impl Registry {
 
         ended.retain(|entry| entry.conversation.is_some() && !entry.is_given && entry.role != Role::Subagent);
         self.0 = ended.split_off(ended.len().saturating_sub(MAX_ENDED));
+        // Every hook reads the file, so it keeps little of those that have ended.
+        self.0.iter_mut().for_each(|entry| (entry.visited, entry.current) = (Vec::new(), None));
         self.0.extend(live);
         let is_tied = role == Role::Subagent || (role == Role::Process && host.program.is_none());
         self.0.push(Entry {
@@ -224,7 +226,7 @@ impl Registry {
     }
 
     fn parse(file: &File) -> Self {
-        Self(serde_json::from_reader(BufReader::new(file)).unwrap_or_default())
+        Self(serde_json::from_str(&read_to_string(file).unwrap_or_default()).unwrap_or_default())
     }
 }
 

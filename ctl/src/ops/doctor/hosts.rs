@@ -30,7 +30,7 @@ pub fn examine(repo: &Repo, target: Target) -> Vec<Finding> {
     let check = format!("{host} in subfolders");
     let is_in_subfolder = repo.relative(None).is_some_and(|folder| folder != ".");
     let message = format!("{title} runs no hook when it is started below the repository's root");
-    let mut local = Plan::new(repo.root());
+    let mut local = Plan::new(repo, Action::Install);
     if let Err(error) = target.plan_local(&mut local, repo, Action::Install) {
         findings.push(Finding::of(&check, &error));
     } else if !local.is_empty() {

@@ -16,7 +16,9 @@ use crate::client::{Client, new_request_id};
 use crate::git::Repo;
 use crate::ops::hook_calls::PROBE_AGENT;
 use crate::ops::session::Session;
-use crate::ops::setup::{Action, Plan, Target, hook_command, turns_hooks_off};
+use crate::ops::setup::{
+    Action, Change, Plan, Target, hook_command, is_left_to_manager, turns_hooks_off, was_bypassed,
+};
 
 const GUARD_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -34,13 +36,18 @@ pub async fn examine(session: &Session, can_lease: bool) -> Vec<Finding> {
     let mut installed = Vec::new();
     for &host in Target::value_variants() {
         let differs = |action| {
-            let mut plan = Plan::new(repo.root());
-            host.plan(&mut plan, repo, action).map(|()| plan.changes().into_iter().next().map(|change| change.file))
+            let mut plan = Plan::new(repo, action);
+            host.plan(&mut plan, repo, action).map(|()| plan.changes().into_iter().next())
         };
         let name = host.to_string();
         let fix = format!("Run `harnessctl setup --host {host}`.");
         let finding = match differs(Action::Remove).and_then(|ours| ours.map(|_| differs(Action::Install)).transpose())
         {
+            Ok(None) if host == Target::Git && was_bypassed(repo) => Finding::failed(
+                &name,
+                "its guards have gone: something has replaced the hooks, or moved core.hooksPath",
+                fix,
+            ),
             Ok(None) if host == Target::Git => Finding::warning(&name, "commits and pushes are not guarded", fix),
             Ok(None) => continue,
             Ok(Some(None)) => {
@@ -49,7 +56,12 @@ pub async fn examine(session: &Session, can_lease: bool) -> Vec<Finding> {
                 findings.extend(hosts::examine(repo, host));
                 continue;
             }
-            Ok(Some(Some(file))) => Finding::failed(&name, format!("{file} lacks part of the set-up"), fix),
+            Ok(Some(Some(Change { file, action: "check-out", .. }))) => {
+                Finding::failed(&name, format!("the sparse checkout leaves out {file}"), fix)
+            }
+            Ok(Some(Some(Change { file, .. }))) => {
+                Finding::failed(&name, format!("{file} lacks part of the set-up"), fix)
+            }
             Err(error) => Finding::of(&name, &error),
         };
         findings.push(finding);
@@ -150,7 +162,13 @@ async fn try_commit(session: &Session, repo: &Repo, path: &RepoPath) -> Result<S
     let entry = format!("100644,{},{path}", String::from_utf8_lossy(&empty_blob).trim());
     git(&["read-tree", "HEAD"]).await?;
     git(&["update-index", "--add", "--cacheinfo", &entry]).await?;
-    let output = git(&["hook", "run", "pre-commit"]).await?;
+    // A hook manager would also run the project's linters, and stash what others are working on.
+    let output = if is_left_to_manager(repo)? {
+        let mut guard = Command::new("harnessctl");
+        run(session, repo, guard.args(["guard", "commit"]).env("GIT_INDEX_FILE", &index).stdin(Stdio::null())).await?
+    } else {
+        git(&["hook", "run", "pre-commit"]).await?
+    };
     Ok(if output.status.success() { String::new() } else { String::from_utf8_lossy(&output.stderr).into() })
 }
 

@@ -9,6 +9,7 @@ use regex_lite::Regex;
 use serde_json::Value;
 
 use super::plan::invalid_file;
+use super::text::whole_file;
 use super::{Action, SERVER, is_our_program, name_is_taken};
 
 const COMMAND: &str = "harnessctl hook";
@@ -17,7 +18,8 @@ const COMMAND_KEYS: [&str; 2] = ["command", "bash"];
 const IF_INSTALLED: &str = "command -v harnessctl >/dev/null || exit 0; exec ";
 
 pub fn server(text: Option<&str>, mcp: &Mcp, action: Action) -> Result<Option<String>> {
-    edit(text, mcp.dialect, mcp.key, action, |_, servers| {
+    let schema = mcp.schema.map(|url| ("$schema", url.into()));
+    edit(text, mcp.dialect, mcp.key, schema, action, |servers| {
         let is_ours = |entry: &CstObject| {
             let list = |key| entry.array_value(key).map(|list| list.elements()).unwrap_or_default();
             let listed = [list("command"), list("args")].concat();
@@ -40,13 +42,12 @@ pub fn server(text: Option<&str>, mcp: &Mcp, action: Action) -> Result<Option<St
 }
 
 pub fn hooks(text: Option<&str>, hooks: &Hooks, strict: bool, action: Action) -> Result<Option<String>> {
-    let needs_version = match hooks.form {
+    let version = match hooks.form {
         HookForm::Plugin(plugin) => return whole_file(text, plugin("harnessctl"), action),
-        HookForm::Flat { .. } => true,
-        HookForm::Grouped { .. } => false,
+        HookForm::Flat { .. } => Some(("version", 1_u32.into())),
+        HookForm::Grouped { .. } => None,
     };
-    edit(text, Dialect::Json, "hooks", action, |settings, events| {
-        let had_some = !is_blank(events);
+    edit(text, Dialect::Json, "hooks", version, action, |events| {
         for &(event, kind) in hooks.events {
             match action {
                 Action::Install => install_hook(events, hooks, event, kind, strict)?,
@@ -54,13 +55,6 @@ pub fn hooks(text: Option<&str>, hooks: &Hooks, strict: bool, action: Action) ->
                     .into_iter()
                     .for_each(|(group, hook)| remove_hook(events, event, group, hook)),
             }
-        }
-        match (settings.get("version"), action) {
-            (None, Action::Install) if needs_version => drop(settings.insert(0, "version", 1_u32.into())),
-            (Some(version), Action::Remove) if had_some && is_blank(events) && settings.properties().len() == 2 => {
-                version.remove()
-            }
-            _ => {}
         }
         Ok(())
     })
@@ -100,16 +94,6 @@ fn replace(object: &CstObject, key: &str, old: &[&str], new: &str) {
     object.get(key).filter(|_| is_old).into_iter().for_each(|property| property.set_value(new.into()));
 }
 
-/// For a file that is all ours, which its first line shows.
-fn whole_file(text: Option<&str>, ours: String, action: Action) -> Result<Option<String>> {
-    let is_anothers = text.is_some_and(|text| text.lines().next() != ours.lines().next());
-    match action {
-        Action::Install if is_anothers => Err(invalid_file("it is not the file that `setup` writes")),
-        Action::Install => Ok(Some(ours)),
-        Action::Remove => Ok(text.filter(|_| is_anothers).map(Into::into)),
-    }
-}
-
 pub fn turns_hooks_off(text: &str) -> Result<bool> {
     let root = parse(text, Dialect::Json)?;
     let off = root.object_value().and_then(|settings| settings.get("disableAllHooks")?.value()?.as_boolean_lit());
@@ -133,12 +117,14 @@ pub fn hook_command(text: &str, hooks: &Hooks) -> Result<Option<Vec<String>>> {
     Ok(ours.first().filter(|_| hooks.edit_tools.iter().copied().all(is_guarded)).and_then(|(_, hook)| words(hook)))
 }
 
+/// Changes the object under `key`. `heading` is a field that a new file starts with, and that goes if nothing else is left.
 fn edit(
     text: Option<&str>,
     dialect: Dialect,
     key: &str,
+    heading: Option<(&str, Input)>,
     action: Action,
-    change: impl FnOnce(&CstObject, &CstObject) -> Result<()>,
+    change: impl FnOnce(&CstObject) -> Result<()>,
 ) -> Result<Option<String>> {
     let original = text.filter(|text| !text.trim().is_empty()).unwrap_or("{}\n");
     let root = parse(original, dialect)?;
@@ -152,11 +138,16 @@ fn edit(
             None => return Ok(text.map(Into::into)),
         },
     };
-    change(&settings, &section)?;
+    change(&section)?;
     if root.to_string() == original {
         return Ok(text.map(Into::into));
     }
     settings.get(key).filter(|_| is_blank(&section)).into_iter().for_each(|emptied| emptied.remove());
+    match (heading, action, &settings.properties()[..]) {
+        (Some((name, value)), Action::Install, [_]) => drop(settings.insert(0, name, value)),
+        (Some((name, _)), Action::Remove, [_]) => settings.get(name).into_iter().for_each(|alone| alone.remove()),
+        _ => {}
+    }
     Ok((!is_blank(&root)).then(|| root.to_string()))
 }
 

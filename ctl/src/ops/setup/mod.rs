@@ -12,12 +12,12 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use clap::{Args, ValueEnum};
-pub use git_hooks::make_way_for_lfs;
+pub use git_hooks::{guard_new_worktree, is_left_to_manager, make_way_for_lfs, was_bypassed};
 use harness_config::hosts::SHARED_INSTRUCTIONS;
 use harness_config::{Land, Project};
 use harness_proto::{Error, Result};
 pub use json::{hook_command, turns_hooks_off};
-pub use plan::Plan;
+pub use plan::{Change, Plan};
 use serde::Serialize;
 pub use target::Target;
 
@@ -48,7 +48,7 @@ pub struct Settings {
 #[serde(rename_all = "camelCase")]
 pub struct Outcome {
     hosts: BTreeSet<Target>,
-    pub changes: Vec<plan::Change>,
+    pub changes: Vec<Change>,
     pub dry_run: bool,
     pub next: Vec<String>,
     /// For a project that has no check yet.
@@ -58,11 +58,10 @@ pub struct Outcome {
 /// With no `named` hosts, installs for git and the hosts that are found, or removes from all.
 pub fn run(session: &Session, named: &[Target], settings: Settings, action: Action, dry_run: bool) -> Result<Outcome> {
     let mut proposal = None;
-    let is_bare = git::text(std::process::Command::new("git").args(["rev-parse", "--is-bare-repository"]));
-    let (plan, hosts, mut next) = if is_bare.is_ok_and(|answer| answer == "true") {
-        let here = std::env::current_dir().map_err(Error::internal)?;
-        let mut plan = Plan::new(&here);
-        git_hooks::on_server(&mut plan, &here, session.client.home.chosen(), action)?;
+    let bare = std::env::current_dir().ok().and_then(|here| git::bare_repository(&here));
+    let (plan, hosts, mut next) = if let Some(git_dir) = bare {
+        let mut plan = Plan::for_bare(&git_dir, action);
+        git_hooks::on_server(&mut plan, &git_dir, session.client.home.chosen(), action)?;
         (
             plan,
             [Target::Git].into(),
@@ -103,9 +102,9 @@ fn in_checkout(
     wanted: &checks::Wanted,
     action: Action,
 ) -> Result<(Plan, BTreeSet<Target>)> {
-    let mut plan = Plan::new(repo.root());
+    let mut plan = Plan::new(repo, action);
     let hosts = match (named, action) {
-        ([], Action::Install) => Target::found_in(repo.root()),
+        ([], Action::Install) => Target::found_in(repo),
         ([], Action::Remove) => {
             let spared = git_hooks::are_shared(repo)?.then_some(Target::Git);
             Target::value_variants().iter().copied().filter(|host| Some(*host) != spared).collect()
@@ -120,7 +119,7 @@ fn in_checkout(
         };
         let project = repo.root().join(Project::PATH);
         // A linked worktree with no file of its own goes by the main worktree's, which a new one would hide.
-        if project.exists() || !repo.enrolled {
+        if plan.read(&project)?.is_some() || !repo.enrolled {
             plan.rewrite(&project, |text| checks::edit(text::project(text, id.as_ref())?, wanted))?;
         } else if wanted.check.is_some() || wanted.land.is_some() {
             return Err(Error::invalid(

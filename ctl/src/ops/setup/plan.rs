@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::{self, ErrorKind};
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use harness_config::files::{Mode, write_atomic};
@@ -10,17 +11,41 @@ use serde::Serialize;
 use similar::Algorithm;
 use similar::udiff::unified_diff;
 
+use super::Action;
+use crate::git::Repo;
 use crate::process::capture::masker;
 
 pub struct Plan {
     root: PathBuf,
+    /// `None` for a bare repository.
+    repo: Option<Repo>,
+    action: Action,
     steps: Vec<Step>,
 }
 
 enum Step {
-    Write { path: PathBuf, before: Option<String>, after: String, new_mode: u32 },
-    Delete { path: PathBuf, before: String },
-    Move { from: PathBuf, to: PathBuf },
+    Write {
+        path: PathBuf,
+        before: Option<String>,
+        after: String,
+        new_mode: u32,
+    },
+    Delete {
+        path: PathBuf,
+        before: String,
+    },
+    Move {
+        from: PathBuf,
+        to: PathBuf,
+    },
+    Link {
+        path: PathBuf,
+        target: PathBuf,
+    },
+    /// Brings a file into a sparse checkout, since hosts and git read only the worktree.
+    CheckOut {
+        path: PathBuf,
+    },
 }
 
 #[derive(Serialize)]
@@ -31,8 +56,12 @@ pub struct Change {
 }
 
 impl Plan {
-    pub fn new(root: &Path) -> Self {
-        Self { root: root.into(), steps: Vec::new() }
+    pub fn new(repo: &Repo, action: Action) -> Self {
+        Self { repo: Some(repo.clone()), ..Self::for_bare(repo.root(), action) }
+    }
+
+    pub fn for_bare(git_dir: &Path, action: Action) -> Self {
+        Self { root: git_dir.into(), repo: None, action, steps: Vec::new() }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -45,13 +74,15 @@ impl Plan {
         let is_link = path.is_symlink();
         let name = self.name(path);
         let path = path.canonicalize().unwrap_or_else(|_| path.into());
+        let left_out = self.left_out(&path)?;
         // A file may have several of our entries, and each edit goes on from the one before.
-        let is_same_file = |step: &Step| !matches!(step, Step::Move { .. }) && step.path() == path;
+        let is_same_file =
+            |step: &Step| matches!(step, Step::Write { .. } | Step::Delete { .. }) && step.path() == path;
         let (before, current) = match self.steps.iter().position(is_same_file).map(|at| self.steps.remove(at)) {
             Some(Step::Write { before, after, .. }) => (before, Some(after)),
             Some(Step::Delete { before, .. }) => (Some(before), None),
             _ => match fs::read_to_string(&path) {
-                Err(cause) if cause.kind() == ErrorKind::NotFound => (None, None),
+                Err(cause) if cause.kind() == ErrorKind::NotFound => (left_out.clone(), left_out.clone()),
                 Err(cause) => return Err(invalid_file(format!("can't read {name}: {cause}"))),
                 Ok(text) => (Some(text.clone()), Some(text)),
             },
@@ -62,12 +93,40 @@ impl Plan {
         let plain = current.as_deref().map(|text| convert(without_bom(text), "\r\n", "\n"));
         let after = change(plain.as_deref()).map_err(|error| error.context(name))?.or(is_link.then(String::new));
         let as_saved = |text: String| bom_of(saved).to_owned() + &convert(&text, "\n", "\r\n");
-        match (after.map(as_saved), before) {
+        let after = after.map(as_saved);
+        if after != before || self.action == Action::Install {
+            self.check_out(&path)?;
+        }
+        match (after, before) {
             (after, before) if after == before => {}
             (Some(after), before) => self.steps.push(Step::Write { path, before, after, new_mode: 0o644 }),
             (None, before) => self.steps.push(Step::Delete { path, before: before.unwrap_or_default() }),
         }
         Ok(())
+    }
+
+    /// The text of a file, whether or not a sparse checkout leaves it out.
+    pub fn read(&self, path: &Path) -> Result<Option<String>> {
+        fs::read_to_string(path).map_or_else(|_| self.left_out(path), |text| Ok(Some(text)))
+    }
+
+    pub fn check_out(&mut self, path: &Path) -> Result<()> {
+        if self.left_out(path)?.is_some() && self.steps.iter().all(|step| step.path() != path) {
+            self.steps.insert(0, Step::CheckOut { path: path.into() });
+        }
+        Ok(())
+    }
+
+    pub fn link(&mut self, path: &Path, target: &Path) {
+        if self.steps.iter().all(|step| step.path() != path) {
+            self.steps.push(Step::Link { path: path.into(), target: target.into() });
+        }
+    }
+
+    pub fn unlink(&mut self, path: &Path) {
+        if self.steps.iter().all(|step| step.path() != path) {
+            self.steps.push(Step::Delete { path: path.into(), before: String::new() });
+        }
     }
 
     pub fn create_program(&mut self, path: &Path, text: String) {
@@ -78,9 +137,13 @@ impl Plan {
         self.steps.push(Step::Move { from: from.into(), to: to.into() });
     }
 
+    pub fn moves(&self, path: &Path) -> bool {
+        self.steps.iter().any(|step| matches!(step, Step::Move { from, .. } if from == path))
+    }
+
     pub fn apply(&self) -> Result<()> {
         self.steps.iter().try_for_each(|step| {
-            step.apply().map_err(|cause| {
+            step.apply(self.repo.as_ref()).map_err(|cause| {
                 let message = format!("can't change {}: {cause}", self.name(step.path()));
                 Error::invalid(message, "Put that right and run this again; it does only what is left.")
             })
@@ -96,10 +159,16 @@ impl Plan {
                 Step::Write { after, .. } => ("create", diff("", after)),
                 Step::Delete { before, .. } => ("delete", diff(before, "")),
                 Step::Move { to, .. } => ("move", format!("to {}", self.name(to))),
+                Step::Link { target, .. } => ("link", format!("to {}", target.display())),
+                Step::CheckOut { .. } => ("check-out", "The sparse checkout leaves it out.".into()),
             };
             Change { file: self.name(step.path()), action, diff }
         };
         self.steps.iter().map(show).collect()
+    }
+
+    fn left_out(&self, path: &Path) -> Result<Option<String>> {
+        self.repo.as_ref().map_or(Ok(None), |repo| repo.left_out(path))
     }
 
     fn name(&self, path: &Path) -> String {
@@ -109,20 +178,29 @@ impl Plan {
 
 impl Step {
     fn path(&self) -> &Path {
-        let (Self::Write { path, .. } | Self::Delete { path, .. } | Self::Move { from: path, .. }) = self;
+        let (Self::Write { path, .. }
+        | Self::Delete { path, .. }
+        | Self::Move { from: path, .. }
+        | Self::Link { path, .. }
+        | Self::CheckOut { path }) = self;
         path
     }
 
-    fn apply(&self) -> io::Result<()> {
+    fn apply(&self, repo: Option<&Repo>) -> io::Result<()> {
         let folder = self.path().parent().unwrap_or("/".as_ref());
+        let remove_empty_folders = |()| drop(folder.ancestors().take(2).try_for_each(fs::remove_dir));
         match self {
             Self::Write { path, after, new_mode, .. } => {
                 fs::create_dir_all(folder)?;
                 write_atomic(path, after, Mode::KeepOr(*new_mode))
             }
-            // The folder goes too if nothing else is in it.
-            Self::Delete { path, .. } => fs::remove_file(path).inspect(|()| drop(fs::remove_dir(folder))),
-            Self::Move { from, to } => fs::rename(from, to),
+            Self::Delete { path, .. } => fs::remove_file(path).map(remove_empty_folders),
+            Self::Move { from, to } => {
+                to.parent().into_iter().try_for_each(fs::create_dir_all)?;
+                fs::rename(from, to).map(remove_empty_folders)
+            }
+            Self::Link { path, target } => fs::create_dir_all(folder).and_then(|()| symlink(target, path)),
+            Self::CheckOut { path } => repo.map_or(Ok(()), |repo| repo.check_out(path)).map_err(io::Error::other),
         }
     }
 }

@@ -58,14 +58,20 @@ impl Target {
         let Some((hooks, file)) = self.hooks().and_then(|hooks| Some((hooks, hooks.local_file?))) else {
             return Ok(());
         };
-        plan.rewrite(&repo.root().join(file), |text| json::hooks(text, hooks, repo.project.strict, action))?;
+        // The main worktree's copy holds in all the others.
+        let main = repo.common_dir().parent().filter(|_| repo.common_dir().ends_with(".git")).unwrap_or(repo.root());
+        plan.rewrite(&main.join(file), |text| json::hooks(text, hooks, repo.project.strict, action))?;
         plan.rewrite(&repo.common_dir().join("info/exclude"), |text| text::exclusion(text, file, action))
     }
 
     /// Git, and the hosts that the repository uses or that are installed. If those are only editors, the usual ones too.
-    pub(super) fn found_in(root: &Path) -> BTreeSet<Self> {
+    pub(super) fn found_in(repo: &Repo) -> BTreeSet<Self> {
         let is_found = |host: &Description| {
-            host.markers.iter().any(|marker| root.join(marker).exists())
+            host.markers.iter().any(|marker| repo.root().join(marker).exists())
+                || host
+                    .hooks
+                    .iter()
+                    .any(|hooks| repo.left_out(&repo.root().join(hooks.file)).is_ok_and(|text| text.is_some()))
                 || host.program.as_ref().is_some_and(|program| which::which(program.name).is_ok())
         };
         let all = Self::value_variants().iter().copied();

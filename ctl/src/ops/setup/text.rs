@@ -72,3 +72,13 @@ pub fn exclusion(text: Option<&str>, file: &str, action: Action) -> Result<Optio
     Ok(Some(Section(&section).at_end(text.unwrap_or_default(), action)?)
         .filter(|new| text.is_some() || !new.is_empty()))
 }
+
+/// For a file that is all ours, which its first line shows.
+pub fn whole_file(text: Option<&str>, ours: String, action: Action) -> Result<Option<String>> {
+    let is_anothers = text.is_some_and(|text| text.lines().next() != ours.lines().next());
+    match action {
+        Action::Install if is_anothers => Err(invalid_file("it is not the file that `setup` writes")),
+        Action::Install => Ok(Some(ours)),
+        Action::Remove => Ok(text.filter(|_| is_anothers).map(Into::into)),
+    }
+}
