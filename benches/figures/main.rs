@@ -8,6 +8,7 @@
 mod support;
 
 mod audit;
+mod backlog;
 mod baseline;
 mod brain;
 mod claims;
@@ -36,6 +37,7 @@ fn main() {
         ("full-board", claims::on_a_full_board),
         ("neighbours", neighbours::measure),
         ("landing", landing::measure),
+        ("backlog", backlog::measure),
         ("week", claims::after_a_week),
         ("ledger", ledger::with_a_million_receipts),
         ("source", commands::source_against_ruflo),

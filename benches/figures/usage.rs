@@ -5,9 +5,14 @@ use std::time::Duration;
 
 /// `VmRSS` is what it has now, and `VmHWM` the most that it has had.
 pub fn memory_mb(pid: u32, field: &str) -> f64 {
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
-    line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() * 1024.0 / 1e6
+    try_memory_mb(pid, field).unwrap()
+}
+
+/// `None` for a process that has ended.
+pub fn try_memory_mb(pid: u32, field: &str) -> Option<f64> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    let line = status.lines().find_map(|line| line.strip_prefix(field))?;
+    Some(line.split_whitespace().nth(1)?.parse::<f64>().ok()? * 1024.0 / 1e6)
 }
 
 #[cfg(not(target_os = "linux"))]

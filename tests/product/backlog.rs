@@ -1,6 +1,13 @@
 //! `work import` and `work export`.
 
-use serde_json::json;
+mod formats;
+mod parents;
+mod search;
+mod stand_in;
+mod strangers;
+mod sync;
+
+use serde_json::{Value, json};
 
 use crate::support::{Api, Node, Repo, column, length, text};
 
@@ -15,12 +22,29 @@ const BEADS: &str = r#"{"_type":"issue","id":"bd-3","title":"Ship it","status":"
 {"id":"bd-9","title":"Deleted","status":"tombstone"}
 "#;
 
+/// The ids that `work list` gives with these flags.
+fn listed(node: &Node, flags: &str) -> Value {
+    column(&ctl!(node, "work list {flags}").ok()["items"], "id")
+}
+
+fn states(node: &Node, ids: &str) -> String {
+    ids.split(' ').map(|id| text(&node.item(id)["state"])).collect::<Vec<_>>().join(" ")
+}
+
+fn finish(node: &Node, id: &str) {
+    ctl!(node, "claim {id}").ok();
+    ctl!(node, "done --item {id}").ok();
+}
+
 #[test]
 fn a_beads_export_comes_in_with_its_dependencies_and_only_once() {
     let node = Node::started("a");
-    assert_eq!(ctl!(node, "work import -").input(BEADS).ok(), json!({"added": 7, "skipped": 0}));
-    let states = ["bd-1", "bd-2", "bd-3", "bd-3.1", "bd-4", "bd-4.1", "bd-5"].map(|id| text(&node.item(id)["state"]));
-    assert_eq!(states, ["done", "ready", "blocked", "blocked", "blocked", "ready", "parked"]);
+    let first = ctl!(node, "work import -").input(BEADS).ok();
+    assert_eq!((&first["added"], column(&first["leftOut"], "item")), (&json!(7), json!(["line 2", "bd-9"])));
+    assert_eq!(
+        states(&node, "bd-1 bd-2 bd-3 bd-3.1 bd-4 bd-4.1 bd-5"),
+        "done parked blocked blocked blocked ready parked"
+    );
     let build = node.item("bd-2");
     assert_eq!(
         [&build["body"], &build["after"], &build["labels"]],
@@ -29,7 +53,8 @@ fn a_beads_export_comes_in_with_its_dependencies_and_only_once() {
     assert_eq!(build["notes"], json!([{"by": "builder", "at": "2026-03-01T18:00:00.123Z", "text": "half done"}]));
 
     let as_windows_saves_it = format!("\u{feff}{}", BEADS.replace('\n', "\r\n\r\n"));
-    assert_eq!(ctl!(node, "work import -").input(&as_windows_saves_it).ok(), json!({"added": 0, "skipped": 7}));
+    let second = ctl!(node, "work import -").input(&as_windows_saves_it).ok();
+    assert_eq!([&second["added"], &second["skipped"]], [0, 7]);
 }
 
 #[test]
@@ -69,7 +94,6 @@ fn one_bad_line_stops_the_whole_file_and_is_named() {
         (r#"{"id": "x", "title": "t", "lables": []}"#, "invalid-request", "lables"),
         (r#"{"id": "x", "title": "t", "repo": "r", "paths": ["../up"]}"#, "invalid-request", "../up"),
         (r#"{"id": "ok-7", "title": "t"}"#, "invalid-request", "line 8"),
-        (r#"{"id": "x", "title": "t", "after": ["ghost"]}"#, "not-found", "ghost"),
         (
             "{\"id\": \"x\", \"title\": \"t\", \"after\": [\"y\"]}\n{\"id\": \"y\", \"title\": \"t\", \"after\": [\"x\"]}",
             "dependency-cycle",
@@ -106,6 +130,7 @@ fn hand_written_lines_lose_nothing_silently() {
     let import = |lines: &str| ctl!(node, "work import -").at(&repo).input(lines);
     let mixed = "{\"title\": \"a\", \"description\": \"x\"}\n{\"title\": \"b\", \"after\": [\"c\"]}";
     assert_eq!(import(mixed).refused(2, "invalid-request")["line"], 2);
+    assert_eq!(import(&mixed.replace("description", "url")).refused(2, "invalid-request")["line"], 2);
     for body in ["one", "two"] {
         assert_eq!(import(&json!({"title": "same", "body": body}).to_string()).ok()["added"], 1);
     }
@@ -144,8 +169,8 @@ fn the_largest_items_are_exported_in_small_pages_and_imported_whole() {
     );
     let file: String = exported.iter().map(|item| format!("{item}\n")).collect();
 
-    let broken = format!("{file}{}", json!({"title": "t", "after": ["absent"]}));
-    assert_eq!(ctl!(to, "work import -").input(&broken).refused(2, "not-found")["line"], 5);
+    let broken = format!("{file}{}", json!({"id": "own", "title": "t", "after": ["own"]}));
+    assert_eq!(ctl!(to, "work import -").input(&broken).refused(2, "dependency-cycle")["line"], 5);
     assert_eq!(export(&to).len(), 0);
     assert_eq!(ctl!(to, "work import -").input(&file).ok(), json!({"added": 4, "skipped": 0}));
     assert!(export(&to) == exported);

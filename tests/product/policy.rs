@@ -186,6 +186,7 @@ fn every_route_asks_the_policy() {
         "work/report" => json!({"since": "2026-01-01T00:00:00Z"}),
         "landing/queue" => json!({"queue": {"repo": "x"}, "clone": receipt}),
         "landing/step" => json!({"fence": 1, "queue": {"repo": "x"}, "step": {"confirm": {"commit": "abcd"}}}),
+        "work/find" => json!({"ids": []}),
         "work/note" => json!({"id": "x", "text": "x"}),
         "work/import" | "work/import-step" => json!({"items": []}),
         "work/edit" | "work/cancel" | "work/reopen" | "work/show" => json!({"id": "x"}),

@@ -139,7 +139,10 @@ fn pages_of_the_list_cover_every_item_once() {
     }
     assert_eq!(ids.len(), 9000);
     assert_eq!(length(&ctl!(node, "work list --state done --limit 9000").ok()["items"]), 3000);
-    assert_eq!(ctl!(node, "work list --state parked").ok(), json!({"items": [], "stale": false, "next": Value::Null}));
+    assert_eq!(
+        ctl!(node, "work list --state parked").ok(),
+        json!({"items": [], "total": 0, "stale": false, "next": Value::Null})
+    );
 }
 
 #[test]

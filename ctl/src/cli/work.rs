@@ -1,7 +1,11 @@
 //! `work`: the items on the board.
 
+use crate::cli::backlog::{Import, Tracker};
+use crate::ops::backlog::sync::MEMO_FIELD;
+use crate::output::dim;
+use harness_proto::board::backlog::ChildProgress;
+use harness_proto::{Digest, Name};
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 use harness_proto::api::{ListItems, ShowItem};
@@ -11,14 +15,13 @@ use harness_proto::{CommitId, Error, ItemId, Label, Result, Text, Title};
 
 use super::reopen::Reopen;
 use crate::cli::{Context, examples};
-use crate::ops::input::{read_input, text_or_stdin};
+use crate::ops::input::text_or_stdin;
 use crate::ops::landing::review;
 use crate::ops::when;
 use crate::ops::work::{self, Details, NewItem};
 use crate::output::{
     Output, Report, briefing, good, item_state, list, more, plain, print_exactly, relative, strong, table_or, warning,
 };
-use crate::text::count;
 
 #[derive(Subcommand)]
 pub enum Work {
@@ -65,15 +68,18 @@ pub enum Work {
     Diff {
         id: ItemId,
     },
-    /// Let the work that is in review land
+    /// Let the work that is in review land, or let agents have a stranger's text
     #[command(after_help = examples!("harnessctl work approve w-1 --commit 3f2a9c1"))]
     Approve {
         id: ItemId,
         /// Refuse unless this is the commit in review
         #[arg(long, value_name = "SHA")]
         commit: Option<CommitId>,
+        /// Refuse unless this is the digest of the text in review, as `work show` gives it
+        #[arg(long, value_name = "DIGEST", conflicts_with = "commit")]
+        text: Option<Digest>,
     },
-    /// Send work that has not landed back to an agent, which goes on from it
+    /// Send work that has not landed back to an agent, which goes on from it, or cancel an item for its text
     #[command(after_help = examples!("harnessctl work reject w-1 --note 'Leave the tests as they are'"))]
     Reject {
         id: ItemId,
@@ -81,21 +87,16 @@ pub enum Work {
         #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
         note: Text,
     },
-    /// Add the items of a JSON Lines file: our own export, or one from beads
-    #[command(after_help = examples!("harnessctl work import backlog.jsonl", "bd export | harnessctl work import -"))]
-    Import {
-        /// The file, or - for standard input
-        file: PathBuf,
-        /// Let any repository's agents claim them, not just this one's
-        #[arg(long)]
-        any_repo: bool,
-    },
+    Import(Import),
+    /// Keep the board in step with another tracker
+    #[command(subcommand, after_help = examples!("harnessctl work sync github --label agent"))]
+    Sync(Tracker),
     /// Print every item as JSON Lines
     #[command(after_help = examples!("harnessctl work export > backlog.jsonl"))]
     Export,
 }
 
-/// Change an item. Labels, dependencies and paths are added to those it has
+/// Change an item. Labels, dependencies, paths and checks are added to those it has
 #[derive(Args)]
 #[command(after_help = examples!("harnessctl work edit w-1 --priority 0 --label urgent", "harnessctl work edit release --remove-after w-2"))]
 pub struct Edit {
@@ -117,11 +118,17 @@ pub struct Edit {
     /// Stop needing a capability
     #[arg(long, value_name = "CAPABILITY")]
     remove_needs: Vec<Label>,
+    /// Stop requiring a check
+    #[arg(long, value_name = "PROFILE")]
+    remove_require: Vec<Name>,
+    /// Make it part of no other item
+    #[arg(long, conflicts_with = "parent")]
+    remove_parent: bool,
 }
 
 /// List items: the open ones in the order that they are claimed, then the closed ones
 #[derive(Args)]
-#[command(after_help = examples!("harnessctl work list", "harnessctl work list --state parked"))]
+#[command(after_help = examples!("harnessctl work list", "harnessctl work list --state parked", "harnessctl work list --search 'login timeout'"))]
 pub struct List {
     /// ready, blocked, claimed, landing, review, asking, waiting, done, parked or cancelled
     #[arg(long, value_name = "S")]
@@ -129,6 +136,12 @@ pub struct List {
     /// Only those with this label
     #[arg(long, value_name = "L")]
     label: Option<Label>,
+    /// Only those that have each of these words in their id, title, labels, body or notes
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    search: Option<Text>,
+    /// Only the children of this item
+    #[arg(long, value_name = "ID")]
+    parent: Option<ItemId>,
     /// Only those that this agent holds
     #[arg(long)]
     mine: bool,
@@ -143,10 +156,7 @@ pub struct List {
 impl Work {
     pub async fn execute(self, cx: &Context) -> Result<()> {
         let (verb, item) = match self {
-            Self::Add(mut item) => {
-                item.details.body = item.details.body.map(text_or_stdin).transpose()?;
-                ("added", work::add(cx, item).await?)
-            }
+            Self::Add(item) => return add(cx, item).await,
             Self::Edit(edit) => ("edited", cx.write(&edit.request(cx)?).await?),
             Self::Note { id, text } => ("noted on", cx.write(&AddNote { id, text: text_or_stdin(text)? }).await?),
             Self::Cancel { id, reason } => ("cancelled", cx.write(&CancelItem { id, reason, steal: None }).await?),
@@ -154,41 +164,26 @@ impl Work {
                 ("closed", cx.write(&CloseItem { id, commit, note: note.map(text_or_stdin).transpose()? }).await?)
             }
             Self::Reopen(reopen) => return reopen.execute(cx).await,
-            Self::Approve { id, commit } => ("approved", cx.write(&ApproveItem { id, commit }).await?),
+            Self::Approve { id, commit, text } => ("approved", cx.write(&ApproveItem { id, commit, text }).await?),
             Self::Reject { id, note } => ("rejected", cx.write(&RejectItem { id, note: text_or_stdin(note)? }).await?),
             Self::Diff { id } => return diff(cx, id).await,
             Self::List(list) => return list.execute(cx).await,
             Self::Show { id } => return show(cx, id).await,
-            Self::Import { file, any_repo } => return import(cx, file, any_repo).await,
+            Self::Import(import) => return import.execute(cx).await,
+            Self::Sync(tracker) => return tracker.execute(cx).await,
             Self::Export => return export(cx).await,
         };
-        cx.output.show(&item, |item| {
-            Report::line([good(verb), strong(&item.id), plain(&item.title)])
-                .fields([("waits for", list(&item.blocked_by))])
-        })
+        cx.output.show(&item, |item| changed(verb, item))
     }
 }
 
 impl Edit {
     fn request(self, cx: &Context) -> Result<EditItem> {
-        let Details { body, priority, labels, after, paths, needs, max_attempts, not_before } = self.details;
-        let sets_nothing = self.title.is_none()
-            && body.is_none()
-            && priority.is_none()
-            && max_attempts.is_none()
-            && not_before.is_none();
-        let added = labels.len() + after.len() + paths.len() + needs.len();
-        let removed =
-            self.remove_label.len() + self.remove_after.len() + self.remove_path.len() + self.remove_needs.len();
-        if sets_nothing && added + removed == 0 {
-            return Err(Error::invalid(
-                "there is nothing to change",
-                "`harnessctl work edit --help` lists what can be.",
-            ));
-        }
+        let Details { body, priority, labels, after, paths, needs, max_attempts, not_before, require, parent } =
+            self.details;
         let added = cx.hold(&paths, &[])?;
         let removed = cx.hold(&self.remove_path, &[])?;
-        Ok(EditItem {
+        let edit = EditItem {
             id: self.id,
             title: self.title,
             body: body.map(text_or_stdin).transpose()?,
@@ -200,14 +195,27 @@ impl Edit {
             needs: SetEdit { add: needs, remove: self.remove_needs },
             repo: added.repo,
             not_before: not_before.map(|when| when.0),
-        })
+            parent,
+            remove_parent: self.remove_parent,
+            checks: cx.checks(&require)?,
+            remove_checks: self.remove_require,
+            fields: None,
+            stranger: None,
+        };
+        if edit.changes_nothing() {
+            return Err(Error::invalid(
+                "there is nothing to change",
+                "`harnessctl work edit --help` lists what can be.",
+            ));
+        }
+        Ok(edit)
     }
 }
 
 impl List {
     async fn execute(self, cx: &Context) -> Result<()> {
-        let Self { state, label, mine, limit, cursor } = self;
-        let query = ListItems { state, label, mine, cursor, limit: None };
+        let Self { state, label, search, parent, mine, limit, cursor } = self;
+        let query = ListItems { state, label, search, parent, mine, cursor, limit: None };
         let all = work::list(&cx.client, &query, limit.get(), limit.get()).await?;
         cx.output.warn_if_stale(all.stale);
         cx.output.show(&all, |all| {
@@ -218,17 +226,43 @@ impl List {
                     plain(item.priority),
                     list(&item.holder),
                     list(&item.labels),
-                    plain(&item.title),
+                    plain(
+                        item.progress
+                            .iter()
+                            .fold(item.title.to_string(), |title, it| format!("{title} ({})", progress(it))),
+                    ),
                 ]
             };
+            let total = all.total.filter(|total| *total > all.items.len() || (*total > 0 && query.search.is_some()));
+            let total = total.map(|total| Report::line([dim(format_args!("{} of {total}", all.items.len()))]));
             table_or(
-                "No items. `harnessctl work add TITLE` adds one.",
+                if query.search.is_some() {
+                    "No items match."
+                } else {
+                    "No items. `harnessctl work add TITLE` adds one."
+                },
                 ["ID", "STATE", "PRI", "HOLDER", "LABELS", "TITLE"],
                 all.items.iter().map(row),
             )
+            .and(total.unwrap_or_default())
             .and(more(all.next.as_deref()))
         })
     }
+}
+
+async fn add(cx: &Context, mut item: NewItem) -> Result<()> {
+    item.details.body = item.details.body.map(text_or_stdin).transpose()?;
+    let added = work::add(cx, item).await?;
+    added.duplicate_of.iter().for_each(|other| cx.warn(format_args!("{other} is open, and has the same title")));
+    cx.output.show(&added, |added| changed("added", &added.item))
+}
+
+fn changed(verb: &str, item: &Item) -> Report {
+    Report::line([good(verb), strong(&item.id), plain(&item.title)]).fields([("waits for", list(&item.blocked_by))])
+}
+
+fn progress(ChildProgress { done, total, incomplete }: &ChildProgress) -> String {
+    format!("{done}/{total} done{}", if *incomplete { ", and an import has more" } else { "" })
 }
 
 async fn show(cx: &Context, id: ItemId) -> Result<()> {
@@ -243,6 +277,10 @@ async fn show(cx: &Context, id: ItemId) -> Result<()> {
             shown.detail.checks.iter().map(|(name, command)| format!("{name} ({})", shell_words::join(command)));
         let facts = Report::line([strong(&item.id), plain(&item.title)]).fields([
             ("state", item_state(item.state)),
+            ("because", list(&item.parked_because)),
+            ("text by", list(item.unapproved.iter().map(|it| format!("{}, and not approved: {}", it.by, it.text)))),
+            ("children", list(item.progress.iter().map(progress))),
+            ("parent", list(&item.parent)),
             ("holder", list(holder)),
             ("commit", list(&item.commit)),
             (
@@ -268,7 +306,8 @@ async fn show(cx: &Context, id: ItemId) -> Result<()> {
             ("cost", list(item.cost_usd)),
             ("added", plain(relative(item.created_at))),
         ]);
-        facts.and(briefing(&shown.detail))
+        let kept = shown.detail.fields.iter().filter(|(name, _)| name.as_str() != MEMO_FIELD);
+        facts.fields(kept.map(|(name, value)| (name.as_str(), plain(value)))).and(briefing(&shown.detail))
     })
 }
 
@@ -281,13 +320,6 @@ async fn diff(cx: &Context, id: ItemId) -> Result<()> {
             Report::line([warning(format_args!("The rest is cut: `git diff {} {}`", diff.base, diff.commit))])
         });
         heading.then([]).and(Report::verbatim(&diff.diff)).and(cut.unwrap_or_default())
-    })
-}
-
-async fn import(cx: &Context, file: PathBuf, any_repo: bool) -> Result<()> {
-    cx.output.show(&work::import(cx, &read_input(&file)?, any_repo).await?, |imported| {
-        let skipped = (imported.skipped > 0).then(|| format!("({} already on the board)", imported.skipped));
-        Report::line([good("imported"), plain(count(imported.added, "item")), list(skipped)])
     })
 }
 

@@ -31,6 +31,9 @@ tools! {
         id: Option<ItemId>,
         state: Option<ItemState>,
         label: Result<Option<Label>>,
+        /// Words in it
+        search: Option<Text>,
+        parent: Option<ItemId>,
         /// List your leases instead
         mine: bool,
         /// `next` of the last reply
@@ -53,6 +56,8 @@ tools! {
         needs: Vec<Label>,
         /// Checks it must pass
         require: Vec<Name>,
+        /// The item it is part of
+        parent: Option<ItemId>,
     });
 
     /// Claim an item and its files before you work on it: the one named, or the best that is ready. Gives a lease and its fence.
@@ -131,7 +136,9 @@ async fn find(session: &Session, args: FindArgs) -> Result<Value> {
         reply["requires"] = json!(item.requires);
         reply["stale"] = shown.stale.into();
         let start = parse_cursor(args.cursor)?.unwrap_or(0);
-        excerpt(&mut reply, "briefing", &briefing(&shown.detail).unstyled(), start, "work_find");
+        if item.unapproved.is_none() {
+            excerpt(&mut reply, "briefing", &briefing(&shown.detail).unstyled(), start, "work_find");
+        }
         return Ok(without_empty(reply));
     }
     if args.mine {
@@ -144,20 +151,31 @@ async fn find(session: &Session, args: FindArgs) -> Result<Value> {
         })
         .await;
     }
-    let query = ListItems { state: args.state, label: args.label?, cursor: args.cursor, ..ListItems::default() };
+    let query = ListItems {
+        state: args.state,
+        label: args.label?,
+        search: args.search,
+        parent: args.parent,
+        cursor: args.cursor,
+        ..ListItems::default()
+    };
     page(async |size| {
         let listed = work::list(client, &query, 1, size).await?;
         let items: Vec<_> = listed.items.iter().map(item_row).collect();
-        Ok(json!({"items": items, "stale": listed.stale, "next": listed.next}))
+        Ok(json!({"items": items, "total": listed.total, "stale": listed.stale, "next": listed.next}))
     })
     .await
 }
 
 async fn add(session: &Session, args: AddArgs) -> Result<Value> {
-    let AddArgs { title, id, body, priority, labels, after, paths, needs, require } = args;
-    let details = Details { body, priority, labels, after, paths, needs, max_attempts: None, not_before: None };
-    let item = NewItem { title, id, details, require, any_repo: false };
-    Ok(item_row(&*work::add(session, item).await?))
+    let AddArgs { title, id, body, priority, labels, after, paths, needs, require, parent } = args;
+    let details =
+        Details { body, priority, labels, after, paths, needs, require, parent, max_attempts: None, not_before: None };
+    let item = NewItem { title, id, details, any_repo: false };
+    let added = work::add(session, item).await?;
+    let mut reply = item_row(&added.item);
+    reply["duplicateOf"] = json!(added.duplicate_of);
+    Ok(without_empty(reply))
 }
 
 async fn claim(session: &Session, args: ClaimArgs) -> Result<Value> {
@@ -290,9 +308,11 @@ fn lease_row(lease: &Lease) -> Value {
 }
 
 fn item_row(item: &Item) -> Value {
-    let Item { id, state, priority, labels, holder, blocked_by, .. } = item;
-    let title = clip(item.title.as_str(), TITLE_CHARS);
+    let Item { id, state, priority, labels, holder, blocked_by, parent, progress, .. } = item;
+    let title =
+        if item.unapproved.is_some() { "(a stranger's text, which waits for approval)" } else { item.title.as_str() };
+    let title = clip(title, TITLE_CHARS);
     without_empty(
-        json!({"id": id, "title": title, "state": state, "priority": priority, "labels": labels, "holder": holder, "blockedBy": blocked_by}),
+        json!({"id": id, "title": title, "state": state, "priority": priority, "labels": labels, "holder": holder, "blockedBy": blocked_by, "parent": parent, "progress": progress}),
     )
 }

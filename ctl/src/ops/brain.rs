@@ -63,8 +63,8 @@ impl Daemon {
         let mut cursor = None;
         let mut stale = false;
         for _ in 0..RECALLED_PAGES {
-            let mut page = self.client.read(&Export { cursor, newest_first: true, from_note: None }).await?;
-            items.append(&mut page.items);
+            let page = self.client.read(&Export { cursor, newest_first: true, from_note: None }).await?;
+            items.extend(page.items.into_iter().filter(|item| item.stranger.is_none()));
             cursor = page.next;
             stale |= page.stale;
             if cursor.is_none() {

@@ -18,6 +18,7 @@ pub mod doctor;
 pub mod events;
 pub mod evolve;
 pub mod gate;
+mod gh;
 pub mod guard;
 pub mod hand_in;
 pub mod hook_calls;

@@ -1,5 +1,7 @@
 //! What a command knows before it starts: the node, the agent, the space and the repository.
 
+use harness_proto::Name;
+use harness_proto::ledger::evidence::Checks;
 use std::cell::{OnceCell, RefCell};
 use std::fmt::Display;
 use std::path::PathBuf;
@@ -78,6 +80,11 @@ impl Session {
                 "Run this inside the repository.",
             )
         })
+    }
+
+    /// The commands that these profiles have now.
+    pub fn checks(&self, names: &[Name]) -> Result<Checks> {
+        if names.is_empty() { Ok(Checks::new()) } else { self.require_repo("a required check")?.project.checks(names) }
     }
 
     pub fn worktree(&self) -> Option<Worktree> {

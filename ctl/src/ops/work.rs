@@ -1,25 +1,17 @@
-//! Adding, listing, importing and exporting items.
+//! Adding, listing and exporting items.
 
-use std::collections::BTreeSet;
 use std::num::NonZeroU32;
 
 use clap::Args;
-use harness_board::plan_import;
-use harness_proto::api::{Export, Import, Items, ListItems, ShowItem};
+use harness_proto::api::{Added, Export, Items, ListItems};
 use harness_proto::board::lease::Hold;
-use harness_proto::board::work::{AddItem, Imported, Item, Priority};
-use harness_proto::ledger::evidence::Checks;
-use harness_proto::policy::Guarded;
-use harness_proto::{Code, Error, ItemId, Label, Name, Result, Text, Title};
+use harness_proto::board::work::{AddItem, Priority};
+use harness_proto::{Error, ItemId, Label, Name, Result, Text, Title};
 use serde::Serialize;
 
 use crate::client::Client;
-use crate::ops::backlog;
 use crate::ops::session::Session;
 use crate::ops::when::When;
-
-/// Below what a caller with a token may send at once.
-const MAX_IMPORT_REQUEST_BYTES: usize = 3 << 20;
 
 // An item as a user describes it.
 #[derive(Args)]
@@ -30,9 +22,6 @@ pub struct NewItem {
     pub id: Option<ItemId>,
     #[command(flatten)]
     pub details: Details,
-    /// A profile of .harness/project.toml that must pass, as it is defined now, before it is done; repeat for several
-    #[arg(long, value_name = "PROFILE")]
-    pub require: Vec<Name>,
     /// Let any repository's agents claim it, not just this one's
     #[arg(long, conflicts_with = "paths")]
     pub any_repo: bool,
@@ -65,16 +54,19 @@ pub struct Details {
     /// Don't offer it before this time: 07:00, a date, a duration from now, or `now`
     #[arg(long, value_name = "WHEN")]
     pub not_before: Option<When>,
+    /// A profile of .harness/project.toml that must pass, as it is defined now, before it is done; repeat for several
+    #[arg(long, value_name = "PROFILE")]
+    pub require: Vec<Name>,
+    /// The item that it is part of, which is done when all its parts are
+    #[arg(long, value_name = "ID")]
+    pub parent: Option<ItemId>,
 }
 
 /// The item keeps the commands of its required profiles as they are now.
-pub async fn add(session: &Session, item: NewItem) -> Result<Box<Item>> {
-    let Details { body, priority, labels, after, paths, needs, max_attempts, not_before } = item.details;
+pub async fn add(session: &Session, item: NewItem) -> Result<Added> {
+    let Details { body, priority, labels, after, paths, needs, max_attempts, not_before, require, parent } =
+        item.details;
     let hold = if item.any_repo { Hold::default() } else { session.hold_in_repo(&paths, &[])? };
-    let checks = match &item.require[..] {
-        [] => Checks::new(),
-        names => session.require_repo("a required check")?.project.checks(names)?,
-    };
     let call = AddItem {
         id: item.id,
         title: item.title,
@@ -85,7 +77,8 @@ pub async fn add(session: &Session, item: NewItem) -> Result<Box<Item>> {
         repo: hold.repo,
         paths: hold.paths,
         needs: needs.into_iter().collect(),
-        checks,
+        checks: session.checks(&require)?,
+        parent,
         max_attempts,
         not_before: not_before.map(|When(time)| time),
     };
@@ -99,50 +92,13 @@ pub async fn list(client: &Client, query: &ListItems, least: usize, most: usize)
         let page =
             client.read(&ListItems { limit: Some(most - all.items.len()), cursor: all.next, ..query.clone() }).await?;
         all.items.extend(page.items);
+        all.total = page.total;
         all.stale |= page.stale;
         all.next = page.next;
         if all.next.is_none() || all.items.len() >= least {
             return Ok(all);
         }
     }
-}
-
-/// Adds the items of a backlog. One that names no repository gets this one, unless `any_repo` is set.
-pub async fn import(session: &Session, text: &str, any_repo: bool) -> Result<Imported> {
-    let mut items = backlog::parse(text, session.repo.as_ref())?;
-    if !any_repo && items.iter().any(|(_, item)| item.repo.is_none()) {
-        let here = session.repo_id()?;
-        for (_, item) in items.iter_mut().filter(|(_, item)| item.repo.is_none()) {
-            item.repo.clone_from(&here);
-        }
-    }
-    let mut bytes = 0;
-    for item in &items {
-        bytes += to_json(item)?.len() + 1;
-        if bytes > MAX_IMPORT_REQUEST_BYTES {
-            return import_in_steps(&session.client, Import { items }).await;
-        }
-    }
-    session.client.call_without_timeout(&Import { items }).await
-}
-
-/// Checks the whole backlog here, as the node does one that fits a request.
-async fn import_in_steps(client: &Client, import: Import) -> Result<Imported> {
-    import.check_text()?;
-    let own: BTreeSet<_> = import.items.iter().map(|(_, item)| &item.id).collect();
-    let earlier: BTreeSet<_> = import.items.iter().flat_map(|(_, item)| &item.after).collect();
-    let mut on_board = BTreeSet::new();
-    for id in earlier.difference(&own).copied().cloned() {
-        match client.read(&ShowItem { id: id.clone() }).await {
-            Err(error) if error.code == Code::NotFound => {}
-            shown => drop(on_board.insert(shown.map(|_| id)?)),
-        }
-    }
-    let mut total = Imported::default();
-    for step in plan_import(import.items, |id| Ok(on_board.contains(id)))?.steps {
-        total = total.and(client.write_retrying(&step).await)?;
-    }
-    Ok(total)
 }
 
 /// Passes the lines of every item to `write`, a page at a time, until that returns false.

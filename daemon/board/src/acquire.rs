@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 
 use harness_proto::board::lease::{Acquire, Acquired, DEFAULT_TTL, Extend, Hold, MAX_SKIPPED, Target};
 use harness_proto::board::member::Presence;
-use harness_proto::board::work::{PortableItem, Priority};
-use harness_proto::ledger::evidence::Checks;
+use harness_proto::board::work::PortableItem;
 use harness_proto::{Agent, Code, Error, Fence, ItemId, Result, Span, WaiterId};
 
 use crate::Board;
@@ -114,6 +113,13 @@ impl<T: Tables> Board<T> {
                     Code::Held.error(format!("the work on {id} is handed in, and it is {}", item.state()), hint);
                 Err(handed_in.with(|details| details.item = Some(item.id)))
             }
+            Status::Open if let Some(unapproved) = &item.unapproved => {
+                let message = format!("{} wrote the text of {id}, and no person has approved it", unapproved.by);
+                let hint = format!(
+                    "A person reads it with `harnessctl work show {id}`, and runs `harnessctl work approve {id}`."
+                );
+                Err(Code::Blocked.error(message, hint).with(|details| details.item = Some(item.id)))
+            }
             Status::Asking => {
                 let hint = format!("`harnessctl work show {id}` has it, and `harnessctl answer {id} TEXT` answers it.");
                 let asking = Code::Blocked.error(format!("{id} waits for the answer to a question"), hint);
@@ -133,6 +139,7 @@ impl<T: Tables> Board<T> {
                     details.blocked_by = item.blocked_by.into_iter().collect();
                 }))
             }
+            Status::Open if item.is_blocked() => Err(item.waits_for_children()),
             Status::Open | Status::Claimed(_) => Ok((Some(id.clone()), merge(item.hold(), &ask.hold)?)),
         }
     }
@@ -251,20 +258,5 @@ impl<T: Tables> Board<T> {
 
 /// The item that `claim --create` adds, for an id from another tracker.
 fn placeholder(id: &ItemId, hold: &Hold) -> Result<PortableItem> {
-    Ok(PortableItem {
-        id: id.clone(),
-        title: id.as_str().parse()?,
-        body: None,
-        state: None,
-        priority: Priority::default(),
-        labels: BTreeSet::new(),
-        after: BTreeSet::new(),
-        repo: hold.repo.clone(),
-        paths: BTreeSet::new(),
-        needs: BTreeSet::new(),
-        checks: Checks::new(),
-        max_attempts: None,
-        not_before: None,
-        notes: Vec::new(),
-    })
+    Ok(PortableItem { repo: hold.repo.clone(), ..PortableItem::new(id.clone(), id.as_str().parse()?) })
 }

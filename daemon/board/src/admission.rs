@@ -29,7 +29,7 @@ pub enum Load {
 /// How many records a command adds or renews in bulk. Adding an item costs as much as renewing four.
 pub fn bulk_records(command: &Command) -> usize {
     match command {
-        Command::ImportItems(import) => 4 * import.items.len(),
+        Command::ImportItems(import) => 4 * import.items.len() + import.awaiting.len() + import.complete.len(),
         Command::KeepAlive(KeepAlive { renew, waiters, abandon }) => renew.len() + waiters.len() + abandon.len(),
         _ => 0,
     }

@@ -228,6 +228,7 @@ fn permit(role: Role, command: &Command) -> Result<()> {
         Command::ApproveItem(_) | Command::RejectItem(_) => (role == Role::Peer, "review work"),
         Command::CloseItem(_) | Command::AnswerItem(_) => (role == Role::Peer, "close an item or answer for one"),
         Command::SetPause(_) => (role == Role::Peer, "pause or resume the workers"),
+        Command::EditItem(edit) if edit.changes_checks() => (role == Role::Peer, "change an item's required checks"),
         Command::Land(_) => (role == Role::Peer, "land work"),
         Command::AddGrant(_) | Command::RevokeGrant(_) => (role == Role::Peer, "give or revoke grants"),
         _ => (role != Role::Observer, "change the board"),

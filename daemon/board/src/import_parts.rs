@@ -3,7 +3,7 @@
 //! They are stored where the item will look for them. A stored part is never replaced by another, so an import that
 //! gets to its end has found all its own parts in place, whatever other import of that id ran beside it.
 
-use harness_proto::board::work::{ItemPart, PartContent};
+use harness_proto::board::work::{ItemPart, MAX_NOTES, PartContent};
 use harness_proto::{Code, Error, ItemId, Result, Span};
 use serde::Serialize;
 
@@ -11,7 +11,6 @@ use crate::Board;
 use crate::items::{body_of, notes_of};
 use crate::table::{Key, Tables};
 
-pub(crate) const MAX_NOTES: usize = 500;
 const MAX_ITEMS_IN_PARTS: usize = 256;
 /// An import sends its parts one straight after another, so one that pauses for this long has been abandoned.
 const PARTS_KEPT_FOR: Span = Span::seconds(120);

@@ -1,6 +1,11 @@
 //! The commands that add and change items.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque, btree_map};
+use crate::cycles::Links;
+use crate::items::{Children, check_depth, fields_of};
+use crate::text_approval::check_takes_strangers_text;
+use harness_proto::board::backlog::{Fields, MAX_FIELD_BYTES, MAX_FIELDS};
+use harness_proto::board::work::{MAX_DEPENDENCIES, MAX_LABELS, MAX_NOTES, MAX_REASON_BYTES};
+use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;
 
 use harness_proto::board::event::Subject;
@@ -15,14 +20,11 @@ use harness_proto::{Agent, Code, Error, EventKind, ItemId, Label, Result, Text};
 use crate::Board;
 use crate::apply::denied;
 use crate::holds::{check_globs, check_paths};
-use crate::import_parts::MAX_NOTES;
 use crate::items::{ItemRecord, Status, body_of, notes_of, serials};
 use crate::leases::Ending;
 use crate::table::Tables;
 
-const MAX_OPEN_ITEMS: usize = 2_000_000;
-const MAX_LABELS: usize = 32;
-const MAX_DEPENDENCIES: usize = 256;
+pub(crate) const MAX_OPEN_ITEMS: usize = 2_000_000;
 const DEFAULT_MAX_ATTEMPTS: NonZeroU32 = NonZeroU32::new(3).unwrap();
 
 /// Refuses an item that breaks a limit, whatever board it is for.
@@ -36,8 +38,20 @@ fn check_shape(item: &PortableItem) -> Result<()> {
     Error::at_most(MAX_NOTES, item.notes.len(), "notes")?;
     check_counts(&item.labels, &item.needs, &item.after)?;
     check_checks(&item.checks)?;
+    check_fields(&item.fields)?;
+    Error::at_most(
+        MAX_REASON_BYTES,
+        item.parked_because.as_ref().map_or(0, |why| why.as_str().len()),
+        "bytes in a reason",
+    )?;
     check_paths(item.repo.as_ref(), item.paths.iter())?;
     if item.after.contains(&item.id) { Err(cycle_error(vec![item.id.clone(), item.id.clone()])) } else { Ok(()) }
+}
+
+fn check_fields(fields: &Fields) -> Result<()> {
+    let bytes = fields.iter().map(|(name, value)| name.as_str().len() + value.as_str().len()).sum();
+    Error::at_most(MAX_FIELDS, fields.len(), "kept fields")?;
+    Error::at_most(MAX_FIELD_BYTES, bytes, "bytes in kept fields")
 }
 
 fn check_counts(labels: &BTreeSet<Label>, needs: &BTreeSet<Label>, after: &BTreeSet<ItemId>) -> Result<()> {
@@ -53,8 +67,21 @@ fn edit_set<V: Ord>(set: &mut BTreeSet<V>, edit: SetEdit<V>, same: impl Fn(&V, &
 
 impl<T: Tables> Board<T> {
     pub(crate) fn add_item(&mut self, agent: &Agent, add: AddItem) -> Result<Box<Item>> {
-        let AddItem { id, title, body, priority, labels, after, repo, paths, needs, checks, max_attempts, not_before } =
-            add;
+        let AddItem {
+            id,
+            title,
+            body,
+            priority,
+            labels,
+            after,
+            repo,
+            paths,
+            needs,
+            checks,
+            max_attempts,
+            not_before,
+            parent,
+        } = add;
         let (number, id) = match id {
             Some(id) => (self.meta.item_number, id),
             None => self.next_free_id()?,
@@ -78,9 +105,16 @@ impl<T: Tables> Board<T> {
             checks,
             max_attempts,
             not_before,
+            parent,
+            parked_because: None,
+            stranger: None,
+            fields: Fields::new(),
             notes: Vec::new(),
         };
         self.check_new(&item, &BTreeSet::new())?;
+        if let Some(parent) = &item.parent {
+            self.check_adoption(&Links { id: &item.id, after: &item.after, parent: Some(parent) }, 0)?;
+        }
         self.meta.item_number = number;
         let item = self.insert_item(agent, item)?;
         Ok(Box::new(self.view_item(&item)))
@@ -97,13 +131,22 @@ impl<T: Tables> Board<T> {
         }
     }
 
-    pub(crate) fn import_items(&mut self, agent: &Agent, ImportItems { items, part }: ImportItems) -> Result<Imported> {
+    pub(crate) fn import_items(&mut self, agent: &Agent, step: ImportItems) -> Result<Imported> {
+        let ImportItems { items, part, awaiting, complete } = step;
+        let mut depths = BTreeMap::new();
         let total = items.len();
         let mut ids = BTreeSet::new();
         let mut fresh = Vec::new();
         for item in items {
             if !ids.contains(&item.id) && !self.has_item(&item.id)? {
                 self.check_new(&item, &ids)?;
+                let depth = match &item.parent {
+                    Some(parent) if let Some(depth) = depths.get(parent) => depth + 1,
+                    Some(parent) => self.check_parent(parent, 0)?,
+                    None => 0,
+                };
+                check_depth(depth)?;
+                depths.insert(item.id.clone(), depth);
                 ids.insert(item.id.clone());
                 fresh.push(item);
             }
@@ -116,10 +159,14 @@ impl<T: Tables> Board<T> {
             if let Some(ahead) = ahead {
                 record.has_body |= ahead.has_body;
                 record.notes = record.notes.max(ahead.notes.into());
+                self.mark_text(&mut record, None)?;
                 self.save_item(&record)?;
             }
         }
-        Ok(Imported { added: ids.len(), skipped: total - ids.len() })
+        // A slower import of the same file must not mark again what the faster has completed.
+        awaiting.iter().filter(|_| !ids.is_empty()).try_for_each(|parent| self.set_incomplete(parent, true))?;
+        complete.iter().try_for_each(|parent| self.set_incomplete(parent, false))?;
+        Ok(Imported { added: ids.len(), skipped: total - ids.len(), held_back: Vec::new() })
     }
 
     /// `coming` are the items that will be added just before this one.
@@ -159,6 +206,12 @@ impl<T: Tables> Board<T> {
             commit: None,
             landed_in: None,
             clones: BTreeSet::new(),
+            parent: new.parent,
+            inherited: BTreeSet::new(),
+            children: Children { overruled: new.parked_because.is_some(), ..Children::default() },
+            unapproved: None,
+            parked_because: new.parked_because,
+            has_fields: false,
             not_before: None,
             is_deferred: false,
             behind: None,
@@ -170,14 +223,18 @@ impl<T: Tables> Board<T> {
             self.append_note(&mut item, note)?;
         }
         self.set_body(&mut item, new.body)?;
+        self.set_fields(&mut item, Some(new.fields))?;
+        self.mark_text(&mut item, new.stranger)?;
         self.tables.put(serials().number(item.serial), &(item.serial, item.id.clone()))?;
         self.save_and_record(&item, EventKind::Added, agent, None)?;
         self.meta.item_serial = item.serial;
+        self.announce_text(&item)?;
         Ok(item)
     }
 
     pub(crate) fn edit_item(&mut self, agent: &Agent, edit: EditItem) -> Result<Box<Item>> {
         let mut item = self.item(&edit.id)?;
+        let changes_checks = edit.changes_checks();
         if !edit.paths.add.is_empty() {
             if item.repo.is_some() && item.repo != edit.repo {
                 return Err(Error::invalid(
@@ -188,9 +245,22 @@ impl<T: Tables> Board<T> {
             item.repo = edit.repo;
         }
         let added = edit.after.add.clone();
-        if !added.is_empty() {
+        let adopter = edit.parent.clone().filter(|parent| item.parent.as_ref() != Some(parent));
+        let changes_links =
+            !added.is_empty() || !edit.after.remove.is_empty() || adopter.is_some() || edit.remove_parent;
+        if !added.is_empty() || adopter.is_some() || changes_checks {
             self.queues.check_not_frozen(&item.id)?;
         }
+        if edit.stranger.is_some() {
+            check_takes_strangers_text(&item)?;
+        }
+        edit.fields.iter().try_for_each(check_fields)?;
+        item.checks.retain(|name, _| !edit.remove_checks.contains(name));
+        item.checks.extend(edit.checks);
+        if changes_checks {
+            check_checks(&item.checks)?;
+        }
+        item.parent = edit.parent.or(item.parent.filter(|_| !edit.remove_parent));
         edit_set(&mut item.labels, edit.labels, PartialEq::eq);
         edit_set(&mut item.needs, edit.needs, |a, b| a.as_str().eq_ignore_ascii_case(b.as_str()));
         edit_set(&mut item.after, edit.after, PartialEq::eq);
@@ -198,34 +268,39 @@ impl<T: Tables> Board<T> {
         edit_set(&mut item.paths, edit.paths, |a, b| a.path() == b.path());
         check_counts(&item.labels, &item.needs, &item.after)?;
         check_paths(item.repo.as_ref(), item.paths.iter())?;
-        self.check_no_cycle(&item.id, added)?;
+        let links = Links { id: &item.id, after: &item.after, parent: item.parent.as_ref() };
+        self.check_new_predecessors(&links, added)?;
+        if adopter.is_some() {
+            self.check_adoption(&links, self.descendants(&item.id).len())?;
+        }
         self.read_dependencies(&mut item)?;
         self.defer(&mut item, edit.not_before);
         item.title = edit.title.unwrap_or(item.title);
         item.priority = edit.priority.unwrap_or(item.priority);
         item.max_attempts = edit.max_attempts.unwrap_or(item.max_attempts);
         self.set_body(&mut item, edit.body)?;
-        self.save_and_record(&item, EventKind::Edited, agent, None)
+        self.set_fields(&mut item, edit.fields)?;
+        let text_before = item.unapproved.as_ref().map(|unapproved| unapproved.text);
+        self.mark_text(&mut item, edit.stranger)?;
+        self.search.note_change(&item.id, true);
+        let edited = self.save_and_record(&item, EventKind::Edited, agent, None)?;
+        if changes_links {
+            self.pass_down(&item)?;
+        }
+        if text_before != item.unapproved.as_ref().map(|unapproved| unapproved.text) {
+            self.announce_text(&item)?;
+        }
+        Ok(edited)
     }
 
-    /// The search goes through closed items too, since any of them can be reopened.
-    fn check_no_cycle(&self, id: &ItemId, added: Vec<ItemId>) -> Result<()> {
-        let mut reached_from = BTreeMap::new();
-        let mut frontier: VecDeque<_> = added.into_iter().map(|earlier| (earlier, id.clone())).collect();
-        while let Some((current, from)) = frontier.pop_front() {
-            if current == *id {
-                let mut cycle: Vec<_> =
-                    std::iter::successors(Some(from), |step| reached_from.get(step).cloned()).collect();
-                cycle.reverse();
-                cycle.push(current);
-                return Err(cycle_error(cycle));
-            }
-            if let btree_map::Entry::Vacant(unseen) = reached_from.entry(current.clone()) {
-                unseen.insert(from);
-                frontier.extend(self.item(&current)?.after.into_iter().map(|earlier| (earlier, current.clone())));
-            }
+    /// Refuses a new parent that can't take the item, which has `levels_below` it.
+    fn check_adoption(&self, links: &Links, levels_below: usize) -> Result<()> {
+        let Some(parent) = links.parent.map(|id| self.item(id)).transpose()? else { return Ok(()) };
+        if parent.is_closed() && !parent.children.closed_it {
+            return Err(closed_error(&parent));
         }
-        Ok(())
+        self.check_parent(&parent.id, levels_below)?;
+        self.check_new_parent(links)
     }
 
     pub(crate) fn add_note(&mut self, agent: &Agent, AddNote { id, text }: AddNote) -> Result<Box<Item>> {
@@ -284,11 +359,16 @@ impl<T: Tables> Board<T> {
         item.landed_in = None;
         item.status = Status::Open;
         item.failures = 0;
+        item.parked_because = None;
+        item.children.closed_it = false;
+        item.children.overruled = item.children.done > 0;
         for mut later in dependents {
             later.blocked_by.insert(id.clone());
             self.save_item(&later)?;
         }
-        self.save_and_record(&item, EventKind::Reopened, agent, note)
+        let reopened = self.save_and_record(&item, EventKind::Reopened, agent, note)?;
+        self.pass_down(&item)?;
+        self.announce_text(&item).map(|()| reopened)
     }
 
     pub(crate) fn unblock_dependents(&mut self, done: &ItemRecord) -> Result<()> {
@@ -307,7 +387,8 @@ impl<T: Tables> Board<T> {
     pub(crate) fn read_dependencies(&self, item: &mut ItemRecord) -> Result<()> {
         item.blocked_by.clear();
         item.clones.clear();
-        for id in &item.after {
+        item.inherited = self.inheritance(item.parent.as_ref());
+        for id in item.after.union(&item.inherited) {
             let earlier = self.item(id)?;
             item.blocked_by.extend((earlier.status != Status::Done).then_some(earlier.id));
             item.clones.extend(earlier.landed_in.filter(|_| earlier.repo == item.repo));
@@ -324,6 +405,12 @@ impl<T: Tables> Board<T> {
     fn append_note(&mut self, item: &mut ItemRecord, note: &Note) -> Result<()> {
         item.notes += 1;
         self.tables.put(notes_of(&item.id).number(item.notes), note)
+    }
+
+    fn set_fields(&mut self, item: &mut ItemRecord, fields: Option<Fields>) -> Result<()> {
+        let Some(fields) = fields.filter(|fields| item.has_fields || !fields.is_empty()) else { return Ok(()) };
+        item.has_fields = true;
+        self.tables.put(fields_of(&item.id), &fields)
     }
 
     fn set_body(&mut self, item: &mut ItemRecord, body: Option<Text>) -> Result<()> {

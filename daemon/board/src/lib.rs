@@ -11,12 +11,14 @@ mod admission;
 mod apply;
 mod budget;
 mod costs;
+mod cycles;
 mod events;
 mod grants;
 mod guard;
 mod holds;
+mod import_order;
 mod import_parts;
-mod import_plan;
+mod import_steps;
 mod item_commands;
 mod items;
 mod landing;
@@ -35,10 +37,14 @@ mod recover;
 mod refusal;
 mod requests;
 mod rules;
+mod search;
+mod text_approval;
 mod waiters;
 mod workers;
 
+use crate::search::Search;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 pub use admission::{
     LIGHT_RECORDS, Load, MAX_BATCH_RECORDS, bulk_records, check_batch, check_named_globs, check_request,
@@ -48,7 +54,8 @@ use harness_proto::board::member::{Incarnation, Member, Roster};
 use harness_proto::board::worker::Pause;
 use harness_proto::{Agent, Fence, ItemId, RaftId, Result, SpaceId, SpaceTime, Timestamp, WaiterId};
 pub use holds::{Pattern, fold};
-pub use import_plan::plan_import;
+pub use import_order::{Order, Outline};
+pub use import_steps::Steps;
 pub use lease_journal::{GUARDED, LeaseJournal};
 pub use leases::{MIN_TTL, ProcessLease};
 pub use moderation::Application;
@@ -79,6 +86,7 @@ pub struct Board<T> {
     workers: Workers,
     logs: Logs,
     sweep: Sweep,
+    search: Arc<Search>,
     topics: BTreeSet<Topic>,
     /// Counts the changes that [`Topic::Work`] is about. It is not replicated.
     work_version: u64,
@@ -152,6 +160,7 @@ impl<T: Tables> Board<T> {
             workers: Workers::load(&tables)?,
             logs: Logs::load(&tables)?,
             sweep: Sweep::default(),
+            search: Arc::default(),
             topics: BTreeSet::new(),
             tables,
         };

@@ -1,6 +1,6 @@
 //! What there is for a worker to do: now, or later with no person's help.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use harness_proto::api::{GetProspects, Outlook};
 use harness_proto::board::work::{ItemState, Priority};
@@ -41,10 +41,13 @@ impl<T: Tables> Board<T> {
             takers.filter_map(|worker| self.filter_for(worker.node_id, &worker.status.intake)).collect();
 
         let mut next: Vec<_> =
-            self.items.ranked_after(None).take(MAX_EXAMINED).filter(|item| item.blocked_by.is_empty()).collect();
+            self.items.ranked_after(None).take(MAX_EXAMINED).filter(|item| !item.is_blocked()).collect();
         let mut ending = BTreeSet::<&ItemId>::new();
+        let mut children_ending = BTreeMap::<&ItemId, u32>::new();
         while let Some(item) = next.pop() {
             let (may_end, may_be_offered) = match item.status {
+                _ if item.ends_with_children() => (true, false),
+                Status::Open if item.unapproved.is_some() => (false, false),
                 Status::Open if item.deferred_until() > Some(ask.horizon) => (false, false),
                 Status::Open => (takers.iter().any(|taker| taker.suits(item)), true),
                 // An item that was claimed by hand is a person's to give back.
@@ -58,8 +61,14 @@ impl<T: Tables> Board<T> {
                 return true;
             }
             if may_end && ending.insert(&item.id) {
-                let later = self.items.dependent_ids(&item.id).filter_map(|id| self.items.open(id));
-                next.extend(later.filter(|later| later.blocked_by.iter().all(|earlier| ending.contains(earlier))));
+                item.parent.iter().for_each(|parent| *children_ending.entry(parent).or_default() += 1);
+                let is_freed = |later: &&ItemRecord| {
+                    later.blocked_by.iter().all(|earlier| ending.contains(earlier))
+                        && later.children.open == children_ending.get(&later.id).copied().unwrap_or(0)
+                        && !later.children.incomplete
+                };
+                let later = self.items.dependent_ids(&item.id).chain(&item.parent).filter_map(|id| self.items.open(id));
+                next.extend(later.filter(is_freed));
             }
         }
         false

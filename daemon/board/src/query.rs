@@ -1,5 +1,11 @@
 //! Reading the board. Entries wait while memory is read, so each such read does a bounded amount of work.
 
+use crate::items::fields_of;
+use crate::search::{Found, Place};
+use harness_proto::Digest;
+use harness_proto::api::FoundItem;
+use harness_proto::board::backlog::Fields;
+use std::cmp::Reverse;
 use std::ops::ControlFlow;
 
 use harness_proto::api::{Check, Export, Exported, Items, Leases, ListItems, ListLeases, MAX_PAGE, Tally};
@@ -32,8 +38,11 @@ impl Cursor {
         })
     }
 
-    fn after(item: &ItemRecord) -> String {
-        if item.is_closed() { format!("closed.{}", item.serial) } else { format!("{}.{}", item.priority, item.serial) }
+    fn after(place: Place) -> String {
+        match place {
+            Place::Open(priority, serial) => format!("{priority}.{serial}"),
+            Place::Closed(Reverse(serial)) => format!("closed.{serial}"),
+        }
     }
 }
 
@@ -44,7 +53,38 @@ impl<S: Shared> Reader<S> {
             Error::invalid("that is not a cursor of `work list`", "Pass the `next` of the page before.")
         })?;
         let limit = query.limit.unwrap_or(MAX_PAGE).clamp(1, MAX_PAGE);
-        let wants_closed = matches!(query.state, Some(ItemState::Done | ItemState::Cancelled));
+        if query.search.is_some() || query.parent.is_some() {
+            return self.search_items(agent, query, cursor, limit);
+        }
+        let mut page = self.scan_items(agent, query, cursor, limit)?;
+        let counted = self.tables.with_board(|board| match query.state {
+            _ if query.cursor.is_none() && page.next.is_none() => Some(page.items.len()),
+            _ if query.label.is_some() || query.mine => None,
+            Some(state) => (!state.is_closed()).then(|| board.items.count(state)),
+            None => Some(board.meta.item_serial as usize),
+        });
+        page.total = match counted {
+            None if self.is_cheap_to_index() => Some(self.search(agent, query, None, 0)?.total),
+            counted => counted,
+        };
+        Ok(page)
+    }
+
+    fn search_items(&self, agent: &Agent, query: &ListItems, cursor: Cursor, limit: usize) -> Result<Items> {
+        query.parent.iter().try_for_each(|parent| self.with_item(parent, |_, _| ()))?;
+        let after = match cursor {
+            Cursor::Open(rank) => rank.map(|(priority, serial)| Place::Open(priority, serial)),
+            Cursor::Closed(serial) => Some(Place::Closed(Reverse(serial))),
+        };
+        let Found { total, mut page } = self.search(agent, query, after, limit + 1)?;
+        let next = page.get(limit).map(|_| Cursor::after(page[limit - 1].0));
+        page.truncate(limit);
+        let items = page.iter().map(|(_, id)| self.with_item(id, Board::view_item)).collect::<Result<_>>()?;
+        Ok(Items { items, total: Some(total), stale: false, next })
+    }
+
+    fn scan_items(&self, agent: &Agent, query: &ListItems, cursor: Cursor, limit: usize) -> Result<Items> {
+        let wants_closed = query.state.is_some_and(ItemState::is_closed);
         let matches = |board: &Board<S::Tables>, item: &ItemRecord| {
             query.state.is_none_or(|state| state == item.state())
                 && query.label.as_ref().is_none_or(|label| item.labels.contains(label))
@@ -75,7 +115,7 @@ impl<S: Shared> Reader<S> {
                     board
                         .items
                         .ranked_after(rank)
-                        .try_for_each(|item| visit(board, Some(item), Cursor::after(item)))
+                        .try_for_each(|item| visit(board, Some(item), Cursor::after(Place::of(item))))
                         .is_break()
                 });
                 (!full && query.state.is_none() && !query.mine).then_some(u64::MAX)
@@ -92,11 +132,24 @@ impl<S: Shared> Reader<S> {
         Ok(page)
     }
 
+    pub fn find_items(&self, ids: &[ItemId]) -> Result<Vec<FoundItem>> {
+        Error::at_most(MAX_PAGE, ids.len(), "ids")?;
+        let describe = |_: &Board<S::Tables>, item: &ItemRecord| FoundItem {
+            id: item.id.clone(),
+            repo: item.repo.clone(),
+            title: Digest::of(item.title.as_str()),
+            is_incomplete: item.children.incomplete,
+        };
+        ids.iter().filter_map(|id| self.find_item(id, describe).transpose()).collect()
+    }
+
     pub fn show_item(&self, id: &ItemId) -> Result<ItemDetail> {
         let (view, item) = self.with_item(id, |board, item| (board.view_item(item), item.clone()))?;
         let mut predecessors = Vec::new();
         for earlier in item.after.difference(&view.blocked_by) {
-            let ItemRecord { id, title, commit, change, status, .. } = self.item(earlier)?;
+            let ItemRecord { id, title, commit, change, status, unapproved, .. } = self.item(earlier)?;
+            // A predecessor's title goes into the next agent's brief.
+            let title = if unapproved.is_some() { id.as_str().parse()? } else { title };
             let files = change.map(|change| change.work.paths()).unwrap_or_default();
             predecessors.extend((status == Status::Done).then_some(Predecessor { id, title, commit, files }));
         }
@@ -105,6 +158,7 @@ impl<S: Shared> Reader<S> {
             predecessors,
             change: item.change.as_deref().cloned(),
             body: self.body(&item)?,
+            fields: self.fields(&item)?,
             notes: self.tables.list(notes_of(id).all(), item.notes as usize)?,
             checks: item.checks,
             history: self.tables.list(attempts_at(id).all(), ATTEMPTS_KEPT as usize)?,
@@ -112,8 +166,12 @@ impl<S: Shared> Reader<S> {
     }
 
     /// An import that was never finished may have left a body, or notes, under the id of a later item.
-    fn body(&self, item: &ItemRecord) -> Result<Option<Text>> {
+    pub(crate) fn body(&self, item: &ItemRecord) -> Result<Option<Text>> {
         if item.has_body { self.tables.get(&body_of(&item.id)) } else { Ok(None) }
+    }
+
+    fn fields(&self, item: &ItemRecord) -> Result<Fields> {
+        if item.has_fields { self.tables.require(&fields_of(&item.id)) } else { Ok(Fields::new()) }
     }
 
     /// Items by the order of adding, from after the serial `cursor`.
@@ -154,6 +212,7 @@ impl<S: Shared> Reader<S> {
     fn portable(&self, item: ItemRecord) -> Result<PortableItem> {
         Ok(PortableItem {
             body: self.body(&item)?,
+            fields: self.fields(&item)?,
             notes: Vec::new(),
             state: Some(item.state()),
             id: item.id,
@@ -166,12 +225,20 @@ impl<S: Shared> Reader<S> {
             needs: item.needs,
             checks: item.checks,
             max_attempts: Some(item.max_attempts),
+            parent: item.parent,
+            parked_because: item.parked_because.filter(|_| item.status == Status::Parked),
+            stranger: item.unapproved.map(|unapproved| unapproved.by),
             not_before: item.not_before,
         })
     }
 }
 
 impl<T: Tables> Board<T> {
+    /// An open item that was there before this one, and has its title.
+    pub fn duplicate_of(&self, id: &ItemId) -> Option<ItemId> {
+        Some(self.items.earlier_with_title_of(self.items.open(id)?)?.id.clone())
+    }
+
     pub fn tally(&self) -> Tally {
         let [ready, blocked, claimed, parked] =
             [ItemState::Ready, ItemState::Blocked, ItemState::Claimed, ItemState::Parked]

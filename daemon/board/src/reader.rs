@@ -40,7 +40,11 @@ impl<S: Shared> Reader<S> {
         self.find_item(id, read)?.ok_or_else(|| no_such_item(id))
     }
 
-    fn find_item<R>(&self, id: &ItemId, read: impl Fn(&Board<S::Tables>, &ItemRecord) -> R) -> Result<Option<R>> {
+    pub(crate) fn find_item<R>(
+        &self,
+        id: &ItemId,
+        read: impl Fn(&Board<S::Tables>, &ItemRecord) -> R,
+    ) -> Result<Option<R>> {
         let open = || self.tables.with_board(|board| board.items.open(id).map(|item| read(board, item)));
         if let Some(found) = open() {
             return Ok(Some(found));

@@ -7,6 +7,7 @@
 //! | | Work has a budget, globs have limits, and a write wakes only the waiters that it can affect. |
 //! | | `overloaded` isn't remembered, `cancel` says whether it may steal, and old losses and carried receipts are deleted. |
 //! | | A guest's run proves a check only for that guest's own work, and a blocked item can't be done. |
+//! | | Items have parents, kept fields and text that waits for approval, and their checks can be edited. |
 //! | | Items wait for a time, a file or an answer. Workers report themselves, and can be paused. A deadlock is broken. |
 //!
 //! Anything that changes an outcome needs a new version, and must apply only where `meta.rules` has reached it.

@@ -133,6 +133,7 @@ impl Api {
             .call(work::show)
             .call_up_to(MAX_IMPORT_BYTES, work::import)
             .call(work::import_step)
+            .call(work::find)
             .call(work::export)
             .call(work::events)
             .call(workers::report)

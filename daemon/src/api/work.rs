@@ -1,8 +1,13 @@
-use harness_board::plan_import;
+use std::collections::BTreeMap;
+
+use harness_board::{Outline, Steps};
+use harness_proto::ItemId;
+use harness_proto::api::{Added, FindItems, FoundItems};
 use harness_proto::api::{
     Call, Events, Export, Exported, Import, Items, ListEvents, ListItems, MAX_PAGE, ShowItem, ShownItem,
 };
 use harness_proto::board::command::BoardCommand;
+use harness_proto::board::work::PortableItem;
 use harness_proto::board::work::{AddItem, CancelItem, ImportItems, Imported, Item};
 use harness_proto::policy::{Action, Guarded, Need};
 use harness_proto::{Code, Error, Result};
@@ -12,8 +17,10 @@ use super::Context;
 use crate::runtime::blocking;
 use crate::space::Caller;
 
-pub async fn add(context: Context, add: AddItem) -> Result<Box<Item>> {
-    context.space_or_first().await?.board.submit(&context.caller, add).await
+pub async fn add(context: Context, add: AddItem) -> Result<Added> {
+    let space = context.space_or_first().await?;
+    let item = *space.board.submit(&context.caller, add).await?;
+    Ok(Added { duplicate_of: space.replica.read(|board| board.duplicate_of(&item.id)), item })
 }
 
 pub async fn change<C: Call + BoardCommand<Output = C::Reply>>(context: Context, change: C) -> Result<C::Reply> {
@@ -33,7 +40,7 @@ pub async fn cancel(context: Context, cancel: CancelItem) -> Result<Box<Item>> {
 }
 
 pub async fn list(context: Context, query: ListItems) -> Result<Items> {
-    let Some(space) = context.space_if_any()? else { return Ok(Items::default()) };
+    let Some(space) = context.space_if_any()? else { return Ok(Items { total: Some(0), ..Items::default() }) };
     let stale = space.board.try_catch_up(context.caller.deadline).await.stale;
     let agent = context.agent();
     Ok(Items { stale, ..blocking(move || space.replica.query(|board| board.list_items(&agent, &query))).await? })
@@ -69,19 +76,62 @@ pub async fn import(context: Context, Import { items }: Import) -> Result<Import
     }
     let on_board =
         move |id: &_| known.as_ref().map_or(Ok(false), |space| space.replica.query(|board| board.has_item(id)));
-    let plan = blocking(move || plan_import(items, on_board)).await?;
+    let (steps, mut total) = blocking(move || plan_import(items, on_board)).await?;
 
-    let mut total = Imported { added: 0, skipped: plan.skipped };
-    for step in plan.steps {
+    for step in steps {
         let caller = Caller { deadline: Instant::now() + time_limit, ..context.caller.next_request() };
-        total = total.and(context.space_or_first().await?.board.submit(&caller, step).await)?;
+        let done = submit_step(&context, &caller, step).await.map_err(|error| Imported::stopped(total.added, error))?;
+        total.added += done.added;
+        total.skipped += done.skipped;
     }
     Ok(total)
 }
 
-/// One step of an import that the caller has planned itself, since all of it would not fit a request.
+/// The steps, and what is known of the outcome before them.
+fn plan_import(
+    items: Vec<(usize, PortableItem)>,
+    on_board: impl Fn(&ItemId) -> Result<bool>,
+) -> Result<(Vec<ImportItems>, Imported)> {
+    let mut outline = Outline::default();
+    for (line, item) in &items {
+        let bytes = serde_json::to_vec(item).map_err(Error::internal)?.len();
+        outline.add(*line, item, bytes).map_err(|error| error.at_line(*line))?;
+    }
+    let mut order = outline.into_order();
+    order.refuse_cycles(|position| Ok(items[position].1.id.clone()))?;
+    let mut items: BTreeMap<_, _> = items.into_iter().map(|(_, item)| item).enumerate().collect();
+    let mut steps = Steps::default();
+    let mut known = Imported::default();
+    while let Some((position, mut item)) = order.next().and_then(|position| items.remove_entry(&position)) {
+        let family = order.place(position, &mut item, &on_board)?.family;
+        if on_board(&item.id)? {
+            known.skipped += 1;
+            steps.skip(&item, family, false);
+        } else {
+            known.held_back.extend(item.parked_because.as_ref().map(|_| item.id.clone()));
+            steps.add(item, family)?;
+        }
+    }
+    Ok((steps.take(), known))
+}
+
+/// One step of an import that the caller has planned itself.
 pub async fn import_step(context: Context, step: ImportItems) -> Result<Imported> {
-    context.space_or_first().await?.board.submit(&context.caller, step).await
+    submit_step(&context, &context.caller, step).await
+}
+
+async fn submit_step(context: &Context, caller: &Caller, step: ImportItems) -> Result<Imported> {
+    let space = context.space_or_first().await?;
+    let imported = space.board.submit(caller, step).await?;
+    // Otherwise the next search would have the whole import to read. If this fails, so will that, and say why.
+    tokio::task::spawn_blocking(move || space.replica.query(|board| board.prepare_search()));
+    Ok(imported)
+}
+
+pub async fn find(context: Context, FindItems { ids }: FindItems) -> Result<FoundItems> {
+    let Some(space) = context.space_if_any()? else { return Ok(FoundItems::default()) };
+    space.board.catch_up(context.caller.deadline).await?;
+    Ok(FoundItems { items: blocking(move || space.replica.query(|board| board.find_items(&ids))).await? })
 }
 
 pub async fn events(context: Context, ListEvents { cursor }: ListEvents) -> Result<Events> {

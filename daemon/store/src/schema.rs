@@ -64,6 +64,7 @@ pub const BOARD: &[Table] = &[
     json("closed", &[Text]),
     json("cost", &[Number]),
     json("event", &[Number]),
+    json("fields", &[Text]),
     json("grant", &[Number]),
     json("landed", &[Number]),
     json("lease", &[Number]),

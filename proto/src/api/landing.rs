@@ -75,6 +75,8 @@ shapes! {
         pub enum Stuck {
             Question,
             Review,
+            /// A stranger wrote its text.
+            Unapproved,
             Parked,
             /// Its predecessors landed in different clones, so no worker has them all.
             Split,

@@ -12,6 +12,7 @@ mod ruflo;
 mod trust;
 mod workers;
 
+use crate::{Digest, RepoId, Text};
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
@@ -102,10 +103,11 @@ calls! {
     "spaces/use" UseSpace => SpaceSummary,
     "spaces/leave" LeaveSpace => SpaceSummary,
     "spaces/recover" RecoverSpace => Recovered,
-    "work/add" AddItem => Box<Item>,
+    "work/add" AddItem => Added,
     "work/cancel" CancelItem => Box<Item>,
     "work/list" ListItems => Items,
     "work/show" ShowItem => ShownItem,
+    "work/find" FindItems => FoundItems,
     "work/import" Import => Imported,
     "work/import-step" ImportItems => Imported,
     "work/export" Export => Exported,
@@ -218,6 +220,10 @@ shapes! {
         pub struct ListItems {
             pub state: Option<ItemState>,
             pub label: Option<Label>,
+            /// Words that must each be somewhere in an item's id, title, labels, body or notes, in any case.
+            pub search: Option<Text>,
+            /// Only the children of this item.
+            pub parent: Option<ItemId>,
             pub mine: bool,
             pub limit: Option<usize>,
             pub cursor: Option<String>,
@@ -225,6 +231,11 @@ shapes! {
 
         pub struct ShowItem {
             pub id: ItemId,
+        }
+
+        /// Which of up to 1,000 ids are taken. It tells an importer no more than adding them would.
+        pub struct FindItems {
+            pub ids: Vec<ItemId>,
         }
 
         pub struct Import {
@@ -443,8 +454,31 @@ shapes! {
         #[derive(Default)]
         pub struct Items {
             pub items: Vec<Item>,
+            /// Of all pages. Among more than 200,000 items it can be null, for a label or a closed state with no search.
+            pub total: Option<usize>,
             pub stale: bool,
             pub next: Option<String>,
+        }
+
+        pub struct Added {
+            #[serde(flatten)]
+            pub item: Item,
+            /// An earlier open item with the same title.
+            #[serde(skip_serializing_if = "Option::is_none")]
+            pub duplicate_of: Option<ItemId>,
+        }
+
+        #[derive(Default)]
+        pub struct FoundItems {
+            pub items: Vec<FoundItem>,
+        }
+
+        pub struct FoundItem {
+            pub id: ItemId,
+            pub repo: Option<RepoId>,
+            pub title: Digest,
+            /// An import has left it waiting for children.
+            pub is_incomplete: bool,
         }
 
         pub struct ShownItem {

@@ -19,6 +19,7 @@ needs! {
     api::AwaitTurn, api::Keep, api::Attend => Keep;
     api::RufloManifest, api::RufloList => ReadPeers;
     api::RufloJoin, api::RufloSetState, api::RufloRemove => Administer;
+    api::FindItems => AddWork;
     api::RecoverSpace => Recover;
     api::ListDeadMail => Oversee;
 }

@@ -173,6 +173,9 @@ pub struct ApproveItem {
     pub id: ItemId,
     /// The commit that was reviewed, or the start of its id. Null for whichever is in review.
     pub commit: Option<CommitId>,
+    /// The same for a stranger's text: the item's `unapproved.text`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub text: Option<Digest>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

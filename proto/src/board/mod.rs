@@ -1,5 +1,6 @@
 //! Items, leases and members, the commands that change them, and the events that follow.
 
+pub mod backlog;
 pub mod command;
 pub mod event;
 pub mod grant;

@@ -1,5 +1,6 @@
 //! Items of work, and the commands that shape them.
 
+use crate::board::backlog::{ChildProgress, Fields, Unapproved};
 use std::collections::BTreeSet;
 use std::fmt;
 use std::num::NonZeroU32;
@@ -17,6 +18,11 @@ use crate::{
     Timestamp, Title,
 };
 
+pub const MAX_LABELS: usize = 32;
+pub const MAX_DEPENDENCIES: usize = 256;
+pub const MAX_NOTES: usize = 500;
+pub const MAX_REASON_BYTES: usize = 1024;
+
 keywords! {
     ItemState, "item state" {
         Ready = "ready",
@@ -24,7 +30,7 @@ keywords! {
         Claimed = "claimed",
         /// Its work is in the queue for the target branch.
         Landing = "landing",
-        /// Its work waits for a person.
+        /// Its work waits for a person, or its text does, because a stranger wrote that.
         Review = "review",
         /// An agent's question waits for a person's answer.
         Asking = "asking",
@@ -73,6 +79,16 @@ pub struct Item {
     /// Of its attempts whose cost is known.
     #[serde(default)]
     pub cost_usd: Option<Dollars>,
+    #[serde(default)]
+    pub parent: Option<ItemId>,
+    /// Of its children, if it has any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub progress: Option<ChildProgress>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unapproved: Option<Unapproved>,
+    /// Why an import parked it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parked_because: Option<Text>,
     pub created_at: Timestamp,
 }
 
@@ -91,6 +107,8 @@ pub struct ItemDetail {
     pub change: Option<Change>,
     /// The items of `after` that are done.
     pub predecessors: Vec<Predecessor>,
+    #[serde(default)]
+    pub fields: Fields,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -181,9 +199,11 @@ pub struct AddItem {
     pub max_attempts: Option<NonZeroU32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub not_before: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<ItemId>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct EditItem {
     pub id: ItemId,
@@ -204,9 +224,24 @@ pub struct EditItem {
     /// A time that has passed ends the wait.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub not_before: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<ItemId>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub remove_parent: bool,
+    /// Checks to require, or to give another command. Changing checks takes the right to review.
+    #[serde(default, skip_serializing_if = "Checks::is_empty")]
+    pub checks: Checks,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub remove_checks: Vec<Name>,
+    /// Replaces them all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fields: Option<Fields>,
+    /// Who wrote the new title and body, if a person must approve those.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stranger: Option<Label>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct SetEdit<T> {
     pub add: Vec<T>,
@@ -282,17 +317,31 @@ pub struct PortableItem {
     pub max_attempts: Option<NonZeroU32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub not_before: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<ItemId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parked_because: Option<Text>,
+    /// Who wrote its title and body, if a person must approve those.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stranger: Option<Label>,
+    #[serde(default, skip_serializing_if = "Fields::is_empty")]
+    pub fields: Fields,
     #[serde(default)]
     pub notes: Vec<Note>,
 }
 
-/// Adds the items whose ids are new. Each must follow those it depends on.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+/// Adds the items whose ids are new. Each must follow its parent and those it depends on.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ImportItems {
     pub items: Vec<PortableItem>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub part: Option<ItemPart>,
+    /// Parents whose children are still to come. If the step adds any item, they are neither offered nor closed until `complete`.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub awaiting: BTreeSet<ItemId>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub complete: BTreeSet<ItemId>,
 }
 
 /// An item that is too large for one command has its body and notes sent ahead. They show only once it is added.
@@ -320,20 +369,102 @@ pub enum PartContent {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Imported {
     pub added: usize,
     /// Already on the board, and left as they were.
     pub skipped: usize,
+    /// Those that were added as parked. Each has its `parkedBecause`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub held_back: Vec<ItemId>,
+}
+
+impl ItemState {
+    pub fn is_closed(self) -> bool {
+        matches!(self, Self::Done | Self::Cancelled)
+    }
+}
+
+impl EditItem {
+    /// An edit that changes nothing yet.
+    pub fn of(id: ItemId) -> Self {
+        Self {
+            id,
+            title: None,
+            body: None,
+            priority: None,
+            max_attempts: None,
+            labels: SetEdit::default(),
+            after: SetEdit::default(),
+            paths: SetEdit::default(),
+            needs: SetEdit::default(),
+            repo: None,
+            not_before: None,
+            parent: None,
+            remove_parent: false,
+            checks: Checks::new(),
+            remove_checks: Vec::new(),
+            fields: None,
+            stranger: None,
+        }
+    }
+
+    pub fn changes_nothing(&self) -> bool {
+        *self == Self { repo: self.repo.clone(), ..Self::of(self.id.clone()) }
+    }
+
+    pub fn changes_checks(&self) -> bool {
+        !self.checks.is_empty() || !self.remove_checks.is_empty()
+    }
+}
+
+impl PortableItem {
+    pub fn new(id: ItemId, title: Title) -> Self {
+        Self {
+            id,
+            title,
+            body: None,
+            state: None,
+            priority: Priority::default(),
+            labels: BTreeSet::new(),
+            after: BTreeSet::new(),
+            repo: None,
+            paths: BTreeSet::new(),
+            needs: BTreeSet::new(),
+            checks: Checks::new(),
+            max_attempts: None,
+            not_before: None,
+            parent: None,
+            parked_because: None,
+            stranger: None,
+            fields: Fields::new(),
+            notes: Vec::new(),
+        }
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.state.is_some_and(ItemState::is_closed)
+    }
+
+    /// Adds to the reasons, if it is parked already.
+    pub fn park(&mut self, why: &str) {
+        let reasons = self.parked_because.iter().map(Text::as_str).chain([why]).collect::<Vec<_>>().join("; ");
+        self.parked_because = reasons[..reasons.floor_char_boundary(MAX_REASON_BYTES)].parse().ok();
+        self.state = Some(ItemState::Parked);
+    }
 }
 
 impl Imported {
-    /// Adds what one more step of an import did, or says how far the import came.
-    pub fn and(self, step: Result<Self>) -> Result<Self> {
-        let step = step.map_err(|error| {
-            let message = format!("the import stopped after {} items: {error}", self.added);
-            error.code.error(message, "Import the file again. Items that are already there are skipped.")
-        })?;
-        Ok(Self { added: self.added + step.added, skipped: self.skipped + step.skipped })
+    /// Says how far an import came.
+    pub fn stopped(added: usize, error: Error) -> Error {
+        let message = format!("the import stopped after {added} items: {error}");
+        error.code.error(message, "Import the file again. Items that are already there are skipped.")
+    }
+}
+
+impl<T: Clone + Ord> SetEdit<T> {
+    pub fn between(before: &BTreeSet<T>, now: &BTreeSet<T>) -> Self {
+        Self { add: now.difference(before).cloned().collect(), remove: before.difference(now).cloned().collect() }
     }
 }
 
@@ -407,9 +538,20 @@ pub fn cycle_error(cycle: Vec<ItemId>) -> Error {
 needs! {
     AddItem: |call| Need::about(Action::AddWork, call.id.as_ref(), &call.paths);
     ImportItems: |call| Need::about(Action::AddWork, None, call.items.iter().flat_map(|item| &item.paths));
-    EditItem: |call| Need::about(Action::EditWork, Some(&call.id), &call.paths.add);
     ReopenItem: |call| Need::about(Action::EditWork, Some(&call.id), []);
     AddNote: |call| Need::about(Action::NoteWork, Some(&call.id), []);
+}
+
+impl Guarded for EditItem {
+    fn need(&self) -> Need {
+        Need::about(Action::EditWork, Some(&self.id), &self.paths.add)
+    }
+
+    /// An agent must not choose what its own work is held to.
+    fn needs(&self) -> Vec<Need> {
+        let review = self.changes_checks().then(|| Need::about(Action::Review, Some(&self.id), []));
+        [self.need()].into_iter().chain(review).collect()
+    }
 }
 
 impl Guarded for CancelItem {

@@ -1,15 +1,13 @@
 //! The real `gh` against a stand-in for GitHub's REST calls on pull requests and branches.
 
-use std::fs;
-use std::io::{BufRead, BufReader, Read, Write};
-use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
 
 use super::CHECK;
+use crate::support::github::Endpoint;
 use crate::support::team::Team;
-use crate::support::{Ctl, Node, text};
+use crate::support::{Node, text};
 
 type Pulls = Arc<Mutex<Vec<Value>>>;
 
@@ -40,52 +38,18 @@ fn answer(method: &str, path: &str, body: Value, pulls: &mut Vec<Value>) -> (u16
     }
 }
 
-fn serve(mut stream: UnixStream, pulls: &Pulls) {
-    let mut reader = BufReader::new(&stream);
-    let head: Vec<_> = (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-    let header =
-        |name: &str| head.iter().find_map(|line| Some(line.to_lowercase().strip_prefix(name)?.trim().to_owned()));
-    let mut body = vec![0; header("content-length:").map_or(0, |length| length.parse().unwrap())];
-    if header("transfer-encoding:").is_some() {
-        let mut lines = (&mut reader).lines().map_while(Result::ok);
-        while lines.next().is_some_and(|size| size != "0") {
-            body.extend(lines.next().unwrap().bytes());
-        }
-    } else {
-        reader.read_exact(&mut body).unwrap();
-    }
-    let request: Vec<_> = head[0].split(' ').collect();
-    let (status, reply) =
-        answer(request[0], request[1], serde_json::from_slice(&body).unwrap_or_default(), &mut pulls.lock().unwrap());
-    let reply = reply.to_string();
-    write!(stream, "HTTP/1.1 {status} X\r\nContent-Type: application/json\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{reply}", reply.len()).unwrap();
-}
-
 #[test]
 #[ignore = "needs gh"]
 fn one_pull_request_stays_open_and_the_branch_goes_on_from_its_merge() {
     for merge in ["merge --squash FETCH_HEAD", "merge --no-ff --no-commit FETCH_HEAD"] {
         let (node, team) =
             (Node::started("a"), Team::new(&format!("[land]\nremote = 'origin'\npull_request = 'main'\n{CHECK}")));
-        let socket = team.out.join("github.sock");
-        fs::write(team.out.join("config.yml"), format!("http_unix_socket: {}\n", socket.display())).unwrap();
-        let listener = UnixListener::bind(socket).unwrap();
         let pulls = Pulls::default();
-        std::thread::spawn({
+        let github = Endpoint::serve({
             let pulls = pulls.clone();
-            move || listener.incoming().for_each(|stream| serve(stream.unwrap(), &pulls))
+            move |request| Some(answer(&request.method, &request.path, request.body, &mut pulls.lock().unwrap()).into())
         });
-        let with_gh = |command: Ctl| {
-            let settings = [
-                ("GH_HOST", "github.localhost"),
-                ("GH_REPO", "github.localhost/acme/shop"),
-                ("GH_TOKEN", "made-up"),
-                ("GH_NO_UPDATE_NOTIFIER", "1"),
-            ];
-            settings
-                .into_iter()
-                .fold(command.env("GH_CONFIG_DIR", &team.out), |command, (name, value)| command.env(name, value))
-        };
+        let with_gh = |command| github.for_command(command);
         let land = |id: &str| {
             team.add(&node, id, "", &format!("echo {id} >> log"));
             with_gh(team.worker(&node, "--drain")).finish().printed();

@@ -11,6 +11,7 @@ mod api;
 mod clocks;
 mod command;
 mod git;
+pub mod github;
 #[cfg(target_os = "linux")]
 pub mod hosts;
 pub mod http;

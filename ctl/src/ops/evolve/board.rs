@@ -69,6 +69,7 @@ impl<'a> BoardRunner<'a> {
             paths: Default::default(),
             needs: Default::default(),
             checks: Default::default(),
+            parent: None,
             not_before: None,
         };
         self.open.borrow_mut().insert(id.clone());

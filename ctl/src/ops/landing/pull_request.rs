@@ -1,27 +1,22 @@
 //! The one pull request from the target branch, kept through the `gh` program and GitHub's REST API.
 
 use std::collections::BTreeMap;
-use std::io::{Seek, Write};
-use std::process::Stdio;
-use std::time::Duration;
 
 use harness_proto::api::GetReport;
 use harness_proto::board::landing::LandedItem;
-use harness_proto::{Code, CommitId, Error, Result, Span, Timestamp};
+use harness_proto::{CommitId, Result, Span, Timestamp};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tokio::process::Command;
 
 use super::target::{Target, Tip};
 use super::trailer::landings;
-use crate::git::complaint;
 use crate::ops::ago;
+use crate::ops::gh::Gh;
 use crate::ops::session::Session;
 use crate::text::count;
 
 const PULLS: &str = "repos/{owner}/{repo}/pulls";
-const TIME_LIMIT: Duration = Duration::from_secs(60);
 /// GitHub takes 65,536 characters.
 const MAX_BODY_BYTES: usize = 60_000;
 
@@ -82,14 +77,15 @@ pub async fn update(session: &Session, target: &Target, tip: &Tip) -> Result<()>
         Some(open) if open.body.as_deref() == Some(&body) => Ok(()),
         Some(open) => api::<Value>(
             target,
-            &["--method", "PATCH", &format!("{PULLS}/{}", open.number)],
+            "PATCH",
+            &format!("{PULLS}/{}", open.number),
             Some(json!({"title": title, "body": body})),
         )
         .await
         .map(drop),
         None => {
             let pull = json!({"title": title, "body": body, "head": target.branch(), "base": base.as_str()});
-            api::<Value>(target, &["--method", "POST", PULLS], Some(pull)).await.map(drop)
+            api::<Value>(target, "POST", PULLS, Some(pull)).await.map(drop)
         }
     }
 }
@@ -100,7 +96,7 @@ pub async fn is_protected(target: &Target) -> Option<bool> {
     let url = url_of(target).await.ok()?;
     (url.contains(':') && !url.starts_with("file:") || std::env::var_os("GH_REPO").is_some()).then_some(())?;
     let path = format!("repos/{{owner}}/{{repo}}/branches/{}", encode(target.branch()));
-    api::<Value>(target, &[&path], None).await.ok()?["protected"].as_bool()
+    api::<Value>(target, "GET", &path, None).await.ok()?["protected"].as_bool()
 }
 
 async fn list(target: &Target) -> Result<Vec<PullRequest>> {
@@ -110,7 +106,7 @@ async fn list(target: &Target) -> Result<Vec<PullRequest>> {
         encode(target.branch()),
         encode(base.as_str())
     );
-    api(target, &[&query], None).await
+    api(target, "GET", &query, None).await
 }
 
 async fn url_of(target: &Target) -> Result<String> {
@@ -138,31 +134,8 @@ fn encode(name: &str) -> String {
     name.bytes().map(|byte| if is_plain(byte) { char::from(byte).into() } else { format!("%{byte:02X}") }).collect()
 }
 
-async fn api<T: DeserializeOwned>(target: &Target, args: &[&str], body: Option<Value>) -> Result<T> {
-    let failed = |why: String| {
-        Code::Unreachable
-            .error(format!("gh failed: {why}"), "Install GitHub's `gh`, and check `gh auth status` in this clone.")
-    };
-    let mut gh = Command::new("gh");
-    gh.arg("api")
-        .args(args)
-        .current_dir(target.repo.root())
-        .env("GH_PROMPT_DISABLED", "1")
-        .stdin(Stdio::null())
-        .kill_on_drop(true);
+async fn api<T: DeserializeOwned>(target: &Target, method: &str, path: &str, body: Option<Value>) -> Result<T> {
     // With several remotes, `gh` would choose one by itself.
-    if std::env::var_os("GH_REPO").is_none() {
-        gh.env("GH_REPO", url_of(target).await?);
-    }
-    if let Some(body) = body {
-        let mut file = tempfile::tempfile().map_err(Error::internal)?;
-        file.write_all(body.to_string().as_bytes()).and_then(|()| file.rewind()).map_err(Error::internal)?;
-        gh.args(["--input", "-"]).stdin(file);
-    }
-    let output = tokio::time::timeout(TIME_LIMIT, gh.output()).await.map_err(|_| failed("it took too long".into()))?;
-    let output = output.map_err(|cause| failed(cause.to_string()))?;
-    if !output.status.success() {
-        return Err(failed(complaint(&output)));
-    }
-    serde_json::from_slice(&output.stdout).map_err(|cause| failed(format!("its answer can't be read: {cause}")))
+    let repo = if std::env::var_os("GH_REPO").is_none() { Some(url_of(target).await?) } else { None };
+    Gh { folder: target.repo.root().into(), repo, host: None }.call(method, path, body.as_ref()).await?.parse()
 }

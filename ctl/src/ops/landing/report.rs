@@ -129,6 +129,14 @@ fn need_of(StuckItem { item, change, why, note }: &StuckItem) -> Need {
             let question = note.as_ref().map(ToString::to_string).unwrap_or_default();
             (NeedKind::Question, question, format!("harnessctl answer {id} TEXT"))
         }
+        Stuck::Unapproved => {
+            let (by, text) =
+                item.unapproved.as_ref().map(|it| (it.by.as_str(), it.text.to_string())).unwrap_or_default();
+            let hint = format!(
+                "harnessctl work show {id}; then `harnessctl work approve {id} --text {text}` or `harnessctl work reject {id} --note TEXT`"
+            );
+            (NeedKind::Review, format!("its text is by {by}, who has no write access"), hint)
+        }
         Stuck::Parked => {
             let last: String = note
                 .iter()
@@ -136,7 +144,7 @@ fn need_of(StuckItem { item, change, why, note }: &StuckItem) -> Need {
                 .map(|line| format!(", the last with: {line:.200}"))
                 .collect();
             let message = if item.failures == 0 {
-                "it is parked".into()
+                item.parked_because.as_ref().map_or("it is parked".into(), ToString::to_string)
             } else {
                 format!("{} of its attempts failed{last}", item.failures)
             };

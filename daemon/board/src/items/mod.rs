@@ -1,9 +1,13 @@
 //! Where items are kept: open ones in memory and indexed, closed ones only in the tables.
 
+mod family;
 mod ready;
 mod waiting;
 
+use crate::search::fold;
+use harness_proto::board::backlog::{Fields, Unapproved};
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::num::NonZeroU32;
 use std::ops::Bound;
 
@@ -16,6 +20,7 @@ use harness_proto::{
 };
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::family::{Children, check_depth};
 use self::ready::ReadyIndex;
 pub(crate) use self::ready::{Filter, LaneKey, NEWCOMER, lanes_of};
 use crate::Board;
@@ -35,7 +40,7 @@ pub(crate) struct ItemRecord {
     pub priority: Priority,
     pub labels: BTreeSet<Label>,
     pub after: BTreeSet<ItemId>,
-    /// The items of `after` that are not done. Kept up to date while the item is open.
+    /// The items of `after` and `inherited` that are not done. Kept up to date while the item is open.
     pub blocked_by: BTreeSet<ItemId>,
     pub repo: Option<RepoId>,
     pub paths: BTreeSet<Scope>,
@@ -69,6 +74,19 @@ pub(crate) struct ItemRecord {
     pub behind: Option<Fence>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cost: Option<Dollars>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<ItemId>,
+    /// What its ancestors come after.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub inherited: BTreeSet<ItemId>,
+    #[serde(default, skip_serializing_if = "Children::is_none")]
+    pub children: Children,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unapproved: Option<Box<Unapproved>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parked_because: Option<Text>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_fields: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -103,6 +121,11 @@ pub(crate) struct Items {
     deferred: BTreeSet<(Timestamp, Rank)>,
     /// The items whose place in a landing queue may be out of date.
     unsettled: BTreeSet<Rank>,
+    /// For each item, its open children.
+    children: BTreeMap<ItemId, BTreeSet<ItemId>>,
+    news: family::News,
+    /// The key of each title, with the serial and the priority of its item.
+    titles: BTreeSet<(u64, u64, Priority)>,
 }
 
 fn open_items() -> Key<ItemRecord> {
@@ -125,6 +148,17 @@ pub(crate) fn serials() -> Key<(u64, ItemId)> {
 
 pub(crate) fn body_of(id: &ItemId) -> Key<Text> {
     Key::table("body").text(id.as_str())
+}
+
+pub(crate) fn fields_of(id: &ItemId) -> Key<Fields> {
+    Key::table("fields").text(id.as_str())
+}
+
+/// The same for titles that differ only in case or spacing.
+fn title_key(title: &Title) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    fold(title.as_str()).split_whitespace().for_each(|word| word.hash(&mut hasher));
+    hasher.finish()
 }
 
 pub(crate) fn notes_of(id: &ItemId) -> Key<Note> {
@@ -154,12 +188,13 @@ impl ItemRecord {
 
     pub fn state(&self) -> ItemState {
         match self.status {
-            Status::Open if !self.blocked_by.is_empty() => ItemState::Blocked,
+            Status::Open if self.unapproved.is_some() => ItemState::Review,
+            Status::Open if self.is_blocked() => ItemState::Blocked,
             Status::Open if self.is_deferred || self.behind.is_some() => ItemState::Waiting,
             Status::Open => ItemState::Ready,
             Status::Asking => ItemState::Asking,
             Status::Claimed(_) => ItemState::Claimed,
-            Status::Landing(_) | Status::Waiting(_) if !self.blocked_by.is_empty() => ItemState::Blocked,
+            Status::Landing(_) | Status::Waiting(_) if self.is_blocked() => ItemState::Blocked,
             Status::Landing(_) => ItemState::Landing,
             Status::Waiting(_) => ItemState::Waiting,
             Status::Review => ItemState::Review,
@@ -248,6 +283,20 @@ impl Items {
         }
     }
 
+    pub fn children_of(&self, id: &ItemId) -> impl Iterator<Item = &ItemId> + use<'_> {
+        self.children.get(id).into_iter().flatten()
+    }
+
+    /// The oldest open item that has this one's title, and is for its repository or for any.
+    pub fn earlier_with_title_of(&self, item: &ItemRecord) -> Option<&ItemRecord> {
+        const MAX_EXAMINED: usize = 1000;
+        let key = title_key(&item.title);
+        let earlier = self.titles.range((key, 0, Priority::URGENT)..(key, item.serial, Priority::URGENT));
+        let mut earlier =
+            earlier.take(MAX_EXAMINED).filter_map(|(_, serial, priority)| self.with_rank((*priority, *serial)));
+        earlier.find(|other| other.repo.as_ref().zip(item.repo.as_ref()).is_none_or(|(theirs, own)| theirs == own))
+    }
+
     pub fn notable(&self) -> impl Iterator<Item = &ItemRecord> {
         self.notable.iter().filter_map(|rank| self.with_rank(*rank))
     }
@@ -292,16 +341,23 @@ impl Items {
         if item.state() == ItemState::Ready {
             self.ready.insert(&item, None);
         }
-        for earlier in &item.after {
+        for earlier in item.predecessors() {
             self.dependents.entry(earlier.clone()).or_default().insert(item.id.clone());
         }
-        if !matches!(item.status, Status::Open | Status::Claimed(_)) || item.clones.len() > 1 {
+        if !matches!(item.status, Status::Open | Status::Claimed(_))
+            || item.clones.len() > 1
+            || item.unapproved.is_some()
+        {
             self.notable.insert(item.rank());
         }
         self.deferred.extend(item.deferred_until().map(|time| (time, item.rank())));
         if let Some(fence) = item.awaited_lease() {
             self.waiting.entry(fence).or_default().insert(item.rank());
         }
+        if let Some(parent) = &item.parent {
+            self.children.entry(parent.clone()).or_default().insert(item.id.clone());
+        }
+        self.titles.insert((title_key(&item.title), item.serial, item.priority));
         *self.counts.entry(item.state()).or_default() += 1;
         self.ranked.insert(item.rank(), item.id.clone());
         self.open.insert(item.id.clone(), Box::new(item));
@@ -315,6 +371,12 @@ impl Items {
         self.counts.entry(item.state()).and_modify(|count| *count -= 1);
         self.ranked.remove(&item.rank());
         self.notable.remove(&item.rank());
+        self.titles.remove(&(title_key(&item.title), item.serial, item.priority));
+        if let Some(parent) = &item.parent
+            && self.children.get_mut(parent).is_some_and(|children| children.remove(id) && children.is_empty())
+        {
+            self.children.remove(parent);
+        }
         if let Some(time) = item.deferred_until() {
             self.deferred.remove(&(time, item.rank()));
         }
@@ -323,7 +385,7 @@ impl Items {
         {
             self.waiting.remove(&fence);
         }
-        for earlier in &item.after {
+        for earlier in item.predecessors() {
             if self.dependents.get_mut(earlier).is_some_and(|later| later.remove(id) && later.is_empty()) {
                 self.dependents.remove(earlier);
             }
@@ -357,10 +419,12 @@ impl<T: Tables> Board<T> {
         if self.items.open(&item.id).is_none_or(|old| old.terms() != item.terms()) {
             self.queue.wake_for_item(&item.id);
         }
-        let standing = |item: &ItemRecord| (item.blocked_by.is_empty(), item.priority);
+        let standing = |item: &ItemRecord| (item.is_blocked(), item.priority);
         if item.status.is_queued() && self.items.open(&item.id).is_some_and(|old| standing(old) != standing(item)) {
             self.items.unsettled.insert(item.rank());
         }
+        self.note_for_parents(item)?;
+        self.search.note_change(&item.id, false);
         let was_open = self.items.remove(&item.id);
         self.queue.mark_changed();
         self.announce_work();
@@ -409,6 +473,10 @@ impl<T: Tables> Board<T> {
             commit: item.commit.clone(),
             not_before: item.not_before,
             cost_usd: item.cost,
+            parent: item.parent.clone(),
+            progress: item.children.progress(),
+            unapproved: item.unapproved.as_deref().cloned(),
+            parked_because: item.parked_because.clone().filter(|_| item.status == Status::Parked),
             created_at: item.created_at,
         }
     }

@@ -57,7 +57,7 @@ impl Queues {
         self.0.get(queue).cloned().unwrap_or_else(|| QueueState::new(queue.clone()))
     }
 
-    fn is_in_candidate(&self, id: &ItemId) -> bool {
+    pub fn is_in_candidate(&self, id: &ItemId) -> bool {
         self.0
             .values()
             .flat_map(|state| &state.candidate)
@@ -117,6 +117,7 @@ impl<T: Tables> Board<T> {
 
     /// Looks again at the queued items that something has changed for. Every entry ends with none left.
     pub(crate) fn settle_queues(&mut self) -> Result<()> {
+        self.settle_parents()?;
         while let Some(item) = self.items.next_unsettled() {
             if item.behind.is_some() {
                 self.look_behind(item)?;
@@ -136,7 +137,7 @@ impl<T: Tables> Board<T> {
     fn enqueue_change(&mut self, mut item: ItemRecord) -> Result<()> {
         let Some(change) = item.change.clone() else { return Ok(()) };
         let is_behind_red = self.queues.is_red(&change.work.queue) && item.priority != Priority::URGENT;
-        let can_land = item.blocked_by.is_empty() && !is_behind_red;
+        let can_land = !item.is_blocked() && !is_behind_red;
         if can_land && matches!(item.status, Status::Landing(Some(fence)) if self.leases.get(fence).is_some()) {
             return Ok(());
         }

@@ -94,7 +94,8 @@ fn why_stuck(item: &ItemRecord) -> Option<Stuck> {
         Status::Asking => Some(Stuck::Question),
         Status::Review => Some(Stuck::Review),
         Status::Parked => Some(Stuck::Parked),
-        Status::Open if item.blocked_by.is_empty() && item.clones.len() > 1 => Some(Stuck::Split),
+        Status::Open if item.unapproved.is_some() => Some(Stuck::Unapproved),
+        Status::Open if !item.is_blocked() && item.clones.len() > 1 => Some(Stuck::Split),
         Status::Landing(_) if is_unpushed() => Some(Stuck::Unpushed),
         _ => None,
     }

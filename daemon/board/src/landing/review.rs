@@ -1,5 +1,6 @@
 //! A person's verdict on saved work.
 
+use crate::text_approval::not_what_was_seen;
 use harness_proto::board::event::Subject;
 use harness_proto::board::landing::{Approval, ApproveItem, RejectItem};
 use harness_proto::board::work::Item;
@@ -10,8 +11,18 @@ use crate::items::{ItemRecord, Status};
 use crate::table::Tables;
 
 impl<T: Tables> Board<T> {
-    pub(crate) fn approve_item(&mut self, agent: &Agent, ApproveItem { id, commit }: ApproveItem) -> Result<Box<Item>> {
+    pub(crate) fn approve_item(
+        &mut self,
+        agent: &Agent,
+        ApproveItem { id, commit, text }: ApproveItem,
+    ) -> Result<Box<Item>> {
         let mut item = self.item(&id)?;
+        if item.unapproved.is_some() && commit.is_none() {
+            return self.approve_text(agent, item, text);
+        }
+        if item.unapproved.is_some() || text.is_some() {
+            return Err(not_what_was_seen(&id));
+        }
         let state = item.state();
         let Some(change) = item.change.as_mut().filter(|_| item.status == Status::Review) else {
             let hint = "`harnessctl work list --state review` shows what waits for you.";
@@ -32,6 +43,9 @@ impl<T: Tables> Board<T> {
     /// Work that is in the queue can be rejected too, until it is being pushed.
     pub(crate) fn reject_item(&mut self, agent: &Agent, RejectItem { id, note }: RejectItem) -> Result<Box<Item>> {
         let mut item = self.item(&id)?;
+        if item.unapproved.is_some() && !item.is_closed() {
+            return self.reject_text(agent, item, note);
+        }
         if item.status != Status::Review && !item.status.is_queued() {
             let hint = "`harnessctl work list --state review` shows what waits for you.";
             return Err(Error::invalid(format!("{id} is {}, so it has no work to reject", item.state()), hint));

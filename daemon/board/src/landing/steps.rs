@@ -52,7 +52,7 @@ impl<T: Tables> Board<T> {
         let missing = |message| Code::EvidenceMissing.error(message, "Run the checks on the candidate's tree.");
         for CandidateItem { id, fence, .. } in &candidate.items {
             let item = self.queued_item(id, *fence)?;
-            if !item.blocked_by.is_empty() {
+            if item.is_blocked() {
                 return Err(Code::Blocked
                     .error(format!("{id} is blocked"), "Leave it out.")
                     .with(|details| details.item = Some(id.clone())));

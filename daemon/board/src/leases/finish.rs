@@ -141,14 +141,18 @@ impl<T: Tables> Board<T> {
         let kind = match stored.verdict {
             Verdict::Fail => EventKind::Failed,
             Verdict::Ask => EventKind::Asked,
-            _ if lease.has_worktree() || !self.item(id)?.blocked_by.is_empty() => EventKind::Released,
+            _ if lease.has_worktree() || self.item(id)?.is_blocked() => EventKind::Released,
             _ => EventKind::Done,
         };
         Ok(Some(Ending { note: stored.note, evidence: stored.evidence, commit: stored.commit, ..Ending::new(kind) }))
     }
 
     fn check_not_blocked(&self, id: &ItemId) -> Result<()> {
-        let blocked_by = self.item(id)?.blocked_by;
+        let item = self.item(id)?;
+        if item.is_blocked() && item.blocked_by.is_empty() {
+            return Err(item.waits_for_children());
+        }
+        let blocked_by = item.blocked_by;
         let Some(first) = blocked_by.first().filter(|_| self.meta.rules >= 2) else { return Ok(()) };
         let hint = format!("Finish that first, or run `harnessctl work edit {id} --remove-after {first}`.");
         Err(Code::Blocked.error(format!("{id} now comes after {first}, which is not done"), hint).with(|details| {

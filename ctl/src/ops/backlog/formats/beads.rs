@@ -1,0 +1,274 @@
+//! What `bd export` and `bd list --json` print. The items that are offered are those of `bd ready`, less parents.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
+
+use harness_proto::{Result, Timestamp};
+use serde_json::Value;
+
+use super::{ContentIds, refuse_own_fields};
+use crate::ops::backlog::draft::{Comment, Draft, Standing};
+use crate::ops::backlog::json::for_each_record;
+use crate::ops::backlog::plan::Plan;
+use crate::ops::backlog::record::Record;
+use crate::ops::backlog::source::Source;
+
+/// Fields that beads has and we don't.
+pub const FIELDS: [&str; 7] =
+    ["_type", "status", "issue_type", "description", "dependencies", "created_at", "updated_at"];
+/// Types that `bd ready` never lists. Work can wait for the first kind, so those come in parked.
+const NOT_OFFERED: [&str; 3] = ["gate", "merge_request", "molecule"];
+const NOT_WORK: [&str; 4] = ["message", "agent", "role", "rig"];
+/// Beads takes an issue to have failed if the reason for closing it has one of these.
+const FAILURES: [&str; 11] = [
+    "failed",
+    "rejected",
+    "wontfix",
+    "won't fix",
+    "canceled",
+    "cancelled",
+    "abandoned",
+    "blocked",
+    "error",
+    "timeout",
+    "aborted",
+];
+const SECTIONS: [(&str, &str); 5] = [
+    ("description", ""),
+    ("design", "Design"),
+    ("acceptance_criteria", "Acceptance criteria"),
+    ("notes", "Notes"),
+    ("close_reason", "Closed because"),
+];
+
+/// What an issue's readiness can depend on in the others. They are known by a hash of their ids, to save memory.
+#[derive(Default)]
+struct Others {
+    hasher: RandomState,
+    facts: HashMap<u64, Facts>,
+    deferred: HashMap<u64, Timestamp>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Facts {
+    status: Status,
+    /// How many records have this id. A merge can leave several, and beads goes by the last.
+    records: u16,
+    has_open_child: bool,
+    has_closed_child: bool,
+    /// Some child names it only as a further parent.
+    is_further_parent: bool,
+    blocks_open_issue: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Status {
+    #[default]
+    NotInFile,
+    Open,
+    Closed,
+    Failed,
+    /// Deleted, or else pinned or closed and no work: nothing waits for it.
+    Inert,
+}
+
+struct Link {
+    kind: String,
+    target: String,
+    metadata: Record,
+}
+
+pub fn read(source: &Source, plan: &mut Plan) -> Result<()> {
+    let mut others = Others::default();
+    for_each_record(source, |raw| others.learn(raw.parse()?).map(|()| true))?;
+    let mut ids = ContentIds::default();
+    for_each_record(source, |raw| {
+        let mut issue: Record = raw.parse()?;
+        let id = issue.text("id");
+        let is_superseded = id.as_deref().filter(|_| is_issue(&issue)).is_some_and(|id| others.is_superseded(id));
+        match why_no_work(&issue).or(is_superseded.then(|| "an earlier version of a later record".into())) {
+            Some(why) => plan.leave_out(id.unwrap_or_else(|| format!("line {}", raw.line)), why),
+            None => {
+                let id = id.map_or_else(|| ids.of_record(&issue), Ok)?;
+                plan.add_draft(raw.line, convert(id, issue, &others)?)?;
+            }
+        }
+        Ok(true)
+    })
+}
+
+fn is_issue(record: &Record) -> bool {
+    record.keyword("_type").is_none_or(|kind| kind == "issue") && !record.0.contains_key("_schema")
+}
+
+fn why_no_work(issue: &Record) -> Option<String> {
+    if !is_issue(issue) {
+        return Some(format!("a {}, which is not an issue", issue.peek("_type").unwrap_or("header".into())));
+    }
+    if issue.keyword("status").is_some_and(|status| status == "tombstone") {
+        return Some("it was deleted".into());
+    }
+    let kind = issue.keyword("issue_type").filter(|kind| NOT_WORK.contains(&kind.as_str()))?;
+    Some(format!("its type, {kind}, is not work"))
+}
+
+fn convert(id: String, mut issue: Record, others: &Others) -> Result<Draft> {
+    let comment = |mut comment: Record| {
+        Some(Comment { text: comment.text("text")?, author: comment.text("author"), at: comment.time("created_at") })
+    };
+    let mut draft = Draft {
+        title: issue.title()?,
+        body: issue.sections(&SECTIONS),
+        priority: issue.priority(),
+        labels: issue.names("labels"),
+        not_before: issue.time("defer_until"),
+        comments: issue.records("comments").filter_map(comment).collect(),
+        ..Draft::default()
+    };
+    let status = issue.keyword("status").unwrap_or("open".into());
+    match status.as_str() {
+        "closed" => draft.standing = Standing::Done,
+        "open" | "blocked" => {}
+        "deferred" if draft.not_before.is_some() => {}
+        "in_progress" | "hooked" => {
+            let by: String = issue.peek("assignee").iter().map(|who| format!(", with {who}")).collect();
+            draft.park(format!("it is in progress in beads{by}"));
+        }
+        _ => draft.park(format!("it is {status} in beads")),
+    }
+    if let Some(kind) = issue.keyword("issue_type").filter(|kind| NOT_OFFERED.contains(&kind.as_str())) {
+        draft.park(format!("it is a {kind} in beads, which is not for an agent to do"));
+    }
+    if let Some(flag) = ["ephemeral", "wisp", "pinned", "is_template"].iter().find(|flag| issue.is_set(flag)) {
+        draft.park(format!("it has `{flag}` set in beads"));
+    }
+    if let Some(until) = issue.peek("defer_until").filter(|_| draft.not_before.is_none()) {
+        draft.park(format!("it is deferred until {until:?}, which is not a time"));
+    }
+
+    let mut kept = Vec::new();
+    for link in links(&mut issue) {
+        let said = format!("{} {}", link.kind.replace('_', "-"), link.target);
+        if !others.apply(link, &mut draft) {
+            kept.push(Value::from(said));
+        }
+    }
+    let is_held = |id: &String| matches!(others.of(id).status, Status::Open | Status::NotInFile);
+    if status == "blocked" && !draft.after.iter().any(is_held) {
+        draft.park("it is blocked in beads, by something that no dependency records");
+    }
+    let facts = others.of(&id);
+    // Its children would close it here, and free what beads still holds back.
+    if facts.blocks_open_issue && facts.has_closed_child && !facts.has_open_child {
+        draft.park("its children are closed, but beads still has it open, and others wait for it");
+    }
+    if facts.is_further_parent {
+        draft.park("it is a second parent of other issues, and an item has only one");
+    }
+    issue.0.retain(|name, _| !["_type", "dependency_count", "dependent_count", "comment_count"].contains(&&**name));
+    issue.0.insert("dependencies".into(), kept.into());
+    Ok(Draft { id, rest: issue, ..draft })
+}
+
+fn links(issue: &mut Record) -> Vec<Link> {
+    let link = |value: Value| {
+        let mut link = Record::from_value(if value.is_object() { value } else { serde_json::json!({"id": value}) })?;
+        let metadata = match link.0.remove("metadata").unwrap_or_default() {
+            Value::String(text) => serde_json::from_str(&text).ok(),
+            value => Record::from_value(value),
+        };
+        Some(Link {
+            kind: link.keyword("type").or(link.keyword("dependency_type")).unwrap_or("blocks".into()),
+            target: link.text("depends_on_id").or(link.text("id"))?.trim().into(),
+            metadata: metadata.unwrap_or_default(),
+        })
+    };
+    let mut links: Vec<_> = issue.list("dependencies").into_iter().filter_map(link).collect();
+    let parent = issue.text("parent").filter(|_| links.iter().all(|link| link.kind != "parent_child"));
+    links.extend(parent.map(|target| Link { kind: "parent_child".into(), target, metadata: Record::default() }));
+    links
+}
+
+impl Others {
+    fn learn(&mut self, mut issue: Record) -> Result<()> {
+        refuse_own_fields(&issue, &["body", "state"], "beads")?;
+        if !is_issue(&issue) {
+            return Ok(());
+        }
+        let reason = issue.peek("close_reason").unwrap_or_default().to_lowercase();
+        let status = match issue.keyword("status").as_deref() {
+            Some("tombstone" | "pinned") => Status::Inert,
+            Some("closed") if why_no_work(&issue).is_some() => Status::Inert,
+            Some("closed") if FAILURES.iter().any(|word| reason.contains(word)) => Status::Failed,
+            Some("closed") => Status::Closed,
+            _ => Status::Open,
+        };
+        if let Some(id) = issue.peek("id") {
+            let facts = self.entry(&id);
+            facts.status = status;
+            facts.records = facts.records.saturating_add(1);
+            self.deferred.remove(&self.key(&id));
+            self.deferred.extend(issue.time("defer_until").map(|until| (self.key(&id), until)));
+        }
+        let links = links(&mut issue);
+        for link in links.iter().filter(|link| link.kind == "blocks" && status == Status::Open) {
+            self.entry(&link.target).blocks_open_issue = true;
+        }
+        for (nth, link) in links.iter().filter(|link| link.kind == "parent_child").enumerate() {
+            let parent = self.entry(&link.target);
+            parent.has_open_child |= status == Status::Open;
+            parent.has_closed_child |= matches!(status, Status::Closed | Status::Failed);
+            parent.is_further_parent |= nth > 0 && status == Status::Open;
+        }
+        Ok(())
+    }
+
+    /// Gives `draft` what the link means. Returns whether `after` or `parent` now says all of that.
+    fn apply(&self, Link { kind, target, metadata }: Link, draft: &mut Draft) -> bool {
+        let facts = self.of(&target);
+        if kind == "parent_child" {
+            draft.not_before = draft.not_before.max(self.deferred.get(&self.key(&target)).copied());
+        }
+        match (kind.as_str(), facts.status) {
+            (_, Status::Inert) => return false,
+            ("parent_child", _) => return *draft.parent.get_or_insert(target.clone()) == target,
+            ("blocks", _) | ("conditional_blocks", Status::Failed | Status::NotInFile) => {}
+            ("conditional_blocks", _) => draft.park(format!("it is to run only if {target} fails")),
+            ("waits_for", Status::NotInFile) => {}
+            ("waits_for", Status::Open) if metadata.is_set("also_blocks") => {}
+            ("waits_for", status) => {
+                let needs_one = metadata.keyword("gate").is_some_and(|gate| gate == "any_children");
+                if !facts.has_open_child || (needs_one && facts.has_closed_child) {
+                    return false;
+                }
+                // Otherwise it can wait for the target itself, which is done when its children are.
+                if needs_one || status != Status::Open {
+                    draft.park(format!("it waits for {} children of {target}", if needs_one { "any" } else { "all" }));
+                    return false;
+                }
+            }
+            _ => return false,
+        }
+        draft.after.push(target);
+        kind == "blocks"
+    }
+
+    /// Call this once for each record, in order.
+    fn is_superseded(&mut self, id: &str) -> bool {
+        let facts = self.entry(id);
+        facts.records = facts.records.saturating_sub(1);
+        facts.records > 0
+    }
+
+    fn of(&self, id: &str) -> Facts {
+        self.facts.get(&self.key(id)).copied().unwrap_or_default()
+    }
+
+    fn entry(&mut self, id: &str) -> &mut Facts {
+        self.facts.entry(self.key(id)).or_default()
+    }
+
+    fn key(&self, id: &str) -> u64 {
+        self.hasher.hash_one(id.trim())
+    }
+}
