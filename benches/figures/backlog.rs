@@ -30,7 +30,13 @@ pub fn measure() {
     node.start();
     let start = Instant::now();
     search(&mut Api::connect(&node), "absent");
-    println!("  the first search after a restart: {:.1?}", start.elapsed());
+    println!("  a search straight after a restart: {:.1?}", start.elapsed());
+    node.kill();
+    node.start();
+    std::thread::sleep(Duration::from_secs(10));
+    let start = Instant::now();
+    search(&mut Api::connect(&node), "absent");
+    println!("  the first search, 10 seconds after a restart: {:.1?}", start.elapsed());
 }
 
 /// Every tenth issue is the parent of the next nine, which form chains of three. A third of the families are closed.

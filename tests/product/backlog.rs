@@ -2,6 +2,7 @@
 
 mod formats;
 mod parents;
+mod real_beads;
 mod search;
 mod stand_in;
 mod strangers;

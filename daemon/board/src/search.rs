@@ -1,7 +1,7 @@
 //! Finding items by their words, and counting them, among open and closed items alike.
 //!
-//! The index is in memory, and is no part of the replicated state. The first query that needs it builds it from the
-//! tables. From then on the board notes which items change, and each query first reads those again.
+//! The index is in memory, and is no part of the replicated state. It is built from the tables, ahead of a search or
+//! by the first. From then on the board notes which items change, and each query first reads those again.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -54,6 +54,8 @@ struct Index {
     numbers: HashMap<Box<str>, u32>,
     labelled: HashMap<Label, Vec<u32>>,
     children: HashMap<ItemId, Vec<u32>>,
+    /// A search has used it since the board became very large.
+    was_asked_for: bool,
 }
 
 struct Entry {
@@ -87,15 +89,17 @@ impl Place {
 }
 
 impl<S: Shared> Reader<S> {
-    /// Brings the index up to date ahead of a search, unless that is being done, or the board is very large.
+    /// Brings the index up to date ahead of a search, unless that is being done. A very large board has one only once
+    /// it has been searched.
     pub fn prepare_search(&self) -> Result<()> {
         let search = self.tables.with_board(|board| board.search.clone());
         let Ok(mut index) = search.index.try_lock() else { return Ok(()) };
         if self.is_cheap_to_index() {
             return self.catch_up(&search, &mut index).map(drop);
         }
-        *index = None;
-        *lock(&search.changes) = None;
+        if index.take_if(|index| !index.was_asked_for || lock(&search.changes).is_none()).is_some() {
+            *lock(&search.changes) = None;
+        }
         Ok(())
     }
 
@@ -116,6 +120,7 @@ impl<S: Shared> Reader<S> {
         let search = self.tables.with_board(|board| board.search.clone());
         let mut index = lock(&search.index);
         let index = self.catch_up(&search, &mut index)?;
+        index.was_asked_for = !self.is_cheap_to_index();
 
         let mut sieve = Sieve { passed: vec![0; index.entries.len()], rounds: 0 };
         words.iter().for_each(|word| sieve.keep(index.holders_of(word)));
@@ -143,7 +148,7 @@ impl<S: Shared> Reader<S> {
     }
 
     /// An error leaves no index, since the changes that it took are lost.
-    fn catch_up<'a>(&self, search: &Search, slot: &'a mut Option<Index>) -> Result<&'a Index> {
+    fn catch_up<'a>(&self, search: &Search, slot: &'a mut Option<Index>) -> Result<&'a mut Index> {
         let changes = lock(&search.changes).replace(BTreeMap::new());
         let is_mostly_alive = |(index, _): &(Index, _)| index.entries.len() <= 2 * index.live.len() + 1000;
         let Some((mut index, changes)) = slot.take().zip(changes).filter(is_mostly_alive) else {

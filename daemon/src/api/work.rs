@@ -121,11 +121,7 @@ pub async fn import_step(context: Context, step: ImportItems) -> Result<Imported
 }
 
 async fn submit_step(context: &Context, caller: &Caller, step: ImportItems) -> Result<Imported> {
-    let space = context.space_or_first().await?;
-    let imported = space.board.submit(caller, step).await?;
-    // Otherwise the next search would have the whole import to read. If this fails, so will that, and say why.
-    tokio::task::spawn_blocking(move || space.replica.query(|board| board.prepare_search()));
-    Ok(imported)
+    context.space_or_first().await?.board.submit(caller, step).await
 }
 
 pub async fn find(context: Context, FindItems { ids }: FindItems) -> Result<FoundItems> {

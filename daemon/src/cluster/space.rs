@@ -116,6 +116,7 @@ impl Space {
         self.start_group(&membership).await?;
         self.tasks.supervise("storing the board", &self.replica, Replica::flush_as_needed);
         self.tasks.supervise("the guards' copy of the leases", &self.replica, Replica::maintain_lease_file);
+        self.tasks.supervise("indexing the items", &self.replica, Replica::maintain_search_index);
         let mark = self.dir.leases().cut_off_mark(self.id);
         self.tasks.supervise("telling the guards of a lost leader", &self.board, move |board| {
             board.mark_while_cut_off(mark.clone())

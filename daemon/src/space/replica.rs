@@ -27,6 +27,7 @@ use crate::runtime::blocking;
 const FLUSH_AFTER: Duration = Duration::from_millis(500);
 const FLUSH_BYTES: usize = 1 << 20;
 const MAX_PENDING_BYTES: usize = 32 << 20;
+const INDEX_AFTER: Duration = Duration::from_millis(50);
 
 pub struct Replica {
     space: SpaceId,
@@ -176,6 +177,19 @@ impl Replica {
             applied.mark_unchanged();
             if self.flush().await.is_err() {
                 return;
+            }
+        }
+    }
+
+    /// Otherwise a search would first have to read all that has changed since the last, or since the start.
+    pub async fn maintain_search_index(self: Arc<Self>) {
+        let mut applied = self.watch_applied();
+        applied.mark_changed();
+        while applied.changed().await.is_ok() {
+            sleep(INDEX_AFTER).await;
+            let replica = self.clone();
+            if let Err(error) = blocking(move || replica.query(|board| board.prepare_search())).await {
+                tracing::debug!(%error, "can't index the items for search");
             }
         }
     }

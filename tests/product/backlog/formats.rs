@@ -79,6 +79,25 @@ fn only_what_beads_calls_ready_is_offered_and_nothing_is_dropped_unsaid() {
 }
 
 #[test]
+fn a_message_holds_back_what_it_does_in_beads_and_a_cycle_through_closed_work_holds_back_nothing() {
+    let node = Node::started("a");
+    let message = || json!({"issue_type": "message"});
+    let file = [
+        bead("first", "", json!({})),
+        bead("thread", "blocks:first", message()),
+        bead("under-thread", "parent-child:thread", json!({})),
+        bead("asked", "", json!({})),
+        bead("question", "parent-child:asked", message()),
+        bead("closed", "blocks:free", json!({"status": "closed"})),
+        bead("free", "blocks:closed", json!({})),
+    ];
+    import(&node, file.concat());
+    assert_eq!(listed(&node, "--state ready"), json!(["first", "free"]));
+    finish(&node, "first");
+    assert_eq!(states(&node, "thread under-thread asked"), "parked ready blocked");
+}
+
+#[test]
 fn a_deferred_bead_wakes_by_itself() {
     let node = Node::started("a");
     let until = Timestamp::from(SystemTime::now() + Duration::from_secs(2));
@@ -171,6 +190,8 @@ fn github_issues_come_in_with_any_fields_that_have_a_title() {
         let file = json!([{"title": field, field: value}]);
         assert_eq!([(); 2].map(|()| import(&node, &file)["added"].clone()), [1, 0], "{file}");
     }
+    import(&node, json!([{"id": "I_kwDP", "title": "Leak", "body": format!("ghp_{}", "a1B2c3D4e5F6".repeat(3))}]));
+    assert_eq!(node.item("I_kwDP")["body"], "[masked]");
 }
 
 #[test]
@@ -209,6 +230,9 @@ fn task_masters_tags_subtasks_and_dependencies_keep_their_meaning() {
     assert_eq!(states(&node, "tm-2 tm-2.1 tm-2.2 tm-3 tm-4.1"), "blocked ready blocked parked parked");
     let docs = node.item("tm-2.3");
     assert_eq!([&docs["after"], &docs["priority"]], [&json!(["tm-2.2", "tm-3"]), &json!(3)]);
+
+    let by_hand = import(&node, json!({"tasks": [{"id": 9, "title": "Short", "subtasks": ["Only a title", 7]}]}));
+    assert_eq!([&node.item("tm-9.1")["title"], &by_hand["leftOut"][0]["item"]], ["Only a title", "tm-9"]);
 }
 
 #[test]
@@ -225,6 +249,25 @@ fn a_markdown_list_nests_as_parents_and_is_not_added_twice_as_it_is_worked_on() 
     );
     let later = plan.replace("- [ ] Login", "- [ ] New\n- [x] Login");
     assert_eq!(import(&node, later)["added"], 1);
+}
+
+#[test]
+fn an_outlines_numbers_nest_with_no_indentation() {
+    let node = Node::started("a");
+    let plan = "- [ ] 1. Store\n- [x] 1.1 Schema\n  - A point\n\n- [ ]* 1.2 Tests\n- [ ] 10. Ship\n- [ ] 2 ways\n- [ ] 2.5 GB\n";
+    import(&node, plan);
+    assert_eq!(ready_titles(&node), json!(["1.2 Tests", "10. Ship", "2 ways", "2.5 GB"]));
+    assert_eq!(ctl!(node, "work list --search store").ok()["items"][0]["progress"], json!({"done": 1, "total": 2}));
+}
+
+#[test]
+fn spec_kits_markers_come_in_any_dress_and_its_closing_checklist_waits_for_the_tasks() {
+    let node = Node::started("a");
+    let tasks = "- [ ] T001 [USB] [P] Read from\n  the port\n- [ ] **T002** **[P]** `[US1, US2]` Write\n\
+                 ## Validation Checklist\n- [ ] All contracts have tests\n";
+    import(&node, tasks);
+    assert_eq!(ready_titles(&node), json!(["[USB] Read from", "Write"]));
+    assert_eq!([&node.item("T001")["body"], &node.item("T002")["labels"][1]], ["the port\n\nTask T001.", "US2"]);
 }
 
 #[test]
@@ -258,6 +301,14 @@ fn a_backlog_md_folder_has_its_own_statuses_and_spellings_of_ids() {
     assert!(said.contains("Idea") && said.contains("Broken"), "{said}");
     assert_eq!(states(&node, "task-1 task-2 task-3 task-4"), "done ready blocked parked");
     assert_eq!(node.item("task-2")["fields"]["assignee"], "@ann");
+
+    repo.write("renamed/tasks/back-1 - A.md", "---\nid: BACK-1\ntitle: t\nstatus: To Do\n---\n");
+    repo.write(
+        "renamed/tasks/back-8 - B.md",
+        "---\nid: BACK-8\ntitle: t\nstatus: To Do\ndependencies: [task-1]\n---\n",
+    );
+    ctl!(node, "work import renamed").at(&repo).ok();
+    assert_eq!(node.item("BACK-8")["blockedBy"], json!(["BACK-1"]));
 }
 
 #[test]

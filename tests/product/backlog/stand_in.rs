@@ -25,6 +25,8 @@ pub struct State {
     /// Each strikes the next call whose method and path start with its text.
     pub faults: Vec<(&'static str, Fault)>,
     pub calls: Vec<String>,
+    /// A comment that is still being written.
+    late: Option<(String, Value)>,
 }
 
 #[derive(Clone, Default)]
@@ -48,6 +50,9 @@ pub enum Fault {
     Spent(u64),
     SecondaryLimit,
     BadGateway,
+    Forbidden,
+    /// There is no answer, and the call takes effect only after comments have next been listed.
+    Late,
     /// The call takes effect, and then this runs in place of an answer.
     Unanswered(Box<dyn FnOnce() + Send>),
 }
@@ -105,7 +110,18 @@ impl State {
         self.calls.push(call.clone());
         let refusal = |status, headers, body| Some(Response { status, headers, body });
         match fault.map(|position| self.faults.remove(position).1) {
-            None => Some(self.answer(&call, &request.body)),
+            None => {
+                let answer = self.answer(&call, &request.body);
+                if let Some((call, body)) = self.late.take_if(|_| call.contains("/comments?")) {
+                    self.answer(&call, &body);
+                }
+                Some(answer)
+            }
+            Some(Fault::Late) => {
+                self.late = Some((call, request.body));
+                None
+            }
+            Some(Fault::Forbidden) => refusal(403, Vec::new(), json!({"message": "Commenting is disabled"})),
             Some(Fault::Spent(seconds)) => {
                 let reset = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs() + seconds;
                 let headers = vec!["X-RateLimit-Remaining: 0".into(), format!("X-RateLimit-Reset: {reset}")];

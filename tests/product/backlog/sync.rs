@@ -181,3 +181,28 @@ fn a_crash_a_lost_answer_and_rate_limits_post_nothing_twice() {
     assert_eq!(github.sync(&node, "").ok()["commentsWritten"], 1);
     assert_eq!((github.state().comments.len(), ctl!(node, "work list").ok()["total"].clone()), (4, json!(4)));
 }
+
+#[test]
+#[ignore = "needs gh"]
+fn a_comment_that_github_is_still_writing_is_not_posted_again() {
+    let (node, github) = (Node::started("a"), GitHub::new());
+    github.open("Waits for approval", |issue| issue.author = "reader");
+    github.state().faults.push(("POST issues/1/comments", Fault::Late));
+    assert_ne!(github.sync(&node, "").finish().status, 0);
+    ctl!(node, "work approve gh-1").ok();
+    github.sync(&node, "").ok();
+    assert!(matches!(&github.comments_on(1)[..], [only] if only.contains("is ready")));
+}
+
+#[test]
+#[ignore = "needs gh"]
+fn an_issue_that_takes_no_comment_is_still_closed() {
+    let (node, github) = (Node::started("a"), GitHub::new());
+    github.open("Much discussed", |_| {});
+    github.sync(&node, "").ok();
+    finish(&node, "gh-1");
+    github.state().faults.push(("POST issues/1/comments", Fault::Forbidden));
+    let refusal = github.sync(&node, "").finish().json();
+    assert!(text(&refusal["error"]["message"]).contains("Commenting is disabled"), "{refusal}");
+    assert_eq!(github.closed_as(1), Some("COMPLETED"));
+}

@@ -1,6 +1,6 @@
 //! Checks the links of a whole import, and puts its items in an order that the board accepts.
 //!
-//! It keeps about 60 bytes of each item, which is known here by a hash of its id, and never the item itself.
+//! It keeps about 70 bytes of each item, which is known here by a hash of its id, and never the item itself.
 
 mod graph;
 
@@ -30,6 +30,7 @@ struct Node {
     parent: u64,
     line: u32,
     links_end: u32,
+    is_closed: bool,
 }
 
 /// The positions of the items: the file's own order, except that each follows its parent and those it depends on.
@@ -79,7 +80,12 @@ impl Outline {
         }
         self.links.extend(item.after.iter().map(key));
         let parent = item.parent.as_ref().map_or(0, key);
-        self.nodes.push(Node { parent, line: line as u32, links_end: self.links.len() as u32 });
+        self.nodes.push(Node {
+            parent,
+            line: line as u32,
+            links_end: self.links.len() as u32,
+            is_closed: item.is_closed(),
+        });
         Ok(())
     }
 
@@ -96,6 +102,10 @@ impl Outline {
 
     fn position_of(&self, key: u64) -> u32 {
         self.positions.get(&key).copied().unwrap_or(NONE)
+    }
+
+    fn is_closed(&self, id: &ItemId) -> bool {
+        self.nodes.get(self.position_of(key(id)) as usize).is_some_and(|node| node.is_closed)
     }
 
     fn links_of(&self, position: u32) -> Range<usize> {
@@ -139,7 +149,9 @@ impl Order {
                 item.after.remove(&earlier);
             }
             match why {
-                Some(why) if item.is_closed() => left_out.push(format!("its dependency on {earlier}, {why}")),
+                Some(why) if item.is_closed() || self.outline.is_closed(&earlier) => {
+                    left_out.push(format!("its dependency on {earlier}, {why}"))
+                }
                 Some(why) => item.park(&format!("it comes after {earlier}, {why}")),
                 None => {}
             }

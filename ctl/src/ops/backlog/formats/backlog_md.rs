@@ -74,13 +74,14 @@ impl Folder {
             }
         }
         tasks.sort();
-        let ids: HashMap<_, _> = tasks.iter().map(|(key, id, _)| (key, id)).collect();
-        // `task-7`, `TASK-007` and `7` are one task.
+        let ids: HashMap<_, _> = tasks.iter().map(|(key, id, _)| (key.clone(), id)).collect();
+        // `task-7`, `TASK-007` and `7` are one task. Links still say `task-7` in a project that has changed its prefix.
         let prefix = tasks.first().map(|((prefix, _), ..)| prefix.clone()).unwrap_or_default();
         let id_of = |named: String| {
             let (own_prefix, numbers) = sort_key(&named);
-            let key = (if own_prefix.is_empty() { prefix.clone() } else { own_prefix }, numbers);
-            ids.get(&key).filter(|_| !key.1.is_empty()).map_or(named, |id| (*id).clone())
+            let usual = ["", "task"].contains(&own_prefix.as_str()).then(|| prefix.clone());
+            let found = [own_prefix].into_iter().chain(usual).find_map(|prefix| ids.get(&(prefix, numbers.clone())));
+            found.filter(|_| !numbers.is_empty()).map_or(named, |id| (*id).clone())
         };
         for (_, _, file) in &tasks {
             let added = convert(file, &statuses, id_of).and_then(|draft| plan.add_draft(1, draft));

@@ -16,7 +16,7 @@ use crate::ops::backlog::source::Source;
 /// Fields that beads has and we don't.
 pub const FIELDS: [&str; 7] =
     ["_type", "status", "issue_type", "description", "dependencies", "created_at", "updated_at"];
-/// Types that `bd ready` never lists. Work can wait for the first kind, so those come in parked.
+/// Types that `bd ready` never lists. The first kind come in parked, and the second only if they can hold work back.
 const NOT_OFFERED: [&str; 3] = ["gate", "merge_request", "molecule"];
 const NOT_WORK: [&str; 4] = ["message", "agent", "role", "rig"];
 /// Beads takes an issue to have failed if the reason for closing it has one of these.
@@ -54,6 +54,7 @@ struct Facts {
     status: Status,
     /// How many records have this id. A merge can leave several, and beads goes by the last.
     records: u16,
+    has_parent: bool,
     has_open_child: bool,
     has_closed_child: bool,
     /// Some child names it only as a further parent.
@@ -86,7 +87,8 @@ pub fn read(source: &Source, plan: &mut Plan) -> Result<()> {
         let mut issue: Record = raw.parse()?;
         let id = issue.text("id");
         let is_superseded = id.as_deref().filter(|_| is_issue(&issue)).is_some_and(|id| others.is_superseded(id));
-        match why_no_work(&issue).or(is_superseded.then(|| "an earlier version of a later record".into())) {
+        let holds_back = id.as_deref().is_some_and(|id| others.of(id).can_hold_back());
+        match why_no_work(&issue, holds_back).or(is_superseded.then(|| "an earlier version of a later record".into())) {
             Some(why) => plan.leave_out(id.unwrap_or_else(|| format!("line {}", raw.line)), why),
             None => {
                 let id = id.map_or_else(|| ids.of_record(&issue), Ok)?;
@@ -101,14 +103,14 @@ fn is_issue(record: &Record) -> bool {
     record.keyword("_type").is_none_or(|kind| kind == "issue") && !record.0.contains_key("_schema")
 }
 
-fn why_no_work(issue: &Record) -> Option<String> {
+fn why_no_work(issue: &Record, holds_back: bool) -> Option<String> {
     if !is_issue(issue) {
         return Some(format!("a {}, which is not an issue", issue.peek("_type").unwrap_or("header".into())));
     }
     if issue.keyword("status").is_some_and(|status| status == "tombstone") {
         return Some("it was deleted".into());
     }
-    let kind = issue.keyword("issue_type").filter(|kind| NOT_WORK.contains(&kind.as_str()))?;
+    let kind = issue.keyword("issue_type").filter(|kind| !holds_back && NOT_WORK.contains(&kind.as_str()))?;
     Some(format!("its type, {kind}, is not work"))
 }
 
@@ -136,8 +138,10 @@ fn convert(id: String, mut issue: Record, others: &Others) -> Result<Draft> {
         }
         _ => draft.park(format!("it is {status} in beads")),
     }
-    if let Some(kind) = issue.keyword("issue_type").filter(|kind| NOT_OFFERED.contains(&kind.as_str())) {
-        draft.park(format!("it is a {kind} in beads, which is not for an agent to do"));
+    if let Some(kind) = issue.keyword("issue_type")
+        && NOT_OFFERED.iter().chain(&NOT_WORK).any(|other| *other == kind)
+    {
+        draft.park(format!("its type in beads is {kind}, which is not for an agent to do"));
     }
     if let Some(flag) = ["ephemeral", "wisp", "pinned", "is_template"].iter().find(|flag| issue.is_set(flag)) {
         draft.park(format!("it has `{flag}` set in beads"));
@@ -189,6 +193,13 @@ fn links(issue: &mut Record) -> Vec<Link> {
     links
 }
 
+impl Facts {
+    /// A parent passes on what it waits for, and is held back by its children.
+    fn can_hold_back(self) -> bool {
+        self.status == Status::Open && (self.blocks_open_issue || self.has_parent || self.has_open_child)
+    }
+}
+
 impl Others {
     fn learn(&mut self, mut issue: Record) -> Result<()> {
         refuse_own_fields(&issue, &["body", "state"], "beads")?;
@@ -198,19 +209,20 @@ impl Others {
         let reason = issue.peek("close_reason").unwrap_or_default().to_lowercase();
         let status = match issue.keyword("status").as_deref() {
             Some("tombstone" | "pinned") => Status::Inert,
-            Some("closed") if why_no_work(&issue).is_some() => Status::Inert,
+            Some("closed") if why_no_work(&issue, false).is_some() => Status::Inert,
             Some("closed") if FAILURES.iter().any(|word| reason.contains(word)) => Status::Failed,
             Some("closed") => Status::Closed,
             _ => Status::Open,
         };
+        let links = links(&mut issue);
         if let Some(id) = issue.peek("id") {
             let facts = self.entry(&id);
             facts.status = status;
+            facts.has_parent = links.iter().any(|link| link.kind == "parent_child");
             facts.records = facts.records.saturating_add(1);
             self.deferred.remove(&self.key(&id));
             self.deferred.extend(issue.time("defer_until").map(|until| (self.key(&id), until)));
         }
-        let links = links(&mut issue);
         for link in links.iter().filter(|link| link.kind == "blocks" && status == Status::Open) {
             self.entry(&link.target).blocks_open_issue = true;
         }

@@ -34,6 +34,9 @@ const FIELDS: [&str; 19] = [
     "blocking",
 ];
 
+/// How an issue's id in GraphQL starts, now and before 2021.
+const ID_PREFIXES: [&str; 2] = ["I_kw", "MDU6SXNzdWU"];
+
 pub fn recognizes(issue: &Record) -> bool {
     // Task Master has dates of the same names, beside its `status`.
     if field_among(issue, &["status", "issue_type", "_type"]).is_some() {
@@ -43,6 +46,7 @@ pub fn recognizes(issue: &Record) -> bool {
     field_among(issue, &FIELDS).is_some()
         || issue.0.contains_key("updatedAt")
         || matches!(issue.keyword("state").as_deref(), Some("open" | "closed"))
+        || field("id").as_str().is_some_and(|id| ID_PREFIXES.iter().any(|prefix| id.starts_with(prefix)))
         || field("labels")[0].is_object()
         || field("parent").is_object()
         || field("comments")[0]["body"].is_string()

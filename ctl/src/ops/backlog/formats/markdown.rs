@@ -18,7 +18,7 @@ const MAX_DEPTH: usize = 16;
 pub fn read(source: &Source, path: &Path, plan: &mut Plan) -> Result<()> {
     let mut list = List { file: (path != "-").then(|| path.display().to_string()), ..List::default() };
     source.for_each_line(|number, line| list.read_line(number, line, plan))?;
-    list.close_from(0, plan)?;
+    list.close_from(0, None, plan)?;
     if list.has_tasks {
         return Ok(());
     }
@@ -47,6 +47,10 @@ struct List {
 struct Task {
     line: usize,
     indent: usize,
+    /// Its number in an outline, such as `2.1`.
+    outline: Option<String>,
+    /// What ends its body.
+    source: String,
     draft: Draft,
 }
 
@@ -56,6 +60,7 @@ struct Sequence {
     earlier: Vec<String>,
     current: Vec<String>,
     is_parallel: bool,
+    has_begun: bool,
 }
 
 impl List {
@@ -82,16 +87,17 @@ impl List {
         let heading = heading(text).filter(|_| !is_indented);
         self.block_end = block_end(text);
         let is_prose = entry.is_none() && heading.is_none() && self.block_end.is_none();
+        let task = checkbox(entry.or(heading).unwrap_or(text));
         // A wrapped line need not be indented.
         if !(is_prose && !follows_blank && text.starts_with(char::is_alphanumeric)) {
-            self.close_from(indent, plan)?;
+            self.close_from(indent, task.as_ref().and_then(|(_, title)| outline_number(title)), plan)?;
         }
         if let Some(heading) = heading {
             self.name = self.name.take().or((!self.has_tasks && text.starts_with("# ")).then(|| heading.into()));
             self.section = Some(heading.into());
             self.sequence.is_parallel = false;
         }
-        match checkbox(entry.or(heading).unwrap_or(text)).filter(|_| self.open.len() < MAX_DEPTH) {
+        match task.filter(|_| self.open.len() < MAX_DEPTH) {
             Some((_, "")) => plan.leave_out(format_args!("line {number}"), "a task with no text"),
             Some((standing, title)) => self.open_task(number, indent, standing, title),
             None => self.add_text(indent, text),
@@ -109,39 +115,55 @@ impl List {
         {
             draft.standing = parent.standing.clone();
         }
-        match numbered(title) {
+        let numbered = numbered(title);
+        let is_parallel = match numbered {
             Some((number, rest)) => self.read_numbered(number, rest, &mut draft),
-            None => draft.id = self.ids.next(&format!("{:?}", (&self.name, &draft.parent, title))),
+            None => {
+                draft.id = self.ids.next(&format!("{:?}", (&self.name, &draft.parent, title)));
+                false
+            }
+        };
+        // Spec-kit's lists end in checklists with no numbers, which are about the tasks above them.
+        self.sequence.has_begun |= numbered.is_some();
+        let is_open = matches!(draft.standing, Standing::Open | Standing::Parked(_));
+        if self.sequence.has_begun && draft.parent.is_none() && is_open {
+            draft.after.extend(self.sequence.add(&draft.id, is_parallel));
         }
         draft.rest.0.insert("file".into(), self.file.clone().into());
         draft.rest.0.insert("section".into(), self.section.clone().into());
-        self.open.push(Task { line, indent, draft });
+        let source = numbered.map(|(number, _)| self.source_of(number)).unwrap_or_default();
+        self.open.push(Task { line, indent, outline: outline_number(title).map(String::from), source, draft });
     }
 
-    /// `T014 [P] [US1] Title (depends on T012, T013)`.
-    fn read_numbered(&mut self, number: &str, mut rest: &str, draft: &mut Draft) {
+    /// `T014 [P] [US1] Title (depends on T012, T013)`. Returns whether it has the `[P]`.
+    fn read_numbered(&self, number: &str, mut rest: &str, draft: &mut Draft) -> bool {
         let mut is_parallel = false;
-        while let Some((marker, after)) = rest.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
+        let mut title = String::new();
+        while let Some((marker, after)) = marker(rest) {
             match marker {
                 "P" => is_parallel = true,
-                story if story.starts_with("US") => draft.labels.push(story.into()),
-                _ => break,
+                stories if stories.split(',').all(is_story) => {
+                    draft.labels.extend(stories.split(',').map(|story| story.trim().into()));
+                }
+                _ => title += &rest[..rest.len() - after.len()],
             }
-            rest = after.trim_start();
+            rest = after;
         }
+        title += rest;
         // Each feature numbers its tasks from T001.
         let feature = slug(self.name.as_deref().map_or("", |name| name.trim_start_matches("Tasks:")));
         let id = |number: &str| if feature.is_empty() { number.into() } else { format!("{feature}-{number}") };
         draft.id = id(number);
-        draft.title = if rest.is_empty() { number } else { rest }.into();
+        draft.title = if title.is_empty() { number.into() } else { title };
         draft.after = dependencies(rest).iter().map(|number| id(number)).collect();
-        if draft.parent.is_none() && matches!(draft.standing, Standing::Open | Standing::Parked(_)) {
-            draft.after.extend(self.sequence.add(&draft.id, is_parallel));
-        }
-        // The title alone doesn't lead an agent to the feature's specification.
+        is_parallel
+    }
+
+    /// The title alone doesn't lead an agent to the feature's specification.
+    fn source_of(&self, number: &str) -> String {
         let place: String = self.file.iter().map(|file| format!(" in {file}")).collect();
         let section: String = self.section.iter().map(|section| format!(", under \"{section}\"")).collect();
-        draft.body = format!("Task {number}{place}{section}.\n\n");
+        format!("Task {number}{place}{section}.")
     }
 
     fn add_text(&mut self, indent: usize, text: &str) {
@@ -150,10 +172,12 @@ impl List {
         task.draft.body.extend([&" ".repeat(margin), text, "\n"]);
     }
 
-    /// Ends the tasks that a line with this indentation is not part of.
-    fn close_from(&mut self, indent: usize, plan: &mut Plan) -> Result<()> {
-        while let Some(Task { line, mut draft, .. }) = self.open.pop_if(|task| task.indent >= indent) {
-            draft.body = draft.body.trim().into();
+    /// Ends the tasks that a line with this indentation is not part of. Task 2.1 is part of task 2 even with none.
+    fn close_from(&mut self, indent: usize, outline: Option<&str>, plan: &mut Plan) -> Result<()> {
+        let is_above = |task: &Task| Some(outline?.strip_prefix(task.outline.as_deref()?)?.starts_with('.'));
+        let ends = |task: &mut Task| task.indent > indent || (task.indent == indent && is_above(task) != Some(true));
+        while let Some(Task { line, source, mut draft, .. }) = self.open.pop_if(ends) {
+            draft.body = format!("{}\n\n{source}", draft.body.trim()).trim().into();
             plan.add_draft(line, draft).map_err(|error| error.at_line(line))?;
         }
         Ok(())
@@ -199,7 +223,8 @@ fn checkbox(text: &str) -> Option<(Standing, &str)> {
     if title.starts_with(['(', '[', ':']) {
         return None;
     }
-    let title = title.trim();
+    // Kiro marks an optional task as `[ ]* Title`.
+    let title = title.strip_prefix("* ").unwrap_or(title).trim();
     let standing = match mark.trim() {
         "" if title.len() > 4 && title.starts_with("~~") && title.ends_with("~~") => Standing::Cancelled,
         "" => Standing::Open,
@@ -209,6 +234,23 @@ fn checkbox(text: &str) -> Option<(Standing, &str)> {
         _ => return None,
     };
     Some((standing, title))
+}
+
+/// The `2` of `2. Title`, or the `2.1` of `2.1 Title`.
+fn outline_number(title: &str) -> Option<&str> {
+    let word = title.split_whitespace().next()?.trim_matches('*');
+    let number = word.trim_end_matches('.');
+    (word.contains('.') && number.split('.').all(|part| part.parse::<u16>().is_ok())).then_some(number)
+}
+
+/// Splits off a word in brackets, which may be in bold or in backticks.
+fn marker(text: &str) -> Option<(&str, &str)> {
+    let (marker, rest) = text.trim_start_matches(['*', '`']).strip_prefix('[')?.split_once(']')?;
+    (!rest.starts_with('(')).then(|| (marker, rest.trim_start_matches(['*', '`']).trim_start()))
+}
+
+fn is_story(word: &str) -> bool {
+    word.trim().strip_prefix("US").is_some_and(|rest| !rest.starts_with(char::is_alphabetic))
 }
 
 /// Splits off a task's number in spec-kit's form, which may be in bold or in brackets.

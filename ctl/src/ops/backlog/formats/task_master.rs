@@ -2,6 +2,7 @@
 
 use harness_proto::Result;
 use harness_proto::board::work::Priority;
+use serde_json::{Value, json};
 
 use crate::ops::backlog::draft::{Draft, Standing, short_hash};
 use crate::ops::backlog::json::{Cursor, invalid};
@@ -112,7 +113,15 @@ impl List<'_, '_> {
             draft.standing = standing(parent.status, "its task");
         }
 
-        let subtasks: Vec<_> = task.records("subtasks").collect();
+        let mut subtasks = Vec::new();
+        for (nth, subtask) in (1..).zip(task.list("subtasks")) {
+            // People and models edit the file by hand, and may give only a title.
+            let is_title = subtask.as_str().is_some_and(|title| !title.trim().is_empty());
+            match if is_title { json!({"id": nth, "title": subtask}) } else { subtask } {
+                Value::Object(fields) => subtasks.push(Record(fields)),
+                other => self.plan.leave_out(&draft.id, format_args!("its subtask {other}, which has no title")),
+            }
+        }
         let status = parent.filter(|_| status == "pending").map_or(&*status, |parent| parent.status);
         let priority = draft.priority;
         self.plan.add_draft(self.line, Draft { rest: task, ..draft })?;

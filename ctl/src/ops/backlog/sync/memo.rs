@@ -28,6 +28,8 @@ pub struct Memo {
     pub parent: Option<ItemId>,
     /// Of the comment that was last written.
     pub comment: Option<Digest>,
+    /// A new comment was sent, or was about to be, and GitHub's answer is not known.
+    pub is_posting: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]

@@ -1,18 +1,24 @@
 //! Writes each item's state to its issue: one comment, and the closing. No title, note or output leaves the board.
 
+use std::time::{Duration, Instant};
+
 use harness_proto::api::{GetStatus, ShowItem};
 use harness_proto::board::work::{Item, ItemState};
-use harness_proto::{Digest, ItemId, Result};
+use harness_proto::{Code, Digest, ItemId, Result};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
+use tokio::time::sleep;
 
 use super::memo::{Memo, Phase};
 use super::remote::{Remote, Repository};
 use super::{GitHubSync, Round};
-use crate::ops::gh::failed;
+use crate::client::is_transient;
+use crate::ops::gh::{Answer, failed};
 
 /// An issue takes 2,500 comments.
 const MAX_COMMENT_PAGES: usize = 30;
+/// GitHub ends a request after 10 seconds.
+const POST_TAKES: Duration = Duration::from_secs(15);
 
 #[derive(Deserialize)]
 struct Comment {
@@ -49,7 +55,7 @@ async fn push_one(
     round: &mut Round,
 ) -> Result<()> {
     let detail = sync.session.client.read(&ShowItem { id: id.clone() }).await?.detail;
-    let Some(last) = Memo::of(&detail) else { return Ok(()) };
+    let Some(mut last) = Memo::of(&detail) else { return Ok(()) };
     let Some(number) = last.number else { return Ok(()) };
     let mut memo = last.clone();
     let item = &detail.item;
@@ -60,27 +66,61 @@ async fn push_one(
         item.attempts > 0 || !matches!(item.state, ItemState::Ready | ItemState::Blocked | ItemState::Waiting);
     let text = format!("{marker}\n{}", describe(item));
     let digest = Some(Digest::of(&text));
-    if memo.comment != digest && (memo.comment.is_some() || (has_news && memo.phase == Phase::Wanted)) {
-        let write = match find_comment(&mut sync.remote, repository, &issue, marker).await? {
+    let is_due = memo.comment != digest && (memo.comment.is_some() || (has_news && memo.phase == Phase::Wanted));
+    let mut commented = Ok(());
+    if memo.is_posting || is_due {
+        let write = match await_comment(&mut sync.remote, repository, &issue, marker, memo.is_posting).await? {
             Found::Comment(own) if own.body.as_ref() == Some(&text) => None,
             Found::Comment(own) => {
                 Some(("PATCH", format!("repos/{}/issues/comments/{}", repository.full_name, own.id)))
             }
-            Found::NoComment if memo.phase == Phase::Wanted => Some(("POST", format!("{issue}/comments"))),
+            Found::NoComment if memo.phase == Phase::Wanted => {
+                last.is_posting = true;
+                last.save(sync.session, id, detail.fields.clone()).await?;
+                Some(("POST", format!("{issue}/comments")))
+            }
             Found::NoComment | Found::NoIssue => None,
         };
+        memo.is_posting = false;
         if let Some((method, path)) = write {
-            sync.remote.write(method, &path, json!({"body": text})).await?;
-            round.comments_written += 1;
+            // Only a refusal shows that nothing was written.
+            commented = match sync.remote.write(method, &path, json!({"body": text})).await {
+                Ok(answer) if answer.status >= 500 => return answer.parse::<Value>().map(drop),
+                Err(error) if error.code != Code::Overloaded => return Err(error),
+                answer => answer.and_then(Answer::parse::<Value>).map(|_| round.comments_written += 1),
+            };
         }
-        memo.comment = digest;
+        memo.comment = if commented.is_ok() { digest } else { memo.comment };
     }
-    if item.state == ItemState::Done && memo.phase == Phase::Wanted {
-        sync.remote.write("PATCH", &issue, json!({"state": "closed", "state_reason": "completed"})).await?;
+    // An issue that takes no more comments can still be closed.
+    if item.state == ItemState::Done && memo.phase == Phase::Wanted && !commented.as_ref().is_err_and(is_transient) {
+        let closed = json!({"state": "closed", "state_reason": "completed"});
+        sync.remote.write("PATCH", &issue, closed).await?.parse::<Value>()?;
         round.issues_closed += 1;
         memo.phase = Phase::Completed;
     }
-    if memo == last { Ok(()) } else { memo.save(sync.session, id, detail.fields).await }
+    if memo != last {
+        memo.save(sync.session, id, detail.fields).await?;
+    }
+    commented
+}
+
+/// GitHub may still be at work on a comment whose sender was killed or cut off, so it gets time to appear.
+async fn await_comment(
+    remote: &mut Remote<'_>,
+    repository: &Repository,
+    issue: &str,
+    marker: &str,
+    is_posting: bool,
+) -> Result<Found> {
+    let deadline = Instant::now() + POST_TAKES;
+    loop {
+        let is_last_look = !is_posting || Instant::now() >= deadline;
+        match find_comment(remote, repository, issue, marker).await? {
+            Found::NoComment if !is_last_look => sleep(POST_TAKES / 10).await,
+            found => return Ok(found),
+        }
+    }
 }
 
 enum Found {

@@ -69,12 +69,12 @@ impl<'a> Remote<'a> {
         self.call("GET", path, None).await
     }
 
-    pub async fn write(&mut self, method: &str, path: &str, body: Value) -> Result<()> {
+    pub async fn write(&mut self, method: &str, path: &str, body: Value) -> Result<Answer> {
         self.writes += 1;
         if self.writes > WRITES_AT_ONCE {
             sleep(Duration::from_secs(1)).await;
         }
-        self.call(method, path, Some(&body)).await?.parse::<Value>().map(drop)
+        self.call(method, path, Some(&body)).await
     }
 
     /// The `repository` of a query's answer, in which an issue that isn't there is null.

@@ -218,6 +218,7 @@ impl Surveyor<'_, '_> {
             after: item.after.clone(),
             parent: item.parent.clone(),
             comment: None,
+            is_posting: false,
         };
         Ok(Seen { item, memo })
     }
