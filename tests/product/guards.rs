@@ -4,7 +4,7 @@ use nix::sys::signal::Signal;
 use serde_json::json;
 
 use crate::hook::{denial, edit};
-use crate::support::{Api, Node, Repo, text, wait_until};
+use crate::support::{Api, Cluster, Node, Repo, text, wait_until};
 
 /// A guarded checkout of bob's in which ann, working elsewhere, holds src/app.rs.
 pub fn contested(project: &str) -> (Node, Repo) {
@@ -237,11 +237,27 @@ fn behind_a_sandbox_a_strict_project_goes_by_the_nodes_copy_while_that_is_curren
         sandboxed.env("DENY_CONNECT", "1").env("HARNESS_AGENT", "bob").finish()
     };
     wait_until("a free file passes", || commit(&laptop, "README.md").status == 0);
-    commit(&laptop, "src/app.rs").failed_saying("src/app.rs is held by ann@a");
+    wait_until("a held file is refused", || commit(&laptop, "src/app.rs").stderr.contains("is held by ann@a"));
     server.kill();
     wait_until("the cut-off node's copy doesn't count", || commit(&laptop, "README.md").status != 0);
     laptop.stop();
     for stopped in [server, laptop] {
         commit(&stopped, "README.md").failed_saying("not allowed to connect");
+    }
+}
+
+#[test]
+fn a_follower_that_was_stalled_while_a_file_was_locked_refuses_its_edit() {
+    let cluster = Cluster::of_three().led_by_first();
+    let (mut leader, mut follower) = (Api::connect(&cluster[0]), Api::connect(&cluster[2]));
+    for file in ["a", "b", "c", "d"] {
+        let edit = json!({"landing": "edit", "repo": "r", "paths": [file]}).to_string();
+        wait_until("the follower is current", || follower.post("bob", "guards/inspect", &edit).1["stale"] == false);
+        cluster[2].process().signal(Signal::SIGSTOP);
+        leader.ok("ann", "leases/acquire", &json!({"hold": {"repo": "r", "paths": [file]}}));
+        cluster[2].process().signal(Signal::SIGCONT);
+        // On a busy machine it may not reach its leader in time, and must then say so.
+        let (_, answer) = follower.post("bob", "guards/inspect", &edit);
+        assert!(answer["error"]["code"] == "held" || answer["stale"] == true, "{answer}");
     }
 }

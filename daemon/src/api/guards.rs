@@ -26,7 +26,7 @@ pub async fn inspect(context: Context, ask: Inspect) -> Result<Cleared> {
     let stale = if ask.strict {
         space.board.catch_up(context.caller.deadline).await.map(|_| false)?
     } else if ask.landing == GuardPoint::Edit && ask.fence.is_none() && space.board.is_keeping_up() {
-        // An edit is guarded many times a minute, and a lease may begin just after any guard has looked anyway.
+        // Edits are many and locks few, so it is a lock that waits, until this node knows of it.
         false
     } else {
         space.board.try_catch_up(context.caller.deadline).await.stale

@@ -69,13 +69,14 @@ pub async fn handle(
         Message::Append(Append { to, request }) => {
             let group = group(&space, to)?;
             let committed = request.committed.map_or(0, |entry| entry.index);
+            let newest = request.entries.last().map_or(committed, |entry| entry.id.index.max(committed));
             let reply = match group.raft.append_entries(request.into_raft()).await.map_err(unreachable)? {
                 Ok(_) => AppendReply::Success,
                 Err(AppendError::Conflict { .. }) => AppendReply::Conflict,
                 Err(AppendError::HigherVote(vote)) => AppendReply::HigherVote(Convert::from_raft(vote)),
             };
             if !matches!(reply, AppendReply::HigherVote(_)) {
-                group.heard_from_leader(committed);
+                group.heard_from_leader(newest);
             }
             Reply::Append(reply)
         }

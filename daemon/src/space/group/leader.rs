@@ -16,6 +16,7 @@ use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::info;
 
+use super::propose::holds_paths;
 use super::{RETRY, RaftGroup, no_quorum};
 use crate::consensus::{BoardEntry, Types};
 use crate::runtime::wall_clock;
@@ -43,7 +44,7 @@ impl RaftGroup {
     /// Appends the batch that `member` hands in, and waits for it to be applied here.
     pub async fn propose(&self, member: NodeId, batch: String) -> Proposed {
         let check = || harness_board::check_batch(&batch);
-        let _turn = match if batch.len() > LARGE_BATCH_BYTES { block_in_place(check) } else { check() } {
+        let turn = match if batch.len() > LARGE_BATCH_BYTES { block_in_place(check) } else { check() } {
             Ok(Load::Heavy) if member != self.transport.members.net.id() => Some(self.members_lane.enter(member).await),
             // This node's own heavy requests have had their turn in its own lane.
             Ok(Load::Heavy) => None,
@@ -62,7 +63,14 @@ impl RaftGroup {
                 });
             }
         };
-        self.append(self.replica.read(|board| board.rules()), Some(batch)).await
+        let proposed = self.append(self.replica.read(|board| board.rules()), Some(batch)).await;
+        drop(turn);
+        if let Proposed::Applied(Applied { index, verdicts: Ok(outcomes), .. }) = &proposed
+            && outcomes.iter().any(holds_paths)
+        {
+            self.wait_for_followers(*index).await;
+        }
+        proposed
     }
 
     /// Appends an entry that only moves time. Says whether it was applied.

@@ -1,6 +1,7 @@
 //! This node's Raft instance for one incarnation of a space.
 
 mod leader;
+mod local_reads;
 mod propose;
 mod voters;
 
@@ -38,8 +39,7 @@ pub struct RaftGroup {
     /// For the heavy requests of this node's agents, and while it leads for the heavy batches of other members.
     own_lane: SlowLane<Name>,
     members_lane: SlowLane<NodeId>,
-    /// When the leader last sent entries or a heartbeat, and the last entry that it then knew to be committed.
-    leader_heard: Mutex<Option<(Instant, u64)>>,
+    leader_heard: Mutex<Option<local_reads::Heard>>,
     tasks: Tasks,
 }
 
@@ -106,26 +106,10 @@ impl RaftGroup {
         }
     }
 
-    pub fn heard_from_leader(&self, committed: u64) {
-        let mut heard = self.leader_heard.lock();
-        *heard = Some((Instant::now(), heard.map_or(committed, |(_, earlier)| earlier.max(committed))));
-    }
-
     /// Whether a leader has been heard from lately, or this node leads a live majority.
     pub fn is_led(&self) -> bool {
         self.leads_a_majority()
-            || self.leader_heard.lock().is_some_and(|(heard, _)| heard.elapsed() < 2 * self.election_timeout())
-    }
-
-    /// Whether this follower has just heard from its leader, and has applied every entry that it knows of, committed or not.
-    ///
-    /// It can then lack only what is on its way here, or what was decided since it was cut off two heartbeats ago at most.
-    pub fn is_keeping_up(&self) -> bool {
-        let Some((heard, committed)) = *self.leader_heard.lock() else { return false };
-        let received = self.raft.data_metrics().borrow_watched().last_log.map_or(0, |last| last.index);
-        heard.elapsed() < 2 * Duration::from_millis(self.raft.config().heartbeat_interval)
-            && self.leader().is_some_and(|leader| leader != self.raft_id)
-            && *self.replica.watch_applied().borrow() >= committed.max(received)
+            || self.leader_heard.lock().is_some_and(|heard| heard.last.elapsed() < 2 * self.election_timeout())
     }
 
     /// Waits until this replica holds every write and expiry that was decided before the call.

@@ -249,6 +249,6 @@ fn fill_batch(first: Proposal, queue: &mut mpsc::Receiver<Proposal>) -> (Vec<Pro
     (batch, None)
 }
 
-fn holds_paths(outcome: &Outcome) -> bool {
+pub(super) fn holds_paths(outcome: &Outcome) -> bool {
     matches!(&outcome.result, Ok(Reply::Lease(lease) | Reply::Acquired(Acquired::Granted(lease))) if !lease.paths.is_empty())
 }

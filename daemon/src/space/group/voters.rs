@@ -190,7 +190,7 @@ impl RaftGroup {
     }
 }
 
-fn matched(id: RaftId, metrics: &RaftMetrics<Types>) -> Option<u64> {
+pub(super) fn matched(id: RaftId, metrics: &RaftMetrics<Types>) -> Option<u64> {
     Some(metrics.replication.as_ref()?.get(&id)?.as_ref()?.index)
 }
 
