@@ -5,7 +5,7 @@ use std::os::unix::fs::symlink;
 use serde_json::json;
 
 use crate::hook::{answer, event};
-use crate::support::{Mcp, Node, Process, Repo, column, text, wait_for, wait_until};
+use crate::support::{Mcp, Node, Process, Repo, text, wait_for, wait_until};
 
 /// Starts a host process of this name, and returns the names that its MCP server, its hook and its shell have.
 fn host(node: &Node, repo: &Repo, program: &str) -> (Process, Vec<String>) {
@@ -79,12 +79,12 @@ fn conversations_behind_one_host_are_two_agents_whose_leases_end_with_them() {
     let host = node.sh(&repo, "exec sleep 600").spawn();
     let under = |line: &str| node.ctl(line).at(&repo).env("OPENCODE_PID", host.pid().to_string());
     let mut server = Mcp::open(under("mcp"));
-    let mut lock = |conversation: &str| {
+    let mut lock = |conversation: &str, path: &str, seconds: u32| {
         let held =
-            server.ok("files_lock", json!({"paths": [conversation], "ttlSeconds": 2, "_conversation": conversation}));
+            server.ok("files_lock", json!({"paths": [path], "ttlSeconds": seconds, "_conversation": conversation}));
         text(&held["holder"])
     };
-    let holders = [lock("one"), lock("two")];
+    let holders = [lock("one", "one", 600), lock("two", "two", 600)];
     assert_ne!(holders[0], holders[1]);
 
     let hook = |conversation: &str, name: &str, file: &str| {
@@ -98,8 +98,21 @@ fn conversations_behind_one_host_are_two_agents_whose_leases_end_with_them() {
         let shell = ctl!(node, "status").at(&repo).env("HARNESS_CONVERSATION", own).ok();
         assert_eq!(format!("{}@a", text(&shell["agent"])), *holder);
     }
-    hook("one", "SessionEnd", "");
-    wait_until("only the other's lease is left", || column(&node.leases(), "holder") == json!([holders[1]]));
+    // Short leases come last, so that a slow machine has no time to lose them by chance.
+    let (stays, ends) = (lock("three", "three", 10), lock("four", "four", 2));
+    hook("four", "SessionEnd", "");
+    let expiry_of = |holder: &str| {
+        let leases = node.leases();
+        leases
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|lease| lease["holder"] == holder)
+            .map(|lease| lease["expiresAt"].clone())
+    };
+    wait_until("the lease of the one that ended is gone", || expiry_of(&ends).is_none());
+    let before = expiry_of(&stays);
+    wait_until("the other's is renewed", || expiry_of(&stays).is_some_and(|now| Some(now) != before));
 }
 
 #[test]
