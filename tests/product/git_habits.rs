@@ -36,6 +36,10 @@ fn a_pick_a_patch_a_merge_and_a_rebase_of_a_held_file_are_refused() {
         attempt("free").0.printed();
     }
 
+    let pick = "GIT_SEQUENCE_EDITOR=\"echo pick $(git rev-parse held) >>\" git rebase --interactive HEAD~";
+    bob(&format!("git checkout -B work main; {pick}")).failed_saying(HELD);
+    bob("git rebase --abort").printed();
+
     // What ann has landed is not bob's change, however it comes in.
     node.sh(repo.beside("anns"), "echo hers >> src/app.rs; git commit -am x; git push ../server main")
         .finish()
@@ -64,7 +68,11 @@ fn a_push_is_read_whatever_its_source_and_whatever_the_remote_and_its_default_br
 fn a_bare_repository_is_set_up_though_git_may_not_look_for_one() {
     let (node, repo) = contested("");
     repo.write("../gitconfig", "[safe]\nbareRepository = explicit\n");
-    ctl!(node, "setup").at(repo.beside("server/refs")).env("GIT_CONFIG_GLOBAL", repo.beside("gitconfig")).ok();
+    let on_server =
+        |line| node.ctl(line).at(repo.beside("server/refs")).env("GIT_CONFIG_GLOBAL", repo.beside("gitconfig"));
+    assert!(on_server("doctor").finish().stdout.contains("pushes to it are not guarded"));
+    on_server("setup").ok();
+    assert!(on_server("doctor").finish().stdout.contains("its guard of pushes is set up"));
     let push = "echo x >> src/app.rs; git commit -nam x; git push --no-verify -o harness-agent=bob@a origin main";
     node.sh(&repo, push).finish().failed_saying(HELD);
 }

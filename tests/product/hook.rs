@@ -194,6 +194,7 @@ fn each_hosts_own_event_gets_a_denial_in_that_hosts_own_form() {
         (&gemini, "write_file", json!({"file_path": ".%2FFILE"}), "/decision"),
         (&cursor, "Write", json!({"file_path": "FILE"}), "/permission"),
         (&cursor, "Delete", json!({"path": "FILE"}), "/permission"),
+        (&cursor, "ApplyPatch", json!({"patch": patch}), "/permission"),
         (&copilot, "create_file", json!({"filePath": "FILE"}), "/hookSpecificOutput/permissionDecision"),
         (
             &copilot,

@@ -76,6 +76,16 @@ fn with_husky_every_worktree_is_guarded() {
 
 #[test]
 #[ignore = "needs husky"]
+fn the_guards_outlast_huskys_first_install_and_a_sparse_checkout_that_deletes_its_hooks() {
+    let husky = Managed::new(".husky/pre-commit", "echo their hook\n", "true");
+    husky.run("husky");
+    husky.assert_guarded();
+    husky.run("git sparse-checkout set src; test ! -e .husky/_; harnessctl mcp </dev/null");
+    husky.sh("echo x >> src/app.rs; git commit -am x").finish().failed_saying(HELD);
+}
+
+#[test]
+#[ignore = "needs husky"]
 fn doctor_notices_guards_that_a_later_husky_has_bypassed() {
     let plain = Managed::new("notes", "", "true");
     plain.sh("husky; harnessctl doctor").finish().failed_saying("its guards have gone");

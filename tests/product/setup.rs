@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use crate::support::{Node, Repo, column, length, text};
+use crate::support::{Mcp, Node, Repo, column, length, text};
 
 pub const ALL_HOSTS: &str =
     "--host claude --host codex --host cursor --host vscode --host gemini --host opencode --host copilot --host git";
@@ -198,4 +198,36 @@ fn setup_brings_the_last_releases_entries_up_to_date_and_a_missing_harnessctl_bl
         node.sh(&repo, &format!("PATH=/nowhere; {command}")).finish().printed();
         node.sh(&repo, &command).finish().failed_saying("can't read the hook event");
     }
+}
+
+#[test]
+fn a_hosts_own_instructions_get_our_section_unless_they_import_the_roots_agents_file() {
+    let node = Node::new("a");
+    for (file, text, imports) in [
+        ("CLAUDE.md", "\u{feff}@./AGENTS.md\r\n", true),
+        (".claude/CLAUDE.md", "@../AGENTS.md\n", true),
+        (".claude/CLAUDE.md", "@AGENTS.md\n", false),
+        ("CLAUDE.md", "@src/AGENTS.md\n", false),
+        ("CLAUDE.md", "```\n@AGENTS.md\n```\n", false),
+    ] {
+        let repo = Repo::new();
+        repo.write(file, text);
+        repo.write("CLAUDE.local.md", "@AGENTS.md\n");
+        ctl!(node, "setup --host claude").at(&repo).ok();
+        assert_eq!(repo.read(file) == text, imports, "{file}: {text}");
+    }
+}
+
+#[test]
+fn a_server_that_starts_in_a_subfolder_of_a_new_clone_gives_claude_code_its_hooks() {
+    let (node, repo) = (Node::new("a"), Repo::new());
+    ctl!(node, "setup --host claude").at(&repo).ok();
+    repo.commit();
+    let clone = repo.clone_as("clone", "");
+    let local = clone.join(".claude/settings.local.json");
+    Mcp::open(ctl!(node, "mcp").at(&clone)).close();
+    assert!(!local.exists());
+    Mcp::open(ctl!(node, "mcp").at(clone.join("src"))).close();
+    assert_eq!(std::fs::read_to_string(local).unwrap(), repo.read(".claude/settings.local.json"));
+    assert_eq!(repo.git("-C ../clone status --short"), "");
 }

@@ -1,18 +1,21 @@
 //! Cursor.
 
-use serde_json::json;
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
 
 use super::audit::{Audit, Auditor, Risk, SettingsFiles};
 use super::description::{json_file, rules};
 use super::hooks::EventKind::{AfterTool, BeforeTool, SessionStart};
 use super::hooks::{paths_under, tool_event};
 use super::tree::{Dialect, Node};
-use super::{Description, HookForm, Hooks, Layout, Mcp, StarterRules, claude};
+use super::{Description, HookForm, Hooks, Layout, Mcp, StarterRules, claude, codex};
 
 const SERVERS: &str = ".cursor/mcp.json";
 const PERMISSIONS: &str = ".cursor/cli.json";
 const HOOKS: &str = ".cursor/hooks.json";
-const EDIT_TOOLS: &[&str] = &["Write", "Edit", "StrReplace", "Delete", "EditNotebook"];
+const PATCH_TOOL: &str = "ApplyPatch";
+const EDIT_TOOLS: &[&str] = &["Write", "Edit", "StrReplace", "Delete", "EditNotebook", PATCH_TOOL];
 const PATH_KEYS: &[&str] = &["file_path", "path", "target_notebook"];
 
 pub static HOST: Description = Description {
@@ -24,7 +27,7 @@ pub static HOST: Description = Description {
         form: HookForm::Flat { command_key: "command", timeout_key: "timeout", has_matchers: true },
         events: &[("sessionStart", SessionStart), ("preToolUse", BeforeTool), ("postToolUse", AfterTool)],
         edit_tools: EDIT_TOOLS,
-        edited_files: |tool, input| paths_under(input, if EDIT_TOOLS.contains(&tool) { PATH_KEYS } else { &[] }),
+        edited_files,
         sample_edit: |root, file| tool_event("preToolUse", root, "Write", json!({"file_path": file})),
         is_sender: |event| event["cursor_version"].is_string() || event["hook_event_name"] == "preToolUse",
         denial: |reason| json!({"permission": "deny", "agent_message": reason, "user_message": reason}),
@@ -52,6 +55,12 @@ pub static HOST: Description = Description {
     starter_files,
     ..Description::DEFAULT
 };
+
+fn edited_files(tool: &str, input: &Value) -> Vec<PathBuf> {
+    let patches = if tool == PATCH_TOOL { codex::strings_in(input) } else { Vec::new() };
+    let named = paths_under(input, if EDIT_TOOLS.contains(&tool) { PATH_KEYS } else { &[] });
+    [named, codex::files_of_patches(patches)].concat()
+}
 
 fn starter_files(StarterRules { secrets, .. }: &StarterRules) -> Vec<(&'static str, String)> {
     let settings = json!({"permissions": {"allow": [], "deny": rules("Read(%)", secrets)}});

@@ -98,17 +98,21 @@ pub fn staged(landed: &str) -> Result<BTreeSet<RepoPath>> {
 
 /// The files that the commit of a cherry-pick, a revert or a step of a rebase changes. `None` in a merge.
 ///
-/// In a rebase, only those that the original commit doesn't change: `pre-rebase` has been asked about the rest.
+/// For one of a rebase's own commits, only those that the original doesn't change: `pre-rebase` was asked about the rest.
 pub fn picked() -> Result<Option<BTreeSet<RepoPath>>> {
     if !merge_heads()?.is_empty() {
         return Ok(None);
     }
     let changed = staged_against(None)?;
-    if !git_path("rebase-merge")?.is_dir() {
+    let Ok(rebased) = std::fs::read_to_string(git_path("rebase-merge/orig-head")?) else { return Ok(Some(changed)) };
+    // An edited list of steps, or a cherry-pick during a stop, can bring in a commit from anywhere.
+    let is_rebased = |name: &&str| bytes(git().args(["merge-base", "--is-ancestor", name, rebased.trim()])).is_ok();
+    let exists = |name: &&str| bytes(git().args(["rev-parse", "--verify", "--quiet", name])).is_ok();
+    let Some(original) = ["CHERRY_PICK_HEAD", "REBASE_HEAD"].into_iter().find(exists).filter(is_rebased) else {
         return Ok(Some(changed));
-    }
-    let originals = ["--no-walk", "--ignore-missing", "CHERRY_PICK_HEAD", "REBASE_HEAD", "--"];
-    Ok(Some(&changed - &paths(git().args(LOG).args(NAMES).args(originals))?).filter(|added| !added.is_empty()))
+    };
+    let asked = paths(git().args(LOG).args(NAMES).args(["--no-walk", original, "--"]))?;
+    Ok(Some(&changed - &asked).filter(|added| !added.is_empty()))
 }
 
 /// What the commits change that a rebase of `branch` would make again. `upstream` is a revision, or `--root`.

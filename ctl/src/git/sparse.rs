@@ -47,6 +47,10 @@ impl Checkout {
 }
 
 impl Repo {
+    pub fn may_be_sparse(&self) -> bool {
+        self.checkout.may_be_sparse()
+    }
+
     /// The text of the file at `path`, if it is one that the sparse checkout leaves out.
     pub fn left_out(&self, path: &Path) -> Result<Option<String>> {
         let file = path

@@ -17,6 +17,7 @@ mod tool;
 mod worktree;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use harness_proto::api::UseTool;
 use harness_proto::{Code, Error, Result};
@@ -36,10 +37,13 @@ use self::arguments::Arguments;
 use self::callers::Callers;
 use self::tool::{Call, Tool};
 use crate::flags::{Globals, ToolSet};
-use crate::ops::agent_name;
+use crate::git::Repo;
+use crate::ops::{agent_name, setup};
 
 const MAX_MESSAGE_BYTES: usize = 8 << 20;
 const MAX_CALLS_AT_ONCE: usize = 32;
+/// How long Claude Code may take to notice that its settings have changed. It starts no turn while it waits for a server.
+const SETTINGS_RELOAD: Duration = Duration::from_secs(2);
 
 const INSTRUCTIONS: &str = "Coordinates the agents that work on this repository. Claim an item with work_claim and lock \
     files with files_lock before you edit; run its checks with check_run; end with work_finish. Leases renew by themselves. \
@@ -66,6 +70,11 @@ fn tools_in(set: ToolSet) -> impl Iterator<Item = &'static Tool> {
 
 /// Serves until standard input closes. `commands` lists harnessctl's commands, for the guidance tools.
 pub async fn serve(globals: Globals, tools: ToolSet, commands: fn() -> Vec<(String, String)>) -> Result<()> {
+    let repo = std::env::current_dir().ok().and_then(|folder| Repo::containing(&folder).ok()?);
+    // `doctor` reports what couldn't be put back.
+    if repo.is_some_and(|repo| repo.enrolled && setup::restore_local(&repo).unwrap_or(false)) {
+        tokio::time::sleep(SETTINGS_RELOAD).await;
+    }
     // Each call is a request of its own, and nothing but the protocol may reach standard output.
     let callers = Arc::new(Callers::new(Globals { request_id: None, json: true, ..globals }));
     let server = Server { callers: callers.clone(), tools, commands, calls: Semaphore::new(MAX_CALLS_AT_ONCE) };

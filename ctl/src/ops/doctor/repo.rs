@@ -13,17 +13,17 @@ use tokio::process::Command;
 
 use super::{Finding, hosts};
 use crate::client::{Client, new_request_id};
-use crate::git::Repo;
+use crate::git::{Repo, bare_repository};
 use crate::ops::hook_calls::PROBE_AGENT;
 use crate::ops::session::Session;
 use crate::ops::setup::{
-    Action, Change, Plan, Target, hook_command, is_left_to_manager, turns_hooks_off, was_bypassed,
+    Action, Change, Plan, Target, hook_command, is_left_to_manager, is_server_guarded, turns_hooks_off, was_bypassed,
 };
 
 const GUARD_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub async fn examine(session: &Session, can_lease: bool) -> Vec<Finding> {
-    let Some(repo) = &session.repo else { return vec![Finding::ok("repository", "this folder is in none")] };
+    let Some(repo) = &session.repo else { return vec![outside_worktrees()] };
     if !repo.enrolled {
         return vec![Finding::warning(
             "repository",
@@ -34,6 +34,7 @@ pub async fn examine(session: &Session, can_lease: bool) -> Vec<Finding> {
     let mut findings =
         vec![Finding::ok("repository", if repo.project.strict { "enrolled, and strict" } else { "enrolled" })];
     let mut installed = Vec::new();
+    let mut has_host = false;
     for &host in Target::value_variants() {
         let differs = |action| {
             let mut plan = Plan::new(repo, action);
@@ -64,9 +65,10 @@ pub async fn examine(session: &Session, can_lease: bool) -> Vec<Finding> {
             }
             Err(error) => Finding::of(&name, &error),
         };
+        has_host |= host != Target::Git;
         findings.push(finding);
     }
-    if installed.iter().all(|host| *host == Target::Git) {
+    if !has_host && installed.iter().all(|host| *host == Target::Git) {
         findings.push(Finding::warning("hosts", "no agent's host is set up here", "Run `harnessctl setup`."));
     } else if which::which("harnessctl").is_err() {
         findings.push(Finding::failed(
@@ -86,6 +88,18 @@ pub async fn examine(session: &Session, can_lease: bool) -> Vec<Finding> {
         );
     }
     findings
+}
+
+fn outside_worktrees() -> Finding {
+    let bare = std::env::current_dir().ok().and_then(|here| bare_repository(&here));
+    match bare.as_deref().map(is_server_guarded) {
+        None => Finding::ok("repository", "this folder is in none"),
+        Some(Ok(true)) => Finding::ok("repository", "it is bare, and its guard of pushes is set up"),
+        Some(Ok(false)) => {
+            Finding::warning("repository", "it is bare, and pushes to it are not guarded", "Run `harnessctl setup`.")
+        }
+        Some(Err(error)) => Finding::of("repository", &error),
+    }
 }
 
 async fn test_guards(session: &Session, repo: &Repo, hosts: &[Target]) -> Result<Vec<Finding>> {

@@ -96,6 +96,23 @@ pub fn run(session: &Session, named: &[Target], settings: Settings, action: Acti
     Ok(Outcome { hosts, changes: plan.changes(), dry_run, next, proposal })
 }
 
+/// Puts back the local part of the set-up, which a new clone lacks and a sparse checkout deletes, for a host that has
+/// started our server and would run no hook. Returns whether a host's settings have changed.
+pub fn restore_local(repo: &Repo) -> Result<bool> {
+    guard_new_worktree(repo)?;
+    let mut plan = Plan::new(repo, Action::Install);
+    for host in Target::value_variants().iter().filter(|host| host.misses_its_hooks(repo)) {
+        host.plan_local(&mut plan, repo, Action::Install)?;
+    }
+    plan.apply().map(|()| !plan.is_empty())
+}
+
+/// Whether the bare repository at `git_dir` has all of the server's guard.
+pub fn is_server_guarded(git_dir: &Path) -> Result<bool> {
+    let mut plan = Plan::for_bare(git_dir, Action::Install);
+    git_hooks::on_server(&mut plan, git_dir, None, Action::Install).map(|()| plan.is_empty())
+}
+
 fn in_checkout(
     repo: &Repo,
     named: &[Target],

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use clap::ValueEnum;
@@ -10,7 +10,7 @@ use clap::builder::PossibleValue;
 use harness_config::files::read_text;
 use harness_config::hosts::tree::Dialect;
 use harness_config::hosts::{AgentHost, Description, Hooks, Mcp, OwnInstructions, SHARED_INSTRUCTIONS};
-use harness_proto::Result;
+use harness_proto::{Result, without_bom};
 use serde::{Serialize, Serializer};
 
 use super::{Action, Plan, git_hooks, json, text, toml};
@@ -64,6 +64,18 @@ impl Target {
         plan.rewrite(&repo.common_dir().join("info/exclude"), |text| text::exclusion(text, file, action))
     }
 
+    /// Whether the repository has this host's hooks, in settings that the host won't read from where it was started.
+    pub(super) fn misses_its_hooks(self, repo: &Repo) -> bool {
+        let Some(hooks) = self.hooks().filter(|hooks| hooks.local_file.is_some()) else { return false };
+        let file = repo.root().join(hooks.file);
+        let text = match repo.relative(None).as_deref() {
+            Some(".") => repo.left_out(&file),
+            _ => Plan::new(repo, Action::Install).read(&file),
+        };
+        let has_guard = |text: String| json::hook_command(without_bom(&text), hooks).is_ok_and(|words| words.is_some());
+        text.ok().flatten().is_some_and(has_guard)
+    }
+
     /// Git, and the hosts that the repository uses or that are installed. If those are only editors, the usual ones too.
     pub(super) fn found_in(repo: &Repo) -> BTreeSet<Self> {
         let is_found = |host: &Description| {
@@ -92,22 +104,31 @@ fn plan_instructions(plan: &mut Plan, root: &Path, own: &OwnInstructions, action
     };
     let mut files: Vec<_> = own.files.iter().map(|file| root.join(file)).collect();
     if action == Action::Install {
-        let imports = |text: String| {
-            text.split_whitespace().any(|word| word.starts_with('@') && word.ends_with(SHARED_INSTRUCTIONS))
-        };
         let names_shared = |file| read_text(&root.join(file)).is_ok_and(|text| text.contains(SHARED_INSTRUCTIONS));
-        if own.settings.is_some_and(names_shared)
-            || files.iter().any(|path| is_shared(path) || read_text(path).is_ok_and(imports))
-        {
+        // Only the first counts, since a later one may be one person's.
+        files.retain(|path| own.are_required || is_shared(path) || plan.read(path).is_ok_and(|text| text.is_some()));
+        files.truncate(1);
+        let imports =
+            |path: &PathBuf| plan.read(path).ok().flatten().is_some_and(|text| imports_shared(root, path, &text));
+        if own.settings.is_some_and(names_shared) || files.iter().any(imports) {
             return Ok(());
         }
-        files.retain(|path| own.are_required || path.exists());
-        files.truncate(1);
     }
     files
         .iter()
         .filter(|path| !is_shared(path))
         .try_for_each(|path| plan.rewrite(path, |text| text::instructions(text, action)))
+}
+
+/// Whether `text`, of the file at `path`, imports the shared instructions. An import starts from its file's own folder.
+fn imports_shared(root: &Path, path: &Path, text: &str) -> bool {
+    let is_shared = |target: &str| {
+        let target = path.parent().unwrap_or(root).join(target);
+        target.ends_with(SHARED_INSTRUCTIONS)
+            && target.parent().and_then(|folder| folder.canonicalize().ok()).is_some_and(|folder| folder == root)
+    };
+    let outside_code = without_bom(text).split("```").step_by(2);
+    outside_code.flat_map(str::split_whitespace).filter_map(|word| word.strip_prefix('@')).any(is_shared)
 }
 
 pub(super) fn edit_servers(text: Option<&str>, mcp: &Mcp, action: Action) -> Result<Option<String>> {

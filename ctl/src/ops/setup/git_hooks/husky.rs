@@ -10,7 +10,7 @@ use harness_proto::Result;
 
 use super::{Guard, IF_INSTALLED, committed_program, guards, local_program, script};
 use crate::git::Repo;
-use crate::ops::setup::text::Section;
+use crate::ops::setup::text::{BEGIN, Section};
 use crate::ops::setup::{Action, Plan};
 
 pub fn is_its_folder(hooks: &Path) -> bool {
@@ -18,6 +18,21 @@ pub fn is_its_folder(hooks: &Path) -> bool {
 }
 
 pub fn plan(plan: &mut Plan, repo: &Repo, generated: &Path, action: Action) -> Result<()> {
+    plan_scripts(plan, repo, generated, action)?;
+    let is_installed = ["h", "husky.sh"].iter().any(|file| generated.join(file).exists());
+    if is_installed { Ok(()) } else { plan_stand_ins(plan, generated, action) }
+}
+
+/// For a clone that has husky's scripts and has not installed it yet. Doing so turns git away from `hooks`.
+pub fn plan_ahead(plan: &mut Plan, repo: &Repo, hooks: &Path, action: Action) -> Result<()> {
+    let folder = repo.root().join(".husky");
+    // Before husky 9, git ran these scripts itself, and each loaded that file.
+    let is_older = |script: fs::DirEntry| fs::read_to_string(script.path()).is_ok_and(|text| text.contains("husky.sh"));
+    let is_ahead = fs::read_dir(&folder).is_ok_and(|scripts| !scripts.flatten().any(is_older));
+    if is_ahead && hooks != folder { plan_scripts(plan, repo, &folder.join("_"), action) } else { Ok(()) }
+}
+
+fn plan_scripts(plan: &mut Plan, repo: &Repo, generated: &Path, action: Action) -> Result<()> {
     for guard in with_post_checkout(committed_program(repo)) {
         let section = guard.section();
         plan.rewrite(&generated.with_file_name(guard.hook), |text| {
@@ -30,17 +45,16 @@ pub fn plan(plan: &mut Plan, repo: &Repo, generated: &Path, action: Action) -> R
             })
         })?;
     }
-    let is_installed = ["h", "husky.sh"].iter().any(|file| generated.join(file).exists());
-    if is_installed { Ok(()) } else { plan_stand_ins(plan, generated, action) }
+    Ok(())
 }
 
-/// Puts our guards where husky's hooks would be, in a linked worktree that has none.
+/// Puts our guards where husky's hooks would be, in a linked worktree or a sparse checkout that has none.
 ///
 /// It reads git's settings directly, since a host's hook calls it and starting git is slow.
 pub fn guard_new_worktree(repo: &Repo) -> Result<()> {
-    let is_linked = repo.git_dir() != repo.common_dir();
+    let may_lack_them = repo.git_dir() != repo.common_dir() || repo.may_be_sparse();
     let settings =
-        is_linked.then(|| fs::read_to_string(repo.common_dir().join("config")).ok()).flatten().unwrap_or_default();
+        may_lack_them.then(|| fs::read_to_string(repo.common_dir().join("config")).ok()).flatten().unwrap_or_default();
     let mut pairs = settings.lines().filter_map(|line| line.split_once('='));
     let Some((_, folder)) = pairs.rfind(|(key, _)| key.trim().eq_ignore_ascii_case("hooksPath")) else { return Ok(()) };
     let folder = folder.trim().trim_matches('"');
@@ -50,10 +64,11 @@ pub fn guard_new_worktree(repo: &Repo) -> Result<()> {
     }
     // Only where `setup` has plugged into husky, on this branch or in the main worktree.
     let mut roots = [repo.root()].into_iter().chain(repo.common_dir().parent());
-    if !roots.any(|root| super::has_guard(&root.join(folder).with_file_name("pre-commit"))) {
+    let mut plan = Plan::new(repo, Action::Install);
+    let has_guard = |script: &Path| plan.read(script).is_ok_and(|text| text.is_some_and(|text| text.contains(BEGIN)));
+    if !roots.any(|root| has_guard(&root.join(folder).with_file_name("pre-commit"))) {
         return Ok(());
     }
-    let mut plan = Plan::new(repo, Action::Install);
     plan_stand_ins(&mut plan, &generated, Action::Install)?;
     plan.apply()
 }

@@ -33,6 +33,7 @@ pub fn in_checkout(plan: &mut Plan, repo: &Repo, action: Action) -> Result<()> {
     if husky::is_its_folder(&hooks) {
         return husky::plan(plan, repo, &hooks, action);
     }
+    husky::plan_ahead(plan, repo, &hooks, action)?;
     // These are guarded by a manager's own settings, which outlast its installs.
     let mut covered = lefthook::plan(plan, repo, &hooks, action)?;
     covered.extend(pre_commit::plan(plan, repo, &hooks, action)?);
