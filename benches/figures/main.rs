@@ -19,6 +19,7 @@ mod idle;
 mod landing;
 mod ledger;
 mod neighbours;
+mod night;
 mod router;
 mod scale;
 mod usage;
@@ -38,6 +39,7 @@ fn main() {
         ("neighbours", neighbours::measure),
         ("landing", landing::measure),
         ("backlog", backlog::measure),
+        ("night", night::measure),
         ("week", claims::after_a_week),
         ("ledger", ledger::with_a_million_receipts),
         ("source", commands::source_against_ruflo),

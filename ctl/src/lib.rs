@@ -53,6 +53,7 @@ fn execute(Cli { globals, command }: Cli) -> Result<u8> {
     if let Command::Watchdog(arguments) = command {
         return process::watchdog::run(arguments, Home::locate(globals.home.as_deref())?);
     }
+    ops::activity::note_call();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::internal)?;
     // The brain describes both the commands and the MCP tools, so each of those two is handed the other's list.
     let status = match command {

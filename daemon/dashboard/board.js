@@ -13,7 +13,7 @@ import { badge, card, code, dim, empty, facts, field, link, pager, select, table
 
 const PAGE = 100;
 const STATES = {
-  "": "All", ready: "Ready", claimed: "Claimed", landing: "Landing", review: "In review", waiting: "Waiting",
+  "": "All", ready: "Ready", claimed: "Claimed", landing: "Landing", review: "In review", asking: "Asking", waiting: "Waiting",
   blocked: "Blocked", parked: "Parked", done: "Done", cancelled: "Cancelled",
 };
 

@@ -10,6 +10,7 @@ import { h, redraw } from "./dom.js";
 const TONES = {
   ready: "plain",
   blocked: "warn",
+  asking: "warn",
   claimed: "busy",
   done: "good",
   parked: "bad",

@@ -6,8 +6,10 @@ routing) get "ok". A step has one of:
   {"shell": CMD}   {"read": FILE}   {"write": FILE, "text": T}        {"edit": FILE, "old": A, "new": B}
   {"mcp": TOOL, "args": {...}}      a tool of the server named "harness"
 and may have "meanwhile": CMD, which runs outside the host before the reply, and "only": [HOST, ...].
+A FILE may have `*` for the name of a folder that is made during the run.
 """
 
+import glob
 import json
 import threading
 import time
@@ -42,6 +44,7 @@ def call(host: str, step: Json, cwd: str) -> Tool:
         return tool, {"command": step["shell"], "description": "A step"}
     kind = next(kind for kind in ("read", "write", "edit") if kind in step)
     name, text, old, new = step[kind], step.get("text", ""), step.get("old"), step.get("new")
+    name = glob.glob(name)[0] if "*" in name else name
     if host == "codex":
         if kind == "read":
             return "exec_command", {"cmd": f"cat {name}"}

@@ -72,3 +72,4 @@ mod versions;
 mod waiting;
 mod wire;
 mod work;
+mod workers;

@@ -93,3 +93,16 @@ fn a_drastic_command_asks_the_person_at_the_terminal() {
         terminal.type_and_see(answer, result);
     }
 }
+
+#[test]
+fn a_worker_shows_a_live_line_for_each_slot_and_a_first_ctrl_c_reaches_no_job() {
+    let node = Node::started("a");
+    node.add(&["task"]);
+    let mut terminal = Terminal::open(&node);
+    let job = "echo step-$((40+2)); until [ -e go ]; do sleep 0.05; done";
+    terminal.type_and_see(&format!("TERM=xterm $CTL worker --jobs 2 -- sh -c '{job}'\n"), "step-42\r\n  2 idle");
+    terminal.type_and_see("\x03", "interrupt again");
+    std::fs::write(node.dir().join("go"), "").unwrap();
+    wait_until("it has summed up", || terminal.screen.lock().unwrap().contains("1 run, 1 succeeded"));
+    assert_eq!(node.item("task")["state"], "done");
+}

@@ -1,5 +1,6 @@
 //! Claude Code.
 
+use harness_proto::board::work::TokenCounts;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -10,6 +11,9 @@ use super::description::{json_file, rules};
 use super::hooks::EventKind::{AfterTool, BeforeTool, Prompt, SessionStart, Stop, SubagentEnd, SubagentStart};
 use super::hooks::{paths_under, tool_event};
 use super::tree::{Dialect, Node, Place};
+use super::unattended::{
+    Failure, HostEvent, Invocation, Launch, RetryWait, Trouble, Unattended, Usage, count, dollars, text, tool_call,
+};
 use super::{Description, Hooks, Layout, Mcp, McpApprovals, McpRules, OwnInstructions, Plugins, Program, StarterRules};
 
 const SETTINGS: &str = ".claude/settings.json";
@@ -39,6 +43,7 @@ pub static HOST: Description = Description {
         settings: None,
     }),
     after_setup: "Start it afresh, trust the folder and approve the harness server. `claude -p` needs `--allowedTools mcp__harness`.",
+    unattended: Some(Unattended { launch, read: read_output, configured_model: || None, prefers_sigint: true }),
     layout: Layout {
         own_folders: &[".claude", ".claude-plugin"],
         worktrees: Some(".claude/worktrees"),
@@ -279,4 +284,74 @@ fn split_rules(list: &str) -> impl Iterator<Item = &str> {
         !is_inside && ", []\"'".contains(c)
     });
     parts.filter(|rule| !rule.is_empty())
+}
+
+fn launch(run: &Launch) -> std::io::Result<Invocation> {
+    let servers = json!({"mcpServers": {"harness": {"command": run.harnessctl, "args": ["mcp"]}}});
+    let hooks = HOST.hooks.as_ref().map(|hooks| hooks.settings(&run.hook_command()));
+    let flags = "--print --output-format=stream-json --verbose --permission-mode=acceptEdits --strict-mcp-config";
+    let invocation = Invocation::new(flags, run.model)
+        .flag("--allowedTools", "Bash,mcp__harness")
+        .flag("--mcp-config", servers)
+        .flag("--settings", json!({"hooks": hooks}))
+        // Otherwise it gives up at a long Retry-After, and doesn't say how long that was.
+        .variable("CLAUDE_CODE_RETRY_WATCHDOG", "1");
+    Ok(run.budget.into_iter().fold(invocation, |invocation, left| invocation.flag("--max-budget-usd", f64::from(left))))
+}
+
+fn read_output(line: &Value) -> Vec<HostEvent> {
+    let usage = |of: &Value, cost| {
+        let input = count(of, &["/input_tokens", "/cache_creation_input_tokens"]);
+        let tokens = TokenCounts {
+            input,
+            cached: count(of, &["/cache_read_input_tokens"]),
+            output: count(of, &["/output_tokens"]),
+        };
+        Usage { model: None, tokens, cost }
+    };
+    match (line["type"].as_str(), line["subtype"].as_str()) {
+        (Some("system"), Some("init")) => vec![HostEvent::Model(text(&line["model"]))],
+        (Some("system"), Some("api_retry")) => {
+            let status = line["error_status"].as_u64();
+            // With no status, the request never arrived.
+            let failure = Failure {
+                message: text(&line["error"]),
+                status,
+                trouble: status.is_none().then_some(Trouble::Busy(None)),
+            };
+            vec![HostEvent::Retrying {
+                failure,
+                wait: RetryWait::For(harness_proto::Span(count(line, &["/retry_delay_ms"]))),
+            }]
+        }
+        (Some("rate_limit_event"), _) if line["rate_limit_info"]["status"] == "rejected" => {
+            let seconds = count(line, &["/rate_limit_info/resetsAt"]);
+            vec![HostEvent::LimitEnds(harness_proto::Timestamp::from_millis(seconds.saturating_mul(1000)))]
+        }
+        // It puts its own error messages in the model's mouth, under this name.
+        (Some("assistant"), _) if line["message"]["model"] != "<synthetic>" => {
+            let message = &line["message"];
+            let parts =
+                message["content"].as_array().into_iter().flatten().filter_map(|part| match part["type"].as_str()? {
+                    "text" => Some(HostEvent::Said(text(&part["text"]))),
+                    "tool_use" => Some(tool_call(&part["name"], &part["input"])),
+                    _ => None,
+                });
+            parts
+                .chain([HostEvent::Used { id: Some(text(&message["id"])), usage: usage(&message["usage"], None) }])
+                .collect()
+        }
+        (Some("result"), subtype) => {
+            let denials = line["permission_denials"].as_array().into_iter().flatten();
+            let denials = denials.map(|denial| HostEvent::Did(format!("was denied {}", text(&denial["tool_name"]))));
+            let failure = (line["is_error"] == true).then(|| Failure {
+                message: text(&line["result"]) + &text(&line["errors"][0]),
+                status: line["api_error_status"].as_u64(),
+                trouble: (subtype == Some("error_max_budget_usd")).then_some(Trouble::Budget),
+            });
+            let total = HostEvent::Total(vec![usage(&line["usage"], dollars(&line["total_cost_usd"]))]);
+            denials.chain([total]).chain(failure.map(HostEvent::Failed)).collect()
+        }
+        _ => Vec::new(),
+    }
 }

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use harness_proto::board::work::TokenCounts;
 use serde_json::{Value, json};
 
 use super::audit::Effect::{SkipsAllPrompts, SkipsSomePrompts, WeakensSandbox};
@@ -10,6 +11,7 @@ use super::audit::{Audit, Auditor, Decision, Risk, SettingsFiles, Term, Tool, is
 use super::hooks::EventKind::{AfterTool, BeforeTool, Prompt, SessionEnd, SessionStart, Stop};
 use super::hooks::tool_event;
 use super::tree::{Dialect, Node, Place};
+use super::unattended::{Failure, HostEvent, Invocation, Launch, RetryWait, Unattended, Usage, count, text, tool_call};
 use super::{Description, Field, Hooks, Layout, Mcp, OwnInstructions, PASSED_VARIABLES, Plugins, Program};
 
 const CONFIG: &str = ".codex/config.toml";
@@ -61,6 +63,7 @@ pub static HOST: Description = Description {
     }),
     own_instructions: Some(OwnInstructions { files: &["AGENTS.override.md"], are_required: false, settings: None }),
     after_setup: "Start it here, trust the project, and trust the new hooks in /hooks. Until then it skips them in silence, in `codex exec` too.",
+    unattended: Some(Unattended { launch, read: read_output, configured_model, prefers_sigint: false }),
     layout: Layout {
         own_folders: &[".codex", ".agents"],
         extra_instructions: &["AGENTS.override.md"],
@@ -211,4 +214,58 @@ fn read_profile(audit: &mut dyn Auditor, root: &Node, profile: &Node) {
     audit.risky_values(profile, "approvals_reviewer", "auto_review guardian_subagent", risk);
     audit.risky_values(profile, "sandbox_workspace_write/network_access", "true", Risk::NETWORK);
     audit.reachable_folders(profile, "sandbox_workspace_write/writable_roots");
+}
+
+/// Its commands get no network and no socket, so the agent reaches us through the MCP server, which runs outside the sandbox.
+fn launch(run: &Launch) -> std::io::Result<Invocation> {
+    let server = json!({
+        "command": run.harnessctl, "args": ["mcp"], "env_vars": super::PASSED_VARIABLES,
+        "default_tools_approval_mode": "approve", "tool_timeout_sec": 3600, "required": true,
+    });
+    let hooks = HOST.hooks.as_ref().map(|hooks| hooks.settings(&run.hook_command())).unwrap_or_default();
+    let hooks =
+        hooks.as_object().into_iter().flatten().map(|(event, groups)| (format!("hooks.{event}"), groups.clone()));
+    // Hooks that nobody has trusted by hand are skipped in silence.
+    let flags = "exec --json --sandbox=workspace-write --skip-git-repo-check --dangerously-bypass-hook-trust";
+    let mut invocation = Invocation::new(flags, run.model);
+    for (key, value) in
+        [("approval_policy".into(), "never".into()), ("mcp_servers.harness".into(), server)].into_iter().chain(hooks)
+    {
+        let value = toml::Value::try_from(value).map_err(std::io::Error::other)?;
+        invocation = invocation.flag("--config", format!("{key}={value}"));
+    }
+    Ok(invocation)
+}
+
+fn configured_model() -> Option<String> {
+    let home =
+        std::env::var_os("CODEX_HOME").map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".codex")))?;
+    let settings: toml::Table = crate::files::read_text(&home.join("config.toml")).ok()?.parse().ok()?;
+    settings.get("model")?.as_str().map(Into::into)
+}
+
+fn read_output(line: &Value) -> Vec<HostEvent> {
+    let item = &line["item"];
+    let event = match (line["type"].as_str(), item["type"].as_str()) {
+        (Some("item.completed"), Some("agent_message")) => HostEvent::Said(text(&item["text"])),
+        (Some("item.started"), Some("command_execution")) => tool_call(&"shell".into(), item),
+        (Some("item.started"), Some("file_change")) => tool_call(&"edit".into(), &item["changes"][0]),
+        (Some("item.started"), Some("mcp_tool_call")) => tool_call(&item["tool"], &item["arguments"]),
+        // Runs that succeed have these too. Only `turn.failed` is a failure.
+        (Some("error"), _)
+            if let Some(why) = line["message"].as_str().and_then(|text| text.strip_prefix("Reconnecting... ")) =>
+        {
+            let wait = if why.contains("429") { RetryWait::AsTold } else { RetryWait::Unknown };
+            HostEvent::Retrying { failure: Failure::saying(why), wait }
+        }
+        (Some("turn.failed"), _) => HostEvent::Failed(Failure::saying(&text(&line["error"]["message"]))),
+        (Some("turn.completed"), _) => {
+            let cached = count(line, &["/usage/cached_input_tokens"]);
+            let input = count(line, &["/usage/input_tokens"]).saturating_sub(cached);
+            let tokens = TokenCounts { input, cached, output: count(line, &["/usage/output_tokens"]) };
+            HostEvent::Used { id: None, usage: Usage { tokens, ..Usage::default() } }
+        }
+        _ => return Vec::new(),
+    };
+    vec![event]
 }

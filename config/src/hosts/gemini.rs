@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use harness_proto::board::work::TokenCounts;
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value, json};
 
@@ -12,6 +13,7 @@ use super::description::json_file;
 use super::hooks::EventKind::{AfterTool, BeforeTool, Prompt, SessionStart, Stop};
 use super::hooks::{paths_under, tool_event};
 use super::tree::{Dialect, Node};
+use super::unattended::{Failure, HostEvent, Invocation, Launch, Unattended, Usage, count, text, tool_call};
 use super::{
     Description, Field, HookForm, Hooks, Layout, Mcp, OwnInstructions, Program, SHARED_INSTRUCTIONS, StarterRules,
 };
@@ -58,6 +60,7 @@ pub static HOST: Description = Description {
     }),
     own_instructions: Some(OwnInstructions { files: &[INSTRUCTIONS], are_required: true, settings: Some(SETTINGS) }),
     after_setup: "Start it in the repository's root, and trust the folder. `gemini -p` needs GEMINI_CLI_TRUST_WORKSPACE=true, since `--skip-trust` skips the hooks.",
+    unattended: Some(Unattended { launch, read: read_output, configured_model: || None, prefers_sigint: false }),
     layout: Layout {
         own_folders: &[".gemini"],
         instructions: Some(INSTRUCTIONS),
@@ -147,5 +150,75 @@ fn read_settings(audit: &mut dyn Auditor, root: &Node) {
             };
             audit.permission(decision, tool, &format!("{start} *"), written.into(), node.place);
         }
+    }
+}
+
+/// Any mode but `yolo` refuses a shell command that has `$(...)` in it. So a rule takes away the tools that the work doesn't need.
+fn launch(run: &Launch) -> std::io::Result<Invocation> {
+    const POLICY: &str =
+        "[[rule]]\ntoolName = ['web_fetch', 'google_web_search', 'save_memory']\ndecision = 'deny'\npriority = 100\n";
+    let home = std::env::var_os("GEMINI_CLI_HOME")
+        .map(std::path::PathBuf::from)
+        .or_else(std::env::home_dir)
+        .unwrap_or_default();
+    copy_home(run, &home)?;
+    let policy = run.scratch.join("policy.toml");
+    std::fs::write(&policy, POLICY)?;
+    let flags = "--output-format=stream-json --approval-mode=yolo --allowed-mcp-server-names=harness";
+    // Naming a policy turns the user's own off.
+    let policies = [policy, home.join(".gemini/policies")].into_iter().filter(|path| path.exists());
+    let invocation = policies
+        .fold(Invocation::new(flags, run.model), |invocation, path| invocation.flag("--policy", path.display()));
+    Ok(invocation.variable("GEMINI_CLI_HOME", run.scratch).variable("GEMINI_CLI_TRUST_WORKSPACE", "true"))
+}
+
+/// Settings for one run can come only from a home of its own. That gets the user's settings, and links to the sign-in and the rest.
+fn copy_home(run: &Launch, home: &std::path::Path) -> std::io::Result<()> {
+    std::fs::create_dir(run.scratch.join(".gemini"))?;
+    let inside = home.join(".gemini").read_dir().into_iter().flatten().flatten();
+    let names = inside
+        .map(|entry| std::path::Path::new(".gemini").join(entry.file_name()))
+        .chain([".env".into(), ".agents".into()]);
+    let own_state = [SETTINGS, ".gemini/tmp", ".gemini/history", ".gemini/projects.json"];
+    for name in names.filter(|name| own_state.iter().all(|own| name != *own) && home.join(name).exists()) {
+        std::os::unix::fs::symlink(home.join(&name), run.scratch.join(&name))?;
+    }
+    let theirs = match crate::files::read_text(&home.join(SETTINGS)) {
+        Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => String::new(),
+        text => text?,
+    };
+    let mut settings = super::unattended::parse_settings(&theirs, SETTINGS)?;
+    // It withholds from a server any variable whose name looks secret, unless the server's entry names it.
+    let passed =
+        super::PASSED_VARIABLES.iter().filter(|name| std::env::var_os(name).is_some() && name.contains("TOKEN"));
+    let env: serde_json::Map<_, _> = passed.map(|name| (name.to_string(), format!("${name}").into())).collect();
+    let server = json!({"command": run.harnessctl, "args": ["mcp"], "env": env, "timeout": 3_600_000});
+    let hooks = HOST.hooks.as_ref().map(|hooks| hooks.settings(&run.hook_command()));
+    super::unattended::merge(
+        &mut settings,
+        json!({"mcpServers": {"harness": server}, "hooks": hooks, "hooksConfig": {"enabled": true}}),
+    );
+    std::fs::write(run.scratch.join(SETTINGS), settings.to_string())
+}
+
+fn read_output(line: &Value) -> Vec<HostEvent> {
+    match line["type"].as_str() {
+        Some("init") => vec![HostEvent::Model(text(&line["model"]))],
+        Some("message") if line["role"] == "assistant" => vec![HostEvent::SaidMore(text(&line["content"]))],
+        Some("tool_use") => vec![tool_call(&line["tool_name"], &line["parameters"])],
+        Some("tool_result") if line["status"] == "error" => vec![HostEvent::Did(text(&line["error"]["message"]))],
+        Some("result") => {
+            let usage = |(model, of): (&String, &Value)| {
+                // The total also has the model's thoughts, which are paid for as output.
+                let output = count(of, &["/total_tokens"]).saturating_sub(count(of, &["/input_tokens"]));
+                let tokens = TokenCounts { input: count(of, &["/input"]), cached: count(of, &["/cached"]), output };
+                Usage { model: Some(model.clone()), tokens, cost: None }
+            };
+            let total =
+                HostEvent::Total(line["stats"]["models"].as_object().into_iter().flatten().map(usage).collect());
+            let failure = (line["status"] == "error").then(|| Failure::saying(&text(&line["error"]["message"])));
+            [total].into_iter().chain(failure.map(HostEvent::Failed)).collect()
+        }
+        _ => Vec::new(),
     }
 }

@@ -1,5 +1,6 @@
 //! OpenCode.
 
+use harness_proto::board::work::TokenCounts;
 use serde_json::{Map, Value, json};
 
 use super::audit::{Audit, Auditor, Decision, Precedence, Risk, SettingsFiles, Tool, is_home_or_root};
@@ -7,6 +8,10 @@ use super::description::{each_as, json_file};
 use super::hooks::EventKind::{AfterTool, Prompt, SessionStart};
 use super::hooks::{paths_under, tool_event};
 use super::tree::{Dialect, Node};
+use super::unattended::{
+    Failure, HostEvent, Invocation, Launch, RetryWait, Trouble, Unattended, Usage, count, dollars, merge,
+    parse_settings, text, tool_call,
+};
 use super::{Description, Field, HookForm, Hooks, Layout, Mcp, Program, StarterRules};
 
 const CONFIG: &str = "opencode.json";
@@ -48,6 +53,7 @@ pub static HOST: Description = Description {
         ..Hooks::DEFAULT
     }),
     after_setup: "Start it afresh, and not with `--pure`, which skips plugins.",
+    unattended: Some(Unattended { launch, read: read_output, configured_model: || None, prefers_sigint: false }),
     layout: Layout {
         own_folders: &[".opencode"],
         prose_paths: &[
@@ -148,4 +154,59 @@ fn permission(audit: &mut dyn Auditor, [action, resource, effect]: [&str; 3], wr
         audit.risk(written.clone(), node.place, Risk::WIDE_FOLDER);
     }
     audit.permission(decision, tool, resource, written, node.place);
+}
+
+fn launch(run: &Launch) -> std::io::Result<Invocation> {
+    const VARIABLE: &str = "OPENCODE_CONFIG_CONTENT";
+    // It prints nothing while it waits out a rate limit, which may be for hours.
+    const TELL_OF_RETRIES: &str = r#"export const Retries = async () => ({
+  event: async ({ event }) => {
+    if (event.properties?.status?.type === "retry") process.stdout.write(JSON.stringify(event.properties.status) + "\n");
+  },
+});
+"#;
+    let mut plugins = Vec::new();
+    for (name, code) in [("harness.js", &*plugin(run.harnessctl)), ("retries.js", TELL_OF_RETRIES)] {
+        std::fs::write(run.scratch.join(name), code)?;
+        plugins.push(run.scratch.join(name).display().to_string());
+    }
+    let mut config = parse_settings(&std::env::var(VARIABLE).unwrap_or_default(), VARIABLE)?;
+    let ours = json!({
+        "mcp": {"harness": {"type": "local", "command": [run.harnessctl, "mcp"], "enabled": true, "timeout": 3_600_000}},
+        "plugin": plugins,
+        // A question that nobody answers would end the run, where a denial lets the agent go on.
+        "permission": {"edit": "allow", "bash": "allow", "webfetch": "deny", "websearch": "deny", "external_directory": "deny", "question": "deny"},
+        "share": "disabled",
+    });
+    merge(&mut config, ours);
+    Ok(Invocation::new("run --format=json", run.model).variable(VARIABLE, config.to_string()))
+}
+
+fn read_output(line: &Value) -> Vec<HostEvent> {
+    let part = &line["part"];
+    let event = match line["type"].as_str() {
+        Some("text") => HostEvent::Said(text(&part["text"])),
+        Some("tool_use") => tool_call(&part["tool"], &part["state"]["input"]),
+        Some("step_finish") => {
+            let tokens = TokenCounts {
+                input: count(part, &["/tokens/input", "/tokens/cache/write"]),
+                cached: count(part, &["/tokens/cache/read"]),
+                output: count(part, &["/tokens/output", "/tokens/reasoning"]),
+            };
+            // It says 0 for a model whose price it doesn't know.
+            let cost = dollars(&part["cost"]).filter(|cost| *cost > harness_proto::Dollars::ZERO);
+            HostEvent::Used { id: None, usage: Usage { model: None, tokens, cost } }
+        }
+        Some("retry") => HostEvent::Retrying {
+            failure: Failure { message: text(&line["message"]), status: None, trouble: Some(Trouble::Busy(None)) },
+            wait: RetryWait::Until(harness_proto::Timestamp::from_millis(count(line, &["/next"]))),
+        },
+        Some("error") => HostEvent::Failed(Failure {
+            message: text(&line["error"]["data"]["message"]),
+            status: line["error"]["data"]["statusCode"].as_u64(),
+            trouble: (line["error"]["name"] == "ProviderAuthError").then_some(Trouble::BadKey),
+        }),
+        _ => return Vec::new(),
+    };
+    vec![event]
 }

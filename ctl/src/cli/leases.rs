@@ -49,12 +49,15 @@ pub enum Commands {
         wait: Option<Span>,
     },
     /// Add to a lease that you hold, keeping its fence
-    #[command(after_help = examples!("harnessctl extend 7 --path Cargo.toml"))]
+    #[command(after_help = examples!("harnessctl extend 7 --path Cargo.toml", "harnessctl extend --item w-1 --path Cargo.lock --wait 10m"))]
     Extend {
-        #[arg(env = "HARNESS_FENCE", hide_env_values = true)]
-        fence: Fence,
+        #[command(flatten)]
+        lease: LeaseFlags,
         #[command(flatten)]
         wanted: Wanted,
+        /// Wait in line for this long. Of leases that wait for each other, the youngest gets `deadlock`
+        #[arg(long, value_name = "DUR")]
+        wait: Option<Span>,
     },
     /// List the live leases
     #[command(after_help = examples!("harnessctl leases --mine"))]
@@ -66,8 +69,8 @@ pub enum Commands {
     /// Exit 0 only if a fence is current and covers what is named
     #[command(after_help = examples!("harnessctl check 7 --path src/auth/login.rs && git commit"))]
     Check {
-        #[arg(env = "HARNESS_FENCE", hide_env_values = true)]
-        fence: Fence,
+        #[arg(env = "HARNESS_FENCE", hide_env_values = true, required_unless_present = "item")]
+        fence: Option<Fence>,
         /// The item that it must be for
         #[arg(long, value_name = "ID")]
         item: Option<ItemId>,
@@ -92,11 +95,24 @@ pub enum Commands {
     /// Give up an attempt. The item is ready again, or parked after too many failures
     #[command(after_help = examples!("harnessctl fail 7 --note 'the tests time out'"))]
     Fail(Finish),
+    /// End an attempt with a question for a person. Its work is saved, and goes on once that is answered
+    #[command(after_help = examples!("harnessctl ask 'PostgreSQL or SQLite?'"))]
+    Ask {
+        /// The question, or - for standard input
+        #[arg(allow_hyphen_values = true)]
+        text: Text,
+        /// [default: HARNESS_FENCE]
+        #[arg(long, value_name = "N")]
+        fence: Option<Fence>,
+        /// The lease on this item
+        #[arg(long, conflicts_with = "fence", value_name = "ID")]
+        item: Option<ItemId>,
+    },
     /// Offer a lease to another agent. It stays yours until they accept
     #[command(after_help = examples!("harnessctl handoff 7 --to reviewer@beta --note 'the tests pass'"))]
     Handoff {
-        #[arg(env = "HARNESS_FENCE", hide_env_values = true)]
-        fence: Fence,
+        #[command(flatten)]
+        lease: LeaseFlags,
         /// AGENT@NODE, or an agent of that name on any node
         #[arg(long, value_name = "AGENT")]
         to: Recipient,
@@ -107,14 +123,16 @@ pub enum Commands {
     /// Take a lease that was offered to you, under a new fence
     #[command(after_help = examples!("harnessctl accept 7"))]
     Accept {
-        fence: Fence,
+        #[command(flatten)]
+        lease: OthersLease,
         #[command(flatten)]
         lifetime: Lifetime,
     },
     /// Take a lease from its holder now, under a new fence. The holder may still be at work
     #[command(after_help = examples!("harnessctl steal 7 --reason 'quiet for two hours'"))]
     Steal {
-        fence: Fence,
+        #[command(flatten)]
+        lease: OthersLease,
         /// Kept in the history, and shown to the old holder
         #[arg(long, value_name = "TEXT")]
         reason: Text,
@@ -141,6 +159,16 @@ pub struct LeaseFlags {
     item: Option<ItemId>,
 }
 
+// Unlike `LeaseFlags`, it never means the lease that this process runs under.
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+pub struct OthersLease {
+    fence: Option<Fence>,
+    /// The lease on this item
+    #[arg(long, value_name = "ID")]
+    item: Option<ItemId>,
+}
+
 impl Commands {
     pub async fn execute(self, cx: &Context) -> Result<()> {
         let (verb, lease) = match self {
@@ -148,30 +176,57 @@ impl Commands {
                 let request = leases::claim_request(cx, ItemChoice { id, create, label }, &wanted)?;
                 return show_new(cx, "claimed", leases::acquire(cx, request, lifetime, wait).await?.lease).await;
             }
-            Self::Accept { fence, lifetime } => {
+            Self::Accept { lease, lifetime } => {
+                let fence = lease.fence(cx).await?;
                 return show_new(cx, "accepted", leases::take_over(cx, fence, None, lifetime).await?).await;
             }
-            Self::Steal { fence, reason, lifetime } => {
+            Self::Steal { lease, reason, lifetime } => {
+                let fence = lease.fence(cx).await?;
                 return show_new(cx, "stole", leases::take_over(cx, fence, Some(reason), lifetime).await?).await;
             }
             Self::Lock { wanted, shared, lifetime, wait } => {
                 let request = leases::lock_request(cx, &wanted, shared)?;
                 ("locked", leases::acquire(cx, request, lifetime, wait).await?.lease)
             }
-            Self::Extend { fence, wanted } => ("extended", leases::extend(cx, fence, &wanted).await?),
-            Self::Check { fence, item, wanted } => ("current", leases::check(cx, fence, item, &wanted).await?),
+            Self::Extend { lease, wanted, wait } => {
+                ("extended", leases::extend(cx, lease.fence(cx).await?, &wanted, wait).await?)
+            }
+            Self::Check { fence, item, wanted } => {
+                let fence = OthersLease { fence, item: item.clone() }.fence(cx).await?;
+                ("current", leases::check(cx, fence, item, &wanted).await?)
+            }
             Self::Renew { lease, ttl } => ("renewed", cx.write(&Renew { lease: lease.resolve()?, ttl_ms: ttl }).await?),
-            Self::Handoff { fence, to, note } => ("offered", cx.write(&Handoff { fence, to, note }).await?),
+            Self::Handoff { lease, to, note } => {
+                ("offered", cx.write(&Handoff { fence: lease.fence(cx).await?, to, note }).await?)
+            }
             Self::Leases { mine } => return list_leases(cx, mine).await,
             Self::Release(flags) => return finish(cx, flags, Verdict::Release).await,
             Self::Done(flags) => return finish(cx, flags, Verdict::Done).await,
+            Self::Ask { text, fence, item } => {
+                return finish(cx, Finish { lease: LeaseFlags { fence, item }, note: Some(text) }, Verdict::Ask).await;
+            }
             Self::Fail(flags) => return finish(cx, flags, Verdict::Fail).await,
         };
         cx.output.show(&lease, |lease| describe(verb, lease))
     }
 }
 
+impl OthersLease {
+    async fn fence(self, cx: &Context) -> Result<Fence> {
+        let lease = self.fence.map(LeaseRef::Fence).or(self.item.map(LeaseRef::Item));
+        leases::fence_of(
+            &cx.client,
+            lease.ok_or_else(|| Error::invalid("which lease?", "Give its fence or --item ID."))?,
+        )
+        .await
+    }
+}
+
 impl LeaseFlags {
+    async fn fence(self, cx: &Context) -> Result<Fence> {
+        leases::fence_of(&cx.client, self.resolve()?).await
+    }
+
     fn resolve(self) -> Result<LeaseRef> {
         // Under `run`, the item means the lease that `run` took, and not a later one of the same agent.
         let meant = self.item.is_none() || self.item == guard::inherited_item();
@@ -214,6 +269,10 @@ async fn finish(cx: &Context, Finish { lease, note }: Finish, verdict: Verdict) 
         .iter()
         .for_each(|check| cx.warn(format_args!("{check} is flaky: it has also failed on these files")));
     cx.output.show(&finished, |finished| match finished.item.as_ref().zip(finished.state) {
+        Some((item, _)) if finished.pending && verdict == Verdict::Ask => Report::line([
+            strong(item),
+            plain("has its question. Exit now: the work is saved, and goes on with the answer"),
+        ]),
         Some((item, _)) if finished.pending => {
             Report::line([strong(item), plain("is handed in, and ends when its command does")])
         }

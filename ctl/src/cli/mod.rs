@@ -9,6 +9,7 @@ mod doctor;
 mod download;
 mod envelope;
 mod evolve;
+mod fleet;
 mod gate;
 mod guard;
 mod leases;
@@ -95,6 +96,8 @@ pub enum Command {
     Run(run::Run),
     Worker(worker::Worker),
     Report(report::ShowReport),
+    #[command(flatten)]
+    Fleet(fleet::Commands),
     Watch(watch::Watch),
     #[command(flatten)]
     Mail(mail::Commands),
@@ -204,6 +207,7 @@ pub async fn execute(globals: &Globals, command: Command, mcp_tools: fn() -> Vec
         Command::Leases(leases) => Box::pin(leases.execute(cx)),
         Command::Worker(worker) => Box::pin(worker.execute(cx)),
         Command::Report(report) => Box::pin(report.execute(cx)),
+        Command::Fleet(fleet) => Box::pin(fleet.execute(cx)),
         Command::Watch(watch) => Box::pin(watch.execute(cx)),
         Command::Mail(mail) => Box::pin(mail.execute(cx)),
         Command::Source(source) => Box::pin(source.execute(cx)),

@@ -1,18 +1,20 @@
 //! `report`.
 
 use clap::Args;
+use harness_proto::api::ItemCost;
+use harness_proto::board::worker::Worker;
 use harness_proto::{Result, Span};
 
 use crate::cli::{Context, examples};
-use crate::ops::ago;
 use crate::ops::landing::report::{self, NightReport};
-use crate::output::{Report, bad, dim, good, list, plain, strong, warning};
+use crate::ops::{ago, when};
+use crate::output::{Report, bad, cost, dim, good, list, plain, relative, strong, warning};
 use crate::text::{brief, count};
 
 /// So that it fits a screen. `--json` has them all.
 const ROWS: usize = 15;
 
-/// Show what has landed, the state of the target branch, and what needs you
+/// Show what has landed, what it cost, the state of the target branch and the workers, and what needs you
 #[derive(Args)]
 #[command(after_help = examples!("harnessctl report", "harnessctl report --since 3d --markdown"))]
 pub struct ShowReport {
@@ -50,8 +52,16 @@ fn describe(report: &NightReport, since: Span) -> Report {
         ]);
     }
     screen = screen.then([plain(tally(report))]);
+    if let Some(pause) = &report.paused {
+        let since = format!("by {} {}", pause.by, relative(pause.at));
+        screen =
+            screen.then([warning("paused"), plain(since), list(&pause.note), dim("(`harnessctl resume` ends that)")]);
+    }
 
     screen = screen.section(format_args!("{} landed in the last {}", count(report.landed.len(), "item"), brief(since)));
+    if report.cost_usd.is_some() || report.unpriced_runs > 0 {
+        screen = screen.then([dim("all runs:"), cost(report.cost_usd, report.unpriced_runs)]);
+    }
     if !report.landed.is_empty() {
         let rows = report.landed.iter().take(ROWS).map(|landed| {
             [
@@ -59,10 +69,36 @@ fn describe(report: &NightReport, since: Span) -> Report {
                 plain(format_args!("{:.12}", landed.commit)),
                 plain(landed.files.len()),
                 list(&landed.checks),
+                list(landed.cost_usd),
                 plain(format_args!("{:.60}", landed.title)),
             ]
         });
-        screen = screen.table(["ITEM", "COMMIT", "FILES", "PASSED", "TITLE"], rows).and(rest(report.landed.len()));
+        screen =
+            screen.table(["ITEM", "COMMIT", "FILES", "PASSED", "COST", "TITLE"], rows).and(rest(report.landed.len()));
+    }
+
+    let unlanded: Vec<_> =
+        unlanded_costs(report).take(5).map(|cost| format!("{} {}", cost.item, cost.cost_usd)).collect();
+    if !unlanded.is_empty() {
+        screen = screen.then([dim("dearest that have not landed:"), list(unlanded)]);
+    }
+    if !report.workers.is_empty() {
+        let rows = report.workers.iter().take(ROWS).map(|worker| {
+            let status = &worker.status;
+            let name = strong(format_args!("{}@{}", worker.agent, worker.node));
+            [
+                name,
+                list(&status.host),
+                plain(status.state),
+                plain(status.runs),
+                list(status.cost_usd),
+                plain(format_args!("{:.100}", why(worker))),
+            ]
+        });
+        screen = screen
+            .section("Workers")
+            .table(["NAME", "HOST", "STATE", "RUNS", "COST", "WHY"], rows)
+            .and(rest(report.workers.len()));
     }
 
     screen = screen.section(if report.needs_you.is_empty() { "Nothing needs you" } else { "Needs you" });
@@ -71,6 +107,15 @@ fn describe(report: &NightReport, since: Span) -> Report {
         screen = screen.then([warning(need.kind), list(&need.item), plain(message)]).quote(&need.hint);
     }
     screen.and(rest(report.needs_you.len()))
+}
+
+fn unlanded_costs(report: &NightReport) -> impl Iterator<Item = &ItemCost> {
+    report.costs.iter().filter(|cost| report.landed.iter().all(|landed| landed.item != cost.item))
+}
+
+fn why(Worker { status, .. }: &Worker) -> String {
+    let until: String = status.resumes_at.iter().map(|time| format!("until {}: ", when::local(*time))).collect();
+    until + status.message.as_ref().map_or("", |message| message.as_str())
 }
 
 fn rest(rows: usize) -> Report {
@@ -90,9 +135,21 @@ fn markdown(report: &NightReport) -> String {
         let health = branch.green.map_or("has not been checked", |green| if green { "is green" } else { "is red" });
         page += &format!("{} {health}. ", code(&branch.name));
     }
-    page += &format!("{}.\n\n## Landed\n\n", tally(report));
+    page += &format!("{}{}.\n\n", tally(report), if report.paused.is_some() { ", and paused" } else { "" });
+    let total = Report::line([cost(report.cost_usd, report.unpriced_runs)]).unstyled();
+    page.extend((!total.is_empty()).then(|| format!("All runs: {total}.\n\n")));
+    page += "## Landed\n\n";
     for landed in &report.landed {
-        page += &format!("- {} {:.12} {}\n", code(landed.item.as_str()), landed.commit, code(landed.title.as_str()));
+        let cost: String = landed.cost_usd.iter().map(|cost| format!(" ({cost})")).collect();
+        page +=
+            &format!("- {} {:.12} {}{cost}\n", code(landed.item.as_str()), landed.commit, code(landed.title.as_str()));
+    }
+    page.extend((!report.workers.is_empty()).then_some("\n## Workers\n\n"));
+    for worker in &report.workers {
+        let why =
+            Some(why(worker)).filter(|why| !why.is_empty()).map(|why| format!(": {}", code(&why))).unwrap_or_default();
+        let name = code(&format!("{}@{}", worker.agent, worker.node));
+        page += &format!("- {name} is {} after {}{why}\n", worker.status.state, count(worker.status.runs, "run"));
     }
     page += "\n## Needs you\n\n";
     for need in &report.needs_you {

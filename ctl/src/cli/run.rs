@@ -99,5 +99,10 @@ pub fn describe(result: &RunResult) -> Report {
     let item = item.flat_map(|(item, state)| [strong(item), plain("is"), item_state(state)]);
     let receipt = dim(format_args!("receipt {}", short(result.receipt)));
     let model = list(result.routed.iter().map(|routed| format!("on {}", routed.model)));
-    Report::line([exit, model, list(result.state.map(|_| "-"))].into_iter().chain(item).chain([plain("-"), receipt]))
+    Report::line(
+        [exit, model, list(result.cost_usd.map(|cost| format!("for {cost}"))), list(result.state.map(|_| "-"))]
+            .into_iter()
+            .chain(item)
+            .chain([plain("-"), receipt]),
+    )
 }

@@ -14,8 +14,10 @@ mod submodules;
 
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use changes::{Side, Update, bare_repository, changed_by, hooks_dir, picked, rebased, receiving_project, staged};
 pub use command::Git;
@@ -25,6 +27,8 @@ use harness_proto::{CommitId, Digest, Error, Label, Name, RepoId, RepoPath, Resu
 pub use history::{Author, Commit, Merged};
 pub use secret::refuse_addable;
 pub use source::excluding;
+
+static IS_SHIELDED: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone)]
 pub struct Repo {
@@ -109,6 +113,9 @@ impl Checkout {
     fn git(&self) -> Command {
         let mut git = Command::new("git");
         git.current_dir(&self.root).stdin(Stdio::null());
+        if IS_SHIELDED.load(Ordering::Relaxed) {
+            git.process_group(0);
+        }
         // A git hook that calls us has these set for its own purposes.
         for variable in
             ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY", "GIT_PREFIX"]
@@ -236,6 +243,11 @@ impl Repo {
     pub fn worktree_id(&self) -> Digest {
         Digest::of(self.checkout.root.as_os_str().as_bytes())
     }
+}
+
+/// From here on a Ctrl-C at the terminal doesn't reach the git that we start, which can then ask for no passphrase either.
+pub fn shield_from_terminal() {
+    IS_SHIELDED.store(true, Ordering::Relaxed);
 }
 
 /// Runs git for its standard output.

@@ -14,10 +14,10 @@ use super::arguments::{Kind, Seconds, Wait, parse_cursor, scalar};
 use super::reply::{clip, excerpt, page, without_empty};
 use super::tool::tools;
 use super::worktree;
-use crate::ops::leases;
 use crate::ops::leases::{ItemChoice, Lifetime, Wanted};
 use crate::ops::session::Session;
 use crate::ops::work::{self, Details, NewItem};
+use crate::ops::{guard, leases};
 use crate::output::briefing;
 
 const TITLE_CHARS: usize = 160;
@@ -75,7 +75,7 @@ tools! {
         cwd: Option<PathBuf>,
     });
 
-    /// Lock files or named resources before you edit them, so that no other agent does. They join your item's lease, unless you wait or share.
+    /// Lock files or named resources before you edit them, so that no other agent does. They join your item's lease, unless you share, or wait outside a worker.
     "files_lock", Writes, lock(LockArgs {
         /// Files, folders or globs
         paths: Vec<String>,
@@ -109,7 +109,7 @@ tools! {
 
     /// Finish your item, give up the attempt, or release a lease. `done` needs its required checks to have passed on the files as they are.
     "work_finish", Writes, finish(FinishArgs {
-        /// Default: done
+        /// Default: done. ask: `note` is a question for a person
         outcome: Option<Verdict>,
         note: Result<Option<Text>>,
         /// Your lease, if you hold several
@@ -119,10 +119,15 @@ tools! {
         /// If you work in another worktree
         cwd: Option<PathBuf>,
     });
+
+    /// Ask a person what only they can decide, and then stop. Your work is saved, and goes on once they have answered.
+    "work_ask", Writes, ask(AskArgs {
+        question: Text,
+    });
 }
 
-scalar!(Kind::OneOf(&["ready", "blocked", "claimed", "done", "parked", "cancelled"]) => ItemState);
-scalar!(Kind::OneOf(&["done", "fail", "release"]) => Verdict: |word: &str| serde_json::from_value(word.into()));
+scalar!(Kind::OneOf(&["ready", "blocked", "claimed", "asking", "review", "done", "parked", "cancelled"]) => ItemState);
+scalar!(Kind::OneOf(&["done", "fail", "release", "ask"]) => Verdict: |word: &str| serde_json::from_value(word.into()));
 
 async fn find(session: &Session, args: FindArgs) -> Result<Value> {
     let client = &session.client;
@@ -208,13 +213,15 @@ async fn lock(session: &Session, args: LockArgs) -> Result<Value> {
     if wanted.is_empty() {
         return Err(Error::invalid("there is nothing to lock", "Give `paths` or `resources`."));
     }
-    if let Some(fence) = args.fence {
-        return Ok(lease_row(&*leases::extend(session, fence, wanted).await?));
-    }
     let wait = args.wait_seconds?.map(|wait| wait.0).filter(|wait| *wait > Span(0));
-    let claim = if args.shared || wait.is_some() { None } else { leases::only_claim(&session.client).await? };
-    let lease = match claim {
-        Some(claim) => leases::extend(session, claim.fence, wanted).await?,
+    let mut fence = args.fence;
+    if fence.is_none() && !args.shared {
+        // Under a worker, a wait is the item's own, so that a deadlock is seen and the next attempt gets the file.
+        let claim = leases::only_claim(&session.client).await?;
+        fence = claim.filter(|claim| wait.is_none() || claim.supervisor.is_some()).map(|claim| claim.fence);
+    }
+    let lease = match fence {
+        Some(fence) => leases::extend(session, fence, wanted, wait).await?,
         None => {
             let request = leases::lock_request(session, wanted, args.shared)?;
             leases::acquire(session, request, lifetime(args.ttl_seconds?), wait).await?.lease
@@ -269,11 +276,19 @@ async fn finish(session: &Session, args: FinishArgs) -> Result<Value> {
         }
     }
     let mut reply = without_empty(json!(leases::finish(session, lease, verdict, args.note?).await?));
-    if !others.is_empty() {
+    if verdict == Verdict::Ask {
+        reply["hint"] = "Stop now. The work goes on once a person has answered.".into();
+    } else if !others.is_empty() {
         reply["stillHeld"] = others.iter().map(|held| json!(held.fence)).collect();
         reply["hint"] = "Give back each that you no longer need: work_finish, with its fence and release.".into();
     }
     Ok(reply)
+}
+
+async fn ask(session: &Session, AskArgs { question }: AskArgs) -> Result<Value> {
+    let fence = guard::inherited_fence()?;
+    finish(session, FinishArgs { outcome: Some(Verdict::Ask), note: Ok(Some(question)), fence, id: None, cwd: None })
+        .await
 }
 
 /// The fence that was given, or else the only one that the agent could mean.

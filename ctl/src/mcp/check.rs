@@ -48,6 +48,7 @@ async fn run(session: &Session, args: RunArgs) -> Result<Value> {
         echo: Echo::Nowhere,
         place: Place::Here,
         signals: &Signals::none(),
+        job: None,
     };
     let RunResult { exit_code, receipt, cached, .. } = task.run().await?;
     let mut reply = json!({"passed": exit_code == 0, "exitCode": exit_code, "receipt": receipt, "cached": cached});

@@ -58,7 +58,9 @@ struct Server {
 
 /// The entries of a `tools/list` result.
 pub fn listing(set: ToolSet) -> Vec<Value> {
-    tools_in(set).map(Tool::entry).collect()
+    // The list is kept to twelve. An attempt can't hand off, and any other agent has a person to ask, or `work_finish`.
+    let unlisted = if crate::ops::guard::inherited_item().is_some() { "work_handoff" } else { "work_ask" };
+    tools_in(set).filter(|tool| tool.name != unlisted).map(Tool::entry).collect()
 }
 
 /// In the order of a day's work.
@@ -150,6 +152,7 @@ impl Server {
         let busy =
             |_| Code::Overloaded.error(format!("{MAX_CALLS_AT_ONCE} calls are under way"), "Wait for one to end.");
         let _permit = self.calls.try_acquire().map_err(busy)?;
+        crate::ops::activity::note_call();
         let callers = self.callers.clone();
         let meta = serde_json::to_value(&context.meta).map_err(Error::internal)?;
         let origin = callers.origin(&context.peer, &meta, &mut given).await;

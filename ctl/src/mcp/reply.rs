@@ -26,6 +26,7 @@ pub fn refusal(error: &Error) -> String {
         }
         Code::Blocked | Code::NothingReady => "Wait with waitSeconds, or see what there is with work_find.",
         Code::WaitTimeout => "Wait again, do other work, or ask the holder with mail_send.",
+        Code::Deadlock => "Stop now, without work_finish. Under a worker the item runs again with both files.",
         Code::StaleFence => "Stop this work. Take it again with work_claim or files_lock if it is still wanted.",
         Code::EvidenceMissing => "Run each missing check with check_run, change nothing, and call work_finish again.",
         Code::NotHolder => "work_find with mine lists your own leases.",

@@ -12,9 +12,9 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::client::{Client, is_transient, new_request_id, retry_until};
 use crate::git::Repo;
-use crate::ops::guard;
-use crate::ops::landing::change;
+use crate::ops::landing::{catch_up, change};
 use crate::ops::session::{Notice, Session};
+use crate::ops::{activity, guard};
 use crate::process::Uptime;
 
 /// A lease, and the moment from which its TTL can safely be counted.
@@ -125,6 +125,9 @@ pub async fn acquire(session: &Session, request: Acquire, lifetime: Lifetime, wa
         answer = session.client.write_retrying(&request).await?;
     };
     pass_on_warnings(session, &granted.lease);
+    if matches!(request.target, None | Some(Target::Lease { .. })) {
+        catch_up::with_tip(session, &request.hold).await;
+    }
     Ok(granted)
 }
 
@@ -146,9 +149,27 @@ pub async fn take_over(
     session.write(&call).await.inspect(|lease| pass_on_warnings(session, lease))
 }
 
-pub async fn extend(session: &Session, fence: Fence, wanted: &Wanted) -> Result<Box<Lease>> {
-    let call = Extend { fence, hold: session.hold(&wanted.paths, &wanted.resources)?, worktree: session.worktree() };
-    session.write(&call).await.inspect(|lease| pass_on_warnings(session, lease))
+pub async fn extend(session: &Session, fence: Fence, wanted: &Wanted, wait: Option<Span>) -> Result<Box<Lease>> {
+    let hold = session.hold(&wanted.paths, &wanted.resources)?;
+    if wait > Some(Span(0)) {
+        let request = Acquire { target: Some(Target::Lease { fence }), hold, ..Acquire::default() };
+        return Ok(acquire(session, request, Lifetime::default(), wait).await?.lease);
+    }
+    let call = Extend { fence, hold, worktree: session.worktree() };
+    let lease = session.write(&call).await?;
+    pass_on_warnings(session, &lease);
+    catch_up::with_tip(session, &call.hold).await;
+    Ok(lease)
+}
+
+/// The fence of the lease that is meant, for a call that takes no item.
+pub async fn fence_of(client: &Client, lease: LeaseRef) -> Result<Fence> {
+    let id = match lease {
+        LeaseRef::Fence(fence) => return Ok(fence),
+        LeaseRef::Item(id) => id,
+    };
+    let unheld = Code::StaleFence.error(format!("nobody holds {id}"), "Claim it first.");
+    client.read(&ShowItem { id }).await?.detail.item.fence.ok_or(unheld)
 }
 
 /// Fails unless the fence is current and covers what is named.
@@ -274,7 +295,7 @@ async fn await_offer(client: &Client, waiter: WaiterId) -> Result<Option<Fence>>
     let call = AwaitTurn { waiter };
     loop {
         match retry_until(None, is_transient, || client.read(&call)).await? {
-            Turn::Waiting => {}
+            Turn::Waiting => activity::note_call(),
             Turn::Offered(fence) => return Ok(Some(fence)),
             Turn::Lapsed => return Ok(None),
         }

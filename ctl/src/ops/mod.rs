@@ -6,6 +6,7 @@
 //! A parameter type that the command line fills as it is derives `clap::Args`, so its fields' comments are help text.
 //! The type's own comment is a plain one, since a doc comment would replace the help of each command that takes it.
 
+pub mod activity;
 pub mod agent_name;
 #[cfg(feature = "audit")]
 pub mod audit;
@@ -26,6 +27,7 @@ pub mod input;
 pub mod landing;
 mod last_known;
 pub mod leases;
+pub mod logs;
 pub mod mail;
 pub mod node;
 pub mod receipts;
@@ -39,7 +41,11 @@ pub mod work;
 
 use harness_proto::{Span, Timestamp};
 
+pub fn now() -> Timestamp {
+    std::time::SystemTime::now().into()
+}
+
 /// The time that was `span` before now.
 pub fn ago(span: Span) -> Timestamp {
-    Timestamp::from(std::time::SystemTime::now()) - span
+    now() - span
 }

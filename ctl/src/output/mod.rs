@@ -1,13 +1,15 @@
 //! The one place that prints: JSON or a report on standard output, and errors with their exit status.
 
 mod board;
+mod footer;
 mod report;
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 
 use anstream::AutoStream;
-pub use board::{briefing, item_state, logs};
+pub use board::{briefing, cost, item_state, logs};
+pub use footer::Footer;
 use harness_proto::api::Failure;
 use harness_proto::{Code, Error, Result};
 pub use report::{Cell, Report, bad, dim, good, list, more, plain, relative, short, strong, table_or, warning};
@@ -117,6 +119,7 @@ fn is_still_read(written: std::io::Result<()>) -> Result<bool> {
 }
 
 fn write(stream: Stream, text: &str) -> io::Result<()> {
+    let stream = footer::make_way(stream);
     let Some(outlet) = stream.outlet() else {
         return match stream {
             Stream::Stdout => anstream::stdout().lock().write_all(text.as_bytes()),

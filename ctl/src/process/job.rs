@@ -3,12 +3,14 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::sync::Arc;
 use std::time::Duration;
 
 use harness_config::Home;
 use harness_proto::{Code, Error, Result};
+use nix::sys::signal::Signal;
 
-use super::capture::{Capture, Echo};
+use super::capture::{Capture, Echo, Tap};
 use super::group::{self, Change, Group};
 use super::terminal::Terminal;
 use super::{POLL_INTERVAL, Signals, Uptime};
@@ -17,6 +19,9 @@ use super::{POLL_INTERVAL, Signals, Uptime};
 const GRACE: Duration = Duration::from_secs(2);
 /// How long it may go on after its verdict, which is time for a host to finish its last reply.
 const WIND_UP: Duration = Duration::from_secs(30);
+
+/// How long an unattended command may go on after it was told to stop.
+const STOP_GRACE: Duration = Duration::from_secs(5);
 
 pub struct Job<'a> {
     pub command: &'a [String],
@@ -29,6 +34,7 @@ pub struct Job<'a> {
     /// The command gets standard input and the terminal.
     pub foreground: bool,
     pub echo: Echo,
+    pub tap: Option<Arc<dyn Tap>>,
 }
 
 /// When to stop a command whose lease is not renewed. Both times come before the lease can expire.
@@ -75,11 +81,13 @@ impl Job<'_> {
         let group = Group::new()?;
         let mut terminal = Terminal::lend(group.id(), self.foreground);
         let mut launcher = self.launcher()?;
-        let capture = Capture::attach(&mut launcher, self.echo, self.foreground.then_some(group.id()))
-            .map_err(|cause| Error::internal(format!("can't capture the command's output: {cause}")))?;
+        let capture =
+            Capture::attach(&mut launcher, self.echo, self.tap.clone(), self.foreground.then_some(group.id()))
+                .map_err(|cause| Error::internal(format!("can't capture the command's output: {cause}")))?;
         let mut running = group.start(launcher, self.command, self.home, first_deadline).await?;
 
         let mut exit = Exit::default();
+        let mut kill_by = None;
         exit.code = loop {
             let mut ended = None;
             tokio::select! {
@@ -92,18 +100,28 @@ impl Job<'_> {
                 Ok(signal) = incoming.recv() => {
                     exit.interrupted |= Signals::asks_to_stop(signal);
                     running.signal(signal);
+                    if exit.interrupted && !self.foreground {
+                        kill_by.get_or_insert(Uptime::now() + STOP_GRACE);
+                    }
                 }
                 () = tokio::time::sleep(POLL_INTERVAL), if lease.is_some() => {}
+            }
+            if let Some(signal) =
+                self.tap.as_ref().filter(|_| kill_by.is_none() && ended.is_none()).and_then(|tap| tap.stop_signal())
+            {
+                kill_by = Some(Uptime::now() + STOP_GRACE);
+                if signal == Signal::SIGTERM { running.terminate() } else { running.signal(signal) }
             }
             // Check the lease after a signal too: the watchdog may have sent it while we were frozen.
             if let Some(lease) = lease.as_ref().filter(|_| exit.lost.is_none()) {
                 let (deadline, state) = lease();
+                let latest = kill_by.map_or(deadline.kill, |time| deadline.kill.min(time));
                 match state {
-                    LeaseState::Held => running.kill_at(deadline.kill).await,
-                    LeaseState::Concluded(at) => running.kill_at(deadline.kill.min(at + WIND_UP)).await,
+                    LeaseState::Held => running.kill_at(latest).await,
+                    LeaseState::Concluded(at) => running.kill_at(latest.min(at + WIND_UP)).await,
                     LeaseState::Lost(error) => {
                         exit.lost = Some(error);
-                        running.kill_at(deadline.kill.min(Uptime::now() + GRACE)).await;
+                        running.kill_at(latest.min(Uptime::now() + GRACE)).await;
                         running.terminate();
                     }
                 }

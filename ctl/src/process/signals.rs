@@ -8,32 +8,50 @@ use tokio::sync::{broadcast, watch};
 pub struct Signals {
     caught: broadcast::Sender<Signal>,
     stop: watch::Sender<bool>,
+    /// An interrupt has asked that nothing more be started.
+    winding_down: watch::Sender<bool>,
 }
 
 impl Signals {
     /// Catches no signals.
     pub fn none() -> Self {
-        Self { caught: broadcast::Sender::new(16), stop: watch::Sender::new(false) }
+        Self {
+            caught: broadcast::Sender::new(16),
+            stop: watch::Sender::new(false),
+            winding_down: watch::Sender::new(false),
+        }
     }
 
     /// From here on these signals no longer end or stop this process by themselves.
     pub fn catch(job_control: bool) -> Result<Self> {
-        let signals = Self::none();
+        Self::none().listen(job_control, false)
+    }
+
+    /// The same, but the first interrupt is passed on to no command, and only makes [`Self::wind_down_requested`] return.
+    pub fn catch_gently() -> Result<Self> {
+        Self::none().listen(false, true)
+    }
+
+    fn listen(self, job_control: bool, is_gentle: bool) -> Result<Self> {
         let optional = [(SIGHUP, !ignores_hangups()), (SIGTSTP, job_control)]
             .into_iter()
             .filter_map(|(signal, wanted)| wanted.then_some(signal));
         for kind in [SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2, SIGWINCH].into_iter().chain(optional) {
             let mut stream = signal(SignalKind::from_raw(kind as i32)).map_err(Error::internal)?;
-            let caught = signals.caught.clone();
-            let stop = signals.stop.clone();
+            let caught = self.caught.clone();
+            let stop = self.stop.clone();
+            let winding_down = self.winding_down.clone();
             tokio::spawn(async move {
                 while stream.recv().await.is_some() {
+                    if is_gentle && kind == SIGINT && !winding_down.send_replace(true) {
+                        continue;
+                    }
                     stop.send_modify(|stop| *stop |= Self::asks_to_stop(kind));
                     let _ = caught.send(kind);
                 }
             });
         }
-        Ok(signals)
+        Ok(self)
     }
 
     pub fn subscribe(&self) -> broadcast::Receiver<Signal> {
@@ -46,6 +64,10 @@ impl Signals {
 
     pub fn asked_to_stop(&self) -> bool {
         *self.stop.borrow()
+    }
+
+    pub async fn wind_down_requested(&self) {
+        let _ = self.winding_down.subscribe().wait_for(|asked| *asked).await.map(drop);
     }
 
     pub async fn stop_requested(&self) {

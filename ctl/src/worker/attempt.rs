@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering;
 use harness_config::Project;
 use harness_proto::api::{Check, Conclusion, HandIn};
 use harness_proto::board::landing::{Change, SavedWork};
-use harness_proto::board::lease::{Grounds, Hold, Verdict};
+use harness_proto::board::lease::{AttemptOutcome, Finish, Grounds, Hold, LeaseRef, Verdict};
 use harness_proto::board::work::{ItemDetail, Priority};
 use harness_proto::{Code, Error, Name, Result, Span};
 
@@ -21,7 +21,8 @@ use super::worktree::Worktree;
 use crate::ops::landing::change::{self, Applied};
 use crate::ops::landing::record::AttemptRecord;
 use crate::ops::landing::target::{Target, slug, work_reference};
-use crate::ops::landing::{name_files, note, review};
+use crate::ops::landing::{label, name_files, note, review};
+use crate::ops::leases;
 use crate::ops::session::Session;
 
 const INTERPRETERS: [&str; 8] = ["sh", "bash", "dash", "zsh", "python", "node", "ruby", "perl"];
@@ -106,6 +107,7 @@ impl<'a> Attempt<'a> {
             let mut session = task.session.clone();
             session.repo = Some(worktree.repo(&self.project)?);
             let plan = self.plan_in(worktree)?;
+            let plan = task.job.map_or(Ok(plan.clone()), |job| job.complete(plan, &self.project, worktree.root()))?;
             let execution = Execution { plan: &plan, brief: Some(&ready.brief), ..task.execution() };
             let ran = execution.run(&session, execution.prepare(&session).await?, task.signals).await?;
             Ok((ready, ran))
@@ -121,11 +123,17 @@ impl<'a> Attempt<'a> {
         let mut failure = None;
         let mut saved = None;
         match save(task.session, self.target, worktree, &self.detail).await {
-            Ok(work) => {
+            Ok(mut work) => {
+                // A host exits with 0 even when every edit was denied.
+                if work.base == work.commit && work.review.is_empty() && self.has_host() {
+                    work.review.push(label("it changes nothing")?);
+                }
+                let was_stopped =
+                    task.job.is_some_and(|job| job.ending.borrow().as_ref().is_some_and(|ending| ending.was_stopped));
                 if verdict == Verdict::Done && work.base != work.commit {
                     failure = self.judge(worktree, &ready, &work).await;
                 }
-                saved = Some(SavedWork { resume: verdict != Verdict::Fail, ..work });
+                saved = Some(SavedWork { resume: verdict != Verdict::Fail || was_stopped, ..work });
             }
             Err(error) => {
                 let summary =
@@ -143,6 +151,7 @@ impl<'a> Attempt<'a> {
             },
             None => Conclusion { work: saved, ..by_exit },
         };
+        self.release_other_leases().await;
         let call = HandIn { run: Some(ran.record), conclusion: Some(conclusion) };
         if let Some(lost) = ran.lost {
             return Err(task.give_up(call, lost).await);
@@ -150,6 +159,7 @@ impl<'a> Attempt<'a> {
         let result = task.report(task.hand_in(call).await, exit_code)?;
         match failure {
             None => Ok(result),
+            Some(_) if task.job.is_some_and(|job| job.outcome.get() == Some(AttemptOutcome::WantedFile)) => Ok(result),
             Some(Failure { summary, .. }) => {
                 let item = &self.record.item;
                 let failed = Code::EvidenceMissing.error(
@@ -161,11 +171,33 @@ impl<'a> Attempt<'a> {
         }
     }
 
+    fn has_host(&self) -> bool {
+        self.task.job.is_some_and(|job| job.host.is_some())
+    }
+
+    /// Nobody will use the attempt's name again, and a lock of its own would keep its work from landing.
+    async fn release_other_leases(&self) {
+        let client = self.task.session.client.within(Span::seconds(2));
+        let own =
+            if client.token.is_none() { leases::own(&client).await.unwrap_or_default().leases } else { Vec::new() };
+        for lock in own.iter().filter(|lease| lease.item.is_none()) {
+            // If this fails, the lock expires.
+            let _ = client.write_retrying(&Finish::new(LeaseRef::Fence(lock.fence), Verdict::Release)).await;
+        }
+    }
+
     async fn set_up(&self, worktree: &Worktree) -> Result<Ready> {
         let AttemptRecord { start, .. } = &self.record;
         let mut situation = vec![
             format!("This folder is yours alone. It is a git worktree that began at the tip of {}.", self.target.name()),
-            "Make the change, and exit with 0. Whatever you leave is committed, checked and landed for you, so don't push.".into(),
+            format!(
+                "The item is yours already. Make the change, and {}. Whatever you leave is committed, checked and landed for you, so don't push.",
+                if self.has_host() { "end with a short account of it" } else { "exit with 0" }
+            ),
+            match self.has_host() {
+                true => "Nobody is watching. If only a person can decide something, call the work_ask tool and stop. If a file is held, wait for it with files_lock.",
+                false => "If only a person can decide something, run `harnessctl ask TEXT` and exit. If a file is held, wait for it with `harnessctl extend --wait`.",
+            }.into(),
             "Branches and `git stash` are shared with the user and with other agents. Leave theirs alone.".into(),
         ];
         let resumed = self.resume().await?;
@@ -258,7 +290,9 @@ impl<'a> Attempt<'a> {
         let is_interpreter = program.is_some_and(|name| {
             INTERPRETERS.contains(&name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'))
         });
-        for (index, word) in plan.command.iter_mut().enumerate().take(1 + usize::from(is_interpreter)) {
+        for (index, word) in
+            plan.command.iter_mut().enumerate().take(usize::from(!self.has_host()) + usize::from(is_interpreter))
+        {
             let ours = self.target.repo.root().join(&here).join(&*word);
             if (index > 0 || word.contains('/')) && ours.is_file() && !folder.join(&*word).exists() {
                 *word = ours.to_string_lossy().into();

@@ -5,19 +5,14 @@
 use std::time::Instant;
 
 use harness_proto::board::work::ItemDetail;
-use harness_proto::{Digest, Error, EventKind, Fence, ItemId, Result, decode_text};
-use harness_router::Usd;
+use harness_proto::{Digest, Error, EventKind, Fence, ItemId, Result};
 use harness_router::api::{GetRouters, Pick, RecordOutcome};
 use harness_router::log::Decision;
-use tempfile::NamedTempFile;
 
-use crate::ops::input::read_bytes;
 use crate::ops::session::Session;
 use crate::worker::brief::read_item;
 use crate::worker::execute::Plan;
 use crate::worker::task::{Routed, RunResult, Task};
-
-const MAX_COST_BYTES: usize = 256;
 
 pub struct Cascade {
     /// A pick with no prompt yet. It holds the bar or the cost weight.
@@ -29,7 +24,6 @@ struct Attempt {
     item: ItemId,
     fence: Fence,
     decision: Decision,
-    cost_file: NamedTempFile,
 }
 
 impl Cascade {
@@ -43,11 +37,7 @@ impl Cascade {
         let attempt = task.release_on_error(self.begin(&task, session).await).await?;
         let routed =
             Routed { model: attempt.decision.choice.model.clone(), decision: attempt.decision.decision.to_string() };
-        let env = vec![
-            ("HARNESS_MODEL", routed.model.as_str().into()),
-            ("HARNESS_COST_FILE", attempt.cost_file.path().into()),
-        ];
-        let plan = Plan { env, ..task.plan.clone() };
+        let plan = Plan { model: Some(routed.model.clone()), ..task.plan.clone() };
         let started = Instant::now();
         let result = Task { plan: &plan, ..task }.run().await;
         if let Err(error) = attempt.record(session, started.elapsed().as_millis() as f64).await {
@@ -68,9 +58,7 @@ impl Cascade {
             last: item.failures >= item.max_attempts.get() - 1,
             ..self.goal.clone()
         };
-        let cost_file = NamedTempFile::new()
-            .map_err(|cause| Error::invalid(format!("can't make a temporary file: {cause}"), "Check TMPDIR."))?;
-        Ok(Attempt { item: id, fence, decision: session.client.write_retrying(&pick).await?, cost_file })
+        Ok(Attempt { item: id, fence, decision: session.client.write_retrying(&pick).await? })
     }
 }
 
@@ -79,16 +67,15 @@ impl Attempt {
     async fn record(&self, session: &Session, latency_ms: f64) -> Result<()> {
         let ItemDetail { history, change, .. } = read_item(session, &self.item).await?;
         let is_unchecked = change.is_some_and(|change| !change.work.review.is_empty());
-        let quality = match history.iter().find(|attempt| attempt.fence == self.fence).map(|attempt| attempt.outcome) {
+        let attempt = history.iter().find(|attempt| attempt.fence == self.fence);
+        let quality = match attempt.map(|attempt| attempt.outcome) {
             Some(EventKind::HandedIn) if is_unchecked => return Ok(()),
             Some(EventKind::Done | EventKind::HandedIn) => 1.0,
             Some(EventKind::Failed) => 0.0,
             _ => return Ok(()),
         };
-        let cost_usd = self.cost().unwrap_or_else(|error| {
-            session.warn(format_args!("HARNESS_COST_FILE: {error}, so the outcome has no cost"));
-            None
-        });
+        let cost_usd =
+            attempt.and_then(|attempt| attempt.summary.cost_usd).map(|cost| f64::from(cost).try_into()).transpose()?;
         let decision = self.decision.decision.clone();
         let latency_ms = Some(latency_ms.try_into()?);
         session
@@ -96,16 +83,5 @@ impl Attempt {
             .write_retrying(&RecordOutcome { decision, quality: quality.try_into()?, cost_usd, latency_ms })
             .await
             .map(drop)
-    }
-
-    fn cost(&self) -> Result<Option<Usd>> {
-        let refuse = |fault: String| Error::invalid(fault, "Write one number of dollars there.");
-        // Open the file by its path, since the command may have replaced it.
-        let unreadable = |cause: std::io::Error| refuse(cause.to_string());
-        let bytes = read_bytes(self.cost_file.path(), MAX_COST_BYTES).map_err(unreadable)?;
-        match decode_text(&bytes).map_err(unreadable)?.trim() {
-            "" => Ok(None),
-            text => text.parse::<f64>().map_err(|_| refuse(format!("{text:?} is not a number")))?.try_into().map(Some),
-        }
     }
 }

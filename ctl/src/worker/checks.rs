@@ -1,11 +1,14 @@
 //! Runs `prepare` and the checks in a worker's worktree.
 
+use std::sync::Arc;
+
 use harness_config::Project;
 use harness_proto::api::{Gate, HandIn};
-use harness_proto::ledger::evidence::{Checks, Files, Logs, NamedCheck, Shortfall};
+use harness_proto::ledger::evidence::{Checks, Files, NamedCheck, Shortfall};
 use harness_proto::{Code, CommitId, Error, Name, Result};
 
 use super::execute::{Execution, Held, Plan, Ran};
+use super::monitor::Monitor;
 use super::worktree::Worktree;
 use crate::ops::hand_in::hand_in;
 use crate::ops::landing::name_files;
@@ -14,7 +17,6 @@ use crate::ops::session::Session;
 use crate::process::Signals;
 use crate::process::capture::Echo;
 
-/// A failure is usually explained at the end of its output.
 const TAIL_BYTES: usize = 2500;
 
 pub struct Checker<'a> {
@@ -85,8 +87,8 @@ impl Checker<'_> {
                     tail: String::new(),
                 })
             }
-            Ok(ran) => Some(Failure::of("`prepare`", Shortfall::Failed(ran.record.run.exit_code), &ran.record.logs)),
-            Err(not_started) => Some(not_started),
+            Ok(ran) => Some(Failure::of("`prepare`", Shortfall::Failed(ran.record.run.exit_code), &ran)),
+            Err(failure) => Some(failure),
         })
     }
 
@@ -100,16 +102,16 @@ impl Checker<'_> {
     ) -> Result<Option<Failure>> {
         let files = self.files_of(commit).await?;
         for NamedCheck { name, command } in checks {
-            let record = match self.execute(worktree, project, Some(name.clone()), command).await? {
-                Ok(ran) => ran.record,
-                Err(not_started) => return Ok(Some(not_started)),
+            let ran = match self.execute(worktree, project, Some(name.clone()), command).await? {
+                Ok(ran) => ran,
+                Err(failure) => return Ok(Some(failure)),
             };
-            let shortfall = record.run.proves(record.run.command_digest, &files).err();
-            let failure = shortfall.map(|shortfall| Failure::of(&format!("the check {name}"), shortfall, &record.logs));
+            let shortfall = ran.record.run.proves(ran.record.run.command_digest, &files).err();
+            let failure = shortfall.map(|shortfall| Failure::of(&format!("the check {name}"), shortfall, &ran));
             let client = &self.session.client;
             let receipt = hand_in(
                 client,
-                HandIn { run: Some(record), conclusion: None },
+                HandIn { run: Some(ran.record), conclusion: None },
                 client.timeout.max(self.held.lease.ttl_ms),
                 self.signals,
             );
@@ -152,7 +154,10 @@ impl Checker<'_> {
     ) -> Result<Result<Ran, Failure>> {
         let mut session = self.session.clone();
         session.repo = Some(worktree.repo(project)?);
+        let what = profile.as_ref().map_or("`prepare`".into(), |name| format!("the check {name}"));
+        let monitor = Arc::new(Monitor::new(project.work.time_limit(None)));
         let plan = Plan {
+            monitor: Some(monitor.clone()),
             directory: Some(worktree.root().into()),
             env: worktree.variables(),
             ..Plan::new(&session, command.into(), profile)?
@@ -171,6 +176,7 @@ impl Checker<'_> {
             Ok(Ran { told_to_stop: true, .. }) => {
                 Err(Code::Interrupted.error("a check was interrupted", "Start the worker again."))
             }
+            Ok(ran) if let Some(stop) = monitor.seen().stop => Ok(Err(Failure::of(&what, stop, &ran))),
             Ok(ran) => Ok(Ok(ran)),
             Err(error) if is_about_the_files(&error) => {
                 Ok(Err(Failure { summary: error.message.clone(), tail: String::new() }))
@@ -190,12 +196,8 @@ fn is_about_the_files(error: &Error) -> bool {
 }
 
 impl Failure {
-    fn of(what: &str, shortfall: Shortfall, logs: &Logs) -> Self {
-        let end = |text: &str| text[text.ceil_char_boundary(text.len().saturating_sub(TAIL_BYTES))..].trim().to_owned();
-        Self {
-            summary: format!("{what} {shortfall}"),
-            tail: format!("{}\n{}", end(&logs.stdout), end(&logs.stderr)).trim().into(),
-        }
+    fn of(what: &str, fault: impl std::fmt::Display, ran: &Ran) -> Self {
+        Self { summary: format!("{what} {fault}"), tail: ran.end_of_output(TAIL_BYTES) }
     }
 }
 

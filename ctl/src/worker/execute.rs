@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use harness_config::ATTEMPT_VARIABLE;
@@ -9,15 +10,17 @@ use harness_proto::api::{FindPass, RecordRun};
 use harness_proto::board::lease::Lease;
 use harness_proto::ledger::evidence::{Build, Run, Source, command_digest};
 use harness_proto::ledger::receipt::MAX_RECEIPT_BYTES;
-use harness_proto::{Digest, Error, Name, Result, canonical};
+use harness_proto::{Digest, Error, Label, Name, Result, canonical};
 
+use super::monitor::Monitor;
+use super::silence::SilenceLimit;
 use crate::client::Client;
 use crate::ops::build_inputs::Declared;
 use crate::ops::guard;
 use crate::ops::leases::Granted;
 use crate::ops::renewer::LeaseRenewer;
 use crate::ops::session::Session;
-use crate::process::capture::{Echo, masker};
+use crate::process::capture::{Echo, Tap, masker};
 use crate::process::{Exit, Job, LeaseState, Signals};
 
 /// What to run, and what its receipt is to declare.
@@ -32,6 +35,11 @@ pub struct Plan {
     pub declared: Declared,
     /// Skip the command if these files have passed it on a trusted node.
     pub cached: bool,
+    /// The model that a worker's command is to use.
+    pub model: Option<Label>,
+    pub monitor: Option<Arc<Monitor>>,
+    /// It needs a `monitor`.
+    pub silence: Option<SilenceLimit>,
 }
 
 /// A lease, which is renewed for as long as this lives.
@@ -82,7 +90,25 @@ impl Plan {
         };
         // Refuse a command that its receipt couldn't hold before it runs. Half is left for the other fields.
         Error::at_most(MAX_RECEIPT_BYTES / 2, canonical::to_string(&command)?.len(), "bytes in the command")?;
-        Ok(Self { command, profile, directory, env: Vec::new(), declared: Declared::default(), cached: false })
+        Ok(Self {
+            command,
+            profile,
+            directory,
+            env: Vec::new(),
+            declared: Declared::default(),
+            cached: false,
+            model: None,
+            monitor: None,
+            silence: None,
+        })
+    }
+}
+
+impl Ran {
+    /// Up to `bytes` of each stream. A failure is usually explained at the end.
+    pub fn end_of_output(&self, bytes: usize) -> String {
+        let end = |text: &str| text[text.ceil_char_boundary(text.len().saturating_sub(bytes))..].trim().to_owned();
+        format!("{}\n{}", end(&self.record.logs.stdout), end(&self.record.logs.stderr)).trim().into()
     }
 }
 
@@ -131,8 +157,20 @@ impl Execution<'_> {
             (deadline, LeaseState::Concluded(_)) if !self.is_main => (deadline, LeaseState::Held),
             state => state,
         };
-        let (exit, capture) =
-            self.job(&session.client).supervise(self.held.map(|held| move || state(held)), signals).await?;
+        let client = &session.client;
+        // `logs` shows the output of an item's own command.
+        let shown = self.lease().filter(|lease| self.is_main && lease.item.is_some()).map(|lease| lease.fence);
+        let monitor = plan.monitor.clone().or_else(|| shown.map(|_| Arc::new(Monitor::new(None))));
+        let watching = async {
+            let Some((monitor, fence)) = monitor.as_ref().zip(shown) else { return std::future::pending().await };
+            let Some(silence) = &plan.silence else { return monitor.keep_sending(client, fence).await };
+            tokio::join!(monitor.keep_sending(client, fence), silence.enforce(monitor, client, fence)).0
+        };
+        let job = self.job(client, monitor.clone().map(|monitor| monitor as _));
+        let (exit, capture) = tokio::select! {
+            ended = job.supervise(self.held.map(|held| move || state(held)), signals) => ended?,
+            never = watching => match never {},
+        };
         let finished_at = SystemTime::now().into();
         let Exit { code: exit_code, lost, interrupted, has_survivors } = exit;
         let lost_its_reader = exit_code != 0 && capture.was_cut_off();
@@ -145,6 +183,10 @@ impl Execution<'_> {
             None
         });
 
+        if let Some((monitor, fence)) = monitor.as_ref().zip(shown).filter(|_| lost.is_none()) {
+            monitor.send_rest(client, fence).await;
+        }
+        let was_stopped = monitor.is_some_and(|monitor| monitor.seen().stop.is_some());
         let (output, logs) = output?;
         let run = Run {
             run_id: uuid::Uuid::now_v7(),
@@ -154,7 +196,7 @@ impl Execution<'_> {
             directory: session.repo.as_ref().and_then(|repo| repo.relative(plan.directory.as_deref())),
             exit_code,
             lease_lost: lost.is_some(),
-            interrupted: interrupted || lost_its_reader,
+            interrupted: interrupted || lost_its_reader || was_stopped,
             started_at,
             finished_at,
             source: prepared.source,
@@ -173,7 +215,7 @@ impl Execution<'_> {
     }
 
     /// The command, with the variables that let it act as this agent under this lease.
-    fn job<'a>(&'a self, client: &'a Client) -> Job<'a> {
+    fn job<'a>(&'a self, client: &'a Client, tap: Option<Arc<dyn Tap>>) -> Job<'a> {
         let mut env = vec![("HARNESS_AGENT", client.agent.as_str().into())];
         env.extend(client.home.chosen().map(|home| ("HARNESS_HOME", home.into())));
         env.extend(client.remote.iter().map(|address| ("HARNESS_API", address.as_str().into())));
@@ -196,6 +238,7 @@ impl Execution<'_> {
             home: &client.home,
             foreground: self.foreground,
             echo: self.echo,
+            tap,
         }
     }
 }

@@ -3,13 +3,15 @@
 use std::fs::File;
 use std::io::ErrorKind;
 
-use harness_proto::api::GetStatus;
+use harness_proto::api::{GetStatus, PriceList};
 use harness_proto::board::lease::{Acquire, Supervisor};
 use harness_proto::{Code, Digest, Error, Fence, RequestId, Result, Span};
 use tempfile::TempPath;
 use tokio::time::timeout;
 
 use super::execute::{Held, Plan};
+use super::job::Job;
+use super::settings::TimeLimits;
 use super::task::{Place, RunResult, Task};
 use super::{attempt, saving};
 use crate::client::Client;
@@ -74,12 +76,18 @@ pub async fn run(session: &Session, plan: &Plan, settings: Settings) -> Result<R
         LeaseChoice::Lock => Some(acquire(leases::lock_request(session, &wanted, false)?).await?),
         LeaseChoice::Held(fence) => {
             if !wanted.is_empty() {
-                leases::extend(session, fence, &wanted).await?;
+                leases::extend(session, fence, &wanted, None).await?;
             }
             Some(leases::confirm(&session.client, fence).await?)
         }
     };
     let held = granted.map(|granted| Held::keep(&session.client, granted));
+    let limits = TimeLimits { time_limit: None, silence_limit: None };
+    let job = held
+        .as_ref()
+        .filter(|_| worktree)
+        .map(|held| Job::new(&held.lease, None, limits, PriceList::default(), None))
+        .transpose()?;
     let place = target.as_ref().map_or(Place::Here, Place::Worktree);
     Task {
         session,
@@ -90,6 +98,7 @@ pub async fn run(session: &Session, plan: &Plan, settings: Settings) -> Result<R
         echo,
         place,
         signals: &Signals::catch(true)?,
+        job: job.as_ref(),
     }
     .run()
     .await

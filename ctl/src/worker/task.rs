@@ -4,10 +4,11 @@ use harness_proto::api::{Conclusion, HandIn, HandedIn, RecordRun};
 use harness_proto::board::lease::{Grounds, Lease, Verdict};
 use harness_proto::board::work::ItemState;
 use harness_proto::ledger::evidence::Source;
-use harness_proto::{Digest, Error, EventKind, Fence, ItemId, Label, Result, Span};
+use harness_proto::{Digest, Dollars, Error, EventKind, Fence, ItemId, Label, Result, Span};
 use serde::Serialize;
 
 use super::execute::{Execution, Held, Plan, Ran};
+use super::job::Job;
 use super::{attempt, brief};
 use crate::git::Repo;
 use crate::ops::hand_in::hand_in;
@@ -33,6 +34,8 @@ pub struct Task<'a> {
     pub echo: Echo,
     pub place: Place<'a>,
     pub signals: &'a Signals,
+    /// Set under a worker.
+    pub job: Option<&'a Job>,
 }
 
 #[derive(Clone, Copy)]
@@ -54,6 +57,8 @@ pub struct RunResult {
     pub state: Option<ItemState>,
     /// Nothing ran, and `receipt` is of an earlier pass.
     pub cached: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost_usd: Option<Dollars>,
     #[serde(flatten)]
     pub routed: Option<Routed>,
 }
@@ -75,24 +80,30 @@ impl Task<'_> {
             }
             _ => None,
         };
-        let execution = Execution { brief: brief.as_deref(), ..self.execution() };
+        let project = session.repo.as_ref().map(|repo| repo.project.clone()).unwrap_or_default();
+        let root = session.repo.as_ref().map_or(".".as_ref(), Repo::root);
+        let plan = self.job.map_or(Ok(self.plan.clone()), |job| job.complete(self.plan.clone(), &project, root));
+        let plan = &self.release_on_error(plan).await?;
+        let execution = Execution { plan, brief: brief.as_deref(), ..self.execution() };
         let prepared = self.release_on_error(execution.prepare(session).await).await?;
         if let Some(receipt) = prepared.pass {
-            let handed_in = self.complete(None, prepared.source).await?;
+            let handed_in = self.complete(None, self.conclusion(Verdict::Done, None), prepared.source).await?;
             return Ok(RunResult { cached: true, ..self.result(receipt, 0, handed_in.state) });
         }
         let ran = self.release_on_error(execution.run(session, prepared, self.signals).await).await?;
         let exit_code = ran.record.run.exit_code;
         let conclusion = self.conclusion_of(&ran);
         if let Some(lost) = ran.lost {
-            // A lease that somebody took needs no word from us.
-            let conclusion = conclusion.filter(|_| matches!(lost.details.ended, None | Some(EventKind::Expired)));
+            // A lease that somebody took needs no word from us, but for its cost.
+            let has_news = |conclusion: &Conclusion| conclusion.summary.is_some();
+            let conclusion =
+                conclusion.filter(|end| has_news(end) || matches!(lost.details.ended, None | Some(EventKind::Expired)));
             return Err(self.give_up(HandIn { run: Some(ran.record), conclusion }, lost).await);
         }
         let handed_in = match conclusion {
-            Some(Conclusion { verdict: Verdict::Done, .. }) => {
+            done @ Some(Conclusion { verdict: Verdict::Done, .. }) => {
                 let source = ran.record.run.source_after.clone();
-                self.complete(Some(ran.record), source).await
+                self.complete(Some(ran.record), done, source).await
             }
             conclusion => self.hand_in(HandIn { run: Some(ran.record), conclusion }).await,
         };
@@ -126,7 +137,9 @@ impl Task<'_> {
 
     /// The verdict that goes by how the command ended. `None` unless the lease ends with this run.
     pub(super) fn conclusion_of(&self, ran: &Ran) -> Option<Conclusion> {
-        match ran.record.run.exit_code {
+        let ending = self.job.map(|job| job.end(ran));
+        let summary = self.job.zip(ending.as_ref()).and_then(|(job, ending)| job.summary(self.session, ran, ending));
+        let conclusion = match ran.record.run.exit_code {
             // Unless somebody took the lease, its renewals did not get through, which is no fault of the item's.
             _ if ran.lost.is_some() => self.conclusion(Verdict::Release, Some("stopped in an outage")),
             // A command that exits 0 when it is told to stop has not finished, and a stopped worker fails nothing.
@@ -134,9 +147,11 @@ impl Task<'_> {
                 self.conclusion(Verdict::Release, Some("the command was told to stop"))
             }
             _ if ran.lost_its_reader => self.conclusion(Verdict::Release, Some("nobody was reading the output")),
+            _ if let Some(ending) = &ending => self.conclusion(ending.verdict, ending.note.as_deref()),
             0 => self.conclusion(Verdict::Done, None),
             code => self.conclusion(Verdict::Fail, Some(&format!("exit status {code}"))),
-        }
+        };
+        conclusion.map(|conclusion| Conclusion { summary, ..conclusion })
     }
 
     pub(super) fn conclusion(&self, verdict: Verdict, note: Option<&str>) -> Option<Conclusion> {
@@ -172,7 +187,9 @@ impl Task<'_> {
         }
         let client = &self.session.client;
         let ttl = self.lease().filter(|_| self.owns_lease).map(|lease| lease.ttl_ms);
-        hand_in(client, call, client.timeout.max(ttl.unwrap_or_default()), self.signals).await
+        let handed_in = hand_in(client, call, client.timeout.max(ttl.unwrap_or_default()), self.signals).await?;
+        self.job.iter().for_each(|job| job.outcome.set(handed_in.outcome));
+        Ok(handed_in)
     }
 
     pub(super) fn report(&self, handed_in: Result<HandedIn>, exit_code: u8) -> Result<RunResult> {
@@ -187,12 +204,25 @@ impl Task<'_> {
     fn result(&self, receipt: Digest, exit_code: u8, state: Option<ItemState>) -> RunResult {
         let fence = self.lease().map(|lease| lease.fence);
         let item = self.lease().and_then(|lease| lease.item.clone());
-        RunResult { receipt, exit_code, fence, item, state, cached: false, routed: None }
+        RunResult {
+            receipt,
+            exit_code,
+            fence,
+            item,
+            state,
+            cached: false,
+            cost_usd: self.job.and_then(Job::cost),
+            routed: None,
+        }
     }
 
     /// Hands the work in as done. The node fails the attempt if a check is missing or another agent holds a changed file.
-    async fn complete(&self, run: Option<RecordRun>, source: Option<Source>) -> Result<HandedIn> {
-        let done = self.conclusion(Verdict::Done, None);
+    async fn complete(
+        &self,
+        run: Option<RecordRun>,
+        done: Option<Conclusion>,
+        source: Option<Source>,
+    ) -> Result<HandedIn> {
         // A lock has no work to check.
         let claim = self.lease().filter(|lease| lease.item.is_some());
         let Some(((done, repo), lease)) = done.clone().zip(self.session.repo.as_ref()).zip(claim) else {
@@ -205,7 +235,8 @@ impl Task<'_> {
                 self.hand_in(HandIn { run, conclusion: Some(done) }).await
             }
             Err(error) => {
-                let conclusion = self.conclusion(Verdict::Fail, Some(&error.message));
+                let failed = self.conclusion(Verdict::Fail, Some(&error.message));
+                let conclusion = failed.map(|failed| Conclusion { summary: done.summary, ..failed });
                 let receipt = self.hand_in(HandIn { run, conclusion }).await?.receipt;
                 Err(error.with(|details| details.receipt = receipt))
             }

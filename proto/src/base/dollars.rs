@@ -29,11 +29,6 @@ impl Dollars {
         Self(self.0.saturating_sub(other.0))
     }
 
-    /// `None` if there are no amounts.
-    pub fn mean(amounts: impl Iterator<Item = Self> + Clone) -> Option<Self> {
-        amounts.clone().sum::<Self>().0.checked_div(amounts.count() as u64).map(Self)
-    }
-
     /// The sum of the amounts that are known. `None` if none is, since an unknown cost is not zero.
     pub fn sum_known(amounts: impl IntoIterator<Item = Option<Self>>) -> Option<Self> {
         amounts.into_iter().flatten().reduce(Add::add)

@@ -3,12 +3,14 @@
 pub mod audit;
 pub mod hooks;
 pub mod tree;
+pub mod unattended;
 
 use serde_json::{Map, Value};
 
 use self::audit::Audit;
 use self::hooks::Hooks;
 use self::tree::Dialect;
+use self::unattended::Unattended;
 
 /// The instructions that every host reads, or can be told to.
 pub const SHARED_INSTRUCTIONS: &str = "AGENTS.md";
@@ -29,6 +31,8 @@ pub struct Description {
     pub own_instructions: Option<OwnInstructions>,
     /// What the user must still trust or allow after `setup`.
     pub after_setup: &'static str,
+    /// With this, `worker --host` can start it.
+    pub unattended: Option<Unattended>,
     pub layout: Layout,
     pub audit: Audit,
     /// Strict settings for `mint`, as paths and their texts.
@@ -156,6 +160,7 @@ impl Description {
         hooks: None,
         own_instructions: None,
         after_setup: "",
+        unattended: None,
         layout: Layout::DEFAULT,
         audit: Audit::DEFAULT,
         starter_files: |_| Vec::new(),

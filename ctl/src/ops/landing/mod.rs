@@ -1,5 +1,6 @@
 //! Work on its way to the target branch: where that is, saving work for it, and what a person must see first.
 
+pub mod catch_up;
 pub mod change;
 pub mod pull_request;
 pub mod record;

@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use harness_proto::api::{Gate, GetReport, ShowItem, Stuck, StuckItem};
+use harness_proto::api::{Gate, GetReport, ItemCost, ShowItem, Stuck, StuckItem};
 use harness_proto::board::landing::{LandedItem, QueueState, TroubleKind};
 use harness_proto::board::work::ItemState;
-use harness_proto::{Code, CommitId, ItemId, Label, Result, Timestamp};
+use harness_proto::board::worker::{Pause, Worker, WorkerState};
+use harness_proto::{Code, CommitId, Dollars, ItemId, Label, Result, Timestamp};
 use serde::Serialize;
 
 use super::pull_request;
@@ -26,6 +27,13 @@ pub struct NightReport {
     pub running: usize,
     pub ready: usize,
     pub landing: usize,
+    pub workers: Vec<Worker>,
+    pub paused: Option<Pause>,
+    /// Of every run since then whose cost is known, landed or not. Null if there is none.
+    pub cost_usd: Option<Dollars>,
+    pub unpriced_runs: usize,
+    /// The same by item, the dearest first.
+    pub costs: Vec<ItemCost>,
     pub truncated: bool,
     pub stale: bool,
 }
@@ -56,6 +64,7 @@ pub enum NeedKind {
     SplitPredecessors,
     /// A rewrite of the branch has taken away work that had landed.
     Dropped,
+    WorkerStopped,
     Queue(TroubleKind),
 }
 
@@ -67,6 +76,7 @@ impl fmt::Display for NeedKind {
             Self::Parked => f.pad("parked"),
             Self::SplitPredecessors => f.pad("split-predecessors"),
             Self::Dropped => f.pad("dropped"),
+            Self::WorkerStopped => f.pad("worker-stopped"),
             Self::Queue(kind) => kind.fmt(f),
         }
     }
@@ -86,7 +96,10 @@ pub async fn build(session: &Session, since: Timestamp) -> Result<NightReport> {
         message: trouble.message.to_string(),
         hint: trouble.hint.to_string(),
     });
-    let mut needs_you: Vec<_> = troubles.chain(board.stuck.iter().map(need_of)).collect();
+    let mut needs_you: Vec<_> = troubles
+        .chain(board.workers.iter().filter_map(need_of_worker))
+        .chain(board.stuck.iter().map(need_of))
+        .collect();
     let mut branch = None;
     if session.repo_id()?.is_some() {
         let target = Target::open(session)?;
@@ -107,9 +120,21 @@ pub async fn build(session: &Session, since: Timestamp) -> Result<NightReport> {
         running: board.running,
         ready: board.ready,
         landing: board.landing,
+        workers: board.workers,
+        paused: board.paused,
+        cost_usd: board.cost_usd,
+        unpriced_runs: board.unpriced_runs,
+        costs: board.costs,
         truncated: board.truncated,
         stale: board.stale,
     })
+}
+
+fn need_of_worker(Worker { agent, node, status, .. }: &Worker) -> Option<Need> {
+    status.reason.filter(|reason| status.state == WorkerState::Stopped && reason.needs_a_person())?;
+    let [message, hint] =
+        [&status.message, &status.hint].map(|text| text.as_ref().map(ToString::to_string).unwrap_or_default());
+    Some(Need { kind: NeedKind::WorkerStopped, item: None, message: format!("{agent}@{node}: {message}"), hint })
 }
 
 fn need_of(StuckItem { item, change, why, note }: &StuckItem) -> Need {

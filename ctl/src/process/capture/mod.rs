@@ -3,6 +3,7 @@
 mod pty;
 mod recording;
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, ErrorKind, IsTerminal, Read};
 use std::os::fd::OwnedFd;
@@ -35,6 +36,15 @@ pub enum Echo {
     Nowhere,
 }
 
+/// Sees a command's output as it comes, and can have the command stopped.
+pub trait Tap: Send + Sync {
+    /// Returns what to show and keep in place of `bytes`, which are empty at the end of the stream.
+    fn pass<'a>(&self, stream: Stream, bytes: &'a [u8]) -> Cow<'a, [u8]>;
+
+    /// It is asked many times a second, until it gives the signal to stop the command with.
+    fn stop_signal(&self) -> Option<Signal>;
+}
+
 pub struct Capture {
     ended: Arc<AtomicBool>,
     cut_off: Arc<AtomicBool>,
@@ -57,7 +67,12 @@ pub fn masker() -> Masker {
 
 impl Capture {
     /// `group` is the command's process group if it may use the terminal, in which case it still sees one.
-    pub fn attach(command: &mut Command, echo: Echo, group: Option<Pid>) -> io::Result<Self> {
+    pub fn attach(
+        command: &mut Command,
+        echo: Echo,
+        tap: Option<Arc<dyn Tap>>,
+        group: Option<Pid>,
+    ) -> io::Result<Self> {
         let streams = [if echo == Echo::Through { Stream::Stdout } else { Stream::Stderr }, Stream::Stderr];
         let targets = [Target::new(streams[0], echo)?, Target::new(streams[1], echo)?];
         let group = |target: &Target| group.filter(|_| target.terminal().is_some());
@@ -66,7 +81,9 @@ impl Capture {
 
         let mut capture = Self { ended: Arc::default(), cut_off: Arc::default(), pumps: Vec::new() };
         let mut ends = Vec::<OwnedFd>::new();
-        for target in targets.into_iter().take(if merged { 1 } else { 2 }) {
+        for (target, stream) in
+            targets.into_iter().zip([Stream::Stdout, Stream::Stderr]).take(if merged { 1 } else { 2 })
+        {
             let (source, end, mirror) = match target.terminal().zip(group(&target)) {
                 Some((terminal, group)) => {
                     PtyMirror::open(terminal, group).map(|(ours, theirs, mirror)| (ours, theirs, Some(mirror)))?
@@ -75,7 +92,8 @@ impl Capture {
             };
             let ended = capture.ended.clone();
             let cut_off = capture.cut_off.clone();
-            capture.pumps.push(std::thread::spawn(move || pump(source.into(), target, mirror, &ended, &cut_off)));
+            let tap = tap.clone().map(|tap| (tap, stream));
+            capture.pumps.push(std::thread::spawn(move || pump(source.into(), target, mirror, tap, &ended, &cut_off)));
             ends.push(end);
         }
         command.stdout(ends[0].try_clone()?).stderr(ends.swap_remove(ends.len() - 1));
@@ -132,12 +150,18 @@ fn pump(
     mut source: File,
     mut target: Target,
     mut mirror: Option<PtyMirror>,
+    tap: Option<(Arc<dyn Tap>, Stream)>,
     ended: &AtomicBool,
     cut_off: &AtomicBool,
 ) -> Recording {
     // While the command has the terminal we are in the background, and could be stopped for using it.
     let _ = SigSet::from(Signal::SIGTTOU).thread_block();
     let mut recording = Recording::default();
+    let mut pass_on = |bytes: &[u8]| {
+        let shown = tap.as_ref().map_or(bytes.into(), |(tap, stream)| tap.pass(*stream, bytes));
+        recording.add(bytes, &shown);
+        if shown.is_empty() { Ok(()) } else { target.write(&shown) }
+    };
     let mut buffer = vec![0; 64 << 10];
     let mut drained = 0;
     while drained < MAX_DRAIN_BYTES {
@@ -154,13 +178,13 @@ fn pump(
                 Ok(count) => count,
             },
         };
-        recording.add(&buffer[..count]);
         drained += if has_ended { count } else { 0 };
         // Closing our end gives the command the broken pipe that it would have had.
-        if target.write(&buffer[..count]).is_err() {
+        if pass_on(&buffer[..count]).is_err() {
             cut_off.store(true, Ordering::SeqCst);
             break;
         }
     }
+    let _ = pass_on(&[]);
     recording
 }

@@ -16,6 +16,7 @@ const MARGIN_BYTES: usize = 8 << 10;
 pub struct Recording {
     hasher: Hasher,
     bytes: u64,
+    shown_bytes: usize,
     head: Vec<u8>,
     tail: VecDeque<u8>,
 }
@@ -27,20 +28,22 @@ pub struct Recorded {
 }
 
 impl Recording {
-    pub fn add(&mut self, bytes: &[u8]) {
-        self.hasher.update(bytes);
-        self.bytes += bytes.len() as u64;
-        let (head, tail) = bytes.split_at(bytes.len().min(HEAD_BYTES - self.head.len()));
+    /// The digest is of what was `printed`. The text is of what was `shown`, which for a host's JSON is its plain words.
+    pub fn add(&mut self, printed: &[u8], shown: &[u8]) {
+        self.hasher.update(printed);
+        self.bytes += printed.len() as u64;
+        self.shown_bytes += shown.len();
+        let (head, tail) = shown.split_at(shown.len().min(HEAD_BYTES - self.head.len()));
         self.head.extend(head);
         self.tail.extend(tail);
         self.tail.drain(..self.tail.len().saturating_sub(TAIL_BYTES));
     }
 
     pub fn finish(self, masker: &Masker) -> Recorded {
-        let Self { hasher, bytes, head, tail } = self;
+        let Self { hasher, bytes, shown_bytes, head, tail } = self;
         let tail = Vec::from(tail);
         let mask = |bytes: &[u8]| masker.mask(&String::from_utf8_lossy(bytes));
-        let truncated = bytes > (head.len() + tail.len()) as u64;
+        let truncated = shown_bytes > head.len() + tail.len();
         let text = if truncated {
             // The masker can't recognize half a secret, so after masking, the lines that touch the cut are dropped.
             let head = mask(&head);

@@ -4,6 +4,7 @@ mod push;
 mod turn;
 
 use std::cell::Cell;
+use std::collections::BTreeSet;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use harness_proto::api::{ListQueue, ListRights, Queue};
 use harness_proto::board::landing::TroubleKind;
 use harness_proto::board::lease::{Acquire, Finish, Hold, LeaseRef, Verdict};
 use harness_proto::policy::Action;
-use harness_proto::{Code, CommitId, Result, Span};
+use harness_proto::{Code, CommitId, ItemId, Result, Span};
 use tokio::time::Instant;
 
 use self::turn::{Outcome, Turn};
@@ -60,8 +61,7 @@ impl<'a> Lander<'a> {
         if !self.retry.is_due() {
             return Ok(false);
         }
-        let Queue { state, items } =
-            self.session.client.read(&ListQueue { queue: self.target.queue.clone(), clone: self.target.clone }).await?;
+        let Queue { state, items } = self.queue().await?;
         let must_test =
             if state.is_red() { self.retest.is_due() } else { self.target.is_suspect.load(Ordering::Relaxed) };
         if state.candidate.is_some() || !items.is_empty() || must_test {
@@ -82,6 +82,27 @@ impl<'a> Lander<'a> {
         let has_new_trouble = state.troubles.contains_key(&TroubleKind::BranchConflict) == tip.conflicts.is_empty();
         let has_old_trouble = state.troubles.keys().any(|kind| *kind != TroubleKind::BranchConflict);
         Ok(tip.branch.is_some_and(|branch| branch != tip.start) || is_unannounced || has_new_trouble || has_old_trouble)
+    }
+
+    /// Whether an attempt has found the tip unusable.
+    pub fn must_test(&self) -> bool {
+        self.target.is_suspect.load(Ordering::Relaxed) || self.retest.until.get().is_some()
+    }
+
+    /// Whether its last turn got nowhere.
+    pub fn is_stuck(&self) -> bool {
+        self.retry.until.get().is_some()
+    }
+
+    pub async fn items_it_can_land(&self) -> Result<BTreeSet<ItemId>> {
+        if self.is_stuck() {
+            return Ok(BTreeSet::new());
+        }
+        Ok(self.queue().await?.items.into_iter().map(|queued| queued.item.id).collect())
+    }
+
+    async fn queue(&self) -> Result<Queue> {
+        self.session.client.read(&ListQueue { queue: self.target.queue.clone(), clone: self.target.clone }).await
     }
 
     /// Lands one batch. Returns false if another worker has the turn.
