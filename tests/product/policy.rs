@@ -174,6 +174,7 @@ fn every_route_asks_the_policy() {
     let receipt = ctl!(node, "run -- true").ok()["receipt"].clone();
     let run = ctl!(node, "receipts show {receipt}").ok()["receipt"].clone();
     let (files, logs) = (json!({"tree": "abcdef12"}), json!({"stdout": "", "stderr": "", "truncated": false}));
+    let intake = json!({"anyRepo": true, "lands": false, "jobs": 1});
     let body = |call: &str| match call {
         "peers/govern" => json!({"node": "x", "measure": "evict"}),
         "peers/invite" => json!({"role": "peer", "ttlMs": 1000, "uses": 1}),
@@ -187,9 +188,18 @@ fn every_route_asks_the_policy() {
         "landing/queue" => json!({"queue": {"repo": "x"}, "clone": receipt}),
         "landing/step" => json!({"fence": 1, "queue": {"repo": "x"}, "step": {"confirm": {"commit": "abcd"}}}),
         "work/find" => json!({"ids": []}),
-        "work/note" => json!({"id": "x", "text": "x"}),
+        "work/note" | "work/answer" => json!({"id": "x", "text": "x"}),
         "work/import" | "work/import-step" => json!({"items": []}),
-        "work/edit" | "work/cancel" | "work/reopen" | "work/show" => json!({"id": "x"}),
+        "work/edit" | "work/cancel" | "work/reopen" | "work/close" | "work/show" => json!({"id": "x"}),
+        "work/excuse" => json!({"item": "x", "fence": 1}),
+        "workers/pause" => json!({"paused": true}),
+        "workers/await" => json!({"intake": intake}),
+        "workers/prospects" => json!({"intake": intake, "horizon": "2026-01-01T00:00:00Z"}),
+        "workers/report" => {
+            json!({"id": "x", "status": {"state": "running", "intake": intake, "limits": {}, "runs": 0}})
+        }
+        "output/append" => json!({"fence": 1, "offset": 0, "text": "x"}),
+        "output/read" => json!({"node": "a", "fence": 1, "from": 0}),
         "receipts/show" | "receipts/logs" | "tokens/revoke" => json!({"id": "x"}),
         "leases/await" | "leases/withdraw" => json!({"waiter": 1}),
         "leases/renew" => json!({"lease": 1}),
@@ -299,6 +309,7 @@ fn every_type_of_message_asks_the_policy() {
         "ledger.heads": {"checkpoints": [], "forks": []},
         "ledger.leaves": {"log": peer.log(), "from": 0, "size": 1},
         "ledger.output": {"node": id, "receipt": digest},
+        "output.live": {"node": id, "fence": 1, "from": 0},
         "mail.deliver": {"node": id, "parcel": ""},
         "mail.dead": {},
         "agents.swap": {"versions": {}, "rolls": []},

@@ -90,13 +90,16 @@ impl Meter {
         let others = if self.has_daily_limit() { self.read_others(since).unwrap_or_default() } else { Vec::new() };
         let mut room = Room::Free(None);
         if let Some(Limit { amount, is_daily }) = self.budget {
+            // A worker that has just been started again learns from the runs before it.
+            let priced = others.iter().filter(|run| run.charge > Dollars::ZERO).count() as u32;
             let [own, others] = [&own, &others].map(|runs| runs.iter().map(|run| run.charge).sum());
+            let mean_cost = self.mean_cost.or_else(|| mean(others, priced).filter(|_| is_daily));
             let (spent, by_others) = if is_daily { (own, others) } else { (self.charged, Dollars::ZERO) };
             let written = running.iter().flatten().max().copied().filter(|_| !self.has_host);
-            let expected = self.mean_cost.or(written).unwrap_or(ASSUMED_COST);
+            let expected = mean_cost.or(written).unwrap_or(ASSUMED_COST);
             let reserved: Dollars = running.iter().map(|so_far| so_far.unwrap_or_default().max(expected)).sum();
             // With no cost known yet, one run may start if anything is left at all.
-            let next = if running.is_empty() { self.mean_cost.unwrap_or_default() } else { expected };
+            let next = if running.is_empty() { mean_cost.unwrap_or_default() } else { expected };
             let fits = |used: Dollars| used < amount && used + next <= amount;
             let limit = if is_daily { format!("the day's {amount}") } else { format!("its budget of {amount}") };
             room = match running {
@@ -130,8 +133,7 @@ impl Meter {
         self.runs += 1;
         self.unpriced_runs += u32::from(cost.is_none());
         self.cost = Dollars::sum_known([self.cost, cost]);
-        self.mean_cost =
-            self.cost.and_then(|sum| (f64::from(sum) / f64::from(self.runs - self.unpriced_runs)).try_into().ok());
+        self.mean_cost = self.cost.and_then(|sum| mean(sum, self.runs - self.unpriced_runs));
         // A budget that the user gave must hold even if no cost is ever known. Beside a default, the limit on runs does.
         let is_daily = self.budget.is_some_and(|budget| budget.is_daily);
         let charge = cost.or(self.mean_cost).unwrap_or(if is_daily { Dollars::ZERO } else { ASSUMED_COST });
@@ -184,6 +186,10 @@ impl Meter {
         file.write_all(text.as_bytes())?;
         file.set_len(text.len() as u64)
     }
+}
+
+fn mean(sum: Dollars, runs: u32) -> Option<Dollars> {
+    (runs > 0).then(|| f64::from(sum) / f64::from(runs))?.try_into().ok()
 }
 
 fn reason(is_daily: bool, otherwise: StopReason) -> StopReason {

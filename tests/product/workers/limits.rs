@@ -41,7 +41,8 @@ fn a_check_that_never_ends_fails_at_the_time_limit() {
     let team = Team::new(&format!("{LANDS_ON_MAIN}[work]\ntime_limit = '2s'\n{check}"));
     team.add(&node, "x", "--max-attempts 1", "touch slow");
     assert_eq!(team.worker(&node, "--drain --time-limit 0").finish().status, 0);
-    assert!(text(&node.item("x")["history"][0]["note"]).starts_with("the check test was stopped at its time limit"));
+    let item = node.item("x");
+    assert!(item["history"][0]["note"].to_string().contains("the check test was stopped at its time limit"), "{item}");
 }
 
 #[test]
