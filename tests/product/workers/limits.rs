@@ -37,7 +37,7 @@ fn an_agent_that_hangs_or_never_ends_is_stopped_and_the_next_goes_on_from_its_wo
 #[test]
 fn a_check_that_never_ends_fails_at_the_time_limit() {
     let node = Node::started("a");
-    let check = "[profiles.test]\ncommand = ['sh', '-c', '[ ! -e slow ] || sleep 1000']";
+    let check = "[profiles.test]\ncommand = ['sh', '-c', '! ls slo? || sleep 1000']";
     let team = Team::new(&format!("{LANDS_ON_MAIN}[work]\ntime_limit = '2s'\n{check}"));
     team.add(&node, "x", "--max-attempts 1", "touch slow");
     assert_eq!(team.worker(&node, "--drain --time-limit 0").finish().status, 0);

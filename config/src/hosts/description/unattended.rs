@@ -157,7 +157,7 @@ impl Failure {
 fn time_to_come_back(message: &str, now: &ZonedDateTime) -> Option<Timestamp> {
     let find = |pattern: &str| Regex::new(&format!("(?i){pattern}")).ok()?.captures(message);
     let stamp = |time: ZonedDateTime| Some(Timestamp::from_millis(time.timestamp().as_millisecond().try_into().ok()?));
-    if let Some(found) = find(r"(?:retry|try again|resets?) (?:in|after) ((?:[\d.]+ ?[a-z]+ ?)+)") {
+    if let Some(found) = find(r"(?:retry|try again|resets?) (?:in|after) ((?:\d[\d.]* ?[a-z]+ ?)+)") {
         return Some(stamp(now.clone())? + found[1].trim().parse().ok()?);
     }
     if let Some(found) = find(r"access on (\S+) at (\S+) UTC") {
