@@ -324,6 +324,8 @@ fn describe(verb: &str, lease: &Lease) -> Report {
 
 fn held(lease: &Lease) -> Cell {
     let resources = lease.resources.iter().map(|resource| format!("resource {resource}"));
-    let things = lease.paths.iter().map(ToString::to_string).chain(resources).collect::<Vec<_>>().join(", ");
+    // A file, and a path that may be a folder, read the same.
+    let paths: std::collections::BTreeSet<_> = lease.paths.iter().map(ToString::to_string).collect();
+    let things = paths.into_iter().chain(resources).collect::<Vec<_>>().join(", ");
     plain(format_args!("{things}{}", if lease.shared { " (shared)" } else { "" }))
 }

@@ -6,13 +6,14 @@ use harness_proto::board::worker::Worker;
 use harness_proto::{Result, Span};
 
 use crate::cli::{Context, examples};
-use crate::ops::landing::report::{self, NightReport};
+use crate::ops::landing::report::{self, Need, NeedKind, NightReport};
 use crate::ops::{ago, when};
 use crate::output::{Report, bad, cost, dim, good, list, plain, relative, strong, warning};
 use crate::text::{brief, count};
 
 /// So that it fits a screen. `--json` has them all.
 const ROWS: usize = 15;
+const QUESTION_CHARS: usize = 600;
 
 /// Show what has landed, what it cost, the state of the target branch and the workers, and what needs you
 #[derive(Args)]
@@ -103,10 +104,19 @@ fn describe(report: &NightReport, since: Span) -> Report {
 
     screen = screen.section(if report.needs_you.is_empty() { "Nothing needs you" } else { "Needs you" });
     for need in report.needs_you.iter().take(ROWS) {
-        let message = need.message.lines().next().unwrap_or_default();
-        screen = screen.then([warning(need.kind), list(&need.item), plain(message)]).quote(&need.hint);
+        screen = screen.then([warning(need.kind), list(&need.item), plain(gist(need))]).quote(&need.hint);
     }
     screen.and(rest(report.needs_you.len()))
+}
+
+/// A question must be read whole. Other messages go on with a program's output.
+fn gist(need: &Need) -> String {
+    if !matches!(need.kind, NeedKind::Question) {
+        return need.message.lines().next().unwrap_or_default().into();
+    }
+    let question = need.message.split_whitespace().collect::<Vec<_>>().join(" ");
+    let rest = if question.chars().count() > QUESTION_CHARS { "... (`harnessctl work show` has the rest)" } else { "" };
+    format!("{question:.QUESTION_CHARS$}{rest}")
 }
 
 fn unlanded_costs(report: &NightReport) -> impl Iterator<Item = &ItemCost> {
@@ -154,7 +164,7 @@ fn markdown(report: &NightReport) -> String {
     page += "\n## Needs you\n\n";
     for need in &report.needs_you {
         let item: String = need.item.iter().map(|item| format!(" {}", code(item.as_str()))).collect();
-        page += &format!("- **{}**{item}: {}\n  {}\n", need.kind, code(&need.message), code(&need.hint));
+        page += &format!("- **{}**{item}: {}\n  {}\n", need.kind, code(&gist(need)), code(&need.hint));
     }
     page
 }

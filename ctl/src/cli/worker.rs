@@ -124,5 +124,6 @@ fn tally(Summary { status, tally, .. }: &Summary) -> String {
         (tally.given_back, "not counted"),
     ];
     let counts = counts.iter().filter(|(number, _)| *number > 0).map(|(number, what)| format!(", {number} {what}"));
-    format!("{}{}.", count(status.runs, "run"), counts.collect::<String>())
+    let runs = status.runs + tally.turned_away;
+    format!("{}{}.", count(runs, "run"), counts.collect::<String>())
 }

@@ -86,6 +86,14 @@ pub async fn follow(
     }
 }
 
+/// A receipt keeps the two streams apart.
+fn join(stdout: String, stderr: &str) -> String {
+    if stdout.is_empty() || stderr.is_empty() {
+        return stdout + stderr;
+    }
+    format!("{}\n--- standard error ---\n{stderr}", stdout.strip_suffix('\n').unwrap_or(&stdout))
+}
+
 async fn show(session: &Session, id: &ItemId) -> Result<ItemDetail> {
     Ok(session.client.read(&ShowItem { id: id.clone() }).await?.detail)
 }
@@ -123,7 +131,7 @@ impl<'a> Chosen<'a> {
                 .ok_or(Code::NotFound.error(message, "Only `run` and `worker` keep it."));
         };
         match (self.session.client.read(&ShowLogs { id: receipt.hex() }).await, &ended.summary.output) {
-            (Ok(shown), _) => Ok(self.output(shown.logs.stdout + &shown.logs.stderr, shown.logs.truncated)),
+            (Ok(shown), _) => Ok(self.output(join(shown.logs.stdout, &shown.logs.stderr), shown.logs.truncated)),
             (Err(error), Some(end)) if matches!(error.code, Code::Unreachable | Code::NotFound) => {
                 self.session.warn(format_args!("{error}, so this is only its end"));
                 Ok(self.output(end.to_string(), true))

@@ -58,6 +58,12 @@ impl Brief<'_> {
         brief += &quote(item.title.as_str(), QUOTE_BYTES);
         brief.extend(body.iter().map(|body| format!(">\n{}", quote(body.as_str(), BODY_BYTES))));
 
+        // The last note is an answer or a reviewer's word, which may be as long as the task.
+        let (last_note, notes) = notes.split_last().unzip();
+        if let Some(Note { by, text, .. }) = last_note {
+            let _ = write!(brief, "\n## The last note, by {by}\n\n{}", quote(text.as_str(), BODY_BYTES / 2));
+        }
+
         let mut section = |title: &str, entries: Vec<String>| add_section(&mut brief, title, entries, &item.id);
         section("How to work", self.situation.iter().map(|line| format!("- {}\n", plain(line))).collect());
         section("Its paths", item.paths.iter().map(|path| format!("- {path}\n")).collect());
@@ -70,7 +76,10 @@ impl Brief<'_> {
             format!("The attempt by {} ended as {}{saved}.\n{note}\n", attempt.holder, attempt.outcome)
         });
         section("Earlier attempts, the last first", attempts.collect());
-        section("Notes, the last first", notes.iter().rev().map(|note| quote_note(note, "")).collect());
+        section(
+            "Earlier notes, the last first",
+            notes.unwrap_or_default().iter().rev().map(|note| quote_note(note, "")).collect(),
+        );
         let before = predecessors.iter().map(|earlier| {
             let commit: String = earlier.commit.iter().map(|commit| format!(", commit {commit}")).collect();
             let files: Vec<_> = earlier.files.iter().map(RepoPath::as_str).collect();
@@ -145,7 +154,9 @@ fn quote(text: &str, most: usize) -> String {
         let line = format!("> {}", plain(line));
         let room = most.saturating_sub(quoted.len());
         if line.len() >= room {
-            return quoted + &line[..line.floor_char_boundary(room)] + "\n(The rest is cut.)\n";
+            return quoted
+                + &line[..line.floor_char_boundary(room)]
+                + "\n(The rest is cut. `harnessctl work show` has it.)\n";
         }
         quoted = quoted + &line + "\n";
     }

@@ -1,6 +1,10 @@
 //! What a worker adds to a run: its host, its limits, its cost, and a word on whose fault a failure was.
 
 use std::cell::{Cell, RefCell};
+use std::fs::{File, Metadata};
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -9,7 +13,7 @@ use harness_config::hosts::unattended::{Failure, Launch, Trouble};
 use harness_proto::api::PriceList;
 use harness_proto::board::lease::{AttemptOutcome, Lease, Supervisor, Verdict};
 use harness_proto::board::work::RunSummary;
-use harness_proto::{Code, Dollars, Error, Fence, ItemId, Label, Result, Timestamp, decode_text};
+use harness_proto::{Code, CommitId, Dollars, Error, Fence, ItemId, Label, Result, Timestamp, decode_text};
 use tempfile::TempDir;
 
 use super::execute::{Plan, Ran};
@@ -38,8 +42,10 @@ pub struct Job {
     is_in_place: bool,
     limits: TimeLimits,
     prices: PriceList,
-    /// What was left of the worker's budget when it started.
-    budget: Option<Dollars>,
+    /// Its share of the worker's budget.
+    pub allowance: Option<Dollars>,
+    /// The commit that was checked out at its claim.
+    base: Option<CommitId>,
     scratch: TempDir,
     monitor: Arc<Monitor>,
     model: RefCell<Option<Label>>,
@@ -67,7 +73,7 @@ impl Job {
         host: Option<Host>,
         limits: TimeLimits,
         prices: PriceList,
-        budget: Option<Dollars>,
+        allowance: Option<Dollars>,
     ) -> Result<Self> {
         Ok(Self {
             item: lease.item.clone().ok_or_else(|| Error::internal("a worker's lease has no item"))?,
@@ -77,7 +83,8 @@ impl Job {
             is_in_place: lease.supervisor == Some(Supervisor::Worker),
             limits,
             prices,
-            budget,
+            allowance,
+            base: lease.base.clone(),
             scratch: tempfile::tempdir().map_err(no_scratch)?,
             monitor: Arc::new(Monitor::new(None)),
             model: RefCell::default(),
@@ -109,7 +116,8 @@ impl Job {
     /// The user's own flags, which are all of the plan's command so far, go last.
     fn launch(&self, host: &Host, plan: &mut Plan) -> Result<()> {
         let model = plan.model.as_ref().map(Label::as_str);
-        let launch = Launch { harnessctl: &host.harnessctl, model, budget: self.budget, scratch: self.scratch.path() };
+        let launch =
+            Launch { harnessctl: &host.harnessctl, model, budget: self.allowance, scratch: self.scratch.path() };
         let invocation = (host.unattended.launch)(&launch).map_err(|cause| {
             Code::InvalidConfig
                 .error(format!("can't set {} up: {cause}", host.name), "Correct that, and start the worker again.")
@@ -124,7 +132,7 @@ impl Job {
     }
 
     /// A host's exit status is no verdict: some exit 0 when they have failed.
-    pub fn end(&self, ran: &Ran) -> Ending {
+    pub fn end(&self, session: &Session, ran: &Ran) -> Ending {
         let run = &ran.record.run;
         let seen = self.monitor.seen();
         let transcript = seen.transcript.as_ref();
@@ -145,6 +153,7 @@ impl Job {
         let last_message = transcript.map(|transcript| transcript.last_message.trim()).filter(|text| !text.is_empty());
         let [before, after] =
             [&run.source, &run.source_after].map(|source| source.as_ref().map(|source| source.files_id));
+        let has_changed_files = before != after && !self.changed_only_our_log(session);
         let (verdict, note) = match (&trouble, seen.stop, failure) {
             (Some((_, words)), ..) => (Verdict::Release, Some(format!("not now: {words:.500}"))),
             (None, Some(stop @ (Stop::TimeLimit(_) | Stop::Silence(_))), _) => {
@@ -153,7 +162,7 @@ impl Job {
             (None, _, Some(failure)) => (Verdict::Fail, Some(failure.into())),
             _ if has_failed => (Verdict::Fail, Some(format!("exit status {}", run.exit_code))),
             // With nothing to review, this is all that keeps a host that can't write from closing its items.
-            _ if self.host.is_some() && self.is_in_place && before.is_some() && before == after => {
+            _ if self.host.is_some() && self.is_in_place && before.is_some() && !has_changed_files => {
                 (Verdict::Fail, Some("it changed nothing".into()))
             }
             _ => (Verdict::Done, last_message.map(String::from)),
@@ -162,15 +171,30 @@ impl Job {
             verdict,
             note,
             trouble: trouble.map(|(trouble, _)| trouble),
-            has_changed_files: before != after,
+            has_changed_files,
             was_stopped: seen.stop.is_some(),
         };
         self.ending.replace(Some(ending.clone()));
         ending
     }
 
-    /// For the board. `None` for a command that was turned away before it cost anything.
-    pub fn summary(&self, session: &Session, ran: &Ran, ending: &Ending) -> Option<RunSummary> {
+    /// With `worker > log` or `nohup`, the worker's own output may go to a file among those that the job works on.
+    fn changed_only_our_log(&self, session: &Session) -> bool {
+        let streams = [io::stdout().as_fd().try_clone_to_owned(), io::stderr().as_fd().try_clone_to_owned()];
+        let logs = streams.into_iter().flatten().filter_map(|stream| File::from(stream).metadata().ok());
+        let logs: Vec<_> = logs.filter(Metadata::is_file).map(|log| (log.dev(), log.ino())).collect();
+        let Some(repo) = session.repo.as_ref().filter(|_| self.is_in_place && !logs.is_empty()) else { return false };
+        let Ok(changed) = repo.changed_since(self.base.as_ref()) else { return false };
+        let is_log = |file: &Metadata| logs.contains(&(file.dev(), file.ino()));
+        let is_older =
+            |file: &Metadata| file.ctime() * 1000 + file.ctime_nsec() / 1_000_000 < self.started.millis() as i64;
+        let files: io::Result<Vec<_>> =
+            changed.iter().map(|path| repo.root().join(path.as_str()).symlink_metadata()).collect();
+        files.is_ok_and(|files| files.iter().any(is_log) && files.iter().all(|file| is_log(file) || is_older(file)))
+    }
+
+    /// For the board, which keeps the output only of a run that didn't succeed. `None` for a command that was turned away before it cost anything.
+    pub fn summary(&self, session: &Session, ran: &Ran) -> Option<RunSummary> {
         if let Err(error) = self.written_cost() {
             session.warn(format_args!("HARNESS_COST_FILE: {error}, so the cost of {} is not known", self.item));
         }
@@ -181,8 +205,7 @@ impl Job {
         let seen = self.monitor.seen();
         let transcript = seen.transcript.as_ref();
         let named = transcript.and_then(|transcript| label(transcript.model.as_ref()?).ok());
-        let output =
-            (ending.verdict != Verdict::Done).then(|| ran.end_of_output(TAIL_BYTES)).filter(|text| !text.is_empty());
+        let output = Some(ran.end_of_output(TAIL_BYTES)).filter(|text| !text.is_empty());
         Some(RunSummary {
             cost_usd,
             tokens: transcript.and_then(Transcript::tokens),
@@ -213,8 +236,7 @@ impl Job {
     }
 
     fn written_cost(&self) -> Result<Option<Dollars>> {
-        let unreadable =
-            |cause: std::io::Error| Error::invalid(cause.to_string(), "Write one number of dollars there.");
+        let unreadable = |cause: io::Error| Error::invalid(cause.to_string(), "Write one number of dollars there.");
         // By its path, since the command may have replaced it.
         let path = self.scratch.path().join(COST_FILE);
         let bytes = if path.is_file() { read_bytes(&path, MAX_COST_BYTES).map_err(unreadable)? } else { Vec::new() };
@@ -225,6 +247,6 @@ impl Job {
     }
 }
 
-fn no_scratch(cause: std::io::Error) -> Error {
+fn no_scratch(cause: io::Error) -> Error {
     Error::invalid(format!("can't make a temporary file: {cause}"), "Check TMPDIR.")
 }

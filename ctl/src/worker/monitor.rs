@@ -116,7 +116,8 @@ impl Seen {
     /// How much can be masked by itself: whole lines, up to any private key that has not ended.
     fn safe_end(&self) -> usize {
         let last = |word: &[u8]| self.unsent.windows(word.len()).rposition(|window| window == word);
-        let open_key = last(b"-----BEGIN").filter(|start| last(b"-----END").is_none_or(|end| end < *start));
+        let open_key =
+            last(b"-----BEGIN").filter(|start| last(b"PRIVATE KEY") > Some(*start) && last(b"-----END") < Some(*start));
         let lines = self.unsent.iter().rposition(|byte| b"\n\r".contains(byte)).map_or(0, |end| end + 1);
         let is_prompt = self.last_output.elapsed() >= HOLD_PART_OF_A_LINE;
         open_key.unwrap_or(if is_prompt { self.unsent.len() } else { lines })

@@ -137,8 +137,8 @@ impl Task<'_> {
 
     /// The verdict that goes by how the command ended. `None` unless the lease ends with this run.
     pub(super) fn conclusion_of(&self, ran: &Ran) -> Option<Conclusion> {
-        let ending = self.job.map(|job| job.end(ran));
-        let summary = self.job.zip(ending.as_ref()).and_then(|(job, ending)| job.summary(self.session, ran, ending));
+        let ending = self.job.map(|job| job.end(self.session, ran));
+        let summary = self.job.and_then(|job| job.summary(self.session, ran));
         let conclusion = match ran.record.run.exit_code {
             // Unless somebody took the lease, its renewals did not get through, which is no fault of the item's.
             _ if ran.lost.is_some() => self.conclusion(Verdict::Release, Some("stopped in an outage")),

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use harness_proto::api::{GetProspects, Outlook};
 use harness_proto::board::work::{ItemState, Priority};
 use harness_proto::board::worker::{Intake, Worker, WorkerState};
-use harness_proto::{ItemId, NodeId};
+use harness_proto::{ItemId, NodeId, Span};
 
 use crate::Board;
 use crate::items::{Filter, ItemRecord, Status};
@@ -13,6 +13,7 @@ use crate::table::Tables;
 
 /// Entries wait while the board is read. Among more open items than this, a drain stays only for those that are ready.
 const MAX_EXAMINED: usize = 200_000;
+const BRIEF_LEASE: Span = Span::seconds(60);
 
 impl<T: Tables> Board<T> {
     pub fn outlook(&self, node: NodeId, intake: &Intake) -> Outlook {
@@ -36,7 +37,9 @@ impl<T: Tables> Board<T> {
             worker.status.state != WorkerState::Stopped && worker.process.is_some() && reach(worker.node_id)
         };
         let workers: Vec<_> = self.workers().filter(is_there).collect();
-        let takers = workers.iter().filter(|worker| worker.status.state == WorkerState::Running);
+        let takers = workers.iter().filter(|Worker { status, .. }| {
+            status.state == WorkerState::Running || status.resumes_at.is_some_and(|time| time <= ask.horizon)
+        });
         let takers: Vec<_> =
             takers.filter_map(|worker| self.filter_for(worker.node_id, &worker.status.intake)).collect();
 
@@ -50,9 +53,11 @@ impl<T: Tables> Board<T> {
                 Status::Open if item.unapproved.is_some() => (false, false),
                 Status::Open if item.deferred_until() > Some(ask.horizon) => (false, false),
                 Status::Open => (takers.iter().any(|taker| taker.suits(item)), true),
-                // An item that was claimed by hand is a person's to give back.
+                // An item that was claimed by hand is a person's to give back, unless its lease is about to run out.
                 Status::Claimed(fence) => {
-                    (true, self.leases.get(fence).is_some_and(|lease| lease.supervisor.is_some()))
+                    let lease = self.leases.get(fence);
+                    let is_brief = lease.is_some_and(|lease| lease.process.is_none() && lease.ttl <= BRIEF_LEASE);
+                    (true, is_brief || lease.is_some_and(|lease| lease.supervisor.is_some()))
                 }
                 Status::Landing(_) | Status::Waiting(_) => [self.can_land(item, &workers); 2].into(),
                 _ => (false, false),

@@ -10,9 +10,8 @@ use harness_proto::api::ListItems;
 use harness_proto::board::work::{ItemState, Priority};
 use harness_proto::{Agent, Error, ItemId, Label, Result};
 use memchr::memmem;
-use unicode_normalization::UnicodeNormalization;
 
-use crate::items::{ItemRecord, notes_of, serials};
+use crate::items::{ItemRecord, fold, notes_of, serials};
 use crate::{Reader, Shared};
 
 const MAX_WORDS: usize = 32;
@@ -235,9 +234,4 @@ impl Sieve {
         });
         self.rounds += 1;
     }
-}
-
-/// Without differences of case, or of how accents are encoded.
-pub(crate) fn fold(text: &str) -> String {
-    if text.is_ascii() { text.to_ascii_lowercase() } else { caseless::default_case_fold_str(text).nfc().collect() }
 }

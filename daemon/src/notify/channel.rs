@@ -1,6 +1,7 @@
 //! The two ways to send a notification.
 
 use std::fmt;
+use std::os::unix::fs::FileExt;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -18,6 +19,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
 const TIME_LIMIT: Duration = Duration::from_secs(15);
+const COMPLAINT_BYTES: usize = 500;
 
 pub enum Channel {
     Command(Vec<String>),
@@ -68,7 +70,10 @@ impl Channel {
 
 async fn run(words: &[String], body: &str) -> Result<(), Undelivered> {
     let mut command = Command::new(&words[0]);
-    command.args(&words[1..]).process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+    // A pipe could be held open by a process that the command leaves behind.
+    let errors = tempfile::tempfile().map_err(Undelivered::for_now)?;
+    command.stderr(errors.try_clone().map_err(Undelivered::for_now)?);
+    command.args(&words[1..]).process_group(0).stdin(Stdio::piped()).stdout(Stdio::null());
     let mut child = command.spawn().map_err(Undelivered::for_now)?;
     let mut group = Group(child.id().map(|id| Pid::from_raw(id as i32)));
     if let Some(mut input) = child.stdin.take() {
@@ -77,7 +82,12 @@ async fn run(words: &[String], body: &str) -> Result<(), Undelivered> {
     }
     let status = child.wait().await.map_err(Undelivered::for_good)?;
     group.0 = None;
-    if status.success() { Ok(()) } else { Err(Undelivered::for_good(status)) }
+    if status.success() {
+        return Ok(());
+    }
+    let mut said = [0; COMPLAINT_BYTES];
+    let length = errors.read_at(&mut said, 0).unwrap_or_default();
+    Err(Undelivered::for_good(format!("{status} {}", String::from_utf8_lossy(&said[..length])).trim_end()))
 }
 
 async fn post(uri: &Uri, body: &str) -> Result<(), Undelivered> {

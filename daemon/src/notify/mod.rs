@@ -12,7 +12,7 @@ use harness_config::files::{Mode, read_text, write_atomic};
 use harness_config::notify::Notify;
 use harness_config::{Home, Settings};
 use harness_proto::board::event::Event;
-use harness_proto::{Code, Digest, Error, Name, Result, Span, Timestamp};
+use harness_proto::{Code, Digest, Error, EventKind, Name, Result, Span, Timestamp};
 use serde::Serialize;
 use tokio::time::sleep;
 use tracing::warn;
@@ -28,6 +28,7 @@ const MAX_TRIES: u32 = 20;
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 /// Allows for a leader whose clock is behind ours.
 const CLOCK_MARGIN: Span = Span::seconds(5);
+const TAKING_BACK: Span = Span::seconds(3);
 
 struct Notifier {
     settings: Notify,
@@ -104,7 +105,7 @@ impl Notifier {
                 events => events,
             });
             for event in events.await? {
-                if event.at >= since && self.settings.is_for(&event) {
+                if event.at >= since && self.settings.is_for(&event) && !is_taken_back(space, &event).await {
                     self.send(space, &event).await?;
                 }
                 cursor = event.cursor;
@@ -141,6 +142,15 @@ impl Notifier {
     fn cursor(&self, space: &Space) -> Option<u64> {
         read_text(&self.file(space)).ok()?.trim().parse().ok()
     }
+}
+
+/// A worker that finds itself at fault takes back the failure that parked an item. In an outage, each of its probes does.
+async fn is_taken_back(space: &Arc<Space>, event: &Event) -> bool {
+    let Some(id) = event.subject.item.clone().filter(|_| event.kind == EventKind::Parked) else { return false };
+    sleep((event.at + TAKING_BACK).since(wall_clock()).min(TAKING_BACK).duration()).await;
+    let (replica, parked) = (space.replica.clone(), event.at);
+    let Ok(detail) = blocking(move || replica.query(|board| board.show_item(&id))).await else { return false };
+    detail.history.iter().any(|attempt| attempt.ended_at == parked && attempt.excused)
 }
 
 fn save_cursor(file: PathBuf, cursor: u64) -> Result<()> {

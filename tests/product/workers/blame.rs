@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{add_many, all, await_worker, gap, runs, touch, worker};
+use super::{add_many, all, await_worker, gap, runs, team, touch, worker};
 use crate::support::{Node, column, length, text, wait_until};
 
 #[test]
@@ -75,4 +75,22 @@ fn an_item_that_is_given_back_rests_ever_longer_but_not_for_a_plain_claim_or_aft
         });
     }
     assert_eq!(node.item("restless")["failures"], 0);
+}
+
+#[test]
+fn the_workers_own_log_in_the_repository_is_no_change_of_a_jobs() {
+    let (node, team) = team();
+    add_many(&node, 8);
+    let line =
+        "exec harnessctl worker --in-place --max-runs 3 -- sh -c 'echo limited; sleep 0.3; exit 1' > nohup.out 2>&1";
+    node.sh(&team.repo, line).finish().printed();
+    assert_eq!(all(&node, "failures"), vec![json!(0); 8]);
+}
+
+#[test]
+fn the_end_of_the_output_is_kept_for_a_failure_that_exits_with_0_and_not_for_a_success() {
+    let node = Node::started("a");
+    node.add(&["bad", "good"]);
+    worker(&node, "--max-runs 2", r#"echo boom; [ "$HARNESS_ITEM" = good ] || harnessctl fail >/dev/null"#).finish();
+    assert_eq!(["bad", "good"].map(|id| node.item(id)["history"][0]["output"].clone()), [json!("boom"), json!(null)]);
 }

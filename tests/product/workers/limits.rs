@@ -160,6 +160,25 @@ fn a_drain_stays_for_what_can_become_ready_without_a_person_and_for_nothing_else
 }
 
 #[test]
+fn a_drain_stays_for_a_worker_that_is_backing_off_and_for_a_lease_that_runs_out() {
+    let node = Node::started("a");
+    for line in ["--id theirs --label theirs", "--id ours --label ours --after theirs", "--id held --label brief"] {
+        ctl!(node, "work add Item {line}").ok();
+    }
+    let _theirs = worker(&node, "--label theirs", r#"[ -e "$OUT/go" ] || exit 75"#).spawn();
+    await_worker(&node, "backing-off");
+    let draining = worker(&node, "--label ours --drain", "true").spawn();
+    ctl!(node, "claim held --ttl 2s").ok();
+    assert_eq!(
+        (worker(&node, "--label brief --drain", "true").finish().status, &node.item("held")["state"]),
+        (0, &json!("done"))
+    );
+    touch(&node, "go");
+    ctl!(node, "resume").ok();
+    assert_eq!((draining.finish().status, &node.item("ours")["state"]), (0, &json!("done")));
+}
+
+#[test]
 fn a_worker_that_dies_needs_a_person_until_it_is_started_again() {
     let node = Node::started("a");
     ctl!(node, "space create night").ok();
@@ -173,16 +192,38 @@ fn a_worker_that_dies_needs_a_person_until_it_is_started_again() {
     assert_eq!((column(&report["workers"], "reason"), &report["needsYou"]), (json!(["drained"]), &json!([])));
 }
 
-/// The real hosts are too slow for a hundred runs, so this one only prints what Claude Code would.
+/// The real hosts are too slow for these, so this stand-in runs `script` and prints what Claude Code would. Returns a PATH with it.
+fn fake_claude(node: &Node, team: &Team, script: &str) -> String {
+    let result = r#"printf '{"type": "result", "is_error": false, "total_cost_usd": %s}\n' "$cost""#;
+    std::fs::write(team.out.join("claude"), format!("#!/bin/sh\n{script}\n{result}\n")).unwrap();
+    node.sh(&team.out, "chmod +x claude").finish().printed();
+    format!("{}:{}", team.out.display(), std::env::var("PATH").unwrap())
+}
+
+#[test]
+fn the_shares_of_all_running_attempts_of_a_nodes_workers_stay_within_the_days_budget() {
+    let (node, team) = team();
+    let share = r#"for flag; do case $flag in --max-budget-usd=*) cost=${flag#*=};; esac; done"#;
+    let path = fake_claude(
+        &node,
+        &team,
+        &format!(r#"{share}; echo $cost >> "$OUT/shares"; echo 1 > $HARNESS_ITEM; {AWAIT_GO}"#),
+    );
+    add_many(&node, 30);
+    let start = |_| team.ctl(&node, "worker --host claude --jobs 2 --drain").env("PATH", &path).spawn();
+    let workers: Vec<_> = (0..3).map(start).collect();
+    wait_until("several run at once", || team.out.join("shares").exists() && team.read("shares").lines().count() >= 3);
+    team.touch("go");
+    workers.into_iter().for_each(|worker| assert_eq!(worker.finish().status, 0));
+    let spent: f64 = team.read("shares").lines().map(|share| share.parse::<f64>().unwrap()).sum();
+    assert!((30.0..50.01).contains(&spent), "{}", team.read("shares"));
+    assert!(column(&ctl!(node, "report").ok()["needsYou"], "kind").to_string().contains("worker-stopped"));
+}
+
 #[test]
 fn a_host_gets_50_dollars_a_day_however_often_it_is_started_and_stops_when_it_changes_nothing() {
     let (node, team) = team();
-    let result = r#"{"type": "result", "is_error": false, "total_cost_usd": 20}"#;
-    let host = team.out.join("claude");
-    std::fs::write(&host, format!("#!/bin/sh\n[ -e \"$OUT/denied\" ] || echo 1 > $HARNESS_ITEM\necho '{result}'\n"))
-        .unwrap();
-    node.sh(&team.out, "chmod +x claude").finish().printed();
-    let path = format!("{}:{}", team.out.display(), std::env::var("PATH").unwrap());
+    let path = fake_claude(&node, &team, r#"cost=20; [ -e "$OUT/denied" ] || echo 1 > $HARNESS_ITEM"#);
     let start = |flags: &str| team.ctl(&node, &format!("worker --host claude {flags}")).env("PATH", &path).finish();
     add_many(&node, 9);
     for _ in 0..2 {

@@ -47,6 +47,22 @@ fn a_command_hears_of_each_event_once_across_restarts_beside_one_that_hangs() {
 }
 
 #[test]
+fn nobody_is_told_of_a_parking_that_is_taken_back() {
+    let node = Node::new("a");
+    let file = out(&node, "heard");
+    let node = node
+        .with_config(&format!("[[notify]]\ncommand = ['sh', '-c', 'cat >> \"$0\"', '{}']", file.display()))
+        .running();
+    node.add(&["one", "two"]);
+    ctl!(node, "work add Three --id three --max-attempts 1").ok();
+    worker(&node, "--max-runs 3", "false").finish();
+    ask(&node, "x");
+    let heard = || std::fs::read_to_string(&file).unwrap_or_default();
+    wait_until("it has heard of the question", || heard().contains("asked x"));
+    assert!(node.item("three")["history"][0]["excused"] == true && !heard().contains("parked"), "{}", heard());
+}
+
+#[test]
 fn a_url_that_is_down_gets_the_event_when_it_is_back() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let config = format!("[[notify]]\nurl = 'http://{}/hooks/T0P5ECRET'\n", listener.local_addr().unwrap());

@@ -22,10 +22,13 @@ fn a_question_saves_the_work_and_frees_the_slot_and_its_answer_reaches_the_next_
     ctl!(node, "answer other Yes").refused(2, "invalid-request");
 
     team.script("x", "cat > brief");
-    assert_eq!(ctl!(node, "answer x 'Use SQLite'").ok()["state"], "ready");
+    assert_eq!(ctl!(node, "answer x 'Use SQLite{}.'", ", please".repeat(1000)).ok()["state"], "ready");
     assert_eq!(team.worker(&node, "--drain").finish().status, 0);
     let brief = team.server("show main:brief");
-    assert!(brief.contains("> Which database?") && brief.contains("> Answer: Use SQLite"), "{brief}");
+    assert!(
+        brief.contains("> Which database?") && brief.contains("> Answer: Use SQLite") && brief.contains("please."),
+        "{brief}"
+    );
     assert_eq!(team.server("show main:half"), "1");
 }
 

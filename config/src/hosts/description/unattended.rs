@@ -26,7 +26,7 @@ pub struct Launch<'a> {
     /// The path of `harnessctl`.
     pub harnessctl: &'a str,
     pub model: Option<&'a str>,
-    /// What is left of the worker's budget.
+    /// The run's share of the worker's budget.
     pub budget: Option<Dollars>,
     /// A private folder for this run's settings, which is deleted after it.
     pub scratch: &'a Path,

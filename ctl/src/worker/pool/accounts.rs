@@ -3,7 +3,7 @@
 use harness_config::hosts::unattended::Trouble;
 use harness_proto::board::lease::{AttemptOutcome, ExcuseAttempt, Verdict};
 use harness_proto::board::worker::StopReason;
-use harness_proto::{Code, EventKind, Result, Span};
+use harness_proto::{Code, Dollars, EventKind, Result, Span};
 
 use super::{Pool, Stop};
 use crate::client::Client;
@@ -21,7 +21,9 @@ const IDLE_RUNS_ONCE_PROVED: u32 = 6;
 impl Pool<'_> {
     pub(super) fn account_for(&self, job: &Job, agent: &Session, result: &Result<()>) {
         let Some(ending) = job.ending.borrow().clone() else { return };
-        if !job.was_turned_away() {
+        if job.was_turned_away() {
+            self.tally.borrow_mut().turned_away += 1;
+        } else {
             self.charge(job);
         }
         let outcome = job.outcome.get().or_else(|| match result.as_ref().err()? {
@@ -47,7 +49,10 @@ impl Pool<'_> {
                 Outcome::Succeeded
             }
             (_, Some(Trouble::Busy(told))) => Outcome::NotNow(told, why.into()),
-            (_, Some(trouble)) => return self.begin_stop(self.stop_for(trouble, why)),
+            // The meter says whether enough is left to go on from its work.
+            (_, Some(Trouble::Budget)) => Outcome::GivenBack,
+            (_, Some(Trouble::BadKey)) => return self.begin_stop(self.stop_for_bad_key(why)),
+            (_, Some(Trouble::Quota)) => return self.begin_stop(self.stop_for_quota(why)),
             (AttemptOutcome::Asked | AttemptOutcome::WantedFile, None) => Outcome::Deferred,
             (AttemptOutcome::Released, None) => Outcome::GivenBack,
             (AttemptOutcome::Failed, None) if ending.verdict == Verdict::Fail && !ending.has_changed_files => {
@@ -75,9 +80,7 @@ impl Pool<'_> {
     fn charge(&self, job: &Job) {
         let mut meter = self.meter.borrow_mut();
         let cost = job.cost();
-        if let Err(cause) = meter.record(cost) {
-            self.session.warn(format_args!("other workers can't count this run towards the day's limits: {cause}"));
-        }
+        meter.record(cost);
         if cost.is_none() && meter.unpriced_runs == 1 && meter.budget.is_some() {
             let counted = meter
                 .assumed_cost()
@@ -87,6 +90,18 @@ impl Pool<'_> {
                 None => "Have the command write its dollars to $HARNESS_COST_FILE.",
             };
             self.session.warn(format_args!("the cost of the run at {} is unknown, so {counted}. {cure}", job.item));
+        }
+    }
+
+    /// What the budget holds back for each running attempt.
+    pub(super) fn set_aside(&self) -> Vec<Dollars> {
+        self.running().iter().map(|job| job.allowance.max(job.cost()).unwrap_or_default()).collect()
+    }
+
+    pub(super) fn share_spending(&self) {
+        if let Err(cause) = self.meter.borrow().share(&self.set_aside()) {
+            self.session
+                .warn(format_args!("other workers can't count this one's runs towards the day's limits: {cause}"));
         }
     }
 
@@ -105,22 +120,19 @@ impl Pool<'_> {
         }
     }
 
-    fn stop_for(&self, trouble: Trouble, words: &str) -> Stop {
-        let host = self.host.as_ref().map_or("the host", |host| host.name.description().title);
-        match trouble {
-            Trouble::BadKey => {
-                Stop::new(StopReason::BadKey, format!("the key or sign-in of {host} was refused: {words}")).with_hint(
-                    format!("Sign in to {host} on that machine, or correct its key, and start the worker again."),
-                )
-            }
-            Trouble::Quota | Trouble::Busy(_) => {
-                Stop::new(StopReason::Quota, format!("the quota of {host} is spent: {words}"))
-                    .with_hint("Add credit or raise the quota, and start the worker again.")
-            }
-            Trouble::Budget => {
-                Stop::new(StopReason::Budget, format!("{host} has stopped at what was left of the budget"))
-            }
-        }
+    fn stop_for_bad_key(&self, words: &str) -> Stop {
+        let host = self.host_title();
+        Stop::new(StopReason::BadKey, format!("the key or sign-in of {host} was refused: {words}"))
+            .with_hint(format!("Sign in to {host} on that machine, or correct its key, and start the worker again."))
+    }
+
+    fn stop_for_quota(&self, words: &str) -> Stop {
+        Stop::new(StopReason::Quota, format!("the quota of {} is spent: {words}", self.host_title()))
+            .with_hint("Add credit or raise the quota, and start the worker again.")
+    }
+
+    fn host_title(&self) -> &'static str {
+        self.host.as_ref().map_or("the host", |host| host.name.description().title)
     }
 
     /// What an outage keeps from the board is tried again before the next claim.

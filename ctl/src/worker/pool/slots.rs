@@ -37,6 +37,7 @@ impl Pool<'_> {
         }
         let job = Rc::new(job);
         self.slots.borrow_mut()[slot] = Some(job.clone());
+        self.share_spending();
         drop(agent);
         let task = Task {
             session,
@@ -53,6 +54,7 @@ impl Pool<'_> {
         self.account_for(&job, session, &result);
         self.take_back_failures().await;
         self.slots.borrow_mut()[slot] = None;
+        self.share_spending();
         self.changed.send_replace(());
         result?;
         self.outage.take();
@@ -77,11 +79,14 @@ impl Pool<'_> {
                 let outlook = self.outlook.borrow();
                 (std::mem::take(&mut is_eager) || outlook.has_ready) && outlook.paused.is_none()
             };
-            if let Some(budget) = self.allowance()
-                && has_work
-                && let Some(claimed) = self.claim(agent, budget).await?
-            {
-                return Ok(Some(claimed));
+            if let Some(allowance) = self.allowance(has_work) {
+                let claimed = self.claim(agent, allowance).await;
+                self.meter.borrow_mut().claiming = None;
+                if let Ok(Some(_)) = claimed {
+                    return claimed;
+                }
+                self.share_spending();
+                claimed?;
             }
             let is_draining = self.settings.drain && self.running().is_empty();
             if is_draining && !self.is_stopping() {
@@ -93,10 +98,13 @@ impl Pool<'_> {
         }
     }
 
-    /// What the next attempt may spend, or `None` if none may start now.
-    fn allowance(&self) -> Option<Option<Dollars>> {
+    /// Sets aside what the next attempt may spend. `None` if none is to start now.
+    fn allowance(&self, has_work: bool) -> Option<Option<Dollars>> {
+        self.give_up_on_long_hold();
         let running = self.running();
-        let room = self.meter.borrow().room(&running.iter().map(|job| job.cost()).collect::<Vec<_>>());
+        let may_start = self.backoff.borrow_mut().may_start(now(), running.iter().map(|job| job.started));
+        let to_claim = has_work && may_start && !self.is_stopping();
+        let room = self.meter.borrow_mut().room(&self.set_aside(), to_claim);
         let waits_for = if let Room::UsedByOthers(why) = &room { Some(why.clone()) } else { None };
         if self.held_by_others.replace(waits_for.clone()).is_some() != waits_for.is_some() {
             waits_for.iter().for_each(|why| {
@@ -106,11 +114,7 @@ impl Pool<'_> {
         }
         let daily = |stop: Stop| stop.with_hint("Start it with a higher --budget-usd or --max-runs, or tomorrow.");
         match room {
-            Room::Free(budget) => {
-                self.give_up_on_long_hold();
-                let may_start = self.backoff.borrow_mut().may_start(now(), running.iter().map(|job| job.started));
-                return Some(budget).filter(|_| may_start && !self.is_stopping());
-            }
+            Room::Free(allowance) => return to_claim.then_some(allowance),
             Room::Spent(reason @ StopReason::DailyLimit, why) => self.begin_stop(daily(Stop::new(reason, why))),
             Room::Spent(reason, why) => self.begin_stop(Stop::new(reason, why)),
             Room::UsedByOthers(why) if self.settings.drain => {
@@ -142,7 +146,7 @@ impl Pool<'_> {
         }
     }
 
-    async fn claim(&self, agent: &Session, budget: Option<Dollars>) -> Result<Option<(Held, Job)>> {
+    async fn claim(&self, agent: &Session, allowance: Option<Dollars>) -> Result<Option<(Held, Job)>> {
         resend_saved(&self.session.client).await?;
         let prices = if self.host.is_some() { agent.client.read(&GetPrices {}).await? } else { PriceList::default() };
         let lifetime = Lifetime { ttl: Some(self.settings.ttl), ..Lifetime::default() };
@@ -153,7 +157,7 @@ impl Pool<'_> {
                 Err(error) if matches!(error.code, Code::NothingReady | Code::WorktreeInUse) => continue,
                 granted => Held::keep(&agent.client, granted?),
             };
-            return match Job::new(&held.lease, self.host.clone(), self.settings.limits, prices, budget) {
+            return match Job::new(&held.lease, self.host.clone(), self.settings.limits, prices, allowance) {
                 Ok(job) => Ok(Some((held, job))),
                 Err(error) => {
                     let release = Finish::new(LeaseRef::Fence(held.lease.fence), Verdict::Release);

@@ -25,6 +25,8 @@ pub struct Tally {
     pub asked: u32,
     /// Those that count as no failure of their items.
     pub given_back: u32,
+    /// Those of them that cost nothing, and are not among the worker's runs.
+    pub turned_away: u32,
     /// The latest runs in a row that ended well and changed nothing.
     #[serde(skip)]
     pub(super) idle_runs: u32,

@@ -4,7 +4,6 @@ mod family;
 mod ready;
 mod waiting;
 
-use crate::search::fold;
 use harness_proto::board::backlog::{Fields, Unapproved};
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -19,6 +18,7 @@ use harness_proto::{
     Code, CommitId, Digest, Dollars, Error, Fence, ItemId, Label, RepoId, Result, Scope, Text, Timestamp, Title,
 };
 use serde::{Deserialize, Serialize};
+use unicode_normalization::UnicodeNormalization;
 
 pub(crate) use self::family::{Children, check_depth};
 use self::ready::ReadyIndex;
@@ -159,6 +159,11 @@ fn title_key(title: &Title) -> u64 {
     let mut hasher = DefaultHasher::new();
     fold(title.as_str()).split_whitespace().for_each(|word| word.hash(&mut hasher));
     hasher.finish()
+}
+
+/// Without differences of case, or of how accents are encoded.
+pub(crate) fn fold(text: &str) -> String {
+    if text.is_ascii() { text.to_ascii_lowercase() } else { caseless::default_case_fold_str(text).nfc().collect() }
 }
 
 pub(crate) fn notes_of(id: &ItemId) -> Key<Note> {

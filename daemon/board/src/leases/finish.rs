@@ -129,7 +129,10 @@ impl<T: Tables> Board<T> {
         let mut work = work.filter(|work| kind == EventKind::HandedIn || work.base != work.commit);
         work.iter_mut().for_each(|work| work.resume |= refused.is_some());
         let note = refused.as_ref().map_or(Ok(note), |refused| name_refused(refused).parse().map(Some))?;
-        let summary = summary.map(|summary| *summary);
+        let mut summary = summary.map(|summary| *summary);
+        if matches!(kind, EventKind::Done | EventKind::HandedIn) {
+            summary.iter_mut().for_each(|summary| summary.output = None);
+        }
         let ending = Ending { kind, by: None, note, branch, evidence, commit, work, by_token, summary, refused };
         finished.state = self.end_lease(lease.fence, ending)?;
         Ok(finished)
