@@ -11,6 +11,8 @@ fi
 unset HARNESS_HOME HARNESS_AGENT HARNESS_SPACE HARNESS_FENCE HARNESS_ITEM HARNESS_API HARNESS_TOKEN
 export GIT_CONFIG_GLOBAL=/dev/null GIT_{AUTHOR,COMMITTER}_NAME=demo GIT_{AUTHOR,COMMITTER}_EMAIL=demo@example.invalid
 scratch=$(mktemp -d)
+# A worker that is killed leaves its temporary files.
+export TMPDIR=$scratch
 nodes=(alpha beta gamma)
 workers=()
 

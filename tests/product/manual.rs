@@ -41,11 +41,9 @@ fn the_quick_start_runs_as_written() {
     fs::create_dir(&desktop).unwrap();
     let browser =
         "cp \"$1\" \"$(dirname \"$0\")/opening\" && mv \"$(dirname \"$0\")/opening\" \"$(dirname \"$0\")/opened\"";
-    for (path, script) in [
-        (repo.root.join("agent.sh"), "echo > fixed"),
-        (desktop.join("cargo"), "true"),
-        (desktop.join("xdg-open"), browser),
-    ] {
+    for (path, script) in
+        [(desktop.join("claude"), "echo > fixed"), (desktop.join("cargo"), "true"), (desktop.join("xdg-open"), browser)]
+    {
         fs::write(&path, format!("#!/bin/sh\n{script}\n")).unwrap();
         fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
     }

@@ -136,9 +136,11 @@ fn a_worker_whose_output_is_unread_or_closed_still_does_its_work() {
 fn a_slow_reader_gets_all_of_a_workers_output() {
     let node = Node::started("a");
     node.add(&["one", "two"]);
-    let counted =
-        node.sh(node.dir(), "harnessctl worker --drain -- seq 20000 | while read line; do echo; done | wc -l");
-    assert_eq!(counted.finish().printed(), "40002");
+    let counted = node.sh(
+        node.dir(),
+        "harnessctl worker --drain -- seq 20000 | while read line; do echo $line; done | grep -cx '[0-9]*'",
+    );
+    assert_eq!(counted.finish().printed(), "40000");
 }
 
 #[test]

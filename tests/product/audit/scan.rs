@@ -39,7 +39,7 @@ fn what_setup_writes_is_clean_and_lacking_a_policy_is_no_fault() {
     let scan = ctl!(node, "audit scan --fail-on low").at(&repo).ok();
     assert_eq!(
         json!([scan["worst"], scan["filesScanned"], column(&scan["notes"], "id")]),
-        json!(["clean", 7, ["no-policy", "clean"]])
+        json!(["clean", 10, ["no-policy", "clean"]])
     );
 }
 

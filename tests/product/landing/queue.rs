@@ -38,7 +38,7 @@ fn work_on_a_held_file_waits_behind_its_holder_uncounted() {
     let (node, team) = team();
     let fence = team.ctl(&node, "lock --path README.md --agent other").fence();
     team.add(&node, "task", "--path src", "echo more >> README.md");
-    team.worker(&node, "--drain").finish().printed();
+    team.worker(&node, "--max-runs 1").finish().printed();
     assert_eq!((state(&node, "task"), team.landed().len()), (is("waiting", 0), 0));
     team.ctl(&node, "run --path src -- true").ok();
     team.server("update-ref refs/harness/landed/1/old/work main");

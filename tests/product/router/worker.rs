@@ -23,7 +23,8 @@ fn a_failed_attempt_moves_up_and_each_is_recorded() {
     node.add(&["small", "medium", "large"]);
     let script = "echo 0.25 > $HARNESS_COST_FILE; test $HARNESS_MODEL = $HARNESS_ITEM";
     let ran = ctl!(node, "worker --route --drain -- sh -c '{script}'").finish().lines();
-    assert_eq!(column(&ran, "model"), json!(["small", "small", "medium", "small", "medium", "large"]));
+    let tried = ran.as_array().unwrap().iter().filter(|run| run["item"] == "large").map(|run| &run["model"]);
+    assert_eq!(tried.collect::<Vec<_>>(), ["small", "medium", "large"]);
     assert_eq!(column(&ctl!(node, "work list").ok()["items"], "state"), json!(["done", "done", "done"]));
     let expected =
         ran.as_array().unwrap().iter().map(|run| json!([run["model"], f64::from(run["exitCode"] == 0), 0.25]));

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use harness_proto::api::{GetPrices, GetProspects, PriceList};
-use harness_proto::board::lease::{Acquire, Finish, LeaseRef, Target, Verdict};
+use harness_proto::board::lease::{Acquire, Finish, LeaseRef, MAX_SKIPPED, Target, Verdict};
 use harness_proto::board::worker::StopReason;
 use harness_proto::{Code, Dollars, Result, Span};
 
@@ -152,6 +152,9 @@ impl Pool<'_> {
         let lifetime = Lifetime { ttl: Some(self.settings.ttl), ..Lifetime::default() };
         let skips = self.backoff.borrow().skips(now());
         for skip in skips {
+            // The board may have an item back before its slot has heard how the attempt ended.
+            let running = self.running().into_iter().map(|job| job.item.clone());
+            let skip = running.chain(skip).take(MAX_SKIPPED).collect();
             let target = Some(Target::Next { label: self.intake.label.clone(), any_repo: self.intake.any_repo, skip });
             let held = match leases::acquire(agent, Acquire { target, ..self.claim.clone() }, lifetime, None).await {
                 Err(error) if matches!(error.code, Code::NothingReady | Code::WorktreeInUse) => continue,
