@@ -71,6 +71,13 @@ pub(super) fn search(text: &[u8]) -> Vec<Found> {
             at += if matches!(text[at..], [b'\\', b'n' | b'r' | b't', ..]) { 2 } else { 1 };
             continue;
         }
+        // Most text is prose, whose words are tied to no value.
+        if program.is_none() && *byte != b'-' && matches!(text[end..], [b' ', next, ..] if next.is_ascii_alphanumeric())
+        {
+            program = Program::named(&text[at..end]);
+            at = end + 1;
+            continue;
+        }
         let word = Word { text, place: at..end };
         if pair.is_none_or(|(field, _)| field < at) {
             pair = word.name_and_value();

@@ -17,11 +17,20 @@ const SHAPES: [Shape; 7] = [
     (&["harness1"], |byte| matches!(byte, b'a'..=b'z' | b'2'..=b'7'), 100),
     (&["harness_"], |byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'), 64),
 ];
+const SHORTEST_KEY: usize = 20;
+const BEARER: &[u8] = b"bearer ";
 
 pub(super) fn search(text: &[u8]) -> Vec<Found> {
     let mut all = Vec::from_iter(rest_of_private_key(text).map(|place| found(text, place)));
     let mut at = 0;
     while let Some(byte) = text.get(at) {
+        // Most text is prose, whose words are too short to be keys.
+        if starts_word(text, at)
+            && let Some(length) = plain_word(&text[at..])
+        {
+            at += length + 1;
+            continue;
+        }
         let next = match byte {
             b'-' => private_key(text, at).map(|place| Found { is_certain: has_key_body(&text[place.clone()]), place }),
             b'.' => web_token(text, at).map(|place| found(text, place)),
@@ -39,6 +48,17 @@ pub(super) fn search(text: &[u8]) -> Vec<Found> {
         all.extend(next);
     }
     all
+}
+
+/// The length of the word that `text` starts with, if a space follows it and it can begin no credential.
+fn plain_word(text: &[u8]) -> Option<usize> {
+    let length = text.iter().take(SHORTEST_KEY).position(|byte| !byte.is_ascii_alphanumeric())?;
+    let is_scheme = text[length.saturating_sub(BEARER.len() - 1)..].get(..BEARER.len()).is_some_and(is_bearer);
+    (text[length] == b' ' && !is_scheme).then_some(length)
+}
+
+fn is_bearer(word: &[u8]) -> bool {
+    word.eq_ignore_ascii_case(BEARER)
 }
 
 fn found(text: &[u8], place: Range<usize>) -> Found {
@@ -60,8 +80,8 @@ fn prefixed_key(text: &[u8], at: usize) -> Option<Range<usize>> {
 }
 
 fn bearer(text: &[u8], at: usize) -> Option<Range<usize>> {
-    text.get(at..at + 7).filter(|word| word.eq_ignore_ascii_case(b"bearer "))?;
-    let start = end_of(text, at + 7, |byte| byte == b' ');
+    text.get(at..at + BEARER.len()).filter(|word| is_bearer(word))?;
+    let start = end_of(text, at + BEARER.len(), |byte| byte == b' ');
     let end = end_of(text, start, |byte| is_url_safe(byte) || b".~+/=".contains(&byte));
     (end - start >= 16).then_some(start..end)
 }
