@@ -10,8 +10,11 @@ use sysinfo::{Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System,
 pub const ATTEMPT_VARIABLE: &str = "HARNESS_ATTEMPT";
 const MAX_ANCESTORS: usize = 1024;
 
-#[derive(Default)]
-pub struct Processes(System);
+pub struct Processes {
+    system: System,
+    /// On Linux a start time includes the boot time as `system` first read it, which moves when the wall clock is set.
+    boot_time: u64,
+}
 
 /// A process that has not ended.
 pub struct Living {
@@ -21,15 +24,19 @@ pub struct Living {
     pub is_stopped: bool,
 }
 
+impl Default for Processes {
+    fn default() -> Self {
+        Self { system: System::new(), boot_time: if cfg!(target_os = "linux") { System::boot_time() } else { 0 } }
+    }
+}
+
 impl Processes {
     pub fn with_pid(&mut self, pid: u32) -> Option<Living> {
         let id = Pid::from_u32(pid);
         let least = ProcessRefreshKind::nothing().without_tasks();
-        self.0.refresh_processes_specifics(ProcessesToUpdate::Some(&[id]), true, least);
-        let found = self.0.process(id)?;
-        // On Linux a start time includes the boot time, which moves when the wall clock is set, so subtract it.
-        let started =
-            found.start_time().saturating_sub(if cfg!(target_os = "linux") { System::boot_time() } else { 0 });
+        self.system.refresh_processes_specifics(ProcessesToUpdate::Some(&[id]), true, least);
+        let found = self.system.process(id)?;
+        let started = found.start_time().saturating_sub(self.boot_time);
         (!matches!(found.status(), ProcessStatus::Zombie | ProcessStatus::Dead)).then(|| Living {
             process: Process { pid, started },
             name: found.name().to_string_lossy().into(),
@@ -44,10 +51,10 @@ impl Processes {
     pub fn trees(&mut self, with_environment: bool, is_root: impl Fn(u32, &[OsString]) -> bool) -> BTreeSet<u32> {
         let environment = if with_environment { UpdateKind::Always } else { UpdateKind::Never };
         let wanted = ProcessRefreshKind::nothing().without_tasks().with_environ(environment);
-        self.0.refresh_processes_specifics(ProcessesToUpdate::All, true, wanted);
+        self.system.refresh_processes_specifics(ProcessesToUpdate::All, true, wanted);
         let mut children = BTreeMap::<_, Vec<_>>::new();
         let mut next = Vec::new();
-        for (pid, process) in self.0.processes() {
+        for (pid, process) in self.system.processes() {
             children.entry(process.parent()).or_default().push(*pid);
             next.extend(is_root(pid.as_u32(), process.environ()).then_some(*pid));
         }
@@ -66,9 +73,9 @@ impl Processes {
         let mut next = Some(Pid::from_u32(pid));
         for _ in 0..MAX_ANCESTORS {
             let Some(id) = next else { return Some(values) };
-            self.0.refresh_processes_specifics(ProcessesToUpdate::Some(&[id]), true, wanted);
+            self.system.refresh_processes_specifics(ProcessesToUpdate::Some(&[id]), true, wanted);
             // An ancestor may be another user's, which some systems hide.
-            let Some(process) = self.0.process(id) else { return Some(values).filter(|_| id.as_u32() != pid) };
+            let Some(process) = self.system.process(id) else { return Some(values).filter(|_| id.as_u32() != pid) };
             let environment = process.environ().iter().filter_map(|pair| pair.to_str()?.split_once('='));
             values.extend(environment.filter(|(name, _)| *name == variable).map(|(_, value)| value.to_owned()));
             next = process.parent();
