@@ -20,22 +20,33 @@ mod namespaces;
 mod nemesis;
 mod trial;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 use nemesis::{Fault, torment};
 use support::Network;
 use trial::{Tally, rounds};
 
+/// A trial keeps two processors busy. Side by side, trials starve each other's nodes and see too few calls to judge.
+fn take_turn() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 #[test]
 fn three_nodes_survive_each_kind_of_fault() {
+    let _turn = take_turn();
     println!("{}", torment(&Network::new(), 3, 1, Fault::ALL.into()));
 }
 
 #[test]
 fn five_nodes_survive_each_kind_of_fault() {
+    let _turn = take_turn();
     println!("{}", torment(&Network::new(), 5, 2, Fault::ALL.into()));
 }
 
 #[test]
 fn a_short_backlog_lands_once_through_kills() {
+    let _turn = take_turn();
     println!("{}", landing::land_through_faults(12, 1));
 }
 
