@@ -121,7 +121,7 @@ impl<S: Shared> Reader<S> {
         let index = self.catch_up(&search, &mut index)?;
         index.was_asked_for = !self.is_cheap_to_index();
 
-        let mut sieve = Sieve { passed: vec![0; index.entries.len()], rounds: 0 };
+        let mut sieve = Sieve { passed: vec![0; index.entries.len()], rounds: 0, survivors: index.entries.len() };
         words.iter().for_each(|word| sieve.keep(index.holders_of(word)));
         query.label.iter().for_each(|label| sieve.keep(index.labelled.get(label).into_iter().flatten()));
         query.parent.iter().for_each(|parent| sieve.keep(index.children.get(parent).into_iter().flatten()));
@@ -224,13 +224,19 @@ impl Index {
 struct Sieve {
     passed: Vec<u8>,
     rounds: u8,
+    survivors: usize,
 }
 
 impl Sieve {
-    fn keep<'a>(&mut self, entries: impl Iterator<Item = &'a u32>) {
-        entries.for_each(|entry| {
+    fn keep<'a>(&mut self, mut entries: impl Iterator<Item = &'a u32>) {
+        let candidates = std::mem::take(&mut self.survivors);
+        // A letter or two is part of most words, and every entry has passed long before the last of them.
+        _ = entries.try_for_each(|entry| {
             let passed = &mut self.passed[*entry as usize];
-            *passed += u8::from(*passed == self.rounds);
+            let passes = *passed == self.rounds;
+            *passed += u8::from(passes);
+            self.survivors += usize::from(passes);
+            (self.survivors < candidates).then_some(())
         });
         self.rounds += 1;
     }
