@@ -3,7 +3,7 @@
 //! A follower trusts its replica only while it hears the leader without a break. In return the leader holds back the
 //! answer to a lock of paths until each follower that may be doing so knows of the entry.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use openraft::Instant as _;
 use openraft::async_runtime::WatchReceiver;
@@ -21,15 +21,24 @@ pub struct Heard {
     pub last: Instant,
     /// The end of the latest break.
     since: Instant,
+    last_by_wall_clock: SystemTime,
     /// The highest entry that a leader has sent, or said is committed.
     index: u64,
+}
+
+impl Heard {
+    /// The monotonic clock stands still while a laptop sleeps, and the wall clock can be set, so both must agree.
+    fn is_within(&self, silence: Duration) -> bool {
+        self.last.elapsed() < silence && self.last_by_wall_clock.elapsed().is_ok_and(|elapsed| elapsed < silence)
+    }
 }
 
 impl RaftGroup {
     pub fn heard_from_leader(&self, index: u64) {
         let (mut heard, now) = (self.leader_heard.lock(), Instant::now());
-        let unbroken = heard.filter(|earlier| now - earlier.last < self.allowed_silence());
+        let unbroken = heard.filter(|earlier| earlier.is_within(self.allowed_silence()));
         *heard = Some(Heard {
+            last_by_wall_clock: SystemTime::now(),
             last: now,
             since: unbroken.map_or(now, |earlier| earlier.since),
             index: heard.map_or(index, |earlier| earlier.index.max(index)),
@@ -38,9 +47,9 @@ impl RaftGroup {
 
     /// Whether this follower hears its leader steadily, and has applied every entry that it knows of, committed or not.
     pub fn is_keeping_up(&self) -> bool {
-        let Some(Heard { last, since, index }) = *self.leader_heard.lock() else { return false };
+        let Some(heard @ Heard { last, since, index, .. }) = *self.leader_heard.lock() else { return false };
         let silence = self.allowed_silence();
-        last.elapsed() < silence
+        heard.is_within(silence)
             // What comes just after a break may have been queued during it, with newer entries behind it.
             && last - since > silence / 4
             && self.leader().is_some_and(|leader| leader != self.raft_id)
