@@ -11,7 +11,8 @@ const WORKTREE: &str = "/home/node/worktrees/*/*/tree/repo";
 fn work(host: &str, before: &str, steps: Value, command: &str, expect: &[&str]) {
     let model = match host {
         "claude" => "claude-sonnet-4-5",
-        "codex" => "gpt-5.4",
+        // Codex has no `apply_patch` for a model that it doesn't know.
+        "codex" => "gpt-5.5",
         "gemini" => "gemini-2.5-pro",
         _ => "anthropic/claude-sonnet-4-5",
     };
