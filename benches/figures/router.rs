@@ -3,7 +3,7 @@
 use std::hint::black_box;
 use std::sync::Arc;
 
-use harness_router::{Catalog, Goal, Method, Policy, Query, Retry, Router, ShadowQueue, rows};
+use harness_router::{Calibration, Catalog, Method, Policy, Query, Retry, Router, ShadowQueue, Wish, rows};
 use serde_json::{Value, json};
 
 use crate::Samples;
@@ -29,24 +29,25 @@ pub fn measure() {
     }
     println!("  route train, the slower of two: {:.1} s", training.percentile_ms(100) / 1000.0);
 
-    let (catalog, goal) = (Catalog::default(), Goal::Bar(0.7.try_into().unwrap()));
+    let (catalog, wish) = (Catalog::default(), Wish::default());
     for &method in Method::ALL {
         let router = Router::train(rows::examples(&rows, &catalog).unwrap(), method, &|_| {}).unwrap();
+        let calibration = Calibration::new(&router, &catalog).unwrap();
         let (policy, mut picks) =
-            (Policy { router: Some(&router), catalog: &catalog, explore: 0.0 }, Samples::default());
+            (Policy { router: Some((&router, &calibration)), catalog: &catalog, explore: 0.0 }, Samples::default());
         for (seed, prompt) in (0..).zip(&prompts) {
-            let choose = || policy.choose(&Query::new(prompt, None).unwrap(), goal, Retry::default(), seed);
+            let choose = || policy.choose(&Query::new(prompt, None).unwrap(), wish, Retry::default(), seed);
             black_box(picks.time(choose));
         }
         println!("  pick by {method}, from the prompt's text: {}", summary(&mut picks));
         if method == Method::default() {
-            shadows(&Arc::new(router), goal, &prompts);
+            shadows(&Arc::new(router), wish, &prompts);
         }
     }
 }
 
 /// The daemon's job, pushed while another thread empties the queue far more often than the daemon does.
-fn shadows(router: &Arc<Router>, goal: Goal, prompts: &[String]) {
+fn shadows(router: &Arc<Router>, wish: Wish, prompts: &[String]) {
     let (queue, mut batches) = (ShadowQueue::default(), Samples::default());
     let (pushed, received) = std::sync::mpsc::sync_channel::<()>(1);
     std::thread::scope(|scope| {
@@ -56,7 +57,7 @@ fn shadows(router: &Arc<Router>, goal: Goal, prompts: &[String]) {
             batches.time(|| {
                 (0_u64..)
                     .zip(queries)
-                    .for_each(|(serial, query)| queue.push((serial, router.clone(), query, goal, serial)))
+                    .for_each(|(serial, query)| queue.push((serial, router.clone(), query, wish, serial)))
             });
             pushed.send(()).unwrap();
         }

@@ -3,12 +3,14 @@
 #[cfg(feature = "router")]
 #[path = "router"]
 mod present {
+    mod defaults;
     mod input;
     mod learning;
     mod outside;
     mod picks;
     mod rows;
     mod sharing;
+    mod stored;
     mod trial;
     mod worker;
 }

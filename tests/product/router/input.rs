@@ -101,8 +101,38 @@ fn a_bad_setting_stops_the_daemon_and_is_named() {
     for (config, cause) in [
         ("router.bar = 70", "70 is not a number from 0 to 1"),
         ("router.models.m = { input_usd_per_mtok = -1, output_usd_per_mtok = 1 }", "-1 is not a number"),
+        ("router = { bar = 0.5, cost_weight = 1 }", "both `bar` and `cost_weight`"),
         ("router.models.m = { input_usd_per_mtok = 1 }", "output_usd_per_mtok"),
     ] {
         Process::start(Node::new("a").with_config(config).daemon()).finish().failed_saying(cause);
     }
+}
+
+#[test]
+fn a_models_name_that_needs_quotes_gets_a_hint() {
+    let hint = |config: &str| {
+        let node = Node::new("a").with_config(config);
+        text(&ctl!(node, "route eval rows --folds 2").refused(2, "invalid-config")["hint"])
+    };
+    for name in ["gpt-5.4", "gemini-2.5-pro", "anthropic/claude-sonnet-4-5", "qwen2.5-coder:7b", "v1.2.3"] {
+        for form in [
+            "[router.models.NAME]\r\ninput_usd_per_mtok = 1\r\noutput_usd_per_mtok = 2",
+            "[router.models]\nNAME = { input_usd_per_mtok = 1, output_usd_per_mtok = 2 }",
+            "[router.models]\nNAME.input_usd_per_mtok = 1\nNAME.output_usd_per_mtok = 2",
+            "[router]\nmodels.NAME={input_usd_per_mtok=1,output_usd_per_mtok=2}",
+        ] {
+            let hint = hint(&form.replace("NAME", name));
+            assert!(hint.contains(&format!("[router.models.\"{name}\"]")), "{name} in {form}: {hint}");
+        }
+    }
+    for other in [
+        "router.baar = 1",
+        "router.models.small.input_usd_per_tok = 1",
+        "router.models.small.price = 1",
+        "router.models.'gpt-5.4' = { input_usd_per_mtok = -1.5, output_usd_per_mtok = 2 }",
+    ] {
+        assert!(!hint(other).contains("Quote"), "{other}");
+    }
+    let node = Node::new("a").with_config("[router.models.gpt-5.4]\ninput_usd_per_mtok = 1");
+    Process::start(node.daemon()).finish().failed_saying("Quote the model's name");
 }

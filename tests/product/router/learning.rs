@@ -49,10 +49,11 @@ fn retraining_learns_from_outcomes_that_each_saw_one_model() {
     ctl!(node, "route train").refused(2, "invalid-request");
     let mut api = Api::connect(&node);
     for index in 0..150 {
-        let run = |model: &str| [f64::from(index % 2 == 0 || model == "large"), 0.1, 1.0];
+        let run = |model: &str| {
+            [f64::from(index % 2 == 0 || model == "large"), if model == "large" { 0.5 } else { 0.1 }, 1.0]
+        };
         let served = serve(&mut api, &json!({"prompt": prompt(index), "task": index.to_string()}), run);
-        let by_rule = served["model"] == ["small", "large"][index % 2];
-        assert_near(&served["probability"], if by_rule { 0.4 } else { 0.3 }, 1e-9);
+        assert_near(&served["probability"], if served["model"] == "small" { 0.4 } else { 0.3 }, 1e-9);
     }
     let trained = ctl!(node, "route train").ok();
     assert_eq!(json!([trained["role"], trained["rows"], trained["loggedRows"]]), json!(["incumbent", 150, 150]));
@@ -60,6 +61,9 @@ fn retraining_learns_from_outcomes_that_each_saw_one_model() {
     for (found, quality) in [(&easy["small"], 1.0), (&hard["small"], 0.0), (&hard["large"], 1.0)] {
         assert_near(&found["quality"], quality, 0.2);
     }
+    assert_eq!(trained["picks"]["by"], "predictions", "{trained}");
+    let picks = [EASY, HARD].map(|start| ctl!(node, "route pick '{start} unit77x'").ok()["goal"]["costWeight"].clone());
+    assert_eq!(picks, [0, 1].map(|_| number(&trained["picks"]["costWeight"])));
     // A file's rows are kept for the next retraining, and no outcome counts twice.
     assert_eq!(train(&node, "--outcomes", (0..10).map(row))["rows"], 160);
     assert_eq!(ctl!(node, "route train").ok()["rows"], 160);
@@ -68,31 +72,31 @@ fn retraining_learns_from_outcomes_that_each_saw_one_model() {
 #[test]
 fn a_router_that_has_seen_one_tier_still_escalates_to_the_others() {
     let node = Node::started("a");
-    serve(&mut Api::connect(&node), &json!({"prompt": "Fix a typo"}), |_| [1.0, 0.25, 1.0]);
+    serve(&mut Api::connect(&node), &json!({"prompt": "Fix a typo", "bar": 0}), |_| [1.0, 0.25, 1.0]);
     ctl!(node, "route train").ok();
-    assert_eq!(ctl!(node, "route pick 'Fix a typo'").ok()["escalation"], json!(["sonnet", "opus"]));
+    assert_eq!(ctl!(node, "route pick 'Fix a typo' --checked").ok()["escalation"], json!(["sonnet", "opus"]));
 }
 
 #[test]
 fn a_model_that_is_no_longer_configured_is_not_learnt() {
     let mut node = Node::started("a");
-    assert_eq!(serve(&mut Api::connect(&node), &json!({"prompt": "Fix a typo"}), |_| [1.0; 3])["model"], "haiku");
+    assert_eq!(serve(&mut Api::connect(&node), &json!({"prompt": "Fix a typo"}), |_| [1.0; 3])["model"], "opus");
     node.kill();
     let node = node.with_config(PRICES).running();
     serve(&mut Api::connect(&node), &json!({"prompt": "Fix a typo"}), |_| [0.5, 2.0, 1.0]);
     assert_eq!(ctl!(node, "route train").ok()["rows"], 1);
-    let picked = ctl!(node, "route pick 'Fix a typo'").ok();
+    let picked = ctl!(node, "route pick 'Fix a typo' --checked").ok();
     assert_eq!(json!([picked["model"], picked["escalation"]]), json!(["small", ["medium", "large"]]));
 }
 
 #[test]
 fn a_bandit_learns_as_it_serves_and_remembers_after_a_kill() {
     let mut node = Node::started("a");
-    train(&node, "--method bandit", (0..8).map(row));
+    train(&node, "--method bandit", (0..24).map(row));
     let (mut api, easy) = (Api::connect(&node), prompt(0));
     let mut attempt = |task: usize| {
         let run = |model: &str| [f64::from(model == "large"), 0.1, 1.0];
-        serve(&mut api, &json!({"prompt": easy, "task": task.to_string()}), run)["model"] == "small"
+        serve(&mut api, &json!({"prompt": easy, "task": task.to_string(), "bar": 0.7}), run)["model"] == "small"
     };
     let [early, _, late] = [0, 20, 40].map(|from| (from..from + 20).filter(|task| attempt(*task)).count());
     assert!(early > late && late <= 2, "{early} {late}");
@@ -140,9 +144,7 @@ fn eval_gives_figures_that_match_a_case_worked_on_paper_and_draws_them() {
     }
     assert_eq!(found["unknown"], json!(["huge"]));
     let weight = &found["methods"]["blend"]["goal"]["costWeight"];
-    for (prompt, model) in [(prompt(200), "<small&>"), (prompt(201), "large")] {
-        assert_eq!(ctl!(node, "route pick '{prompt}' --cost-weight {weight}").ok()["model"], model);
-    }
+    assert_eq!(ctl!(node, "route pick '{}' --cost-weight {weight}", prompt(200)).ok()["model"], "<small&>");
     assert_near(&found["cascade"]["costUsd"], 0.17, 1e-9);
     let svg = std::fs::read_to_string(node.dir().join("curve.svg")).unwrap();
     assert!(
@@ -154,7 +156,7 @@ fn eval_gives_figures_that_match_a_case_worked_on_paper_and_draws_them() {
     let flattered = ctl!(node, "route eval train").for_people().finish();
     assert!(flattered.stderr.contains("trained on 100 of these prompts"), "{flattered:?}");
     assert!(
-        ["C95", "AUC", "--cost-weight", "random mixing", "oracle", "fastgrnn"]
+        ["With no flags", "C95", "AUC", "--cost-weight", "random mixing", "oracle", "fastgrnn"]
             .iter()
             .all(|word| flattered.printed().contains(word))
     );

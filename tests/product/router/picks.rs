@@ -8,7 +8,7 @@ use super::rows::{EASY, HARD, PRICES, assert_near, row, train};
 use crate::support::{Api, Mcp, Node, column, length, text};
 
 #[test]
-fn with_no_data_the_rule_answers_and_is_not_degraded() {
+fn the_rule_answers_when_it_is_asked_for() {
     let (plain, priced) = (Node::started("a"), Node::new("b").with_config(PRICES).running());
     let prompts = [
         "Fix a typo",
@@ -17,15 +17,19 @@ fn with_no_data_the_rule_answers_and_is_not_degraded() {
     ];
     for (node, tiers) in [(&plain, ["haiku", "sonnet", "opus"]), (&priced, ["small", "medium", "large"])] {
         for (tier, prompt) in prompts.into_iter().enumerate() {
-            let picked = ctl!(node, "route pick -").input(prompt).ok();
+            let picked = ctl!(node, "route pick - --method rule").input(prompt).ok();
             let found = json!([picked["model"], picked["routedBy"], picked["escalation"], picked["degraded"]]);
             assert_eq!(found, json!([tiers[tier], "rule", tiers[tier + 1..], null]), "{prompt}");
         }
     }
-    assert_eq!(ctl!(plain, "route pick - --bar 0").input(prompts[2]).ok()["model"], "haiku");
+    ctl!(plain, "route pick hello --method rule --bar 0.9").refused(2, "invalid-request");
+    train(&priced, "", (0..40).map(row));
+    let picked =
+        Mcp::open(ctl!(priced, "mcp --tools all")).ok("route_pick", json!({"prompt": prompts[1], "method": "rule"}));
+    assert_eq!(json!([picked["model"], picked["routedBy"]]), json!(["medium", "rule"]));
     // Three tokens in, and a thousand out.
-    let predicted = ctl!(priced, "route pick 'Fix a typo'").ok()["predictions"]["large"].clone();
-    assert_eq!(predicted, json!({"quality": null, "costUsd": 0.02003}));
+    let predicted = ctl!(plain, "route pick 'Fix a typo'").ok()["predictions"]["opus"].clone();
+    assert_eq!(predicted, json!({"quality": null, "costUsd": 0.025015}));
 }
 
 #[test]
@@ -53,11 +57,14 @@ fn a_pick_is_the_cheapest_that_meets_the_bar_or_else_the_best() {
             json!([model, met_bar, escalation]),
             "{flags}"
         );
-        assert_eq!(picked["routedBy"], if flags.contains("failures") { "escalation" } else { "blend" });
+        assert_eq!(picked["routedBy"], if flags.contains("failures") { "escalation" } else { "mixing" });
         assert_near(&picked["predictions"]["dud"]["quality"], 0.3, 0.02);
     }
     let shown = ctl!(node, "route pick 'some work' --bar 1").for_people().finish().printed();
-    assert!(shown.starts_with("large by blend - not predicted to meet the bar") && shown.contains("$10.00"), "{shown}");
+    assert!(
+        shown.starts_with("large by mixing - not predicted to meet the bar") && shown.contains("$10.00"),
+        "{shown}"
+    );
 }
 
 #[test]
@@ -66,7 +73,8 @@ fn a_retry_follows_the_order_that_its_task_was_given_though_its_prompt_has_chang
     assert_eq!(ctl!(node, "route pick 'Fix a typo' --task t").ok()["escalation"], json!(["sonnet", "opus"]));
     node.kill();
     node.start();
-    let retry = |task| ctl!(node, "route pick 'Debug the race and deadlock' --task {task} --failures 1").ok();
+    let retry =
+        |task| ctl!(node, "route pick 'Debug the race and deadlock' --task {task} --failures 1 --method rule").ok();
     assert_eq!(json!([retry("t")["model"], retry("other")["model"]]), json!(["sonnet", "opus"]));
 }
 
@@ -108,7 +116,7 @@ fn the_report_counts_what_was_spent_and_charges_a_retry_against_the_savings() {
     for (flags, outcome) in
         [("", "1 --cost-usd 1"), ("", "0 --cost-usd 2"), ("--failures 1", "1 --cost-usd 8"), ("", "1")]
     {
-        let decision = text(&ctl!(node, "route pick 'Fix a typo' {flags}").ok()["decision"]);
+        let decision = text(&ctl!(node, "route pick 'Fix a typo' --bar 0 {flags}").ok()["decision"]);
         ctl!(node, "route outcome {decision} --quality {outcome}").ok();
     }
     ctl!(node, "route pick 'Fix a typo'").ok();

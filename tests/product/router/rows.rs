@@ -64,3 +64,25 @@ pub fn number(value: &Value) -> f64 {
 pub fn assert_near(value: &Value, expected: f64, within: f64) {
     assert!((number(value) - expected).abs() <= within, "{value} is not within {within} of {expected}");
 }
+
+/// The mean quality and cost of a pick for each row, as shares of those of the model `best`.
+pub fn follow(node: &Node, pick: &Value, rows: &[Value], best: &str) -> [f64; 2] {
+    let mut api = Api::connect(node);
+    let mut model_for = |row: &Value| {
+        let mut pick = pick.clone();
+        pick["prompt"] = row["prompt"].clone();
+        text(&api.ok("x", "route/pick", &pick)["model"])
+    };
+    let picked: Vec<_> = rows.iter().map(|row| &row["outcomes"][model_for(row)]).collect();
+    ["quality", "cost_usd"].map(|measure| {
+        let whole: f64 = rows.iter().map(|row| number(&row["outcomes"][best][measure])).sum();
+        picked.iter().map(|outcome| number(&outcome[measure])).sum::<f64>() / whole
+    })
+}
+
+/// Asserts that picks get what `eval` printed for them.
+#[track_caller]
+pub fn assert_kept(printed: &Value, [quality, cost]: [f64; 2]) {
+    assert_near(&printed["quality"], quality, 1e-9);
+    assert_near(&printed["cost"], cost, 1e-9);
+}

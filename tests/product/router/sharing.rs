@@ -10,7 +10,9 @@ fn a_node_that_opts_in_shares_its_outcomes_and_none_of_its_prompts() {
     let stranger = "stranger = { input_usd_per_mtok = 99, output_usd_per_mtok = 99 }";
     let open = Node::new("a").with_config(&format!("[router]\nshare_outcomes = true\n{PRICES}{stranger}")).running();
     let private = Node::new("b").with_config(PRICES).running().join(&open, "");
-    serve(&mut Api::connect(&private), &json!({"prompt": "Fix a typo", "failures": 1}), |_| [1.0, 0.5, 10.0]);
+    serve(&mut Api::connect(&private), &json!({"prompt": "Fix a typo", "checked": true, "failures": 1}), |_| {
+        [1.0, 0.5, 10.0]
+    });
     let mut api = Api::connect(&open);
     for failures in [0, 0, 0, 3] {
         serve(&mut api, &json!({"prompt": "Rename zanzibar", "task": "zanzibar", "failures": failures}), |_| {

@@ -162,8 +162,8 @@ fn promotion_needs_a_pass_and_a_grant_leaves_a_receipt_and_is_undone() {
     ctl!(node, "route promote --agent lead").refused(1, "gate-failed");
 
     assert!(ctl!(node, "route rollback --to-rule --agent lead").ok()["to"].is_null());
-    ctl!(node, "route rollback --to-rule --agent lead").refused(2, "not-found");
-    assert_eq!(serving(&node), "haiku");
+    ctl!(node, "route rollback --to-untrained --agent lead").refused(2, "not-found");
+    assert_eq!(serving(&node), "opus");
     let fresh = train_for(&node, "third");
     assert_eq!(json!([fresh["role"], fresh["version"]]), json!(["incumbent", 3]));
     let receipts = ctl!(node, "receipts list --limit 3").ok()["receipts"].clone();

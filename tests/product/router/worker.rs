@@ -4,7 +4,7 @@ use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use super::rows::{HARD, PRICES, row, train};
-use crate::support::{Node, Repo, column, wait_until};
+use crate::support::{Node, Repo, column, length, wait_until};
 
 fn priced() -> Node {
     Node::new("a").with_config(PRICES).running()
@@ -22,7 +22,7 @@ fn a_failed_attempt_moves_up_and_each_is_recorded() {
     let node = priced();
     node.add(&["small", "medium", "large"]);
     let script = "echo 0.25 > $HARNESS_COST_FILE; test $HARNESS_MODEL = $HARNESS_ITEM";
-    let ran = ctl!(node, "worker --route --drain -- sh -c '{script}'").finish().lines();
+    let ran = ctl!(node, "worker --route --bar 0 --drain -- sh -c '{script}'").finish().lines();
     let tried = ran.as_array().unwrap().iter().filter(|run| run["item"] == "large").map(|run| &run["model"]);
     assert_eq!(tried.collect::<Vec<_>>(), ["small", "medium", "large"]);
     assert_eq!(column(&ctl!(node, "work list").ok()["items"], "state"), json!(["done", "done", "done"]));
@@ -39,7 +39,7 @@ fn another_node_goes_on_from_a_failure_and_the_last_attempt_gets_the_best_model(
     let second = Node::new("b").with_config(PRICES).running().join(&first, "");
     ctl!(first, "work add task --id task --max-attempts 2").ok();
     assert_eq!(ctl!(first, "run --next -- false").finish().status, 1);
-    let ran = ctl!(second, "worker --route --drain -- sh -c 'echo lots > $HARNESS_COST_FILE'").finish();
+    let ran = ctl!(second, "worker --route --bar 0 --drain -- sh -c 'echo lots > $HARNESS_COST_FILE'").finish();
     assert!(ran.ok()["state"] == "done" && ran.stderr.contains("\"lots\" is not a number"), "{ran:?}");
     assert_eq!(outcomes(&second), json!([["large", 1.0, null]]));
 }
@@ -53,6 +53,7 @@ fn a_trained_router_reads_the_item_and_the_bar_is_the_workers() {
         assert_eq!(ctl!(node, "worker --route {flags} --drain -- true").ok()["model"], model);
     }
     assert_eq!(ctl!(node, "worker --bar 0 --drain -- true").finish().status, 2);
+    ctl!(node, "worker --route --method rule --bar 0 --drain -- true").refused(2, "invalid-request");
 }
 
 #[test]
@@ -66,5 +67,26 @@ fn a_missing_check_is_a_failure_and_a_stopped_attempt_is_no_outcome() {
     wait_until("the command runs", || node.dir().join("started").exists());
     worker.signal(Signal::SIGTERM);
     worker.finish();
-    assert_eq!(outcomes(&node), json!([["small", 0.0, null], ["medium", 1.0, null], ["small", null, null]]));
+    assert_eq!(outcomes(&node), json!([["small", 0.0, null], ["medium", 1.0, null], ["large", null, null]]));
+}
+
+#[test]
+fn untrained_it_starts_cheap_only_where_a_check_and_another_attempt_stand_behind() {
+    let (node, repo) = (priced(), Repo::enrolled("[profiles.test]\ncommand = ['sh', '-c', '! git grep -q ^small']\n"));
+    let work = |flags: &str| {
+        let earlier = length(&outcomes(&node));
+        let ran =
+            ctl!(node, "worker --route --drain {flags} -- sh -c 'echo $HARNESS_MODEL > model'").at(&repo).finish();
+        assert!(flags.contains("rule") || ran.stderr.contains("untrained"), "{ran:?}");
+        outcomes(&node).as_array().unwrap()[earlier..].iter().map(|outcome| outcome[0].clone()).collect::<Value>()
+    };
+    ctl!(node, "work add checked").at(&repo).ok();
+    assert_eq!(work(""), json!(["small", "medium"]));
+    ctl!(node, "work add once --max-attempts 1").at(&repo).ok();
+    assert_eq!(work(""), json!(["large"]));
+    // In place nothing lands, so the project's checks don't run.
+    ctl!(node, "work add unchecked").at(&repo).ok();
+    assert_eq!(work("--in-place"), json!(["large"]));
+    ctl!(node, "work add 'Fix a typo'").at(&repo).ok();
+    assert_eq!(work("--in-place --method rule"), json!(["small"]));
 }

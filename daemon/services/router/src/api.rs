@@ -1,13 +1,15 @@
 //! The router's calls, under `/v1/route/`.
 
 use harness_proto::policy::{Action, Guarded, Need};
-use harness_proto::{Digest, Label, Result, Timestamp, calls, shapes};
+use harness_proto::{Digest, Error, Label, Result, Timestamp, calls, shapes};
 
 use crate::eval::Evaluation;
 use crate::gate::{Judgement, Rule};
 use crate::log::{Decision, DecisionId, Shadow};
 use crate::report::Spending;
-use crate::{Embedding, Estimates, Fit, Fraction, Method, Millis, Progress, Usd, Weight};
+use crate::{
+    Calibration, Embedding, Estimates, Fit, Fraction, Goal, Method, Millis, PickMethod, Progress, Usd, Weight,
+};
 
 /// The size limit of a call that carries a file.
 pub const MAX_FILE_BYTES: usize = 64 << 20;
@@ -61,15 +63,21 @@ shapes! {
         pub struct Pick {
             pub prompt: String,
             pub embedding: Option<Embedding>,
-            /// With neither of these two, the node's setting.
+            /// With neither of these two, the node's setting, or else the router's own operating point.
             #[serde(alias = "qualityBar")]
             pub bar: Option<Fraction>,
             pub cost_weight: Option<Weight>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            pub method: Option<PickMethod>,
+            /// A check catches a bad result, and the task is then tried again, so it may start on a cheap model.
+            /// While the router is untrained, a pick with a `task` is taken to be checked unless this says otherwise.
+            #[serde(skip_serializing_if = "Option::is_none")]
+            pub checked: Option<bool>,
             /// Picks for one task go to one arm, and climb one escalation order.
             pub task: Option<Label>,
             /// How many attempts at the task have failed.
             pub failures: u32,
-            /// After a failure, go straight to the best model that is left.
+            /// No attempt will follow. After a failure, go straight to the best model that is left.
             pub last: bool,
         }
 
@@ -112,16 +120,21 @@ shapes! {
         #[derive(Default)]
         #[serde(default)]
         pub struct Rollback {
-            /// Discard every router, so that the rule answers and the next to be trained serves at once.
-            pub to_rule: bool,
+            /// Discard every router, so that the next to be trained needs no trial.
+            #[serde(alias = "toRule")]
+            pub to_untrained: bool,
         }
     }
 
     replies {
         pub struct Routers {
-            /// Null while the rule answers.
-            pub incumbent: Option<Version>,
-            pub challenger: Option<Version>,
+            /// Null while the node has none that can be read.
+            pub incumbent: Option<Standing>,
+            pub challenger: Option<Standing>,
+            /// Routers whose artifacts can't be read.
+            pub damaged: Vec<u64>,
+            /// Why picks don't follow a router's predictions, if they don't.
+            pub notice: Option<String>,
             /// The challenger's share of picks.
             pub share: f64,
             /// What rollbacks would bring back, the next one last.
@@ -140,14 +153,24 @@ shapes! {
             pub fit: Fit,
         }
 
+        #[schemars(rename = "RouterStanding")]
+        pub struct Standing {
+            #[serde(flatten)]
+            pub version: Version,
+            /// How it picks among the models that are configured now.
+            pub picks: Calibration,
+            /// Why its predictions are not followed, if they aren't.
+            pub notice: Option<String>,
+        }
+
         pub struct Trained {
             pub role: crate::log::Arm,
             #[serde(flatten)]
-            pub router: Version,
+            pub router: Standing,
         }
 
         pub struct Predictions {
-            /// Null is the rule.
+            /// Null while there is no router.
             pub version: Option<u64>,
             pub predictions: Vec<Prediction>,
         }
@@ -181,10 +204,26 @@ shapes! {
 
         pub struct Swapped {
             pub from: u64,
-            /// Null is the rule.
+            /// Null is no router.
             pub to: Option<u64>,
             pub receipt: Digest,
         }
+    }
+}
+
+impl Pick {
+    /// The bar or the cost weight that it names, if any.
+    pub fn goal(&self) -> Result<Option<Goal>> {
+        let goal = Goal::of(self.bar.map(Fraction::get), self.cost_weight.map(Weight::get))?;
+        if self.is_by_rule() && goal.is_some() {
+            let message = "the rule predicts no quality, so it takes no bar or cost weight";
+            return Err(Error::invalid(message, "Leave out one or the other."));
+        }
+        Ok(goal)
+    }
+
+    pub fn is_by_rule(&self) -> bool {
+        self.method == Some(PickMethod::Rule)
     }
 }
 

@@ -49,6 +49,17 @@ impl Price {
 }
 
 impl Catalog {
+    /// Where models are configured, no other is picked.
+    pub(crate) fn allows(&self, model: &Model) -> bool {
+        self.0.is_empty() || self.0.contains_key(model)
+    }
+
+    /// The configured model whose name differs from this one only in letter case, or else this one.
+    pub(crate) fn spelling(&self, model: Model) -> Model {
+        let alike = self.0.keys().find(|known| known.as_str().eq_ignore_ascii_case(model.as_str()));
+        alike.filter(|_| !self.0.contains_key(&model)).cloned().unwrap_or(model)
+    }
+
     pub(crate) fn cost(&self, model: &Model, query: &Query) -> Option<f64> {
         self.0.get(model).map(|price| price.of(query))
     }

@@ -28,8 +28,9 @@ pub struct Decision {
     pub at: Timestamp,
     pub agent: Name,
     pub task: Option<Label>,
-    pub goal: Goal,
-    /// The router that answered. Null is the rule.
+    /// The bar or the cost weight that it went by, if any.
+    pub goal: Option<Goal>,
+    /// The router that answered. Null while there is none.
     pub version: Option<u64>,
     pub arm: Arm,
     /// The chance that it was this arm's turn.

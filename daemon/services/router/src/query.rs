@@ -51,6 +51,19 @@ impl Query {
         (self.chars > chars).then(|| Self { chars, make_up: make_up.map(|counts| counts.map(scale)), ..self.clone() })
     }
 
+    /// A number from 0 to 1 that looks random, and is always the same for one prompt.
+    pub(crate) fn lot(&self) -> f64 {
+        let mut hasher = FnvHasher::default();
+        let embedding = self.embedding.iter().flat_map(|embedding| &embedding.0).map(|number| number.to_bits());
+        self.words
+            .iter()
+            .copied()
+            .chain([self.chars])
+            .chain(embedding)
+            .for_each(|part| hasher.write(&part.to_le_bytes()));
+        fastrand::Rng::with_seed(hasher.finish()).f64()
+    }
+
     /// Each word and each pair of neighbours, with how often it occurs.
     pub(crate) fn terms(&self) -> Vec<(u32, u32)> {
         let pair = |pair: &[u32]| spread(u64::from(pair[0]) << 32 | u64::from(pair[1]), 31) | 1 << 31;

@@ -76,6 +76,7 @@ pub fn examples(text: &str, catalog: &Catalog) -> Result<Vec<Example>> {
         let mut results = BTreeMap::new();
         for (model, outcome) in scores.chain(row.outcomes.into_iter().flatten()) {
             let Some(Outcome { quality, cost_usd }) = outcome else { continue };
+            let model = catalog.spelling(model);
             check_spelling(&mut spellings, &model)?;
             let cost = cost_usd.map(Usd::get).or_else(|| catalog.cost(&model, &query)).ok_or_else(|| {
                 let hint = "Give its `cost_usd`, or its prices under [router.models] in config.toml.";

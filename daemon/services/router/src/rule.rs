@@ -1,4 +1,4 @@
-//! The three-tier rule that answers until a router is trained.
+//! The three-tier rule that a pick may ask for. Its tiers are also the bandit's contexts.
 
 use std::sync::LazyLock;
 

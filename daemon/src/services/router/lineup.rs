@@ -2,32 +2,38 @@
 
 use std::sync::Arc;
 
-use harness_board::table::{Key, Lookup, Tables, prefixed};
+use harness_board::table::{Key, Lookup, Tables};
 use harness_proto::ledger::ReceiptKind;
-use harness_proto::{Code, Digest, Error, RequestId, Result};
-use harness_router::api::{GetRouters, Routers, Swapped, Version};
-use harness_router::{FORMAT, Router, check_format};
-use harness_store::View;
+use harness_proto::{Code, RequestId, Result};
+use harness_router::api::{GetRouters, Routers, Standing, Swapped, Version};
+use harness_router::{Calibration, FORMAT, Policy, Router, Strategy, check_format};
 use serde::{Deserialize, Serialize};
 
 use super::Service;
 use super::journal::Journal;
 use crate::api::Context;
 
-/// Each chunk is its own commit, so that the board's commits are not held up.
-const CHUNK_BYTES: usize = 512 << 10;
 const MAX_EARLIER: usize = 5;
 
 #[derive(Clone, Default)]
 pub struct Lineup {
     pub incumbent: Option<Arc<Loaded>>,
     pub challenger: Option<Arc<Loaded>>,
+    pub damaged: Damaged,
     pub state: State,
+}
+
+/// Routers that have a place in the lineup, and whose artifacts can't be read.
+#[derive(Clone, Copy, Default)]
+pub struct Damaged {
+    pub incumbent: Option<u64>,
+    challenger: Option<u64>,
 }
 
 pub struct Loaded {
     pub version: Version,
     pub router: Router,
+    pub calibration: Calibration,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -58,8 +64,6 @@ struct Record {
     state: State,
 }
 
-pub struct Artifacts(pub View);
-
 fn format_key() -> Key<u32> {
     Key::table("format")
 }
@@ -68,26 +72,23 @@ fn record_key() -> Key<Record> {
     Key::table("lineup")
 }
 
-fn versions() -> Key<Version> {
-    Key::table("version")
-}
-
-fn chunks(version: u64) -> Key<()> {
-    Key::table("artifact").number(version)
-}
-
 pub fn number(loaded: &Option<Arc<Loaded>>) -> Option<u64> {
     loaded.as_ref().map(|loaded| loaded.version.version)
 }
 
-impl Lineup {
-    pub fn open(tables: &View, artifacts: &Artifacts, journal: &Journal) -> Result<Self> {
-        check_format(tables.get(&format_key())?.unwrap_or(FORMAT), "the router's data")?;
-        let Record { incumbent, challenger, state } = tables.get(&record_key())?.unwrap_or_default();
-        let load = |version: Option<u64>| version.map(|version| artifacts.load(version, journal)).transpose();
-        Ok(Self { incumbent: load(incumbent)?, challenger: load(challenger)?, state })
+impl Damaged {
+    fn versions(self) -> impl Iterator<Item = u64> {
+        self.incumbent.into_iter().chain(self.challenger)
     }
+}
 
+impl Loaded {
+    pub fn standing(&self) -> Standing {
+        Standing { version: self.version.clone(), picks: self.calibration.clone(), notice: self.calibration.notice() }
+    }
+}
+
+impl Lineup {
     pub fn routers(&self) -> impl Iterator<Item = &Arc<Loaded>> {
         self.incumbent.iter().chain(&self.challenger)
     }
@@ -100,61 +101,80 @@ impl Lineup {
     /// This lineup with other routers. That starts a new trial, in which the challenger has no traffic yet.
     pub fn with(&self, incumbent: Option<Arc<Loaded>>, challenger: Option<Arc<Loaded>>, journal: &Journal) -> Self {
         let trial = Trial { number: self.state.trial.number + 1, from: journal.end(), share: 0.0 };
-        Self { incumbent, challenger, state: State { trial, ..self.state.clone() } }
+        Self { incumbent, challenger, damaged: Damaged::default(), state: State { trial, ..self.state.clone() } }
+    }
+
+    /// A new router needs no trial against a stand-in: no router, or mixing that nobody promoted.
+    pub fn gives_way_to(&self, new: &Calibration) -> bool {
+        match self.incumbent.as_ref().map(|loaded| &loaded.calibration.strategy) {
+            None | Some(Strategy::Untrained) => true,
+            Some(Strategy::Mixing { .. }) => {
+                self.state.earlier.is_empty() && matches!(new.strategy, Strategy::Predictions { .. })
+            }
+            Some(Strategy::Predictions { .. }) => false,
+        }
+    }
+
+    /// Says that the incumbent is damaged, if it is.
+    pub fn damage_notice(&self) -> Option<String> {
+        let undo = if self.state.earlier.is_empty() { "" } else { ", and `route rollback` brings back the one before" };
+        self.damaged.incumbent.map(|version| {
+            format!(
+                "router {version} is damaged, so picks are untrained; `harnessctl route train FILE` replaces it{undo}"
+            )
+        })
     }
 }
 
-impl Artifacts {
-    pub async fn save(&self, version: &Version, bytes: &[u8]) -> Result<()> {
-        // A crash may have left some under this number.
-        self.delete(version.version).await?;
-        for (index, chunk) in (0..).zip(bytes.chunks(CHUNK_BYTES)) {
-            let mut changes = self.0.stage();
-            changes.set_bytes(chunks(version.version).number(index).into_bytes(), Some(chunk.into()));
-            changes.commit().await?;
+impl Service {
+    pub fn open_lineup(&self) -> Result<Lineup> {
+        check_format(self.tables.get(&format_key())?.unwrap_or(FORMAT), "the router's data")?;
+        let Record { incumbent, challenger, mut state } = self.tables.get(&record_key())?.unwrap_or_default();
+        let [serving, challenging] =
+            [incumbent, challenger].map(|version| version.map_or(Ok(None), |it| self.load(it)));
+        let (serving, challenging) = (serving?, challenging?);
+        let damaged = Damaged {
+            incumbent: incumbent.filter(|_| serving.is_none()),
+            challenger: challenger.filter(|_| challenging.is_none()),
+        };
+        for version in damaged.versions() {
+            tracing::error!(version, "a router's artifact is damaged, so that router is not used");
+            // The trial was of two routers, and one is gone.
+            state.trial.share = 0.0;
         }
-        let mut changes = self.0.stage();
-        changes.put(versions().number(version.version), version)?;
-        changes.commit().await
+        Ok(Lineup { incumbent: serving, challenger: challenging, damaged, state })
     }
 
-    /// A bandit also relearns the outcomes of its own picks.
-    pub fn load(&self, number: u64, journal: &Journal) -> Result<Arc<Loaded>> {
-        let (version, mut bytes) = (self.0.require(&versions().number(number))?, Vec::new());
-        self.0.walk_bytes(chunks(number).all(), |_, chunk| {
-            bytes.extend_from_slice(chunk);
-            Ok(std::ops::ControlFlow::Continue(()))
-        })?;
-        if Digest::of(&bytes) != version.digest {
-            return Err(Error::storage(format!("the artifact of router {number} is damaged")));
-        }
-        let router = Router::from_bytes(&bytes)?;
+    /// `None` if it is damaged. A bandit also relearns the outcomes of its own picks.
+    pub fn load(&self, number: u64) -> Result<Option<Arc<Loaded>>> {
+        let Some((version, router)) = self.artifacts.load(number)? else { return Ok(None) };
+        let calibration = Calibration::new(&router, &self.catalog)?;
         if router.learns_online() {
-            journal.each_from(0, |entry| {
+            self.journal.each_from(0, |entry| {
                 let own = entry.decision.observed().filter(|_| entry.decision.version == Some(number));
                 if let Some(seen) = own
-                    && let Some(query) = journal.query(entry.serial)?
+                    && let Some(query) = self.journal.query(entry.serial)?
                 {
                     router.learn(&query, &entry.decision.choice.model, seen);
                 }
                 Ok(())
             })?;
         }
-        Ok(Arc::new(Loaded { version, router }))
+        Ok(Some(Arc::new(Loaded { version, router, calibration })))
     }
 
-    async fn delete(&self, version: u64) -> Result<()> {
-        self.0.clear(prefixed(chunks(version).into_bytes())).await?;
-        self.0.clear(prefixed(versions().number(version).into_bytes())).await
+    pub fn policy<'a>(&'a self, loaded: Option<&'a Loaded>) -> Policy<'a> {
+        let router = loaded.map(|loaded| (&loaded.router, &loaded.calibration));
+        Policy { router, catalog: &self.catalog, explore: self.explore }
     }
-}
 
-impl Service {
     pub async fn status(self: Arc<Self>, _: Context, _: GetRouters) -> Result<Routers> {
-        let (lineup, version) = (self.lineup(), |loaded: &Arc<Loaded>| loaded.version.clone());
+        let lineup = self.lineup();
         Ok(Routers {
-            incumbent: lineup.incumbent.as_ref().map(version),
-            challenger: lineup.challenger.as_ref().map(version),
+            incumbent: lineup.incumbent.as_deref().map(Loaded::standing),
+            challenger: lineup.challenger.as_deref().map(Loaded::standing),
+            damaged: lineup.damaged.versions().collect(),
+            notice: lineup.damage_notice().or_else(|| self.policy(lineup.incumbent.as_deref()).notice()),
             share: lineup.state.trial.share,
             earlier: lineup.state.earlier.clone(),
             training: *self.training.lock(),
@@ -166,19 +186,15 @@ impl Service {
     pub async fn adopt(&self, mut lineup: Lineup) -> Result<()> {
         let earlier = &mut lineup.state.earlier;
         earlier.drain(..earlier.len().saturating_sub(MAX_EARLIER));
-        let (incumbent, challenger) = (number(&lineup.incumbent), number(&lineup.challenger));
+        let incumbent = number(&lineup.incumbent).or(lineup.damaged.incumbent);
+        let challenger = number(&lineup.challenger).or(lineup.damaged.challenger);
         let kept: Vec<_> = lineup.state.earlier.iter().copied().chain(incumbent).chain(challenger).collect();
         let mut changes = self.tables.stage();
         changes.put(format_key(), &FORMAT)?;
         changes.put(record_key(), &Record { incumbent, challenger, state: lineup.state.clone() })?;
         changes.commit().await?;
+        let last = lineup.state.last_version;
         self.lineup.send_replace(Arc::new(lineup));
-
-        for stored in self.tables.list(versions().all(), usize::MAX)? {
-            if !kept.contains(&stored.version) {
-                self.artifacts.delete(stored.version).await?;
-            }
-        }
-        Ok(())
+        self.artifacts.prune(last, &kept).await
     }
 }

@@ -1,5 +1,6 @@
 //! The router's calls, under `/v1/route/`. A node has one router for all its spaces, kept in its store.
 
+mod artifacts;
 mod journal;
 mod lineup;
 mod picks;
@@ -12,13 +13,14 @@ use std::sync::Arc;
 use harness_proto::api::Call;
 use harness_proto::{Error, Result};
 use harness_router::api::MAX_FILE_BYTES;
-use harness_router::{Catalog, Fraction, MAX_MODELS, Policy, Progress, ShadowQueue};
+use harness_router::{Catalog, Goal, MAX_MODELS, Progress, ShadowQueue};
 use harness_store::{Store, View};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
+use self::artifacts::Artifacts;
 use self::journal::Journal;
-use self::lineup::{Artifacts, Lineup, Loaded};
+use self::lineup::Lineup;
 use self::picks::ShadowJob;
 use crate::api::{Context, Routes};
 use crate::runtime::{Tasks, blocking, uncancellable};
@@ -29,7 +31,8 @@ const MAX_UPLOAD_BYTES: usize = 2 * MAX_FILE_BYTES + MAX_CALL_BYTES;
 
 struct Service {
     catalog: Catalog,
-    bar: Fraction,
+    /// The node's own, for picks that name none.
+    goal: Option<Goal>,
     explore: f64,
     shares_outcomes: bool,
     tables: View,
@@ -44,7 +47,7 @@ struct Service {
     shadowing: tokio::sync::Mutex<()>,
 }
 
-/// A router that can't be read refuses its own calls, and leaves the rest of the node working.
+/// If its tables can't be read, the router refuses its own calls, and leaves the rest of the node working.
 pub async fn start(
     routes: Routes,
     settings: harness_config::router::Router,
@@ -98,12 +101,12 @@ impl Hosting {
 impl Service {
     fn open(settings: harness_config::router::Router, tables: View) -> Result<Self> {
         let (artifacts, journal) = (Artifacts(tables.clone()), Journal::open(tables.clone())?);
-        Ok(Self {
+        let service = Self {
             catalog: settings.prices().collect(),
-            bar: settings.bar.0.try_into()?,
+            goal: Goal::of(settings.bar.map(|bar| bar.0), settings.cost_weight.map(|weight| weight.0))?,
             explore: settings.explore.0,
             shares_outcomes: settings.share_outcomes,
-            lineup: watch::Sender::new(Arc::new(Lineup::open(&tables, &artifacts, &journal)?)),
+            lineup: watch::Sender::default(),
             tables,
             artifacts,
             journal,
@@ -111,14 +114,12 @@ impl Service {
             training: Mutex::default(),
             shadows: ShadowQueue::default(),
             shadowing: Default::default(),
-        })
+        };
+        service.lineup.send_replace(Arc::new(service.open_lineup()?));
+        Ok(service)
     }
 
     fn lineup(&self) -> Arc<Lineup> {
         self.lineup.borrow().clone()
-    }
-
-    fn policy<'a>(&'a self, loaded: Option<&'a Loaded>) -> Policy<'a> {
-        Policy { router: loaded.map(|loaded| &loaded.router), catalog: &self.catalog, explore: self.explore }
     }
 }

@@ -8,7 +8,7 @@ use harness_proto::{Code, Digest, Error, Result};
 use harness_router::api::{Decisions, GetSpending, ListDecisions, Logged, Pick, RecordOutcome};
 use harness_router::log::{Arm, Decision, DecisionId, Outcome};
 use harness_router::report::Spending;
-use harness_router::{Goal, Query, Retry};
+use harness_router::{Goal, Policy, Query, Retry, Wish};
 
 use super::lineup::{Lineup, Loaded, number};
 use super::{Service, sharing};
@@ -22,22 +22,17 @@ pub struct ShadowJob {
     serial: u64,
     router: Arc<Loaded>,
     query: Query,
-    goal: Goal,
+    wish: Wish,
     seed: u64,
 }
 
 impl Service {
     pub async fn pick(self: Arc<Self>, context: Context, pick: Pick) -> Result<Decision> {
         let asked = Digest::of(serde_json::to_vec(&pick).map_err(Error::internal)?);
-        let (query, lineup) = (Query::new(&pick.prompt, pick.embedding)?, self.lineup());
+        let (query, lineup) = (Query::new(&pick.prompt, pick.embedding.clone())?, self.lineup());
         check_embedding(&lineup, &query)?;
-        let goal = match (pick.bar, pick.cost_weight) {
-            (Some(_), Some(_)) => {
-                return Err(Error::invalid("a pick has a bar or a cost weight, not both", "Leave one out."));
-            }
-            (None, Some(weight)) => Goal::CostWeight(weight),
-            (bar, None) => Goal::Bar(bar.unwrap_or(self.bar)),
-        };
+        let goal = pick.goal()?;
+        let is_by_rule = pick.is_by_rule();
 
         // The decision's id is derived from the request's, so that a repeat finds its first answer.
         let (node, caller) = (context.api.net.id(), &context.caller);
@@ -55,7 +50,9 @@ impl Service {
 
         let (trial, key) = (lineup.state.trial, pick.task.as_ref().map_or(id.as_str(), |task| task.as_str()));
         let [draw, seed] = ["arm", "model"].map(|purpose| random(&format!("{purpose} {} {key}", trial.number)));
-        let (arm, arm_probability, serving, other) = if (draw as f64) < trial.share * u64::MAX as f64 {
+        let (arm, arm_probability, serving, other) = if is_by_rule {
+            (Arm::Incumbent, 1.0, &None, &None)
+        } else if (draw as f64) < trial.share * u64::MAX as f64 {
             (Arm::Challenger, trial.share, &lineup.challenger, &lineup.incumbent)
         } else {
             (Arm::Incumbent, 1.0 - trial.share, &lineup.incumbent, &lineup.challenger)
@@ -65,25 +62,41 @@ impl Service {
             _ => None,
         };
         let retry = Retry { failures: pick.failures, last: pick.last, first: first.as_ref() };
+        let policy = self.policy(serving.as_deref());
+        let wish = self.wish(&pick, goal, policy);
+        let mut choice = policy.choose(&query, wish, retry, seed);
+        choice.notice = choice.notice.map(|notice| lineup.damage_notice().unwrap_or(notice));
         let decision = Decision {
             decision: id.clone(),
             at: wall_clock(),
             agent: caller.agent.clone(),
-            task: pick.task,
-            goal,
+            task: pick.task.clone(),
+            goal: policy.goal(wish),
             version: number(serving),
             arm,
             arm_probability,
-            trial: lineup.challenger.as_ref().map(|_| trial.number),
-            choice: self.policy(serving.as_deref()).choose(&query, goal, retry, seed),
+            trial: (lineup.challenger.is_some() && !is_by_rule).then_some(trial.number),
+            choice,
             outcome: None,
         };
         let space = context.space_if_any()?.map(|space| space.id);
         let serial = self.journal.append(decision.clone(), &query, asked, space).await?;
         if let Some(router) = other.clone().filter(|_| decision.is_first_attempt()) {
-            self.shadows.push(ShadowJob { serial, router, query, goal, seed });
+            let wish = self.wish(&pick, goal, self.policy(Some(&router)));
+            self.shadows.push(ShadowJob { serial, router, query, wish, seed });
         }
         Ok(decision)
+    }
+
+    /// What a pick with this `goal` of its own asks of the policy.
+    fn wish(&self, pick: &Pick, goal: Option<Goal>, policy: Policy) -> Wish {
+        // A task is named so that it can climb, and untrained it could not climb from the dearest.
+        let has_check = pick.checked.unwrap_or(pick.task.is_some() && policy.is_untrained());
+        let is_only_attempt = pick.last && pick.failures == 0;
+        let is_checked = has_check && !is_only_attempt;
+        // Untrained, the node's bar would send every task to the dearest, and no cascade would ever run.
+        let of_node = self.goal.filter(|_| !(is_checked && policy.is_untrained()));
+        Wish { goal: goal.or(of_node), method: pick.method.unwrap_or_default(), is_checked }
     }
 
     /// The same outcome may be given again, and no other.
@@ -161,8 +174,8 @@ impl Service {
         if jobs.is_empty() {
             return Ok(());
         }
-        let decide = move |ShadowJob { serial, router, query, goal, seed }| {
-            let choice = service.policy(Some(&router)).choose(&query, goal, Retry::default(), seed);
+        let decide = move |ShadowJob { serial, router, query, wish, seed }| {
+            let choice = service.policy(Some(&router)).choose(&query, wish, Retry::default(), seed);
             (serial, choice.into_shadow(router.version.version))
         };
         self.journal.add_shadows(blocking(move || Ok(jobs.into_iter().map(decide).collect())).await?).await

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use harness_proto::{Code, Digest, Result};
 use harness_router::api::{Evaluate, Predict, Prediction, Predictions, Train, Trained, Version};
-use harness_router::eval::{self, Evaluation};
+use harness_router::eval::{self, Evaluation, NodeSettings};
 use harness_router::log::Arm;
 use harness_router::rows::{self, Example, Question};
-use harness_router::{MAX_ROWS, Method, Progress, Router};
+use harness_router::{Calibration, MAX_ROWS, Method, Progress, Router};
 
 use super::lineup::{Loaded, number};
 use super::{Service, sharing};
@@ -44,12 +44,13 @@ impl Service {
     pub async fn train(self: Arc<Self>, context: Context, train: Train) -> Result<Trained> {
         let (_turn, service) = (Turn::take(self.clone())?, self.clone());
         let space = train.shared.then(|| context.space()).transpose()?;
-        let (router, bytes, digest) = blocking(move || {
+        let (router, calibration, bytes, digest) = blocking(move || {
             let examples = service.gather(&train, space.as_deref())?;
             let router = Router::train(examples, train.method, &|done| *service.training.lock() = Some(done))?;
             let bytes = router.to_bytes()?;
             let digest = Digest::of(&bytes);
-            Ok((router, bytes, digest))
+            let calibration = Calibration::new(&router, &service.catalog)?;
+            Ok((router, calibration, bytes, digest))
         })
         .await?;
 
@@ -58,14 +59,16 @@ impl Service {
         let version = before.state.last_version + 1;
         let version = Version { version, digest, trained_at: wall_clock(), fit: router.fit().clone() };
         self.artifacts.save(&version, &bytes).await?;
-        let loaded = Some(Arc::new(Loaded { version: version.clone(), router }));
-        let (role, mut lineup) = match &before.incumbent {
-            None => (Arm::Incumbent, before.with(loaded, None, &self.journal)),
-            incumbent => (Arm::Challenger, before.with(incumbent.clone(), loaded, &self.journal)),
+        let loaded = Arc::new(Loaded { version, router, calibration });
+        let router = loaded.standing();
+        let (role, mut lineup) = if before.gives_way_to(&loaded.calibration) {
+            (Arm::Incumbent, before.with(Some(loaded), None, &self.journal))
+        } else {
+            (Arm::Challenger, before.with(before.incumbent.clone(), Some(loaded), &self.journal))
         };
-        lineup.state.last_version = version.version;
+        lineup.state.last_version = router.version.version;
         self.adopt(lineup).await?;
-        Ok(Trained { role, router: version })
+        Ok(Trained { role, router })
     }
 
     pub async fn predict(self: Arc<Self>, _: Context, Predict { jsonl, challenger }: Predict) -> Result<Predictions> {
@@ -86,9 +89,14 @@ impl Service {
 
     pub async fn evaluate(self: Arc<Self>, _: Context, Evaluate { jsonl, challenger }: Evaluate) -> Result<Evaluation> {
         let loaded = self.chosen(challenger)?.ok_or_else(|| {
-            Code::NotFound.error("this node has no trained router", "Train one, or evaluate with --train or --folds.")
+            let message = self.lineup().damage_notice().unwrap_or("this node has no trained router".into());
+            Code::NotFound.error(message, "Train one, or evaluate with --train or --folds.")
         })?;
-        blocking(move || eval::on(&loaded.router, &rows::examples(&jsonl, &self.catalog)?)).await
+        blocking(move || {
+            let settings = NodeSettings { catalog: &self.catalog, goal: self.goal };
+            eval::on(&loaded.router, &rows::examples(&jsonl, &self.catalog)?, settings)
+        })
+        .await
     }
 
     fn chosen(&self, challenger: bool) -> Result<Option<Arc<Loaded>>> {

@@ -19,10 +19,11 @@ use crate::services::promotion;
 /// A larger share would be a promotion with no grant, and would teach less.
 const MAX_SHARE: f64 = 0.5;
 
-/// What the receipt of a promotion or a rollback says. A router that is null is the rule.
+/// What the receipt of a promotion or a rollback says.
 #[derive(Serialize)]
 struct Swap {
     from: Named,
+    /// Null if every router was discarded.
     to: Option<Named>,
     grant: u64,
     gate: Option<Judgement>,
@@ -31,7 +32,8 @@ struct Swap {
 #[derive(Serialize)]
 struct Named {
     version: u64,
-    digest: Digest,
+    /// Null for a router that is damaged.
+    digest: Option<Digest>,
 }
 
 impl Service {
@@ -43,6 +45,9 @@ impl Service {
         let _changing = self.changing.lock().await;
         let mut lineup = Lineup::clone(&self.lineup());
         lineup.require_challenger()?;
+        if let Some(notice) = lineup.damage_notice() {
+            return Err(Code::NotFound.error(notice, "A trial needs two routers."));
+        }
         lineup.state.trial.share = share.get();
         self.adopt(lineup).await?;
         self.clone().status(context, GetRouters {}).await
@@ -73,7 +78,7 @@ impl Service {
     }
 
     /// The router that is rolled back becomes the challenger again, unless there is a newer one.
-    pub async fn rollback(self: Arc<Self>, context: Context, Rollback { to_rule }: Rollback) -> Result<Swapped> {
+    pub async fn rollback(self: Arc<Self>, context: Context, Rollback { to_untrained }: Rollback) -> Result<Swapped> {
         let (_changing, before) = (self.changing.lock().await, self.lineup());
         if let Some(swapped) = repeated(&before, &context, ReceiptKind::RouteRollback) {
             return swapped;
@@ -81,13 +86,17 @@ impl Service {
         let space = context.space_or_first().await?;
         let grant = promotion::grant(&context, &space).await?;
         let (service, mut lineup) = (self.clone(), before.with(None, None, &self.journal));
-        if to_rule {
+        if to_untrained {
             lineup.state.earlier.clear();
         } else {
             let earlier = lineup.state.earlier.pop().ok_or_else(|| {
-                Code::NotFound.error("there is no promotion to undo", "To discard every router, add --to-rule.")
+                Code::NotFound.error("there is no promotion to undo", "To discard every router, add --to-untrained.")
             })?;
-            lineup.incumbent = Some(blocking(move || service.artifacts.load(earlier, &service.journal)).await?);
+            let damaged = || {
+                Code::NotFound
+                    .error(format!("router {earlier} is damaged"), "To discard every router, add --to-untrained.")
+            };
+            lineup.incumbent = Some(blocking(move || service.load(earlier)).await?.ok_or_else(damaged)?);
             lineup.challenger = before.routers().last().cloned();
         }
         self.swap(&context, &space, lineup, grant, None).await
@@ -102,14 +111,17 @@ impl Service {
         grant: u64,
         gate: Option<Judgement>,
     ) -> Result<Swapped> {
-        let none = || Code::NotFound.error("this node has no trained router", "The three-tier rule is answering.");
-        let (old, new) = (self.lineup().incumbent.clone().ok_or_else(none)?, lineup.incumbent.clone());
-        let from = old.version.version;
+        let none = || Code::NotFound.error("this node has no trained router", "There is nothing to undo.");
+        let named = |loaded: &Loaded| Named { version: loaded.version.version, digest: Some(loaded.version.digest) };
+        let before = self.lineup();
+        let damaged = before.damaged.incumbent.map(|version| Named { version, digest: None });
+        let old = before.incumbent.as_deref().map(named).or(damaged).ok_or_else(none)?;
+        let new = lineup.incumbent.clone();
+        let from = old.version;
         let to = number(&new);
         let kind = if gate.is_some() { ReceiptKind::RoutePromote } else { ReceiptKind::RouteRollback };
-        let successor = to.map_or("the rule".into(), |to| format!("router {to}"));
-        let named = |loaded: Arc<Loaded>| Named { version: loaded.version.version, digest: loaded.version.digest };
-        let swap = Swap { from: named(old), to: new.map(named), grant, gate };
+        let successor = to.map_or("the untrained router".into(), |to| format!("router {to}"));
+        let swap = Swap { from: old, to: new.as_deref().map(named), grant, gate };
         let report = Some(Report::new(&format!("{successor} takes over from router {from}"), &swap)?);
         let receipt = Receipt { report, ..receipts::draft(context, space, kind.clone(), wall_clock())? };
         let swapped = Swapped { from, to, receipt: receipts::issue(context, space, receipt, None).await?.id() };

@@ -1,6 +1,7 @@
 //! The cost-quality curves as a picture.
 
-use super::{Evaluation, Point};
+use super::Evaluation;
+use crate::Point;
 
 const LEFT: f64 = 70.0;
 const RIGHT: f64 = 590.0;

@@ -4,6 +4,7 @@ mod bandit;
 mod blend;
 mod corpus;
 mod fastgrnn;
+mod held_out;
 mod knn;
 mod ridge;
 mod targets;
@@ -12,6 +13,7 @@ use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use harness_proto::{Error, Result, keywords};
+pub(crate) use held_out::{HeldOut, MIN_RESULTS};
 use ndarray::Array1;
 use parking_lot::Mutex;
 use schemars::JsonSchema;
@@ -24,9 +26,9 @@ use self::corpus::Corpus;
 use self::fastgrnn::{FastGrnn, TrainingSet};
 use self::knn::Knn;
 use self::ridge::Ridge;
-use self::targets::{Both, Targets, least};
+use self::targets::{Both, Table, Targets, least};
 use crate::rows::{Example, MAX_MODELS, MAX_ROWS, Observed};
-use crate::{Estimate, Estimates, FORMAT, Model, Query, check_format};
+use crate::{Catalog, Estimate, Estimates, FORMAT, Model, Query, check_format};
 
 keywords! {
     #[derive(Default)]
@@ -90,6 +92,8 @@ struct Artifact {
     ridge: Ridge,
     knn: Knn,
     net: FastGrnn,
+    /// Each row as the method that answers predicted it from the other folds. Release 0.1.0 stored none.
+    held_out: Option<Table>,
 }
 
 impl Router {
@@ -128,7 +132,7 @@ impl Router {
             [(Method::Ridge, by_ridge), (Method::Knn, by_knn), (Method::FastGrnn, by_net), (Method::Bandit, by_bandit)];
         let (blend, by_blend) = blend::select(&held_out, &targets);
 
-        let errors = held_out.into_iter().chain([(Method::Blend, by_blend)]);
+        let mut held_out: BTreeMap<_, _> = held_out.into_iter().chain([(Method::Blend, by_blend)]).collect();
         let summary = |(column, model): (usize, Model)| {
             let rows = examples.iter().filter(|example| example.results.contains_key(&model)).count();
             (model, ModelFit { rows, mean_quality: targets.means[column], mean_cost_usd: targets.mean_costs[column] })
@@ -143,10 +147,11 @@ impl Router {
             k: knn.k,
             epochs: net.epochs,
             blend,
-            errors: errors.map(|(method, table)| (method, targets.errors(&table))).collect(),
+            errors: held_out.iter().map(|(method, table)| (*method, targets.errors(table))).collect(),
         };
         let bandit = Bandit::fit(&queries, &targets, None).into();
-        Ok(Self { artifact: Artifact { format: FORMAT, fit, examples, ridge, knn, net }, corpus, targets, bandit })
+        let artifact = Artifact { format: FORMAT, fit, examples, ridge, knn, net, held_out: held_out.remove(&method) };
+        Ok(Self { artifact, corpus, targets, bandit })
     }
 
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
@@ -176,6 +181,12 @@ impl Router {
     /// The rows that it had from a file, for a retraining to start from.
     pub fn file_examples(&self) -> Vec<Example> {
         self.artifact.examples.iter().filter(|example| !example.logged).cloned().collect()
+    }
+
+    /// The models with a price. A router of outcomes alone may know just one tier, and a failure needs somewhere to go.
+    pub(crate) fn priced<'a>(&self, catalog: &'a Catalog) -> &'a Catalog {
+        let fit = self.fit();
+        if fit.logged_rows < fit.rows { catalog } else { catalog.or_default_models(fit.models.keys()) }
     }
 
     pub(crate) fn has_seen(&self, query: &Query) -> bool {
@@ -251,7 +262,7 @@ impl Router {
     }
 
     /// A model that it was not trained on is believed to be anything.
-    pub(crate) fn beliefs(&self, query: &Query, models: &[&Model]) -> Vec<Belief> {
+    pub(crate) fn beliefs(&self, query: &Query, models: &[Model]) -> Vec<Belief> {
         let mut bandit = self.bandit.lock();
         let known = bandit.beliefs(query);
         models.iter().map(|model| self.column(model).map_or_else(Belief::default, |column| known[column])).collect()

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-const KEPT_QUALITY: f64 = 0.95;
+pub const KEPT_QUALITY: f64 = 0.95;
 const AUC_STEPS: usize = 1000;
 
 /// Means over the rows.
@@ -13,6 +13,47 @@ const AUC_STEPS: usize = 1000;
 pub struct Point {
     pub cost_usd: f64,
     pub quality: f64,
+}
+
+/// A mean result as shares of the best single model's.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "KeptShares")]
+pub struct Kept {
+    pub quality: f64,
+    pub cost: f64,
+}
+
+impl Point {
+    /// The shares add up to 1.
+    pub(crate) fn weighted(parts: impl IntoIterator<Item = (Self, f64)>) -> Self {
+        parts.into_iter().fold(Self { cost_usd: 0.0, quality: 0.0 }, |sum, (part, share)| Self {
+            cost_usd: sum.cost_usd + share * part.cost_usd,
+            quality: sum.quality + share * part.quality,
+        })
+    }
+
+    pub(crate) fn mean(points: impl ExactSizeIterator<Item = Self>) -> Self {
+        let share = 1.0 / points.len() as f64;
+        Self::weighted(points.map(|point| (point, share)))
+    }
+
+    /// An estimate from rows with gaps may stray out of range.
+    pub(crate) fn possible(self) -> Self {
+        Self { cost_usd: self.cost_usd.max(0.0), quality: self.quality.clamp(0.0, 1.0) }
+    }
+
+    pub(crate) fn against(self, reference: Self) -> Kept {
+        let share = |own: f64, whole: f64| if own == whole { 1.0 } else { own / whole.max(1e-12) };
+        Kept { quality: share(self.quality, reference.quality), cost: share(self.cost_usd, reference.cost_usd) }
+    }
+}
+
+/// The place of the cheapest of the `points` that `is_enough`. Of several that cost the same, the middle one.
+pub fn cheapest(points: &[Point], is_enough: impl Fn(usize) -> bool) -> Option<usize> {
+    let mut places: Vec<_> = (0..points.len()).filter(|place| is_enough(*place)).collect();
+    let least = places.iter().map(|place| points[*place].cost_usd).reduce(f64::min)?;
+    places.retain(|place| points[*place].cost_usd == least);
+    places.get(places.len() / 2).copied()
 }
 
 /// The single models that a curve is measured between.
@@ -70,8 +111,7 @@ impl Frame {
 
     /// The place of the cheapest of the `points` that keeps that much.
     pub fn cheapest_keeping(self, points: &[Point]) -> Option<usize> {
-        let keeping = (0..points.len()).filter(|place| points[*place].quality >= KEPT_QUALITY * self.reference.quality);
-        keeping.min_by(|a, b| points[*a].cost_usd.total_cmp(&points[*b].cost_usd))
+        cheapest(points, |place| points[place].quality >= KEPT_QUALITY * self.reference.quality - 1e-12)
     }
 
     /// The mean height of the hull from the cheapest model's cost to the reference's.
