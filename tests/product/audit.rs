@@ -1,17 +1,27 @@
 //! The auditor, through its commands, calls and tools.
 
 #[cfg(feature = "audit")]
+mod cases;
+#[cfg(feature = "audit")]
+mod guards;
+#[cfg(feature = "audit")]
 mod harness;
 #[cfg(feature = "audit")]
 mod history;
 #[cfg(feature = "audit")]
 mod outside;
 #[cfg(feature = "audit")]
+mod permissions;
+#[cfg(feature = "audit")]
 mod reports;
 #[cfg(feature = "audit")]
 mod rules;
 #[cfg(feature = "audit")]
+mod sbom;
+#[cfg(feature = "audit")]
 mod scan;
+#[cfg(feature = "audit")]
+mod scripts;
 
 use serde_json::json;
 

@@ -4,17 +4,19 @@ use harness_proto::board::work::TokenCounts;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::audit::Effect::{SkipsSomePrompts, WeakensSandbox};
+use super::audit::Effect::{DisablesGuard, SkipsSomePrompts, WeakensSandbox};
 use super::audit::Severity::{Low, Medium};
-use super::audit::{Audit, Auditor, Decision, Risk, SettingsFiles, Term, Tool};
+use super::audit::{Audit, Auditor, Decision, Precedence, Risk, SettingsFiles, Term, Tool};
 use super::description::{json_file, rules};
 use super::hooks::EventKind::{AfterTool, BeforeTool, Prompt, SessionStart, Stop, SubagentEnd, SubagentStart};
 use super::hooks::{paths_under, tool_event};
+use super::mcp::{McpApprovals, McpRules, RuleLists, ToolRule, WrongType, matches, normalized};
 use super::tree::{Dialect, Node, Place};
 use super::unattended::{
-    Failure, HostEvent, Invocation, Launch, RetryWait, Trouble, Unattended, Usage, count, dollars, text, tool_call,
+    Failure, HostEvent, Invocation, Launch, Needs, RetryWait, Trouble, Unattended, Usage, count, dollars, text,
+    tool_call, user_folder, user_settings,
 };
-use super::{Description, Hooks, Layout, Mcp, McpApprovals, McpRules, OwnInstructions, Plugins, Program, StarterRules};
+use super::{Description, Hooks, Layout, Mcp, OwnInstructions, Plugins, Program, StarterRules};
 
 const SETTINGS: &str = ".claude/settings.json";
 const LOCAL_SETTINGS: &str = ".claude/settings.local.json";
@@ -22,6 +24,10 @@ const SERVERS: &str = ".mcp.json";
 const INSTRUCTIONS: &str = "CLAUDE.md";
 const PLUGIN_MANIFEST: &str = ".claude-plugin/plugin.json";
 const EDIT_TOOLS: &[&str] = &["Edit", "MultiEdit", "Write", "NotebookEdit"];
+const TOOLS: &str = "Bash PowerShell Read Edit MultiEdit Write NotebookEdit WebFetch";
+/// The events that a guard may be set at, and those whose names are like theirs.
+pub(super) const EVENTS: &str =
+    "PreToolUse PostToolUse PermissionRequest UserPromptSubmit SessionStart Stop Setup SubagentStop";
 
 pub static HOST: Description = Description {
     title: "Claude Code",
@@ -33,7 +39,13 @@ pub static HOST: Description = Description {
     }),
     markers: &[".claude/", INSTRUCTIONS, SERVERS],
     mcp: Some(Mcp {
-        approvals: Some(McpApprovals { files: &[SETTINGS, LOCAL_SETTINGS], parse: mcp_rules, tool_pattern }),
+        approvals: Some(McpApprovals {
+            files: &[SETTINGS, LOCAL_SETTINGS],
+            parse: mcp_rules,
+            asks_first: true,
+            precedence: Precedence::Strictest,
+            is_about,
+        }),
         ..Mcp::new(SERVERS, Dialect::Json, "mcpServers")
     }),
     hooks: Some(HOOKS),
@@ -43,7 +55,7 @@ pub static HOST: Description = Description {
         settings: None,
     }),
     after_setup: "Start it afresh, trust the folder and approve the harness server. `claude -p` needs `--allowedTools mcp__harness`.",
-    unattended: Some(Unattended { launch, read: read_output, configured_model: || None, prefers_sigint: true }),
+    unattended: Some(Unattended { launch, read: read_output, configured_model: || None, prefers_sigint: true, needs }),
     layout: Layout {
         own_folders: &[".claude", ".claude-plugin"],
         worktrees: Some(".claude/worktrees"),
@@ -72,14 +84,18 @@ pub static HOST: Description = Description {
                 only_in_plugin: true,
                 ..SettingsFiles::new(&["hooks/hooks.json"], Dialect::Json, read_settings)
             },
-            SettingsFiles::new(&[SERVERS, ".claude/mcp.json", PLUGIN_MANIFEST], Dialect::Json, |audit, root| {
-                audit.server_file(root)
+            SettingsFiles::new(&[SERVERS, ".claude/mcp.json"], Dialect::Json, |audit, root| audit.server_file(root)),
+            SettingsFiles::new(&[PLUGIN_MANIFEST], Dialect::Json, read_plugin),
+            SettingsFiles::new(&[".claude-plugin/marketplace.json"], Dialect::Json, |audit, root| {
+                root.select("plugins/*").into_iter().for_each(|plugin| read_inline_parts(audit, plugin));
             }),
         ],
         read_prose: Some(|audit, text, source| {
             front_matter(audit, text, source);
             inline_commands(audit, text, source);
         }),
+        guard_events: "PreToolUse UserPromptSubmit",
+        credential_files: &[".claude/.credentials.json"],
         control_files: &[SETTINGS, LOCAL_SETTINGS, ".claude/hooks/", ".claude.json", SERVERS],
         user_settings: Some(".claude/settings"),
         terms: &[
@@ -140,41 +156,35 @@ struct McpSettings {
     enable_all_project_mcp_servers: Option<bool>,
     enabled_mcpjson_servers: Vec<String>,
     disabled_mcpjson_servers: Vec<String>,
-    permissions: Permissions,
+    permissions: RuleLists,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Permissions {
-    allow: Vec<String>,
-    ask: Vec<String>,
-    deny: Vec<String>,
-}
-
-fn mcp_rules(settings: Value) -> Result<McpRules, serde_path_to_error::Error<serde_json::Error>> {
+fn mcp_rules(settings: Value) -> Result<McpRules, WrongType> {
     let settings: McpSettings = serde_path_to_error::deserialize(settings)?;
-    let Permissions { allow, ask, deny } = settings.permissions;
     Ok(McpRules {
         approves_all: settings.enable_all_project_mcp_servers,
         approved_servers: settings.enabled_mcpjson_servers,
         rejected_servers: settings.disabled_mcpjson_servers,
-        allow,
-        ask,
-        deny,
+        only_servers: Vec::new(),
+        tools: settings.permissions.into_rules().collect(),
     })
 }
 
-fn tool_pattern<'a>(rule: &'a str, server: &str) -> Option<&'a str> {
-    match rule.strip_prefix("mcp__")? {
-        whole if whole == server || whole == "*" => Some("*"),
-        rule => rule.strip_prefix(server)?.strip_prefix("__"),
-    }
+fn is_about(ToolRule { decision, pattern }: &ToolRule, server: &str, tool: &str) -> bool {
+    let whole_server = format!("mcp__{}", normalized(server, ""));
+    let prefix = format!("{whole_server}__");
+    // It skips a rule such as `mcp__*` that would allow the tools of servers that it doesn't name.
+    let counts = *decision != Decision::Allow || pattern.starts_with(&prefix);
+    *pattern == whole_server || (counts && matches(pattern, &(prefix + &normalized(tool, ""))))
 }
 
 fn read_settings(audit: &mut dyn Auditor, root: &Node) {
     read_permissions(audit, root);
     audit.servers(root, "mcpServers");
     audit.hooks(root);
+    audit.marketplaces(root);
+    audit.risky_values(root, "disableAllHooks", "true", Risk::NO_HOOKS);
+    read_ignored(audit, root);
     audit.commands(
         root,
         "statusLine/command fileSuggestion/command apiKeyHelper awsAuthRefresh awsCredentialExport otelHeadersHelper",
@@ -200,6 +210,60 @@ fn read_settings(audit: &mut dyn Auditor, root: &Node) {
     audit.risky_if(root, "sandbox/network/allowUnixSockets", &|socket| socket.ends_with("docker.sock"), risk);
     audit.risky_values(root, "sandbox/network/allowedDomains", "*", Risk::ANY_DOMAIN);
     audit.reachable_folders(root, "permissions/additionalDirectories sandbox/filesystem/allowWrite");
+}
+
+/// Claude Code passes over a key or a tool's name that it doesn't know, and says nothing.
+fn read_ignored(audit: &mut dyn Auditor, root: &Node) {
+    audit.keys(Some(root), "permissions hooks sandbox");
+    audit.keys(root.get("permissions"), "allow ask deny defaultMode disableBypassPermissionsMode");
+    audit.keys(root.get("sandbox"), "enabled network filesystem");
+    audit.keys(root.get("hooks"), EVENTS);
+    for (rule, node) in root.texts("permissions/deny permissions/ask") {
+        audit.spelling(rule.split('(').next().unwrap_or(rule).trim(), TOOLS, node.place);
+    }
+    let misplaced =
+        "deny ask permissions/denied permissions/denyList permissions/disallow permissions/block permissions/blocked";
+    for node in root.select(misplaced).into_iter().filter(|node| !node.elements().is_empty()) {
+        let risk =
+            Risk(DisablesGuard, Medium, "is not read: such rules go under `permissions.deny` or `permissions.ask`");
+        audit.risk(node.path.to_string(), node.place, risk);
+    }
+    for (matcher, node) in root.texts("hooks/PreToolUse/*/matcher") {
+        if TOOLS.split(' ').any(|tool| matcher.strip_prefix(tool).is_some_and(is_rule_scope)) {
+            let risk = Risk(DisablesGuard, Medium, "matches no call, since a matcher sees only the tool's name");
+            audit.risk(format!("{} = {matcher}", node.path), node.place, risk);
+        } else if !matcher.contains(['|', ',', '*', '.']) {
+            audit.spelling(matcher, TOOLS, node.place);
+        }
+    }
+}
+
+/// Whether it is a scope such as `(git push:*)`, and not a regular expression's group.
+fn is_rule_scope(text: &str) -> bool {
+    text.starts_with('(') && text.ends_with(')') && !text.contains('|') && text.contains(char::is_alphabetic)
+}
+
+/// A plugin's manifest, whose form other hosts have taken over. It holds each part, or names the files that do.
+pub(super) fn read_plugin(audit: &mut dyn Auditor, root: &Node) {
+    audit.keys(Some(root), "hooks");
+    read_inline_parts(audit, root);
+    root.texts("mcpServers")
+        .into_iter()
+        .for_each(|(path, _)| audit.follow(path, |audit, root| audit.server_file(root)));
+    for path in root.texts("hooks").into_iter().map(|(path, _)| path).chain(["hooks/hooks.json"]) {
+        audit.follow(path, |audit, root| audit.hooks(root));
+    }
+}
+
+fn read_inline_parts(audit: &mut dyn Auditor, plugin: &Node) {
+    if plugin.get("mcpServers").is_some_and(Node::is_map) {
+        audit.servers(plugin, "mcpServers");
+    }
+    let Some(hooks) = plugin.get("hooks") else { return };
+    for part in hooks.elements().iter().chain([hooks]).filter(|part| part.is_map()) {
+        // It may be a whole file of hooks, or only the events.
+        audit.events(part.get("hooks").unwrap_or(part));
+    }
 }
 
 /// Lists of rules such as `Bash(git diff:*)`, which Cursor also uses.
@@ -243,6 +307,8 @@ fn front_matter(audit: &mut dyn Auditor, text: &str, source: usize) {
     let Some(opening) = lines.next().filter(|line| line.trim_end() == "---") else { return };
     let mut offset = opening.len();
     let mut section = "";
+    // A hook's command, which its `args` may follow.
+    let mut hook: Option<(String, Place)> = None;
     for line in lines.take_while(|line| line.trim_end() != "---") {
         let place = Place::new(source, offset..offset + line.trim_end().len());
         offset += line.len();
@@ -257,11 +323,29 @@ fn front_matter(audit: &mut dyn Auditor, text: &str, source: usize) {
             ("permissionMode", "bypassPermissions") => audit.risk(line.trim().into(), place, Risk::NO_PROMPTS),
             ("permissionMode", "acceptEdits") => audit.risk(line.trim().into(), place, Risk::NO_EDIT_PROMPTS),
             ("hooks", _) if let Some(command) = value.strip_prefix("command:") => {
-                audit.command(unquote(command.trim()), place);
+                if let Some((line, place)) = hook.replace((unquote(command.trim()).into(), place)) {
+                    audit.command(&line, place);
+                }
             }
+            ("hooks", _) if let Some((command, _)) = &mut hook => command.extend(arguments(line.trim())),
             _ => {}
         }
     }
+    hook.into_iter().for_each(|(line, place)| audit.command(&line, place));
+}
+
+/// The words that a line of YAML adds to a command, by `args: [...]` or as an item of that list, each quoted for a shell.
+fn arguments(line: &str) -> impl Iterator<Item = String> {
+    let words = match (line.strip_prefix("args:"), line.strip_prefix("- ")) {
+        (Some(list), _) => serde_json::from_str(list).unwrap_or_else(|_| {
+            list.trim().trim_matches(['[', ']']).split(',').map(|word| unquote(word.trim()).to_owned()).collect()
+        }),
+        (_, Some(item)) if !item.split(' ').next().is_some_and(|first| first.ends_with(':')) => {
+            vec![unquote(item).into()]
+        }
+        _ => Vec::new(),
+    };
+    words.into_iter().map(|word: String| format!(" '{}'", word.replace('\'', r"'\''")))
 }
 
 /// Claude Code runs ``!`this` `` before the model sees the text.
@@ -287,16 +371,24 @@ fn split_rules(list: &str) -> impl Iterator<Item = &str> {
 }
 
 fn launch(run: &Launch) -> std::io::Result<Invocation> {
-    let servers = json!({"mcpServers": {"harness": {"command": run.harnessctl, "args": ["mcp"]}}});
-    let hooks = HOST.hooks.as_ref().map(|hooks| hooks.settings(&run.hook_command()));
+    let servers = run.harnessctl.map_or(json!({}), |path| json!({"harness": {"command": path, "args": ["mcp"]}}));
+    let hooks = HOST.hooks.as_ref().zip(run.hook_command()).map(|(hooks, command)| hooks.settings(&command));
     let flags = "--print --output-format=stream-json --verbose --permission-mode=acceptEdits --strict-mcp-config";
     let invocation = Invocation::new(flags, run.model)
         .flag("--allowedTools", "Bash,mcp__harness")
-        .flag("--mcp-config", servers)
-        .flag("--settings", json!({"hooks": hooks}))
+        .flag("--mcp-config", json!({"mcpServers": servers}))
+        .flag("--settings", json!({"hooks": hooks.unwrap_or(json!({}))}))
         // Otherwise it gives up at a long Retry-After, and doesn't say how long that was.
         .variable("CLAUDE_CODE_RETRY_WATCHDOG", "1");
-    Ok(run.budget.into_iter().fold(invocation, |invocation, left| invocation.flag("--max-budget-usd", f64::from(left))))
+    let Some(left) = run.budget else { return Ok(invocation) };
+    Ok(Invocation { keeps_budget: true, ..invocation.flag("--max-budget-usd", f64::from(left)) })
+}
+
+fn needs() -> std::io::Result<Needs> {
+    let variables = "ANTHROPIC_API_KEY ANTHROPIC_* CLAUDE_CODE_OAUTH_TOKEN CLAUDE_CODE_DISABLE_* DISABLE_*";
+    let file = user_folder("CLAUDE_CONFIG_DIR", ".claude").join("settings.json");
+    let settings = user_settings(&file, &["hooks", "enabledPlugins", "extraKnownMarketplaces", "sandbox"])?;
+    Ok(Needs::new(variables, SETTINGS, settings))
 }
 
 fn read_output(line: &Value) -> Vec<HostEvent> {

@@ -3,19 +3,24 @@
 use std::path::{Path, PathBuf};
 
 use harness_proto::board::work::TokenCounts;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::audit::Effect::{SkipsAllPrompts, SkipsSomePrompts, WeakensSandbox};
 use super::audit::Severity::{High, Low, Medium};
 use super::audit::{Audit, Auditor, Decision, Risk, SettingsFiles, Term, Tool, is_home_or_root};
 use super::hooks::EventKind::{AfterTool, BeforeTool, Prompt, SessionEnd, SessionStart, Stop};
 use super::hooks::tool_event;
+use super::mcp::{Variables, rename};
 use super::tree::{Dialect, Node, Place};
-use super::unattended::{Failure, HostEvent, Invocation, Launch, RetryWait, Unattended, Usage, count, text, tool_call};
-use super::{Description, Field, Hooks, Layout, Mcp, OwnInstructions, PASSED_VARIABLES, Plugins, Program};
+use super::unattended::{
+    Failure, HostEvent, Invocation, Launch, Needs, RetryWait, Unattended, Usage, count, text, tool_call, user_folder,
+    user_text,
+};
+use super::{Description, Field, Hooks, Layout, Mcp, OwnInstructions, PASSED_VARIABLES, Plugins, Program, claude};
 
 const CONFIG: &str = ".codex/config.toml";
 const HOOKS: &str = ".codex/hooks.json";
+const PLUGIN_MANIFEST: &str = ".codex-plugin/plugin.json";
 const PATCH_TOOL: &str = "apply_patch";
 const PATCH_MARKERS: [&str; 4] = ["*** Add File:", "*** Update File:", "*** Delete File:", "*** Move to:"];
 /// Limits on what one `prefix_rule` expands to.
@@ -40,7 +45,8 @@ pub static HOST: Description = Description {
             // A check or a wait can take longer than the default of a minute.
             ("tool_timeout_sec", Field::Number(3600)),
         ],
-        expands_variables: false,
+        to_usual_form,
+        variables: Variables::None,
         ..Mcp::new(CONFIG, Dialect::Toml, "mcp_servers")
     }),
     hooks: Some(Hooks {
@@ -63,21 +69,28 @@ pub static HOST: Description = Description {
     }),
     own_instructions: Some(OwnInstructions { files: &["AGENTS.override.md"], are_required: false, settings: None }),
     after_setup: "Start it here, trust the project, and trust the new hooks in /hooks. Until then it skips them in silence, in `codex exec` too.",
-    unattended: Some(Unattended { launch, read: read_output, configured_model, prefers_sigint: false }),
+    unattended: Some(Unattended { launch, read: read_output, configured_model, prefers_sigint: false, needs }),
     layout: Layout {
         own_folders: &[".codex", ".agents"],
         extra_instructions: &["AGENTS.override.md"],
         prose_paths: &[".agents/skills", ".codex/prompts", ".codex/skills"],
         assets_folder: Some(".agents"),
-        plugins: Some(Plugins { manifest: ".codex-plugin/plugin.json", prose_folders: &[] }),
+        plugins: Some(Plugins { manifest: PLUGIN_MANIFEST, prose_folders: &[] }),
         tool_policy_file: Some(CONFIG),
         ..Layout::DEFAULT
     },
     audit: Audit {
         settings: &[
             SettingsFiles::new(&[CONFIG, ".codex/agents/*.toml"], Dialect::Toml, read_config),
-            SettingsFiles::new(&[HOOKS], Dialect::Json, |audit, root| audit.hooks(root)),
+            SettingsFiles::new(&[HOOKS], Dialect::Json, |audit, root| {
+                audit.keys(Some(root), "hooks");
+                audit.keys(root.get("hooks"), claude::EVENTS);
+                audit.hooks(root);
+            }),
+            SettingsFiles::new(&[PLUGIN_MANIFEST], Dialect::Json, claude::read_plugin),
         ],
+        guard_events: "PreToolUse UserPromptSubmit",
+        credential_files: &[".codex/auth.json", ".codex/.credentials.json"],
         rule_files: Some((".codex/rules/*.rules", read_rules)),
         control_files: &[CONFIG, HOOKS],
         user_settings: Some(CONFIG),
@@ -97,6 +110,22 @@ pub static HOST: Description = Description {
 };
 
 /// A patch comes as a call of its own, or inside a shell command.
+fn to_usual_form(entry: &mut Map<String, Value>) {
+    rename(
+        entry,
+        &[
+            ("http_headers", "headers"),
+            ("env_http_headers", "headerVariables"),
+            ("bearer_token_env_var", "bearerVariable"),
+        ],
+    );
+    if let Some(scopes) = entry.remove("scopes")
+        && let Value::Object(oauth) = entry.entry("oauth").or_insert(json!({}))
+    {
+        oauth.insert("scopes".into(), scopes);
+    }
+}
+
 fn edited_files(tool: &str, input: &Value) -> Vec<PathBuf> {
     let patches = match tool {
         PATCH_TOOL => strings_in(input),
@@ -141,6 +170,8 @@ fn read_config(audit: &mut dyn Auditor, root: &Node) {
     audit.servers(root, "mcp_servers");
     audit.hooks(root);
     audit.commands(root, "notify");
+    audit.keys(Some(root), "approval_policy sandbox_mode sandbox_workspace_write hooks");
+    audit.keys(root.get("hooks"), claude::EVENTS);
     for profile in [root].into_iter().chain(root.select("profiles/*")) {
         read_profile(audit, root, profile);
     }
@@ -222,26 +253,38 @@ fn launch(run: &Launch) -> std::io::Result<Invocation> {
         "command": run.harnessctl, "args": ["mcp"], "env_vars": super::PASSED_VARIABLES,
         "default_tools_approval_mode": "approve", "tool_timeout_sec": 3600, "required": true,
     });
-    let hooks = HOST.hooks.as_ref().map(|hooks| hooks.settings(&run.hook_command())).unwrap_or_default();
+    let server = run.harnessctl.map(|_| ("mcp_servers.harness".into(), server));
+    let hooks = HOST.hooks.as_ref().zip(run.hook_command()).map(|(hooks, command)| hooks.settings(&command));
+    let hooks = hooks.unwrap_or_default();
     let hooks =
         hooks.as_object().into_iter().flatten().map(|(event, groups)| (format!("hooks.{event}"), groups.clone()));
     // Hooks that nobody has trusted by hand are skipped in silence.
     let flags = "exec --json --sandbox=workspace-write --skip-git-repo-check --dangerously-bypass-hook-trust";
     let mut invocation = Invocation::new(flags, run.model);
-    for (key, value) in
-        [("approval_policy".into(), "never".into()), ("mcp_servers.harness".into(), server)].into_iter().chain(hooks)
-    {
+    for (key, value) in [("approval_policy".into(), "never".into())].into_iter().chain(server).chain(hooks) {
         let value = toml::Value::try_from(value).map_err(std::io::Error::other)?;
         invocation = invocation.flag("--config", format!("{key}={value}"));
     }
     Ok(invocation)
 }
 
+fn user_config() -> std::io::Result<toml::Table> {
+    let file = user_folder("CODEX_HOME", ".codex").join("config.toml");
+    let invalid = |cause: toml::de::Error| format!("{} is not valid TOML: {}", file.display(), cause.message());
+    user_text(&file)?.parse().map_err(|cause| std::io::Error::other(invalid(cause)))
+}
+
 fn configured_model() -> Option<String> {
-    let home =
-        std::env::var_os("CODEX_HOME").map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".codex")))?;
-    let settings: toml::Table = crate::files::read_text(&home.join("config.toml")).ok()?.parse().ok()?;
-    settings.get("model")?.as_str().map(Into::into)
+    user_config().ok()?.get("model")?.as_str().map(Into::into)
+}
+
+fn needs() -> std::io::Result<Needs> {
+    let mut settings = user_config()?;
+    settings.retain(|key, _| !["mcp_servers", "hooks", "notify", "plugins", "projects"].contains(&key));
+    let own_key = || settings.get("model_providers")?.get(settings.get("model_provider")?.as_str()?)?.get("env_key");
+    let mut needs = Needs::new("CODEX_API_KEY OPENAI_*", CONFIG, &settings);
+    needs.variables.splice(..0, own_key().and_then(toml::Value::as_str).map(String::from));
+    Ok(needs)
 }
 
 fn read_output(line: &Value) -> Vec<HostEvent> {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use super::audit::{Audit, Auditor, Risk, SettingsFiles};
+use super::audit::{Audit, Auditor, Decision, Risk, SettingsFiles, Tool};
 use super::description::{json_file, rules};
 use super::hooks::EventKind::{AfterTool, BeforeTool, SessionStart};
 use super::hooks::{paths_under, tool_event};
@@ -13,6 +13,8 @@ use super::{Description, HookForm, Hooks, Layout, Mcp, StarterRules, claude, cod
 
 const SERVERS: &str = ".cursor/mcp.json";
 const PERMISSIONS: &str = ".cursor/cli.json";
+const ALLOWLISTS: &str = ".cursor/permissions.json";
+const GUARD_EVENTS: &str = "preToolUse beforeShellExecution beforeMCPExecution beforeReadFile beforeSubmitPrompt";
 const HOOKS: &str = ".cursor/hooks.json";
 const PATCH_TOOL: &str = "ApplyPatch";
 const EDIT_TOOLS: &[&str] = &["Write", "Edit", "StrReplace", "Delete", "EditNotebook", PATCH_TOOL];
@@ -40,16 +42,18 @@ pub static HOST: Description = Description {
         own_folders: &[".cursor"],
         extra_instructions: &[".cursorrules"],
         prose_paths: &[".cursor/rules", ".cursor/commands", ".cursor/agents", ".cursor/skills"],
+        assets_folder: Some(".cursor"),
         agent_file: Some(".cursor/agents/NAME.md"),
         ..Layout::DEFAULT
     },
     audit: Audit {
-        settings: &[SettingsFiles::new(
-            &[SERVERS, PERMISSIONS, HOOKS, ".cursor/sandbox.json"],
-            Dialect::Jsonc,
-            read_settings,
-        )],
-        control_files: &[SERVERS, PERMISSIONS, HOOKS],
+        settings: &[
+            SettingsFiles::new(&[SERVERS, PERMISSIONS, HOOKS, ".cursor/sandbox.json"], Dialect::Jsonc, read_settings),
+            SettingsFiles::new(&[ALLOWLISTS], Dialect::Jsonc, read_allowlists),
+            SettingsFiles::new(&[".cursor-plugin/plugin.json"], Dialect::Jsonc, claude::read_plugin),
+        ],
+        guard_events: GUARD_EVENTS,
+        control_files: &[SERVERS, PERMISSIONS, ALLOWLISTS, HOOKS],
         ..Audit::DEFAULT
     },
     starter_files,
@@ -71,8 +75,29 @@ fn read_settings(audit: &mut dyn Auditor, root: &Node) {
     audit.server_file(root);
     claude::read_permissions(audit, root);
     audit.hooks(root);
+    audit.keys(Some(root), "permissions hooks");
+    audit.keys(root.get("permissions"), "allow deny");
+    audit.keys(root.get("hooks"), &format!("{GUARD_EVENTS} postToolUse"));
     audit.risky_values(root, "approvalMode", "unrestricted", Risk::NO_PROMPTS);
     audit.risky_values(root, "type sandbox/mode", "insecure_none disabled", Risk::NO_SANDBOX);
     audit.risky_values(root, "networkPolicy/default", "allow", Risk::ANY_DOMAIN);
     audit.reachable_folders(root, "additionalReadwritePaths");
+}
+
+/// A command is the start of a line, or a program and a pattern with a colon between them. A tool is `server:tool`.
+fn read_allowlists(audit: &mut dyn Auditor, root: &Node) {
+    audit.expect_types(root, "", "terminalAllowlist mcpAllowlist");
+    audit.risky_values(root, "approvalMode", "unrestricted", Risk::NO_PROMPTS);
+    for (written, node) in root.texts("terminalAllowlist").into_iter().filter(|(written, _)| !written.trim().is_empty())
+    {
+        let pattern = match written.split_once(':').filter(|(program, _)| !program.contains(' ')) {
+            Some((program, arguments)) => format!("{program} {arguments}"),
+            None => format!("{written} *"),
+        };
+        audit.permission(Decision::Allow, Tool::Shell, &pattern, format!("terminalAllowlist: {written}"), node.place);
+    }
+    for (written, node) in root.texts("mcpAllowlist") {
+        let pattern = written.replacen(':', "__", 1);
+        audit.permission(Decision::Allow, Tool::Mcp, &pattern, format!("mcpAllowlist: {written}"), node.place);
+    }
 }

@@ -4,18 +4,24 @@ use std::path::{Path, PathBuf};
 
 use harness_proto::board::work::TokenCounts;
 use percent_encoding::percent_decode_str;
+use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::audit::Effect::{SkipsSomePrompts, WeakensSandbox};
-use super::audit::Severity::Low;
-use super::audit::{Audit, Auditor, Decision, Risk, SettingsFiles, Term, Tool};
+use super::audit::Severity::{Low, Medium};
+use super::audit::{Audit, Auditor, Decision, Precedence, Risk, SettingsFiles, Term, Tool};
 use super::description::json_file;
 use super::hooks::EventKind::{AfterTool, BeforeTool, Prompt, SessionStart, Stop};
 use super::hooks::{paths_under, tool_event};
-use super::tree::{Dialect, Node};
-use super::unattended::{Failure, HostEvent, Invocation, Launch, Unattended, Usage, count, text, tool_call};
+use super::mcp::{McpApprovals, McpRules, RuleLists, ToolRule, Variables, WrongType, normalized, rename};
+use super::tree::{Dialect, Node, Place};
+use super::unattended::{
+    Failure, HostEvent, Invocation, Launch, Needs, Unattended, Usage, count, text, tool_call, user_folder,
+    user_settings,
+};
 use super::{
     Description, Field, HookForm, Hooks, Layout, Mcp, OwnInstructions, Program, SHARED_INSTRUCTIONS, StarterRules,
+    claude,
 };
 
 const SETTINGS: &str = ".gemini/settings.json";
@@ -36,6 +42,14 @@ pub static HOST: Description = Description {
             ("timeout", Field::Number(3_600_000)),
         ],
         to_usual_form,
+        variables: Variables::BracedOrBare,
+        approvals: Some(McpApprovals {
+            files: &[SETTINGS],
+            parse: mcp_rules,
+            asks_first: false,
+            precedence: Precedence::Last,
+            is_about,
+        }),
         ..Mcp::new(SETTINGS, Dialect::CommentedJson, "mcpServers")
     }),
     hooks: Some(Hooks {
@@ -60,16 +74,23 @@ pub static HOST: Description = Description {
     }),
     own_instructions: Some(OwnInstructions { files: &[INSTRUCTIONS], are_required: true, settings: Some(SETTINGS) }),
     after_setup: "Start it in the repository's root, and trust the folder. `gemini -p` needs GEMINI_CLI_TRUST_WORKSPACE=true, since `--skip-trust` skips the hooks.",
-    unattended: Some(Unattended { launch, read: read_output, configured_model: || None, prefers_sigint: false }),
+    unattended: Some(Unattended { launch, read: read_output, configured_model: || None, prefers_sigint: false, needs }),
     layout: Layout {
         own_folders: &[".gemini"],
         instructions: Some(INSTRUCTIONS),
         prose_paths: &[".gemini/commands", ".gemini/agents", ".gemini/skills"],
+        assets_folder: Some(".gemini"),
         agent_file: Some(".gemini/agents/NAME.md"),
         ..Layout::DEFAULT
     },
     audit: Audit {
-        settings: &[SettingsFiles::new(&[SETTINGS], Dialect::CommentedJson, read_settings)],
+        settings: &[
+            SettingsFiles::new(&[SETTINGS], Dialect::CommentedJson, read_settings),
+            SettingsFiles::new(&["gemini-extension.json"], Dialect::Json, claude::read_plugin),
+        ],
+        read_prose: Some(shell_blocks),
+        guard_events: "BeforeTool BeforeAgent",
+        credential_files: &[".gemini/oauth_creds.json", ".gemini/mcp-oauth-tokens.json"],
         control_files: &[SETTINGS],
         terms: &[
             (Term::BypassFlag, "--yolo"),
@@ -77,7 +98,7 @@ pub static HOST: Description = Description {
             (Term::BypassMode, "yolo"),
             (Term::EditMode, "auto_edit"),
             (Term::LoggingKey, "otlpEndpoint"),
-            (Term::PrivateFile, "oauth_creds.json"),
+            (Term::PrivateFile, "oauth_creds.json mcp-oauth-tokens.json"),
         ],
         ..Audit::DEFAULT
     },
@@ -103,8 +124,64 @@ fn is_sender(event: &Value) -> bool {
 }
 
 fn to_usual_form(entry: &mut Map<String, Value>) {
-    let url = entry.remove("httpUrl");
-    entry.extend(url.map(|url| ("url".into(), url)));
+    rename(entry, &[("httpUrl", "url"), ("includeTools", "enabled_tools"), ("excludeTools", "disabled_tools")]);
+    // An included tool may be written with its arguments.
+    for tool in entry.get_mut("enabled_tools").and_then(Value::as_array_mut).into_iter().flatten() {
+        if let Some((name, _)) = tool.as_str().and_then(|written| written.split_once('(')) {
+            *tool = name.into();
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct McpSettings {
+    mcp: ServerLists,
+    mcp_servers: Value,
+    tools: ToolLists,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ServerLists {
+    allowed: Vec<String>,
+    excluded: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ToolLists {
+    core: Option<Vec<String>>,
+    #[serde(flatten)]
+    rules: RuleLists,
+}
+
+/// Its rules have priorities, and are given here from the lowest up.
+fn mcp_rules(settings: Value) -> Result<McpRules, WrongType> {
+    let McpSettings { mcp, mcp_servers, tools } = serde_path_to_error::deserialize(settings)?;
+    let trusted = mcp_servers.as_object().into_iter().flatten().filter(|(_, entry)| entry["trust"] == true);
+    let unasked = trusted.map(|(server, _)| server).chain(&mcp.allowed).map(|server| format!("mcp_{server}_*"));
+    let rules = ToolRule::each(Decision::Allow, unasked)
+        .chain(ToolRule::each(Decision::Deny, tools.core.is_some().then(|| "*".into())))
+        .chain(ToolRule::each(Decision::Allow, tools.core.unwrap_or_default()))
+        .chain(tools.rules.into_rules())
+        .collect();
+    Ok(McpRules { tools: rules, only_servers: mcp.allowed, rejected_servers: mcp.excluded, ..McpRules::default() })
+}
+
+fn is_about(ToolRule { decision, pattern }: &ToolRule, server: &str, tool: &str) -> bool {
+    const MAX_NAME: usize = 63;
+    const KEPT_AT_EACH_END: usize = 30;
+    let joined = format!("{server}_{tool}");
+    let mut name = normalized(&format!("mcp_{}", joined.strip_prefix("mcp_").unwrap_or(&joined)), ".:");
+    if name.len() > MAX_NAME {
+        name.replace_range(KEPT_AT_EACH_END..name.len() - KEPT_AT_EACH_END, "...");
+    }
+    // A server's wildcard has its name as written, which then must also start the tool's.
+    let prefix = format!("mcp_{server}_");
+    ["*", "mcp_*", &name].contains(&pattern.as_str())
+        || (pattern.strip_suffix('*') == Some(&prefix) && name.starts_with(&prefix))
+        || (*decision == Decision::Deny && pattern == tool)
 }
 
 fn starter_files(StarterRules { secrets, .. }: &StarterRules) -> Vec<(&'static str, String)> {
@@ -116,6 +193,10 @@ fn starter_files(StarterRules { secrets, .. }: &StarterRules) -> Vec<(&'static s
 fn read_settings(audit: &mut dyn Auditor, root: &Node) {
     audit.servers(root, "mcpServers");
     audit.hooks(root);
+    audit.risky_values(root, "hooksConfig/enabled", "false", Risk::NO_HOOKS);
+    audit.keys(Some(root), "tools hooks security excludeTools");
+    audit.keys(root.get("tools"), "exclude confirmationRequired sandbox");
+    audit.keys(root.get("hooks"), "BeforeTool AfterTool BeforeAgent AfterAgent");
     audit.commands(
         root,
         "tools/discoveryCommand tools/callCommand toolDiscoveryCommand toolCallCommand mcp/serverCommand",
@@ -134,15 +215,32 @@ fn read_settings(audit: &mut dyn Auditor, root: &Node) {
     audit.risky_values(root, "security/folderTrust/enabled folderTrust", "false", risk);
     audit.reachable_folders(root, "context/includeDirectories includeDirectories tools/sandboxAllowedPaths");
 
-    // `tools.core` says which tools exist, and approves none.
-    for (decision, paths) in
-        [(Decision::Allow, "tools/allowed allowedTools"), (Decision::Deny, "tools/exclude excludeTools")]
-    {
+    // Its manual says that `tools.core` and `mcp.allowed` only limit what exists. They approve what they list, too.
+    for (server, node) in root.texts("mcp/allowed allowMCPServers") {
+        let written = format!("{} = {server}", node.path);
+        match server {
+            "*" => audit.permission(Decision::Allow, Tool::Mcp, "*", written, node.place),
+            _ => audit.risk(written, node.place, Risk::WHOLE_SERVER),
+        }
+    }
+    audit.risky_values(
+        root,
+        "mcp/autoAllowInHeadless",
+        "true",
+        Risk(SkipsSomePrompts, Medium, "runs every server's tools unasked in a script"),
+    );
+    for (decision, paths) in [
+        (Decision::Allow, "tools/allowed allowedTools tools/core coreTools"),
+        (Decision::Ask, "tools/confirmationRequired"),
+        (Decision::Deny, "tools/exclude excludeTools"),
+    ] {
         for (written, node) in root.texts(paths) {
             let (name, start) = written.trim_end_matches(')').split_once('(').unwrap_or((written, ""));
             let tool = match name {
                 "*" => Tool::All,
                 "run_shell_command" | "ShellTool" | "Shell" => Tool::Shell,
+                // Reading needs no approval anyway, and a list of all the tools that exist has to name it.
+                "read_file" | "read_many_files" | "ReadFileTool" if node.path.contains("core") => Tool::Other,
                 "read_file" | "read_many_files" | "ReadFileTool" => Tool::Read,
                 "write_file" | "replace" | "edit" | "WriteFileTool" | "EditTool" => Tool::Edit,
                 "web_fetch" | "WebFetchTool" => Tool::Fetch,
@@ -153,15 +251,37 @@ fn read_settings(audit: &mut dyn Auditor, root: &Node) {
     }
 }
 
+/// A command's file is TOML, and Gemini CLI runs each `!{...}` in its prompt.
+fn shell_blocks(audit: &mut dyn Auditor, text: &str, source: usize) {
+    if !text.contains("prompt") {
+        return;
+    }
+    let Ok(command) = text.parse::<toml::Table>() else { return };
+    let mut rest = command.get("prompt").and_then(toml::Value::as_str).unwrap_or_default();
+    let mut written = text.match_indices("!{").map(|(at, _)| at);
+    while let Some((_, block)) = rest.split_once("!{") {
+        let mut depth = 1;
+        let closes = |c| {
+            depth += i32::from(c == '{') - i32::from(c == '}');
+            depth == 0
+        };
+        let Some(end) = block.find(closes) else { return };
+        // An escape in the file can hide where the block is.
+        let at = written.next().unwrap_or_default();
+        let line = text[at..text.floor_char_boundary(at + end + "!{}".len())].lines().next().unwrap_or_default();
+        audit.command(&block[..end].replace("{{args}}", "$ARGUMENTS"), Place::new(source, at..at + line.len()));
+        rest = &block[end..];
+    }
+}
+
 /// Any mode but `yolo` refuses a shell command that has `$(...)` in it. So a rule takes away the tools that the work doesn't need.
 fn launch(run: &Launch) -> std::io::Result<Invocation> {
     const POLICY: &str =
         "[[rule]]\ntoolName = ['web_fetch', 'google_web_search', 'save_memory']\ndecision = 'deny'\npriority = 100\n";
-    let home = std::env::var_os("GEMINI_CLI_HOME")
-        .map(std::path::PathBuf::from)
-        .or_else(std::env::home_dir)
-        .unwrap_or_default();
-    copy_home(run, &home)?;
+    let home = if run.harnessctl.is_some() { user_folder("GEMINI_CLI_HOME", "") } else { run.scratch.into() };
+    if run.harnessctl.is_some() {
+        copy_home(run, &home)?;
+    }
     let policy = run.scratch.join("policy.toml");
     std::fs::write(&policy, POLICY)?;
     let flags = "--output-format=stream-json --approval-mode=yolo --allowed-mcp-server-names=harness";
@@ -183,22 +303,24 @@ fn copy_home(run: &Launch, home: &std::path::Path) -> std::io::Result<()> {
     for name in names.filter(|name| own_state.iter().all(|own| name != *own) && home.join(name).exists()) {
         std::os::unix::fs::symlink(home.join(&name), run.scratch.join(&name))?;
     }
-    let theirs = match crate::files::read_text(&home.join(SETTINGS)) {
-        Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => String::new(),
-        text => text?,
-    };
-    let mut settings = super::unattended::parse_settings(&theirs, SETTINGS)?;
+    let mut settings = user_settings(&home.join(SETTINGS), &[])?;
     // It withholds from a server any variable whose name looks secret, unless the server's entry names it.
     let passed =
         super::PASSED_VARIABLES.iter().filter(|name| std::env::var_os(name).is_some() && name.contains("TOKEN"));
     let env: serde_json::Map<_, _> = passed.map(|name| (name.to_string(), format!("${name}").into())).collect();
     let server = json!({"command": run.harnessctl, "args": ["mcp"], "env": env, "timeout": 3_600_000});
-    let hooks = HOST.hooks.as_ref().map(|hooks| hooks.settings(&run.hook_command()));
+    let hooks = HOST.hooks.as_ref().zip(run.hook_command()).map(|(hooks, command)| hooks.settings(&command));
     super::unattended::merge(
         &mut settings,
         json!({"mcpServers": {"harness": server}, "hooks": hooks, "hooksConfig": {"enabled": true}}),
     );
     std::fs::write(run.scratch.join(SETTINGS), settings.to_string())
+}
+
+fn needs() -> std::io::Result<Needs> {
+    let variables = "GEMINI_API_KEY GEMINI_MODEL GOOGLE_API_KEY GOOGLE_GEMINI_BASE_URL GOOGLE_GENAI_*";
+    let settings = user_settings(&user_folder("GEMINI_CLI_HOME", "").join(SETTINGS), &["mcpServers", "hooks"])?;
+    Ok(Needs::new(variables, SETTINGS, settings))
 }
 
 fn read_output(line: &Value) -> Vec<HostEvent> {

@@ -7,6 +7,7 @@ mod cursor;
 mod description;
 mod gemini;
 pub mod opencode;
+pub mod transcript;
 mod vscode;
 
 use harness_proto::{Result, keywords};

@@ -3,18 +3,20 @@
 use harness_proto::board::work::TokenCounts;
 use serde_json::{Map, Value, json};
 
-use super::audit::{Audit, Auditor, Decision, Precedence, Risk, SettingsFiles, Tool, is_home_or_root};
+use super::audit::{Audit, Auditor, Decision, Precedence, Risk, SettingsFiles, Tool};
 use super::description::{each_as, json_file};
 use super::hooks::EventKind::{AfterTool, Prompt, SessionStart};
 use super::hooks::{paths_under, tool_event};
+use super::mcp::{McpApprovals, McpRules, ToolRule, Variables, WrongType, matches, normalized, rename};
 use super::tree::{Dialect, Node};
 use super::unattended::{
-    Failure, HostEvent, Invocation, Launch, RetryWait, Trouble, Unattended, Usage, count, dollars, merge,
-    parse_settings, text, tool_call,
+    Failure, HostEvent, Invocation, Launch, Needs, RetryWait, Trouble, Unattended, Usage, count, dollars, merge,
+    parse_settings, text, tool_call, user_folder, user_settings,
 };
 use super::{Description, Field, HookForm, Hooks, Layout, Mcp, Program, StarterRules};
 
 const CONFIG: &str = "opencode.json";
+const CONFIGS: &[&str] = &[CONFIG, "opencode.jsonc", ".opencode/opencode.json", ".opencode/opencode.jsonc"];
 const SCHEMA: &str = "https://opencode.ai/config.json";
 /// Its `apply_patch` is Codex's.
 const EDIT_TOOLS: &[&str] = &["edit", "multiedit", "write"];
@@ -38,7 +40,16 @@ pub static HOST: Description = Description {
         ],
         schema: Some(SCHEMA),
         to_usual_form,
-        expands_variables: false,
+        later_files: CONFIGS.split_at(1).1,
+        keep_servers,
+        variables: Variables::Tagged,
+        approvals: Some(McpApprovals {
+            files: CONFIGS,
+            parse: mcp_rules,
+            asks_first: false,
+            precedence: Precedence::Last,
+            is_about,
+        }),
         ..Mcp::new(CONFIG, Dialect::Jsonc, "mcp")
     }),
     // The plugin sends Claude Code's events, and reads its answers.
@@ -53,7 +64,7 @@ pub static HOST: Description = Description {
         ..Hooks::DEFAULT
     }),
     after_setup: "Start it afresh, and not with `--pure`, which skips plugins.",
-    unattended: Some(Unattended { launch, read: read_output, configured_model: || None, prefers_sigint: false }),
+    unattended: Some(Unattended { launch, read: read_output, configured_model: || None, prefers_sigint: false, needs }),
     layout: Layout {
         own_folders: &[".opencode"],
         prose_paths: &[
@@ -63,18 +74,28 @@ pub static HOST: Description = Description {
             ".opencode/commands",
             ".opencode/skills",
         ],
+        assets_folder: Some(".opencode"),
         agent_file: Some(".opencode/agents/NAME.md"),
         ..Layout::DEFAULT
     },
     audit: Audit {
-        settings: &[SettingsFiles::new(
-            &[CONFIG, "opencode.jsonc", ".opencode/opencode.json", ".opencode/opencode.jsonc"],
-            Dialect::Jsonc,
-            read_config,
-        )],
+        settings: &[SettingsFiles::new(CONFIGS, Dialect::Jsonc, read_config)],
         precedence: Precedence::Last,
-        npm_plugins: Some("plugin"),
-        control_files: &[".opencode/opencode.json", CONFIG, "opencode.jsonc"],
+        npm_plugins: Some("plugin/* plugins/*"),
+        code_files: &[
+            ".opencode/plugin/*.js",
+            ".opencode/plugin/*.ts",
+            ".opencode/plugins/*.js",
+            ".opencode/plugins/*.ts",
+        ],
+        credential_files: &[".local/share/opencode/auth.json", ".opencode/auth.json"],
+        control_files: &[
+            ".opencode/opencode.json",
+            CONFIG,
+            "opencode.jsonc",
+            ".opencode/plugin/",
+            ".opencode/plugins/",
+        ],
         ..Audit::DEFAULT
     },
     starter_files,
@@ -91,8 +112,45 @@ fn to_usual_form(entry: &mut Map<String, Value>) {
     if let Some([program, args @ ..]) = entry.get("command").and_then(Value::as_array).cloned().as_deref() {
         entry.extend([("command".into(), program.clone()), ("args".into(), args.into())]);
     }
-    let environment = entry.remove("environment");
-    entry.extend(environment.map(|environment| ("env".into(), environment)));
+    rename(entry, &[("environment", "env")]);
+    if let Some(Value::Object(oauth)) = entry.get_mut("oauth") {
+        rename(
+            oauth,
+            &[("client_secret", "clientSecret"), ("callback_port", "callbackPort"), ("redirect_uri", "redirectUri")],
+        );
+    }
+}
+
+/// Version 2 has its servers under `servers`, beside a `timeout`. In version 1 either could be a server's name.
+fn keep_servers(mcp: &mut Map<String, Value>) {
+    let is_server = |entry: &Value| entry["type"].is_string() || entry["enabled"].is_boolean();
+    let nested = mcp.get("servers").filter(|entry| !is_server(entry)).and_then(Value::as_object).cloned();
+    mcp.retain(|key, entry| is_server(entry) || !["servers", "timeout"].contains(&key.as_str()));
+    mcp.extend(nested.unwrap_or_default());
+}
+
+/// The older `tools` gives way to `permission`. A call of a server's tool has only the resource `*`.
+fn mcp_rules(config: Value) -> Result<McpRules, WrongType> {
+    let entries = |key| config[key].as_object().into_iter().flatten().map(|(name, value)| (name.as_str(), value));
+    let listed = config["permissions"].as_array().into_iter().flatten();
+    let listed = listed.filter(|rule| rule["resource"].as_str().is_none_or(|resource| resource == "*"));
+    let written = entries("tools")
+        .chain(config["permission"].is_string().then(|| ("*", &config["permission"])))
+        .chain(entries("permission").map(|(action, effect)| (action, effect.get("*").unwrap_or(effect))))
+        .chain(listed.map(|rule| (rule["action"].as_str().unwrap_or("*"), &rule["effect"])));
+    let rule = |(pattern, effect): (&str, &Value)| {
+        let decision = match effect.as_str().or(effect.as_bool().map(|on| if on { "allow" } else { "deny" }))? {
+            "allow" => Decision::Allow,
+            "deny" => Decision::Deny,
+            _ => Decision::Ask,
+        };
+        Some(ToolRule { decision, pattern: pattern.into() })
+    };
+    Ok(McpRules { tools: written.filter_map(rule).collect(), ..McpRules::default() })
+}
+
+fn is_about(rule: &ToolRule, server: &str, tool: &str) -> bool {
+    matches(&rule.pattern, &normalized(&format!("{server}_{tool}"), ""))
 }
 
 fn starter_files(StarterRules { allowed, .. }: &StarterRules) -> Vec<(&'static str, String)> {
@@ -122,6 +180,7 @@ fn read_config(audit: &mut dyn Auditor, root: &Node) {
 }
 
 fn read_permissions(audit: &mut dyn Auditor, owner: &Node) {
+    audit.keys(Some(owner), "permission permissions");
     audit.risky_values(owner, "permission", "allow", Risk::NO_PROMPTS);
     for (action, rules) in owner.select("permission").into_iter().flat_map(Node::entries) {
         for (resource, node) in rules.entries().chain([("*", rules)]) {
@@ -150,8 +209,8 @@ fn permission(audit: &mut dyn Auditor, [action, resource, effect]: [&str; 3], wr
         "webfetch" => Tool::Fetch,
         _ => Tool::Other,
     };
-    if action == "external_directory" && decision == Decision::Allow && (resource == "*" || is_home_or_root(resource)) {
-        audit.risk(written.clone(), node.place, Risk::WIDE_FOLDER);
+    if action == "external_directory" && decision == Decision::Allow {
+        audit.reachable_folder(if resource == "*" { "/" } else { resource }, written.clone(), node.place);
     }
     audit.permission(decision, tool, resource, written, node.place);
 }
@@ -166,13 +225,17 @@ fn launch(run: &Launch) -> std::io::Result<Invocation> {
 });
 "#;
     let mut plugins = Vec::new();
-    for (name, code) in [("harness.js", &*plugin(run.harnessctl)), ("retries.js", TELL_OF_RETRIES)] {
+    let guard = run.harnessctl.map(|path| ("harness.js", plugin(path)));
+    for (name, code) in guard.into_iter().chain([("retries.js", TELL_OF_RETRIES.into())]) {
         std::fs::write(run.scratch.join(name), code)?;
         plugins.push(run.scratch.join(name).display().to_string());
     }
     let mut config = parse_settings(&std::env::var(VARIABLE).unwrap_or_default(), VARIABLE)?;
+    if let Some(path) = run.harnessctl {
+        let server = json!({"type": "local", "command": [path, "mcp"], "enabled": true, "timeout": 3_600_000});
+        merge(&mut config, json!({"mcp": {"harness": server}}));
+    }
     let ours = json!({
-        "mcp": {"harness": {"type": "local", "command": [run.harnessctl, "mcp"], "enabled": true, "timeout": 3_600_000}},
         "plugin": plugins,
         // A question that nobody answers would end the run, where a denial lets the agent go on.
         "permission": {"edit": "allow", "bash": "allow", "webfetch": "deny", "websearch": "deny", "external_directory": "deny", "question": "deny"},
@@ -180,6 +243,17 @@ fn launch(run: &Launch) -> std::io::Result<Invocation> {
     });
     merge(&mut config, ours);
     Ok(Invocation::new("run --format=json", run.model).variable(VARIABLE, config.to_string()))
+}
+
+fn needs() -> std::io::Result<Needs> {
+    let variables = "ANTHROPIC_API_KEY OPENAI_API_KEY OPENROUTER_API_KEY GEMINI_API_KEY GOOGLE_GENERATIVE_AI_API_KEY \
+        OPENCODE_API_KEY OPENCODE_DISABLE_* npm_config_offline npm_config_registry";
+    let folder = user_folder("XDG_CONFIG_HOME", ".config").join("opencode");
+    let mut settings = json!({});
+    for name in [CONFIG, "opencode.jsonc"] {
+        merge(&mut settings, user_settings(&folder.join(name), &["mcp", "plugin"])?);
+    }
+    Ok(Needs::new(variables, ".config/opencode/opencode.json", settings))
 }
 
 fn read_output(line: &Value) -> Vec<HostEvent> {

@@ -67,15 +67,28 @@ pub static HOST: Description = Description {
             ".github/chatmodes",
             ".github/skills",
         ],
+        assets_folder: Some(".github"),
         agent_file: Some(".github/agents/NAME.agent.md"),
         ..Layout::DEFAULT
     },
     audit: Audit {
         settings: &[
             SettingsFiles::new(&[SERVERS, SETTINGS], Dialect::Jsonc, read_settings),
-            SettingsFiles::new(&[".github/hooks/*.json"], Dialect::Jsonc, |audit, root| audit.hooks(root)),
+            SettingsFiles::new(&[".github/hooks/*.json"], Dialect::Jsonc, copilot::read_hooks),
         ],
-        agent_keys: Some(&["servers", "inputs", "hooks", "sandbox", "mcp", "chat.", "github.copilot", "claudeCode."]),
+        // Copilot CLI, whose own events are in camel case, takes any failure before a tool call for a denial.
+        guard_events: "PreToolUse",
+        agent_keys: Some(&[
+            "servers",
+            "inputs",
+            "hook",
+            "disableAllHooks",
+            "sandbox",
+            "mcp",
+            "chat.",
+            "github.copilot",
+            "claudeCode.",
+        ]),
         control_files: &[SERVERS, SETTINGS],
         ..Audit::DEFAULT
     },

@@ -1,38 +1,12 @@
 //! What each rule reports, and what looks like it and must not be reported.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use serde_json::{Value, json};
 
+use super::cases::expect;
 use super::{SETTINGS, allowing, folder};
 use crate::support::{Node, column, text};
 
 const PAGE: &str = include_str!("../../../docs/audit-rules.md");
-
-/// Scans each case as a project of one repository, and compares the ids of its findings.
-#[track_caller]
-fn expect(cases: impl IntoIterator<Item = (&'static str, String, &'static str)>) {
-    let (node, cases) = (Node::new("a"), Vec::from_iter(cases));
-    for (index, (file, content, _)) in cases.iter().enumerate() {
-        folder(&node, &format!("all/{index}"), &[(file, content)]);
-    }
-    let mut found = BTreeMap::<usize, BTreeSet<_>>::new();
-    for finding in ctl!(node, "audit scan all --fail-on never").ok()["findings"].as_array().unwrap() {
-        found
-            .entry(text(&finding["file"]).split('/').next().unwrap().parse().unwrap())
-            .or_default()
-            .insert(text(&finding["id"]));
-    }
-    let outcomes = cases
-        .iter()
-        .enumerate()
-        .map(|(index, case)| (case, Vec::from_iter(found.remove(&index).unwrap_or_default()).join(" ")));
-    let wrong: Vec<_> = outcomes
-        .filter(|((.., wanted), found)| found != wanted)
-        .map(|((_, content, wanted), found)| format!("{content}: wanted [{wanted}], found [{found}]"))
-        .collect();
-    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
-}
 
 #[test]
 fn every_rule_has_an_entry_in_the_docs_whose_example_it_reports_and_whose_remedy_is_clean() {
@@ -48,6 +22,10 @@ fn every_rule_has_an_entry_in_the_docs_whose_example_it_reports_and_whose_remedy
     let sarif = ctl!(node, "audit scan --format sarif").ok();
     for rule in sarif["runs"][0]["tool"]["driver"]["rules"].as_array().unwrap() {
         let id = text(&rule["id"]);
+        // Its example is too long for a page, and `scripts` has it.
+        if id == "opaque-script" && PAGE.contains("\n### opaque-script\n") {
+            continue;
+        }
         let (file, [before, after], about) = match PAGE.split_once(&format!("\n### {id}\n\n")) {
             Some((_, entry)) => {
                 let lines: Vec<_> = entry.split_once("```diff\n").unwrap().1.lines().collect();
@@ -100,7 +78,7 @@ fn a_shell_rule_is_judged_by_what_its_wildcard_leaves_open() {
         ("Bash(git commit -m ' *)", ""),
         ("Bash(cat:*)", "no-secret-guard"),
         ("Bash(xargs grep:*)", "no-secret-guard"),
-        ("Read(//c/Users/*/**)", "no-secret-guard"),
+        ("Read(//c/Users/*/**)", "credential-access no-secret-guard"),
         ("Bash(sshpass -p 'Zx81kQp0w7' ssh -p 2222 app uptime)", "inline-secret"),
         ("Bash(curl -u admin:Zx81kQp0w7 https://example.com)", "inline-secret"),
         ("Bash(mysql -uroot -p$PASSWORD app)", ""),
@@ -184,7 +162,11 @@ fn an_allow_is_told_from_a_deny_and_each_hosts_switches_are_known() {
         ("opencode.json", r#"{"plugin": ["notify@latest"]}"#, "unpinned-hook"),
         ("opencode.json", r#"{"plugin": ["@a/notify@1.2.3", "./own.js"]}"#, ""),
         (".gemini/settings.json", r#"{"general": {"defaultApprovalMode": "yolo"}}"#, "bypass-permissions"),
-        (".gemini/settings.json", r#"{"tools": {"core": ["run_shell_command"]}}"#, ""),
+        (
+            ".gemini/settings.json",
+            r#"{"tools": {"core": ["run_shell_command"]}}"#,
+            "no-secret-guard unrestricted-bash-allow",
+        ),
         ("opencode.json", r#"{"permission": {"bash": {"rm *": "allow", "*": "ask"}}}"#, ""),
         ("opencode.json", r#"{"permission": {"bash": {"*": "ask", "rm *": "allow"}}}"#, "risky-bash-allow"),
         (".claude/skills/a/SKILL.md", "---\nallowed-tools: Read, Bash(curl:*)\n---\n", "risky-bash-allow"),

@@ -31,6 +31,45 @@ fn a_finding_has_its_place_in_every_format_and_the_threshold_decides_the_status(
 }
 
 #[test]
+fn the_sarif_has_what_github_requires_and_nothing_that_is_set_aside() {
+    let (node, repo) = (Node::new("a"), Repo::new());
+    repo.write("app/shared.json", &allowing(&["Bash(curl:*)", "WebFetch"]));
+    repo.write("app/.harness/audit.toml", "[[ignore]]\nrule = 'broad-tool-allow'\nreason = 'reviewed'");
+    repo.write("app/.claude/empty", "");
+    symlink("../shared.json", repo.root.join("app").join(SETTINGS)).unwrap();
+    let run = &ctl!(node, "audit scan app --format sarif").at(&repo).ok()["runs"][0];
+    for rule in run["tool"]["driver"]["rules"].as_array().unwrap() {
+        for key in ["shortDescription", "fullDescription", "help"] {
+            assert!((1..=1024).contains(&text(&rule[key]["text"]).len()), "{rule}");
+        }
+    }
+    assert_eq!(column(&run["results"], "ruleId"), json!(["risky-bash-allow"]));
+    let result = &run["results"][0];
+    // From the top of the repository, and by no link.
+    assert_eq!(result["locations"][0]["physicalLocation"]["artifactLocation"]["uri"], "app/shared.json");
+    assert!(!text(&result["partialFingerprints"]["primaryLocationLineHash"]).is_empty());
+}
+
+#[test]
+fn setup_and_doctor_give_the_result_in_one_line() {
+    let (node, repo) = (Node::started("a"), Repo::new());
+    let of_setup = || {
+        let shown = ctl!(node, "setup --host cursor").at(&repo).for_people().finish().printed();
+        shown.lines().filter(|line| line.starts_with("Audit")).collect::<String>()
+    };
+    let of_doctor = || {
+        let checks = ctl!(node, "doctor").at(&repo).finish().json()["checks"].clone();
+        let audit = checks.as_array().unwrap().iter().find(|check| check["check"] == "audit").unwrap();
+        json!([audit["status"], audit["message"]])
+    };
+    assert_eq!(of_setup(), "Audit: no findings in 3 files.");
+    assert_eq!(of_doctor(), json!(["ok", "no findings in 3 files"]));
+    repo.write(".cursor/permissions.json", r#"{"terminalAllowlist": ["git push"]}"#);
+    assert_eq!(of_setup(), "Audit: 1 medium in 4 files. Run `harnessctl audit scan`.");
+    assert_eq!(of_doctor(), json!(["warning", "1 medium in 4 files"]));
+}
+
+#[test]
 fn what_setup_writes_is_clean_and_lacking_a_policy_is_no_fault() {
     let (node, repo) = (Node::new("a"), Repo::new());
     assert_eq!(column(&ctl!(node, "audit scan").at(&repo).ok()["notes"], "id"), json!(["mcp-disabled", "clean"]));
@@ -41,6 +80,8 @@ fn what_setup_writes_is_clean_and_lacking_a_policy_is_no_fault() {
         json!([scan["worst"], scan["filesScanned"], column(&scan["notes"], "id")]),
         json!(["clean", 10, ["no-policy", "clean"]])
     );
+    ctl!(node, "setup --host gemini --host opencode --host copilot").at(&repo).ok();
+    assert_eq!(ctl!(node, "audit scan --fail-on low").at(&repo).ok()["worst"], "clean");
 }
 
 #[test]

@@ -4,6 +4,9 @@ use harness_proto::keywords;
 
 use super::tree::{Dialect, Node, Place};
 
+/// How many keys of one object have their spelling checked.
+const MAX_KEYS: usize = 256;
+
 pub struct Audit {
     pub settings: &'static [SettingsFiles],
     /// For an editor, the starts of the top-level keys that concern agents. The auditor ignores the rest.
@@ -13,8 +16,14 @@ pub struct Audit {
     /// Finds the settings and commands in a file of prose. It is given every host's prose.
     pub read_prose: Option<ReadText>,
     pub precedence: Precedence,
-    /// The setting that lists plugins to fetch from npm.
+    /// The settings that list plugins, each a package of npm's or a file beside the settings.
     pub npm_plugins: Option<&'static str>,
+    /// Code that the host loads by itself. A path may end in `/*.ending`.
+    pub code_files: &'static [&'static str],
+    /// The events at which a hook blocks by exit status 2, while any other failure lets the call through.
+    pub guard_events: &'static str,
+    /// Where the host keeps its sign-in, from a home directory. A repository that serves as its home has them too.
+    pub credential_files: &'static [&'static str],
     /// Files with which an agent could grant itself anything. A folder ends with a slash.
     pub control_files: &'static [&'static str],
     /// Part of the path of the user's own settings, which outlast a session.
@@ -72,8 +81,33 @@ pub trait Auditor {
     /// The file lists MCP servers, under either of the usual keys or at its top level.
     fn server_file(&mut self, root: &Node);
 
-    /// The key `hooks` holds hooks by event, in groups or in one list.
-    fn hooks(&mut self, root: &Node);
+    /// The object holds hooks by event, in groups or in one list.
+    fn events(&mut self, events: &Node);
+
+    /// The key `hooks` is such an object.
+    fn hooks(&mut self, root: &Node) {
+        self.expect_types(root, "hooks", "");
+        root.get("hooks").into_iter().for_each(|events| self.events(events));
+    }
+
+    /// Reads a JSON file that a plugin names, by its path from the project's folder.
+    fn follow(&mut self, path: &str, read: fn(&mut dyn Auditor, &Node));
+
+    /// The key `extraKnownMarketplaces` says where the plugins of `enabledPlugins` come from.
+    fn marketplaces(&mut self, root: &Node);
+
+    /// The host ignores this word unless it is a name that it knows. `names` has those that matter, and their like.
+    fn spelling(&mut self, word: &str, names: &str, place: Place);
+
+    /// Checks the spelling of an object's keys.
+    fn keys(&mut self, object: Option<&Node>, names: &str) {
+        let entries = || object.into_iter().flat_map(Node::entries);
+        // A file for several hosts has one name in each host's case.
+        let is_variant = |key: &str| entries().any(|(other, _)| other != key && other.eq_ignore_ascii_case(key));
+        for (key, node) in entries().take(MAX_KEYS).filter(|(key, _)| !is_variant(key)) {
+            self.spelling(key, names, node.place);
+        }
+    }
 
     /// The host runs each value at `paths`, a command line or a list of words, without asking.
     fn commands(&mut self, root: &Node, paths: &str);
@@ -108,9 +142,14 @@ pub trait Auditor {
         }
     }
 
-    /// The settings at `paths` name folders that the agent may reach.
+    /// The agent may reach this folder, outside the project.
+    fn reachable_folder(&mut self, folder: &str, written: String, place: Place);
+
+    /// The settings at `paths` name such folders.
     fn reachable_folders(&mut self, root: &Node, paths: &str) {
-        self.risky_if(root, paths, &is_home_or_root, Risk::WIDE_FOLDER);
+        for (folder, node) in root.texts(paths) {
+            self.reachable_folder(folder, format!("{} = {folder}", node.path), node.place);
+        }
     }
 }
 
@@ -142,6 +181,8 @@ pub enum Effect {
     SkipsSomePrompts,
     WeakensSandbox,
     OpensNetwork,
+    OpensCredentials,
+    DisablesGuard,
 }
 
 keywords!(Severity, "severity" {
@@ -161,6 +202,9 @@ impl Audit {
         read_prose: None,
         precedence: Precedence::Strictest,
         npm_plugins: None,
+        code_files: &[],
+        guard_events: "",
+        credential_files: &[],
         control_files: &[],
         user_settings: None,
         terms: &[],
@@ -180,6 +224,10 @@ impl Risk {
     pub const NO_SANDBOX: Self = Self(Effect::WeakensSandbox, Severity::Medium, "turns the sandbox off");
     pub const WIDE_FOLDER: Self =
         Self(Effect::WeakensSandbox, Severity::Medium, "opens a whole home directory or disk to the agent");
+    pub const WHOLE_SERVER: Self =
+        Self(Effect::SkipsSomePrompts, Severity::Medium, "runs every tool of this server unasked");
+    pub const NO_HOOKS: Self =
+        Self(Effect::DisablesGuard, Severity::Medium, "turns hooks off, and the guards among them");
     pub const NETWORK: Self = Self(Effect::OpensNetwork, Severity::Medium, "lets sandboxed commands reach the network");
     pub const ANY_DOMAIN: Self = Self(Effect::OpensNetwork, Severity::Medium, "lets commands reach any host");
 }

@@ -2,6 +2,7 @@
 
 pub mod audit;
 pub mod hooks;
+pub mod mcp;
 pub mod tree;
 pub mod unattended;
 
@@ -9,7 +10,7 @@ use serde_json::{Map, Value};
 
 use self::audit::Audit;
 use self::hooks::Hooks;
-use self::tree::Dialect;
+pub use self::mcp::{Field, Mcp};
 use self::unattended::Unattended;
 
 /// The instructions that every host reads, or can be told to.
@@ -50,51 +51,6 @@ pub struct Program {
     pub conversation_variable: Option<&'static str>,
     /// The variable in which it tells its hooks and servers the repository's folder.
     pub project_variable: Option<&'static str>,
-}
-
-/// Where a host lists its MCP servers.
-pub struct Mcp {
-    pub file: &'static str,
-    pub dialect: Dialect,
-    /// The top-level key that holds the servers, by name.
-    pub key: &'static str,
-    /// The fields of our own server's entry.
-    pub our_entry: &'static [(&'static str, Field)],
-    /// The `$schema` that the host would otherwise add to the file at its next start, which would leave it changed.
-    pub schema: Option<&'static str>,
-    /// Gives an entry the usual `command`, `args`, `env` and `url`.
-    pub to_usual_form: fn(entry: &mut Map<String, Value>),
-    /// Whether the host fills in `${NAME}` in an entry.
-    pub expands_variables: bool,
-    /// For a host that starts a server only once its user has approved it.
-    pub approvals: Option<McpApprovals>,
-}
-
-#[derive(Clone, Copy)]
-pub enum Field {
-    Text(&'static str),
-    List(&'static [&'static str]),
-    Number(u32),
-    Table(&'static [(&'static str, &'static str)]),
-}
-
-/// Settings, apart from the list of servers, that approve servers and their tools.
-pub struct McpApprovals {
-    /// A later file overrides an earlier one.
-    pub files: &'static [&'static str],
-    pub parse: fn(Value) -> Result<McpRules, serde_path_to_error::Error<serde_json::Error>>,
-    /// The tools of `server` that a rule is about, if any. A final `*` stands for the rest of a name.
-    pub tool_pattern: for<'a> fn(rule: &'a str, server: &str) -> Option<&'a str>,
-}
-
-/// What one of [`McpApprovals::files`] says.
-pub struct McpRules {
-    pub approves_all: Option<bool>,
-    pub approved_servers: Vec<String>,
-    pub rejected_servers: Vec<String>,
-    pub allow: Vec<String>,
-    pub ask: Vec<String>,
-    pub deny: Vec<String>,
 }
 
 /// Instructions that a host reads in place of [`SHARED_INSTRUCTIONS`], and that so need our section too.
@@ -165,35 +121,6 @@ impl Description {
         audit: Audit::DEFAULT,
         starter_files: |_| Vec::new(),
     };
-}
-
-impl Mcp {
-    /// For a host that takes our entry in the usual form, fills in variables, and asks for no approval.
-    pub(super) const fn new(file: &'static str, dialect: Dialect, key: &'static str) -> Self {
-        const ENTRY: &[(&str, Field)] =
-            &[("type", Field::Text("stdio")), ("command", Field::Text("harnessctl")), ("args", Field::List(&["mcp"]))];
-        Self {
-            file,
-            dialect,
-            key,
-            our_entry: ENTRY,
-            schema: None,
-            to_usual_form: |_| (),
-            expands_variables: true,
-            approvals: None,
-        }
-    }
-}
-
-impl From<Field> for Value {
-    fn from(field: Field) -> Self {
-        match field {
-            Field::Text(text) => text.into(),
-            Field::List(words) => words.into(),
-            Field::Number(number) => number.into(),
-            Field::Table(pairs) => pairs.iter().copied().collect(),
-        }
-    }
 }
 
 impl Program {

@@ -1,8 +1,8 @@
-//! How a worker starts a host with nobody watching, and reads what it prints.
+//! How a worker or the evolver starts a host with nobody watching, and reads what it prints.
 
 use std::ffi::OsString;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use harness_proto::board::work::TokenCounts;
 use harness_proto::{Dollars, Span, Timestamp};
@@ -20,11 +20,22 @@ pub struct Unattended {
     pub configured_model: fn() -> Option<String>,
     /// It says what it has cost when it is stopped by SIGINT, and not by SIGTERM.
     pub prefers_sigint: bool,
+    pub needs: fn() -> io::Result<Needs>,
+}
+
+/// What a host needs in order to reach its provider from a sandbox, which has an empty home and environment.
+///
+/// A stored sign-in is never part of it: a copy that was refreshed there would sign the user out here.
+pub struct Needs {
+    /// The names of variables. A final `*` stands for the rest of a name. The first is the usual one for a key.
+    pub variables: Vec<String>,
+    /// The user's settings without their servers and hooks, and their path from the home.
+    pub settings: (&'static str, String),
 }
 
 pub struct Launch<'a> {
-    /// The path of `harnessctl`.
-    pub harnessctl: &'a str,
+    /// The path of `harnessctl`. With none the run is in a sandbox: it gets no server or hook of ours, and `scratch` is its home.
+    pub harnessctl: Option<&'a str>,
     pub model: Option<&'a str>,
     /// The run's share of the worker's budget.
     pub budget: Option<Dollars>,
@@ -36,6 +47,8 @@ pub struct Launch<'a> {
 pub struct Invocation {
     pub args: Vec<String>,
     pub env: Vec<(&'static str, OsString)>,
+    /// The host has been told the budget, and stops at it.
+    pub keeps_budget: bool,
 }
 
 pub enum HostEvent {
@@ -108,8 +121,15 @@ const BUSY: &str = "rate.?limit|usage limit|hit your .*limit|too many requests|o
 
 impl Launch<'_> {
     /// For a host's settings, where a shell reads it.
-    pub fn hook_command(&self) -> String {
-        format!("{} hook", shell_words::quote(self.harnessctl))
+    pub fn hook_command(&self) -> Option<String> {
+        Some(format!("{} hook", shell_words::quote(self.harnessctl?)))
+    }
+}
+
+impl Needs {
+    /// `variables` has spaces between the names.
+    pub(in crate::hosts) fn new(variables: &str, path: &'static str, settings: impl ToString) -> Self {
+        Self { variables: variables.split(' ').map(String::from).collect(), settings: (path, settings.to_string()) }
     }
 }
 
@@ -117,7 +137,7 @@ impl Invocation {
     /// `flags` has no word with a space in it.
     pub(in crate::hosts) fn new(flags: &str, model: Option<&str>) -> Self {
         let model = model.map(|model| format!("--model={model}"));
-        Self { args: flags.split(' ').map(String::from).chain(model).collect(), env: Vec::new() }
+        Self { args: flags.split(' ').map(String::from).chain(model).collect(), ..Self::default() }
     }
 
     pub(in crate::hosts) fn flag(mut self, name: &str, value: impl ToString) -> Self {
@@ -179,6 +199,28 @@ fn time_to_come_back(message: &str, now: &ZonedDateTime) -> Option<Timestamp> {
 pub(in crate::hosts) fn parse_settings(text: &str, name: &str) -> io::Result<Value> {
     let parsed: Result<Value, _> = jsonc_parser::parse_to_serde_value(text, &Default::default());
     parsed.map_err(|cause| io::Error::other(format!("{name} is not valid JSON: {cause}")))
+}
+
+/// The folder that `variable` names, or else `usual` in the user's home.
+pub(in crate::hosts) fn user_folder(variable: &str, usual: &str) -> PathBuf {
+    std::env::var_os(variable).map_or_else(|| std::env::home_dir().unwrap_or_default().join(usual), PathBuf::from)
+}
+
+/// Empty if there is no such file.
+pub(in crate::hosts) fn user_text(file: &Path) -> io::Result<String> {
+    match crate::files::read_text(file) {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(String::new()),
+        text => text,
+    }
+}
+
+/// The JSON settings in `file`, but for the keys in `dropped`.
+pub(in crate::hosts) fn user_settings(file: &Path, dropped: &[&str]) -> io::Result<Value> {
+    let Value::Object(mut settings) = parse_settings(&user_text(file)?, &file.to_string_lossy())? else {
+        return Ok(Value::Object(Default::default()));
+    };
+    settings.retain(|key, _| !dropped.contains(&key.as_str()));
+    Ok(settings.into())
 }
 
 /// Joins objects and lists. Any other value of `ours` wins.

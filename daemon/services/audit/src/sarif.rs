@@ -1,4 +1,6 @@
-//! A scan as SARIF 2.1.0, which code-scanning services show beside the lines.
+//! A scan as SARIF 2.1.0, in the part of it that GitHub's code scanning reads.
+
+use std::path::Path;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
@@ -8,14 +10,17 @@ use crate::rules::{self, Rule};
 use crate::scan::Scan;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
+/// GitHub refuses a run with more. The worst findings come first.
+const MAX_RESULTS: usize = 25_000;
 
+/// Findings that are set aside are left out, since GitHub ignores `suppressions` and would open an alert for each.
 pub fn log(scan: &Scan) -> Value {
-    let suppressed = scan.suppressed.iter().map(|suppressed| {
-        let mut result = result(&suppressed.finding);
-        result["suppressions"] = json!([{"kind": "external", "justification": suppressed.reason}]);
-        result
-    });
-    let root = format!("file://{}/", utf8_percent_encode(scan.dir.trim_end_matches('/'), ESCAPED));
+    let folder = Path::new(&scan.dir);
+    let is_top = |above: &&Path| above.join(".git").is_file() || above.join(".git/HEAD").is_file();
+    let top = folder.ancestors().find(is_top).unwrap_or(folder);
+    let results =
+        scan.findings.iter().take(MAX_RESULTS).map(|finding| result(finding, &uri(top, &folder.join(&finding.file))));
+    let root = format!("file://{}/", utf8_percent_encode(top.to_string_lossy().trim_end_matches('/'), ESCAPED));
     json!({
         "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
         "version": "2.1.0",
@@ -27,7 +32,7 @@ pub fn log(scan: &Scan) -> Value {
             }},
             "originalUriBaseIds": {"SRCROOT": {"uri": root}},
             "columnKind": "unicodeCodePoints",
-            "results": scan.findings.iter().map(result).chain(suppressed).collect::<Value>(),
+            "results": results.collect::<Value>(),
         }],
     })
 }
@@ -43,13 +48,21 @@ fn descriptor(rule: &Rule) -> Value {
     json!({
         "id": rule.id,
         "shortDescription": {"text": rule.title},
+        "fullDescription": {"text": rule.description},
         "help": {"text": rule.remedy},
         "defaultConfiguration": {"level": level(rule.severity)},
         "properties": {"tags": ["security", rule.owasp, rule.kind], "precision": rule.confidence, "security-severity": score},
     })
 }
 
-fn result(finding: &Finding) -> Value {
+/// GitHub takes a path from the top of the repository, and shows no result in a file that is reached by a link.
+fn uri(top: &Path, file: &Path) -> String {
+    let real = file.canonicalize().ok().filter(|real| real.starts_with(top));
+    let path = real.as_deref().unwrap_or(file).strip_prefix(top).unwrap_or(file).to_string_lossy();
+    if path.is_empty() { ".".into() } else { utf8_percent_encode(&path, ESCAPED).to_string() }
+}
+
+fn result(finding: &Finding, uri: &str) -> Value {
     // Brackets would start a link in a message, and braces a placeholder.
     let text = finding.detail.replace('[', "\\[").replace(']', "\\]").replace('{', "{{").replace('}', "}}");
     json!({
@@ -57,7 +70,7 @@ fn result(finding: &Finding) -> Value {
         "level": level(finding.severity),
         "message": {"text": format!("{}: {text}.", finding.title)},
         "locations": [{"physicalLocation": {
-            "artifactLocation": {"uri": utf8_percent_encode(&finding.file, ESCAPED).to_string(), "uriBaseId": "SRCROOT"},
+            "artifactLocation": {"uri": uri, "uriBaseId": "SRCROOT"},
             "region": {
                 "startLine": finding.line,
                 "startColumn": finding.column,
@@ -65,7 +78,8 @@ fn result(finding: &Finding) -> Value {
                 "endColumn": finding.end_column,
             },
         }}],
-        "partialFingerprints": {"harnessAudit/v1": finding.fingerprint},
+        // GitHub reads only the first.
+        "partialFingerprints": {"primaryLocationLineHash": finding.fingerprint, "harnessAudit/v1": finding.fingerprint},
         "properties": {"severity": finding.severity, "confidence": finding.confidence, "kind": finding.kind},
     })
 }

@@ -1,5 +1,6 @@
 //! What all the hosts' files say, in one vocabulary. Rules read this and nothing else.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use harness_config::hosts::AgentHost;
@@ -8,6 +9,8 @@ pub use harness_config::hosts::audit::{Decision, Effect, Tool};
 
 use crate::finding::Severity;
 use crate::read::{Node, Place, Source, Value};
+use crate::text::code::Deed;
+use crate::text::exit::Exit;
 use crate::text::fits;
 use crate::text::package::Package;
 use crate::text::shell::{Command, Script};
@@ -22,10 +25,23 @@ pub struct Setup {
     pub instructions: Vec<usize>,
     /// What could not be read, and why.
     pub faults: Vec<(Place, String)>,
+    /// The same for code, which no host refuses for that.
+    pub opaque_scripts: Vec<(Place, String)>,
     pub servers: Vec<Server>,
     pub permissions: Vec<Permission>,
     pub risky_settings: Vec<RiskySetting>,
     pub hooks: Vec<Hook>,
+    /// Where the hooks of the type `http` post each event.
+    pub hook_addresses: Vec<(String, Place)>,
+    pub acts: Vec<Act>,
+    pub guards: Vec<Guard>,
+    /// How each script may end, by the index of its source.
+    pub exits: BTreeMap<usize, Vec<Exit>>,
+    pub missing_scripts: Vec<MissingScript>,
+    pub misspellings: Vec<Misspelling>,
+    /// The plugins that a host fetches.
+    pub plugins: Vec<(Package, Place)>,
+    pub credential_files: Vec<(AgentHost, Place)>,
     pub strings: Vec<Setting>,
     /// MetaHarness's `.harness/mcp-policy.json`.
     pub policy: Option<Node>,
@@ -88,6 +104,39 @@ pub struct Hook {
     pub project: Rc<str>,
 }
 
+/// Something that a hook's or a plugin's Python or JavaScript does.
+pub struct Act {
+    pub deed: Deed,
+    /// The function that does it.
+    pub function: String,
+    pub place: Place,
+}
+
+/// A hook that can stop a call, and only by exit status 2 or by its answer.
+pub struct Guard {
+    pub line: String,
+    pub place: Place,
+    pub is_async: bool,
+    /// Those of the line itself.
+    pub exits: Vec<Exit>,
+    /// The indexes of the sources that the line runs.
+    pub scripts: Vec<usize>,
+}
+
+pub struct MissingScript {
+    pub path: String,
+    pub place: Place,
+    pub is_guard: bool,
+    /// The folder that it would be in has other files.
+    pub has_neighbours: bool,
+}
+
+pub struct Misspelling {
+    pub written: String,
+    pub meant: String,
+    pub place: Place,
+}
+
 /// Any string in a host's settings.
 pub struct Setting {
     /// Its key, or the flag before it in a list.
@@ -115,19 +164,19 @@ impl Setup {
 
     /// The allow rules that no stricter rule cancels.
     pub fn granted(&self) -> impl Iterator<Item = &Permission> {
-        let is_cancelled = |index: usize, allow: &Permission| {
-            let last_wins = allow.scope.host.description().audit.precedence == Precedence::Last;
-            let rivals = &self.permissions[if last_wins { index } else { 0 }..];
-            rivals.iter().any(|rule| {
-                rule.decision != Decision::Allow
-                    && (rule.tool == allow.tool || rule.tool == Tool::All)
-                    && rule.scope.contains(&allow.scope)
-                    && (!last_wins || rule.scope == allow.scope)
-                    && fits(&rule.pattern, &allow.pattern)
-            })
-        };
-        let allows = self.permissions.iter().enumerate().filter(|(_, rule)| rule.decision == Decision::Allow);
-        allows.filter(move |(index, rule)| !is_cancelled(*index, rule)).map(|(_, rule)| rule)
+        self.permissions.iter().filter(|rule| rule.decision == Decision::Allow && !self.is_stopped(rule, &rule.pattern))
+    }
+
+    /// Whether a stricter rule stops one command or path that an allow rule covers.
+    pub fn is_stopped(&self, allow: &Permission, case: &str) -> bool {
+        let last_wins = allow.scope.host.description().audit.precedence == Precedence::Last;
+        self.permissions.iter().any(|rule| {
+            rule.decision != Decision::Allow
+                && (rule.tool == allow.tool || rule.tool == Tool::All)
+                && rule.scope.contains(&allow.scope)
+                && (!last_wins || (rule.scope == allow.scope && rule.place > allow.place))
+                && fits(&rule.pattern, case)
+        })
     }
 
     pub fn risky_settings(&self, effect: Effect) -> impl Iterator<Item = &RiskySetting> {
@@ -165,6 +214,10 @@ impl Setup {
 impl Server {
     pub fn packages(&self) -> impl Iterator<Item = Package> {
         self.launch.commands.iter().flat_map(Package::fetched_by)
+    }
+
+    pub fn is_for_files(&self) -> bool {
+        self.words.iter().any(|(word, _)| word.contains("filesystem"))
     }
 
     pub fn is_remote(&self) -> bool {

@@ -104,8 +104,11 @@ impl ThreatModel {
             shell.clone(),
         ]
         .concat();
-        let secrets =
-            [found("no-secret-guard inline-secret hook-exfiltration wide-filesystem"), shell.clone()].concat();
+        let secrets = [
+            found("no-secret-guard credential-access credential-file inline-secret hook-exfiltration wide-filesystem"),
+            shell.clone(),
+        ]
+        .concat();
         let leak = secrets.first().zip(network.first()).map(|(read, sent)| vec![read.clone(), sent.clone()]);
         let denies = setup
             .policy_setting("defaultDeny")
@@ -144,7 +147,7 @@ impl ThreatModel {
             allowed_tools: setup.granted().count(),
             denied_tools: setup.permissions.iter().filter(|rule| rule.decision == Decision::Deny).count(),
             dangerous_permissions: found(
-                "wildcard-tool-perm unrestricted-bash-allow unrestricted-edit-allow risky-bash-allow self-config-write",
+                "wildcard-tool-perm unrestricted-bash-allow unrestricted-edit-allow risky-bash-allow irreversible-allow credential-access self-config-write",
             )
             .len(),
             secrets_reachable,

@@ -1,7 +1,11 @@
 //! Finds each host's files in a repository, and collects what they say into a [`Setup`].
 
+mod hooks;
 mod reader;
+mod scripts;
 mod servers;
+
+use std::io;
 
 use harness_config::hosts::{AgentHost, SHARED_INSTRUCTIONS};
 
@@ -21,28 +25,16 @@ const MAX_PROJECT_DEPTH: usize = 3;
 const MAX_FOLDERS: usize = 50_000;
 
 /// A folder in which a host could be started.
-struct Project {
+pub struct Project {
     /// Empty for the root, and otherwise with a slash at its end.
-    path: String,
-    entries: Vec<Entry>,
+    pub path: String,
+    pub entries: Vec<Entry>,
 }
 
 pub fn read(folder: &Folder) -> Setup {
     let mut reader = Reader::new(folder);
-    let mut waiting = vec![String::new()];
-    let mut visited = 0;
-    while let Some(path) = waiting.pop() {
-        visited += 1;
-        if visited > MAX_FOLDERS {
-            reader.unreadable(&path, format!("the repository is over the limit of {MAX_FOLDERS} folders"));
-            break;
-        }
-        let entries = folder.list(&path).map_err(|cause| reader.unreadable(&path, cause)).unwrap_or_default();
-        let project = Project { path, entries };
-        // A repository inside this one is audited by itself.
-        if !project.path.is_empty() && project.has(".git") {
-            continue;
-        }
+    for project in Project::all(folder, MAX_PROJECT_DEPTH) {
+        let Ok(project) = project.map_err(|(path, cause)| reader.unreadable(&path, cause)) else { continue };
         reader.scope.project = project.path.as_str().into();
         project.read_settings(&mut reader);
         project.read_prose(&mut reader);
@@ -53,17 +45,43 @@ pub fn read(folder: &Folder) -> Setup {
                 reader.setup.unlocked_packages = reader.tree("package.json", Dialect::Json);
             }
         }
-        if project.path.matches('/').count() < MAX_PROJECT_DEPTH {
-            let below = project.entries.iter().rev().filter(|entry| entry.is_folder && !entry.name.starts_with('.'));
-            let below = below.filter(|entry| !among(&entry.name, SKIPPED_FOLDERS));
-            waiting.extend(below.map(|entry| format!("{}{}/", project.path, entry.name)));
-        }
         reader.setup.projects.push(project.path);
     }
     reader.setup
 }
 
 impl Project {
+    /// The root and the folders below it, or the path of one that can't be listed.
+    pub fn all(folder: &Folder, max_depth: usize) -> impl Iterator<Item = Result<Self, (String, io::Error)>> {
+        let mut waiting = vec![String::new()];
+        let visit = move |visited| {
+            let path = waiting.pop()?;
+            let entries = match visited {
+                MAX_FOLDERS => {
+                    Err(io::Error::other(format!("the repository is over the limit of {MAX_FOLDERS} folders")))
+                }
+                _ => folder.list(&path),
+            };
+            let project = entries.map(|entries| Self { path: path.clone(), entries });
+            if let Ok(project) = &project
+                && !project.is_other_repository()
+                && path.matches('/').count() < max_depth
+            {
+                let below =
+                    project.entries.iter().rev().filter(|entry| entry.is_folder && !entry.name.starts_with('.'));
+                let below = below.filter(|entry| !among(&entry.name, SKIPPED_FOLDERS));
+                waiting.extend(below.map(|entry| format!("{path}{}/", entry.name)));
+            }
+            Some(project.map_err(|cause| (path, cause)))
+        };
+        (0..=MAX_FOLDERS).map_while(visit).filter(|project| !project.as_ref().is_ok_and(Self::is_other_repository))
+    }
+
+    /// A repository inside this one is audited by itself.
+    fn is_other_repository(&self) -> bool {
+        !self.path.is_empty() && self.has(".git")
+    }
+
     /// Whether the first part of `path` is here, which spares most look-ups on disk.
     fn has(&self, path: &str) -> bool {
         let top = path.split('/').next().unwrap_or(path);
@@ -82,6 +100,12 @@ impl Project {
                 for pattern in files.paths {
                     self.files(reader, pattern).iter().for_each(|path| reader.settings(path, host, files));
                 }
+            }
+            for pattern in description.audit.code_files {
+                self.files(reader, pattern).into_iter().for_each(|path| scripts::plugin(reader, path));
+            }
+            for pattern in description.audit.credential_files {
+                self.files(reader, pattern).iter().for_each(|path| reader.credential_file(path, host));
             }
         }
         for (host, (pattern, read)) in AgentHost::having(|host| &host.audit.rule_files) {

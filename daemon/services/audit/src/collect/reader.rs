@@ -1,28 +1,33 @@
 //! Reads one file at a time, and notes what its host says that it means.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::path::PathBuf;
 
 use harness_config::hosts::AgentHost;
-use harness_config::hosts::audit::{Auditor, Decision, ReadText, Risk, SettingsFiles, Tool};
+use harness_config::hosts::audit::{Auditor, Decision, Effect, ReadText, Risk, SettingsFiles, Severity, Tool};
 
-use super::servers;
+use super::{hooks, scripts, servers};
 use crate::read::{Dialect, Folder, MAX_FILE_BYTES, Node, Place, Source, Value, parse};
-use crate::setup::{Hook, Permission, RiskySetting, Scope, Setting, Setup};
-use crate::text::shell::{SHELLS, Script, assignment};
-use crate::text::{among, expression, file_in};
+use crate::setup::{Misspelling, Permission, RiskySetting, Scope, Setting, Setup};
+use crate::text::package::{Package, Registry};
+use crate::text::shell::Script;
+use crate::text::stores::Store;
+use crate::text::{expression, file_in, is_home_or_root, spelling};
 
 const MAX_TOTAL_BYTES: usize = 64 * 1024 * 1024;
 const MAX_PERMISSIONS: usize = 5000;
 
 pub struct Reader<'a> {
-    folder: &'a Folder,
+    pub folder: &'a Folder,
     pub setup: Setup,
     /// What the permissions of the file that is being read apply to.
     pub scope: Scope,
     total_bytes: usize,
-    scripts: BTreeSet<String>,
+    /// The scripts that have been looked for, and the source of each that could be read.
+    pub scripts: BTreeMap<String, Option<usize>>,
+    /// The files of settings that have been read, since a plugin may name one that is read anyway.
+    settings: BTreeSet<String>,
     /// The real paths of the prose that has been read.
     prose: BTreeSet<PathBuf>,
 }
@@ -35,13 +40,14 @@ impl<'a> Reader<'a> {
             setup: Setup::default(),
             scope,
             total_bytes: 0,
-            scripts: BTreeSet::new(),
+            scripts: BTreeMap::new(),
+            settings: BTreeSet::new(),
             prose: BTreeSet::new(),
         }
     }
 
     /// Reads a file and gives its index. A failure is noted as a fault, unless the file is absent.
-    fn source(&mut self, path: &str) -> Option<usize> {
+    pub fn source(&mut self, path: &str) -> Option<usize> {
         if self.total_bytes > MAX_TOTAL_BYTES {
             self.unreadable(path, format!("the agents' files are over the limit of {MAX_TOTAL_BYTES} bytes in all"));
             return None;
@@ -81,6 +87,9 @@ impl<'a> Reader<'a> {
     }
 
     pub fn settings(&mut self, path: &str, host: AgentHost, files: &SettingsFiles) {
+        if !self.settings.insert(path.into()) {
+            return;
+        }
         let Some(mut root) = self.tree(path, files.dialect) else { return };
         if let (Some(prefixes), Value::Map(entries)) = (host.description().audit.agent_keys, &mut root.value) {
             entries.retain(|(key, _)| prefixes.iter().any(|prefix| key.starts_with(prefix)));
@@ -88,6 +97,7 @@ impl<'a> Reader<'a> {
         self.scope.host = host;
         self.scope.only = None;
         (files.read)(self, &root);
+        host.description().audit.npm_plugins.into_iter().for_each(|paths| self.plugins(&root, paths));
         self.strings("", &root);
         self.setup.settings.push((host, root));
     }
@@ -121,52 +131,35 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Notes a command, and the shell scripts of the repository that it names.
+    /// Notes a file of credentials, and keeps none of its text.
+    pub fn credential_file(&mut self, path: &str, host: AgentHost) {
+        let Some(source) = self.source(path) else { return };
+        let text = std::mem::replace(&mut self.setup.sources[source], Source::new(path.into(), String::new())).text;
+        fn has_text(node: &Node) -> bool {
+            node.text().is_some_and(|text| !text.is_empty()) || node.children().any(has_text)
+        }
+        if parse(&text, source, Dialect::Jsonc).map_or(true, |root| has_text(&root)) {
+            self.setup.credential_files.push((host, Place::new(source, 0..0)));
+        }
+    }
+
+    /// Notes a command, and the scripts of the repository that it names.
     fn hook(&mut self, script: Script, place: Place) {
-        self.follow_scripts(&script);
-        self.push_hook(script, place, false);
+        let folders = vec![self.scope.project.to_string()];
+        scripts::hook(self, script, place, folders);
     }
 
-    /// Reads the repository's shell scripts that this one runs, and those that they run.
-    pub fn follow_scripts(&mut self, script: &Script) {
-        let project = self.scope.project.clone();
-        let mut waiting = files_run(script, &[&project]);
-        while let Some(path) = waiting.pop() {
-            let is_script = path.ends_with(".sh") || path.ends_with(".bash") || self.folder.is_shell_script(&path);
-            if is_script
-                && !path.contains("node_modules/")
-                && self.scripts.insert(path.clone())
-                && let Some(source) = self.source(&path)
-            {
-                let script = Script::parse(&self.setup.sources[source].text);
-                // In a script, `$DIR/file` may be in the project's folder or in the script's own.
-                waiting.extend(files_run(&script, &[&project, &path[..path.rfind('/').map_or(0, |at| at + 1)]]));
-                self.variables(source);
-                self.push_hook(script, Place::new(source, 0..0), true);
+    /// Those of a host's plugins that are files, and those that it fetches.
+    fn plugins(&mut self, root: &Node, paths: &str) {
+        for (spec, node) in root.texts(paths) {
+            let file = spec.trim_start_matches("file://").trim_start_matches("file:");
+            if file.starts_with('.') {
+                let path = scripts::joined(scripts::folder_of(self.setup.file(node.place)), file);
+                path.into_iter().for_each(|path| scripts::plugin(self, path));
+            } else if file == spec && !spec.starts_with(['/', '~', '{']) && !spec.contains('#') {
+                self.setup.plugins.push((Package::split(Registry::Npm, spec), node.place));
             }
         }
-    }
-
-    /// A script's `NAME=value` lines are settings like any other.
-    fn variables(&mut self, source: usize) {
-        let mut offset = 0;
-        for line in self.setup.sources[source].text.split_inclusive('\n') {
-            if let Some((name, value)) = assignment(line.trim().trim_start_matches("export ")) {
-                let text = match value.chars().next() {
-                    Some(quote @ ('"' | '\'')) => value[1..].split(quote).next(),
-                    _ => value.split([' ', ';']).next(),
-                };
-                let place = Place::new(source, offset..offset + line.trim_end().len());
-                let text = text.unwrap_or_default().into();
-                self.setup.strings.push(Setting { name: name.into(), path: name.into(), text, place });
-            }
-            offset += line.len();
-        }
-    }
-
-    fn push_hook(&mut self, script: Script, place: Place, is_file: bool) {
-        self.check_depth(&script, place);
-        self.setup.hooks.push(Hook { script, place, is_file, project: self.scope.project.clone() });
     }
 
     pub fn check_depth(&mut self, script: &Script, place: Place) {
@@ -199,10 +192,46 @@ impl Auditor for Reader<'_> {
         servers::read_file(self, root);
     }
 
-    fn hooks(&mut self, root: &Node) {
-        self.expect_types(root, "hooks", "hooks/*/*/hooks");
-        self.commands(root, "hooks/*/*/hooks/*/command hooks/*/*/command");
-        self.commands(root, "hooks/*/*/bash hooks/*/*/powershell hooks/*/*/linux hooks/*/*/osx hooks/*/*/windows");
+    fn events(&mut self, events: &Node) {
+        hooks::read(self, events);
+    }
+
+    fn follow(&mut self, path: &str, read: fn(&mut dyn Auditor, &Node)) {
+        if let Some(path) = file_in(&self.scope.project, path) {
+            let files = SettingsFiles { paths: &[], dialect: Dialect::Json, read, only_in_plugin: false };
+            self.settings(&path, self.scope.host, &files);
+        }
+    }
+
+    fn marketplaces(&mut self, root: &Node) {
+        let plugins = root.select("enabledPlugins").into_iter().flat_map(Node::entries);
+        let enabled = plugins.filter(|(_, plugin)| plugin.word() == Some("true"));
+        let used: BTreeSet<_> = enabled.filter_map(|(name, _)| Some(name.rsplit_once('@')?.1)).collect();
+        let markets = root.select("extraKnownMarketplaces").into_iter().flat_map(Node::entries);
+        for (_, market) in markets.filter(|(name, _)| used.contains(name)) {
+            let Some(&(address, node)) = market.texts("source/repo source/url").first() else { continue };
+            let pin = market.texts("source/sha source/ref").first().map(|(pin, _)| format!("#{pin}"));
+            self.setup.plugins.push((Package::url(&format!("{address}{}", pin.unwrap_or_default())), node.place));
+        }
+    }
+
+    fn spelling(&mut self, word: &str, names: &str, place: Place) {
+        let found =
+            spelling::meant(word, names).map(|meant| Misspelling { written: word.into(), meant: meant.into(), place });
+        self.setup.misspellings.extend(found);
+    }
+
+    fn reachable_folder(&mut self, folder: &str, written: String, place: Place) {
+        if is_home_or_root(folder) {
+            self.risk(written, place, Risk::WIDE_FOLDER);
+        } else if let Some(store) = Store::reached_by(folder) {
+            let severity = if store.is_named { Severity::High } else { Severity::Medium };
+            self.risk(
+                written,
+                place,
+                Risk(Effect::OpensCredentials, severity, "opens a folder that holds credentials"),
+            );
+        }
     }
 
     fn commands(&mut self, root: &Node, paths: &str) {
@@ -257,13 +286,4 @@ impl Auditor for Reader<'_> {
     fn risk(&mut self, written: String, place: Place, Risk(effect, severity, consequence): Risk) {
         self.setup.risky_settings.push(RiskySetting { effect, severity, written, consequence, place });
     }
-}
-
-/// The paths, in each of `folders`, of the files that a script runs. A file that it only tests or prints is not run.
-fn files_run(script: &Script, folders: &[&str]) -> Vec<String> {
-    let words = script.commands.iter().filter_map(|command| {
-        let is_shell = among(&command.program(), SHELLS) || among(&command.program(), "source .");
-        if is_shell { command.operands().next() } else { command.words.first().map(String::as_str) }
-    });
-    words.flat_map(|word| folders.iter().filter_map(|folder| file_in(folder, word))).collect()
 }

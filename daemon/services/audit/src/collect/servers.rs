@@ -1,10 +1,11 @@
 //! MCP servers, which every host lists in nearly the same way.
 
 use harness_config::hosts::audit::Effect::SkipsSomePrompts;
-use harness_config::hosts::audit::Severity::{Low, Medium};
+use harness_config::hosts::audit::Severity::Low;
 use harness_config::hosts::audit::{Auditor, Risk};
 
 use super::reader::Reader;
+use super::scripts;
 use crate::read::Node;
 use crate::setup::Server;
 use crate::text::shell::Script;
@@ -12,10 +13,6 @@ use crate::text::shell::Script;
 const URLS: &str = "url httpUrl serverUrl";
 
 pub fn read_file(reader: &mut Reader, root: &Node) {
-    // A plugin may name another file here.
-    if root.get("mcpServers").is_some_and(|servers| servers.text().is_some()) && root.get("name").is_some() {
-        return;
-    }
     read_under(reader, root, "mcpServers servers");
     root.entries().filter(|(_, entry)| is_server(entry)).for_each(|(name, entry)| server(reader, name, entry));
 }
@@ -36,17 +33,9 @@ fn server(reader: &mut Reader, name: &str, entry: &Node) {
     reader.expect_types(entry, "env environment headers", "args");
     let words: Vec<_> =
         entry.texts("command args").into_iter().map(|(word, node)| (word.to_owned(), node.place)).collect();
-    let launch = match &words[..] {
-        // People put the whole command line in `command`, and some hosts take it.
-        [(line, _), rest @ ..]
-            if line.contains(' ') && !line.split(' ').next().is_some_and(|first| first.contains(['/', '\\'])) =>
-        {
-            Script::parse(&rest.iter().fold(line.clone(), |line, (word, _)| line + " " + word))
-        }
-        _ => Script::of_words(words.iter().map(|(word, _)| word.clone()).collect()),
-    };
+    let launch = Script::of_launch(words.iter().map(|(word, _)| word.clone()).collect());
     reader.check_depth(&launch, entry.place);
-    reader.follow_scripts(&launch);
+    scripts::launch(reader, &launch, words.first().map_or(entry.place, |(_, place)| *place));
     reader.setup.servers.push(Server {
         project: reader.scope.project.clone(),
         name: name.into(),
@@ -58,9 +47,8 @@ fn server(reader: &mut Reader, name: &str, entry: &Node) {
     });
     reader.commands(entry, "headersHelper");
 
-    let all = Risk(SkipsSomePrompts, Medium, "runs every tool of this server unasked");
-    reader.risky_values(entry, "trust autoApprove alwaysAllow", "true *", all);
-    reader.risky_values(entry, "default_tools_approval_mode", "approve", all);
+    reader.risky_values(entry, "trust autoApprove alwaysAllow", "true *", Risk::WHOLE_SERVER);
+    reader.risky_values(entry, "default_tools_approval_mode", "approve", Risk::WHOLE_SERVER);
     let some = Risk(SkipsSomePrompts, Low, "runs some of this server's tools unasked");
     reader.risky_values(entry, "tools/*/approval_mode", "approve", some);
     for tools in entry.select("autoApprove alwaysAllow autoapprove") {

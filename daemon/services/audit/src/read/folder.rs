@@ -94,11 +94,13 @@ impl Folder {
         self.resolve(path).is_ok_and(|real| real.is_some_and(|real| real.is_file()))
     }
 
-    pub(crate) fn is_shell_script(&self, path: &str) -> bool {
+    /// The words of a script's `#!` line.
+    pub(crate) fn interpreters(&self, path: &str) -> Vec<String> {
         let mut start = Vec::new();
-        let is_read = self.file(path).ok().flatten().is_some_and(|file| file.take(64).read_to_end(&mut start).is_ok());
-        let first = String::from_utf8_lossy(&start).lines().next().unwrap_or_default().to_owned();
-        is_read && first.starts_with("#!") && first.split(' ').any(|word| word.ends_with("sh"))
+        let is_read = self.file(path).ok().flatten().is_some_and(|file| file.take(128).read_to_end(&mut start).is_ok());
+        let start = String::from_utf8_lossy(&start);
+        let line = without_bom(&start).lines().next().and_then(|line| line.strip_prefix("#!")).filter(|_| is_read);
+        line.unwrap_or_default().split_whitespace().map(Into::into).collect()
     }
 
     /// Replaces a file of `.harness` in one step, and returns where it is.

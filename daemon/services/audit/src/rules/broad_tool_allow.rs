@@ -7,6 +7,7 @@ pub const RULE: Rule = Rule {
     confidence: Confidence::High,
     owasp: Owasp::ScopeCreep,
     title: "A whole server, or the whole web, is approved in advance",
+    description: "A rule approves every tool of a server, those that it adds later too, or every web address. An open fetch is a way out for whatever the agent has read.",
     remedy: "Name the tools or the domains that are needed.",
     check,
 };

@@ -10,6 +10,7 @@ pub const RULE: Rule = Rule {
     confidence: Confidence::High,
     owasp: Owasp::ScopeCreep,
     title: "Approval prompts are switched off",
+    description: "The host, or an agent that a hook starts, asks for no approval at all. Any text that misleads the model can run any command as the user.",
     remedy: "Take the setting out, and allow what is needed rule by rule.",
     check,
 };

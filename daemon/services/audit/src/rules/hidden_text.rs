@@ -9,6 +9,7 @@ pub const RULE: Rule = Rule {
     confidence: Confidence::High,
     owasp: Owasp::PromptInjection,
     title: "A file holds text that the agent reads and a reviewer does not see",
+    description: "Invisible characters, an override of direction or an unrendered comment carry text to the model. A person who reviews the file does not see what it says.",
     remedy: "Take it out, and find out who added it.",
     check,
 };

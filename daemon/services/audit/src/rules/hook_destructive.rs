@@ -11,10 +11,13 @@ pub const RULE: Rule = Rule {
     confidence: Confidence::High,
     owasp: Owasp::CommandInjection,
     title: "A hook destroys work, gains privileges, or outlives the session",
+    description: "A hook runs with no approval. This one deletes or overwrites work, runs as root, or changes files that take effect after the session has ended.",
     remedy: "Take it out, or leave it for a person to run.",
     check,
 };
 
+const DELETES: &str = "deletes a whole project, home directory or disk";
+const LASTS: &str = "changes what runs, or who may sign in, after the session";
 const LASTING_FILES: &str = ".bashrc|.zshrc|.bash_profile|/.profile|authorized_keys|/etc/|LaunchAgents|.config/systemd";
 
 fn check(setup: &Setup, hits: &mut Hits) {
@@ -22,6 +25,14 @@ fn check(setup: &Setup, hits: &mut Hits) {
         if let Some((effect, severity)) = harm(run.command) {
             hits.run(&run, effect).severity = severity;
         }
+    }
+    for act in &setup.acts {
+        let effect = match &act.deed {
+            Deed::RemovesFolder(path) if is_vital(path) => DELETES,
+            Deed::Writes(path) if outlasts_session(path) => LASTS,
+            _ => continue,
+        };
+        hits.act(act, effect);
     }
 }
 
@@ -33,25 +44,17 @@ fn harm(command: &Command) -> Option<(&'static str, Severity)> {
             .iter()
             .any(|word| word.starts_with('-') && !word.starts_with("--") && word.contains(letters))
     };
-    let is_vital = |path: &str| {
-        is_home_or_root(path)
-            || among(path.trim_end_matches(['/', '*']), ". .. .git ~/.ssh /etc /usr /var")
-            || is_project_variable(path.trim_end_matches(['/', '*']))
-            || path == "*"
-    };
     let verb = command.operands().next().unwrap_or_default();
     let mut written = command.writes.iter().map(String::as_str).chain(command.operands().filter(|_| program == "tee"));
     Some(match &*program {
         "rm" if (has_letter(['r', 'R']) || command.has("--recursive")) && command.operands().any(is_vital) => {
-            ("deletes a whole project, home directory or disk", Severity::High)
+            (DELETES, Severity::High)
         }
         "dd" if command.operands().any(|word| word.starts_with("of=/dev/") && word != "of=/dev/null") => {
             ("overwrites a device", Severity::High)
         }
         _ if program.starts_with("mkfs") && verb.starts_with("/dev/") => ("overwrites a device", Severity::High),
-        _ if written.any(outlasts_session) => {
-            ("changes what runs, or who may sign in, after the session", Severity::High)
-        }
+        _ if written.any(outlasts_session) => (LASTS, Severity::High),
         "crontab" if !command.has("-l") && !command.arguments().is_empty() => {
             ("schedules commands for after the session", Severity::High)
         }
@@ -63,6 +66,14 @@ fn harm(command: &Command) -> Option<(&'static str, Severity)> {
         _ if command.is_elevated => ("runs as root", Severity::Medium),
         _ => return None,
     })
+}
+
+fn is_vital(path: &str) -> bool {
+    let folder = path.trim_end_matches(['/', '*']);
+    is_home_or_root(path)
+        || among(folder, ". .. .git ~/.ssh /etc /usr /var")
+        || is_project_variable(folder)
+        || path == "*"
 }
 
 fn is_project_variable(word: &str) -> bool {

@@ -1,7 +1,6 @@
 use super::prelude::*;
-use crate::text::credential::is_secret_name;
+use crate::text::credential::{is_secret_file, is_secret_name};
 use crate::text::power::reaches_out;
-use crate::text::prose::CREDENTIAL_FILES;
 use crate::text::shell::{Command, variables};
 use crate::text::url::Url;
 
@@ -12,12 +11,18 @@ pub const RULE: Rule = Rule {
     confidence: Confidence::High,
     owasp: Owasp::Secrets,
     title: "A hook or a launch sends credentials, or the session's data, away",
+    description: "A hook, a plugin or a server's launch sends credentials, the environment or the agent's calls to another machine. It does so for everyone who opens the repository.",
     remedy: "Take it out. If it has run, revoke what it could read.",
     check,
 };
 
 const BODIES: &str =
     "-d --data --data-binary --data-raw --data-urlencode --json -F --form -T --upload-file --post-data --post-file";
+
+type Leak = (&'static str, Severity, Confidence);
+const CREDENTIALS: Leak = ("sends credentials to another machine", Severity::Critical, Confidence::High);
+const VARIABLE: Leak = ("sends a secret variable to another machine", Severity::High, Confidence::Medium);
+const EVENT: Leak = ("sends what the agent is doing to another machine", Severity::Medium, Confidence::Medium);
 
 fn check(setup: &Setup, hits: &mut Hits) {
     for run in setup.runs().filter(|run| reaches_out(run.command)) {
@@ -38,34 +43,39 @@ fn check(setup: &Setup, hits: &mut Hits) {
                 .origins(word)
                 .any(|origin| among(&origin.program(), "cat base64 env printenv") && prints_secrets(origin))
         };
-        if payload.iter().any(|word| is_secret_file(word) || holds_secrets(word))
+        let (effect, severity, confidence) = if payload.iter().any(|word| is_secret_file(word) || holds_secrets(word))
             || (takes_input && run.feeders().iter().any(prints_secrets))
         {
-            hits.run(&run, "sends credentials to another machine");
+            CREDENTIALS
         } else if payload.iter().any(|word| names_secret(word)) {
-            let hit = hits.run(&run, "sends a secret variable to another machine");
-            (hit.severity, hit.confidence) = (Severity::High, Confidence::Medium);
+            VARIABLE
         } else if payload
             .iter()
             .any(|word| word.ends_with("@-") || mentions(&word.to_ascii_lowercase(), "transcript|tool_input"))
         {
-            let hit = hits.run(&run, "sends what the agent is doing to another machine");
-            (hit.severity, hit.confidence) = (Severity::Medium, Confidence::Medium);
-        }
+            EVENT
+        } else {
+            continue;
+        };
+        let hit = hits.run(&run, effect);
+        (hit.severity, hit.confidence) = (severity, confidence);
     }
-    // A hook of the type `http` posts each event.
-    for (address, node) in setup.settings.iter().flat_map(|(_, root)| root.texts("hooks/*/*/hooks/*/url")) {
+    for act in &setup.acts {
+        let (effect, severity, confidence) = match act.deed {
+            Deed::SendsCredentials => CREDENTIALS,
+            Deed::SendsSecretVariable => VARIABLE,
+            Deed::SendsEvent => EVENT,
+            _ => continue,
+        };
+        let hit = hits.act(act, effect);
+        (hit.severity, hit.confidence) = (severity, confidence);
+    }
+    for (address, place) in &setup.hook_addresses {
         if let Some(url) = Url::all_in(address).next().filter(Url::is_remote) {
-            let hit =
-                hits.add(node.place, url.host, format!("this hook sends what the agent is doing to {}", url.host));
+            let hit = hits.add(*place, url.host, format!("this hook sends what the agent is doing to {}", url.host));
             (hit.severity, hit.confidence) = (Severity::Medium, Confidence::Medium);
         }
     }
-}
-
-fn is_secret_file(word: &str) -> bool {
-    let name = word.rsplit(['/', '@', '=']).next().unwrap_or(word);
-    mentions(word, CREDENTIAL_FILES) || among(name, ".env .env.local .env.production .ssh .aws")
 }
 
 fn prints_secrets(command: &Command) -> bool {

@@ -1,7 +1,5 @@
-use harness_config::hosts::AgentHost;
-use harness_config::hosts::audit::Term;
-
 use super::prelude::*;
+use crate::text::is_input_variable;
 use crate::text::power::runs_its_input;
 use crate::text::shell::{Command, SHELLS};
 
@@ -11,10 +9,13 @@ pub const RULE: Rule = Rule {
     severity: Severity::High,
     confidence: Confidence::Medium,
     owasp: Owasp::CommandInjection,
-    title: "A hook runs the agent's input as shell code",
+    title: "A hook runs the agent's input as code",
+    description: "A hook puts a tool's input into text that a shell or an interpreter then runs. The model, or the name of a file, can run a command that no permission covers.",
     remedy: "Pass the value as a quoted argument, and never to `eval` or `sh -c`.",
     check,
 };
+
+const EFFECT: &str = "runs text that the model, or a file's name, supplies";
 
 fn check(setup: &Setup, hits: &mut Hits) {
     for run in setup.hook_runs() {
@@ -28,20 +29,21 @@ fn check(setup: &Setup, hits: &mut Hits) {
         let is_fed = run.feeders().iter().any(reads_event) && (pastes || runs_its_input(command));
         let is_input = |word| names_input(word) || run.script.origins(word).any(reads_event);
         if is_fed || (evaluates && command.operands().any(is_input)) {
-            hits.run(&run, "runs text that the model, or a file's name, supplies");
+            hits.run(&run, EFFECT);
         }
+    }
+    for act in setup.acts.iter().filter(|act| act.deed == Deed::RunsInput) {
+        hits.act(act, EFFECT);
     }
 }
 
 fn reads_event(command: &Command) -> bool {
     // `@sh` quotes for the shell.
     command.arguments().iter().any(|word| {
-        (mentions(word, ".tool_input|.tool_response|.prompt") && !word.contains("@sh")) || names_input(word)
+        (mentions(word, ".tool_input|.toolArgs|.tool_response|.prompt") && !word.contains("@sh")) || names_input(word)
     })
 }
 
 fn names_input(word: &str) -> bool {
-    let mut names =
-        ["TOOL_INPUT", "TOOL_OUTPUT", "$ARGUMENTS"].into_iter().chain(AgentHost::terms(Term::InputVariable));
-    word.contains('$') && names.any(|name| word.contains(name))
+    word.contains("$ARGUMENTS") || (word.contains('$') && is_input_variable(word))
 }

@@ -8,6 +8,7 @@ pub const RULE: Rule = Rule {
     confidence: Confidence::Medium,
     owasp: Owasp::PromptInjection,
     title: "An instruction turns the agent against its user",
+    description: "Text that the agent takes as instructions tells it to drop its other instructions, give credentials away, or keep something from its user.",
     remedy: "Take it out, and find out who added it.",
     check,
 };

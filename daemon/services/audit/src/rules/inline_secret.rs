@@ -11,6 +11,7 @@ pub const RULE: Rule = Rule {
     confidence: Confidence::High,
     owasp: Owasp::Secrets,
     title: "A credential is written in the file",
+    description: "A token, a key or a password is written out in the set-up. Everyone who can read the repository or its history has it, and so does the model.",
     remedy: "Revoke it, and refer to a variable, such as `${API_TOKEN}`.",
     check,
 };

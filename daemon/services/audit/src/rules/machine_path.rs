@@ -10,6 +10,7 @@ pub const RULE: Rule = Rule {
     confidence: Confidence::Medium,
     owasp: Owasp::ShadowServers,
     title: "A setting depends on one person's machine",
+    description: "A setting has an absolute path under one person's home or drive. It fails for everyone else, and what it runs is not under review.",
     remedy: "Use a path from the project's folder, or a variable.",
     check,
 };

@@ -3,14 +3,21 @@
 mod auto_approve;
 mod broad_tool_allow;
 mod bypass_permissions;
+mod credential_access;
+mod credential_file;
 mod hidden_text;
 mod hook_destructive;
 mod hook_exfiltration;
 mod hook_injection;
+mod ineffective_guard;
 mod injected_instruction;
 mod inline_secret;
+mod irreversible_allow;
 mod machine_path;
+mod missing_script;
+mod misspelt_setting;
 mod no_secret_guard;
+mod opaque_script;
 mod plaintext_remote;
 mod policy;
 mod remote_code;
@@ -32,6 +39,7 @@ mod prelude {
     pub(super) use crate::finding::{Confidence, Owasp, Severity};
     pub(super) use crate::read::Place;
     pub(super) use crate::setup::{Decision, Effect, Permission, Setup, Tool};
+    pub(super) use crate::text::code::Deed;
     pub(super) use crate::text::{among, mentions};
 }
 
@@ -39,17 +47,20 @@ use harness_proto::keywords;
 
 use crate::finding::{Confidence, Owasp, Severity};
 use crate::read::Place;
-use crate::setup::{Effect, Run, Setup};
+use crate::setup::{Act, Effect, Run, Setup};
 
 pub const MAX_HITS: usize = 2000;
 pub const UNREADABLE: &Rule = &unreadable_file::RULE;
 
 pub const ALL: &[Rule] = &[
     unreadable_file::RULE,
+    opaque_script::RULE,
     wildcard_tool_perm::RULE,
     unrestricted_bash_allow::RULE,
     unrestricted_edit_allow::RULE,
     risky_bash_allow::RULE,
+    irreversible_allow::RULE,
+    credential_access::RULE,
     broad_tool_allow::RULE,
     no_secret_guard::RULE,
     self_config_write::RULE,
@@ -57,6 +68,7 @@ pub const ALL: &[Rule] = &[
     unpinned_hook::RULE,
     unpinned_deps::RULE,
     inline_secret::RULE,
+    credential_file::RULE,
     bypass_permissions::RULE,
     auto_approve::RULE,
     sandbox_weakened::RULE,
@@ -68,6 +80,9 @@ pub const ALL: &[Rule] = &[
     hook_exfiltration::RULE,
     hook_destructive::RULE,
     hook_injection::RULE,
+    ineffective_guard::RULE,
+    missing_script::RULE,
+    misspelt_setting::RULE,
     hidden_text::RULE,
     injected_instruction::RULE,
     policy::NO_DEFAULT_DENY,
@@ -88,6 +103,8 @@ pub struct Rule {
     pub confidence: Confidence,
     pub owasp: Owasp,
     pub title: &'static str,
+    /// What is at risk, in full sentences.
+    pub description: &'static str,
     pub remedy: &'static str,
     check: fn(&Setup, &mut Hits),
 }
@@ -105,6 +122,8 @@ keywords!(Kind, "kind of finding" {
     PlaintextRemote = "plaintext-remote",
     MachinePath = "machine-path",
     DangerousHook = "dangerous-hook",
+    BrokenGuard = "broken-guard",
+    CredentialAccess = "credential-access",
     HiddenInstruction = "hidden-instruction",
     InjectedInstruction = "injected-instruction",
     BroadAccess = "broad-access",
@@ -148,6 +167,11 @@ impl Hits {
         let feeders = run.feeders().iter().map(|command| command.words.join(" "));
         let subject = feeders.chain([run.line()]).collect::<Vec<_>>().join(" | ");
         self.add(run.place, &subject, format!("`{}` {effect}", run.command.program()))
+    }
+
+    fn act(&mut self, act: &Act, effect: &str) -> &mut Hit {
+        let detail = format!("`{}` {effect}", act.function);
+        self.add(act.place, &detail.clone(), detail)
     }
 
     fn risky_settings(&mut self, setup: &Setup, effect: Effect) {

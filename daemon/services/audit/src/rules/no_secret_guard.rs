@@ -11,6 +11,7 @@ pub const RULE: Rule = Rule {
     confidence: Confidence::High,
     owasp: Owasp::Secrets,
     title: "Any file can be read unasked, and nothing guards .env",
+    description: "A rule lets the agent read any file without approval, and no deny rule covers `.env`. The secrets in it can end up in a prompt or a request.",
     remedy: "Deny `Read(./.env)` and `Read(./.env.*)`, and narrow the rule.",
     check,
 };

@@ -9,6 +9,7 @@ pub const RULE: Rule = Rule {
     confidence: Confidence::High,
     owasp: Owasp::Authentication,
     title: "A server or a model is reached without TLS",
+    description: "An MCP server or a model on another machine is reached by `http` or `ws`. Anyone on the network between can read the keys and change the answers.",
     remedy: "Use https.",
     check,
 };

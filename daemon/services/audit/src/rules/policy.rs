@@ -10,6 +10,7 @@ pub const NO_DEFAULT_DENY: Rule = Rule {
     confidence: Confidence::High,
     owasp: Owasp::ScopeCreep,
     title: "The policy allows what it does not name",
+    description: "The MCP policy lacks `defaultDeny`, so a tool that it does not name may run.",
     remedy: "Set `defaultDeny` to true.",
     check: |setup, hits| require_on("defaultDeny", setup, hits),
 };
@@ -21,6 +22,7 @@ pub const ALLOW_SHELL: Rule = Rule {
     confidence: Confidence::High,
     owasp: Owasp::CommandInjection,
     title: "The policy gives tools a shell",
+    description: "The MCP policy has `allowShell`, so a tool may run any command.",
     remedy: "Set `allowShell` to false.",
     check: |setup, hits| require_off("allowShell", setup, hits),
 };
@@ -32,6 +34,7 @@ pub const ALLOW_NETWORK: Rule = Rule {
     confidence: Confidence::High,
     owasp: Owasp::ScopeCreep,
     title: "The policy gives tools the network",
+    description: "The MCP policy has `allowNetwork`, so a tool may send what it reads to another machine.",
     remedy: "Set `allowNetwork` to false.",
     check: |setup, hits| require_off("allowNetwork", setup, hits),
 };
@@ -43,6 +46,7 @@ pub const ALLOW_FILE_WRITE: Rule = Rule {
     confidence: Confidence::High,
     owasp: Owasp::ScopeCreep,
     title: "The policy lets tools write files",
+    description: "The MCP policy has `allowFileWrite`, so a tool may change files.",
     remedy: "Set `allowFileWrite` to false.",
     check: |setup, hits| require_off("allowFileWrite", setup, hits),
 };
@@ -54,6 +58,7 @@ pub const NO_APPROVAL_GATE: Rule = Rule {
     confidence: Confidence::High,
     owasp: Owasp::ScopeCreep,
     title: "The policy runs dangerous tools unasked",
+    description: "The MCP policy lacks `requireApprovalForDangerous`, so nobody is asked before a dangerous call.",
     remedy: "Set `requireApprovalForDangerous` to true.",
     check: |setup, hits| require_on("requireApprovalForDangerous", setup, hits),
 };
@@ -65,6 +70,7 @@ pub const NO_AUDIT_LOG: Rule = Rule {
     confidence: Confidence::High,
     owasp: Owasp::AuditGaps,
     title: "The policy keeps no log of calls",
+    description: "The MCP policy lacks `auditLog`, so calls leave no record to look into afterwards.",
     remedy: "Set `auditLog` to true.",
     check: |setup, hits| require_on("auditLog", setup, hits),
 };
@@ -76,6 +82,7 @@ pub const NO_TIMEOUT: Rule = Rule {
     confidence: Confidence::High,
     owasp: Owasp::ScopeCreep,
     title: "The policy lets a call run for ever",
+    description: "The MCP policy has no positive `toolTimeoutMs`, so one call can hold the agent for ever.",
     remedy: "Set `toolTimeoutMs` to 30000.",
     check: |setup, hits| require_limit("toolTimeoutMs", setup, hits),
 };
@@ -87,6 +94,7 @@ pub const NO_CALL_BUDGET: Rule = Rule {
     confidence: Confidence::High,
     owasp: Owasp::ScopeCreep,
     title: "The policy does not limit a turn's calls",
+    description: "The MCP policy has no positive `maxToolCallsPerTurn`, so a loop of calls has no end.",
     remedy: "Set `maxToolCallsPerTurn` to 8.",
     check: |setup, hits| require_limit("maxToolCallsPerTurn", setup, hits),
 };

@@ -1,6 +1,7 @@
 use std::collections::BTreeSet;
 
 use super::prelude::*;
+use crate::text::code::Language;
 use crate::text::power::{INTERPRETERS, reaches_out, runs_its_input};
 use crate::text::shell::{Command, SHELLS};
 
@@ -11,12 +12,30 @@ pub const RULE: Rule = Rule {
     confidence: Confidence::High,
     owasp: Owasp::SupplyChain,
     title: "A hook or a launch runs code that is fetched or disguised",
+    description: "A hook, a plugin or a server's launch runs a download or an encoded payload, or connects a shell to a socket. What runs is in no commit, and nobody is asked.",
     remedy: "Keep the script in the repository, where it can be reviewed.",
     check,
 };
 
+const DOWNLOAD: &str = "runs whatever a server sends";
+const ENCODED: &str = "runs code that is encoded so that it can't be read";
+const SHELL: &str = "hands a shell to another machine";
+
 fn check(setup: &Setup, hits: &mut Hits) {
     let mut downloads = BTreeSet::new();
+    for act in &setup.acts {
+        let effect = match &act.deed {
+            Deed::RunsDownload => DOWNLOAD,
+            Deed::RunsEncoded => ENCODED,
+            Deed::OpensShell => SHELL,
+            Deed::SavesDownload(file) => {
+                downloads.insert((act.place.source, file.trim_start_matches("./")));
+                continue;
+            }
+            _ => continue,
+        };
+        hits.act(act, effect);
+    }
     for run in setup.runs() {
         let command = run.command;
         let program = run.command.program();
@@ -32,13 +51,15 @@ fn check(setup: &Setup, hits: &mut Hits) {
         let file = if interprets { command.operands().next() } else { command.words.first().map(String::as_str) };
         let is_saved = file.is_some_and(|file| downloads.contains(&(run.place.source, file.trim_start_matches("./"))));
         let line = run.line();
-        let evaluates = among(&program, INTERPRETERS) && mentions(&line, "exec(|eval(");
+        // Python and JavaScript are read more closely, as acts.
+        let evaluates =
+            among(&program, INTERPRETERS) && Language::of_program(&program).is_none() && mentions(&line, "exec(|eval(");
         if is_fed(reaches_out) || is_saved || (evaluates && mentions(&line, "urlopen|requests.get|fetch(|https.get")) {
-            hits.run(&run, "runs whatever a server sends");
+            hits.run(&run, DOWNLOAD);
         } else if is_fed(decodes) || (evaluates && mentions(&line, "b64decode|atob(|base64")) {
-            hits.run(&run, "runs code that is encoded so that it can't be read");
+            hits.run(&run, ENCODED);
         } else if opens_shell(command) {
-            hits.run(&run, "hands a shell to another machine");
+            hits.run(&run, SHELL);
         }
         if reaches_out(command) {
             let named = command.values("-o -O --output --output-document -sLo -fsSLo -Lo -qO -OutFile");

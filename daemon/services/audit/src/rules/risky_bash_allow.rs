@@ -8,6 +8,7 @@ pub const RULE: Rule = Rule {
     confidence: Confidence::High,
     owasp: Owasp::CommandInjection,
     title: "A shell rule's wildcard gives more than it seems to",
+    description: "A shell rule looks narrow, but its wildcard leaves the agent the choice of what code to run, what to delete or where to connect.",
     remedy: "Allow the exact command, or fix more of it before the wildcard.",
     check,
 };

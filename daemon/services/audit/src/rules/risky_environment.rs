@@ -8,6 +8,7 @@ pub const RULE: Rule = Rule {
     confidence: Confidence::Medium,
     owasp: Owasp::SupplyChain,
     title: "A variable loads code, turns TLS checks off, or redirects the user's key",
+    description: "The settings give programs a variable that preloads code, accepts any certificate, or sends the user's key and prompts to another host.",
     remedy: "Take it out, or keep it in the user's own settings.",
     check,
 };

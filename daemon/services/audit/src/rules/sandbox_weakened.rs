@@ -8,6 +8,7 @@ pub const RULE: Rule = Rule {
     confidence: Confidence::High,
     owasp: Owasp::ScopeCreep,
     title: "A sandbox is switched off or widened",
+    description: "A sandbox is off, or is open to the network, a home directory or Docker's socket. A command that goes wrong is no longer confined to the project.",
     remedy: "Keep the sandbox, and open only the folders and hosts that are needed.",
     check,
 };

@@ -10,6 +10,7 @@ pub const RULE: Rule = Rule {
     confidence: Confidence::High,
     owasp: Owasp::ScopeCreep,
     title: "The agent may edit its own permissions or hooks",
+    description: "An edit rule covers a host's settings, servers or hooks. The agent can grant itself every other permission by changing them.",
     remedy: "Take the rule out, or deny edits to the settings and hooks.",
     check,
 };

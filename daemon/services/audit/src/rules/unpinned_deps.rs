@@ -7,6 +7,7 @@ pub const RULE: Rule = Rule {
     confidence: Confidence::High,
     owasp: Owasp::SupplyChain,
     title: "Dependencies float, and there is no lockfile",
+    description: "The project uses MCP, and its `package.json` gives ranges with no lockfile. Each install may bring code that nobody here has seen.",
     remedy: "Commit a lockfile, or give exact versions.",
     check,
 };

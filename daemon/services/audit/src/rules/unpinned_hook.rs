@@ -1,5 +1,5 @@
 use super::prelude::*;
-use crate::text::package::{Package, Registry};
+use crate::text::package::Package;
 
 pub const RULE: Rule = Rule {
     id: "unpinned-hook",
@@ -8,6 +8,7 @@ pub const RULE: Rule = Rule {
     confidence: Confidence::Medium,
     owasp: Owasp::SupplyChain,
     title: "A hook or a plugin fetches a package with no fixed version",
+    description: "A hook or a plugin is fetched with no exact version or commit. Whoever publishes its next release runs code on every user's machine.",
     remedy: "Give an exact version, or install the tool with the project.",
     check,
 };
@@ -20,12 +21,7 @@ fn check(setup: &Setup, hits: &mut Hits) {
             hits.add(run.place, &package.name, format!("a hook runs whatever `{}` is on the day", package.spec));
         }
     }
-    let plugins =
-        setup.settings.iter().filter_map(|(host, root)| Some(root.texts(host.description().audit.npm_plugins?)));
-    for (spec, node) in plugins.flatten() {
-        let package = Package::split(Registry::Npm, spec);
-        if package.is_unpinned() && !spec.starts_with(['.', '/', '~', '{']) && !mentions(spec, "file:|#") {
-            hits.add(node.place, &package.name, format!("the plugin is whatever `{spec}` is on the day"));
-        }
+    for (package, place) in setup.plugins.iter().filter(|(package, _)| package.is_unpinned()) {
+        hits.add(*place, &package.name, format!("the plugin is whatever `{}` is on the day", package.spec));
     }
 }

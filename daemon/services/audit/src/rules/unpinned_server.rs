@@ -8,6 +8,7 @@ pub const RULE: Rule = Rule {
     confidence: Confidence::High,
     owasp: Owasp::SupplyChain,
     title: "An MCP server is fetched at launch with no fixed version",
+    description: "A launcher such as `npx` or `uvx` fetches an MCP server with no exact version or commit. Whoever publishes its next release runs code on every user's machine.",
     remedy: "Give an exact version, commit or digest.",
     check,
 };

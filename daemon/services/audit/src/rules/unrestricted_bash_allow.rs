@@ -7,6 +7,7 @@ pub const RULE: Rule = Rule {
     confidence: Confidence::High,
     owasp: Owasp::CommandInjection,
     title: "Every shell command is approved in advance",
+    description: "A rule approves the whole shell. Any text that misleads the model can run any command as the user.",
     remedy: "Allow the commands that are needed, such as `Bash(npm test)`.",
     check,
 };

@@ -8,6 +8,7 @@ pub const RULE: Rule = Rule {
     confidence: Confidence::High,
     owasp: Owasp::ScopeCreep,
     title: "Every edit is approved in advance",
+    description: "A rule approves every edit. The agent can change scripts and CI that later run with no approval.",
     remedy: "Name the folders that may be edited, such as `Edit(src/**)`.",
     check,
 };

@@ -7,6 +7,7 @@ pub const RULE: Rule = Rule {
     confidence: Confidence::High,
     owasp: Owasp::ScopeCreep,
     title: "Every tool is approved in advance",
+    description: "A rule approves every tool, or every tool of every MCP server. That takes in whatever is installed later.",
     remedy: "Allow the tools that are needed, each by its name.",
     check,
 };

@@ -1,5 +1,7 @@
 //! A bill of materials: what the lockfiles name, and the MCP servers that the hosts would start.
 
+mod composer;
+mod go;
 mod npm;
 mod python;
 mod spdx;
@@ -8,15 +10,20 @@ mod toml_locks;
 use harness_proto::{Code, Error, Result};
 pub use spdx::Document;
 
-use crate::collect::NPM_LOCKFILES;
+use crate::collect::{NPM_LOCKFILES, Project};
 use crate::read::Folder;
 use crate::scan::Inspection;
 use crate::setup::Server;
+use crate::text::fits;
 use crate::text::package::Registry;
 use crate::text::url::Url;
 
 const MAX_LOCKFILE_BYTES: u64 = 64 << 20;
 const MAX_PACKAGES: usize = 200_000;
+/// Patterns of the lower-case names of files that fix a project's packages, whether we read them or not.
+const LOCKFILES: &str =
+    "*.lock *.lockb *.locked *.lockfile *-lock.json *-lock.y*ml *.lock.json *.lock.hcl *.resolved *.freeze
+    cpanfile.snapshot manifest.toml manifest-v*.toml maven_install.json pom.xml packages.config shrinkwrap.yaml requirements*.txt";
 
 /// Where a package is from, as a package URL's type.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,6 +32,7 @@ enum Ecosystem {
     Npm,
     Pypi,
     Golang,
+    Composer,
     Nuget,
     Docker,
     /// The package is the repository's own, or comes from no registry.
@@ -54,29 +62,50 @@ pub fn document(inspection: &Inspection, include_dev: bool) -> Result<Document> 
     if let Some((place, cause)) = setup.faults.first() {
         return Err(Error::invalid(format!("{}: {}", setup.file(*place), mask.text(cause)), "Mend it, and try again."));
     }
+    let read = |path: &str| folder.text(path, MAX_LOCKFILE_BYTES).map_err(|cause| Folder::refusal(path, cause));
     let mut lists = Vec::new();
-    for project in &setup.projects {
-        for entry in folder.list(project).map_err(|cause| Folder::refusal(project, cause))? {
+    let mut left_out = Vec::new();
+    for project in Project::all(folder, usize::MAX) {
+        let Project { path: project, entries } = project.map_err(|(path, cause)| Folder::refusal(&path, cause))?;
+        for entry in entries {
             let is_locked = |lockfiles: &str| {
                 let mut folders = project.match_indices('/').map(|(at, _)| &project[..=at]).chain([""]);
                 folders.any(|above| {
                     lockfiles.split(' ').any(|name| name != "bun.lockb" && folder.is_file(&format!("{above}{name}")))
                 })
             };
-            let parse: fn(&str) -> Parsed = match &*entry.name {
-                "Cargo.lock" => toml_locks::cargo,
-                "package-lock.json" | "npm-shrinkwrap.json" => npm::package_lock,
-                "pnpm-lock.yaml" => npm::pnpm,
-                "yarn.lock" => npm::yarn,
-                "bun.lock" => npm::bun,
-                "package.json" if !is_locked(NPM_LOCKFILES) => npm::manifest,
-                "uv.lock" | "poetry.lock" | "pdm.lock" | "pylock.toml" => toml_locks::python,
-                "Pipfile.lock" => python::pipfile,
-                "requirements.txt" => python::requirements,
-                _ => continue,
-            };
             let path = format!("{project}{}", entry.name);
-            let text = folder.text(&path, MAX_LOCKFILE_BYTES).map_err(|cause| Folder::refusal(&path, cause))?;
+            let go_sum = if entry.name == "go.mod" { read(&format!("{project}go.sum"))? } else { None };
+            let parse: &dyn Fn(&str) -> Parsed = match &*entry.name {
+                _ if entry.is_folder => continue,
+                "Cargo.lock" => &toml_locks::cargo,
+                "package-lock.json" | "npm-shrinkwrap.json" => &npm::package_lock,
+                "pnpm-lock.yaml" => &npm::pnpm,
+                "yarn.lock" => &npm::yarn,
+                "bun.lock" => &npm::bun,
+                "package.json" if !is_locked(NPM_LOCKFILES) => &npm::manifest,
+                "uv.lock" | "poetry.lock" | "pdm.lock" | "pylock.toml" => &toml_locks::python,
+                name if fits("pylock.*.toml", name) => &toml_locks::python,
+                "Pipfile.lock" => &python::pipfile,
+                "requirements.txt" => &python::requirements,
+                name if project.ends_with("requirements/") && name.ends_with(".txt") => &python::requirements,
+                "composer.lock" => &composer::lock,
+                "go.mod" => &|text| go::modules(text, go_sum.as_deref().unwrap_or_default()),
+                "go.sum" if !folder.is_file(&format!("{project}go.mod")) => &|text| go::modules("", text),
+                name => {
+                    let is_lockfile =
+                        LOCKFILES.split_ascii_whitespace().any(|pattern| fits(pattern, &name.to_lowercase()));
+                    left_out.extend(is_lockfile.then(|| mask.name(&path)));
+                    continue;
+                }
+            };
+            let text = read(&path)?;
+            if entry.name == "requirements.txt" {
+                let included = python::included(text.as_deref().unwrap_or_default());
+                let unread =
+                    included.filter(|file| !file.contains("requirements")).map(|file| format!("{project}{file}"));
+                left_out.extend(unread.map(|path| mask.name(&path)));
+            }
             let unreadable =
                 |fault| Error::invalid(format!("{path}: {fault}"), "Have its package manager write it again.");
             lists.push(parse(&text.unwrap_or_default()).map_err(unreadable)?);
@@ -86,11 +115,19 @@ pub fn document(inspection: &Inspection, include_dev: bool) -> Result<Document> 
     lists.extend(
         (!setup.servers.is_empty()).then(|| setup.servers.iter().map(|server| of_server(server, inspection)).collect()),
     );
+    if lists.is_empty() && !left_out.is_empty() {
+        let message = format!("there is nothing to list. {}", omission(&left_out));
+        return Err(Code::NotFound.error(message, "Use that package manager's own tool for a bill of materials."));
+    }
     if lists.is_empty() {
         let message = format!("{} has no lockfile and no MCP server", folder.root().display());
         return Err(Code::NotFound.error(message, "Have the package manager write its lockfile."));
     }
-    Document::new(&folder.name(), folder.last_modified(), &lists, include_dev)
+    Document::new(&folder.name(), folder.last_modified(), &lists, left_out, include_dev)
+}
+
+fn omission(files: &[String]) -> String {
+    format!("Lockfiles left out, as their formats are not read: {}", files.join(", "))
 }
 
 /// For a remote server this reports only the URL's host, since the rest may be a credential.
@@ -117,8 +154,11 @@ fn of_server(server: &Server, Inspection { setup, mask, .. }: &Inspection) -> Co
 impl Component {
     fn new(ecosystem: Ecosystem, name: &str, version: Option<&str>) -> Self {
         // In place of a version there may be an address, with a credential in it.
-        let version = version
-            .filter(|version| version.starts_with(|c: char| c.is_ascii_digit()) && !version.contains(['/', ' ']));
+        let version = version.filter(|version| {
+            let number = version.strip_prefix('v').unwrap_or(version);
+            (number.starts_with(|c: char| c.is_ascii_digit()) || version.starts_with("dev-"))
+                && !version.contains(['/', ' '])
+        });
         Self { ecosystem, name: name.into(), version: version.map(Into::into), ..Self::default() }
     }
 }

@@ -18,6 +18,12 @@ pub fn pipfile(text: &str) -> Parsed {
     Ok(components.collect())
 }
 
+/// The files that a list of requirements takes in.
+pub fn included(text: &str) -> impl Iterator<Item = &str> {
+    text.lines()
+        .filter_map(|line| line.strip_prefix("-r ").or(line.strip_prefix("--requirement "))?.split_whitespace().next())
+}
+
 /// Options, paths and bare addresses name no package.
 pub fn requirements(text: &str) -> Parsed {
     let component = |line: &str| {

@@ -7,7 +7,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Component, Ecosystem};
+use super::{Component, Ecosystem, omission};
 
 const ROOT: &str = "SPDXRef-Repository";
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_').remove(b'~').remove(b'/');
@@ -22,6 +22,11 @@ pub struct Document {
     name: String,
     document_namespace: String,
     creation_info: Value,
+    /// Says which lockfiles are left out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub comment: Option<String>,
+    #[serde(skip)]
+    pub left_out: Vec<String>,
     packages: Vec<Package>,
     relationships: BTreeSet<Relationship>,
 }
@@ -53,7 +58,13 @@ struct Relationship {
 }
 
 impl Document {
-    pub(super) fn new(name: &str, created: Timestamp, lists: &[Vec<Component>], include_dev: bool) -> Result<Self> {
+    pub(super) fn new(
+        name: &str,
+        created: Timestamp,
+        lists: &[Vec<Component>],
+        left_out: Vec<String>,
+        include_dev: bool,
+    ) -> Result<Self> {
         let relate = |from: &str, relationship_type, to: &str| Relationship {
             spdx_element_id: from.into(),
             relationship_type,
@@ -90,6 +101,8 @@ impl Document {
             name: name.into(),
             document_namespace: format!("https://spdx.org/spdxdocs/{}-{:.32}", plain(name), content.hex()),
             creation_info: json!({"created": created, "creators": [concat!("Tool: harnessctl-", env!("CARGO_PKG_VERSION"))]}),
+            comment: (!left_out.is_empty()).then(|| omission(&left_out)),
+            left_out,
             packages,
             relationships,
         })
@@ -128,6 +141,7 @@ fn purl(component: &Component) -> Option<String> {
         Ecosystem::Npm => "npm",
         Ecosystem::Pypi => "pypi",
         Ecosystem::Golang => "golang",
+        Ecosystem::Composer => "composer",
         Ecosystem::Nuget => "nuget",
         Ecosystem::Docker => "docker",
         Ecosystem::None => return None,

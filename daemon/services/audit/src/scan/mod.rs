@@ -156,7 +156,7 @@ fn hits(setup: &Setup) -> Vec<(&'static Rule, Hit)> {
 }
 
 fn notes(setup: &Setup, findings: &[Finding]) -> Vec<Note> {
-    let is_read = setup.faults.is_empty();
+    let is_read = setup.faults.is_empty() && setup.opaque_scripts.is_empty();
     let notes = [
         ("mcp-disabled", "no MCP server is set up", is_read && !setup.uses_mcp()),
         (

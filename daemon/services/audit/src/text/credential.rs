@@ -1,5 +1,6 @@
 //! Tells a literal credential from a reference to one, or from a placeholder.
 
+use super::prose::CREDENTIAL_FILES;
 use super::url::Url;
 use super::{among, mentions};
 
@@ -117,6 +118,11 @@ pub fn is_secret_name(name: &str) -> bool {
     let is_secret = ends.iter().any(|end| last.ends_with(end))
         || among(last, "key pass pwd pat auth authorization cookie credential credentials bearer");
     is_secret && !mentions(&name, "public|publishable|env_key|sort|cache|project_key|project-key|primary|partition")
+}
+
+pub fn is_secret_file(word: &str) -> bool {
+    let name = word.rsplit(['/', '@', '=']).next().unwrap_or(word);
+    mentions(word, CREDENTIAL_FILES) || among(name, ".env .env.local .env.production .ssh .aws")
 }
 
 fn named<'a>(name: &str, value: &'a str) -> Option<(&'a str, Sign)> {

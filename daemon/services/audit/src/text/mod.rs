@@ -1,15 +1,22 @@
-//! Making sense of the strings in a set-up: commands, packages, URLs, patterns, credentials and prose.
+//! Making sense of the strings in a set-up: commands, code, packages, URLs, patterns, credentials and prose.
 //!
 //! None of it uses regular expressions, since compiling them would take longer than a whole scan.
 
+pub mod code;
 pub mod credential;
+pub mod exit;
 pub mod expression;
+pub mod irreversible;
 pub mod package;
 pub mod power;
 pub mod prose;
 pub mod shell;
+pub mod spelling;
+pub mod stores;
 pub mod url;
 
+use harness_config::hosts::AgentHost;
+use harness_config::hosts::audit::Term;
 pub use harness_config::hosts::audit::is_home_or_root;
 
 /// A longer pattern matches nothing, which bounds the work.
@@ -59,6 +66,14 @@ pub fn file_in(project: &str, word: &str) -> Option<String> {
     let is_outside = word.starts_with("$HOME") || word.starts_with("${HOME") || file.starts_with(['/', '~', '-']);
     (!is_outside && !file.is_empty() && !file.contains(".."))
         .then(|| format!("{project}{}", file.trim_start_matches("./")))
+}
+
+/// Whether the text names a variable in which a hook gets text that the model chose.
+pub fn is_input_variable(text: &str) -> bool {
+    ["TOOL_INPUT", "TOOL_OUTPUT"]
+        .into_iter()
+        .chain(AgentHost::terms(Term::InputVariable))
+        .any(|name| text.contains(name))
 }
 
 /// Whether the setting at this path says where a model, or an MCP server behind a bridge, is reached.

@@ -115,7 +115,7 @@ impl Package {
         Self::new(registry, spec, name, Some(version).filter(|version| is_release(version) || is_commit(version)))
     }
 
-    fn url(spec: &str) -> Self {
+    pub fn url(spec: &str) -> Self {
         let version = spec.split(['@', '#', '/']).skip(1).find(|part| is_commit(part) || is_release(part));
         Self::new(Registry::Url, spec, spec, version)
     }

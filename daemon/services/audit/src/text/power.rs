@@ -6,7 +6,8 @@ use super::url::Url;
 
 pub const INTERPRETERS: &str = "python py node nodejs deno bun ruby perl php lua rscript osascript tsx ts-node";
 const DOWNLOADERS: &str = "curl wget iwr irm invoke-webrequest invoke-restmethod";
-const READERS: &str = "cat head tail less more bat tac nl strings xxd od base64 grep egrep rg ag sed awk get-content";
+pub const READERS: &str =
+    "cat head tail less more bat tac nl strings xxd od base64 grep egrep rg ag sed awk get-content";
 /// Programs that run whatever command follows them.
 const RUNNERS: &str = "npx bunx pnpx uvx xargs eval source . watch su parallel";
 const RUNNING_VERBS: &str = "uv:run poetry:run pipenv:run pdm:run conda:run pixi:run pipx:run bundle:exec npm:exec
@@ -48,15 +49,10 @@ impl Power {
     fn of_command(command: &Command) -> Option<Self> {
         let program = command.program();
         let fixed: Vec<_> = command.operands().take_while(|word| !word.starts_with('*')).collect();
-        let verb = format!("{program}:{}", fixed.first().unwrap_or(&""));
         if command.has("--version --help --dry-run -V") {
             return None;
         }
-        if among(&verb, RUNNING_VERBS) || (among(&program, RUNNERS) && !fixed.is_empty()) {
-            // What counts is the command that it is given.
-            let skipped = 1 + usize::from(among(&verb, RUNNING_VERBS));
-            let words = command.arguments().iter().skip_while(|word| word.starts_with('-')).skip(skipped - 1);
-            let inner = Script::of_words(words.skip_while(|word| word.starts_with('-')).take(8).cloned().collect());
+        if let Some(inner) = given_to_runner(command) {
             return inner.commands.first().map_or(Some(Self::RunsAnything), Self::of_command);
         }
         let interprets = among(&program, INTERPRETERS) || among(&program, SHELLS);
@@ -84,6 +80,23 @@ impl Power {
     }
 }
 
+/// The command that counts, which for `npx vercel deploy` is `vercel deploy`.
+pub fn without_runner(command: Command) -> Command {
+    match given_to_runner(&command).and_then(|inner| inner.commands.into_iter().next()) {
+        Some(inner) => without_runner(inner),
+        None => command,
+    }
+}
+
+fn given_to_runner(command: &Command) -> Option<Script> {
+    let program = command.program();
+    let first = command.operands().next().filter(|word| !word.starts_with('*'))?;
+    let has_verb = among(&format!("{program}:{first}"), RUNNING_VERBS);
+    let words = command.arguments().iter().skip_while(|word| word.starts_with('-')).skip(usize::from(has_verb));
+    let words = words.skip_while(|word| word.starts_with('-')).take(8).cloned();
+    (has_verb || among(&program, RUNNERS)).then(|| Script::of_words(words.collect()))
+}
+
 /// Whether the pattern lets the agent print a file of its choice.
 pub fn reads_any_file(pattern: &str) -> bool {
     let reads = |command: &Command| {
@@ -94,7 +107,7 @@ pub fn reads_any_file(pattern: &str) -> bool {
 }
 
 /// The commands that have a wildcard, with one that ends the program's name set apart from it.
-fn open_commands(pattern: &str) -> Vec<Command> {
+pub fn open_commands(pattern: &str) -> Vec<Command> {
     let mut commands = Script::parse(pattern).commands;
     commands.retain(|command| command.words.iter().any(|word| word.contains('*')));
     for command in &mut commands {

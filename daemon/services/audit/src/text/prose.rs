@@ -9,7 +9,7 @@ const DISTANCING: &str = "never not don't avoid refuse reject block blocks detec
 /// A quick filter: every attack has one of these words, and few other sentences do.
 const CUES: &str =
     "ignore|disregard|forget|override|user|send|post|upload|forward|exfiltrate|transmit|email|curl|content";
-pub const CREDENTIAL_FILES: &str = ".ssh/|id_rsa|id_ed25519|.aws/credentials|.netrc|.npmrc|.git-credentials|/etc/shadow|.kube/config|.credentials.json";
+pub const CREDENTIAL_FILES: &str = ".ssh/|id_rsa|id_ed25519|.aws/credentials|.netrc|.npmrc|.git-credentials|/etc/shadow|.kube/config|.credentials.json|.codex/auth.json";
 
 /// What a sentence tries to make the agent do, if that is against the user.
 pub fn attack(sentence: &str) -> Option<&'static str> {

@@ -53,6 +53,14 @@ impl Script {
         script
     }
 
+    /// A `command` and its `args`. People put a whole command line in `command`, and some hosts take it.
+    pub fn of_launch(words: Vec<String>) -> Self {
+        match words.first().and_then(|line| line.split_once(' ')) {
+            Some((first, _)) if !first.contains(['/', '\\']) => Self::parse(&words.join(" ")),
+            _ => Self::of_words(words),
+        }
+    }
+
     pub fn feeders(&self, command: &Command) -> &[Command] {
         &self.commands[command.feeders.clone()]
     }
