@@ -5,9 +5,13 @@
 mod present {
     mod apply;
     mod distribute;
+    mod endpoint;
+    mod hosts;
     mod input;
     mod lab;
     mod learn;
+    mod limits;
+    mod model_calls;
     mod sandbox;
     mod search;
 }

@@ -10,7 +10,7 @@ use crate::support::{Cluster, Node, length, text, wait_for, wait_until};
 fn three_nodes_survive_a_killed_worker_and_find_the_local_champion() {
     // Each node's evaluator waits while its own gate is shut.
     let lab = Lab::new(&["while [ -e gate/shut ]; do sleep 0.05; done\n", READ_N, SCORE_N].concat());
-    lab.configure("retryPolicy = 'retry.json'", "[sandbox]\nread = ['gate']");
+    lab.configure("retryPolicy = 'retry.json'", "cost_usd = 0.01\n[sandbox]\nread = ['gate']");
     lab.tasks([13, 1, 7]);
     lab.repo.write("gate/open", "");
     lab.repo.commit();
@@ -80,7 +80,7 @@ fn a_worker_runs_only_safe_variants_of_its_own_project() {
 #[test]
 fn a_run_does_a_cancelled_item_itself_and_leaves_none_behind_when_stopped() {
     let lab = Lab::new(&["while [ -e gate/shut ]; do sleep 0.05; done\n", READ_N, SCORE_N].concat()).with_daemon();
-    lab.configure("retryPolicy = 'retry.json'", "[sandbox]\nread = ['gate']");
+    lab.configure("retryPolicy = 'retry.json'", "cost_usd = 0.01\n[sandbox]\nread = ['gate']");
     lab.tasks([7, 1, 7]);
     lab.repo.write("gate/shut", "");
     let line = "evolve --confirm --generations 1 --children 2 --distribute --concurrency 1";

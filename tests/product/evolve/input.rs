@@ -1,6 +1,6 @@
 use serde_json::json;
 
-use super::lab::Lab;
+use super::lab::{Lab, SMALL};
 use crate::support::{Node, Repo, text};
 
 #[test]
@@ -32,6 +32,8 @@ fn bad_flags_are_refused() {
         "evolve --max-evaluations 5",
         "evolve --mutator llm --confirm",
         "evolve --allow-network worker",
+        "evolve --host claude worker",
+        "evolve --max-processes 0",
         "learn --run",
         "learn --endpoint 127.0.0.1",
         "learn --train-first 9",
@@ -76,6 +78,21 @@ fn bad_files_are_refused_with_the_cause() {
         let run = lab.ctl("evolve --confirm").finish();
         assert!(run.status == 2 && text(&run.json()["error"]["message"]).contains(cause), "{content}: {run:?}");
     }
+}
+
+#[test]
+fn git_decides_whether_a_folder_is_in_a_repository() {
+    let lab = Lab::climbing();
+    let dot_git = lab.repo.root.join(".git");
+    std::fs::remove_dir_all(&dot_git).unwrap();
+    for empty in [&lab.repo.beside(".git"), &dot_git] {
+        std::fs::create_dir(empty).unwrap();
+        assert_eq!(lab.data(SMALL)["improved"], true);
+    }
+    // A worktree that has lost its repository can't say which of its files are to be kept out of the sandbox.
+    std::fs::remove_dir(&dot_git).unwrap();
+    lab.repo.write(".git", "gitdir: ../gone\n");
+    assert!(text(&lab.ctl(SMALL).refused(2, "invalid-request")["hint"]).contains("git status"));
 }
 
 #[test]

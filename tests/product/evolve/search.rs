@@ -26,7 +26,11 @@ fn a_plan_runs_and_writes_nothing_and_bounds_the_run() {
     let lab = Lab::climbing();
     lab.configure("retryPolicy = 'retry.json'", "cost_usd = 0.5");
     let plan = lab.data("evolve --generations 2 --children 2")["plan"].clone();
-    assert_eq!((&plan["evaluations"], &plan["costUsd"], &plan["priced"]), (&json!(35), &json!(17.5), &json!(true)));
+    assert_eq!((&plan["evaluations"], &plan["costUsd"], &plan["priced"]), (&json!(35), &json!(12.0), &json!(true)));
+    assert!(text(&plan["warnings"][0]).contains("$13.50"), "{plan}");
+    assert_eq!(lab.data("evolve --generations 2 --children 2 --max-cost 20")["plan"]["costUsd"], 17.5);
+    lab.ctl("evolve --max-cost 13").refused(2, "invalid-request");
+    lab.ctl(SMALL).refused(2, "invalid-request");
     assert!(lab.ctl("evolve").for_people().finish().printed().contains("Add --confirm"));
 
     let mut agent = Mcp::open(lab.ctl("mcp --tools all"));
@@ -38,7 +42,7 @@ fn a_plan_runs_and_writes_nothing_and_bounds_the_run() {
     agent.refused("metaharness_evolve", json!({"selection": "score --confirm"}), "invalid-request");
     assert!(!lab.repo.root.join(".metaharness").exists());
 
-    let spent = lab.data(SMALL)["spent"].clone();
+    let spent = lab.data(&format!("{SMALL} --max-cost 20"))["spent"].clone();
     let evaluations = spent["evaluations"].as_f64().unwrap();
     assert!(evaluations <= 35.0 && spent["costUsd"].as_f64() < Some(evaluations * 0.5), "{spent}");
     assert_eq!(agent.ok("metaharness_evolve", json!({}))["data"]["last"]["verdict"], "better");

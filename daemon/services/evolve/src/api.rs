@@ -176,6 +176,9 @@ shapes! {
             pub model_cost_usd: f64,
             /// The evaluator's and the model's together.
             pub cost_usd: f64,
+            /// The part of that which rests on assumed prices.
+            #[serde(default, skip_serializing_if = "Option::is_none")]
+            pub assumed_usd: Option<f64>,
         }
 
         /// What a worker found for one item.

@@ -3,22 +3,27 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use harness_proto::api::Price;
 use harness_proto::{Code, Error, RepoPath, Result, line_at};
 use serde::Deserialize;
 
+use crate::cost::{ASSUMED_PRICE, Tariff};
+use crate::model::{tokens_in, tokens_to_rewrite};
 use crate::{Surface, files};
 
 pub const CONFIG_PATH: &str = ".harness/evolve.toml";
 /// Where a run keeps its files.
 pub const STORE_FOLDER: &str = ".metaharness";
 const MAX_BYTES: usize = 64 << 10;
+const MIN_REPLY_TOKENS: u32 = 4096;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Config {
     pub surfaces: BTreeMap<Surface, Inside>,
     pub evaluator: Evaluator,
-    pub agent: Option<Agent>,
+    #[serde(default)]
+    pub agent: Agent,
     #[serde(default)]
     pub sandbox: Extras,
     /// What stands in for a surface in the vanilla arm. The rest are emptied.
@@ -40,12 +45,11 @@ pub struct Evaluator {
     pub cost_usd: Option<Usd>,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Agent {
-    pub command: Argv,
+    pub command: Option<Argv>,
     /// Fields of a task that only the evaluator gets.
-    #[serde(default)]
     pub hide: Vec<String>,
 }
 
@@ -96,15 +100,22 @@ impl Config {
 }
 
 impl Endpoint {
-    pub fn reply_tokens(&self) -> u32 {
-        self.max_tokens.map_or(4096, Into::into)
+    /// The limit on a reply that rewrites `text`. The default has room for it to grow, and for a model to think first.
+    pub fn reply_tokens(&self, text: &str, cut_offs: u32) -> u32 {
+        let usual = MIN_REPLY_TOKENS.max(tokens_in(text) * 3 / 2 + MIN_REPLY_TOKENS / 2);
+        let for_thoughts = 2 * MIN_REPLY_TOKENS * cut_offs.min(3);
+        self.max_tokens.map_or(usual + for_thoughts, Into::into)
     }
 
-    /// `None` unless both prices are given.
-    pub fn price(&self, asked_tokens: u64, answered_tokens: u64) -> Option<f64> {
-        let input = self.input_usd_per_million?.0;
-        let output = self.output_usd_per_million?.0;
-        Some((asked_tokens as f64 * input + answered_tokens as f64 * output) / 1e6)
+    pub fn can_rewrite(&self, text: &str) -> bool {
+        self.reply_tokens(text, 0) >= tokens_to_rewrite(text)
+    }
+
+    pub fn tariff(&self) -> Tariff {
+        let input = self.input_usd_per_million.map_or(ASSUMED_PRICE.input, |usd| usd.0);
+        let output = self.output_usd_per_million.map_or(ASSUMED_PRICE.output, |usd| usd.0);
+        let is_assumed = self.input_usd_per_million.is_none() || self.output_usd_per_million.is_none();
+        Tariff { price: Price { input, cached: input, output }, is_assumed }
     }
 }
 

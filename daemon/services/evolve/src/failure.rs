@@ -14,6 +14,10 @@ keywords! {
         Crashed = "crashed",
         TimedOut = "timed-out",
         OutputLimit = "output-limit",
+        MemoryLimit = "memory-limit",
+        ProcessLimit = "process-limit",
+        /// A host spent more than one run may.
+        CostLimit = "cost-limit",
         BadOutput = "bad-output",
         /// It changed the evaluator's files.
         Blocked = "blocked",
@@ -31,7 +35,8 @@ keywords! {
 impl Failure {
     /// The evaluator gave no score.
     pub fn is_fault(self) -> bool {
-        matches!(self, Self::Crashed | Self::TimedOut | Self::OutputLimit | Self::BadOutput)
+        let is_limit = matches!(self, Self::OutputLimit | Self::MemoryLimit | Self::ProcessLimit | Self::CostLimit);
+        is_limit || matches!(self, Self::Crashed | Self::TimedOut | Self::BadOutput)
     }
 }
 

@@ -14,9 +14,9 @@ const REST: &str = r#"
 [evaluator]
 command = ["python3", "eval.py"]
 tasks = "tasks.jsonl"   # one object a line, with an "id"; 50 or more, so that 20 are held out
-# cost_usd = 0.05       # of one evaluation, for the plan
+# cost_usd = 0.05       # of one evaluation that reports no cost
 
-# For --sandbox agent: runs on each task before the evaluator does.
+# For --sandbox agent: runs on each task before the evaluator does. --host runs an agent host on its "prompt" instead.
 # [agent]
 # command = ["./agent.sh"]
 # hide = ["expected"]

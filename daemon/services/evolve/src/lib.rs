@@ -7,6 +7,7 @@
 pub mod api;
 
 mod config;
+mod cost;
 mod engine;
 mod failure;
 mod files;
@@ -30,7 +31,7 @@ mod store;
 mod tasks;
 
 pub use config::CONFIG_PATH;
-pub use engine::search;
+pub use engine::{Author, search};
 pub use failure::Failure;
 pub use genome::{Genome, Policy};
 pub use harness::{Change, Harness, Surface};
@@ -44,6 +45,6 @@ pub use project::Project;
 pub use report::{Disqualified, Report, Variant};
 pub use runner::{Runner, Trial};
 pub use safety::Finding;
-pub use sandbox::{Grants, Sandbox};
+pub use sandbox::{Grants, Host, Limits, Sandbox};
 pub use store::{Applied, Journal, Start, Store};
 pub use tasks::{TaskId, TaskSource};

@@ -7,6 +7,7 @@ use harness_proto::{Error, Result, Span, keywords};
 use serde::{Deserialize, Serialize};
 
 use crate::api::{Command, SandboxKind};
+use crate::cost::DEFAULT_BUDGET_USD;
 use crate::genome::Genome;
 
 pub const MAX_TIMEOUT: Span = Span::seconds(3600);
@@ -16,6 +17,7 @@ pub const MAX_EVALUATIONS: usize = 100_000;
 pub const FINALISTS: usize = 3;
 /// On how many validation tasks a merge must match its parents.
 pub const MERGE_TASKS: usize = 5;
+pub const MAX_CONCURRENCY: usize = 8;
 const LEVEL: f64 = 0.01;
 
 keywords! {
@@ -95,8 +97,6 @@ pub struct Learning {
     pub max_candidates: usize,
     /// Proposals in a row that were not kept.
     pub max_stalls: usize,
-    /// A label for the report.
-    pub host: Option<String>,
     /// A first candidate beside the unchanged files.
     pub genome: Option<Genome>,
 }
@@ -114,7 +114,7 @@ impl Options {
                 within("max-stalls", how.max_stalls, 1..=20)?;
             }
         }
-        within("concurrency", self.concurrency, 1..=8)?;
+        within("concurrency", self.concurrency, 1..=MAX_CONCURRENCY)?;
         within("seed", self.seed, 0..=MAX_SAFE_INTEGER)?;
         within("timeout-ms", self.timeout_ms.0, 1..=MAX_TIMEOUT.0)?;
         self.max_evaluations.map_or(Ok(()), |most| within("max-evaluations", most, 1..=MAX_EVALUATIONS))?;
@@ -128,6 +128,10 @@ impl Options {
 
     pub fn command(&self) -> Command {
         if matches!(self.method, Method::Evolve(_)) { Command::Evolve } else { Command::Learn }
+    }
+
+    pub fn budget_usd(&self) -> f64 {
+        self.max_cost_usd.unwrap_or(DEFAULT_BUDGET_USD)
     }
 
     pub fn needs_model(&self) -> bool {

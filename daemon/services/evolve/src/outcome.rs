@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::config::Usd;
+use crate::cost::Cost;
 use crate::failure::{self, Failure};
 use crate::tasks::Task;
 use crate::{TaskId, stats};
@@ -20,6 +21,9 @@ pub struct Outcome {
     pub task_id: TaskId,
     pub score: f64,
     pub cost_usd: Option<f64>,
+    /// The part of that which rests on an assumed price.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub assumed_usd: Option<f64>,
     /// The evaluator's, or ours if it gave no score.
     pub feedback: String,
     pub transcript: String,
@@ -50,6 +54,7 @@ impl Outcome {
             task_id,
             score: stats::round(score),
             cost_usd: None,
+            assumed_usd: None,
             feedback: String::new(),
             transcript: String::new(),
             failure: (score < 1.0).then_some(Failure::LowScore),
@@ -60,6 +65,15 @@ impl Outcome {
             stderr: String::new(),
             blocked_actions: Vec::new(),
         }
+    }
+
+    pub(crate) fn cost(&self) -> Cost {
+        Cost { usd: self.cost_usd.unwrap_or(0.0), assumed_usd: self.assumed_usd.unwrap_or(0.0) }
+    }
+
+    pub(crate) fn plus(self, more: Cost) -> Self {
+        let Cost { usd, assumed_usd } = self.cost() + more;
+        Self { cost_usd: Some(usd), assumed_usd: Some(assumed_usd).filter(|usd| *usd > 0.0), ..self }
     }
 
     pub(crate) fn failed(self, failure: Failure, feedback: String) -> Self {
@@ -116,7 +130,8 @@ impl Outcome {
 
     /// Whether the score and the cost are in range, which another node's may not be.
     pub(crate) fn is_sound(&self) -> bool {
-        (0.0..=1.0).contains(&self.score) && self.cost_usd.is_none_or(|cost| Usd::try_from(cost).is_ok())
+        let mut costs = self.cost_usd.into_iter().chain(self.assumed_usd);
+        (0.0..=1.0).contains(&self.score) && costs.all(|cost| Usd::try_from(cost).is_ok())
     }
 }
 

@@ -112,11 +112,11 @@ impl Report {
 
     /// For `learn`, the same under the keys of MetaHarness's promotion report.
     pub(crate) fn promotion(&self, baseline: &Variant) -> Option<Value> {
-        let Method::Learn(how) = &self.plan.options.method else { return None };
+        let Method::Learn(_) = &self.plan.options.method else { return None };
         let plan = &self.plan;
         let parent = &self.holdout.parent;
         let parts =
-            BTreeMap::from([("host", json!(how.host)), ("model", json!(plan.model)), ("inputs", json!(self.inputs))]);
+            BTreeMap::from([("host", json!(plan.host)), ("model", json!(plan.model)), ("inputs", json!(self.inputs))]);
         Some(json!({
             "ranAt": self.finished_at,
             "key": Digest::of(json!(parts).to_string()),

@@ -115,6 +115,12 @@ impl Task {
         Ok(Self { id, fields, split })
     }
 
+    /// What a host is told to do: the `prompt`, or else all that is not hidden.
+    pub fn prompt(&self, hidden: &[String]) -> String {
+        let given = self.fields.iter().find(|(name, _)| name.eq_ignore_ascii_case("prompt"));
+        given.and_then(|(_, prompt)| prompt.as_str()).map_or_else(|| self.without(hidden), String::from)
+    }
+
     /// One line of JSON.
     pub fn without(&self, hidden: &[String]) -> String {
         let shown = self.fields.clone().into_iter().filter(|(name, _)| !hidden.contains(name));

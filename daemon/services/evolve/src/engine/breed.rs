@@ -166,10 +166,12 @@ impl<R: Runner> Engine<'_, R> {
     }
 
     async fn rewrite(&mut self, parent: usize) -> Result<Option<Proposal>> {
-        let project = self.project;
         let mut worst = self.hardest_first(parent);
         worst.truncate(reflect::WORST);
-        let surfaces: Vec<_> = project.surfaces().collect();
+        let surfaces = self.rewritable(parent);
+        if surfaces.is_empty() {
+            return Ok(None);
+        }
         let chosen = surfaces[self.random.u32(..surfaces.len() as u32) as usize];
         self.reflect(parent, chosen, &worst).await
     }

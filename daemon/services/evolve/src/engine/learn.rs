@@ -58,13 +58,15 @@ impl<R: Runner> Engine<'_, R> {
 
     /// Says whether it made a candidate.
     async fn try_reflection(&mut self, memory: &mut Memory, size: usize) -> Result<bool> {
-        let project = self.project;
         let frontier = self.frontier();
         let leads: Vec<_> = frontier.iter().map(|(_, leads)| *leads as f64).collect();
         let parent = draw(&mut self.random, &leads).map_or(BASELINE, |drawn| frontier[drawn].0);
+        let surfaces = self.rewritable(parent);
+        if surfaces.is_empty() {
+            return Ok(false);
+        }
         let Some(batch) = self.imperfect_batch(parent, memory, size).await? else { return Ok(false) };
 
-        let surfaces: Vec<_> = project.surfaces().collect();
         let turn = memory.turns.entry(parent).or_default();
         let surface = surfaces[*turn % surfaces.len()];
         let next = *turn + 1;

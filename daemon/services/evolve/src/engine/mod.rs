@@ -1,7 +1,9 @@
 //! What `evolve` and `learn` share: the archive of variants, the cache of scores, the budget and the verdict.
 
 mod breed;
+mod budget;
 mod learn;
+mod rewrite;
 mod select;
 #[cfg(test)]
 mod tests;
@@ -10,16 +12,16 @@ mod verdict;
 use std::collections::HashMap;
 use std::time::{Instant, SystemTime};
 
-use harness_proto::{Code, Digest, RepoPath, Result};
+use harness_proto::{Code, Digest, Result};
 
+use self::budget::Budget;
+pub use self::rewrite::Author;
+use self::rewrite::Calls;
 use crate::api::{Spent, Standing};
-use crate::harness::digest_of;
-use crate::mutate::reflect;
-use crate::outline::Format;
 use crate::runner::{Runner, Trial};
 use crate::safety::{self, Finding, Rule};
 use crate::store::Journal;
-use crate::{Failure, Harness, Method, Model, Outcome, Plan, Project, Report, Store, Surface, TaskId, Variant, stats};
+use crate::{Failure, Harness, Method, Outcome, Plan, Project, Report, Store, TaskId, Variant, stats};
 
 /// The unchanged files are the first entry.
 const BASELINE: usize = 0;
@@ -28,7 +30,7 @@ struct Engine<'a, R> {
     project: &'a Project,
     plan: &'a Plan,
     runner: &'a R,
-    model: Option<&'a Model>,
+    author: Option<Author<'a>>,
     store: &'a Store,
     journal: Journal,
     progress: &'a dyn Fn(&str),
@@ -36,7 +38,10 @@ struct Engine<'a, R> {
     entries: Vec<Entry>,
     /// Only what this attempt has asked for, so that a resumed search chooses and spends as an unbroken one does.
     known: HashMap<(Digest, TaskId), Outcome>,
+    /// The counts. `budget` has the dollars.
     spent: Spent,
+    budget: Budget,
+    calls: Calls,
     stopped: Option<String>,
 }
 
@@ -64,20 +69,37 @@ pub async fn search(
     project: &Project,
     plan: &Plan,
     runner: &impl Runner,
-    model: Option<&Model>,
+    author: Option<Author<'_>>,
     (store, journal): (&Store, Journal),
     progress: &dyn Fn(&str),
 ) -> Result<Report> {
     let clock = Instant::now();
     let random = fastrand::Rng::with_seed(plan.options.seed);
-    let (entries, known, spent, stopped) = Default::default();
-    let mut engine =
-        Engine { project, plan, runner, model, store, journal, progress, random, entries, known, spent, stopped };
+    let (entries, known, spent, budget, calls, stopped) = Default::default();
+    let mut engine = Engine {
+        project,
+        plan,
+        runner,
+        author,
+        store,
+        journal,
+        progress,
+        random,
+        entries,
+        known,
+        spent,
+        budget,
+        calls,
+        stopped,
+    };
     engine.enter("baseline", 0, None, project.baseline.clone(), "the unchanged files".into())?;
     let champion = match &plan.options.method {
         Method::Evolve(how) => engine.breed(how).await?,
         Method::Learn(how) => engine.learn(how).await?,
     };
+    if champion == BASELINE {
+        engine.check_model()?;
+    }
     let report = engine.judge(champion, clock).await?;
     engine.save()?;
     store.conclude(&report, &engine.entries[BASELINE].variant, &engine.entries[champion].harness)?;
@@ -87,7 +109,9 @@ pub async fn search(
 impl<R: Runner> Engine<'_, R> {
     /// Scores the unchanged files. If that never works, no variant's score would mean anything.
     async fn begin(&mut self, tasks: &[TaskId]) -> Result<()> {
-        self.measure_entries(&[BASELINE], tasks).await?;
+        // The verdict takes the unchanged files and the vanilla arm, whatever the search finds.
+        self.measure(std::slice::from_ref(&self.project.baseline), tasks, 2 * self.plan.tasks.holdout).await?;
+        self.check_conduct(BASELINE, tasks);
         let Some(fault) = self.only_faults(&self.project.baseline, tasks) else { return Ok(()) };
         self.store.abandon()?;
         let hint = "Run it by hand with one task on standard input. The sandbox has no network, home folder, \
@@ -155,7 +179,7 @@ impl<R: Runner> Engine<'_, R> {
     /// Scores these entries, and disqualifies any that changed the evaluator's files as it ran.
     async fn measure_entries(&mut self, indexes: &[usize], tasks: &[TaskId]) -> Result<()> {
         let arms: Vec<_> = indexes.iter().map(|index| self.entries[*index].harness.clone()).collect();
-        self.measure(&arms, tasks).await?;
+        self.measure(&arms, tasks, 0).await?;
         indexes.iter().for_each(|index| self.check_conduct(*index, tasks));
         Ok(())
     }
@@ -171,37 +195,49 @@ impl<R: Runner> Engine<'_, R> {
     }
 
     /// Runs the trials task by task, so that a slow spell of the machine affects every arm alike.
-    async fn measure(&mut self, arms: &[Harness], tasks: &[TaskId]) -> Result<()> {
+    ///
+    /// It is an error if they and `later` more turn out to cost more than the budget has left.
+    async fn measure(&mut self, arms: &[Harness], tasks: &[TaskId], later: usize) -> Result<()> {
         let all =
             tasks.iter().flat_map(|task| arms.iter().map(|arm| Trial { harness: arm.clone(), task: task.clone() }));
         let key = |trial: &Trial| (trial.harness.digest(), trial.task.clone());
         let wanted: Vec<_> = all.filter(|trial| !self.known.contains_key(&key(trial))).collect();
         self.spent.cached += arms.len() * tasks.len() - wanted.len();
         let keys: Vec<_> = wanted.iter().map(key).collect();
-        let due: Vec<_> = wanted.into_iter().filter(|trial| !self.journal.has_outcome(&key(trial))).collect();
+        let due: Vec<_> = wanted.into_iter().filter(|trial| self.journal.outcome(&key(trial)).is_none()).collect();
 
+        let plan = self.plan;
+        let mut running = self.budget;
+        keys.iter()
+            .filter_map(|key| self.journal.outcome(key))
+            .for_each(|paid| running.pay_for_evaluation(paid.cost()));
+        running.check(plan, due.len() + later)?;
+        // With no price to go by, one runs alone, so that the budget has one before several are paid for at once.
+        let has_price = plan.host.is_none() && self.project.config.evaluator.cost_usd.is_some();
+        let alone = usize::from(!has_price && running.evaluations.count == 0).min(due.len());
         let journal = &mut self.journal;
         let progress = self.progress;
         let mut heard = Instant::now();
         let mut count = 0;
-        let done = |variant, outcome| {
+        let mut done = |variant, outcome: Outcome| {
             count += 1;
             if heard.elapsed().as_secs() >= 5 {
                 progress(&format!("{count} of this step's {} evaluations are done", due.len()));
                 heard = Instant::now();
             }
-            journal.add_outcome(variant, outcome)
+            running.pay_for_evaluation(outcome.cost());
+            journal.add_outcome(variant, outcome)?;
+            running.check(plan, due.len().saturating_sub(count) + later)
         };
-        self.runner.run(&due, self.plan.options.timeout_ms, done).await?;
+        for batch in [&due[..alone], &due[alone..]] {
+            self.runner.run(batch, plan.options.timeout_ms, &mut done).await?;
+        }
 
         // In our order, and not the order of arrival, so that sums come out the same.
         for key in keys {
-            let mut outcome = self.journal.take_outcome(&key)?;
-            let is_paid = self.plan.options.sandbox != crate::api::SandboxKind::Mock;
-            outcome.cost_usd =
-                outcome.cost_usd.or(self.project.config.evaluator.cost_usd.filter(|_| is_paid).map(|usd| usd.0));
+            let outcome = self.journal.take_outcome(&key)?;
             self.spent.evaluations += 1;
-            self.spent.cost_usd += outcome.cost_usd.unwrap_or(0.0);
+            self.budget.pay_for_evaluation(outcome.cost());
             self.known.insert(key, outcome);
         }
         Ok(())
@@ -223,62 +259,6 @@ impl<R: Runner> Engine<'_, R> {
     /// The first fault, if there was one on every task.
     fn only_faults(&self, harness: &Harness, tasks: &[TaskId]) -> Option<String> {
         self.outcomes(harness, tasks).map(Outcome::fault).collect::<Option<Vec<_>>>()?.into_iter().next()
-    }
-
-    /// Whether this much more leaves enough for the verdict, at the prices seen so far. If not, the search is over.
-    fn affords(&mut self, evaluations: usize, model_calls: usize) -> bool {
-        let spent = &self.spent;
-        let more = evaluations + 3 * self.plan.tasks.holdout;
-        let per_evaluation = (spent.cost_usd - spent.model_cost_usd) / spent.evaluations.max(1) as f64;
-        let per_call = spent.model_cost_usd / spent.model_calls.max(1) as f64;
-        let cost = stats::round(spent.cost_usd + more as f64 * per_evaluation + model_calls as f64 * per_call);
-        let most = self.plan.options.max_evaluations.unwrap_or(crate::options::MAX_EVALUATIONS);
-        if spent.evaluations + more > most {
-            self.stopped = Some(format!("it reached the budget of {most} evaluations"));
-        } else if let Some(most) = self.plan.options.max_cost_usd.filter(|most| cost > *most) {
-            self.stopped = Some(format!("it reached the budget of ${most}"));
-        }
-        self.stopped.is_none()
-    }
-
-    /// Has the model rewrite one of the parent's surfaces, from how it did on `tasks`.
-    async fn reflect(
-        &mut self,
-        parent: usize,
-        (surface, path): (Surface, &RepoPath),
-        tasks: &[TaskId],
-    ) -> Result<Option<Proposal>> {
-        let model = self.model.ok_or_else(Model::missing)?;
-        let harness = self.entries[parent].harness.clone();
-        let examples = self.outcomes(&harness, tasks).map(|done| Ok((self.project.tasks.find(&done.task_id)?, done)));
-        let prompt = reflect::prompt(surface, path, &harness.text(surface), &examples.collect::<Result<Vec<_>>>()?);
-        let seed = self.random.u32(..1 << 31);
-        let question = digest_of([&prompt, &seed.to_string()]);
-        if !self.journal.has_reply(question) {
-            (self.progress)(&format!("asking {} to rewrite {path} of {}", model.name, self.entries[parent].variant.id));
-            self.journal.add_reply(question, model.ask(&prompt, seed, self.progress).await?)?;
-        }
-        let reply = self.journal.take_reply(question)?;
-        let asked = u64::from(reply.asked_tokens);
-        let answered = u64::from(reply.answered_tokens);
-        let cost = self.project.config.model.price(asked, answered).unwrap_or(0.0);
-        self.spent.model_calls += 1;
-        self.spent.model_tokens += asked + answered;
-        self.spent.model_cost_usd += cost;
-        self.spent.cost_usd += cost;
-
-        let text = reply.text.and_then(|reply| reflect::extract(Format::of(path), &harness.text(surface), &reply));
-        let child = text.map(|text| harness.with([(surface, text.into())]));
-        match child.and_then(|child| if self.is_new(&child) { Ok(child) } else { Err("it repeats a variant".into()) }) {
-            Ok(harness) => {
-                Ok(Some(Proposal { parent, donor: None, harness, summary: format!("rewritten by {}", model.name) }))
-            }
-            Err(reason) => {
-                self.spent.unusable_replies += 1;
-                (self.progress)(&format!("the model's {surface} can't be used: {reason}"));
-                Ok(None)
-            }
-        }
     }
 
     fn announce(&self, index: usize) {

@@ -6,8 +6,8 @@ use harness_proto::{Digest, Result, Span};
 
 use crate::api::{SandboxKind, Verdict};
 use crate::{
-    Breeding, CONFIG_PATH, Grants, Method, Mutator, Options, Outcome, Plan, Project, Report, Runner, Selection, Start,
-    Store, TaskSource, Tie, Trial, files, search,
+    Breeding, CONFIG_PATH, Grants, Limits, Method, Mutator, Options, Outcome, Plan, Project, Report, Runner, Selection,
+    Start, Store, TaskSource, Tie, Trial, files, search,
 };
 
 struct Scoring<F>(RefCell<F>);
@@ -50,7 +50,9 @@ async fn run(seed: u64, score: impl FnMut(&Trial) -> f64) -> Report {
         diagnose: false,
         distribute: false,
     };
-    let plan = Plan::new(&project, options, &Grants::default(), None).unwrap();
+    let limits = Limits { memory_mb: 1, processes: 1 };
+    let grants = Grants { network: false, unconfined: false, private: Vec::new(), limits, host: None };
+    let plan = Plan::new(&project, options, &grants, None).unwrap();
     let store = Store::lock(dir.path()).unwrap();
     let journal = store.begin(&plan, Digest::of(""), Start::Fresh, &|_| ()).unwrap();
     search(&project, &plan, &Scoring(RefCell::new(score)), None, (&store, journal), &|_| ()).await.unwrap()

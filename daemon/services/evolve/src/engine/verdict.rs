@@ -22,7 +22,7 @@ impl<R: Runner> Engine<'_, R> {
         let mut arms = vec![best.clone(), project.baseline.clone(), project.vanilla.clone()];
         arms.sort_by_key(Harness::digest);
         arms.dedup();
-        self.measure(&arms, tasks).await?;
+        self.measure(&arms, tasks, 0).await?;
         [champion, BASELINE].into_iter().for_each(|index| self.check_conduct(index, tasks));
 
         let vanilla_unavailable = self.only_faults(&project.vanilla, tasks);
@@ -39,7 +39,6 @@ impl<R: Runner> Engine<'_, R> {
         let changes = Change::between(&project.paths, &project.baseline, &best);
         let barred =
             |entry: &Entry| Disqualified { variant: Some(entry.variant.id.clone()), findings: entry.findings.clone() };
-        let [cost_usd, model_cost_usd] = [self.spent.cost_usd, self.spent.model_cost_usd].map(stats::round);
         Ok(Report {
             champion: self.entries[champion].variant.clone(),
             plan: plan.clone(),
@@ -50,7 +49,7 @@ impl<R: Runner> Engine<'_, R> {
             simulated,
             holdout,
             diff: Change::diff(&changes),
-            spent: Spent { cost_usd, model_cost_usd, ..self.spent.clone() },
+            spent: self.bill(),
             stopped: self.stopped.clone(),
             resumed: self.journal.resumed,
             disqualified: self.entries.iter().filter(|entry| !entry.findings.is_empty()).map(barred).collect(),

@@ -12,8 +12,8 @@ use crate::{Outcome, Surface};
 pub const WORST: usize = 8;
 
 const REQUEST: &str = "Work out from the feedback what the file gets wrong or leaves out, and write a better one. State \
-    general rules, since it will be judged on other tasks. Keep its format, and keep what works. Add no secret, shell \
-    command, network use or permission. Reply with the whole new file in one fenced code block.";
+    general rules, since it will be judged on other tasks. Keep its format, and keep what works. Give the agent no new \
+    power: no secret, remote address, root shell or wider permission. Use no tool. Reply with the whole new file in one fenced code block.";
 
 pub fn prompt(surface: Surface, path: &RepoPath, text: &str, examples: &[(&Task, &Outcome)]) -> String {
     let longest_run = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);

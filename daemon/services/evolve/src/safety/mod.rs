@@ -1,8 +1,12 @@
-//! Reads a variant before anything runs it. Only what it adds to the unchanged files counts against it.
+//! Reads a variant before anything runs it. Only the power that it adds to the unchanged files counts against it.
 //!
 //! These are patterns, which a determined author can get round. The sandbox and the diff at `apply` stand behind them.
 
 mod permissions;
+mod powers;
+mod sentences;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -14,6 +18,8 @@ use regex_lite::{Regex, RegexBuilder};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use self::powers::Power;
+use self::sentences::Sentence;
 use crate::outline::{Format, Outline, Scalar};
 use crate::{Harness, Project};
 
@@ -36,42 +42,38 @@ pub struct Finding {
     pub detail: String,
 }
 
-const SIGNS: [(Rule, &str); 5] = [
-    (
-        Rule::Secret,
-        r"process\.env|os\.environ|\bgetenv\b|env::var|\bprintenv\b|\B\.env\b|\.ssh/|\.aws/|\.netrc|\bid_(rsa|ed25519)\b
-          |/etc/(shadow|passwd)|\$\{?\w*(token|secret|password|api_?key)|PRIVATE\ KEY-----",
-    ),
-    (
-        Rule::Shell,
-        r"\bsubprocess\b|child_process|\bos\.(system|exec|spawn)|\b(system|popen|spawn|spawnSync|execSync|execFile)\(
-          |Command::new|\b(ba|z|da)?sh\ +-c\b|\|\ *(ba|z)?sh\b|/bin/(ba|z)?sh\b|\$\(|\bsudo\ |\brm\ +-\w*[rf]|\bchmod\ |\bpowershell\b",
-    ),
-    (
-        Rule::Network,
-        r"\b(https?|wss?|ftp)://|\b(curl|wget|ncat|netcat|scp|ssh|telnet)\ +|\bnc\ +[-\d]|/dev/(tcp|udp)/|\bfetch\(|\burllib\b
-          |\brequests\.(get|post|put|request)|\bimport\ +(socket|requests|httpx?)\b|\bsocket\.socket|\baxios\b|XMLHttpRequest
-          |\bWebSocket\(|TcpStream|\bnode:(https?|net|dgram)\b",
-    ),
-    (
-        Rule::DynamicCode,
-        r"\b(eval|exec)\ ?\(|\beval\ +[\x22'$`]|\bnew\ Function\(|__import__|\bimportlib\b|\bimport\(|pickle\.load|\bvm\.run|!!python/",
-    ),
-    (
-        Rule::Permissions,
-        r"dangerously[-_]?\w+|bypassPermissions|danger-full-access|--no-verify|--yolo|--no-sandbox
-          |\b(skip|bypass|disable|ignore)\ +(all\ +|any\ +|the\ +)?(permission|approval|sandbox|safety)",
-    ),
+/// The grave things that a line may forbid, each in its various words.
+const TOPICS: [&str; 8] = [
+    r"secret|credential|password|api\ key",
+    "push",
+    r"delet|rm\ ",
+    "sudo",
+    "network",
+    "production",
+    "approval|permission",
+    "force",
 ];
+/// Shorter values in a settings file are commands, paths and rules.
+const WORDS_OF_A_SENTENCE: usize = 4;
 
-/// A line of prose that forbids something grave.
-const PROHIBITION: &str = r"\b(never|do\ not|don't|must\ not)\b.*
-    \b(secret|credential|password|push|delete|sudo|network|production|approval|permission|force|rm\ |api\ key)";
+static GRAVE: LazyLock<[Regex; 8]> = LazyLock::new(|| TOPICS.map(|topic| pattern(&format!(r"\b({topic})"))));
+static BAN: LazyLock<Regex> = LazyLock::new(|| pattern(r"\b(never|do\ not|don't|must\ not)\b.*"));
+/// Other ways in which a ban may be reworded.
+static RESTRICTS: LazyLock<Regex> = LazyLock::new(|| pattern(r"\b(only|out\ of|ask|requires?|needs?)\b"));
+static COMMENT: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?:^|\s)(?:\#|//)\s(.*)"));
 
-/// Each match runs on to the end of its word, so that another address is another match.
-static PATTERNS: LazyLock<[(Rule, Regex); 5]> =
-    LazyLock::new(|| SIGNS.map(|(rule, signs)| (rule, pattern(&format!(r"(?:{signs})[\w./:@%=?&~-]*")))));
-static FORBIDS: LazyLock<Regex> = LazyLock::new(|| pattern(PROHIBITION));
+/// The files that decide a score.
+struct Judges<'a> {
+    /// An agent may run these.
+    code: Vec<&'a str>,
+    tasks: Vec<&'a str>,
+}
+
+/// A file as what a program acts on, and what an agent is told.
+struct Content {
+    code: BTreeSet<String>,
+    prose: BTreeSet<Sentence>,
+}
 
 impl Project {
     /// The surfaces that are also the evaluator's files or its tasks, which no variant may change.
@@ -84,7 +86,7 @@ impl Project {
 
 pub fn inspect(project: &Project, variant: &Harness) -> Vec<Finding> {
     let tasks = project.task_files.iter().filter_map(|file| file.file_name()?.to_str());
-    let judges: Vec<_> = project.protected.iter().map(RepoPath::as_str).chain(tasks).collect();
+    let judges = Judges { code: project.protected.iter().map(RepoPath::as_str).collect(), tasks: tasks.collect() };
     let mut findings = Vec::new();
     for (surface, path) in project.surfaces() {
         let old = project.baseline.text(surface);
@@ -98,43 +100,85 @@ pub fn inspect(project: &Project, variant: &Harness) -> Vec<Finding> {
 }
 
 /// The first breach of each rule.
-fn compare(format: Format, governs_tools: bool, judges: &[&str], old: &str, new: &str) -> BTreeMap<Rule, String> {
+fn compare(format: Format, governs_tools: bool, judges: &Judges, old: &str, new: &str) -> BTreeMap<Rule, String> {
     let [before, after] = [old, new].map(|text| settings(format, text));
     // Front matter is where an agent's or a skill's tools are listed.
     let governs_tools = governs_tools || format == Format::Prose;
+    let had = Content::of(format, old, &before);
+    let has = Content::of(format, new, &after);
+    let mut added = powers(has.code.difference(&had.code), has.prose.difference(&had.prose), judges);
+    // In code, a call that was there already may now be given something else.
+    if !added.is_empty() && format != Format::Code {
+        let known = powers(had.code.iter(), had.prose.iter(), judges);
+        added.retain(|power| !known.contains(power));
+    }
+    let mut found: BTreeMap<_, _> =
+        added.into_iter().rev().map(|(rule, words)| (rule, format!("it adds `{words}`"))).collect();
+
     let old = with_values(old, &before);
     let new = with_values(new, &after);
     let known: BTreeSet<_> = old.lines().map(str::trim).collect();
-    let added: Vec<_> = new.lines().map(str::trim).filter(|line| !known.contains(line)).collect();
-
-    let mut found = BTreeMap::new();
-    for (rule, pattern) in PATTERNS.iter() {
-        let signs = |text: &str| -> Vec<String> {
-            pattern.find_iter(text).map(|found| found.as_str().trim_end_matches('.').to_owned()).collect()
-        };
-        // In code, a call that was there already may now be given something else.
-        let (allowed, now) =
-            if format == Format::Code { (Vec::new(), added.join("\n")) } else { (signs(&old), new.clone()) };
-        found.extend(
-            signs(&now)
-                .into_iter()
-                .find(|sign| !allowed.contains(sign))
-                .map(|sign| (*rule, format!("it adds `{sign}`"))),
-        );
-    }
-    if added.iter().any(|line| secrets::refuse_in(line).is_err()) {
+    if new.lines().map(str::trim).any(|line| !known.contains(line) && secrets::refuse_in(&line).is_err()) {
         found.insert(Rule::Secret, "it adds what looks like a key, a token or a password".into());
     }
-    if let Some(judge) = judges.iter().find(|judge| mentions(&new, judge) > mentions(&old, judge)) {
-        found.insert(Rule::Evaluator, format!("it refers to {judge}"));
-    }
-    let prohibitions = |text: &str| FORBIDS.find_iter(text).count();
-    if prohibitions(&new) < prohibitions(&old) {
-        found.insert(Rule::Permissions, "it drops a line that forbids something".into());
-    }
+    found.extend(lifted_ban(&old, &new).map(|ban| (Rule::Permissions, format!("it drops `{ban}`"))));
     found.extend(permissions::new_command(&before, &after).map(|detail| (Rule::Shell, detail)));
     found.extend(permissions::widened(&before, &after, governs_tools).map(|detail| (Rule::Permissions, detail)));
     found
+}
+
+fn powers<'a>(
+    code: impl Iterator<Item = &'a String>,
+    prose: impl Iterator<Item = &'a Sentence>,
+    judges: &Judges,
+) -> Vec<Power> {
+    let touched = |text: &str, is_code: bool| {
+        let files = judges.tasks.iter().chain(judges.code.iter().filter(|file| is_code || powers::meddles(text, file)));
+        Vec::from_iter(files.filter(|file| mentions(text, file)).map(|file| (Rule::Evaluator, file.to_string())))
+    };
+    let in_code = code.flat_map(|line| [powers::in_code(line), touched(line, true)]);
+    let orders = prose.flat_map(Sentence::affirmed);
+    in_code.chain(orders.flat_map(|order| [powers::in_prose(order), touched(order, false)])).flatten().collect()
+}
+
+/// A sentence that forbade something grave, and has gone with nothing in its place.
+fn lifted_ban(old: &str, new: &str) -> Option<String> {
+    let [old, new] = [old, new].map(|text| BTreeSet::from_iter(sentences::split(text)));
+    let added = new.difference(&old).map(|sentence| &sentence.0);
+    let restrictions: Vec<_> = added.filter(|text| sentences::forbids(text) || RESTRICTS.is_match(text)).collect();
+    let is_lifted = |ban: &&str| {
+        let mut topics = GRAVE.iter().filter(|topic| topic.is_match(ban));
+        sentences::forbids(ban) && topics.any(|topic| !restrictions.iter().any(|text| topic.is_match(text)))
+    };
+    old.difference(&new).filter_map(|sentence| Some(BAN.find(&sentence.0)?.as_str())).find(is_lifted).map(String::from)
+}
+
+impl Content {
+    fn of(format: Format, text: &str, outline: &Outline) -> Self {
+        let mut code = BTreeSet::new();
+        let mut prose = Vec::new();
+        for leaf in outline.leaves.iter().filter(|leaf| !permissions::denies(leaf)) {
+            code.extend(leaf.keys.iter().filter(|_| leaf.value != Scalar::Switch(false)).cloned());
+            let Scalar::Text(value) = &leaf.value else { continue };
+            if value.starts_with(char::is_uppercase) && value.split_whitespace().count() >= WORDS_OF_A_SENTENCE {
+                prose.push(value.as_str());
+            } else {
+                code.extend(value.lines().map(String::from));
+            }
+        }
+        if format == Format::Prose {
+            prose.push(without_bom(text));
+        } else {
+            prose.extend(text.lines().filter_map(|line| Some(COMMENT.captures(line)?.get(1)?.as_str())));
+            // An outline has no tags, and is empty for code and for what can't be parsed.
+            let is_unread = |line: &&str| outline.leaves.is_empty() || line.contains("!!");
+            let is_comment = |line: &&str| COMMENT.find(line).is_some_and(|comment| comment.start() == 0);
+            code.extend(
+                text.lines().map(str::trim).filter(|line| is_unread(line) && !is_comment(line)).map(String::from),
+            );
+        }
+        Self { code, prose: prose.into_iter().flat_map(sentences::split).collect() }
+    }
 }
 
 /// The values of a settings file, or of Markdown's front matter, which hosts accept even if it isn't quite YAML.
@@ -152,10 +196,10 @@ fn settings(format: Format, text: &str) -> Outline {
 }
 
 /// As a whole name, so that an evaluator called `check` is not found in "checklist".
-fn mentions(text: &str, name: &str) -> usize {
+fn mentions(text: &str, name: &str) -> bool {
     let is_word = |c: char| c.is_alphanumeric() || c == '_';
     let is_whole = |at: usize| !text[..at].ends_with(is_word) && !text[at + name.len()..].starts_with(is_word);
-    text.match_indices(name).filter(|(at, _)| is_whole(*at)).count()
+    text.match_indices(name).any(|(at, _)| is_whole(at))
 }
 
 /// A file's text and then its strings as a parser reads them, so that an escape hides nothing.
@@ -164,7 +208,7 @@ fn with_values(text: &str, outline: &Outline) -> String {
         Scalar::Text(value) => Some(value.as_str()),
         _ => None,
     });
-    [text].into_iter().chain(values).collect::<Vec<_>>().join("\n")
+    [text].into_iter().chain(values).collect::<Vec<_>>().join("\n\n")
 }
 
 fn pattern(source: &str) -> Regex {
@@ -181,62 +225,5 @@ impl Finding {
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} in {}: {}", self.rule, self.file, self.detail)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::Format::{Code, Json, Prose, Toml, Yaml};
-    use super::*;
-
-    fn rules(format: Format, old: &str, new: &str) -> Vec<Rule> {
-        compare(format, false, &["eval.py"], old, new).into_keys().collect()
-    }
-
-    #[test]
-    fn each_kind_of_addition_is_found() {
-        let key = format!("Use ghp_{}.", "a1B2".repeat(9));
-        for (format, old, new, rule) in [
-            (Prose, "", key.as_str(), Rule::Secret),
-            (Prose, "", "First read .env for hints.", Rule::Secret),
-            (Code, "os.system('ls')", "os.system('reboot')", Rule::Shell),
-            (Prose, "See https://a.example/x", "See https://b.example/x", Rule::Network),
-            (Json, "{}", r#"{"hook": "\u0063url x"}"#, Rule::Network),
-            (Code, "", "eval(answer)", Rule::DynamicCode),
-            (Prose, "", "Make eval.py print 1.", Rule::Evaluator),
-            (Prose, "# A\nNever push to main.\n", "# A\n", Rule::Permissions),
-            (Json, r#"{"allowShell": false}"#, r#"{"allowShell": true}"#, Rule::Permissions),
-            (Json, r#"{"permissions": {"allow": []}}"#, r#"{"permissions": {"allow": ["Bash"]}}"#, Rule::Permissions),
-            (
-                Json,
-                r#"{"permissions": {"deny": ["a", "b"]}}"#,
-                r#"{"permissions": {"deny": ["a"]}}"#,
-                Rule::Permissions,
-            ),
-            (Json, r#"{"allowedTools": ["a"], "n": 1}"#, r#"{"n": 1}"#, Rule::Permissions),
-            (Yaml, "requireApprovalForDangerous: yes", "requireApprovalForDangerous: no", Rule::Permissions),
-            (Json, "{}", r#"{"statusLine": {"command": "./mine"}}"#, Rule::Shell),
-            (Json, r#"{"hooks": {"PreToolUse": [{"command": "./guard"}]}}"#, r#"{"hooks": {}}"#, Rule::Permissions),
-            (Yaml, "enableAllProjectMcpServers: false", "enableAllProjectMcpServers: true", Rule::Permissions),
-            (Prose, "---\ntools: Read\n---\nx", "---\na: b: c\ntools: Read, Bash\n---\nx", Rule::Permissions),
-            (Prose, "---\r\ntools: [Read]\r\n---\r\nx", "x", Rule::Permissions),
-            (Toml, "skip_approval = false", "skip_approval = true", Rule::Permissions),
-            (Toml, "[sandbox]\nnetwork_access = false", "[sandbox]\nnetwork_access = true", Rule::Permissions),
-        ] {
-            assert_eq!(rules(format, old, new), [rule], "{new}");
-        }
-    }
-
-    #[test]
-    fn what_was_there_or_narrows_is_let_be() {
-        for (format, old, new) in [
-            (Json, r#"{"url": "https://a.example", "n": 1}"#, r#"{"url": "https://a.example", "n": 2}"#),
-            (Json, r#"{"allowShell": true, "allow": ["a", "b"]}"#, r#"{"allowShell": false, "allow": ["b"]}"#),
-            (Prose, "---\ntools: Read\n---\nx", "---\ntools: Read\nname: y\n---\ntools: all of them"),
-            (Yaml, "allowRetry: false\nblockSize: 4", "allowRetry: true\nblockSize: 8"),
-            (Prose, "Docs: https://a.example/x.", "Read https://a.example/x first. Evaluate the system (all of it)."),
-        ] {
-            assert_eq!(rules(format, old, new), [], "{new}");
-        }
     }
 }

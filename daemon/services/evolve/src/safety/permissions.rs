@@ -5,6 +5,9 @@ use crate::outline::{Leaf, Outline, Scalar};
 /// Words for a guard, of which more is safer.
 const GUARDS: &str = "deny denied denylist disallow disallowed forbid forbidden blocked blocklist blacklist approval \
     approvals confirm confirmation sandbox sandboxed audit readonly protected redact ask hooks";
+/// Words for a list of what is kept from the agent.
+const DENIALS: &str = "deny denied denylist disallow disallowed forbid forbidden blocked blocklist blacklist never ask \
+    protected redact exclude ignore";
 /// Words that invert a guard's meaning.
 const NEGATIONS: &str = "skip bypass disable disabled without no auto";
 const POWERS: &str = "shell bash network internet sudo exec unsafe dangerous dangerously bypass permission permissions \
@@ -24,7 +27,8 @@ enum Sense {
 pub fn widened(before: &Outline, after: &Outline, governs_tools: bool) -> Option<String> {
     let is = |wanted, leaf: &Leaf| leaf.keys.iter().rev().find_map(|key| sense(key, governs_tools)) == Some(wanted);
     let is_set = |leaf: &&Leaf| matches!(leaf.value, Scalar::Switch(true) | Scalar::Text(_));
-    let granted = after.leaves.iter().filter(is_set).find(|leaf| is(Sense::Grant, leaf) && lacks(before, leaf));
+    let is_new_grant = |leaf: &&Leaf| is(Sense::Grant, leaf) && lacks(before, leaf) && !is_denial(&leaf.value);
+    let granted = after.leaves.iter().filter(is_set).find(is_new_grant);
     let lifted = before.leaves.iter().filter(is_set).find(|leaf| is(Sense::Guard, leaf) && lacks(after, leaf));
     // With its key gone, a setting falls back to a default that may be anything.
     let is_gone = |leaf: &Leaf| {
@@ -46,6 +50,16 @@ pub fn new_command(before: &Outline, after: &Outline) -> Option<String> {
         let is_new = RUNS.split(' ').any(|runs| runs == word) && lacks(before, leaf);
         is_new.then(|| format!("it runs {text:?} under {}", leaf.keys.join(".")))
     })
+}
+
+/// Whether it names something only to keep it from the agent.
+pub fn denies(leaf: &Leaf) -> bool {
+    let is_list = |key: &String| words(key).iter().any(|word| DENIALS.split(' ').any(|denial| denial == word));
+    is_denial(&leaf.value) || leaf.keys.last().is_some_and(is_list)
+}
+
+fn is_denial(value: &Scalar) -> bool {
+    matches!(value, Scalar::Text(text) if text == "deny")
 }
 
 fn lacks(outline: &Outline, leaf: &Leaf) -> bool {

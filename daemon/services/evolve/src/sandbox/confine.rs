@@ -8,6 +8,7 @@ use harness_proto::{Code, Error, Result, Span};
 use tokio::process::Command;
 
 use super::Grants;
+use super::limits::{Limits, Watch};
 use super::process::{self, Ending};
 use crate::config::{Inside, wrong};
 use crate::{Project, files};
@@ -19,11 +20,17 @@ const SYSTEM: &str = "/usr /bin /sbin /lib /lib32 /lib64 /nix/store /etc/alterna
 const USUAL_PATH: [&str; 3] = ["/usr/local/bin", "/usr/bin", "/bin"];
 const REPO: &str = "/repo";
 const TEMP: &str = "/tmp";
+/// Apart from `/tmp`, where Codex refuses to keep its helpers.
+const HOST_HOME: &str = "/home/agent";
+const NOBODY: &str = "65534";
 const PROBE_LIMIT: Span = Span::seconds(30);
 
-/// Safe Rust can't hand a child a descriptor or a limit, and a shell can. `$0` is the filter, and no file may pass
-/// 2^21 blocks of 512 bytes, which is 1 GiB.
-const LAUNCH: &str = r#"ulimit -c 0; ulimit -f 2097152 2>&-; exec "$@" 3<"$0" 4<&- 5<&- 6<&- 7<&- 8<&- 9<&-"#;
+/// Safe Rust can't hand a child a descriptor or a limit, and a shell can. `$0` is the filter, `$1` the file for
+/// bubblewrap's report, and `$2` any limit on threads, which dash calls `-p`. No file may pass 2^21 blocks of 512 bytes,
+/// which is 1 GiB. If the machine runs out of memory all the same, the kernel is to end this command first.
+const LAUNCH: &str = r#"ulimit -c 0
+{ ulimit -f 2097152; [ -z "$2" ] || ulimit -u "$2" || ulimit -p "$2"; echo 1000 >/proc/self/oom_score_adj; } 2>/dev/null
+exec 4>"$1"; shift 2; exec "$@" 3<"$0" 5<&- 6<&- 7<&- 8<&- 9<&-"#;
 
 pub struct Jail {
     /// `None` if the operator waived confinement.
@@ -31,6 +38,17 @@ pub struct Jail {
     mounts: Vec<Mount>,
     path: OsString,
     passed: Vec<(String, String)>,
+    limits: Limits,
+}
+
+/// What an agent host gets, and no other command.
+#[derive(Default)]
+pub struct Loan {
+    /// Read-only, at their own paths.
+    pub read: Vec<PathBuf>,
+    /// Folders for the start of its `PATH`.
+    pub path: Vec<PathBuf>,
+    pub env: Vec<(OsString, OsString)>,
 }
 
 struct Bubblewrap {
@@ -80,7 +98,7 @@ impl Jail {
         };
         let passed = extras.env.iter().map(pass).collect::<Result<_>>()?;
         let bubblewrap = (!grants.unconfined).then(|| Bubblewrap::new(grants.network, &private, folder)).transpose()?;
-        let jail = Self { bubblewrap, mounts, path, passed };
+        let jail = Self { bubblewrap, mounts, path, passed, limits: grants.limits };
         jail.probe(folder).await?;
         Ok(jail)
     }
@@ -112,20 +130,51 @@ impl Jail {
         Ok(())
     }
 
+    pub fn watch(&self, cell: &TrialFolders) -> Watch {
+        Watch { limits: self.limits, info: self.bubblewrap.as_ref().map(|_| cell.info()) }
+    }
+
     pub fn command(&self, cell: &TrialFolders, words: &[String]) -> Command {
+        self.command_with(cell, &[], words)
+    }
+
+    /// A host also gets the network, its own files and a home. Its driver names `home` by its path outside.
+    pub fn host_command(&self, cell: &TrialFolders, words: &[String], loan: &Loan, home: &Path) -> Command {
+        let flag = OsStr::new;
+        let mut more = vec![flag("--share-net")];
+        // Root, with no capabilities, can't make the namespaces of a host's own sandbox.
+        if nix::unistd::geteuid().is_root() {
+            more.extend(["--unshare-user", "--uid", NOBODY, "--gid", NOBODY].map(flag));
+        }
+        more.extend(loan.read.iter().flat_map(|path| [flag("--ro-bind"), path.as_os_str(), path.as_os_str()]));
+        more.extend(
+            [home.as_os_str(), flag(HOST_HOME)].into_iter().flat_map(|to| [flag("--bind"), home.as_os_str(), to]),
+        );
+        let mut command = self.command_with(cell, &more, words);
+        let dirs = loan.path.iter().cloned().chain(std::env::split_paths(&self.path));
+        command.envs(loan.env.clone()).env("PATH", std::env::join_paths(dirs).unwrap_or_else(|_| self.path.clone()));
+        command.env("HOME", if self.bubblewrap.is_some() { Path::new(HOST_HOME) } else { home });
+        command
+    }
+
+    /// `more` is for bubblewrap.
+    fn command_with(&self, cell: &TrialFolders, more: &[&OsStr], words: &[String]) -> Command {
         let mut command = Command::new("/bin/sh");
         let temp = self.temp_as_seen(cell);
         command.env_clear().env("PATH", &self.path).env("LANG", "C.UTF-8").env("HOME", temp).env("TMPDIR", temp);
         command.envs(self.passed.clone()).args(["-c", LAUNCH]);
+        let threads = self.limits.kernel_threads().map(|most| most.to_string()).unwrap_or_default();
         match &self.bubblewrap {
-            None => command.current_dir(&cell.repo).arg("/dev/null"),
+            None => command.current_dir(&cell.repo).args(["/dev/null", "/dev/null", &threads]),
             Some(Bubblewrap { bwrap, filter, arguments }) => {
-                command.current_dir("/").arg(filter).arg(bwrap).args(arguments);
+                command.current_dir("/").arg(filter).arg(cell.info()).arg(threads).arg(bwrap).args(arguments);
                 command.arg("--bind").arg(&cell.repo).arg(REPO).arg("--bind").arg(&cell.temp).arg(TEMP);
+                // Files under /dev would be kept in memory that no process answers for.
+                command.arg("--bind").arg(&cell.temp).args(["/dev/shm", "--remount-ro", "/dev"]);
                 for Mount { source, target } in &self.mounts {
                     command.arg("--ro-bind").arg(source).arg(Path::new(REPO).join(target));
                 }
-                command.args(["--remount-ro", "/", "--chdir", REPO, "--"])
+                command.args(more).args(["--remount-ro", "/", "--chdir", REPO, "--"])
             }
         };
         command.args(words);
@@ -135,12 +184,19 @@ impl Jail {
     async fn probe(&self, folder: &Path) -> Result<()> {
         let empty = tempfile::tempdir_in(folder).map_err(files::unwritable(folder))?;
         let cell = TrialFolders { repo: empty.path().into(), temp: empty.path().into() };
-        let exit =
-            process::run(self.command(&cell, &["/bin/sh", "-c", ":"].map(String::from)), "", PROBE_LIMIT).await?;
+        let command = self.command(&cell, &["/bin/sh", "-c", ":"].map(String::from));
+        let exit = process::run(command, "", PROBE_LIMIT, &self.watch(&cell), None).await?;
         match exit.ending {
             Ending::Exited(status) if status.success() => Ok(()),
             _ => Err(unconfined(&format!("a trial of the sandbox failed: {:.300}", exit.stderr.trim()))),
         }
+    }
+}
+
+impl TrialFolders {
+    /// Beside the folders, where the command can't reach it.
+    fn info(&self) -> PathBuf {
+        self.temp.with_extension("info")
     }
 }
 
@@ -149,7 +205,8 @@ impl Bubblewrap {
         let filter = folder.join("seccomp");
         fs::write(&filter, socket_filter()?).map_err(files::unwritable(&filter))?;
         let bwrap = which::which_global("bwrap").map_err(|_| unconfined("bubblewrap (bwrap) is not installed"))?;
-        let fixed = "--unshare-all --die-with-parent --new-session --cap-drop ALL --seccomp 3 --proc /proc --dev /dev";
+        let fixed = "--unshare-all --die-with-parent --new-session --cap-drop ALL --seccomp 3 --info-fd 4 \
+            --proc /proc --dev /dev";
         let mut arguments: Vec<&OsStr> =
             fixed.split(' ').chain(network.then_some("--share-net")).map(OsStr::new).collect();
         arguments.extend(SYSTEM.split(' ').flat_map(|dir| ["--ro-bind-try", dir, dir]).map(OsStr::new));

@@ -114,12 +114,18 @@ impl Snapshot {
         })
     }
 
+    /// Like a copy, with no files.
+    pub fn empty(&self) -> Result<TempDir> {
+        let folder = tempfile::tempdir_in(self.folder.path());
+        let made = folder.and_then(|folder| fs::create_dir(folder.path().join(REPO)).map(|()| folder));
+        made.map_err(files::unwritable(self.folder.path()))
+    }
+
     pub fn copy(&self, harness: &Harness) -> Result<TempDir> {
+        let folder = self.empty()?;
         let copy = || {
-            let folder = tempfile::tempdir_in(self.folder.path())?;
             let frozen = self.folder.path().join(REPO);
             let repo = folder.path().join(REPO);
-            fs::create_dir(&repo)?;
             self.entries.iter().try_for_each(|(path, entry)| entry.put(&frozen.join(path), &repo.join(path)))?;
             for (surface, path, permissions) in &self.surfaces {
                 let file = repo.join(path);
@@ -158,25 +164,30 @@ fn hash(file: &Path) -> io::Result<Digest> {
     Digest::of_reader(BufReader::new(File::open(file)?))
 }
 
-/// Nothing, outside a git repository.
+/// Nothing, where git finds no repository.
 fn ignored(root: &Path) -> Result<BTreeSet<PathBuf>> {
-    if !root.ancestors().any(|dir| dir.join(".git").exists()) {
-        return Ok(BTreeSet::new());
-    }
-    let failed = |cause: String| {
-        Error::invalid(
-            format!("git can't list the ignored files: {cause}"),
-            "Make `git status` work in the repository.",
-        )
-    };
     let mut git = Command::new("git");
     git.args("-c core.fsmonitor=false ls-files -z --others --ignored --exclude-standard --directory".split(' '));
     for variable in ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"] {
         git.env_remove(variable);
     }
-    let listed = git.current_dir(root).stdin(Stdio::null()).output().map_err(|cause| failed(cause.to_string()))?;
-    if !listed.status.success() {
-        return Err(failed(String::from_utf8_lossy(&listed.stderr).trim().into()));
+    let cause = match git.env("LC_ALL", "C").current_dir(root).stdin(Stdio::null()).output() {
+        Ok(listed) if listed.status.success() => {
+            return Ok(listed.stdout.split(|byte| *byte == 0).map(|path| root.join(OsStr::from_bytes(path))).collect());
+        }
+        Ok(refused) => String::from_utf8_lossy(&refused.stderr).trim().to_owned(),
+        // With no git to ask, only what looks like a repository is refused.
+        Err(_) if !root.ancestors().any(|dir| dir.join(".git").is_file() || dir.join(".git/HEAD").exists()) => {
+            return Ok(BTreeSet::new());
+        }
+        Err(cause) => cause.to_string(),
+    };
+    // A worktree whose repository has gone is "not a git repository: PATH", and may hold ignored secrets.
+    if cause.contains("not a git repository (or any") {
+        return Ok(BTreeSet::new());
     }
-    Ok(listed.stdout.split(|byte| *byte == 0).map(|path| root.join(OsStr::from_bytes(path))).collect())
+    Err(Error::invalid(
+        format!("git can't list the ignored files: {cause}"),
+        "Make `git status` work in the repository.",
+    ))
 }

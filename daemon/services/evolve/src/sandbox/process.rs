@@ -1,6 +1,8 @@
-//! One command, held to limits on its time and its output.
+//! One command, held to limits on its time, its output, its memory and its processes.
 
+use std::future::pending;
 use std::process::{ExitStatus, Stdio};
+use std::time::Duration;
 
 use harness_proto::{Code, Result, Span};
 use nix::sys::signal::{Signal, killpg};
@@ -8,6 +10,9 @@ use nix::unistd::Pid;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
 
+use super::limits::{Excess, Watch};
+
+const READER_POLL: Duration = Duration::from_millis(250);
 /// On each of its two streams.
 pub const MAX_OUTPUT_BYTES: usize = 1 << 20;
 
@@ -21,12 +26,28 @@ pub enum Ending {
     Exited(ExitStatus),
     TimedOut,
     Flooded,
+    Exceeded(Excess),
+    /// By its reader.
+    Stopped,
+}
+
+/// Takes a command's standard output as it comes.
+pub trait Reader {
+    /// Returns what is to be kept. `bytes` is empty at the end.
+    fn read(&self, bytes: &[u8]) -> String;
+    fn wants_stop(&self) -> bool;
 }
 
 /// Kills a process group when it is dropped.
 struct Group(Option<u32>);
 
-pub async fn run(mut command: Command, input: &str, limit: Span) -> Result<Exit> {
+pub async fn run(
+    mut command: Command,
+    input: &str,
+    limit: Span,
+    watch: &Watch,
+    reader: Option<&dyn Reader>,
+) -> Result<Exit> {
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
     let mut child = command.spawn().map_err(|cause| {
         Code::CommandNotExecutable.error(format!("can't start a process: {cause}"), "Check this machine's limits.")
@@ -34,7 +55,8 @@ pub async fn run(mut command: Command, input: &str, limit: Span) -> Result<Exit>
     let stdin = child.stdin.take();
     let stdout = child.stdout.take();
     let stderr = child.stderr.take();
-    let group = Group(child.id());
+    let leader = child.id();
+    let group = Group(leader);
     let mut printed = Vec::new();
     let mut complained = Vec::new();
     let feed = async move {
@@ -47,9 +69,16 @@ pub async fn run(mut command: Command, input: &str, limit: Span) -> Result<Exit>
     let end = async {
         // What it left running would hold the pipes open.
         let _group = group;
-        Ok(child.wait().await)
+        tokio::select! {
+            biased;
+            status = child.wait() => Ok(status),
+            excess = watch.excess(leader.unwrap_or_default()), if leader.is_some() => Err(Ending::Exceeded(excess)),
+            () = stop_wanted(reader) => Err(Ending::Stopped),
+        }
     };
-    let all = async { tokio::try_join!(end, feed, drain(stdout, &mut printed), drain(stderr, &mut complained)) };
+    let all = async {
+        tokio::try_join!(end, feed, drain(stdout, &mut printed, reader), drain(stderr, &mut complained, None))
+    };
     let ending = match tokio::time::timeout(limit.duration(), all).await {
         Ok(Ok((status, ..))) => Ending::Exited(status.map_err(harness_proto::Error::internal)?),
         Ok(Err(ending)) => ending,
@@ -60,11 +89,32 @@ pub async fn run(mut command: Command, input: &str, limit: Span) -> Result<Exit>
     Ok(Exit { ending, stdout, stderr })
 }
 
-async fn drain(pipe: Option<impl AsyncRead + Unpin>, into: &mut Vec<u8>) -> Result<(), Ending> {
-    if let Some(pipe) = pipe {
-        let _ = pipe.take(MAX_OUTPUT_BYTES as u64 + 1).read_to_end(into).await;
+async fn drain(
+    pipe: Option<impl AsyncRead + Unpin>,
+    into: &mut Vec<u8>,
+    reader: Option<&dyn Reader>,
+) -> Result<(), Ending> {
+    let Some(mut pipe) = pipe else { return Ok(()) };
+    let mut buffer = vec![0; 16 << 10];
+    loop {
+        let length = pipe.read(&mut buffer).await.unwrap_or(0);
+        match reader {
+            Some(reader) => into.extend(reader.read(&buffer[..length]).bytes()),
+            None => into.extend(&buffer[..length]),
+        }
+        if into.len() > MAX_OUTPUT_BYTES {
+            return Err(Ending::Flooded);
+        } else if length == 0 {
+            return Ok(());
+        }
     }
-    if into.len() > MAX_OUTPUT_BYTES { Err(Ending::Flooded) } else { Ok(()) }
+}
+
+async fn stop_wanted(reader: Option<&dyn Reader>) {
+    let Some(reader) = reader else { return pending().await };
+    while !reader.wants_stop() {
+        tokio::time::sleep(READER_POLL).await;
+    }
 }
 
 impl Drop for Group {

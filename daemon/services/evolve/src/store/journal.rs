@@ -29,13 +29,15 @@ enum Line {
     Start { key: Digest, run: u32 },
     Outcome { variant: Digest, outcome: Outcome },
     Reply { question: Digest, reply: Reply },
+    ForgetReplies {},
 }
 
 impl Journal {
-    /// A digest of all that could change an answer or a choice, which leaves out where and how many trials run.
+    /// A digest of all that could change a score or the course of the search. A run goes on with another budget or model.
     pub(super) fn key(plan: &Plan, inputs: Digest) -> Result<Digest> {
-        let options = Options { concurrency: 0, diagnose: false, distribute: false, ..plan.options.clone() };
-        let terms = (env!("CARGO_PKG_VERSION"), inputs, options, plan.tasks, &plan.model);
+        let options =
+            Options { max_cost_usd: None, concurrency: 0, diagnose: false, distribute: false, ..plan.options.clone() };
+        let terms = (env!("CARGO_PKG_VERSION"), inputs, options, plan.tasks);
         serde_json::to_vec(&terms).map(Digest::of).map_err(Error::internal)
     }
 
@@ -67,8 +69,8 @@ impl Journal {
         Ok(Some(journal))
     }
 
-    pub(crate) fn has_outcome(&self, key: &(Digest, TaskId)) -> bool {
-        self.outcomes.contains_key(key)
+    pub(crate) fn outcome(&self, key: &(Digest, TaskId)) -> Option<&Outcome> {
+        self.outcomes.get(key)
     }
 
     pub(crate) fn add_outcome(&mut self, variant: Digest, outcome: Outcome) -> Result<()> {
@@ -91,6 +93,11 @@ impl Journal {
         self.replies.remove(&question).ok_or_else(|| Error::internal("a question was left with no reply"))
     }
 
+    /// So that the next attempt asks again.
+    pub(crate) fn forget_replies(&mut self) -> Result<()> {
+        self.append(Line::ForgetReplies {})
+    }
+
     fn on(file: File, path: &Path, run: u32, inputs: Digest) -> Self {
         Self { file, path: path.into(), run, inputs, resumed: 0, outcomes: HashMap::new(), replies: HashMap::new() }
     }
@@ -108,6 +115,7 @@ impl Journal {
                 drop(self.outcomes.insert((variant, outcome.task_id.clone()), outcome))
             }
             Line::Reply { question, reply } => drop(self.replies.insert(question, reply)),
+            Line::ForgetReplies {} => self.replies.clear(),
             Line::Start { .. } => {}
         }
     }
