@@ -1,8 +1,11 @@
 //! The capability brain: what it finds, what it says that it knows, and what it advises.
 
 mod advice;
+mod hosts;
+mod login;
 mod outside;
 mod probe;
+mod remote;
 
 use std::os::unix::fs::symlink;
 

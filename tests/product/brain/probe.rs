@@ -6,32 +6,32 @@ use serde_json::{Value, json};
 use super::{MODES, named, tools_of};
 use crate::support::{Ctl, Node, Repo, column, is_running, text, wait_until};
 
-struct Project {
-    node: Node,
-    repo: Repo,
+pub struct Project {
+    pub node: Node,
+    pub repo: Repo,
 }
 
-fn entry(behaviour: &str) -> Value {
+pub fn entry(behaviour: &str) -> Value {
     json!({"command": "sh", "args": ["server.sh", behaviour]})
 }
 
 impl Project {
-    fn with(servers: Value) -> Self {
+    pub fn with(servers: Value) -> Self {
         let project = Self { node: Node::new("a"), repo: Repo::new() };
         project.repo.write("server.sh", include_str!("server.sh"));
         project.configure(servers);
         project
     }
 
-    fn configure(&self, servers: Value) {
+    pub fn configure(&self, servers: Value) {
         self.repo.write(".mcp.json", &json!({"mcpServers": servers}).to_string());
     }
 
-    fn brain(&self, line: &str) -> Ctl {
+    pub fn brain(&self, line: &str) -> Ctl {
         ctl!(self.node, "brain {line}").at(&self.repo)
     }
 
-    fn probe(&self, flags: &str) -> Value {
+    pub fn probe(&self, flags: &str) -> Value {
         self.brain(&format!("probe {flags}")).ok()["servers"].clone()
     }
 
@@ -123,14 +123,14 @@ fn each_hosts_file_is_read_and_namesakes_are_approved_apart() {
     assert!(
         text(&project.brain("probe --approve files").refused(2, "invalid-request")["hint"]).contains("files@codex")
     );
-    for unstartable in ["web", "off", "harness"] {
+    for unstartable in ["off", "harness"] {
         project.brain(&format!("probe --approve {unstartable}")).refused(2, "invalid-request");
     }
     let servers = project.probe("--approve files@codex --approve code");
     assert_eq!(column(&servers, "name"), json!(["code", "files@claude", "files@codex", "harness", "off", "web"]));
     assert_eq!(
         column(&servers, "standing"),
-        json!(["approved", "not-approved", "approved", "own", "disabled", "remote"])
+        json!(["approved", "not-approved", "approved", "own", "disabled", "not-approved"])
     );
     assert_eq!(column(&servers[1]["sources"], "host"), json!(["claude", "cursor"]));
     assert_eq!(servers[0]["facts"]["healthy"], true);

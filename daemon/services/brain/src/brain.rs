@@ -7,6 +7,7 @@ use crate::catalog::Catalog;
 use crate::ecosystem::Ecosystem;
 use crate::facts::Fact;
 use crate::files::Problem;
+use crate::login::SignIn;
 use crate::search::{Document, Index};
 use crate::servers::{ServerView, Standing};
 use crate::steps::{Step, steps};
@@ -19,6 +20,7 @@ pub struct Sources {
     /// The commands of `harnessctl`.
     pub commands: Vec<Tool>,
     pub servers: Vec<ServerView>,
+    pub issuers: Vec<SignIn>,
     pub ecosystem: Ecosystem,
     pub problems: Vec<Problem>,
 }
@@ -27,6 +29,7 @@ pub struct Brain {
     pub(crate) tools: Catalog,
     pub(crate) commands: Catalog,
     pub(crate) servers: Vec<ServerView>,
+    pub(crate) issuers: Vec<SignIn>,
     pub(crate) ecosystem: Ecosystem,
     asset_indexes: OnceCell<[Index; 2]>,
     pub(crate) steps: Vec<Step>,
@@ -34,12 +37,12 @@ pub struct Brain {
 }
 
 impl Brain {
-    pub fn new(Sources { tools, commands, servers, mut ecosystem, mut problems }: Sources) -> Self {
+    pub fn new(Sources { tools, commands, servers, issuers, mut ecosystem, mut problems }: Sources) -> Self {
         let tools = Catalog::new(tools);
         let commands = Catalog::new(commands);
         problems.append(&mut ecosystem.problems);
         let steps = steps(&tools, &commands);
-        Self { tools, commands, servers, ecosystem, asset_indexes: OnceCell::new(), steps, problems }
+        Self { tools, commands, servers, issuers, ecosystem, asset_indexes: OnceCell::new(), steps, problems }
     }
 
     /// The search indexes of agents and of skills. Of several with one name, only the first is found: the repository's own.

@@ -39,7 +39,7 @@ pub const TRUTH_MODEL: TruthModel = TruthModel {
     configured: "A host's settings in this repository name its server and leave it on.",
     reachable: "Its server answered a probe within the last day. For our own tools, the daemon answers now.",
     healthy: "That probe ended without an error. For our own tools, the space has a quorum.",
-    authorized: "A host's settings allow or deny it outright. The host still decides each call.",
+    authorized: "A host's settings allow or deny it outright. For a remote server, true needs a sign-in that it accepted.",
 };
 
 /// Something that only a daemon can tell.

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{ErrorKind, Read};
 use std::path::Path;
 
-use harness_proto::{line_at, without_bom};
+use harness_proto::{Code, Error, line_at, without_bom};
 use jsonc_parser::ParseOptions;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -13,7 +13,7 @@ use serde_json::Value;
 const MAX_SETTINGS_BYTES: u64 = 1024 * 1024;
 
 /// A file that could not be read or understood, or a limit that was reached. It never quotes the file.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Problem {
     pub file: String,
     pub message: String,
@@ -35,7 +35,11 @@ impl<'a> Reader<'a> {
     }
 
     pub fn report(&mut self, path: &Path, message: impl Into<String>) {
-        self.problems.push(Problem { file: self.relative(path), message: message.into() });
+        let problem = Problem { file: self.relative(path), message: message.into() };
+        // Some hosts' files are read for their rules, and then again for their servers.
+        if !self.problems.iter().rev().take(8).any(|recent| *recent == problem) {
+            self.problems.push(problem);
+        }
     }
 
     /// The start of a text file. Only a file that is absent gives `None` without a report.
@@ -70,6 +74,11 @@ impl<'a> Reader<'a> {
 
 pub(crate) fn is_absent(cause: &std::io::Error) -> bool {
     matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
+}
+
+pub(crate) fn unwritable(folder: &Path, cause: &std::io::Error) -> Error {
+    let message = format!("can't write to {}: {cause}", folder.display());
+    Code::StorageFailed.error(message, "Check the disk, or give a --home that this user can write to.")
 }
 
 pub(crate) fn from_object<T: DeserializeOwned>(value: Value) -> Result<T, String> {

@@ -16,6 +16,7 @@
 
 pub mod advice;
 pub mod guidance;
+pub mod login;
 pub mod servers;
 pub mod views;
 
@@ -25,6 +26,7 @@ mod classify;
 mod ecosystem;
 mod facts;
 mod files;
+mod http;
 mod search;
 mod steps;
 mod tool;

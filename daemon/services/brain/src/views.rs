@@ -9,6 +9,7 @@ use crate::classify::{Authority, Coverage, Domain, Risk};
 use crate::ecosystem::Ecosystem;
 use crate::facts::{Facts, TRUTH_MODEL, TruthModel};
 use crate::files::Problem;
+use crate::login::SignIn;
 use crate::servers::ServerView;
 use crate::steps::{INVARIANTS, Step};
 
@@ -41,6 +42,7 @@ pub struct Overview<'a> {
     pub skill_count: usize,
     pub plugin_count: usize,
     pub servers: &'a [ServerView],
+    pub issuers: &'a [SignIn],
 }
 
 #[derive(Serialize)]
@@ -118,6 +120,7 @@ impl Brain {
             skill_count: self.ecosystem.skills.len(),
             plugin_count: self.ecosystem.plugins.len(),
             servers: &self.servers,
+            issuers: &self.issuers,
         })
     }
 

@@ -19,7 +19,7 @@ use crate::files::Problem;
 use crate::search::{Hit, Index, Query};
 pub use crate::steps::{Mutation, Step};
 
-const MAX_TOOLS: usize = 10;
+const MAX_TOOLS: usize = 5;
 const MAX_OTHERS: usize = 3;
 const MAX_DOMAINS: usize = 6;
 
@@ -39,6 +39,8 @@ pub struct Task {
 pub struct Recommendation<'a> {
     pub task: &'a str,
     pub tools: Vec<Ranked<ToolView<'a>>>,
+    /// No tool that is known here seems able to do the task.
+    pub nothing_fits: bool,
     pub commands: Vec<Ranked<ToolView<'a>>>,
     pub agents: Vec<Ranked<&'a Asset>>,
     pub skills: Vec<Ranked<&'a Asset>>,
@@ -94,7 +96,7 @@ impl Brain {
         history: Result<&History>,
     ) -> Recommendation<'a> {
         let ranked = |catalog: &'a Catalog, limit| {
-            let hits = catalog.index().search(&task.query, limit).into_iter();
+            let hits = catalog.index().suggest(&task.query, limit).into_iter();
             hits.map(|hit| Ranked::new(catalog.view(hit.document), hit)).collect::<Vec<_>>()
         };
         let tools = ranked(&self.tools, MAX_TOOLS);
@@ -103,6 +105,7 @@ impl Brain {
         Recommendation {
             task: task.text.as_str(),
             domains: domains(&tools),
+            nothing_fits: tools.is_empty(),
             tools,
             commands: ranked(&self.commands, MAX_OTHERS),
             agents: best_assets(&self.ecosystem.agents, agents, task),
@@ -125,7 +128,7 @@ impl<T> Ranked<T> {
 }
 
 fn best_assets<'a>(assets: &'a [Asset], index: &Index, task: &Task) -> Vec<Ranked<&'a Asset>> {
-    let hits = index.search(&task.query, MAX_OTHERS).into_iter();
+    let hits = index.suggest(&task.query, MAX_OTHERS).into_iter();
     hits.map(|hit| Ranked::new(&assets[hit.document], hit)).collect()
 }
 

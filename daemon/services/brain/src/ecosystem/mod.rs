@@ -91,7 +91,10 @@ struct Search<'a> {
 
 impl Search<'_> {
     fn project(&mut self, dir: &Path) {
-        let of_hosts = || AgentHost::having(|host| &host.layout.assets_folder).map(|(_, folder)| dir.join(folder));
+        // In a package, the folders of a host that has no plugins are its makers' own settings.
+        let is_own = self.package.is_none();
+        let layouts = || AgentHost::descriptions().map(|host| &host.layout).filter(|it| is_own || it.plugins.is_some());
+        let of_hosts = || layouts().filter_map(|layout| Some(dir.join(layout.assets_folder?)));
         for folder in of_hosts() {
             self.walk(&folder.join("agents"), Kind::Agent);
             self.walk(&folder.join("skills"), Kind::Skill);

@@ -23,7 +23,7 @@ impl Brain {
         let (reply, command, narrower) = match request {
             Request::Overview => {
                 let mut reply = json!(self.overview(now));
-                drop_from_each(&mut reply["servers"], &["sources", "tools", "error"]);
+                drop_from_each(&mut reply["servers"], &["sources", "tools", "error", "signIn"]);
                 (reply, "overview".into(), "mode=recommend and a task, or mode=capabilities and a domain")
             }
             Request::Capabilities { domain, detailed } => {

@@ -1,10 +1,13 @@
 //! Ranking by BM25F, over stems and their synonyms.
 
+mod fit;
+mod query;
 mod thesaurus;
 pub mod words;
 
 use std::borrow::Cow;
 
+pub use query::Query;
 use rustc_hash::FxHashMap;
 use thesaurus::THESAURUS;
 use words::{is_stop_word, opening, stem, words};
@@ -14,7 +17,13 @@ const SATURATION: f32 = 1.2;
 const LENGTH_PENALTY: f32 = 0.75;
 /// The weights of a name, an opening sentence, the rest of a description, and details.
 const FIELD_WEIGHTS: [f32; 4] = [3.0, 1.5, 0.4, 0.4];
-const SYNONYM_WEIGHT: f32 = 0.75;
+const SYNONYM_WEIGHT: f32 = 0.65;
+/// Of a name, a number or a path in a task, which is more likely a tool's input than its subject.
+const ARGUMENT_WEIGHT: f32 = 0.3;
+/// Of a tool that changes something, when the task is a question, and when it just doesn't have the tool's verb.
+const UNASKED_CHANGE_WEIGHTS: [f32; 2] = [0.45, 0.7];
+/// The score from which a term counts as met in full. A word of a name reaches it, and a passing mention doesn't.
+const FULL_SCORE: f32 = 1.3;
 /// The rest of a very long text is not indexed.
 const MAX_FIELD_WORDS: usize = 400;
 
@@ -25,14 +34,13 @@ pub struct Document<'a> {
     pub details: &'a str,
 }
 
-/// The distinct terms of a task, in order.
-pub struct Query(Vec<String>);
-
 pub struct Index {
     terms: FxHashMap<String, usize>,
     postings: Vec<Postings>,
     /// The terms of each document's name.
     names: Vec<Vec<usize>>,
+    /// The verb that each document begins with, if it changes something.
+    changes: Vec<Option<usize>>,
 }
 
 /// The documents that hold one term.
@@ -41,39 +49,17 @@ struct Postings {
     hits: Vec<Hit>,
 }
 
+struct Reading {
+    term: usize,
+    rarity: f32,
+    /// 1 for the task's own word, and less for a synonym.
+    closeness: f32,
+}
+
 #[derive(Clone, Copy)]
 pub struct Hit {
     pub document: usize,
     pub score: f32,
-}
-
-impl Query {
-    pub fn new(text: &str) -> Self {
-        let mut terms = Vec::new();
-        let mut previous = String::new();
-        for word in words(text).take(MAX_FIELD_WORDS) {
-            let current = stem(&word);
-            let phrase = THESAURUS.phrase(&previous, &current);
-            // The "get" of "get rid" doesn't mean what it does alone.
-            terms.pop_if(|last| phrase.is_some() && *last == previous);
-            let own = Some(current.as_str()).filter(|_| !is_stop_word(&word));
-            for term in own.into_iter().chain(phrase) {
-                if !terms.iter().any(|known| known == term) {
-                    terms.push(term.to_owned());
-                }
-            }
-            previous = current;
-        }
-        Self(terms)
-    }
-
-    pub fn terms(&self) -> &[String] {
-        &self.0
-    }
-
-    pub fn shares_any(&self, other: &Self) -> bool {
-        self.0.iter().any(|term| other.0.contains(term))
-    }
 }
 
 impl Index {
@@ -102,18 +88,29 @@ impl Index {
             }
         }
         let postings = postings.into_iter().map(|hits| Postings::new(hits, documents.len())).collect();
-        Self { terms: vocabulary.terms, postings, names: documents.into_iter().map(|[name, ..]| name).collect() }
+        let changes = |[_, opening, ..]: &[Vec<usize>; 4]| {
+            opening.first().copied().filter(|verb| THESAURUS.changes(&vocabulary.stems[*verb]))
+        };
+        let changes = documents.iter().map(changes).collect();
+        Self {
+            terms: vocabulary.terms,
+            postings,
+            changes,
+            names: documents.into_iter().map(|[name, ..]| name).collect(),
+        }
     }
 
     /// The best documents first, and among equals the earliest. One that matches nothing is never returned.
     pub fn search(&self, query: &Query, limit: usize) -> Vec<Hit> {
         let mut tallies = vec![Tally::default(); self.names.len()];
-        let mut asked_for = vec![false; self.postings.len()];
+        let mut asked_for = vec![0.0_f32; self.postings.len()];
         for term in query.terms() {
-            for (reading, weight) in self.readings(term, query) {
-                asked_for[reading] = true;
-                for hit in &self.postings[reading].hits {
-                    tallies[hit.document].offer(hit.score * weight);
+            let importance = if query.is_argument(term) { ARGUMENT_WEIGHT } else { 1.0 };
+            for Reading { term, rarity, closeness } in self.readings(term, query) {
+                let weight = importance * closeness;
+                asked_for[term] = asked_for[term].max(weight);
+                for hit in &self.postings[term].hits {
+                    tallies[hit.document].offer(hit.score * rarity * weight, hit.strength() * weight);
                 }
             }
             tallies.iter_mut().for_each(Tally::close_term);
@@ -121,8 +118,13 @@ impl Index {
         // Meeting more of the task counts for more, and so does a name with nothing in it that wasn't asked for.
         let score = |(document, tally): (usize, &Tally)| {
             let name = &self.names[document];
-            let name_met = name.iter().filter(|term| asked_for[**term]).count() as f32 / name.len().max(1) as f32;
-            Hit { document, score: tally.total * tally.terms_met.sqrt() * (1.0 + name_met) }
+            let name_met = name.iter().map(|term| asked_for[*term]).sum::<f32>() / name.len().max(1) as f32;
+            let mood = match self.changes[document] {
+                Some(_) if query.is_question => UNASKED_CHANGE_WEIGHTS[0],
+                Some(verb) if asked_for[verb] == 0.0 => UNASKED_CHANGE_WEIGHTS[1],
+                _ => 1.0,
+            };
+            Hit { document, score: tally.total * tally.terms_met.sqrt() * (1.0 + name_met) * mood }
         };
         let mut hits: Vec<_> = tallies.iter().enumerate().filter(|(_, tally)| tally.total > 0.0).map(score).collect();
         let order = |a: &Hit, b: &Hit| b.score.total_cmp(&a.score).then(a.document.cmp(&b.document));
@@ -134,15 +136,18 @@ impl Index {
         hits
     }
 
-    /// The indexed terms that a term of the query may mean, each with its weight.
-    fn readings<'a>(&'a self, term: &str, query: &'a Query) -> impl Iterator<Item = (usize, f32)> + use<'a> {
+    /// The indexed terms that a term of the query may mean.
+    fn readings<'a>(&'a self, term: &str, query: &'a Query) -> impl Iterator<Item = Reading> + use<'a> {
         let find = |term: &str| self.terms.get(term).map(|term| (*term, self.postings[*term].rarity));
         let own = find(term);
         // A rare synonym of a common word says no more than the word did.
         let most = own.map_or(f32::MAX, |(_, rarity)| rarity);
         let others = THESAURUS.synonyms(term).iter().filter(|other| !query.terms().contains(other));
         let synonyms = others.filter_map(move |other| find(other));
-        synonyms.map(move |(term, rarity)| (term, SYNONYM_WEIGHT * rarity.min(most))).chain(own)
+        let own = own.map(|(term, rarity)| Reading { term, rarity, closeness: 1.0 });
+        synonyms
+            .map(move |(term, rarity)| Reading { term, rarity: rarity.min(most), closeness: SYNONYM_WEIGHT })
+            .chain(own)
     }
 }
 
@@ -159,21 +164,30 @@ impl Postings {
 struct Tally {
     total: f32,
     terms_met: f32,
-    best_reading: f32,
+    /// Its score, and how fully it meets the term.
+    best_reading: (f32, f32),
 }
 
 impl Tally {
-    fn offer(&mut self, score: f32) {
-        self.best_reading = self.best_reading.max(score);
+    fn offer(&mut self, score: f32, strength: f32) {
+        if score > self.best_reading.0 {
+            self.best_reading = (score, strength);
+        }
     }
 
     fn close_term(&mut self) {
-        self.terms_met += f32::from(self.best_reading > 0.0);
-        self.total += std::mem::take(&mut self.best_reading);
+        let (score, strength) = std::mem::take(&mut self.best_reading);
+        self.total += score;
+        self.terms_met += strength;
     }
 }
 
 impl Hit {
+    /// Of a posting: from 0 to 1.
+    fn strength(self) -> f32 {
+        (self.score / FULL_SCORE).min(1.0)
+    }
+
     /// The score to two places, which is all that it is good for.
     pub fn rounded(self) -> f64 {
         (f64::from(self.score) * 100.0).round() / 100.0
@@ -237,6 +251,18 @@ mod tests {
     #[test]
     fn a_phrase_finds_its_one_word_form() {
         assert_eq!(found("rolling back"), ["rollback"]);
+    }
+
+    #[test]
+    fn a_verb_alone_does_not_make_a_tool_fit() {
+        let index = Index::new([Document { name: "delete_note", description: "Deletes a note.", details: "" }]);
+        let fits = |task| !index.suggest(&Query::new(task), 3).is_empty();
+        assert!(fits("get rid of the note about Ada") && !fits("delete my bank account"));
+    }
+
+    #[test]
+    fn a_question_is_not_answered_by_a_deletion() {
+        assert_eq!(found("which notes did I delete?")[0], "list_notes");
     }
 
     #[test]

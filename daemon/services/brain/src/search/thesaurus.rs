@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::words::stem;
 
@@ -11,6 +11,8 @@ pub static THESAURUS: LazyLock<Thesaurus> = LazyLock::new(|| Thesaurus::parse(in
 #[derive(Default)]
 pub struct Thesaurus {
     synonyms: FxHashMap<String, Vec<String>>,
+    generic: FxHashSet<String>,
+    changing: FxHashSet<String>,
     /// By the stem of a phrase's first word: the stem of its second, and the term for the two.
     phrases: FxHashMap<String, Vec<(String, String)>>,
 }
@@ -18,6 +20,14 @@ pub struct Thesaurus {
 impl Thesaurus {
     pub fn synonyms(&self, term: &str) -> &[String] {
         self.synonyms.get(term).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn is_generic(&self, term: &str) -> bool {
+        self.generic.contains(term)
+    }
+
+    pub fn changes(&self, verb: &str) -> bool {
+        self.changing.contains(verb)
     }
 
     /// The one term for two stems that mean something together, such as `roll back`.
@@ -28,6 +38,11 @@ impl Thesaurus {
     fn parse(text: &str) -> Self {
         let mut thesaurus = Self::default();
         for line in text.lines().filter(|line| !line.starts_with('#')) {
+            if let Some(listed) = line.strip_prefix(['*', '!']) {
+                let terms: Vec<_> = listed.split_whitespace().map(|entry| thesaurus.term(entry)).collect();
+                if line.starts_with('*') { &mut thesaurus.generic } else { &mut thesaurus.changing }.extend(terms);
+                continue;
+            }
             let (said, meant) = line.split_once('>').unwrap_or((line, line));
             let [said, meant] = [said, meant]
                 .map(|side| side.split_whitespace().map(|entry| thesaurus.term(entry)).collect::<Vec<_>>());

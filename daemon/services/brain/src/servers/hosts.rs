@@ -1,15 +1,18 @@
-//! The MCP servers that each host's files in a repository name, and what those files allow.
+//! The MCP servers that each host's files in a repository name.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use harness_config::hosts::mcp::Variables;
 use harness_config::hosts::tree::Dialect;
-use harness_config::hosts::{AgentHost, Mcp, McpApprovals, McpRules};
+use harness_config::hosts::{AgentHost, Mcp};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::launch::Launch;
+use super::rules::{HostRules, Rules};
 use crate::facts::Fact;
-use crate::files::{Reader, from_object, wrong_type};
+use crate::files::{Reader, from_object};
 
 const MAX_SERVERS_IN_FILE: usize = 200;
 
@@ -21,31 +24,16 @@ pub struct Source {
     /// Unknown where the host asks its user first.
     pub enabled: Fact,
     #[serde(skip)]
-    pub(super) expands_variables: bool,
+    pub(super) variables: Variables,
     #[serde(skip)]
-    rules: Rules,
-}
-
-/// Patterns for the names of tools, in which a final `*` stands for the rest.
-#[derive(Clone, Default)]
-struct Rules {
-    allow: Vec<String>,
-    ask: Vec<String>,
-    deny: Vec<String>,
-    /// Any tool that is not one of these is denied.
-    only: Option<Vec<String>>,
+    pub(super) rules: Rules,
 }
 
 #[derive(Deserialize)]
-struct Entry {
-    #[serde(flatten)]
-    launch: Launch,
+struct Switch {
     enabled: Option<bool>,
     #[serde(default)]
     disabled: bool,
-    enabled_tools: Option<Vec<String>>,
-    #[serde(default)]
-    disabled_tools: Vec<String>,
 }
 
 pub(super) fn read(reader: &mut Reader) -> Vec<(String, Launch, Source)> {
@@ -53,35 +41,54 @@ pub(super) fn read(reader: &mut Reader) -> Vec<(String, Launch, Source)> {
     let mut hosts: Vec<_> = AgentHost::having(|host| &host.mcp).collect();
     hosts.sort_by_key(|(_, mcp)| mcp.dialect == Dialect::Toml);
     let mut found = Vec::new();
-    for (host, mcp @ &Mcp { file, expands_variables, ref approvals, .. }) in hosts {
-        let approvals = approvals.as_ref().map(|approvals| (approvals, read_approvals(reader, approvals)));
-        for (name, entry) in entries(reader, mcp) {
-            let rules = Rules { deny: entry.disabled_tools, only: entry.enabled_tools, ..Rules::default() };
-            let enabled = (entry.enabled != Some(false) && !entry.disabled).into();
-            let mut source = Source { host, file, enabled, expands_variables, rules };
-            if let Some((approvals, settings)) = &approvals {
-                source.apply_approvals(&name, approvals, settings);
+    for (host, mcp) in hosts {
+        let of_host = mcp.approvals.as_ref().map(|approvals| Arc::new(HostRules::read(reader, approvals)));
+        for (name, (file, entry)) in entries(reader, mcp) {
+            // A bad entry is reported, and doesn't hide the good ones beside it.
+            match parse(entry, mcp) {
+                Ok((launch, Switch { enabled, disabled }, rules)) => {
+                    let enabled = match enabled == Some(false) || disabled {
+                        true => Fact::No,
+                        false => of_host.as_ref().map_or(Fact::Yes, |rules| rules.enables(&name)),
+                    };
+                    let rules = rules.under(of_host.clone());
+                    found.push((name, launch, Source { host, file, enabled, variables: mcp.variables, rules }));
+                }
+                Err(fault) => reader.report(&reader.root.join(file), format!("server {name}: {fault}")),
             }
-            found.push((name, entry.launch, source));
         }
     }
     found
 }
 
-fn read_approvals(reader: &mut Reader, approvals: &McpApprovals) -> Vec<McpRules> {
-    let read = |file| {
-        let path = reader.root.join(file);
-        let settings = Value::Object(reader.settings(&path)?);
-        (approvals.parse)(settings).map_err(|cause| reader.report(&path, wrong_type(cause))).ok()
-    };
-    approvals.files.iter().filter_map(read).collect()
+fn parse(mut entry: Value, mcp: &Mcp) -> Result<(Launch, Switch, Rules), String> {
+    entry.as_object_mut().into_iter().for_each(mcp.to_usual_form);
+    let launch: Launch = from_object(entry.clone())?;
+    launch.check()?;
+    Ok((launch, from_object(entry.clone())?, from_object(entry)?))
 }
 
-/// A bad entry is reported, and doesn't hide the good ones beside it.
-fn entries(reader: &mut Reader, &Mcp { file, key, to_usual_form, .. }: &Mcp) -> BTreeMap<String, Entry> {
+/// Each with the last file that has it.
+fn entries(reader: &mut Reader, mcp: &Mcp) -> BTreeMap<String, (&'static str, Value)> {
+    let mut entries = BTreeMap::new();
+    for file in mcp.files() {
+        for (name, entry) in entries_in(reader, file, mcp) {
+            let merged = match (entries.remove(&name), entry) {
+                (Some((_, Value::Object(earlier))), Value::Object(later)) => earlier.into_iter().chain(later).collect(),
+                (_, entry) => entry,
+            };
+            entries.insert(name, (file, merged));
+        }
+    }
+    // Such an entry switches a server of the user's own settings, which are not read.
+    entries.retain(|_, (_, entry)| entry.as_object().is_none_or(|it| it.len() != 1 || !it.contains_key("enabled")));
+    entries
+}
+
+fn entries_in(reader: &mut Reader, file: &str, &Mcp { key, keep_servers, .. }: &Mcp) -> Map<String, Value> {
     let path = reader.root.join(file);
     let mut settings: Map<_, _> = reader.settings(&path).unwrap_or_default();
-    let servers = match settings.remove(key) {
+    let mut servers = match settings.remove(key) {
         Some(Value::Object(servers)) => servers,
         None if !["mcpServers", "servers"].iter().any(|other| settings.contains_key(*other)) => Map::new(),
         _ => {
@@ -89,52 +96,9 @@ fn entries(reader: &mut Reader, &Mcp { file, key, to_usual_form, .. }: &Mcp) -> 
             Map::new()
         }
     };
+    keep_servers(&mut servers);
     if servers.len() > MAX_SERVERS_IN_FILE {
         reader.report(&path, format!("only {MAX_SERVERS_IN_FILE} of its servers were read"));
     }
-    let checked = |mut entry: Value| {
-        entry.as_object_mut().into_iter().for_each(to_usual_form);
-        // Flattening hides from Serde which field is at fault, so the launch is read by itself first.
-        from_object::<Launch>(entry.clone())?.check()?;
-        from_object(entry)
-    };
-    let read = |(name, entry)| match checked(entry) {
-        Ok(entry) => Some((name, entry)),
-        Err(fault) => {
-            reader.report(&path, format!("server {name}: {fault}"));
-            None
-        }
-    };
-    servers.into_iter().take(MAX_SERVERS_IN_FILE).filter_map(read).collect()
-}
-
-impl Source {
-    pub(super) fn authorizes(&self, tool: &str) -> Fact {
-        let Rules { allow, ask, deny, only } = &self.rules;
-        let fits = |rule: &String| rule.strip_suffix('*').map_or(rule == tool, |start| tool.starts_with(start));
-        let among = |rules: &Vec<String>| rules.iter().any(fits);
-        if among(deny) || only.as_ref().is_some_and(|only| !among(only)) {
-            Fact::No
-        } else if among(allow) && !among(ask) {
-            Fact::Yes
-        } else {
-            Fact::Unknown
-        }
-    }
-
-    fn apply_approvals(&mut self, server: &str, approvals: &McpApprovals, settings: &[McpRules]) {
-        let named = |list: fn(&McpRules) -> &Vec<String>| settings.iter().flat_map(list).any(|name| name == server);
-        let approves_all = settings.iter().rev().find_map(|file| file.approves_all) == Some(true);
-        if named(|file| &file.rejected_servers) {
-            self.enabled = Fact::No;
-        } else if self.enabled == Fact::Yes && !approves_all && !named(|file| &file.approved_servers) {
-            self.enabled = Fact::Unknown;
-        }
-        let for_server = |rule: &String| (approvals.tool_pattern)(rule, server).map(String::from);
-        for McpRules { allow, ask, deny, .. } in settings {
-            self.rules.allow.extend(allow.iter().filter_map(for_server));
-            self.rules.ask.extend(ask.iter().filter_map(for_server));
-            self.rules.deny.extend(deny.iter().filter_map(for_server));
-        }
-    }
+    servers.into_iter().take(MAX_SERVERS_IN_FILE).collect()
 }

@@ -1,13 +1,19 @@
-//! How a server is started. Nothing here has `Debug` or `Display`, since any part may be a secret.
+//! How a server is started or reached. Nothing here has `Debug` or `Display`, since any part may be a secret.
 
 use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use harness_config::hosts::AgentHost;
-use harness_proto::{Code, Digest, Error, Result};
+use harness_proto::{Code, Digest, Result};
+use hyper::HeaderMap;
+use hyper::header::{AUTHORIZATION, HeaderName, HeaderValue};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+
+use super::remote::Endpoint;
+use super::variables::{Filler, required};
+use crate::http::{Url, parse_url};
+use crate::login::ClientSettings;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -19,6 +25,17 @@ pub(super) struct Launch {
     env_file: Option<String>,
     cwd: Option<String>,
     url: Option<String>,
+    // These are left out of a command's digest, so that its stored approval holds.
+    #[serde(skip_serializing)]
+    headers: BTreeMap<String, Value>,
+    /// For each header, the variable that holds its value.
+    #[serde(skip_serializing)]
+    header_variables: BTreeMap<String, String>,
+    #[serde(skip_serializing)]
+    bearer_variable: Option<String>,
+    /// Each host has its own keys here, and OpenCode also takes `false`.
+    #[serde(skip_serializing)]
+    oauth: Value,
 }
 
 /// A launch with its variables filled in.
@@ -52,59 +69,73 @@ impl Launch {
 
     /// What an approval is bound to. The root is part of it, since `node server.js` is another program elsewhere.
     pub fn digest(&self, root: &Path, name: &str) -> Digest {
-        let launch = serde_json::json!([name, self]).to_string();
-        Digest::of_parts([root.as_os_str().as_bytes(), b"\0", launch.as_bytes()])
+        let launch = match self.is_remote() {
+            true => {
+                serde_json::json!([name, self, self.headers, self.header_variables, self.bearer_variable, self.oauth])
+            }
+            false => serde_json::json!([name, self]),
+        };
+        Digest::of_parts([root.as_os_str().as_bytes(), b"\0", launch.to_string().as_bytes()])
     }
 
-    pub fn invocation(&self, root: &Path, expands: bool) -> Result<Invocation> {
+    pub fn invocation(&self, filler: Filler) -> Result<Invocation> {
         if self.env_file.is_some() {
             return Err(Code::UnsupportedFormat.error(
                 "its entry has an envFile, which an approval would not cover",
                 "Pass those variables in `env`, as ${env:NAME}.",
             ));
         }
-        let fill = |text: &str| if expands { expand(text, root) } else { Ok(text.to_owned()) };
-        let variable = |(name, value): (&String, &Value)| {
-            Ok((name.clone(), value.as_str().map_or_else(|| Ok(value.to_string()), fill)?))
-        };
-        let dir = root.join(fill(self.cwd.as_deref().unwrap_or_default())?);
-        let command = fill(self.command.as_deref().unwrap_or_default())?;
+        let dir = filler.root.join(filler.fill(self.cwd.as_deref().unwrap_or_default())?);
+        let command = filler.fill(self.command.as_deref().unwrap_or_default())?;
         Ok(Invocation {
             program: if command.contains('/') { dir.join(command) } else { command.into() },
-            args: self.args.iter().map(|arg| fill(arg)).collect::<Result<_>>()?,
-            env: self.env.iter().filter(|(_, value)| !value.is_null()).map(variable).collect::<Result<_>>()?,
+            args: self.args.iter().map(|arg| filler.fill(arg)).collect::<Result<_>>()?,
+            env: filled(&self.env, filler)?,
             dir,
+        })
+    }
+
+    pub fn url(&self, filler: Filler) -> Result<Url> {
+        parse_url(&filler.fill(self.url.as_deref().unwrap_or_default())?, "its url")
+    }
+
+    pub fn endpoint(&self, filler: Filler) -> Result<Endpoint> {
+        let mut given = filled(&self.headers, filler)?;
+        for (name, variable) in &self.header_variables {
+            given.extend(std::env::var(variable).ok().map(|value| (name.clone(), value)));
+        }
+        if let Some(variable) = &self.bearer_variable {
+            given.push((AUTHORIZATION.to_string(), format!("Bearer {}", required(variable)?)));
+        }
+        let mut headers = HeaderMap::new();
+        for (name, value) in given {
+            let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value.trim()).ok());
+            header.and_then(|(name, value)| headers.try_insert(name, value).ok()).ok_or_else(|| {
+                Code::InvalidConfig.error("its entry has a header that can't be sent", "Give each as one line of text.")
+            })?;
+        }
+        Ok(Endpoint { url: self.url(filler)?, headers })
+    }
+
+    pub fn client_settings(&self, filler: Filler) -> Result<ClientSettings> {
+        let text = |keys: &[&str]| {
+            keys.iter().find_map(|key| self.oauth[key].as_str()).map(|text| filler.fill(text)).transpose()
+        };
+        let listed = self.oauth["scopes"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        let spaced = text(&["scopes", "scope"])?.unwrap_or_default();
+        let at_port = self.oauth["callbackPort"].as_u64().map(|port| format!("http://localhost:{port}/callback"));
+        Ok(ClientSettings {
+            id: text(&["clientId", "client_id"])?,
+            secret: text(&["clientSecret"])?,
+            scopes: listed.chain(spaced.split_whitespace()).map(Into::into).collect(),
+            redirect_uri: text(&["redirectUri"])?.or(at_port),
         })
     }
 }
 
-/// Fills in `${NAME}`, `${NAME:-default}`, `${env:NAME}` and the hosts' names for folders.
-fn expand(mut text: &str, root: &Path) -> Result<String> {
-    let mut filled = String::new();
-    while let Some((before, (reference, after))) =
-        text.split_once("${").and_then(|(before, rest)| Some((before, rest.split_once('}')?)))
-    {
-        let (name, default) = reference.split_once(":-").map_or((reference, None), |(name, or)| (name, Some(or)));
-        let value = match name.strip_prefix("env:").unwrap_or(name) {
-            name if names_project_folder(name) => Some(root.display().to_string()),
-            "userHome" => std::env::var("HOME").ok(),
-            name => std::env::var(name).ok(),
-        };
-        let value = value.filter(|value| !value.is_empty() || default.is_none());
-        filled.extend([before, value.as_deref().or(default).ok_or_else(|| unset(name))?]);
-        text = after;
-    }
-    Ok(filled + text)
-}
-
-fn names_project_folder(name: &str) -> bool {
-    name == "workspaceFolder"
-        || AgentHost::having(|host| &host.program).any(|(_, program)| program.project_variable == Some(name))
-}
-
-fn unset(name: &str) -> Error {
-    Code::InvalidConfig.error(
-        format!("its entry needs ${{{name}}}, which has no value here"),
-        "Set that variable, or give it a default as ${NAME:-default}.",
-    )
+fn filled(values: &BTreeMap<String, Value>, filler: Filler) -> Result<Vec<(String, String)>> {
+    let pair = |(name, value): (&String, &Value)| {
+        Ok((name.clone(), value.as_str().map_or_else(|| Ok(value.to_string()), |text| filler.fill(text))?))
+    };
+    values.iter().filter(|(_, value)| !value.is_null()).map(pair).collect()
 }

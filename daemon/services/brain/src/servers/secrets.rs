@@ -1,6 +1,7 @@
 //! Takes what a server was given back out of what it says.
 
 use super::launch::Invocation;
+use super::remote::Endpoint;
 use crate::tool::Tool;
 
 const MARK: &str = "[redacted]";
@@ -21,7 +22,7 @@ enum Certainty {
 }
 
 impl Secrets {
-    pub fn of(invocation: &Invocation) -> Self {
+    pub fn of_command(invocation: &Invocation) -> Self {
         let inherited: Vec<_> = std::env::vars_os()
             .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
             .filter(|(name, value)| sounds_secret(name) && value.len() >= MIN_VALUE_BYTES)
@@ -30,9 +31,21 @@ impl Secrets {
         let flags = std::iter::once("").chain(invocation.args.iter().map(String::as_str));
         let arguments = flags.zip(&invocation.args).map(|(flag, arg)| arg.split_once('=').unwrap_or((flag, arg)));
         let whole = invocation.args.iter().map(|arg| ("", arg.as_str()));
+        Self::among(variables.chain(arguments).chain(whole))
+    }
 
+    pub fn of_endpoint(Endpoint { url, headers }: &Endpoint) -> Self {
+        let query: Vec<_> = url.query_pairs().collect();
+        let query = query.iter().map(|(name, value)| (&**name, &**value));
+        let headers = headers.iter().filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
+        // Some services put the key in the path, among plain words.
+        let path = url.path().split('/').filter(|part| part.contains(|c: char| c.is_ascii_digit()));
+        Self::among(headers.chain(query).chain(path.map(|part| ("", part))))
+    }
+
+    fn among<'a>(given: impl Iterator<Item = (&'a str, &'a str)>) -> Self {
         let mut values = Vec::new();
-        for (name, value) in variables.chain(arguments).chain(whole) {
+        for (name, value) in given {
             // A header or a connection string holds its secret between separators.
             for piece in value.split([' ', ':', '@', '=', '&', '?', ',', ';', '"']).chain([value]) {
                 let is_password = value.contains(&format!(":{piece}@"));

@@ -3,15 +3,14 @@
 //! Each is a file of its own, named by the digest of a launch, so concurrent commands need no lock.
 
 use std::fs::{self, DirBuilder};
-use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use harness_config::files::{Mode, write_atomic};
-use harness_proto::{Code, Digest, Error, Result};
+use harness_proto::{Digest, Error, Result};
 
 use super::probe::Probe;
-use crate::files::{Reader, is_absent};
+use crate::files::{Reader, is_absent, unwritable};
 
 const APPROVAL: &str = "approved";
 const PROBE: &str = "json";
@@ -35,7 +34,7 @@ impl Store {
     /// Drops the approval, and what was learnt under it.
     pub fn forget(&self, launch: Digest) -> Result<()> {
         [APPROVAL, PROBE].into_iter().try_for_each(|kind| match fs::remove_file(self.path(launch, kind)) {
-            Err(cause) if !is_absent(&cause) => Err(self.unwritable(&cause)),
+            Err(cause) if !is_absent(&cause) => Err(unwritable(&self.0, &cause)),
             _ => Ok(()),
         })
     }
@@ -56,11 +55,6 @@ impl Store {
 
     fn write(&self, path: &Path, bytes: &[u8]) -> Result<()> {
         let created = DirBuilder::new().recursive(true).mode(0o700).create(&self.0);
-        created.and_then(|()| write_atomic(path, bytes, Mode::Private)).map_err(|cause| self.unwritable(&cause))
-    }
-
-    fn unwritable(&self, cause: &io::Error) -> Error {
-        let message = format!("can't write to {}: {cause}", self.0.display());
-        Code::StorageFailed.error(message, "Check the disk, or give a --home that this user can write to.")
+        created.and_then(|()| write_atomic(path, bytes, Mode::Private)).map_err(|cause| unwritable(&self.0, &cause))
     }
 }
