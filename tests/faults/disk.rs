@@ -9,12 +9,13 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
+use harness_robustness::{CONFIG, Tally, Trial, rounds};
 use nix::sys::signal::Signal;
 use tempfile::TempDir;
 
 use crate::namespaces::run;
+use crate::processes::{block_on, plan, port};
 use crate::support::{Network, Node, Process, text};
-use crate::trial::{Tally, Trial, configured, rounds};
 
 const COMPACTED: &str = "cuts with compaction since the last";
 
@@ -56,7 +57,7 @@ impl Disk {
             let mut node = Node::new(&format!("n{n}"));
             node.home = self.path("mounted").join(&node.name);
             fs::create_dir(&node.home).unwrap();
-            let mut node = configured(node);
+            let mut node = node.with_config(CONFIG);
             run(&format!("sync --file-system {}", node.home.display()));
             network.start(&mut node);
             node
@@ -74,10 +75,11 @@ impl Drop for Disk {
 #[test]
 #[ignore = "needs root and loop devices"]
 fn as_root_power_cuts_lose_nothing_that_was_acknowledged() {
-    let round = |(seed, cuts): (u64, usize)| {
+    let round = async |(seed, cuts): (u64, usize)| {
         let (disk, network, mut dice) = (Disk::new(512), Network::new(), fastrand::Rng::with_seed(seed));
         let mut nodes = disk.nodes(&network, if seed.is_multiple_of(2) { 1 } else { 3 });
-        let (mut trial, mut compacted) = (Trial::begin(&nodes, seed), None);
+        let mut trial = Trial::begin(nodes.iter().map(port).collect(), plan(seed, nodes.len())).await;
+        let mut compacted = None;
         for _ in 0..cuts {
             let before = std::mem::replace(&mut compacted, nodes[0].status()["space"]["compacted"].as_u64());
             trial.tally.add(COMPACTED, usize::from(before.is_some() && compacted > before));
@@ -90,32 +92,33 @@ fn as_root_power_cuts_lose_nothing_that_was_acknowledged() {
             assert!(!disk.path("mounted/unsynced").exists(), "the image holds what was never synced");
             trial.tally.add("crash images", 1);
             nodes.iter_mut().for_each(|node| network.start(node));
-            trial.await_grants(5);
+            trial.await_grants(5).await;
         }
-        trial.end(&nodes)
+        trial.end().await.tally
     };
-    let tally = rounds(100).map(round).sum::<Tally>();
+    let tally = rounds(100).map(round).map(block_on).sum::<Tally>();
     println!("{tally}");
     assert!(tally.count(COMPACTED) > 0, "the log was never compacted");
 }
 
-#[test]
+#[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs root and loop devices"]
-fn as_root_a_full_disk_is_a_clear_error_and_room_cures_it() {
+async fn as_root_a_full_disk_is_a_clear_error_and_room_cures_it() {
     let (disk, network) = (Disk::new(96), Network::new());
     let mut nodes = disk.nodes(&network, 1);
-    let (trial, node) = (Trial::begin(&nodes, 3), &mut nodes[0]);
+    let node = &mut nodes[0];
+    let trial = Trial::begin(vec![port(node)], plan(3, 1)).await;
     for round in 0..6 {
         let mut ballast = File::create(disk.path("mounted/ballast")).unwrap();
         for size in [1 << 20, 1 << 10] {
             while ballast.write_all(&vec![1; size]).and_then(|()| ballast.sync_data()).is_ok() {}
         }
-        let error = trial.await_storage_error();
+        let error = trial.await_storage_error().await;
         assert!(text(&error["hint"]).contains("space"), "{error}");
         if round % 2 == 0 {
             assert_eq!(node.status()["space"]["problem"]["code"], "storage-failed");
             ballast.set_len(0).and_then(|()| ballast.sync_all()).unwrap();
-            trial.await_grants(20);
+            trial.await_grants(20).await;
             continue;
         }
         node.kill();
@@ -127,7 +130,7 @@ fn as_root_a_full_disk_is_a_clear_error_and_room_cures_it() {
         drop(again);
         ballast.set_len(0).and_then(|()| ballast.sync_all()).unwrap();
         network.start(node);
-        trial.await_grants(20);
+        trial.await_grants(20).await;
     }
-    println!("{}", trial.end(&nodes));
+    println!("{}", trial.end().await.tally);
 }

@@ -8,23 +8,17 @@
 #[expect(dead_code, unused_imports, reason = "the other tests use the rest")]
 mod support;
 
-mod audit;
-mod client;
 mod damage;
 mod disk;
-mod history;
-mod judge;
 mod landing;
-mod model;
 mod namespaces;
-mod nemesis;
-mod trial;
+mod processes;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use nemesis::{Fault, torment};
+use harness_robustness::{Fault, SNAPSHOTS, Tally, rounds};
+use processes::torment;
 use support::Network;
-use trial::{Tally, rounds};
 
 /// A trial keeps two processors busy. Side by side, trials starve each other's nodes and see too few calls to judge.
 fn take_turn() -> MutexGuard<'static, ()> {
@@ -35,13 +29,13 @@ fn take_turn() -> MutexGuard<'static, ()> {
 #[test]
 fn three_nodes_survive_each_kind_of_fault() {
     let _turn = take_turn();
-    println!("{}", torment(&Network::new(), 3, 1, Fault::ALL.into()));
+    println!("{}", torment(Network::new(), 3, 1, Fault::ALL.into()));
 }
 
 #[test]
 fn five_nodes_survive_each_kind_of_fault() {
     let _turn = take_turn();
-    println!("{}", torment(&Network::new(), 5, 2, Fault::ALL.into()));
+    println!("{}", torment(Network::new(), 5, 2, Fault::ALL.into()));
 }
 
 #[test]
@@ -60,16 +54,16 @@ fn two_hundred_items_land_once_through_kills() {
 #[ignore = "takes a quarter of an hour"]
 fn a_thousand_faults_break_no_promise() {
     let size = |seed| if seed % 2 == 0 { 3 } else { 5 };
-    let round = |(seed, count)| torment(&Network::new(), size(seed), seed, Fault::draw(&Fault::ALL, seed, count));
+    let round = |(seed, count)| torment(Network::new(), size(seed), seed, Fault::draw(&Fault::ALL, seed, count));
     let tally = rounds(1000).map(round).sum::<Tally>();
     println!("{tally}");
-    assert!(tally.count(nemesis::SNAPSHOTS) > 0, "no node fell far enough behind");
+    assert!(tally.count(SNAPSHOTS) > 0, "no node fell far enough behind");
 }
 
 #[test]
 #[ignore = "needs a release build on a small machine"]
 fn faults_on_25_nodes_break_no_promise() {
-    let round = |(seed, count)| torment(&Network::new(), 25, seed, Fault::draw(&Fault::ALL, seed, count));
+    let round = |(seed, count)| torment(Network::new(), 25, seed, Fault::draw(&Fault::ALL, seed, count));
     println!("{}", rounds(50).map(round).sum::<Tally>());
 }
 
@@ -77,6 +71,6 @@ fn faults_on_25_nodes_break_no_promise() {
 #[ignore = "needs root, iproute2 and nftables"]
 fn as_root_faults_across_network_namespaces_break_no_promise() {
     let faults = [Fault::Partition, Fault::OneWay, Fault::Bridge, Fault::Kill, Fault::Pause];
-    let round = |(seed, count)| torment(&namespaces::Hosts::new(), 5, seed, Fault::draw(&faults, seed, count));
+    let round = |(seed, count)| torment(namespaces::Hosts::new(), 5, seed, Fault::draw(&faults, seed, count));
     println!("{}", rounds(50).map(round).sum::<Tally>());
 }

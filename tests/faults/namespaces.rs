@@ -3,7 +3,9 @@
 use std::cell::RefCell;
 use std::process::Command;
 
-use crate::nemesis::{Fabric, Fault};
+use harness_robustness::Fault;
+
+use crate::processes::Fabric;
 use crate::support::{Node, Process};
 
 pub struct Hosts {

@@ -6,7 +6,8 @@ use std::time::Duration;
 use harness_proto::board::member::{Incarnation, Member, Role, Roster};
 use harness_proto::ledger::checkpoint::LogId;
 use harness_proto::{Error, MemberState, Name, Result, SpaceId};
-use harness_store::{DataDir, Store, Wal, files};
+use harness_store::disk::Disk;
+use harness_store::{DataDir, Store, files};
 use tokio::sync::{Mutex, watch};
 use uuid::Uuid;
 
@@ -44,12 +45,14 @@ pub struct Space {
     pub(super) stays_in: parking_lot::Mutex<Option<Incarnation>>,
     members: Members,
     raft_config: Arc<openraft::Config>,
+    disk: Arc<dyn Disk>,
     tasks: Tasks,
 }
 
 /// What the node gives each of its spaces.
 pub struct SpaceConfig {
     pub raft: Arc<openraft::Config>,
+    pub disk: Arc<dyn Disk>,
     /// The most that is kept of any one other node's receipts.
     pub peer_ledger_bytes: u64,
     pub tokens: Arc<Tokens>,
@@ -94,6 +97,7 @@ impl Space {
             outputs: LiveOutputs::new(members.clone()),
             membership: Mutex::new(membership),
             raft_config: config.raft.clone(),
+            disk: config.disk.clone(),
             tasks: Tasks::default(),
             net,
             replica,
@@ -197,7 +201,8 @@ impl Space {
                 files::remove_dir(&earlier)?;
             }
         }
-        let wal = blocking(move || Wal::open(&dir)).await?;
+        let disk = self.disk.clone();
+        let wal = blocking(move || disk.open_wal(&dir)).await?;
         let incarnation = membership.roster.incarnation;
         let transport = Transport { members: self.members.clone(), incarnation, transfers: Default::default() };
         let group = RaftGroup::start(self.raft_config.clone(), self.replica.clone(), transport, raft_id, wal).await?;

@@ -5,6 +5,7 @@ use std::io;
 use std::ops::{Bound, RangeBounds};
 
 use harness_store::Wal;
+use harness_store::disk::JournalState;
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
 use openraft::{LogIdOptionExt, LogState, RaftLogReader};
@@ -41,7 +42,7 @@ impl RaftLogReader<Types> for Log {
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<VoteOf<Types>>> {
-        Ok(self.0.vote().into_raft())
+        Ok(self.0.state().vote.into_raft())
     }
 }
 
@@ -50,7 +51,7 @@ impl RaftLogStorage<Types> for Log {
     type LogReader = Self;
 
     async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
-        let (purged, last) = self.0.bounds();
+        let JournalState { purged, last, .. } = self.0.state();
         Ok(LogState { last_purged_log_id: purged.into_raft(), last_log_id: last.into_raft() })
     }
 
@@ -66,7 +67,7 @@ impl RaftLogStorage<Types> for Log {
     where
         I: IntoIterator<Item = EntryOf<Types>> + Send,
     {
-        self.0.append(entries.into_iter().map(from), |result| callback.io_completed(result))
+        self.0.append(entries.into_iter().map(from).collect(), Box::new(|result| callback.io_completed(result)))
     }
 
     async fn truncate_after(&mut self, last: Option<LogIdOf<Types>>) -> io::Result<()> {

@@ -21,6 +21,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::convert::{Convert, from};
+use super::snapshot::reader_of;
 use super::{SnapshotData, Types};
 use crate::net::{Link, Members, Priority, unreachable};
 
@@ -101,8 +102,7 @@ impl Client {
         let (file, archive) = snapshot.snapshot.into_file().await?;
         let request = SnapshotRequest { vote: from(vote), position: from(snapshot.meta), archive };
         let message = Snapshot { to: self.transport.addressee(self.target), request };
-        let body = tokio::io::BufReader::with_capacity(256 << 10, tokio::fs::File::from_std(file));
-        let sent = link.exchange(Some(self.transport.members.space), &message, Priority::Bulk, body);
+        let sent = link.exchange(Some(self.transport.members.space), &message, Priority::Bulk, reader_of(file));
         let theirs = timeout(SNAPSHOT_TIMEOUT, sent).await.map_err(unreachable)??.into_raft();
         Ok(SnapshotResponse::new(if theirs == vote { vote } else { self.trusted(theirs)? }))
     }

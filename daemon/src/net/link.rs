@@ -19,7 +19,7 @@ use tokio::time::timeout;
 use uuid::Uuid;
 
 use super::tls;
-use crate::runtime::RateLimiter;
+use crate::runtime::{RateLimiter, block_in_place};
 
 pub const MAX_FRAME_BYTES: usize = 8 << 20;
 /// The limit for a key that belongs to none of this node's spaces.
@@ -233,7 +233,7 @@ impl Link {
             parsed.verify()?.live_on(&self.channel)?.admit(admit)?.authorize(authorize)?.mark(&mut self.window.lock())
         };
         // A large frame takes long enough to parse to hold up other peers' heartbeats.
-        if frame.len() > LARGE_FRAME_BYTES { tokio::task::block_in_place(ingress) } else { ingress() }
+        if frame.len() > LARGE_FRAME_BYTES { block_in_place(ingress) } else { ingress() }
     }
 
     pub async fn answer(&self, request: Incoming, result: Result<impl Serialize>) -> SendStream {

@@ -6,7 +6,7 @@ mod members;
 pub mod tls;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,7 +18,7 @@ use harness_proto::{Address, Code, Error, NodeId, PublicKey, Result, SecretKey};
 pub use link::{Incoming, Link, MAX_FRAME_BYTES, MAX_STRANGER_FRAME_BYTES, Priority, unreachable};
 pub use members::Members;
 use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
-use quinn::{Endpoint, TransportConfig, VarInt};
+use quinn::{AsyncUdpSocket, Endpoint, Runtime, TokioRuntime, TransportConfig, VarInt};
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::time::timeout;
 use tracing::debug;
@@ -37,6 +37,20 @@ const RECEIVE_WINDOW_BYTES: u32 = 16 << 20;
 
 /// For each peer, the link that it dialled and the one that we did, newest last.
 pub type Links = BTreeMap<NodeId, Vec<Arc<Link>>>;
+
+/// Where a node's packets go. A simulation gives it one of its own.
+pub trait Network: Send + Sync {
+    fn bind(&self, address: SocketAddr) -> io::Result<Arc<dyn AsyncUdpSocket>>;
+}
+
+/// The machine's own network.
+pub struct Udp;
+
+impl Network for Udp {
+    fn bind(&self, address: SocketAddr) -> io::Result<Arc<dyn AsyncUdpSocket>> {
+        TokioRuntime.wrap_udp_socket(std::net::UdpSocket::bind(address)?)
+    }
+}
 
 pub struct Net {
     endpoint: Endpoint,
@@ -58,7 +72,11 @@ pub struct Net {
 
 impl Net {
     /// Each link that comes up, from either side, is also sent to the receiver, to be served.
-    pub fn bind(address: SocketAddr, key: Arc<SecretKey>) -> Result<(Arc<Self>, mpsc::Receiver<Arc<Link>>)> {
+    pub fn bind(
+        network: &dyn Network,
+        address: SocketAddr,
+        key: Arc<SecretKey>,
+    ) -> Result<(Arc<Self>, mpsc::Receiver<Arc<Link>>)> {
         let mut transport = TransportConfig::default();
         transport
             .max_idle_timeout(Some(VarInt::from_u32(IDLE_TIMEOUT_MS).into()))
@@ -72,7 +90,7 @@ impl Net {
         let mut server = tls::Credentials::new(&key)?.server()?;
         server.transport_config(transport.clone());
 
-        let endpoint = Endpoint::server(server, address).map_err(|cause| match cause.kind() {
+        let socket = network.bind(address).map_err(|cause| match cause.kind() {
             ErrorKind::AddrInUse => Code::AddressInUse.error(
                 format!("UDP {address} is already in use"),
                 "Stop what is using it, or choose another port with --listen.",
@@ -80,6 +98,9 @@ impl Net {
             _ => Code::InvalidConfig
                 .error(format!("can't listen on UDP {address}: {cause}"), "Give --listen an address of this machine."),
         })?;
+        let endpoint =
+            Endpoint::new_with_abstract_socket(Default::default(), Some(server), socket, Arc::new(TokioRuntime))
+                .map_err(Error::internal)?;
         let (arrivals, arrived) = mpsc::channel(MAX_HANDSHAKES);
         let net = Arc::new(Self {
             address: endpoint.local_addr().map_err(Error::internal)?,

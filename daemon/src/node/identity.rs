@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 
 use super::capabilities;
 use crate::cluster::{LocalMembership, LocalNode};
-use crate::net::{Link, Net};
+use crate::net::{Link, Net, Network};
 use crate::runtime::random_seed;
 
 /// What a node remembers of how it was last started.
@@ -38,7 +38,12 @@ impl Identity {
 }
 
 /// Binds the node's port under its key. Each link that comes up is sent to the receiver.
-pub async fn load(dir: &DataDir, store: &Store, settings: &Settings) -> Result<(LocalNode, mpsc::Receiver<Arc<Link>>)> {
+pub async fn load(
+    dir: &DataDir,
+    store: &Store,
+    network: &dyn Network,
+    settings: &Settings,
+) -> Result<(LocalNode, mpsc::Receiver<Arc<Link>>)> {
     let before = store.get(&Identity::key())?;
     let key = Arc::new(match (dir.read_key()?, &before) {
         (Some(key), before) if before.as_ref().is_none_or(|before| before.id == key.id()) => key,
@@ -72,9 +77,9 @@ pub async fn load(dir: &DataDir, store: &Store, settings: &Settings) -> Result<(
     let wanted = listen.unwrap_or(DEFAULT_LISTEN);
     // Port 0 means any, and the one that peers already know is the best of those.
     let known = before.as_ref().filter(|_| wanted.port() == 0).map(|before| SocketAddr::new(wanted.ip(), before.port));
-    let (net, arrivals) = match known.map(|address| Net::bind(address, key.clone())) {
+    let (net, arrivals) = match known.map(|address| Net::bind(network, address, key.clone())) {
         Some(Ok(bound)) => bound,
-        _ => Net::bind(wanted, key.clone())?,
+        _ => Net::bind(network, wanted, key.clone())?,
     };
 
     let roaming = settings.roaming.unwrap_or(before.is_some_and(|before| before.roaming));

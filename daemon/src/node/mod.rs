@@ -3,6 +3,7 @@
 mod backup;
 mod capabilities;
 mod identity;
+mod parts;
 mod restart;
 mod serve;
 mod settings_files;
@@ -18,6 +19,7 @@ use harness_proto::board::command::Noted;
 use harness_proto::{Error, Result};
 
 use self::backup::SoleVoter;
+pub use self::parts::{Machine, Node};
 use self::restart::Restart;
 use crate::access::Policy;
 use crate::runtime::logging;

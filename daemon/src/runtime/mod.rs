@@ -12,9 +12,10 @@ use std::time::SystemTime;
 
 pub use backoff::Backoff;
 use harness_proto::{Error, Result, Timestamp};
+pub use harness_store::threads::{block_in_place, blocking};
 pub use rate_limiter::RateLimiter;
 pub use slow_lane::SlowLane;
-pub use tasks::{KeyedTasks, Tasks, blocking, fail_early, failed_tasks, first_ok, uncancellable};
+pub use tasks::{KeyedTasks, Tasks, fail_early, failed_tasks, first_ok, uncancellable};
 
 pub fn wall_clock() -> Timestamp {
     SystemTime::now().into()

@@ -127,11 +127,6 @@ fn report(name: &str, ending: &str, remedy: &str) -> Arc<Error> {
     failure
 }
 
-/// Runs slow synchronous work away from the threads that serve Raft.
-pub async fn blocking<R: Send + 'static>(work: impl FnOnce() -> Result<R> + Send + 'static) -> Result<R> {
-    tokio::task::spawn_blocking(work).await.map_err(Error::internal)?
-}
-
 /// Runs `work` to its end even if the caller goes away, for steps that must not be left half done.
 pub async fn uncancellable<R: Send + 'static>(work: impl Future<Output = Result<R>> + Send + 'static) -> Result<R> {
     tokio::spawn(work).await.map_err(Error::internal)?

@@ -80,7 +80,8 @@ impl RaftSnapshotBuilder<Types> for StateMachine {
 #[cfg(test)]
 mod tests {
     use harness_proto::SpaceId;
-    use harness_store::{Store, Wal};
+    use harness_store::Store;
+    use harness_store::disk::{Disk, FileSystem};
     use openraft::StorageError;
     use openraft::testing::log::{StoreBuilder, Suite};
     use tempfile::TempDir;
@@ -97,7 +98,7 @@ mod tests {
             let replica =
                 Replica::open(SpaceId::default(), "a".parse().unwrap(), store, dir.path().into()).await.unwrap();
             harness_store::files::create_dir(&dir.path().join("wal")).unwrap();
-            let wal = Wal::open(&dir.path().join("wal")).unwrap();
+            let wal = FileSystem.open_wal(&dir.path().join("wal")).unwrap();
             Ok((dir, Log(wal), StateMachine { replica, transfers: Default::default() }))
         }
     }

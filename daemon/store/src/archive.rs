@@ -19,6 +19,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::schema::{self, Content, Table};
+use crate::threads::blocking;
 use crate::{Changes, FORMAT, View};
 
 pub(crate) const MAX_RECORD_BYTES: u64 = 32 << 20;
@@ -105,7 +106,7 @@ pub(crate) async fn load_records(
             Ok::<_, Error>((reader, changes))
         };
         let changes;
-        (reader, changes) = tokio::task::spawn_blocking(read_some).await.map_err(Error::internal)??;
+        (reader, changes) = blocking(read_some).await?;
         if changes.is_empty() {
             return Ok(());
         }

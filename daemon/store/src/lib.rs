@@ -3,16 +3,19 @@
 //! One thread writes the store, committing whatever is waiting as a group.
 
 pub mod archive;
+pub mod disk;
 pub mod files;
 pub mod migration;
 pub mod schema;
+pub mod threads;
 
 mod block;
 mod data_dir;
-mod engine;
 mod frozen;
+mod sled_engine;
 mod staged;
 mod wal;
+mod wal_files;
 mod watermark;
 
 use std::collections::BTreeMap;
@@ -30,8 +33,9 @@ pub use staged::{Staged, View};
 use tokio::sync::{mpsc, oneshot};
 pub use wal::Wal;
 
-use self::engine::Engine;
+use self::disk::Engine;
 use self::frozen::Readers;
+use self::sled_engine::SledEngine;
 
 const MAX_QUEUED_COMMITS: usize = 256;
 
@@ -46,7 +50,7 @@ pub struct Store {
 
 struct Shared {
     dir: PathBuf,
-    engine: Engine,
+    engine: Box<dyn Engine>,
     /// Held while writing, so that a backup begins between two commits.
     readers: Mutex<Readers>,
     failure: OnceLock<Error>,
@@ -59,15 +63,18 @@ struct Commit {
 
 impl Store {
     pub fn open(dir: &Path) -> Result<Self> {
-        let engine = Engine::open(dir).map_err(|cause| failure(dir, &cause))?;
+        let engine = SledEngine::open(dir).map_err(|cause| failure(dir, &cause))?;
+        let (store, writer) = Self::over(Box::new(engine), dir);
+        let run = || tokio::runtime::Builder::new_current_thread().build().map(|runtime| runtime.block_on(writer));
+        std::thread::Builder::new().name("store".into()).spawn(run).map_err(Error::storage)?;
+        Ok(store)
+    }
+
+    /// A store on any engine, and its writer, which the caller runs. That ends once the last handle is dropped.
+    pub fn over(engine: Box<dyn Engine>, dir: &Path) -> (Self, impl Future<Output = ()> + Send + use<>) {
         let shared = Arc::new(Shared { dir: dir.into(), engine, readers: Mutex::default(), failure: OnceLock::new() });
         let (commits, queue) = mpsc::channel(MAX_QUEUED_COMMITS);
-        let writer = shared.clone();
-        std::thread::Builder::new()
-            .name("store".into())
-            .spawn(move || writer.write_all(queue))
-            .map_err(Error::storage)?;
-        Ok(Self { shared, commits })
+        (Self { shared: shared.clone(), commits }, shared.write_all(queue))
     }
 
     /// Applies all of `changes` or none, and returns once they would survive a power cut.
@@ -118,19 +125,26 @@ impl Lookup for Store {
 }
 
 impl Shared {
-    /// Runs until the last handle is dropped.
-    fn write_all(&self, mut queue: mpsc::Receiver<Commit>) {
+    async fn write_all(self: Arc<Self>, mut queue: mpsc::Receiver<Commit>) {
         let mut group = Vec::new();
-        while queue.blocking_recv_many(&mut group, MAX_QUEUED_COMMITS) > 0 {
-            let mut readers = self.readers.lock();
+        while queue.recv_many(&mut group, MAX_QUEUED_COMMITS).await > 0 {
             let mut changes = Changes::new();
             group.iter_mut().for_each(|commit| changes.append(&mut commit.changes));
-            let saved = readers.save(&changes, |key| self.checked(self.engine.get(key)));
-            let result = saved.and(self.health()).and_then(|()| self.checked(self.engine.commit(&changes)));
+            let result = match self.write(&changes) {
+                Ok(()) => self.checked(self.engine.sync().await),
+                failed => failed,
+            };
             for commit in group.drain(..) {
                 let _ = commit.done.send(result.clone());
             }
         }
+    }
+
+    fn write(&self, changes: &Changes) -> Result<()> {
+        let mut readers = self.readers.lock();
+        readers.save(changes, |key| self.checked(self.engine.get(key)))?;
+        self.health()?;
+        self.checked(self.engine.write(changes))
     }
 
     fn health(&self) -> Result<()> {

@@ -23,7 +23,7 @@ use serde_json::{Value, json};
 
 use crate::archive::{self, MAX_RECORD_BYTES};
 use crate::data_dir::{DataDir, Format};
-use crate::wal::{self, Json, OnSynced, Records};
+use crate::wal_files::{self, Callback, Json, Records};
 use crate::{Changes, Store, files};
 
 const OLD_POSITIONS: &[u8] = b"position\0";
@@ -46,7 +46,7 @@ pub async fn migrate(dir: &DataDir, store: &Store) -> Result<()> {
             files::remove_dir(&replica.join("log.new"))?;
             if replica.join("log").exists() {
                 files::create_dir(&replica.join("log.new"))?;
-                copy_log(replica).await.map_err(|cause| wal::failure(replica, &cause))?;
+                copy_log(replica).await.map_err(|cause| wal_files::failure(replica, &cause))?;
                 files::sync(&replica.join("log.new"))?;
             }
         }
@@ -102,8 +102,8 @@ fn convert_record(key: Bytes, value: Bytes) -> Result<(Bytes, Bytes)> {
 
 /// The watermarks beside the log stay as they are, so a log that had lost synced entries is still refused.
 async fn copy_log(replica: &Path) -> io::Result<()> {
-    let old = wal::open_files::<OldRecords>(&replica.join("log"))?;
-    let mut new = wal::open_files::<Records>(&replica.join("log.new"))?;
+    let old = wal_files::open_files::<OldRecords>(&replica.join("log"))?;
+    let mut new = wal_files::open_files::<Records>(&replica.join("log.new"))?;
     if let Some(Json(OldVote { leader_id, committed })) = old.log_state().vote() {
         new.save_vote(Json(Vote { term: leader_id.term, leader: leader_id.node_id, won: *committed }))?;
     }
@@ -119,7 +119,9 @@ async fn copy_log(replica: &Path) -> io::Result<()> {
         };
         new.append([(Json(id.into()), Json(payload))])?;
     }
-    wal::start_sync(&mut new)?.await.map_err(io::Error::other)?
+    let (waiter, synced) = tokio::sync::oneshot::channel();
+    new.flush(true, Some(Callback(Box::new(|result| drop(waiter.send(result))))))?;
+    synced.await.map_err(io::Error::other)?
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -173,7 +175,7 @@ impl raft_log::Types for OldRecords {
     type LogId = Json<OldId>;
     type LogPayload = Json<OldPayload>;
     type Vote = Json<OldVote>;
-    type Callback = OnSynced;
+    type Callback = Callback;
     type UserData = ();
 
     fn log_index(id: &Self::LogId) -> u64 {

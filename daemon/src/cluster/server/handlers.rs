@@ -1,6 +1,5 @@
 //! What each incoming does, once it is let in.
 
-use std::io::Seek;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,12 +10,10 @@ use harness_proto::wire::message::{
     Addressee, Append, Apply, ApplyReply, Deliver, GetBarrier, GetOutput, Join, Message, PreVote, Propose, Reply,
     Snapshot, Transfer, Vote, Welcome,
 };
-use harness_proto::wire::raft::{AppendReply, Checksum, SnapshotRequest};
+use harness_proto::wire::raft::{AppendReply, SnapshotRequest};
 use harness_proto::wire::ticket::Ticket;
 use harness_proto::{Code, Error, NodeId, Result};
-use harness_store::archive;
 use openraft::raft::AppendError;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 use uuid::Uuid;
 
@@ -93,7 +90,7 @@ pub async fn handle(
         }
         Message::Snapshot(Snapshot { to, request: SnapshotRequest { vote, position, archive } }) => {
             let group = group(&space, to)?;
-            let snapshot = receive_snapshot(&space, archive, incoming).await?;
+            let snapshot = SnapshotData::receive(&mut incoming.body, archive, &space.dir.scratch()).await?;
             let snapshot = openraft::Snapshot { meta: position.into_raft(), snapshot };
             let installed = group.raft.install_full_snapshot(vote.into_raft(), snapshot).await;
             Reply::Snapshot(reply_of(installed.map(|response| response.vote))?)
@@ -175,19 +172,4 @@ async fn handle_join_request(space: &Space, apply: RequestJoin, is_let_in: bool)
 
 fn takes_no_applications() -> Error {
     Code::Denied.error("that node is a peer of no such space", "Ask a peer, or have one run `harnessctl invite`.")
-}
-
-async fn receive_snapshot(space: &Space, promised: Checksum, incoming: &mut Incoming) -> Result<SnapshotData> {
-    let mut file = tokio::fs::File::from_std(tempfile::tempfile_in(space.dir.scratch()).map_err(Error::storage)?);
-    let mut body = tokio::io::BufReader::with_capacity(256 << 10, (&mut incoming.body).take(promised.bytes));
-    tokio::io::copy_buf(&mut body, &mut file).await.map_err(unreachable)?;
-    file.flush().await.map_err(Error::storage)?;
-    let mut file = file.into_std().await;
-    blocking(move || {
-        if file.rewind().and_then(|()| archive::checksum(&mut file)).map_err(Error::storage)? != promised {
-            return Err(Code::VerificationFailed.error("the snapshot is not the one that was signed", "Send it again."));
-        }
-        Ok(SnapshotData::Received(file, promised))
-    })
-    .await
 }

@@ -12,14 +12,13 @@ use openraft::impls::ProgressResponder;
 use openraft::type_config::alias::CommittedLeaderIdOf;
 use openraft::vote::RaftLeaderId;
 use openraft::{ReadPolicy, ServerState};
-use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::info;
 
 use super::propose::holds_paths;
 use super::{RETRY, RaftGroup, no_quorum};
 use crate::consensus::{BoardEntry, Types};
-use crate::runtime::wall_clock;
+use crate::runtime::{block_in_place, wall_clock};
 
 /// While leases are live, an election loses at most this much space time besides the outage.
 const TICK: Span = Span::seconds(2);

@@ -72,8 +72,8 @@ impl RaftGroup {
                 let silences = behind.filter_map(|(_, answered)| Some(answered.as_ref()?.elapsed()));
                 silences.filter(|silence| *silence > committed.elapsed()).min()
             };
-            let Some(left) = shortest_silence.and_then(|silence| patience.checked_sub(silence)) else { return };
-            if matches!(timeout(left, metrics.changed()).await, Ok(Err(_))) {
+            let Some(silence) = shortest_silence.filter(|silence| *silence < patience) else { return };
+            if matches!(timeout(patience - silence, metrics.changed()).await, Ok(Err(_))) {
                 return;
             }
         }

@@ -13,12 +13,11 @@ use harness_proto::wire::envelope::{Freshness, Metadata, seal};
 use harness_proto::wire::message::{Applied, Propose, Proposed};
 use harness_proto::{Agent, Code, Error, Result, SpaceTime, Span};
 use tokio::sync::{Semaphore, mpsc, oneshot};
-use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use uuid::Uuid;
 
 use super::{RETRY, RaftGroup, no_quorum};
-use crate::runtime::{fail_early, wall_clock};
+use crate::runtime::{block_in_place, fail_early, wall_clock};
 
 pub const MAX_QUEUED: usize = 4096;
 /// While these are out, requests gather into the next batch.

@@ -1,4 +1,4 @@
-//! What the clients asked and were told. Times are microseconds on the test's own monotonic clock.
+//! What the clients asked and were told. Times are microseconds on the clients' monotonic clock.
 
 use std::fmt;
 

@@ -9,12 +9,14 @@ use std::io;
 use std::ops::{Bound, RangeBounds};
 use std::path::Path;
 
+use futures_util::future::BoxFuture;
 use harness_board::table::{Bytes, Direction, Range};
 use parking_lot::RwLock;
 use sled::{Batch, IVec};
 
 use super::Changes;
 use super::block::{self, Block};
+use crate::disk::Engine;
 use crate::watermark::Watermark;
 
 const SEGMENT_BYTES: usize = 8 << 20;
@@ -27,7 +29,7 @@ const BLOCKS: u8 = 0;
 const OVERFLOW: u8 = 1;
 const COMMITS: [u8; 1] = [2];
 
-pub struct Engine {
+pub struct SledEngine {
     db: sled::Db,
     file: File,
     /// Keeps readers out of a half-applied batch.
@@ -39,7 +41,7 @@ pub struct Engine {
 /// A block's key in sled, and its first chunk.
 type Head = (IVec, IVec);
 
-impl Engine {
+impl SledEngine {
     pub fn open(dir: &Path) -> io::Result<Self> {
         remove_unfinished_snapshots(dir)?;
         let config =
@@ -52,8 +54,10 @@ impl Engine {
         let commits = Watermark::open(&dir.join("synced"), count_commits(&db)?)?;
         Ok(Self { db, file: File::open(dir.join("db"))?, applying: RwLock::default(), commits })
     }
+}
 
-    pub fn get(&self, key: &[u8]) -> io::Result<Option<Bytes>> {
+impl Engine for SledEngine {
+    fn get(&self, key: &[u8]) -> io::Result<Option<Bytes>> {
         let _whole = self.applying.read();
         let Some(head) = self.head_for(key)?.filter(|(_, first)| !Block::ends_before(first, key)) else {
             return Ok(None);
@@ -61,7 +65,7 @@ impl Engine {
         Ok(self.read(&head)?.0.pairs().find(|pair| pair.key == key).map(|pair| pair.value.into()))
     }
 
-    pub fn scan(&self, range: Range, direction: Direction, limit: usize) -> io::Result<Vec<(Bytes, Bytes)>> {
+    fn scan(&self, range: Range, direction: Direction, limit: usize) -> io::Result<Vec<(Bytes, Bytes)>> {
         let _whole = self.applying.read();
         let range = (range.0.as_ref().map(Vec::as_slice), range.1.as_ref().map(Vec::as_slice));
         let [start, end] = [range.0, range.1].map(|bound| match bound {
@@ -97,8 +101,7 @@ impl Engine {
         Ok(found)
     }
 
-    /// Only one thread may call this.
-    pub fn commit(&self, changes: &Changes) -> io::Result<()> {
+    fn write(&self, changes: &Changes) -> io::Result<()> {
         let mut batch = Batch::default();
         let changes = Vec::from_iter(changes);
         let number = count_commits(&self.db)? + 1;
@@ -113,15 +116,21 @@ impl Engine {
             rest = &rest[count..];
         }
         batch.insert(&COMMITS, &number.to_be_bytes());
-        {
-            let _alone = self.applying.write();
-            self.db.apply_batch(batch)?;
-        }
-        self.db.flush()?;
-        self.file.sync_data()?;
-        self.commits.raise(number)
+        let _alone = self.applying.write();
+        Ok(self.db.apply_batch(batch)?)
     }
 
+    /// It blocks, since the writer has a thread of its own.
+    fn sync(&self) -> BoxFuture<'_, io::Result<()>> {
+        Box::pin(async {
+            self.db.flush()?;
+            self.file.sync_data()?;
+            self.commits.raise(count_commits(&self.db)?)
+        })
+    }
+}
+
+impl SledEngine {
     fn rewrite(&self, head: Option<Head>, changes: &[(&Bytes, &Option<Bytes>)], batch: &mut Batch) -> io::Result<()> {
         let mut old = Block::default();
         if let Some(head) = &head {
@@ -204,24 +213,25 @@ mod tests {
         (0_u32..).flat_map(|n| Digest::of(n.to_be_bytes()).0).take(length).collect()
     }
 
-    #[test]
-    fn long_values_are_whole_and_never_reach_an_unsynced_blob() {
+    #[tokio::test]
+    async fn long_values_are_whole_and_never_reach_an_unsynced_blob() {
         let dir = tempfile::tempdir().unwrap();
-        let engine = Engine::open(dir.path()).unwrap();
+        let engine = SledEngine::open(dir.path()).unwrap();
         for value in [600_000, CHUNK_BYTES + 1, CHUNK_BYTES - 200, 0].map(noise) {
-            engine.commit(&(0..20).map(|key| (vec![key], Some(value.clone()))).collect()).unwrap();
+            engine.write(&(0..20).map(|key| (vec![key], Some(value.clone()))).collect()).unwrap();
+            engine.sync().await.unwrap();
             let all = engine.scan((Bound::Unbounded, Bound::Unbounded), Direction::Descending, 100).unwrap();
             assert!(all.len() == 20 && all.iter().all(|(_, found)| *found == value), "{}", value.len());
             assert_eq!(dir.path().join("blobs").read_dir().unwrap().count(), 0);
         }
-        engine.commit(&(0..20).map(|key| (vec![key], None)).collect()).unwrap();
+        engine.write(&(0..20).map(|key| (vec![key], None)).collect()).unwrap();
         assert_eq!(engine.db.len(), 1, "only the count of commits outlives the values");
     }
 
     #[test]
     fn blocks_that_are_split_and_emptied_agree_with_a_plain_map() {
         let dir = tempfile::tempdir().unwrap();
-        let engine = Engine::open(dir.path()).unwrap();
+        let engine = SledEngine::open(dir.path()).unwrap();
         let mut model = BTreeMap::new();
         let noise = noise(70_000);
         for step in 0..600_u32 {
@@ -231,7 +241,7 @@ mod tests {
             let value = (action % 3 > 0).then(|| noise[..if size < 4 { 70_000 } else { size }].to_vec());
             let keys = (0..count / if size < 4 { 100 } else { 2 }).map(|n| key(first * 3 + n * (1 + stride % 3)));
             let changes: Changes = keys.map(|key| (key, value.clone())).collect();
-            engine.commit(&changes).unwrap();
+            engine.write(&changes).unwrap();
             for (key, value) in changes {
                 model.remove(&key);
                 model.extend(value.map(|value| (key, value)));

@@ -1,40 +1,41 @@
 //! The checks on the nodes once all is healed: nothing acknowledged is lost, and the replicas are equal.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use harness_proto::Digest;
 use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
 
+use crate::api::{Api, PATIENCE, Port, text};
 use crate::history::Stored;
 use crate::judge::{Kind, Violation};
-use crate::support::{Api, Node, PATIENCE, text};
 
 /// Mail and receipts spread in their own time, so only what is still wrong after a while counts.
-pub fn audit(nodes: &[Node], acknowledged: &[Stored]) -> Vec<Violation> {
+pub async fn audit(ports: &[Port], acknowledged: &[Stored]) -> Vec<Violation> {
     let deadline = Instant::now() + PATIENCE;
     loop {
         let (mut found, mut states, is_last) = (Vec::new(), BTreeMap::new(), Instant::now() > deadline);
         let mut report = |kind, detail| found.push(Violation { kind, key: None, detail });
-        for node in nodes {
-            let Holdings { stored, state } = match Holdings::of(node) {
+        for port in ports {
+            let Holdings { stored, state } = match Holdings::of(port).await {
                 Ok(holdings) => holdings,
                 Err(fault) => {
-                    report(Kind::ReplicasDiffer, format!("{}: {fault}", node.name));
+                    report(Kind::ReplicasDiffer, format!("{}: {fault}", port.node));
                     continue;
                 }
             };
             let (is_due, here) = (
-                |thing: &&Stored| !matches!(thing, Stored::Mail { to, .. } if *to != node.name),
+                |thing: &&Stored| !matches!(thing, Stored::Mail { to, .. } if *to != port.node),
                 BTreeSet::from_iter(&stored),
             );
             if let Some(lost) = acknowledged.iter().filter(is_due).find(|thing| !here.contains(thing)) {
-                report(Kind::Lost, format!("{} lacks {lost:?}", node.name));
+                report(Kind::Lost, format!("{} lacks {lost:?}", port.node));
             }
             if let Some(letter) = out_of_order(&stored, acknowledged) {
                 report(Kind::MailOutOfOrder, format!("{letter:?}"));
             }
-            states.insert(&node.name, state);
+            states.insert(&port.node, state);
         }
         if BTreeSet::from_iter(states.values()).len() > 1 {
             report(Kind::ReplicasDiffer, format!("{states:#?}"));
@@ -42,7 +43,7 @@ pub fn audit(nodes: &[Node], acknowledged: &[Stored]) -> Vec<Violation> {
         if found.is_empty() || is_last {
             return found;
         }
-        std::thread::sleep(Duration::from_millis(300));
+        sleep(Duration::from_millis(300)).await;
     }
 }
 
@@ -62,14 +63,14 @@ struct Holdings {
 }
 
 impl Holdings {
-    fn of(node: &Node) -> Result<Self, Value> {
-        let mut api = Api::connect(node);
-        let mut all = |call: &str, mut ask: Value, field: &str| {
+    async fn of(port: &Port) -> Result<Self, String> {
+        let mut api = Api::new(port.clone(), "reader");
+        let mut all = async |call: &str, mut ask: Value, field: &str| {
             let mut rows = Vec::new();
             loop {
-                let (status, page) = api.post("reader", call, &ask.to_string());
-                if status != 200 || page["stale"] == true {
-                    return Err(json!({call: page["error"], "stale": page["stale"]}));
+                let page = api.call(call, &ask).await.map_err(|failure| format!("{call}: {failure:?}"))?;
+                if page["stale"] == true {
+                    return Err(format!("{call} is stale"));
                 }
                 rows.extend_from_slice(page[field].as_array().unwrap());
                 if page["next"].is_null() {
@@ -78,15 +79,16 @@ impl Holdings {
                 ask["cursor"] = page["next"].clone();
             }
         };
-        if let Some(lease) = all("leases/list", json!({}), "leases")?.pop() {
-            return Err(json!({"not expired": lease}));
+        if let Some(lease) = all("leases/list", json!({}), "leases").await?.pop() {
+            return Err(format!("not expired: {lease}"));
         }
-        let (items, logs) = (all("work/export", json!({}), "items")?, all("receipts/verify", json!({}), "logs")?);
-        let receipts = all("receipts/list", json!({"filter": {"kind": "run"}, "limit": 1000}), "receipts")?;
-        let mail = all("mail/inbox", json!({"limit": 1000}), "messages")?;
+        let items = all("work/export", json!({}), "items").await?;
+        let logs = all("receipts/verify", json!({}), "logs").await?;
+        let receipts = all("receipts/list", json!({"filter": {"kind": "run"}, "limit": 1000}), "receipts").await?;
+        let mail = all("mail/inbox", json!({"limit": 1000}), "messages").await?;
 
         let letter = |message: &Value| Stored::Mail {
-            to: node.name.clone(),
+            to: port.node.clone(),
             from: text(&message["from"]),
             number: text(&message["body"]).parse().unwrap(),
         };

@@ -1,21 +1,21 @@
 //! An agent on one node that contends for leases, stores things, and records all that it is told.
 
-use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex};
-use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::{Duration, SystemTime};
 
-use harness_proto::Digest;
+use harness_proto::ledger::evidence::{Logs, command_digest};
+use harness_proto::{Digest, Timestamp};
 use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
+use crate::api::{Api, Failure, text};
 use crate::history::{Ask, Call, History, Micros, Outcome, Stored};
-use crate::support::{Api, text};
 
 /// Even keys are items, and odd ones are folders.
-pub const KEYS: usize = 2000;
+pub const KEYS: usize = 600;
 /// Clients move on to fresh keys together, since the search grows fast with one key's unknown outcomes.
 const KEYS_AT_ONCE: usize = 3;
 const CALLS_BEFORE_MOVING_ON: usize = 200;
@@ -25,8 +25,8 @@ const TIMEOUT: Duration = Duration::from_millis(800);
 pub struct Stage {
     pub began: Instant,
     pub nodes: Vec<String>,
-    /// A run to make receipts from.
-    pub run: Value,
+    /// The longest that a client waits between two calls.
+    pub think_ms: u64,
     pub history: Mutex<History>,
     /// The last `storage-failed` that a client got.
     pub storage_error: Mutex<Option<Value>>,
@@ -36,11 +36,8 @@ pub struct Stage {
 
 pub struct Client {
     pub stage: Arc<Stage>,
-    pub name: String,
-    pub node: String,
-    pub socket: PathBuf,
+    pub api: Api,
     pub dice: fastrand::Rng,
-    pub api: Option<Api>,
 }
 
 enum Answer {
@@ -58,36 +55,38 @@ impl Stage {
 }
 
 impl Client {
-    pub fn work(mut self) {
+    pub async fn work(mut self) {
         let mut held: Option<Call> = None;
-        for turn in (0..).take_while({
-            let stage = self.stage.clone();
-            move |_| !stage.is_over.load(Relaxed)
-        }) {
-            let (ttl, own) =
-                (self.dice.i64(200..1200) * 1000, held.as_ref().and_then(|grant| Some((grant, grant.granted()?))));
-            match (self.dice.u8(..100), own) {
-                (0..12, _) => self.store(turn),
-                (12..30, _) => drop(self.latest_grant().map(|(key, fence)| self.call(key, Ask::Check(fence), 0))),
-                (30..50, Some((grant, fence))) => drop(self.call(grant.key, Ask::Renew(fence), grant.ttl)),
+        for turn in 0.. {
+            if self.stage.is_over.load(Relaxed) {
+                break;
+            }
+            let ttl = self.dice.i64(200..1200) * 1000;
+            let own = held.as_ref().and_then(|grant| Some((grant, grant.granted()?)));
+            match (self.dice.u8(..100), own, self.latest_grant()) {
+                (0..12, ..) => self.store(turn).await,
+                (12..30, _, Some((key, fence))) => drop(self.call(key, Ask::Check(fence), 0).await),
+                (30..50, Some((grant, fence)), _) => drop(self.call(grant.key, Ask::Renew(fence), grant.ttl).await),
                 // Leaves it to expire.
-                (50..56, Some(_)) => held = None,
-                (_, Some((grant, fence))) => {
-                    self.call(grant.key, Ask::Release(fence), 0);
+                (50..56, Some(_), _) => held = None,
+                (_, Some((grant, fence)), _) => {
+                    self.call(grant.key, Ask::Release(fence), 0).await;
                     held = None;
                 }
-                (30..32, None) => {
-                    held = self.latest_grant().and_then(|(key, fence)| self.call(key, Ask::Steal(fence), ttl))
-                }
-                (_, None) => {
+                (30..32, None, Some((key, fence))) => held = self.call(key, Ask::Steal(fence), ttl).await,
+                (_, None, _) => {
                     let first = self.stage.history.lock().unwrap().calls.len() / CALLS_BEFORE_MOVING_ON * KEYS_AT_ONCE;
                     let key = (first + self.dice.usize(..KEYS_AT_ONCE)) % KEYS;
-                    held = self.call(key, Ask::Claim, ttl);
+                    held = self.call(key, Ask::Claim, ttl).await;
                 }
             }
-            // There is a client for each node and each node applies each call, all on one machine.
-            sleep(Duration::from_millis(self.dice.u64(..self.stage.nodes.len().pow(2).max(10) as u64)));
+            sleep(Duration::from_millis(self.dice.u64(..self.stage.think_ms))).await;
         }
+    }
+
+    /// `agent@node`.
+    fn address(&self) -> String {
+        format!("{}@{}", self.api.agent, self.api.port.node)
     }
 
     /// Any client's, so that one node is asked about what another has just said.
@@ -96,7 +95,7 @@ impl Client {
     }
 
     /// Returns the call if it was granted a lease.
-    fn call(&mut self, key: usize, ask: Ask, ttl: Micros) -> Option<Call> {
+    async fn call(&mut self, key: usize, ask: Ask, ttl: Micros) -> Option<Call> {
         let (path, body) = match ask {
             Ask::Claim if key.is_multiple_of(2) => {
                 ("leases/acquire", json!({"target": {"item": {"id": format!("key-{key}")}}, "ttlMs": ttl / 1000}))
@@ -114,8 +113,8 @@ impl Client {
             Ask::Check(fence) => ("leases/check", json!({"fence": fence})),
         };
         let sent = self.stage.now();
-        let answer = self.send(path, &body);
-        let (agent, answered) = (format!("{}@{}", self.name, self.node), self.stage.now());
+        let answer = self.send(path, &body).await;
+        let (agent, answered) = (self.address(), self.stage.now());
         let mut history = self.stage.history.lock().unwrap();
         let outcome = match answer {
             Answer::Reply(lease) => Outcome::Ok(lease["fence"].as_u64().unwrap()),
@@ -141,22 +140,23 @@ impl Client {
         Some(call)
     }
 
-    fn store(&mut self, number: u64) {
-        let (id, to) = (format!("{}-{number}", self.name), self.dice.choice(&self.stage.nodes).unwrap().clone());
+    async fn store(&mut self, number: u64) {
+        let (id, to) = (format!("{}-{number}", self.api.agent), self.dice.choice(&self.stage.nodes).unwrap().clone());
         let stored = match self.dice.u8(..3) {
             0 => {
                 // Some are long, so that the log's files fill up and are deleted.
                 let body = "x".repeat(if self.dice.u8(..5) == 0 { 30_000 } else { 10 });
-                self.send("work/add", &json!({"id": id, "title": id, "body": body})).reply().map(|_| Stored::Item(id))
+                self.send("work/add", &json!({"id": id, "title": id, "body": body}))
+                    .await
+                    .reply()
+                    .map(|_| Stored::Item(id))
             }
             1 => {
-                let sent = self.send("mail/send", &json!({"to": format!("reader@{to}"), "body": number.to_string()}));
-                sent.reply().map(|_| Stored::Mail { to, from: format!("{}@{}", self.name, self.node), number })
+                let letter = json!({"to": format!("reader@{to}"), "body": number.to_string()});
+                self.send("mail/send", &letter).await.reply().map(|_| Stored::Mail { to, from: self.address(), number })
             }
             _ => {
-                let mut body = json!({"run": self.stage.run, "logs": {"stdout": "", "stderr": "", "truncated": false}});
-                body["run"]["runId"] = json!(Uuid::now_v7());
-                let signed = self.send("receipts/record", &body).reply();
+                let signed = self.send("receipts/record", &quiet_run()).await.reply();
                 signed.map(|signed| Stored::Receipt(Digest::of(text(&signed["text"])).to_string()))
             }
         };
@@ -164,15 +164,16 @@ impl Client {
     }
 
     /// While in doubt it repeats the request under the same id, unless it gives up.
-    fn send(&mut self, path: &str, body: &Value) -> Answer {
-        let (id, body, mut in_doubt) = (Uuid::now_v7().to_string(), body.to_string(), false);
+    async fn send(&mut self, path: &str, body: &Value) -> Answer {
+        let id = Uuid::now_v7().to_string();
+        let mut in_doubt = false;
         loop {
-            match self.try_once(&id, path, &body) {
+            match self.try_once(&id, path, body).await {
                 // As if the answer had been lost on its way.
                 Answer::Reply(_) | Answer::Error(_) if self.dice.u8(..20) == 0 => {}
                 answer @ (Answer::Reply(_) | Answer::Error(_)) => return answer,
                 unanswered => {
-                    sleep(TIMEOUT / 8);
+                    sleep(TIMEOUT / 8).await;
                     if !in_doubt && matches!(unanswered, Answer::NothingChanged) {
                         return unanswered;
                     }
@@ -185,16 +186,13 @@ impl Client {
         }
     }
 
-    fn try_once(&mut self, id: &str, path: &str, body: &str) -> Answer {
-        let api = self.api.take().or_else(|| Api::try_connect(&self.socket, 2 * TIMEOUT).ok());
-        let Some(mut api) = api else { return Answer::NothingChanged };
-        let headers = [("Agent", &*self.name), ("Request-Id", id), ("Timeout-Ms", &TIMEOUT.as_millis().to_string())];
-        let Ok((status, mut reply)) = api.try_post(&headers, path, body) else { return Answer::Unknown };
-        self.api = Some(api);
-        if status == 200 {
-            return Answer::Reply(reply);
-        }
-        let error = reply["error"].take();
+    async fn try_once(&mut self, id: &str, path: &str, body: &Value) -> Answer {
+        let error = match self.api.post(path, body, Some(id), TIMEOUT).await {
+            Ok(reply) => return Answer::Reply(reply),
+            Err(Failure::NotSent) => return Answer::NothingChanged,
+            Err(Failure::Unanswered) => return Answer::Unknown,
+            Err(Failure::Refused(error)) => error,
+        };
         match error["code"].as_str().unwrap() {
             "no-quorum" | "overloaded" | "denied" => Answer::NothingChanged,
             "outcome-unknown" | "no-daemon" => Answer::Unknown,
@@ -205,6 +203,20 @@ impl Client {
             _ => Answer::Error(error),
         }
     }
+}
+
+/// The body that records a run which has just passed and printed nothing.
+fn quiet_run() -> Value {
+    let command = ["true".to_owned()];
+    let logs = Logs::default();
+    let now = Timestamp::from(SystemTime::now());
+    let nothing = json!({"digest": Digest::of(""), "bytes": 0});
+    let run = json!({
+        "runId": Uuid::now_v7(), "command": command, "commandDigest": command_digest(&command).unwrap(),
+        "exitCode": 0, "leaseLost": false, "interrupted": false, "startedAt": now, "finishedAt": now,
+        "output": {"stdout": nothing, "stderr": nothing, "logs": logs.digest().unwrap()}, "inputs": [], "toolchains": [],
+    });
+    json!({"run": run, "logs": logs})
 }
 
 impl Answer {
