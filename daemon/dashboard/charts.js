@@ -4,7 +4,7 @@ import { h, svg } from "./dom.js";
 
 /** @import { Tone } from "./widgets.js" */
 /** @typedef {{ name: string, points: [time: number, value: number][] }} Series */
-/** @typedef {{ id: string, parents: string[], label: string, detail: string, tone: Tone }} Vertex */
+/** @typedef {{ id: string, parents: string[], label: string, detail: string, tone: Tone, href?: string }} Vertex */
 
 const PLOT = { width: 620, height: 200, left: 64, right: 16, top: 12, bottom: 26 };
 const BOX = { width: 200, height: 42, letters: 24, across: 40, down: 10 };
@@ -39,7 +39,7 @@ export function lines(label, series, format, { isDaily = false } = {}) {
     svg("g", { class: `series s${index % 6}` }, [
       svg("polyline", { points: points.map(([time, value]) => `${x(time)},${y(value)}`).join(" ") }),
       points.map(([time, value]) =>
-        svg("circle", { cx: x(time), cy: y(value), r: 3 }, svg("title", {}, `${name}: ${format(value)}`)),
+        svg("circle", { cx: x(time), cy: y(value), r: 3 }, svg("title", {}, `${name}, ${moment(time, isDaily ? Infinity : last - first)}: ${format(value)}`)),
       ),
     ]),
   );
@@ -82,8 +82,8 @@ export function graph(label, vertices) {
     return svg("path", { class: "edge", d: `${d} m-6,-4 l6,4 l-6,4` });
   };
   const edges = vertices.flatMap(({ id, parents }) => parents.filter((one) => byId.has(one)).map((one) => edge(one, id)));
-  const boxes = vertices.map(({ id, label, detail, tone }) =>
-    svg("g", { class: `box ${tone}`, "data-key": id }, [
+  const boxes = vertices.map(({ id, label, detail, tone, href }) =>
+    svg(href ? "a" : "g", { class: `box ${tone}`, "data-key": id, href }, [
       svg("title", {}, `${label}: ${detail}`),
       svg("rect", { ...corner(id), width: BOX.width, height: BOX.height, rx: 6 }),
       svg("svg", { ...corner(id), width: BOX.width - 8, height: BOX.height }, [
@@ -93,5 +93,5 @@ export function graph(label, vertices) {
     ]),
   );
   const size = { width: rows.length * (BOX.width + BOX.across), height: Math.max(...rows) * (BOX.height + BOX.down) };
-  return h("div", { class: "scrolls", tabindex: 0, role: "img", "aria-label": label }, svg("svg", size, edges, boxes));
+  return h("div", { class: "scrolls", tabindex: 0, role: "group", "aria-label": label }, svg("svg", size, edges, boxes));
 }

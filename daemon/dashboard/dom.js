@@ -4,7 +4,7 @@
 /** @typedef {Leaf | (Leaf | (Leaf | Leaf[])[])[]} Child */
 /** @typedef {Record<string, string | number | boolean | null | undefined | ((event: Event) => unknown)>} Attributes */
 
-const HANDLERS = ["onclick", "onsubmit", "onchange"];
+const HANDLERS = ["onclick", "onsubmit", "onchange", "onfocus"];
 
 /** @template {Element} E @param {E} element @param {Attributes} attributes @param {Child[]} children @returns {E} */
 function fill(element, attributes, children) {
@@ -54,6 +54,10 @@ function update(old, fresh) {
     if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
     return old;
   }
+  // A control that was used no longer follows its attributes, as it must after Back.
+  const changes = (/** @type {string} */ name) => old.getAttribute(name) !== fresh.getAttribute(name);
+  if (old instanceof HTMLInputElement && changes("value")) old.value = fresh.getAttribute("value") ?? "";
+  if (old instanceof HTMLOptionElement && changes("selected")) old.selected = fresh.hasAttribute("selected");
   for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   for (const name of HANDLERS) Reflect.set(old, name, Reflect.get(fresh, name));

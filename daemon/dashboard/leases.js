@@ -1,106 +1,113 @@
 // Who holds which paths now, and who held them before.
 
-import { leaseButton } from "./actions.js";
+import { isQueued, leaseButtons } from "./actions.js";
+import { go, param } from "./address.js";
 import { call } from "./api.js";
-import { itemLink } from "./board.js";
 import { moment } from "./charts.js";
+import { now } from "./connection.js";
 import { h, redraw, svg } from "./dom.js";
-import { events, KEPT } from "./events.js";
-import { badge, card, code, count, dim, empty, field, select, span, table, toneOf, when } from "./widgets.js";
+import { paged, searchForm } from "./paging.js";
+import { badge, card, code, dim, empty, field, itemLink, select, short, span, table, toneOf, when } from "./widgets.js";
 
 /** @import { Schemas } from "./api.js" */
-/** @import { World } from "./main.js" */
-/** @typedef {{ holder: string, names: string[], from: number, to: number, outcome: string }} Tenure */
+/** @typedef {{ tenure: Schemas["Tenure"], from: number, to: number, lane: number }} Bar In percent of the time that is in view. */
 
-const MAX_ROWS = 60;
-const MAX_BARS = 200;
-const REACHES = { 900000: "15 minutes", 3600000: "hour", 86400000: "day" };
-const DOCTORS_PROBE = ".harness/doctor-";
-const KEEPS = ["claimed", "locked", "extended", "offered"];
+const PAGE = 50;
+const TIMELINE_PAGE = 30;
+const REACHES = { 900000: "15 minutes", 3600000: "hour", 86400000: "day", 604800000: "week" };
+const USUAL_REACH = "86400000";
+const LANE = { height: 22, gap: 2 };
+/** In percent, so that the briefest lease can still be seen. */
+const NARROWEST = 0.5;
 
-let reach = "86400000";
+/** What the bar with the focus stands for. */
+let caption = "";
 
-/** @param {World} world */
-export async function leases(world) {
-  const { leases } = await call("/v1/leases/list", {});
-  const onchange = (/** @type {Event} */ { target }) => {
-    if (target instanceof HTMLSelectElement) reach = target.value;
-    redraw();
-  };
-  const none = empty("Nothing is held. An agent takes work with ", code("harnessctl run --next"), " or ", code("claim"), ".");
-  const more = world.overview.leases > MAX_ROWS && dim(`The first ${MAX_ROWS} of ${world.overview.leases}.`);
-  return [
-    card("Timeline", timeline(tenures(leases)), field("Within the last", select(REACHES, reach, { onchange }))),
-    card("Held now", leases.length ? leaseTable(world, leases.slice(0, MAX_ROWS)) : none, more),
-  ];
+export async function leases() {
+  const search = param("search") || null;
+  return [searchForm({ search: "Fence, holder, item or path" }), await Promise.all([heldNow(search), timeline(search)])];
 }
 
-/** @param {World} world @param {Schemas["Lease"][]} leases */
-function leaseTable(world, leases) {
-  return table(["Fence", "Holder", "Item", "Holds", "Quiet for", "Expires", "Actions"], leases, (lease) => [
+/** @param {string | null} search */
+async function heldNow(search) {
+  const { window, pager } = paged(PAGE);
+  const { leases, total } = await call("/v1/leases/find", { search, window });
+  if (!total) return card("Held now", search ? empty("No lease matches.") : empty("Nothing is held. An agent takes work with ", code("harnessctl claim"), "."));
+  const rows = table(["Fence", "Holder", "Item", "Holds", "Quiet for", "Expires", "Actions"], leases, (lease) => [
     lease.fence,
     lease.fence,
     [lease.holder, lease.offeredTo && dim(` offered to ${lease.offeredTo}`)],
-    lease.item && itemLink(world, lease.item, lease.title ?? undefined),
-    [[...lease.paths, ...lease.resources].map(code), lease.shared && badge("shared")],
+    lease.item && itemLink(lease.item, lease.title),
+    [[...new Set([...lease.paths, ...lease.resources])].map(code), lease.shared && badge("shared")],
     span(lease.quietMs),
-    when(lease.expiresAt),
-    leaseButton(world, lease),
+    isQueued(lease) ? "when it lands" : when(lease.expiresAt),
+    leaseButtons(lease),
   ]);
+  return card("Held now", [pager(total, "lease"), rows]);
 }
 
-/** @param {{ paths?: string[], resources?: string[], item?: string | null }} held */
-function namesOf({ paths = [], resources = [], item }) {
-  return paths.length || resources.length ? [...paths, ...resources] : [`item ${item}`];
-}
+/** @param {string | null} search */
+async function timeline(search) {
+  const reach = Object.hasOwn(REACHES, param("within")) ? param("within") : USUAL_REACH;
+  const [end, { window, pager }] = [now(), paged(TIMELINE_PAGE, "earlier")];
+  const since = end - Number(reach);
+  const { rows, total, truncated } = await call("/v1/leases/timeline", { since: new Date(since).toISOString(), search, window });
+  const onchange = (/** @type {Event} */ { target }) => target instanceof HTMLSelectElement && go({ within: target.value, earlier: null });
+  const tools = field("Within the last", select(REACHES, reach, { onchange }));
+  if (!total) return card("Timeline", empty("No lease was held in this time."), tools);
 
-/** @param {Schemas["Lease"][]} live @returns {Tenure[]} */
-function tenures(live) {
-  /** @type {Map<number, Tenure>} */
-  const byFence = new Map();
-  // A lease may be older than any event that is kept.
-  const [dawn, now] = [events.length ? Date.parse(events[0].at) : Date.now(), Date.now()];
-  for (const event of events) {
-    if (event.fence == null || !event.holder || event.paths?.[0]?.startsWith(DOCTORS_PROBE)) continue;
-    const [at, isKept] = [Date.parse(event.at), KEEPS.includes(event.kind)];
-    const from = byFence.get(event.fence)?.from ?? (event.kind === "claimed" || event.kind === "locked" ? at : dawn);
-    const end = isKept ? { to: now, outcome: "claimed" } : { to: at, outcome: event.kind };
-    byFence.set(event.fence, { holder: event.holder, names: namesOf(event), from, ...end });
-  }
-  for (const lease of live.filter((lease) => !byFence.has(lease.fence))) {
-    byFence.set(lease.fence, { holder: lease.holder, names: namesOf(lease), from: dawn, to: now, outcome: "claimed" });
-  }
-  return [...byFence.values()].filter((tenure) => tenure.to >= now - Number(reach)).sort((a, b) => b.to - a.to);
-}
-
-/** @param {Tenure[]} tenures The latest first. */
-function timeline(tenures) {
-  if (!tenures.length) return empty("No lease was held in this time.");
-  const end = Date.now();
-  const start = Math.max(end - Number(reach), Math.min(end - 5000, ...tenures.map((tenure) => tenure.from)));
-  const percent = (/** @type {number} */ time) => Math.min(99.5, (100 * Math.max(0, time - start)) / (end - start));
-  const bar = (/** @type {Tenure} */ { holder, from, to, outcome }) => {
-    const place = { x: `${percent(from)}%`, width: `${Math.max(0.5, percent(to) - percent(from))}%` };
-    return svg("svg", { ...place, class: `bar ${toneOf(outcome)}` }, [
-      svg("title", {}, `${holder}, ${span(to - from)}, ${outcome === "claimed" ? "still held" : outcome}`),
-      svg("rect", { width: "100%", height: "100%", rx: 4 }),
-      svg("text", { x: 6, y: 15 }, holder),
-    ]);
-  };
-  const names = [...new Set(tenures.flatMap((tenure) => tenure.names))];
-  const row = (/** @type {string} */ name) => {
-    const held = tenures.filter((tenure) => tenure.names.includes(name)).slice(0, MAX_BARS).reverse();
-    const label = `Held by ${[...new Set(held.map((tenure) => tenure.holder))].join(", ")}`;
-    return [code(name), svg("svg", { height: 22, width: "100%", role: "img", "aria-label": label }, held.map(bar))];
+  const begins = rows.flatMap(({ tenures }) => tenures.map(({ from }) => (from ? Date.parse(from) : since)));
+  const start = Math.max(since, Math.min(end - 5000, ...begins));
+  const isMixed = new Set(rows.flatMap(({ repo }) => repo ?? [])).size > 1;
+  const line = (/** @type {Schemas["TimelineRow"]} */ { repo, name, tenures, total }) => {
+    const bars = arrange(tenures, start, end);
+    const height = (1 + Math.max(...bars.map(({ lane }) => lane))) * (LANE.height + LANE.gap) - LANE.gap;
+    const key = `${repo} ${name}`;
+    return [
+      h("div", { "data-key": key }, code(name), isMixed && repo && dim(` in ${short(repo)}`), total > bars.length && dim(` the latest ${bars.length} of ${total}`)),
+      svg("svg", { height, width: "100%", role: "group", "aria-label": name, "data-key": key }, bars.map((bar) => drawBar(bar, end))),
+    ];
   };
   const ticks = [start, (start + end) / 2, end].map((time) => dim(moment(time, end - start)));
-  const key = { "still held": "claimed", done: "done", "failed or expired": "failed", stolen: "stolen", "given back": "" };
-  return [
-    h("div", { class: "timeline" }, names.slice(0, MAX_ROWS).sort().map(row), h("span"), h("div", { class: "axis" }, ticks)),
-    h("p", { class: "tools" }, [
-      Object.entries(key).map(([label, outcome]) => badge(label, toneOf(outcome))),
-      names.length > MAX_ROWS && dim(`The latest ${MAX_ROWS} of ${names.length} rows.`),
-      events.length === KEPT && dim(`From the last ${count(KEPT, "event")}.`),
-    ]),
+  const key = { "still held": "claimed", "done or handed in": "done", "failed or expired": "failed", stolen: "stolen", "given back": "" };
+  const legend = [
+    Object.entries(key).map(([label, outcome]) => badge(label, toneOf(outcome))),
+    dim("A dashed bar holds an overlapping path, such as the folder."),
+    truncated && dim("The events that are kept don't reach back that far."),
   ];
+  const chart = h("div", { class: "timeline" }, rows.map(line), h("span"), h("div", { class: "axis" }, ticks));
+  return card("Timeline", [pager(total, "row"), chart, h("p", { class: "caption" }, caption), h("p", { class: "tools" }, legend)], tools);
+}
+
+/** Gives each tenure the first lane that is free when it begins. @param {Schemas["Tenure"][]} tenures @param {number} start @param {number} end @returns {Bar[]} */
+function arrange(tenures, start, end) {
+  const percent = (/** @type {string | null | undefined} */ time, /** @type {number} */ otherwise) =>
+    time ? Math.min(100, Math.max(0, (100 * (Date.parse(time) - start)) / (end - start))) : otherwise;
+  /** @type {number[]} */
+  const busyUntil = [];
+  return tenures.toSorted((a, b) => a.fence - b.fence).map((tenure) => {
+    const [from, to] = [Math.min(100 - NARROWEST, percent(tenure.from, 0)), percent(tenure.to, 100)];
+    const free = busyUntil.findIndex((until) => until <= from);
+    const lane = free < 0 ? busyUntil.length : free;
+    busyUntil[lane] = to;
+    return { tenure, from, to, lane };
+  });
+}
+
+/** @param {Bar} bar @param {number} end */
+function drawBar({ tenure, from, to, lane }, end) {
+  const { holder, fence, outcome, through } = tenure;
+  const length = tenure.from && `for ${span((tenure.to ? Date.parse(tenure.to) : end) - Date.parse(tenure.from))}`;
+  const label = [holder, `fence ${fence}`, through && `through ${through}`, length, outcome ?? "still held"].filter(Boolean).join(", ");
+  const onfocus = () => {
+    caption = label;
+    redraw();
+  };
+  const place = { x: `${from}%`, y: lane * (LANE.height + LANE.gap), width: `${Math.max(NARROWEST, to - from)}%`, height: LANE.height };
+  const kind = `bar ${toneOf(outcome ?? "claimed")}${through ? " through" : ""}`;
+  return svg("svg", { ...place, class: kind, tabindex: 0, role: "img", "aria-label": label, "data-key": fence, onfocus }, [
+    svg("title", {}, label),
+    svg("rect", { width: "100%", height: "100%", rx: 4 }),
+    svg("text", { x: 6, y: 15 }, holder),
+  ]);
 }

@@ -1,29 +1,29 @@
 // The frame around the pages, and the loop that keeps the open one up to date.
 
-import { call, Refusal, takeToken } from "./api.js";
+import { pageName } from "./address.js";
+import { takeToken } from "./api.js";
 import { board } from "./board.js";
+import { may, myAddress, obstacle, pause, watchBoard, watchNode, world } from "./connection.js";
 import { h, redraw, show } from "./dom.js";
-import { follow, pause, untilVisible } from "./events.js";
+import { drawOpenItem } from "./item.js";
 import { leases } from "./leases.js";
 import { morning } from "./morning.js";
 import { receipts } from "./receipts.js";
 import { services } from "./services.js";
-import { badge, button, card, code, dim, empty, problem } from "./widgets.js";
+import { badge, button, dim, problem } from "./widgets.js";
+import { workers } from "./workers.js";
 
-/** @import { Schemas } from "./api.js" */
+/** @import { World } from "./connection.js" */
 /** @import { Child } from "./dom.js" */
-/** @typedef {{ status: Schemas["Status"], overview: Schemas["Overview"], rights: Schemas["Action"][] }} World */
 
-/** Links, mail and reports change with no event. */
-const POLL_MS = 2500;
 const REST_MS = 150;
 
 /** @type {Record<string, (world: World) => Promise<Child>>} */
-const PAGES = { morning, board, leases, receipts, services };
+const PAGES = { morning, board, workers, leases, receipts, services };
 
-const [header, main] = ["header", "main"].map((id) => /** @type {HTMLElement} */ (document.getElementById(id)));
+const [header, banner, content] = ["header", "banner", "content"].map((id) => /** @type {HTMLElement} */ (document.getElementById(id)));
 
-const currentPage = () => Object.keys(PAGES).find((name) => location.hash === `#${name}`) ?? "morning";
+const currentPage = () => Object.keys(PAGES).find((name) => name === pageName()) ?? "morning";
 
 /** @param {string | null} theme With none, the system's. */
 function applyTheme(theme) {
@@ -31,55 +31,50 @@ function applyTheme(theme) {
   if (theme) localStorage.setItem("theme", theme);
 }
 
-/** @param {Child} state */
-function drawHeader(state) {
+function drawFrame() {
   const tab = (/** @type {string} */ name) => h("a", { href: `#${name}`, "aria-current": name === currentPage() && "page" }, name);
   const isDark = () => getComputedStyle(document.documentElement).getPropertyValue("--dark") === "1";
+  const state = world
+    ? [dim(`${myAddress()} in ${world.status.space?.name}`), obstacle ? badge("no quorum", "bad") : badge("live", "good")]
+    : obstacle ? badge("not connected", "bad") : dim("Loading…");
   show(header, [
     h("h1", {}, h("img", { src: "icon.svg", alt: "", width: 24, height: 24 }), "harnessd"),
     h("nav", {}, Object.keys(PAGES).map(tab)),
     h("div", { class: "tools" }, state),
     button("Light or dark", () => applyTheme(isDark() ? "light" : "dark")),
   ]);
+  show(banner, obstacle ? problem(obstacle) : world && limits());
+  // What was drawn is taken down, since nobody can tell any more whether it is true.
+  if (!world) show(content, null);
+  else document.title = `${world.status.space?.name ?? world.status.node.name} · harnessd`;
 }
 
-/** @returns {Promise<World>} */
-async function readWorld() {
-  const [status, overview, { actions }] = await Promise.all([
-    call("/v1/node/status", {}),
-    call("/v1/spaces/overview", {}),
-    call("/v1/policy/rights", {}),
-  ]);
-  return { status, overview, rights: actions };
+function limits() {
+  const note = (/** @type {string} */ text) => h("p", { class: "aside plain" }, text, " For that, run “harnessctl ui” on a node whose role is peer.");
+  if (!may("work.add")) return note("This link can't change anything.");
+  return !may("work.review") && note("This node's role or policy doesn't let you review or answer. A guest can't steal or pause either.");
 }
 
-/** @param {World} world */
-async function draw(world) {
-  const [name, { node, space, agent }] = [currentPage(), world.status];
-  const content = await PAGES[name](world).catch(problem);
-  document.title = `${space?.name ?? node.name} · harnessd`;
-  drawHeader([
-    dim(`${agent}@${node.name} in ${space?.name}`),
-    !world.rights.includes("work.add") && badge("read-only"),
-    space?.quorum ? badge("live", "good") : badge("no quorum: this may be out of date", "bad"),
-  ]);
-  if (name === currentPage()) show(main, h("div", { class: "page", "data-key": name }, content));
-}
-
-/** What was drawn is taken down, since nobody can tell any more whether it is true. @param {unknown} error */
-function drawFailure(error) {
-  const locked = card("This link does not work", empty("It may have expired. Run ", code("harnessctl ui"), " for a new one."));
-  drawHeader(badge("not connected", "bad"));
-  show(main, error instanceof Refusal && error.code === "denied" ? locked : problem(error));
+async function drawPage() {
+  if (!world) return;
+  const [name, address] = [currentPage(), location.hash];
+  const drawn = await PAGES[name](world).catch(problem);
+  if (world && address === location.hash) show(content, h("div", { class: "page", "data-key": name }, drawn));
 }
 
 takeToken();
 applyTheme(localStorage.getItem("theme"));
-addEventListener("hashchange", () => (takeToken() ? location.reload() : redraw()));
-drawHeader(dim("Loading…"));
-await new Promise((resolve) => follow(() => resolve(null)));
-for (; ; await untilVisible()) {
+addEventListener("connection", drawFrame);
+addEventListener("hashchange", () => {
+  if (takeToken()) location.reload();
+  drawFrame();
+  redraw();
+});
+drawFrame();
+watchNode();
+watchBoard();
+for (;;) {
   const isAsked = new Promise((resolve) => addEventListener("redraw", resolve, { once: true }));
-  await readWorld().then(draw).catch(drawFailure);
-  await Promise.all([pause(REST_MS), Promise.race([isAsked, pause(POLL_MS)])]);
+  await Promise.all([drawPage(), drawOpenItem()]);
+  await Promise.all([pause(REST_MS), isAsked]);
 }

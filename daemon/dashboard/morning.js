@@ -1,155 +1,145 @@
-// The first page: what needs you, what is stuck, what finished, and the nodes.
+// The first page: the branch, what needs you, what is stuck, what finished, and the nodes.
 
-import { addButton, itemButtons, leaseButton } from "./actions.js";
-import { call, recent } from "./api.js";
-import { itemLink } from "./board.js";
-import { h, redraw } from "./dom.js";
-import { events, KEPT } from "./events.js";
+import { addButton, leaseButtons, pauseButton } from "./actions.js";
+import { addressOf, param } from "./address.js";
+import { call, inBackground, recent, Refusal } from "./api.js";
+import { may } from "./connection.js";
+import { h } from "./dom.js";
+import { alarms, deadMail, heldBy, stuckRow } from "./needs.js";
+import { paged } from "./paging.js";
 import { contentOf, receiptLink } from "./receipts.js";
-import { badge, button, card, code, count, dim, empty, span, table, when } from "./widgets.js";
+import { readReport } from "./report.js";
+import { diffButton } from "./review.js";
+import { anchor, badge, card, code, cost, count, dim, empty, itemLink, problem, row, short, span, table, when } from "./widgets.js";
+import { pauseNotice } from "./workers.js";
 
 /** @import { Schemas } from "./api.js" */
+/** @import { World } from "./connection.js" */
 /** @import { Child } from "./dom.js" */
-/** @import { World } from "./main.js" */
+/** @import { Window } from "./paging.js" */
 /** @import { Tone } from "./widgets.js" */
+/** @typedef {{ title: string, rows: Element[], total: number, paged: number, none: Child, footnote?: Child, tools?: Child }} List */
 
-const DAY_MS = 86_400_000;
 const QUIET_MS = 600_000;
+/** Reading the branch fetches it. */
+const BRANCH_KEEP_MS = 120_000;
 const SHOWN = 10;
-const MAX_DISMISSED = 1000;
+const PAGE = 50;
 
-/** @param {World} world */
+/** With `list` in the address, it shows that list alone, and whole. @param {World} world @returns {Promise<Child>} */
 export async function morning(world) {
-  const [{ peers }, parked, blocked, { leases }, dead] = await Promise.all([
-    call("/v1/peers/list", {}),
-    call("/v1/work/list", { state: "parked", limit: 200 }),
-    call("/v1/work/list", { state: "blocked", limit: 200 }),
-    call("/v1/leases/list", {}),
-    world.rights.includes("mail.oversee") ? recent("/v1/mail/dead", {}) : null,
-  ]);
-  const isToday = (/** @type {{ at: string }} */ { at }) => Date.parse(at) > Date.now() - DAY_MS;
-  const done = events.filter((event) => event.kind === "done" && isToday(event)).reverse();
-  const isPartial = events.length === KEPT && isToday(events[0]);
-  const [alarms, letters] = [troubles(world, peers), (dead?.messages ?? []).filter((letter) => !dismissed().includes(keyOf(letter)))];
-  const needs = [
-    ...alarms,
-    ...(await Promise.all(parked.items.slice(0, SHOWN).map((item) => parkedRow(world, item)))),
-    ...letters.slice(0, SHOWN).map(deadRow),
-  ];
-  const needing = alarms.length + world.overview.parked + letters.length;
-  const unread = dead && dead.unreachable.length > 0 && dim(`Dead mail of ${dead.unreachable.join(", ")} is not known.`);
+  const chosen = param("list");
+  const { window, page, pager } = paged(chosen ? PAGE : SHOWN);
+  const [report, { peers }] = await Promise.all([readReport(window), call("/v1/peers/list", {})]);
+  const git = inBackground("/v1/landing/branch", {}, BRANCH_KEEP_MS, JSON.stringify([report.finishedTotal, report.queues]));
+  /** @type {Record<string, () => Promise<List>>} */
+  const lists = {
+    needs: async () => {
+      const [first, mail] = await Promise.all([alarms(world, report, peers, git instanceof Refusal ? [] : (git?.dropped ?? [])), deadMail()]);
+      const some = (/** @type {Element[]} */ rows) => (chosen ? rows : rows.slice(0, SHOWN));
+      return {
+        title: "Needs you",
+        rows: page > 1 ? report.stuck.map(stuckRow) : [...some(first), ...report.stuck.map(stuckRow), ...some(mail.rows)],
+        total: first.length + report.stuckTotal + mail.rows.length,
+        paged: report.stuckTotal,
+        none: "Nothing needs you.",
+        footnote: mail.unreachable.length > 0 && `Dead mail of ${mail.unreachable.join(", ")} is not known.`,
+      };
+    },
+    stranded: () => stranded(window),
+    quiet: () => quiet(window),
+    finished: () => finished(report),
+  };
+  if (Object.hasOwn(lists, chosen)) {
+    const list = await lists[chosen]();
+    return card(list.title, [list.paged > 0 && pager(list.paged, "item"), rowsOf(list)], anchor("Back to the morning", addressOf("morning")));
+  }
+
+  const all = Object.fromEntries(await Promise.all(Object.entries(lists).map(async ([name, read]) => /** @type {const} */ ([name, await read()]))));
+  const whole = (/** @type {string} */ list) => addressOf("morning", { list });
+  const preview = (/** @type {string} */ name) => {
+    const { title, rows, total, tools } = all[name];
+    return card(title, [rowsOf(all[name]), total > rows.length && empty(anchor(`And ${total - rows.length} more`, whole(name)))], tools);
+  };
+  const inState = (/** @type {Schemas["ItemState"]} */ state) => addressOf("board", { state });
   return [
+    h("div", { class: "heading" }, branch(git), h("div", { class: "tools" }, addButton(), pauseButton(Boolean(report.paused)))),
+    pauseNotice(report),
     h("div", { class: "tiles" }, [
-      tile(needing, "need you", needing ? "bad" : "plain"),
-      tile(`${done.length}${isPartial ? "+" : ""}`, "finished in 24 hours", "good"),
-      tile(world.overview.claimed, "in progress", "busy"),
-      tile(world.overview.ready, "ready", "plain"),
-      tile(world.overview.blocked, "blocked", "plain"),
+      tile(all.needs.total, "need you", all.needs.total ? "bad" : "plain", whole("needs")),
+      tile(`${report.finishedTotal}${report.truncated ? "+" : ""}`, "finished in 24 hours", "good", whole("finished")),
+      tile(world.overview.claimed, "in progress", "busy", inState("claimed")),
+      tile(world.overview.landing, "landing", "busy", inState("landing")),
+      tile(world.overview.ready, "ready", "plain", inState("ready")),
+      tile(world.overview.blocked, "blocked", "plain", inState("blocked")),
     ]),
-    h("div", { class: "columns" }, [
-      h("div", {}, [
-        card("Needs you", [list(needs, needing, "Nothing needs you."), unread]),
-        card("Stuck", stuck(world, leases, blocked.items, parked.items)),
-      ]),
-      card("Finished", await finished(world, done), addButton(world)),
-    ]),
+    h("div", { class: "columns" }, h("div", {}, ["needs", ...["stranded", "quiet"].filter((name) => all[name].total)].map(preview)), preview("finished")),
     card("Nodes", nodes(world, peers)),
   ];
 }
 
-/** @param {number | string} number @param {string} label @param {Tone} tone */
-const tile = (number, label, tone) => h("p", { class: `tile ${tone}` }, h("strong", {}, number), " ", label);
+/** @param {number | string} number @param {string} label @param {Tone} tone @param {string} href */
+const tile = (number, label, tone, href) => h("a", { class: `tile ${tone}`, href }, h("strong", {}, number), " ", label);
 
-/** @param {string} key @param {Child} mark @param {Child} what @param {Child} why @param {Child} [tools] */
-const row = (key, mark, what, why, tools) =>
-  h("li", { "data-key": key }, mark, h("div", {}, h("div", {}, what), dim(why)), h("div", { class: "tools" }, tools));
+/** @param {List} list */
+const rowsOf = ({ rows, none, footnote }) => h("div", {}, rows.length ? h("ul", { class: "rows" }, rows) : empty(none), footnote && empty(footnote));
 
-/** @param {Element[]} rows @param {number} total @param {Child} none */
-function list(rows, total, none) {
-  if (!rows.length) return empty(none);
-  return h("div", {}, h("ul", { class: "rows" }, rows), total > rows.length && empty(`And ${total - rows.length} more.`));
+/** @param {Schemas["ShownBranch"] | Refusal | undefined} git */
+function branch(git) {
+  if (git instanceof Refusal) return problem(git);
+  if (!git?.branch) return dim(git ? "To see the branch and diffs, run “harnessctl ui” in a checkout." : "Asking git…");
+  const { name, commit, green } = git.branch;
+  const health = green == null ? badge(commit ? "has not been checked" : "has no commit yet, or can't be fetched") : badge(green ? "is green" : "is red", green ? "good" : "bad");
+  return h("p", { class: "tools branch" }, h("strong", {}, name), health, commit && dim("at ", code(short(commit))));
 }
 
-/** @param {World} world @param {Schemas["Peer"][]} peers */
-function troubles({ status: { space } }, peers) {
-  const cure = "Claims are refused until a majority of the voters is back.";
-  const approve = (/** @type {Schemas["Peer"]} */ { fingerprint }) => ["If its operator sees the same words: ", code(`harnessctl peer approve ${fingerprint}`)];
-  return [
-    space && !space.quorum && row("quorum", badge("no quorum", "bad"), "This node reaches no majority.", cure),
-    space?.problem && row("problem", badge("stalled", "bad"), space.problem.message, space.problem.hint),
-    ...(space?.mismatches ?? []).map(({ message, hint }) => row(message, badge("mismatch", "bad"), message, hint)),
-    ...(space?.forks ?? []).map(({ node }) =>
-      row(`fork ${node}`, badge("forked", "bad"), `${node} has rewritten its receipts.`, ["Consider ", code(`harnessctl peer evict ${node}`)]),
-    ),
-    ...peers.map((peer) => {
-      if (peer.state === "pending") return row(peer.id, badge("pending", "warn"), `${peer.name} asks to join.`, approve(peer));
-      const left = `The space tolerates ${count(space?.tolerates ?? 0, "more failure")}.`;
-      return peer.voter && !peer.connected && row(peer.id, badge("offline", "bad"), `The voter ${peer.name} can't be reached.`, left);
-    }),
-  ].flatMap((one) => one || []);
+/** @param {Window} window @returns {Promise<List>} */
+async function stranded(window) {
+  const { items, others, total } = await call("/v1/work/blocked", { stranded: true, window });
+  const rows = items.map(({ item, cause }) =>
+    row(item.id, badge("blocked"), itemLink(item.id, item.title), ["Waits for ", itemLink(cause), `, which is ${others.find(({ id }) => id === cause)?.state}`]),
+  );
+  return { title: "Stuck", rows, total, paged: total, none: "Nothing waits for a parked or cancelled item." };
 }
 
-/** @param {World} world @param {Schemas["Item"]} item */
-async function parkedRow(world, item) {
-  const last = (await recent("/v1/work/show", { id: item.id })).history.at(-1);
-  const why = [count(item.failures, "failure"), last && `, the last by ${last.holder}`, last?.note && `: ${last.note}`];
-  return row(item.id, badge("parked"), itemLink(world, item.id, item.title), why, itemButtons(world, item));
+/** @param {Window} window @returns {Promise<List>} */
+async function quiet(window) {
+  const { leases, total } = await call("/v1/leases/find", { quietMs: QUIET_MS, window });
+  const rows = leases.map((lease) =>
+    row(`fence ${lease.fence}`, badge("quiet", "warn"), heldBy(lease), `${lease.holder} has done nothing with it for ${span(lease.quietMs)}`, leaseButtons(lease)),
+  );
+  return { title: "Quiet holders", rows, total, paged: total, none: `No holder has been quiet for ${span(QUIET_MS)}.` };
 }
 
-/** @param {Schemas["DeadLetter"]} letter */
-const keyOf = ({ id, to }) => `${id} ${to}`;
-
-/** @returns {string[]} */
-const dismissed = () => JSON.parse(localStorage.getItem("dismissed") ?? "[]");
-
-/** @param {Schemas["DeadLetter"]} letter */
-function deadRow(letter) {
-  const { from, to, body, reason, sentAt } = letter;
-  const dismiss = () => {
-    localStorage.setItem("dismissed", JSON.stringify([keyOf(letter), ...dismissed()].slice(0, MAX_DISMISSED)));
-    redraw();
+/** @param {Schemas["BoardReport"]} report @returns {Promise<List>} */
+async function finished({ finished, finishedTotal: total, costUsd, unpricedRuns, truncated }) {
+  const describe = async (/** @type {Schemas["FinishedItem"]} */ { item, at, by, landed, evidence }) => {
+    const proofs = await Promise.all(evidence.map((receipt) => proof(receipt, item)));
+    const how = landed ? [code(short(landed.commit)), ` on ${landed.branch}`] : by;
+    const why = [how, " · ", when(at), ` · ${cost(item.costUsd)}`];
+    return row(item.id, null, itemLink(item.id, item.title), why, [proofs.length ? proofs : badge("no proof", "warn"), landed && may("output.read") && diffButton(item.id)]);
   };
-  const why = [`From ${from} to ${to}, `, when(sentAt), `: ${reason}`];
-  return row(keyOf(letter), badge("dead mail", "warn"), body, why, button("Dismiss", dismiss, `mail from ${from}`));
-}
-
-/** @param {World} world @param {Schemas["Lease"][]} leases @param {Schemas["Item"][]} blocked @param {Schemas["Item"][]} parked */
-function stuck(world, leases, blocked, parked) {
-  const quiet = leases.filter((lease) => lease.quietMs >= QUIET_MS).sort((a, b) => b.quietMs - a.quietMs);
-  const rows = [
-    ...quiet.map((lease) => {
-      const held = lease.item ? itemLink(world, lease.item, lease.title ?? undefined) : [...lease.paths, ...lease.resources].map(code);
-      const why = `${lease.holder} has done nothing with it for ${span(lease.quietMs)}`;
-      return row(`fence ${lease.fence}`, badge("quiet", "warn"), held, why, leaseButton(world, lease));
-    }),
-    ...blocked.flatMap((item) => {
-      const cause = parked.find(({ id }) => item.blockedBy.includes(id));
-      return cause ? row(item.id, badge("blocked"), itemLink(world, item.id, item.title), `Waits for ${cause.id}, which is parked`) : [];
-    }),
-  ];
-  return list(rows.slice(0, SHOWN), rows.length, `No holder has been quiet for ${span(QUIET_MS)}, and nothing waits for a parked item.`);
-}
-
-/** @param {World} world @param {Schemas["Event"][]} done */
-async function finished(world, done) {
-  const describe = async (/** @type {Schemas["Event"]} */ { cursor, item: id, holder, at, evidence = [] }) => {
-    const item = id ? await recent("/v1/work/show", { id }, 60_000).catch(() => null) : null;
-    const proofs = await Promise.all(evidence.map((receipt) => proof(receipt, item?.requires ?? [])));
-    const what = id && itemLink(world, id, item?.title);
-    return row(String(cursor), null, what, [holder, ", ", when(at)], proofs.length ? proofs : badge("no proof", "warn"));
+  const unpriced = unpricedRuns > 0 && `No cost is known for ${count(unpricedRuns, "run")}.`;
+  return {
+    title: "Finished",
+    rows: await Promise.all(finished.map(describe)),
+    total,
+    paged: total,
+    none: ["Nothing has finished in 24 hours. ", code("harnessctl worker"), " takes items from the board."],
+    footnote: truncated && "More may have finished: the events that are kept don't reach back 24 hours.",
+    tools: dim(costUsd != null && `All runs cost ${cost(costUsd)}. `, unpriced),
   };
-  const none = ["Nothing has finished in 24 hours. ", code("harnessctl run --next -- ./agent.sh"), " takes the next item."];
-  // Those with no proof come first, so that the cut doesn't hide them.
-  const shown = done.toSorted((a, b) => Number(Boolean(a.evidence?.length)) - Number(Boolean(b.evidence?.length))).slice(0, SHOWN);
-  return list(await Promise.all(shown.map(describe)), done.length, none);
 }
 
-/** Green only for a receipt that the daemon has verified. @param {string} id @param {string[]} required */
-async function proof(id, required) {
+/** Green only for a receipt that the daemon has verified. @param {string} id @param {Schemas["Item"]} item */
+async function proof(id, item) {
   try {
-    const { profile, exitCode } = contentOf(await recent("/v1/receipts/show", { id }));
+    const { profile, exitCode, command } = contentOf(await recent("/v1/receipts/show", { id }, 60_000));
     if (exitCode !== 0) return receiptLink(id, badge(`exit ${exitCode}`, "warn"));
-    return receiptLink(id, badge(profile && required.includes(profile) ? `${profile} passed` : "signed run", "good"));
+    // A check counts by its command, whether or not it was run by name.
+    const { checks } = item.requires.length ? await recent("/v1/work/show", { id: item.id }, 60_000) : { checks: {} };
+    const check = profile ?? Object.entries(checks).find(([, words]) => JSON.stringify(words) === JSON.stringify(command))?.[0];
+    return receiptLink(id, badge(check ? `${check} passed` : "signed run", "good"));
   } catch {
     return receiptLink(id, badge("unverified", "bad"));
   }

@@ -1,9 +1,11 @@
 // The receipt explorer. The daemon checks a receipt's signature and proof each time that it shows one.
 
+import { hereWith, param } from "./address.js";
 import { call } from "./api.js";
 import { inspect } from "./dialogs.js";
-import { h, redraw } from "./dom.js";
-import { badge, button, card, code, count, dim, empty, facts, field, link, pager, problem, short, table, when } from "./widgets.js";
+import { h } from "./dom.js";
+import { arrows, searchForm } from "./paging.js";
+import { asPlainText, badge, button, card, code, count, dim, empty, facts, link, problem, prose, short, table, when } from "./widgets.js";
 
 /** @import { Schemas } from "./api.js" */
 /**
@@ -15,25 +17,24 @@ import { badge, button, card, code, count, dim, empty, facts, field, link, pager
 const PAGE = 50;
 const FILTERS = { kind: "Kind", node: "Node", by: "Agent", item: "Item", path: "Path", tree: "Tree" };
 
-/** @type {{ filter: Record<string, string>, cursors: string[] }} */
-const view = { filter: {}, cursors: [] };
-
 export async function receipts() {
-  const onsubmit = (/** @type {Event} */ event) => {
-    event.preventDefault();
-    if (!(event.target instanceof HTMLFormElement)) return;
-    const typed = [...new FormData(event.target)].map(([name, value]) => [name, String(value).trim()]);
-    Object.assign(view, { filter: Object.fromEntries(typed.filter(([, value]) => value)), cursors: [] });
-    redraw();
-  };
-  const inputs = Object.entries(FILTERS).map(([name, label]) => field(label, h("input", { name, value: view.filter[name] })));
-  const form = h("form", { class: "filters", onsubmit }, inputs, h("button", {}, "Search"));
   const verify = button("Verify the ledger", () => inspect("The ledger", verified));
-  return card("Receipts", [form, await found().catch(problem)], verify);
+  return card("Receipts", [searchForm(FILTERS), await found().catch(problem)], verify);
+}
+
+function readFilter() {
+  const filter = Object.fromEntries(Object.keys(FILTERS).map((name) => [name, param(name)]).filter(([, value]) => value));
+  if (filter.path) filter.path = filter.path.replace(/^(\.?\/)+|\/+$/g, "") || ".";
+  if (filter.tree && !/^[0-9a-f]+$/i.test(filter.tree)) {
+    throw new Error(`“Tree” takes the start of a tree's id, in hex. For a commit, “git rev-parse COMMIT^{tree}” prints that`);
+  }
+  if (filter.tree) filter.tree = filter.tree.toLowerCase();
+  return filter;
 }
 
 async function found() {
-  const page = await call("/v1/receipts/list", { filter: view.filter, limit: PAGE, cursor: view.cursors.at(-1) });
+  const [filter, cursors] = [readFilter(), param("cursors").split(" ").filter(Boolean)];
+  const page = await call("/v1/receipts/list", { filter, limit: PAGE, cursor: cursors.at(-1) });
   const rows = table(["Receipt", "When", "Kind", "By", "Item", "What"], page.receipts, (receipt) => [
     receipt.id,
     receiptLink(receipt.id),
@@ -43,11 +44,14 @@ async function found() {
     receipt.item,
     [receipt.exitCode != null && exit(receipt.exitCode), receipt.command && code(receipt.command), receipt.summary, receipt.paths.map(code)],
   ]);
-  const none = Object.keys(view.filter).length
+  const none = Object.keys(filter).length
     ? empty("No receipt matches. Kinds include run, claim, done, fail, steal and denial.")
     : empty("No receipts yet. Each claim leaves one, and so does ", code("harnessctl run -- COMMAND"), ".");
   const cause = page.unreachable.length ? `${page.unreachable.join(", ")} can't be reached` : "this node is catching up";
-  return [page.incomplete && problem(`Some may be missing: ${cause}.`), page.receipts.length ? rows : none, pager(view.cursors, page.next)];
+  const at = (/** @type {string[]} */ turned) => hereWith({ cursors: turned.join(" ") });
+  const turns = arrows(cursors.length > 0 && at(cursors.slice(0, -1)), page.next ? at([...cursors, page.next]) : false);
+  const pager = (cursors.length > 0 || page.next) && h("div", { class: "tools pager" }, turns, dim(`Page ${cursors.length + 1}`));
+  return [page.incomplete && problem(`Some may be missing: ${cause}`), pager, page.receipts.length ? rows : none];
 }
 
 /** @param {number} status */
@@ -79,7 +83,7 @@ async function detail(id) {
       Item: receipt.item,
       Fence: receipt.fence,
       Paths: receipt.paths?.map(code),
-      Reason: receipt.reason,
+      Reason: receipt.reason && prose(receipt.reason),
       Report: receipt.report?.summary,
       Check: receipt.profile,
       Command: receipt.command && [code(receipt.command.join(" ")), receipt.exitCode != null && exit(receipt.exitCode)],
@@ -96,10 +100,8 @@ async function detail(id) {
 async function logs(id) {
   const { stdout, stderr, truncated } = await call("/v1/receipts/logs", { id });
   const streams = Object.entries({ Output: stdout, Errors: stderr }).filter(([, text]) => text);
-  // Colours are for a terminal.
-  const plain = (/** @type {string} */ text) => text.replace(/\p{Cc}\[[\d;]*m/gu, "");
   return h("div", {}, [
-    streams.map(([name, text]) => [h("h3", {}, name), h("pre", { tabindex: 0 }, plain(text))]),
+    streams.map(([name, text]) => [h("h3", {}, name), h("pre", { tabindex: 0 }, asPlainText(text))]),
     !streams.length && empty("It printed nothing."),
     truncated && dim("Only part of the output was kept."),
   ]);

@@ -1,10 +1,12 @@
 // The audit trend, the router's savings, and the lineages of evolve runs.
 
+import { go, param } from "./address.js";
 import { recent, Refusal } from "./api.js";
 import { graph, lines } from "./charts.js";
-import { h, redraw } from "./dom.js";
+import { now } from "./connection.js";
+import { h } from "./dom.js";
 import { receiptLink } from "./receipts.js";
-import { badge, card, code, count, dim, empty, field, problem, select, short, table, when } from "./widgets.js";
+import { badge, card, code, count, dim, dollars, empty, field, problem, select, short, table, when } from "./widgets.js";
 
 /** @import { Child } from "./dom.js" */
 /** @import { Series, Vertex } from "./charts.js" */
@@ -17,8 +19,6 @@ const MONTH_MS = 30 * 86_400_000;
 /** @type {Record<string, Tone>} */
 const TONES = { critical: "bad", high: "bad", medium: "warn", clean: "good", better: "good", worse: "bad", promoted: "busy", disqualified: "bad" };
 
-let chosenRun = "";
-
 export async function services() {
   const isOff = (/** @type {unknown} */ error) => error instanceof Refusal && error.code === "degraded";
   const explain = (/** @type {Refusal} */ error) => (isOff(error) ? empty(`Not available: ${error.message}.`) : problem(error));
@@ -27,7 +27,7 @@ export async function services() {
 }
 
 /** To the hour, so that calls within one are the same. */
-const monthAgo = () => new Date(Date.now() - MONTH_MS - (Date.now() % 3_600_000)).toISOString();
+const monthAgo = () => new Date(Math.floor((now() - MONTH_MS) / 3_600_000) * 3_600_000).toISOString();
 
 /** @param {boolean} isIncomplete */
 const gaps = (isIncomplete) => isIncomplete && empty("Some may be missing, as a node is out of reach or behind.");
@@ -56,19 +56,16 @@ async function audits() {
   ];
 }
 
-/** @param {number} usd */
-const dollars = (usd) => usd.toLocaleString("en", { style: "currency", currency: "USD", maximumFractionDigits: Math.abs(usd) < 0.1 ? 5 : 2 });
-
 /** @returns {Promise<Child>} */
 async function savings() {
-  const { days, models, decisions, spentUsd, savedUsd } = await recent("/v1/route/report", { since: monthAgo() }, KEEP_MS);
+  const { days, models, decisions, unpriced, spentUsd, savedUsd } = await recent("/v1/route/report", { since: monthAgo() }, KEEP_MS);
   if (!days.length) return empty("Nothing was routed on this node in 30 days. Try ", code("harnessctl route pick"), ".");
   /** @type {(name: string, amount: (day: (typeof days)[0]) => number) => Series} */
   const daily = (name, amount) => ({ name, points: days.map((day) => [Date.parse(day.day), amount(day)]) });
   const drawn = [daily("without routing, estimated", (day) => day.spentUsd + day.savedUsd), daily("spent", (day) => day.spentUsd)];
   const outcome = `an estimated ${dollars(Math.abs(savedUsd))} ${savedUsd < 0 ? "lost" : "saved"}`;
   return [
-    dim(`${count(decisions, "pick")} on this node in 30 days: ${dollars(spentUsd)} spent, and ${outcome}`),
+    dim(`${count(decisions, "pick")} on this node in 30 days: ${dollars(spentUsd)} spent, and ${outcome}.`, unpriced > 0 && ` No cost is known for ${count(unpriced, "outcome")}.`),
     lines("Cost each day", drawn, dollars, { isDaily: true }),
     table(["Model", "Picks", "Mean quality", "Spent"], Object.entries(models), ([model, totals]) => [
       model,
@@ -84,11 +81,8 @@ async function savings() {
 async function lineage() {
   const { runs, incomplete } = await recent("/v1/evolve/runs", { limit: 10 }, KEEP_MS);
   if (!runs.length) return [empty("No run yet. ", code("harnessctl evolve init"), " sets one up."), gaps(incomplete)];
-  const run = runs.find(({ receipt }) => receipt === chosenRun) ?? runs[0];
-  const onchange = (/** @type {Event} */ { target }) => {
-    if (target instanceof HTMLSelectElement) chosenRun = target.value;
-    redraw();
-  };
+  const run = runs.find(({ receipt }) => receipt === param("run")) ?? runs[0];
+  const onchange = (/** @type {Event} */ { target }) => target instanceof HTMLSelectElement && go({ run: target.value });
   const names = runs.map(({ receipt, command, project, node }) => [receipt, `${command} of ${project} on ${node}, ${short(receipt)}`]);
   /** @type {Vertex[]} */
   const vertices = run.variants.map(({ id, parents, surface, score, standing }) => ({

@@ -1,7 +1,9 @@
 // The small parts that every page is made of.
 
+import { hereWith } from "./address.js";
 import { Refusal } from "./api.js";
-import { h, redraw } from "./dom.js";
+import { now } from "./connection.js";
+import { h } from "./dom.js";
 
 /** @import { Child } from "./dom.js" */
 /** @typedef {"good" | "warn" | "bad" | "busy" | "plain"} Tone */
@@ -11,13 +13,26 @@ const TONES = {
   ready: "plain",
   blocked: "warn",
   asking: "warn",
+  review: "warn",
   claimed: "busy",
+  landing: "busy",
   done: "good",
+  "handed-in": "good",
   parked: "bad",
   failed: "bad",
   expired: "bad",
   abandoned: "bad",
   stolen: "warn",
+};
+
+/** The daemon's hints are for the command line. These stand in for them. @type {Record<string, string>} */
+const HINTS = {
+  "no-quorum": "Nothing was changed. Try again when a majority of the voters is back.",
+  "outcome-unknown": "It may have gone through. Sending it again is safe.",
+  "stale-fence": "That lease has ended.",
+  "verification-failed": "Close this, and look at it again.",
+  denied: "This link, or this node's role or policy, doesn't allow it.",
+  closed: "Someone else may have just dealt with it.",
 };
 
 /** @param {string} state An item's state, or how a lease ended. */
@@ -39,6 +54,25 @@ export const empty = (...text) => h("p", { class: "empty" }, ...text);
 export const button = (label, onclick, about) =>
   h("button", { type: "button", onclick, "aria-label": about && `${label} ${about}` }, label);
 
+/** @param {Child} label @param {string} href */
+export const anchor = (label, href) => h("a", { href }, label);
+
+/** @param {string} id @param {string | null} [title] */
+export const itemLink = (id, title) => anchor(title ? [dim(id), " ", h("bdi", {}, title)] : id, hereWith({ open: id }));
+
+/** Text that keeps its line breaks. @param {string} text */
+export const prose = (text) => h("span", { class: "prose" }, asPlainText(text));
+
+/** What a terminal would leave on the screen: no escape sequences, and of a line that was rewritten its last form. @param {string} text */
+export const asPlainText = (text) =>
+  text
+    // eslint-disable-next-line no-control-regex
+    .replace(/\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)?|[ -/]*[0-~])/g, "")
+    .split("\n")
+    .map((line) => line.split("\r").findLast(Boolean) ?? "")
+    .join("\n")
+    .replace(/[^\P{Cc}\t\n]/gu, "");
+
 /** @param {Child} label @param {() => unknown} onclick */
 export const link = (label, onclick) => h("button", { type: "button", class: "link", onclick }, label);
 
@@ -53,7 +87,7 @@ export const card = (title, content, tools) =>
 export function table(headings, rows, describe) {
   const line = (/** @type {T} */ row) => {
     const [key, ...cells] = describe(row);
-    return h("tr", { "data-key": key }, ...cells.map((cell) => h("td", {}, cell)));
+    return h("tr", { "data-key": key }, ...cells.map((cell, index) => h("td", { "data-label": headings[index] }, cell)));
   };
   const head = h("tr", {}, ...headings.map((heading) => h("th", { scope: "col" }, heading)));
   return h("table", {}, h("thead", {}, head), h("tbody", {}, rows.map(line)));
@@ -74,20 +108,17 @@ export function select(options, chosen, attributes) {
   return h("select", attributes, all);
 }
 
-/** @param {string[]} cursors Those of the pages that were turned to. @param {string | null | undefined} next */
-export function pager(cursors, next) {
-  return h("div", { class: "tools" }, [
-    cursors.length > 0 && button("Previous page", () => cursors.pop() && redraw()),
-    next && button("Next page", () => cursors.at(-1) !== next && cursors.push(next) && redraw()),
-  ]);
-}
+/** @param {string} key @param {Child} mark @param {Child} what @param {Child} why @param {Child} [tools] */
+export const row = (key, mark, what, why, tools) =>
+  h("li", { "data-key": key }, mark, h("div", {}, h("div", {}, what), dim(why)), h("div", { class: "tools" }, tools));
 
 /** @param {unknown} error */
-export const problem = (error) =>
-  h("p", { class: "problem", role: "alert" }, [
-    h("strong", {}, error instanceof Error ? error.message : String(error)),
-    error instanceof Refusal && `. ${error.hint}`,
-  ]);
+export function problem(error) {
+  const message = (error instanceof Error ? error.message : String(error)).replace(/ at line \d+ column \d+$/, "");
+  const isForCallers = (/** @type {string} */ hint) => / --|`work|openapi/.test(hint);
+  const hint = error instanceof Refusal && (HINTS[error.code] ?? (isForCallers(error.hint) ? "" : error.hint));
+  return h("p", { class: "problem", role: "alert" }, h("strong", {}, message, "."), hint && ` ${hint}`);
+}
 
 /** @param {number} number @param {string} thing */
 export const count = (number, thing) => `${number.toLocaleString("en")} ${thing}${number === 1 ? "" : "s"}`;
@@ -102,10 +133,16 @@ export function span(ms) {
 
 /** @param {string} time */
 export function when(time) {
-  const ms = Date.now() - Date.parse(time);
+  const ms = now() - Date.parse(time);
   const text = Math.abs(ms) < 2000 ? "now" : ms > 0 ? `${span(ms)} ago` : `in ${span(-ms)}`;
   return h("time", { datetime: time, title: new Date(time).toLocaleString() }, text);
 }
 
 /** @param {string} digest */
 export const short = (digest) => digest.replace("sha256:", "").slice(0, 10);
+
+/** @param {number} usd */
+export const dollars = (usd) => usd.toLocaleString("en", { style: "currency", currency: "USD", maximumFractionDigits: Math.abs(usd) < 0.1 ? 5 : 2 });
+
+/** @param {number | null | undefined} usd */
+export const cost = (usd) => (usd == null ? "no cost is known" : dollars(usd));

@@ -27,5 +27,6 @@ mod services;
 
 mod node;
 
+pub use net::Network;
 pub use net::tls::Credentials;
-pub use node::main;
+pub use node::{Machine, Node, main};

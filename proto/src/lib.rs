@@ -30,7 +30,7 @@ pub mod api;
 
 pub use base::*;
 pub use board::member::Agent;
-pub use crypto::key::{Domain, NodeId, PublicKey, SecretKey, Signature};
+pub use crypto::key::{Domain, NodeId, NodeIdPrefix, PublicKey, SecretKey, Signature};
 pub use crypto::rotation::{Chain, Signer};
 #[doc(hidden)]
 pub use schemars;

@@ -3,6 +3,7 @@
 HOSTS is the npm prefix that has the hosts, PROGRAMS the folder of harnessd and harnessctl, and OUT an empty folder.
 The host runs under bubblewrap, with an empty environment, a made-up key and only loopback. It sees the system's
 programs, and OUT as /home. Whatever it leaves running ends with it. The transcript goes to standard output.
+With NESTED_SANDBOX set, the command can start bubblewrap too.
 
 The script is a JSON object with:
   steps     what the model does (see scripted_model.py)
@@ -213,7 +214,12 @@ def enter_sandbox(host: str, hosts: str, programs: str, out: str) -> None:
     arguments += ["--clearenv", "--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "--bind", out, str(HOME)]
     for place, source in mounts.items():
         arguments += ["--ro-bind", os.path.realpath(source), place]
-    os.execvp("bwrap", [*arguments, os.path.realpath(sys.executable), "-B", "/rig/scripts/run_host.py", host])
+    if os.environ.get("NESTED_SANDBOX"):
+        # A sandbox may mount a /proc only where a whole one is in view, and bubblewrap covers parts of its own.
+        # This one is of a new namespace, so it shows none of the machine's processes.
+        whole = ["unshare", "--user", "--map-root-user", "--pid", "--mount-proc", "--kill-child"]
+        arguments = [*whole, *arguments, "--bind", "/proc", "/rig/proc"]
+    os.execvp(arguments[0], [*arguments, os.path.realpath(sys.executable), "-B", "/rig/scripts/run_host.py", host])
 
 
 if __name__ == "__main__":

@@ -1,8 +1,9 @@
 //! `ui`: who can reach it, and the page itself in Chromium.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::support::{Cluster, Node, Repo, column, http, length, outside, text, wait_until};
+use crate::support::team::{LANDS_ON_MAIN, Team};
+use crate::support::{Clocks, Cluster, Ctl, Node, Repo, column, http, length, outside, text, wait_until};
 
 const MARKUP: &str = r#"<img src=x onerror="document.title='broken'"><b>bold</b>"#;
 
@@ -74,7 +75,7 @@ pub fn use_services(node: &Node) {
         ctl!(node, "audit record").at(&project).ok();
     }
     for prompt in ["Fix a typo", "Design the architecture of a distributed, secure scheduler"] {
-        let decision = ctl!(node, "route pick '{prompt}'").ok()["decision"].clone();
+        let decision = ctl!(node, "route pick '{prompt}' --method rule").ok()["decision"].clone();
         ctl!(node, "route outcome {decision} --quality 1 --cost-usd 0.02").ok();
     }
     ctl!(node, "evolve --confirm --sandbox mock --generations 3 --children 2").at(&project).ok();
@@ -85,7 +86,7 @@ small = { input_usd_per_mtok = 1, output_usd_per_mtok = 5 }
 large = { input_usd_per_mtok = 15, output_usd_per_mtok = 75 }";
 
 /// A night's work on three nodes, with markup wherever a user can write.
-fn night(repo: &Repo) -> Cluster {
+fn three_busy_nodes(repo: &Repo) -> Cluster {
     let nodes = Cluster::joining(Cluster::NAMES.map(|name| Node::new(name).with_config(MODELS).running()));
     use_services(&nodes[0]);
     let ([a, b, c], markup) = ([&nodes[0], &nodes[1], &nodes[2]], shell_words::quote(MARKUP));
@@ -97,6 +98,18 @@ fn night(repo: &Repo) -> Cluster {
     a.add(&["unproved", "held"]);
     ctl!(a, "done {}", ctl!(a, "claim unproved").fence()).ok();
     ctl!(c, "run --agent printer -- echo {markup}").ok();
+    ctl!(a, "work add {} --id supervised --require test", "long".repeat(45)).at(repo).ok();
+    let check = a.item("supervised")["checks"]["test"].as_array().unwrap().iter().map(text).collect::<Vec<_>>();
+    ctl!(a, "run --claim supervised -- {}", shell_words::join(check)).at(repo).ok();
+    a.add(&["retried"]);
+    ctl!(a, "fail {} --note 'first line\n50%\r\x1b[2Kdone'", ctl!(a, "claim retried").fence()).ok();
+
+    ctl!(a, "release {}", ctl!(a, "lock --path docs/guide.md").at(repo).fence()).at(repo).ok();
+    for reader in ["first", "second"] {
+        ctl!(a, "lock --path docs --shared --agent {reader}").at(repo).ok();
+    }
+    let other = Repo::new();
+    ctl!(a, "lock --path src/auth --agent elsewhere").at(&other).ok();
 
     ctl!(a, "work add {markup} --id flaky --max-attempts 1").ok();
     ctl!(c, "fail {} --agent trier --note {markup}", ctl!(c, "claim flaky --agent trier").fence()).ok();
@@ -110,23 +123,107 @@ fn night(repo: &Repo) -> Cluster {
     nodes
 }
 
+fn link(ui: Ctl) -> Value {
+    ui.ok()["url"].clone()
+}
+
+/// Runs a script of tests/outside/dashboard in `repo`.
+fn browse(script: &str, repo: &Repo, nodes: &[&Node], links: Value) {
+    let homes: Vec<_> = nodes.iter().map(|node| &node.home).collect();
+    let given = json!({"links": links, "homes": homes, "markup": MARKUP});
+    let script = format!("{}/tests/outside/dashboard/{script}.mjs", env!("CARGO_MANIFEST_DIR"));
+    let browse = nodes[0].sh(repo, &format!("CHROMIUM=$(command -v chromium) node '{script}'"));
+    let browse = browse.env("NODE_PATH", outside("HARNESS_TEST_TOOLS", "node_modules")).env("OUT", repo.beside("out"));
+    // Each of its steps has a time limit of its own.
+    let mut command = browse.input(&given.to_string()).into_command();
+    let ran = command.envs(std::env::var_os("SCREENSHOTS").map(|folder| ("SCREENSHOTS", folder))).output().unwrap();
+    assert!(ran.status.success(), "{}", String::from_utf8_lossy(&ran.stderr));
+}
+
 #[test]
 #[ignore = "needs HARNESS_TEST_TOOLS and chromium"]
 fn chromium_shows_three_live_nodes_and_acts_on_them_by_keyboard() {
     let repo = Repo::enrolled(crate::gate::PROJECT);
-    let (nodes, fresh) = (night(&repo), Node::started("fresh"));
-    let url = |node: &Node, flags: &str| ctl!(node, "ui --agent lead {flags}").ok()["url"].clone();
-    let given = json!({
-        "url": url(&nodes[0], ""),
-        "readOnly": url(&nodes[0], "--read-only"),
-        "fresh": url(&fresh, ""),
-        "homes": nodes.iter().map(|node| &node.home).collect::<Vec<_>>(),
-        "markup": MARKUP,
+    let nodes = three_busy_nodes(&repo);
+    let guest = Node::started("guest").join(&nodes[0], "--role guest");
+    let links = json!({
+        "lead": link(ctl!(nodes[0], "ui --agent lead")),
+        "readOnly": link(ctl!(nodes[0], "ui --read-only")),
+        "guest": link(ctl!(guest, "ui")),
     });
-    let script =
-        format!("CHROMIUM=$(command -v chromium) node '{}/tests/outside/dashboard.mjs'", env!("CARGO_MANIFEST_DIR"));
-    let browse = fresh.sh(&repo, &script).env("NODE_PATH", outside("HARNESS_TEST_TOOLS", "node_modules"));
-    // Each of its steps has a time limit of its own.
-    let ran = browse.input(&given.to_string()).into_command().output().unwrap();
-    assert!(ran.status.success(), "{}", String::from_utf8_lossy(&ran.stderr));
+    browse("cluster", &repo, &[&nodes[0], &nodes[1], &nodes[2], &guest], links);
+}
+
+#[test]
+#[ignore = "needs HARNESS_TEST_TOOLS and chromium"]
+fn chromium_shows_a_nights_work_and_a_person_reviews_answers_follows_and_pauses() {
+    let check = r#"['sh', '-c', 'while [ -e "$OUT/hold" ]; do sleep 0.1; done']"#;
+    let team = Team::new(&format!("{LANDS_ON_MAIN}review = ['migrations']\n[profiles.test]\ncommand = {check}"));
+    let (node, fresh) = (Node::started("desk"), Node::started("fresh"));
+    let costs = |usd: f64| format!(r#"echo {usd} > "$HARNESS_COST_FILE""#);
+    let work = [
+        ("retry", "Retry a failed upload", format!("echo 'retries = 3' > upload.toml; {}", costs(0.42))),
+        ("login", "Say why a login failed", format!("echo why > login.txt; {}", costs(1.18))),
+        ("export", "Export orders as CSV", format!("echo csv > export.txt; {}", costs(0.77))),
+        (
+            "index",
+            "Index orders by date",
+            "mkdir migrations; echo 'create index \u{202e}by_date' > migrations/1.sql".into(),
+        ),
+        ("drop", "Drop the old sessions table", "mkdir -p migrations; echo drop > migrations/2.sql".into()),
+        ("store", "Keep drafts between visits", "harnessctl ask 'Which database?'".into()),
+    ];
+    for (id, title, script) in &work {
+        team.script(id, script);
+        team.ctl(&node, &format!("work add '{title}' --id {id}")).ok();
+    }
+    team.worker(&node, "--drain --jobs 2").finish().printed();
+    let waits = |file: &str| format!(r#"until [ -e "$OUT/{file}" ]; do sleep 0.1; done"#);
+    let slow = format!(r"printf '50%%\r\033[2Kcompiled\n'; {}; echo testing; {}", waits("go"), waits("never"));
+    team.script("slow", &slow);
+    team.ctl(&node, "work add 'Speed up the search' --id slow").ok();
+    team.touch("hold");
+    let _working = team.worker(&node, "--max-runs 9 --budget-usd 5").spawn();
+    node.await_state("slow", "claimed");
+    let links = json!({"lead": link(team.ctl(&node, "ui --agent lead")), "fresh": link(ctl!(fresh, "ui"))});
+    browse("night", &team.repo, &[&node], links);
+}
+
+#[test]
+#[ignore = "needs HARNESS_TEST_TOOLS and chromium"]
+fn chromium_counts_a_full_board_whole_and_keeps_to_24_hours_and_30_days() {
+    const HOUR_MS: i64 = 3_600_000;
+    let (clocks, repo) = (Clocks::new(), Repo::enrolled(""));
+    let node = clocks.of_node(Node::new("a").with_config(MODELS));
+    let run = |line: &str| clocks.of_command(node.ctl(line)).at(&repo).ok();
+    let finish = |id: &str| run(&format!("done {}", run(&format!("claim {id}"))["fence"]));
+    node.add(&["yesterday", "today", "reopened", "redone"]);
+    for day in [9, 29, 30, 33] {
+        clocks.shift(day * 24 * HOUR_MS, 0);
+        run("audit record");
+        run(&format!("route outcome {} --quality 1 --cost-usd 0.02", run("route pick Fix")["decision"]));
+    }
+    for (hours_left, id) in [(25, "yesterday"), (23, "today"), (0, "reopened"), (0, "redone")] {
+        clocks.shift((40 * 24 - hours_left) * HOUR_MS, 0);
+        finish(id);
+    }
+    run("work reopen reopened");
+    run("work reopen redone");
+    finish("redone");
+
+    run("work add Cause --id cause --max-attempts 1");
+    run(&format!("fail {}", run("claim cause")["fence"]));
+    let items = (0..6000).map(|number| {
+        let title = if number == 4321 { "Find the needle" } else { "Hay" };
+        format!(
+            "{}\n",
+            json!({"id": format!("item-{number}"), "title": title, "after": &["cause"][..usize::from(number < 250)]})
+        )
+    });
+    repo.write("items.jsonl", &items.collect::<String>());
+    run("work import items.jsonl");
+    for number in 0..70 {
+        run(&format!("lock --path file-{number} --agent holder-{number}"));
+    }
+    browse("scale", &repo, &[&node], json!({"lead": run("ui --agent lead")["url"]}));
 }

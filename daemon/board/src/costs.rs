@@ -41,7 +41,11 @@ impl<T: Tables> Board<T> {
 }
 
 impl<S: Shared> Reader<S> {
-    pub(crate) fn report_costs(&self, GetReport { repo, since }: &GetReport, report: &mut BoardReport) -> Result<()> {
+    pub(crate) fn report_costs(
+        &self,
+        GetReport { repo, since, window }: &GetReport,
+        report: &mut BoardReport,
+    ) -> Result<()> {
         let mut by_item = BTreeMap::<ItemId, Dollars>::new();
         self.tables.walk(costs().all().descending(), |cost| {
             match cost.amount {
@@ -55,7 +59,7 @@ impl<S: Shared> Reader<S> {
         report.cost_usd = Dollars::sum_known(by_item.values().copied().map(Some));
         report.costs = by_item.into_iter().map(|(item, cost_usd)| ItemCost { item, cost_usd }).collect();
         report.costs.sort_by_key(|cost| Reverse(cost.cost_usd));
-        report.truncated |= report.costs.len() > MAX_PAGE;
+        report.truncated |= report.costs.len() > MAX_PAGE && window.is_none();
         report.costs.truncate(MAX_PAGE);
         Ok(())
     }

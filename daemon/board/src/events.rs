@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use harness_proto::board::event::{Event, Subject};
 use harness_proto::ledger::receipt::SignedReceipt;
-use harness_proto::{Code, EventKind, Fence, Result};
+use harness_proto::{Code, EventKind, Fence, Result, Timestamp};
 
 use crate::table::{Key, Tables};
 use crate::{Board, Reader, Shared};
@@ -32,6 +32,20 @@ impl<S: Shared> Reader<S> {
             )),
             _ => Ok(page),
         }
+    }
+
+    /// Visits the events from `since` on, the newest first. Returns whether some of them are no longer kept.
+    pub(crate) fn walk_events_since(&self, since: Timestamp, mut visit: impl FnMut(Event)) -> Result<bool> {
+        let mut has_gap = false;
+        self.tables.walk(events().all().descending(), |event| {
+            has_gap = event.at >= since && event.cursor > 1;
+            if event.at < since {
+                return Ok(ControlFlow::Break(()));
+            }
+            visit(event);
+            Ok(ControlFlow::Continue(()))
+        })?;
+        Ok(has_gap)
     }
 
     /// The event that ended a lease, if that was recent.

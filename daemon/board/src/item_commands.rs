@@ -327,6 +327,13 @@ impl<T: Tables> Board<T> {
         let Some((fence, own)) = lease.map(|lease| (lease.fence, lease.holder == *agent)) else {
             self.free_files(&item)?;
             item.status = Status::Cancelled;
+            // Events are not kept for long, and with no attempt the reason has no other place.
+            if self.meta.rules >= 2
+                && (item.notes as usize) < MAX_NOTES
+                && let Some(note) = reason.as_ref().and_then(|reason| format!("Cancelled: {reason}").parse().ok())
+            {
+                self.leave_note(&mut item, agent, note)?;
+            }
             return self.save_and_record(&item, EventKind::Cancelled, agent, reason);
         };
         if !own && role != Role::Peer {

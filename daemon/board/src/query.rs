@@ -53,7 +53,7 @@ impl<S: Shared> Reader<S> {
             Error::invalid("that is not a cursor of `work list`", "Pass the `next` of the page before.")
         })?;
         let limit = query.limit.unwrap_or(MAX_PAGE).clamp(1, MAX_PAGE);
-        if query.search.is_some() || query.parent.is_some() {
+        if query.search.is_some() || query.parent.is_some() || query.skip.is_some() {
             return self.search_items(agent, query, cursor, limit);
         }
         let mut page = self.scan_items(agent, query, cursor, limit)?;
@@ -76,7 +76,9 @@ impl<S: Shared> Reader<S> {
             Cursor::Open(rank) => rank.map(|(priority, serial)| Place::Open(priority, serial)),
             Cursor::Closed(serial) => Some(Place::Closed(Reverse(serial))),
         };
-        let Found { total, mut page } = self.search(agent, query, after, limit + 1)?;
+        let skip = query.skip.unwrap_or(0) as usize;
+        let Found { total, mut page } = self.search(agent, query, after, skip + limit + 1)?;
+        page.drain(..skip.min(page.len()));
         let next = page.get(limit).map(|_| Cursor::after(page[limit - 1].0));
         page.truncate(limit);
         let items = page.iter().map(|(_, id)| self.with_item(id, Board::view_item)).collect::<Result<_>>()?;

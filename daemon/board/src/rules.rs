@@ -9,6 +9,7 @@
 //! | | A guest's run proves a check only for that guest's own work, and a blocked item can't be done. |
 //! | | Items have parents, kept fields and text that waits for approval, and their checks can be edited. |
 //! | | Items wait for a time, a file or an answer. Workers report themselves, and can be paused. A deadlock is broken. |
+//! | | The reason for a cancel is kept as a note. A lease that is taken from a `run` lasts at least the default TTL. |
 //!
 //! Anything that changes an outcome needs a new version, and must apply only where `meta.rules` has reached it.
 

@@ -1,7 +1,8 @@
 //! The dashboard's own port on loopback: its files, the API behind a token, and the checks that keep other sites out.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
 
 use axum::Router;
 use axum::extract::Request;
@@ -11,7 +12,7 @@ use axum::middleware::{Next, from_fn};
 use axum::response::Response;
 use axum::routing::get;
 use harness_proto::api::{Dashboard, OpenDashboard};
-use harness_proto::policy::token::CreateToken;
+use harness_proto::policy::token::{CreateToken, Token};
 use harness_proto::policy::{Action, Group};
 use harness_proto::{Code, Error, Result};
 use parking_lot::Mutex;
@@ -24,7 +25,16 @@ use crate::runtime::{Tasks, uncancellable};
 const MAX_PORTS: usize = 8;
 
 /// What its buttons do. A stolen lease is given back with `finish`.
-const BUTTONS: [Action; 5] = [Action::AddWork, Action::EditWork, Action::CancelWork, Action::Steal, Action::Finish];
+const BUTTONS: [Action; 8] = [
+    Action::AddWork,
+    Action::EditWork,
+    Action::CancelWork,
+    Action::Steal,
+    Action::Keep,
+    Action::Finish,
+    Action::Review,
+    Action::Pause,
+];
 
 const SAFEGUARDS: [(&str, &str); 5] = [
     (
@@ -48,19 +58,26 @@ const FILES: &[(&str, &str, &str)] = files! {
     "text/html; charset=utf-8": "index.html";
     "text/css": "style.css";
     "image/svg+xml": "icon.svg";
-    "text/javascript": "main.js", "api.js", "dom.js", "widgets.js", "charts.js", "events.js", "dialogs.js", "actions.js",
-        "morning.js", "board.js", "leases.js", "receipts.js", "services.js";
+    "text/javascript": "main.js", "address.js", "api.js", "connection.js", "dom.js", "widgets.js", "paging.js", "charts.js",
+        "dialogs.js", "actions.js", "review.js", "item.js", "report.js", "needs.js", "morning.js", "board.js", "workers.js",
+        "leases.js", "receipts.js", "services.js";
 };
 
 pub struct Dashboards {
     tasks: Tasks,
     /// The ports in use. A port stays open, since another user who took it over would be sent its tokens.
     served: Mutex<Vec<SocketAddr>>,
+    /// By the id of each link's token.
+    checkouts: Mutex<BTreeMap<String, PathBuf>>,
 }
 
 impl Dashboards {
     pub fn new(tasks: Tasks) -> Self {
-        Self { tasks, served: Mutex::default() }
+        Self { tasks, served: Mutex::default(), checkouts: Mutex::default() }
+    }
+
+    pub(super) fn checkout_of(&self, token: &Token) -> Option<PathBuf> {
+        self.checkouts.lock().get(&token.id).cloned()
     }
 
     fn serve(&self, api: &Api, port: Option<u16>) -> Result<SocketAddr> {
@@ -77,7 +94,10 @@ impl Dashboards {
     }
 }
 
-pub async fn open(context: Context, OpenDashboard { port, ttl_ms, read_only }: OpenDashboard) -> Result<Dashboard> {
+pub async fn open(
+    context: Context,
+    OpenDashboard { port, ttl_ms, read_only, checkout }: OpenDashboard,
+) -> Result<Dashboard> {
     let space = context.space_or_first().await?;
     let address = context.api.dashboards.serve(&context.api, port)?;
     // An inbox is its agent's, and reading it includes acknowledging.
@@ -86,11 +106,16 @@ pub async fn open(context: Context, OpenDashboard { port, ttl_ms, read_only }: O
     let actions: BTreeSet<_> =
         reads.chain([Action::Oversee]).chain(BUTTONS.into_iter().filter(|_| !read_only)).collect();
     let (agent, ask) = (context.caller.agent.clone(), CreateToken { actions: Some(actions), ttl_ms: Some(ttl_ms) });
+    let api = context.api.clone();
     let made =
         uncancellable(
             async move { context.api.tokens.create(agent, space.id, None, ask, Lifetime::UntilRestart).await },
         )
         .await?;
+    let live = api.tokens.list(None);
+    let mut checkouts = api.dashboards.checkouts.lock();
+    checkouts.retain(|id, _| live.iter().any(|token| token.id == *id));
+    checkouts.extend(checkout.map(|root| (made.terms.id.clone(), root)));
     Ok(Dashboard { url: format!("http://{address}/#token={}", made.token), expires_at: made.terms.expires_at })
 }
 

@@ -3,10 +3,9 @@ use harness_proto::api::{Cleared, ListLosses, Losses, MAX_PAGE};
 use harness_proto::board::guard::{GuardPoint, Inspect};
 use harness_proto::board::lease::Hold;
 use harness_proto::{Code, Error, Result, Scope};
-use tokio::task::block_in_place;
 
 use super::{Context, leases};
-use crate::runtime::wall_clock;
+use crate::runtime::{block_in_place, wall_clock};
 
 /// More take long enough to hold up other calls on the same thread.
 const FEW_PATHS: usize = 32;

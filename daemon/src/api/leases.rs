@@ -2,7 +2,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use harness_board::{Board, Topic};
-use harness_proto::api::{Attend, AwaitTurn, Call, Check, Keep, Kept, Leases, ListLeases, Turn};
+use harness_proto::api::{
+    Attend, AwaitTurn, Call, Check, FindLeases, FoundLeases, GetTimeline, Keep, Kept, Leases, ListLeases, Timeline,
+    Turn,
+};
 use harness_proto::board::command::{BoardCommand, Noted};
 use harness_proto::board::lease::{Acquire, Acquired, Extend, Lease, LeaseRef, Renew, TakeOver, Target};
 use harness_proto::{Code, Error, Result};
@@ -11,6 +14,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Context;
 use crate::cluster::Space;
+use crate::runtime::blocking;
 
 pub async fn acquire(context: Context, mut ask: Acquire) -> Result<Acquired> {
     ask.process = context.identify(ask.process)?;
@@ -174,6 +178,17 @@ pub async fn list(context: Context, query: ListLeases) -> Result<Leases> {
     })
 }
 
+pub async fn find(context: Context, ask: FindLeases) -> Result<FoundLeases> {
+    let Some(space) = context.space_if_any()? else { return Ok(FoundLeases::default()) };
+    let now = space.board.catch_up_if_led(context.caller.deadline).await.time;
+    blocking(move || space.replica.query(|board| Ok(board.find_leases(&ask, now)))).await
+}
+
+pub async fn timeline(context: Context, ask: GetTimeline) -> Result<Timeline> {
+    let Some(space) = context.space_if_any()? else { return Ok(Timeline::default()) };
+    blocking(move || space.replica.query(|board| board.timeline(&ask))).await
+}
+
 pub(super) fn space_of_lease(context: &Context) -> Result<Arc<Space>> {
     context.space_if_any()?.ok_or_else(|| {
         Code::StaleFence.error("no fence is current, as this node is in no space", "Check --home, or claim first.")
@@ -199,7 +214,7 @@ pub(super) fn explain(space: &Space, error: Error) -> Error {
     let Some(event) = fence.and_then(|fence| space.replica.query(|board| board.ending_of(fence)).ok()?) else {
         return error;
     };
-    let by = event.subject.by.map(|agent| format!(" by {agent}")).unwrap_or_default();
+    let by = event.subject.by.map(|agent| format!(" {} {agent}", event.kind.preposition())).unwrap_or_default();
     let reason = event.subject.reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
     let explained = Code::StaleFence.error(format!("{error}: {}{by}{reason}", event.kind), &error.hint);
     explained

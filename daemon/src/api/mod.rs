@@ -3,6 +3,7 @@
 pub mod monitor;
 pub mod receipts;
 
+mod checkout;
 mod connections;
 mod context;
 mod dashboard;
@@ -131,6 +132,9 @@ impl Api {
             .call(work::cancel)
             .call(work::list)
             .call(work::show)
+            .call(work::blocked)
+            .call(checkout::diff)
+            .call(checkout::branch)
             .call_up_to(MAX_IMPORT_BYTES, work::import)
             .call(work::import_step)
             .call(work::find)
@@ -157,6 +161,8 @@ impl Api {
             .call(leases::take_over)
             .call(leases::check)
             .call(leases::list)
+            .call(leases::find)
+            .call(leases::timeline)
             .call(guards::inspect)
             .call(guards::losses)
             .call_up_to(MAX_RUN_BYTES, receipts::record)

@@ -18,13 +18,12 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::AsyncReadExt;
-use tokio::task::block_in_place;
 use tokio_util::io::ReaderStream;
 
 use super::connections::{InUse, Usage};
 use super::openapi::{self, Operation};
 use super::{Api, Context, MAX_RUN_BYTES};
-use crate::runtime::SlowLane;
+use crate::runtime::{SlowLane, block_in_place};
 
 const MAX_BODY_BYTES: usize = 1 << 20;
 const LIGHT_BODY_BYTES: usize = 16 << 10;

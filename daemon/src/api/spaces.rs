@@ -100,7 +100,7 @@ pub async fn list(context: Context, _: ListSpaces) -> Result<Spaces> {
 }
 
 pub async fn overview(context: Context, _: GetOverview) -> Result<Overview> {
-    let Some(space) = context.space_if_any()? else { return Ok(Overview::default()) };
+    let Some(space) = context.space_if_any()? else { return Ok(Overview { now: wall_clock(), ..Overview::default() }) };
     let roster = space.roster();
     let mut replicas = space.survey(space.net.links_to(roster.present().map(|member| member.id)), ASK_TIMEOUT).await;
     replicas.insert(space.net.id(), space.progress());
@@ -112,7 +112,7 @@ pub async fn overview(context: Context, _: GetOverview) -> Result<Overview> {
         lag: applied.map(|applied| furthest - applied),
     };
     let replicas = roster.present().zip(all).map(describe).collect();
-    Ok(Overview { tally: space.replica.read(|board| board.tally()), replicas })
+    Ok(Overview { tally: space.replica.read(|board| board.tally()), replicas, now: wall_clock() })
 }
 
 pub async fn create(context: Context, create: CreateSpace) -> Result<SpaceSummary> {

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use harness_board::{Outline, Steps};
 use harness_proto::ItemId;
-use harness_proto::api::{Added, FindItems, FoundItems};
+use harness_proto::api::{Added, Blocked, FindItems, FoundItems, ListBlocked};
 use harness_proto::api::{
     Call, Events, Export, Exported, Import, Items, ListEvents, ListItems, MAX_PAGE, ShowItem, ShownItem,
 };
@@ -31,7 +31,7 @@ pub async fn change<C: Call + BoardCommand<Output = C::Reply>>(context: Context,
 pub async fn cancel(context: Context, cancel: CancelItem) -> Result<Box<Item>> {
     let board = &context.space()?.board;
     match board.submit(&context.caller, CancelItem { steal: Some(false), ..cancel.clone() }).await {
-        Err(refusal) if refusal.code == Code::Held => {
+        Err(refusal) if refusal.code == Code::Held && cancel.steal != Some(false) => {
             context.authorize(Need { action: Action::Steal, ..cancel.need() }).await?;
             board.submit(&context.caller, CancelItem { steal: Some(true), ..cancel }).await
         }
@@ -59,6 +59,12 @@ pub async fn show(context: Context, ShowItem { id }: ShowItem) -> Result<ShownIt
             .map_err(|error| if stale { error.context("in this node's copy, which may be stale") } else { error })?,
         stale,
     })
+}
+
+pub async fn blocked(context: Context, ask: ListBlocked) -> Result<Blocked> {
+    let Some(space) = context.space_if_any()? else { return Ok(Blocked::default()) };
+    space.board.catch_up_if_led(context.caller.deadline).await;
+    blocking(move || space.replica.query(|board| board.list_blocked(&ask))).await
 }
 
 pub async fn export(context: Context, export: Export) -> Result<Exported> {

@@ -59,7 +59,7 @@ pub async fn prospects(context: Context, ask: GetProspects) -> Result<Prospects>
     let node = context.agent().node;
     let reach = |other| other == node || space.net.reaches(other);
     Ok(Prospects {
-        any: tokio::task::block_in_place(|| space.replica.read(|board| board.has_prospects(node, &ask, reach))),
+        any: crate::runtime::block_in_place(|| space.replica.read(|board| board.has_prospects(node, &ask, reach))),
     })
 }
 

@@ -93,7 +93,7 @@ async fn run(words: &[String], body: &str) -> Result<(), Undelivered> {
 async fn post(uri: &Uri, body: &str) -> Result<(), Undelivered> {
     let mut roots = rustls::RootCertStore::empty();
     if uri.scheme_str() == Some("https") {
-        roots.add_parsable_certificates(tokio::task::block_in_place(rustls_native_certs::load_native_certs).certs);
+        roots.add_parsable_certificates(crate::runtime::block_in_place(rustls_native_certs::load_native_certs).certs);
     }
     let tls = rustls::ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
     let tls = tls.with_safe_default_protocol_versions().map_err(Undelivered::for_good)?;

@@ -1,9 +1,10 @@
 //! Reading the landing queues.
 
+use super::Window;
 use crate::board::landing::{Change, LandedItem, QueueId, QueueState};
 use crate::board::work::Item;
 use crate::board::worker::{Pause, Worker};
-use crate::ledger::evidence::Checks;
+use crate::ledger::evidence::{Checks, Landed};
 use crate::{Digest, Dollars, ItemId, RepoId, Text, Timestamp};
 
 shapes! {
@@ -19,6 +20,9 @@ shapes! {
             /// Null for every repository.
             pub repo: Option<RepoId>,
             pub since: Timestamp,
+            /// Gives only these rows of `stuck`, `queued` and `finished`, which then stands in for `landed`.
+            #[serde(default, skip_serializing_if = "Option::is_none")]
+            pub window: Option<Window>,
         }
     }
 
@@ -40,6 +44,12 @@ shapes! {
             pub landed: Vec<LandedItem>,
             /// The items that wait for a person.
             pub stuck: Vec<StuckItem>,
+            pub stuck_total: usize,
+            /// With a `window`: the items that became done since then and still are, landed or not, newest first.
+            pub finished: Vec<FinishedItem>,
+            pub finished_total: usize,
+            /// The items that `landing` counts, in the order that they land in.
+            pub queued: Vec<Item>,
             pub queues: Vec<QueueState>,
             pub workers: Vec<Worker>,
             pub paused: Option<Pause>,
@@ -56,6 +66,17 @@ shapes! {
             /// There is more than these lists hold.
             pub truncated: bool,
             pub stale: bool,
+        }
+
+        pub struct FinishedItem {
+            pub item: Item,
+            pub at: Timestamp,
+            /// Its holder, or the person who closed it.
+            pub by: Option<String>,
+            pub note: Option<Text>,
+            pub landed: Option<Landed>,
+            /// The runs that its verdict rested on.
+            pub evidence: Vec<Digest>,
         }
 
         pub struct ItemCost {

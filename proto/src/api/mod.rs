@@ -112,6 +112,8 @@ calls! {
     "work/import-step" ImportItems => Imported,
     "work/export" Export => Exported,
     "work/report" GetReport => BoardReport,
+    "work/blocked" ListBlocked => Blocked,
+    "work/diff" ShowDiff => Diff,
     "workers/report" ReportWorker => Noted,
     "workers/await" AwaitWork => Outlook,
     "workers/prospects" GetProspects => Prospects,
@@ -119,6 +121,7 @@ calls! {
     "output/append" AppendOutput => Noted,
     "output/read" ReadOutput => LiveOutput,
     "landing/queue" ListQueue => Queue,
+    "landing/branch" ShowBranch => ShownBranch,
     "landing/step" Land => Noted,
     "leases/acquire" Acquire => Acquired,
     "leases/await" AwaitTurn => Turn,
@@ -132,6 +135,8 @@ calls! {
     "leases/finish" Finish => Finished,
     "leases/check" Check => Box<Lease>,
     "leases/list" ListLeases => Leases,
+    "leases/find" FindLeases => FoundLeases,
+    "leases/timeline" GetTimeline => Timeline,
     "guards/inspect" Inspect => Cleared,
     "guards/losses" ListLosses => Losses,
     "events/list" ListEvents => Events,
@@ -227,6 +232,9 @@ shapes! {
             pub mine: bool,
             pub limit: Option<usize>,
             pub cursor: Option<String>,
+            /// How many to leave out first, for numbered pages. With this, only the last page is short.
+            #[serde(skip_serializing_if = "Option::is_none")]
+            pub skip: Option<u32>,
         }
 
         pub struct ShowItem {

@@ -11,8 +11,8 @@ needs! {
     api::TakeBackup, api::RotateKey, api::ReloadPolicy, api::Explain, api::OpenDashboard => Administer;
     api::ListPeers, api::ListAgents, api::ListGrants => ReadPeers;
     api::ListItems, api::Export, api::ListEvents, api::ListQueue, api::GetReport => ReadWork;
-    api::AwaitWork, api::GetProspects, api::GetPrices => ReadWork;
-    api::Check, api::ListLeases, api::ListLosses => ReadLeases;
+    api::AwaitWork, api::GetProspects, api::GetPrices, api::ListBlocked, api::ShowBranch => ReadWork;
+    api::Check, api::ListLeases, api::ListLosses, api::FindLeases, api::GetTimeline => ReadLeases;
     api::ListReceipts, api::ExportReceipts, api::ShowReceipt, api::VerifyLedger, api::FindPass => ReadReceipts;
     api::ListRetirements => ReadReceipts;
     api::ReadInbox, api::Acknowledge, api::ReadOutbox => ReadMail;
@@ -40,6 +40,17 @@ impl Guarded for api::ShowLogs {
         ReadReceipts.into()
     }
 
+    fn needs(&self) -> Vec<Need> {
+        vec![self.need(), ReadOutput.into()]
+    }
+}
+
+impl Guarded for api::ShowDiff {
+    fn need(&self) -> Need {
+        Need::about(ReadWork, Some(&self.id), [])
+    }
+
+    /// Like output, a diff may hold a secret.
     fn needs(&self) -> Vec<Need> {
         vec![self.need(), ReadOutput.into()]
     }

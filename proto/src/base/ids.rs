@@ -41,7 +41,10 @@ impl FromStr for Fence {
 
     fn from_str(text: &str) -> Result<Self> {
         text.parse().ok().filter(|number| *number <= MAX_SAFE_INTEGER).map(Self).ok_or_else(|| {
-            Error::invalid(format!("{text:?} is not a fence"), "A fence is the number that `claim` or `lock` printed.")
+            Error::invalid(
+                format!("{text:?} is not a fence, the number that `claim` or `lock` gives a lease"),
+                "Name an item with --item, and run a check with `run --check`.",
+            )
         })
     }
 }

@@ -74,3 +74,10 @@ keywords! {
         Revoked = "revoked",
     }
 }
+
+impl EventKind {
+    /// The word that leads to the agent who acted. A handoff is the act of whoever accepts it.
+    pub fn preposition(self) -> &'static str {
+        if self == Self::HandedOff { "to" } else { "by" }
+    }
+}

@@ -260,9 +260,8 @@ pub struct AddNote {
 pub struct CancelItem {
     pub id: ItemId,
     pub reason: Option<Text>,
-    /// Whether it may end another agent's lease. The daemon fills this in, and the board checks it as it cancels.
+    /// Whether it may end another agent's lease. With none, it does if the caller may steal.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(skip)]
     pub steal: Option<bool>,
 }
 

@@ -180,6 +180,44 @@ impl NodeId {
     pub fn short(&self) -> String {
         HEXLOWER.encode(&self.0[..6])
     }
+
+    pub fn prefix(&self) -> NodeIdPrefix {
+        NodeIdPrefix(self.0[..NodeIdPrefix::MIN_BYTES].into())
+    }
+}
+
+/// All of a node's id, or so much of its start that nobody can make another key to match.
+#[derive(Clone, Debug)]
+pub struct NodeIdPrefix(Box<[u8]>);
+
+impl NodeIdPrefix {
+    const MIN_BYTES: usize = 12;
+
+    /// The id that it spells out, or else the first of `known` that starts with it.
+    pub fn complete(&self, mut known: impl Iterator<Item = NodeId>) -> Option<NodeId> {
+        self.0[..].try_into().ok().map(NodeId).or_else(|| known.find(|id| id.0.starts_with(&self.0)))
+    }
+}
+
+impl fmt::Display for NodeIdPrefix {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&HEXLOWER.encode(&self.0))
+    }
+}
+
+impl FromStr for NodeIdPrefix {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let bytes = HEXLOWER.decode(text.to_ascii_lowercase().as_bytes()).ok();
+        bytes.filter(|bytes| (Self::MIN_BYTES..=32).contains(&bytes.len())).map(|bytes| Self(bytes.into())).ok_or_else(
+            || {
+                let message =
+                    format!("{text:?} is not 24 or more hex digits of a node's id, as `harnessctl peer list` prints");
+                Error::invalid(message, "Fewer digits could be forged.")
+            },
+        )
+    }
 }
 
 impl fmt::Display for NodeId {

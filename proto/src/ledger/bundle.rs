@@ -12,8 +12,8 @@ use crate::ledger::checkpoint::{Checkpoint, LogId, Note};
 use crate::ledger::receipt::{Leaf, Position, Receipt, ReceiptFilter};
 use crate::ledger::retirement::Retirement;
 use crate::{
-    Code, Digest, Domain, Error, Hasher, Name, NodeId, Result, SecretKey, Signature, Signer, SpaceId, Timestamp,
-    canonical,
+    Code, Digest, Domain, Error, Hasher, Name, NodeId, NodeIdPrefix, Result, SecretKey, Signature, Signer, SpaceId,
+    Timestamp, canonical,
 };
 
 pub const FORMAT: u32 = 1;
@@ -167,7 +167,8 @@ impl Verifier {
     }
 
     /// The exporter, and the node of every signed receipt, must be `trusted`, by its id or by a key that it has rotated to.
-    pub fn finish(self, trusted: &BTreeSet<NodeId>) -> Result<Verified> {
+    pub fn finish(self, trusted: &[NodeIdPrefix]) -> Result<Verified> {
+        let trusted: BTreeSet<_> = trusted.iter().filter_map(|id| id.complete(self.signers.keys().copied())).collect();
         let heading = self.heading.filter(|_| self.sealed).ok_or_else(|| refuse("it ends before its seal"))?;
         let by_key =
             |id| self.keys.get(id).is_some_and(|keys| trusted.iter().any(|key| keys.descends_from(key.first_key())));
@@ -175,7 +176,7 @@ impl Verifier {
         if let Some(all) = strangers.map(|(id, name)| format!("{id} ({name})")).reduce(|all, one| all + ", " + &one) {
             return Err(Code::VerificationFailed.error(
                 format!("it has signers that are not trusted: {all}"),
-                "Give --trust each node id that you know from elsewhere, as from `harnessctl peer list --json`.",
+                "Give --trust each node id that you know from elsewhere, as from `harnessctl peer list`.",
             ));
         }
         if let Some(name) = heading.forked.iter().find_map(|id| self.signers.get(id)) {

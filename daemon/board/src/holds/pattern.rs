@@ -94,7 +94,7 @@ impl Pattern {
         self.covers_within(other, &mut Budget::new(Terms::Unlimited)).unwrap_or(false)
     }
 
-    pub(super) fn overlaps_within(&self, other: &Self, budget: &mut Budget) -> Result<bool, OverBudget> {
+    pub(crate) fn overlaps_within(&self, other: &Self, budget: &mut Budget) -> Result<bool, OverBudget> {
         self.relate(other, Relation::Overlaps, budget)
     }
 

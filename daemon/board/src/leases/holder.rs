@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use harness_proto::board::event::Subject;
 use harness_proto::board::lease::{
-    Extend, Handoff, Hold, KeepAlive, KeptAlive, Lease, LeaseRef, Renew, TakeOver, Worktree,
+    DEFAULT_TTL, Extend, Handoff, Hold, KeepAlive, KeptAlive, Lease, LeaseRef, Renew, TakeOver, Worktree,
 };
 use harness_proto::{Agent, Code, Error, EventKind, Fence, ItemId, NodeId, Recipient, Result, Span};
 
@@ -175,7 +175,10 @@ impl<T: Tables> Board<T> {
             }
         };
         old.item.iter().try_for_each(|id| self.check_capabilities(agent, id))?;
-        let ttl = check_ttl(take.ttl_ms.unwrap_or(old.ttl))?;
+        // A `run`'s short TTL counts on its own renewals, which the next holder doesn't get.
+        let inherited =
+            if old.supervisor.is_some() && self.meta.rules >= 2 { old.ttl.max(DEFAULT_TTL) } else { old.ttl };
+        let ttl = check_ttl(take.ttl_ms.unwrap_or(inherited))?;
         let new = LeaseRecord {
             worktree: take.worktree,
             process: take.process,

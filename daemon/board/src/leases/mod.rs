@@ -375,7 +375,7 @@ impl<T: Tables> Board<T> {
         Ok(())
     }
 
-    fn subject_of(&self, lease: &LeaseRecord) -> Subject {
+    pub(crate) fn subject_of(&self, lease: &LeaseRecord) -> Subject {
         Subject {
             item: lease.item.clone(),
             fence: Some(lease.fence),
