@@ -23,7 +23,7 @@ mkdir -p "$usr"/{bin,lib/systemd/{system,user}} "$docs" \
 install -s "$HARNESS_BIN"/{harnessd,harnessctl} "$usr/bin"
 cp "$source/deploy/systemd/harnessd.service" "$usr/lib/systemd/system"
 cp "$source/deploy/systemd/user/harnessd.service" "$usr/lib/systemd/user"
-cp -R "$source"/{README.md,CHANGELOG.md,LICENSE-*,docs,deploy} "$docs"
+cp -R "$source"/{README.md,CHANGELOG.md,LICENSE-*,docs,deploy,examples} "$docs"
 
 "$usr/bin/harnessctl" man "$usr/share/man/man1" >/dev/null
 "$usr/bin/harnessd" --man >"$usr/share/man/man1/harnessd.1"

@@ -21,11 +21,12 @@ pub(crate) fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
 
 pub(crate) fn parse<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T> {
     toml::from_str(text).map_err(|cause| {
-        let line = cause.span().map_or(1, |span| line_at(text, span.start));
-        Code::InvalidConfig
-            .error(cause.message(), "docs/configuration.md lists the keys.")
-            .at_line(line)
-            .context(path.display())
+        let offset = cause.span().map_or(0, |span| span.start);
+        let hint = match crate::router::unquoted_model(text, offset) {
+            Some(name) => format!("Quote the model's name, as in [router.models.\"{name}\"]."),
+            None => "docs/configuration.md lists the keys.".into(),
+        };
+        Code::InvalidConfig.error(cause.message(), hint).at_line(line_at(text, offset)).context(path.display())
     })
 }
 

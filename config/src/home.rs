@@ -23,6 +23,7 @@ const PRIVATE: &[&str] = &[
     "/raft/",
     "/scratch/",
     "/brain/",
+    "/logins/",
     "/results/",
     "/leases/",
     "/notified/",

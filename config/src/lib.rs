@@ -3,6 +3,7 @@
 pub mod audit;
 pub mod files;
 pub mod hosts;
+pub mod issuers;
 pub mod notify;
 pub mod results;
 pub mod router;

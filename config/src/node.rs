@@ -1,4 +1,4 @@
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::num::NonZeroU32;
@@ -13,6 +13,7 @@ use serde::Deserialize;
 use crate::Home;
 use crate::audit::Audit;
 use crate::hosts::AgentHost;
+use crate::issuers::Issuer;
 use crate::notify::Notify;
 use crate::router::Router;
 use crate::ruflo::Ruflo;
@@ -83,6 +84,7 @@ pub struct Settings {
     pub audit: Audit,
     pub router: Router,
     pub notify: Vec<Notify>,
+    pub issuers: BTreeMap<Name, Issuer>,
     /// Raft's heartbeat. Election timeouts are multiples of it.
     pub heartbeat: Span,
     /// How many applied entries the Raft log keeps, and how many more it grows by between purges.
@@ -123,6 +125,7 @@ struct File {
     audit: Audit,
     router: Router,
     notify: Vec<Notify>,
+    issuers: BTreeMap<Name, Issuer>,
     raft: RaftSection,
 }
 
@@ -202,8 +205,9 @@ impl Settings {
             ruflo: file.ruflo,
             disable: file.disable,
             audit: file.audit,
-            router: file.router,
+            router: file.router.checked()?,
             notify: file.notify,
+            issuers: file.issuers,
             name: flags.name.or(file.name),
             listen: flags.listen.or(file.listen),
             advertise,

@@ -83,6 +83,13 @@ impl Processes {
         None
     }
 
+    pub fn resident_bytes(&mut self, pid: u32) -> u64 {
+        let id = Pid::from_u32(pid);
+        let wanted = ProcessRefreshKind::nothing().without_tasks().with_memory();
+        self.system.refresh_processes_specifics(ProcessesToUpdate::Some(&[id]), true, wanted);
+        self.system.process(id).map_or(0, sysinfo::Process::memory)
+    }
+
     pub fn find(&mut self, process: Process) -> Option<Living> {
         self.with_pid(process.pid).filter(|found| found.process == process)
     }

@@ -33,7 +33,7 @@ pub struct Land {
     pub branch: GitName,
     /// Keep one pull request open from `branch` to this branch. Default: none.
     pub pull_request: Option<GitName>,
-    /// The profiles that each new tip must pass. Default: all of them.
+    /// The checks that each new tip must pass. Default: all of them.
     pub checks: Option<Vec<Name>>,
     /// Paths and globs in which a change waits for a person.
     pub review: Vec<RepoPath>,
@@ -194,7 +194,7 @@ impl Project {
                 known if known.is_empty() => format!("Add [profiles.{name}] with its `command` there."),
                 known => format!("It has {known}."),
             };
-            Code::NotFound.error(format!("{} has no profile {name}", Self::PATH), hint)
+            Code::NotFound.error(format!("{} has no check named {name}", Self::PATH), hint)
         })
     }
 

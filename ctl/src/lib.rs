@@ -40,7 +40,7 @@ use crate::flags::ToolSet;
 pub fn main() -> ExitCode {
     let cli = match Cli::read() {
         Ok(cli) => cli,
-        Err(error) => return cli::refuse_usage(&error),
+        Err(error) => return cli::refuse_usage(error),
     };
     let output = cli.globals.output();
     let offset = cli.failure_offset();

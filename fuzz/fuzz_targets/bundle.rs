@@ -11,5 +11,5 @@ static GENUINE: LazyLock<(String, NodeId)> = LazyLock::new(|| (harness_fuzz::bun
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let (mut verifier, (genuine, signer)) = (Verifier::default(), &*GENUINE);
     let read = bytes.split_inclusive(|byte| *byte == b'\n').try_for_each(|line| verifier.read(line));
-    assert_eq!(read.and_then(|()| verifier.finish(&[*signer].into())).is_ok(), bytes == genuine.as_bytes());
+    assert_eq!(read.and_then(|()| verifier.finish(&[signer.prefix()])).is_ok(), bytes == genuine.as_bytes());
 });

@@ -1,5 +1,6 @@
 //! One node: starting, stopping, configuration, and the rules that every command follows.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::net::UdpSocket;
 use std::os::unix::fs::PermissionsExt;
@@ -224,7 +225,8 @@ fn bad_usage_has_the_error_shape_and_every_command_has_examples() {
 
     let mut commands = vec![String::new()];
     while let Some(command) = commands.pop() {
-        let help = ctl!(node, "{command} --help").for_people().finish().stdout;
+        let line = if command.is_empty() { "help --all".into() } else { format!("{command} --help") };
+        let help = node.ctl(&line).for_people().finish().stdout;
         assert!(help.contains("Examples:\n  "), "{command}: {help}");
         let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
         let names = listed.filter(|line| !line.starts_with("   ")).map(|line| {
@@ -235,6 +237,32 @@ fn bad_usage_has_the_error_shape_and_every_command_has_examples() {
         });
         commands.extend(names.filter(|name| *name != "help").map(|name| format!("{command} {name}")));
     }
+}
+
+#[test]
+fn a_newcomer_gets_one_short_overview_and_is_led_from_a_wrong_guess() {
+    let node = Node::new("a");
+    let print = |line: &str| node.ctl(line).for_people().finish();
+    let overview = print("--help").printed();
+    assert!(overview.lines().count() <= 50, "{overview}");
+    for line in ["", "help", "-h", "--agent ann"] {
+        assert_eq!(print(line).printed(), overview, "{line}");
+    }
+    ctl!(node, "").refused(2, "invalid-request");
+
+    let first_column = |text: &str| -> BTreeSet<String> {
+        let rows = text.lines().filter_map(|line| line.strip_prefix("  ")?.split("  ").next());
+        rows.flat_map(|names| names.split(", ")).filter(|name| !name.is_empty()).map(String::from).collect()
+    };
+    let all = print("help --all").printed();
+    let all = first_column(all.split("\n\n").find(|part| part.starts_with("Commands:")).unwrap());
+    let machinery = "completions eject envelope guard hook man mcp mint ruflo schema source witness";
+    assert_eq!(Vec::from_iter(&all ^ &first_column(&overview)).join(" "), machinery);
+
+    for (guess, meant) in [("init", "'setup'"), ("start", "'up'"), ("import plan.md", "'work import'")] {
+        print(guess).failed_saying(meant);
+    }
+    assert!(!print("work init").stderr.contains("setup"));
 }
 
 #[test]

@@ -29,6 +29,10 @@ fn a_bundle_verifies_only_whole_in_order_and_from_trusted_signers() {
     let verify =
         |bundle: &str, trust: &[String]| ctl!(offline, "receipts verify - --trust {}", trust.join(",")).input(bundle);
     assert_eq!(verify(&bundle, &ids).ok()["receipts"], 8);
+    let listed = ctl!(a, "peer list").for_people().finish().printed();
+    let printed = Vec::from_iter(listed.lines().skip(1).map(|row| row.split_whitespace().nth(1).unwrap().to_owned()));
+    assert_eq!(verify(&bundle, &printed).ok()["receipts"], 8);
+    verify(&bundle, &ids.clone().map(|id| id[..12].to_owned())).refused(2, "invalid-request");
     for (trusted, stranger) in [(0, 1), (1, 0)] {
         let error = verify(&bundle, &ids[trusted..=trusted]).refused(1, "verification-failed");
         assert!(text(&error["message"]).contains(&ids[stranger]));

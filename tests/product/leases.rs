@@ -97,7 +97,9 @@ fn a_handoff_moves_nothing_until_it_is_accepted() {
         [&new["holder"], &new["resources"], &new["history"][0]["note"]],
         [&json!("reviewer@b"), &json!(["db"]), &json!("tests pass")]
     );
-    assert_eq!(ctl!(a, "done {old} --agent author").refused(4, "stale-fence")["ended"], "handed-off");
+    let refusal = ctl!(a, "done {old} --agent author").refused(4, "stale-fence");
+    assert_eq!(refusal["ended"], "handed-off");
+    assert!(text(&refusal["message"]).contains("handed-off to reviewer@b"), "{refusal}");
 }
 
 #[test]

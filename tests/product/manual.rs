@@ -52,12 +52,15 @@ fn the_quick_start_runs_as_written() {
     let (mut ticket, mut printed) = (String::new(), String::new());
     for line in first_screen.lines().filter(|line| line.starts_with("harnessctl ")) {
         let script = format!("PATH='{}':$PATH; {}", desktop.display(), line.replace("TICKET", &ticket));
-        printed = if line.contains("on the first") { first } else { second }.sh(&repo, &script).finish().printed();
+        printed = if line.contains("on the second") || line.contains("on either") { second } else { first }
+            .sh(&repo, &script)
+            .finish()
+            .printed();
         if line.contains(" invite") {
             ticket.clone_from(&printed);
         }
         if line.ends_with("then commit and push") {
-            second.sh(&repo, "git add -A && git commit -qm 'Set up' && git push -q origin main").finish().printed();
+            first.sh(&repo, "git add -A && git commit -qm 'Set up' && git push -q origin main").finish().printed();
         }
     }
     assert_eq!(column(&ctl!(first, "work list").ok()["items"], "state"), serde_json::json!(["done"]));
@@ -67,9 +70,23 @@ fn the_quick_start_runs_as_written() {
 }
 
 #[test]
+fn the_first_night_of_getting_started_runs_as_written() {
+    let Detached(node) = &Detached(Node::new("a").with_config("listen = '127.0.0.1:0'"));
+    let page = include_str!("../../docs/getting-started.md");
+    let night = &page[page.find("## Set up").unwrap()..page.find("## Use a real agent").unwrap()];
+    let script: String = night.split("```").filter_map(|block| block.strip_prefix("sh\n")).collect();
+    let printed = node.sh(ROOT, &script).env("HOME", node.dir()).finish().printed();
+
+    assert!(printed.contains("Which cake?"), "{printed}");
+    assert_eq!(fs::read_to_string(node.dir().join("cafe/menu.txt")).unwrap(), "coffee\nlemon cake\nsoup\ntea\n");
+    assert_eq!(column(&ctl!(node, "work list").ok()["items"], "state"), serde_json::json!(["done", "done", "done"]));
+}
+
+#[test]
 fn the_command_reference_is_the_help() {
     fn describe(node: &Node, path: &str, page: &mut String) {
-        let help = node.ctl(&format!("{path} --help")).for_people().env("COLUMNS", "110").finish().printed();
+        let line = if path.is_empty() { "help --all".into() } else { format!("{path} --help") };
+        let help = node.ctl(&line).for_people().env("COLUMNS", "110").finish().printed();
         let listed =
             help.split_once("\nCommands:\n").and_then(|(_, rest)| rest.split("\n\n").next()).unwrap_or_default();
         let mut shown = help.clone();

@@ -13,8 +13,8 @@ use crate::output::{Report, bad, good, list, plain, relative, short, strong, tab
 #[derive(Args)]
 #[command(after_help = examples!("harnessctl gate", "harnessctl gate --require test --rev origin/main", "harnessctl gate --publish && cargo publish"))]
 pub struct Gate {
-    /// A profile of .harness/project.toml; repeat for several [default: all of them]
-    #[arg(long, value_name = "PROFILE")]
+    /// A check of .harness/project.toml; repeat for several [default: those that landing needs]
+    #[arg(long, value_name = "CHECK")]
     require: Vec<Name>,
     /// Judge this revision, not the working files
     #[arg(long)]

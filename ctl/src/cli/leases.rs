@@ -69,6 +69,7 @@ pub enum Commands {
     /// Exit 0 only if a fence is current and covers what is named
     #[command(after_help = examples!("harnessctl check 7 --path src/auth/login.rs && git commit"))]
     Check {
+        /// The lease's number, as `claim` or `lock` printed it. For an item's id, use --item
         #[arg(env = "HARNESS_FENCE", hide_env_values = true, required_unless_present = "item")]
         fence: Option<Fence>,
         /// The item that it must be for
@@ -89,7 +90,7 @@ pub enum Commands {
     /// Give a lease back. Its item is ready again, with no failure counted
     #[command(after_help = examples!("harnessctl release 7 --note 'needs the API key first'"))]
     Release(Finish),
-    /// Complete the item of a lease that you hold
+    /// Finish the item that you hold. Under a worker its work then goes to the queue, and otherwise it is done at once
     #[command(after_help = examples!("harnessctl done 7", "harnessctl done --item w-1"))]
     Done(Finish),
     /// Give up an attempt. The item is ready again, or parked after too many failures
@@ -101,7 +102,7 @@ pub enum Commands {
         /// The question, or - for standard input
         #[arg(allow_hyphen_values = true)]
         text: Text,
-        /// [default: HARNESS_FENCE]
+        /// The lease's number [default: HARNESS_FENCE]
         #[arg(long, value_name = "N")]
         fence: Option<Fence>,
         /// The lease on this item
@@ -152,7 +153,7 @@ pub struct Finish {
 
 #[derive(Args)]
 pub struct LeaseFlags {
-    /// [default: HARNESS_FENCE]
+    /// The lease's number, as `claim` or `lock` printed it. For an item's id, use --item [default: HARNESS_FENCE]
     fence: Option<Fence>,
     /// The lease on this item
     #[arg(long, conflicts_with = "fence", value_name = "ID")]
@@ -163,6 +164,7 @@ pub struct LeaseFlags {
 #[derive(Args)]
 #[group(required = true, multiple = false)]
 pub struct OthersLease {
+    /// The lease's number, as `leases` lists it
     fence: Option<Fence>,
     /// The lease on this item
     #[arg(long, value_name = "ID")]

@@ -15,6 +15,7 @@ mod guard;
 mod leases;
 mod mail;
 mod node;
+mod overview;
 mod parse;
 mod peers;
 mod receipts;
@@ -54,13 +55,14 @@ macro_rules! examples {
 }
 pub(crate) use examples;
 
-/// Coordinates coding agents across machines: no two hold the same work or files, and every run leaves a receipt.
+/// Runs coding agents on your backlog, across machines, and lands only green work
 #[derive(Parser)]
 #[command(name = "harnessctl", version, max_term_width = 110, after_help = examples!(
-    "harnessctl up                          start this machine's node",
-    "harnessctl invite                      print a ticket for another machine",
-    "harnessctl work add 'Fix the login'    put work on the board",
-    "harnessctl run --next -- ./agent.sh    claim the next item, run a command for it, leave a receipt"
+    "harnessctl up                                        start this machine's node",
+    "harnessctl setup --check 'cargo test' --land main    say what work must pass, and where it lands",
+    "harnessctl work add 'Fix the login'                  put work on the board",
+    "harnessctl worker --host claude --until 07:00        work through the night",
+    "harnessctl report                                    see what landed, and what needs you"
 ))]
 pub struct Cli {
     #[command(flatten)]

@@ -49,7 +49,7 @@ impl Commands {
 }
 
 fn describe(Status { node, agent, space, pending, problem }: &Status) -> Report {
-    let report = Report::line([strong("node"), plain(&node.name), dim(node.id.short())]).fields([
+    let report = Report::line([strong("node"), plain(&node.name), dim(node.id.prefix())]).fields([
         ("listen", plain(node.listen)),
         ("advertise", list(node.advertise.iter().filter(|address| address.as_str() != node.listen.to_string()))),
         ("api", list(node.api_listen)),
@@ -69,7 +69,7 @@ fn describe(Status { node, agent, space, pending, problem }: &Status) -> Report 
     }
     let Some(space) = space else {
         return report.then([dim(
-            "In no space yet. `harnessctl invite` or `work add` starts one; `harnessctl join TICKET` joins one.",
+            "In no space yet, which is a group of nodes with one board. `harnessctl invite` or `work add` starts one; `harnessctl join TICKET` joins one.",
         )]);
     };
     let problems = space.problem.iter().chain(&space.mismatches);

@@ -1,13 +1,14 @@
 //! Parses the command line, reports bad usage, and lists the commands.
 
+use std::io::Write;
 use std::process::ExitCode;
 
-use clap::error::ErrorKind;
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{CommandFactory, Parser};
 use harness_proto::secrets::Masker;
 use harness_proto::{Error, Result};
 
-use super::{Cli, Command};
+use super::{Cli, Command, overview};
 use crate::flags::Globals;
 use crate::output::Output;
 
@@ -32,7 +33,7 @@ impl Cli {
             return Ok(Self { globals, command: Command::Hook });
         }
         Self::try_parse().map_err(|error| {
-            let mut program = Self::command();
+            let mut program = Self::command().override_help(overview::text());
             program.build();
             program.try_get_matches().err().unwrap_or(error)
         })
@@ -68,25 +69,47 @@ fn leaves(parent: &clap::Command, prefix: &str) -> Vec<(String, String)> {
 }
 
 /// Prints help, or reports bad usage like any other error: in JSON with `--json`, and with `run`'s exit statuses.
-pub fn refuse_usage(error: &clap::Error) -> ExitCode {
+pub fn refuse_usage(mut error: clap::Error) -> ExitCode {
     if !error.use_stderr() {
         let _ = error.print();
         return ExitCode::SUCCESS;
     }
     let words: Vec<_> = std::env::args_os().skip(1).take_while(|word| word != "--").collect();
     let program = Cli::command();
-    let is_run = words.iter().find(|word| program.find_subcommand(word).is_some()).is_some_and(|word| word == "run");
+    let command = words.iter().find(|word| program.find_subcommand(word).is_some());
+    let wants_json = words.iter().any(|word| word == "--json");
+    let lacks_command =
+        matches!(error.kind(), ErrorKind::MissingSubcommand | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand);
+    if words.windows(2).any(|pair| pair == ["help", "--all"]) && command.is_none() {
+        let _ = Cli::in_full().print_help();
+        return ExitCode::SUCCESS;
+    }
+    if lacks_command && command.is_none() && !wants_json {
+        let _ = anstream::stdout().write_all(overview::text().as_bytes());
+        return ExitCode::SUCCESS;
+    }
+    if let Some(ContextValue::String(typed)) = error.get(ContextKind::InvalidSubcommand)
+        && error.kind() == ErrorKind::InvalidSubcommand
+        && !words.iter().take_while(|word| *word != typed.as_str()).any(|word| Some(word) == command)
+    {
+        let meant = overview::meant_by(typed, Cli::leaf_commands().into_iter().map(|(name, _)| name));
+        if !meant.is_empty() {
+            error.insert(ContextKind::SuggestedSubcommand, ContextValue::Strings(meant));
+        }
+    }
+    for kind in [ContextKind::ValidSubcommand, ContextKind::SuggestedSubcommand] {
+        if let Some(ContextValue::Strings(names)) = error.get(kind) {
+            let names = names.iter().filter(|name| *name != crate::process::watchdog::COMMAND).cloned().collect();
+            error.insert(kind, ContextValue::Strings(names));
+        }
+    }
+    let is_run = command.is_some_and(|word| word == "run");
     let offset = if is_run { RUN_FAILURES } else { 0 };
-    if !words.iter().any(|word| word == "--json") {
+    if !wants_json {
         anstream::eprint!("{}", Masker::default().mask(&error.render().to_string()));
         return (offset + harness_proto::Class::BadInput as u8).into();
     }
-    let text = match error.kind() {
-        ErrorKind::MissingSubcommand | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
-            "a command is missing".into()
-        }
-        _ => error.render().to_string(),
-    };
+    let text = if lacks_command { "a command is missing".into() } else { error.render().to_string() };
     let message = text
         .split("\n\n")
         .next()

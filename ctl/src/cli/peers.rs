@@ -59,7 +59,7 @@ async fn list_peers(cx: &Context) -> Result<()> {
             let traits = [peer.voter.then_some("voter"), peer.roaming.then_some("roaming")];
             [
                 strong(&peer.name),
-                dim(peer.id.short()),
+                dim(peer.id.prefix()),
                 list(Some(peer.role).filter(|_| peer.state != MemberState::Pending)),
                 list(traits.into_iter().flatten()),
                 connection(peer),
@@ -68,7 +68,7 @@ async fn list_peers(cx: &Context) -> Result<()> {
                 list(&peer.capabilities),
             ]
         });
-        Report::default().table(["NAME", "ID", "ROLE", "PART", "STATE", "FINGERPRINT", "ADDRESS", "HAS"], rows)
+        Report::default().table(["NAME", "ID", "ROLE", "TRAITS", "STATE", "FINGERPRINT", "ADDRESS", "HAS"], rows)
     })
 }
 

@@ -43,7 +43,7 @@ fn describe(report: &NightReport, since: Span) -> Report {
         let health = match branch.green {
             Some(true) => good("is green"),
             Some(false) => bad("is red"),
-            None if branch.commit.is_none() => dim("has no commit yet"),
+            None if branch.commit.is_none() => dim("has no commit yet, or can't be fetched"),
             None => dim("has not been checked"),
         };
         screen = screen.then([

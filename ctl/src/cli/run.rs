@@ -15,7 +15,7 @@ use crate::worker::task::RunResult;
 ///
 /// With --claim or --next, exit 0 completes the item and any other fails the attempt. The command
 /// gets HARNESS_FENCE and HARNESS_ITEM, and is stopped if the lease is lost. `run` exits with the
-/// command's status; its own failures are 120 plus their class.
+/// command's status; if `run` itself fails, it adds 120 to the usual status, so 124 is a lost lease.
 #[derive(Args)]
 #[command(group = ArgGroup::new("lease"), after_help = examples!(
     "harnessctl run --claim w-1 -- cargo test",
@@ -48,7 +48,7 @@ pub struct Run {
     #[arg(long, value_name = "DUR")]
     wait: Option<Span>,
     /// A check of .harness/project.toml. With no command, its own runs, at the repository's root
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, visible_alias = "check", value_name = "NAME")]
     profile: Option<Name>,
     /// Skip it if these exact files have passed it on this node or a peer
     #[arg(long)]

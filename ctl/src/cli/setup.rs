@@ -4,8 +4,9 @@ use clap::Args;
 use harness_proto::Result;
 
 use crate::cli::{Context, examples};
+use crate::ops::audit_summary::DETAILS;
 use crate::ops::setup::{self, Action, Outcome, Settings, Target};
-use crate::output::{Report, dim, good, plain, strong};
+use crate::output::{Report, dim, good, plain, strong, warning};
 use crate::text::count;
 
 /// Enrol this repository, and plug harnessd into its agents' hosts and git. In a bare one, guard pushes
@@ -32,7 +33,7 @@ impl Setup {
     }
 }
 
-fn describe(Outcome { changes, dry_run, next, proposal, .. }: &Outcome) -> Report {
+fn describe(Outcome { changes, dry_run, next, proposal, audit, .. }: &Outcome) -> Report {
     let edits = changes.iter().fold(Report::default(), |report, change| match dry_run {
         true => report.then([strong(change.action), strong(&change.file)]).quote(&change.diff).then([]),
         false => report.then([dim(change.action), plain(&change.file)]),
@@ -42,7 +43,11 @@ fn describe(Outcome { changes, dry_run, next, proposal, .. }: &Outcome) -> Repor
         (files, true) => plain(format_args!("This would change {}.", count(files, "file"))),
         (files, false) => good(format_args!("Changed {}.", count(files, "file"))),
     };
-    let report = next.iter().fold(edits.then([summary]), |report, step| report.then([plain(step)]));
+    let report = audit.iter().fold(edits.then([summary]), |report, audit| match audit.needs_attention() {
+        true => report.then([warning(format_args!("Audit: {}.", audit.message)), plain(DETAILS)]),
+        false => report.then([plain(format_args!("Audit: {}.", audit.message))]),
+    });
+    let report = next.iter().fold(report, |report, step| report.then([plain(step)]));
     proposal.iter().fold(report, |report, proposal| {
         let review =
             format!("With --land, a change to these then waits for your review: {}", proposal.review.join(", "));

@@ -13,7 +13,7 @@ use crate::output::{Cell, Report, good, list, plain, short, strong, warning};
 #[derive(Args)]
 #[command(after_help = examples!("harnessctl source", "harnessctl source --profile test --json"))]
 pub struct Source {
-    /// Also measure this profile's inputs and toolchains
+    /// Also measure this check's inputs and toolchains
     #[arg(long, value_name = "NAME")]
     profile: Option<Name>,
     #[command(flatten)]

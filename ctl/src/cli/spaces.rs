@@ -98,8 +98,9 @@ pub fn describe_join(joined: &Joined) -> Report {
     match (&joined.fingerprint, joined.role) {
         (None, Some(role)) => Report::line([
             good("joined"),
+            plain("the space"),
             strong(space),
-            plain(format_args!("as {name}, a {role}; it is now the current space")),
+            plain(format_args!("as the node {name}, a {role}. Commands here now use its board")),
         ]),
         (fingerprint, _) => {
             Report::line([warning("pending"), plain("until a peer of"), strong(space), plain("approves this node")])

@@ -8,9 +8,9 @@ use harness_proto::{Result, Span};
 use crate::cli::{Context, examples};
 use crate::output::{Report, dim, plain, relative};
 
-/// Open the dashboard: what finished with proof, what is stuck, and what needs you
+/// Open the dashboard: see what landed, review diffs, answer questions and pause the workers
 ///
-/// The daemon serves it on loopback. The link holds a token, which ends at --ttl or when the daemon stops.
+/// Run it in your checkout, where diffs are read. The daemon serves the page on loopback. The link holds a token, which ends at --ttl or when the daemon stops.
 #[derive(Args)]
 #[command(after_help = examples!(
     "harnessctl ui",
@@ -33,7 +33,10 @@ pub struct Ui {
 
 impl Ui {
     pub async fn execute(self, cx: &Context) -> Result<()> {
-        let opened = cx.write(&OpenDashboard { port: self.port, ttl_ms: self.ttl, read_only: self.read_only }).await?;
+        // JSON has no form for a path that is not Unicode.
+        let checkout = cx.repo.as_ref().and_then(|repo| repo.root().to_str()).map(Into::into);
+        let ask = OpenDashboard { port: self.port, ttl_ms: self.ttl, read_only: self.read_only, checkout };
+        let opened = cx.write(&ask).await?;
         cx.output.show(&opened, |opened| Report::line([plain(&opened.url)]))?;
         if cx.output.json {
             return Ok(());

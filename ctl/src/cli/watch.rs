@@ -47,7 +47,7 @@ fn describe(Event { cursor, at, kind, subject }: &Event) -> Report {
         list(subject.fence.map(|fence| format!("fence {fence}"))),
         list(&subject.paths),
         list(&subject.resources),
-        list(subject.by.iter().map(|agent| format!("by {agent}"))),
+        list(subject.by.iter().map(|agent| format!("{} {agent}", kind.preposition()))),
         list(subject.reason.iter().map(|reason| format!("({reason})"))),
     ])
 }

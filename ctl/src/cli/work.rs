@@ -68,7 +68,7 @@ pub enum Work {
     Diff {
         id: ItemId,
     },
-    /// Let the work that is in review land, or let agents have a stranger's text
+    /// Let the work that is in review land, or let agents start on an issue that an outsider wrote
     #[command(after_help = examples!("harnessctl work approve w-1 --commit 3f2a9c1"))]
     Approve {
         id: ItemId,
@@ -79,7 +79,7 @@ pub enum Work {
         #[arg(long, value_name = "DIGEST", conflicts_with = "commit")]
         text: Option<Digest>,
     },
-    /// Send work that has not landed back to an agent, which goes on from it, or cancel an item for its text
+    /// Send work that has not landed back to an agent, with a note. An outsider's issue that waits for approval is cancelled
     #[command(after_help = examples!("harnessctl work reject w-1 --note 'Leave the tests as they are'"))]
     Reject {
         id: ItemId,
@@ -119,7 +119,7 @@ pub struct Edit {
     #[arg(long, value_name = "CAPABILITY")]
     remove_needs: Vec<Label>,
     /// Stop requiring a check
-    #[arg(long, value_name = "PROFILE")]
+    #[arg(long, value_name = "CHECK")]
     remove_require: Vec<Name>,
     /// Make it part of no other item
     #[arg(long, conflicts_with = "parent")]
@@ -215,7 +215,7 @@ impl Edit {
 impl List {
     async fn execute(self, cx: &Context) -> Result<()> {
         let Self { state, label, search, parent, mine, limit, cursor } = self;
-        let query = ListItems { state, label, search, parent, mine, cursor, limit: None };
+        let query = ListItems { state, label, search, parent, mine, cursor, limit: None, skip: None };
         let all = work::list(&cx.client, &query, limit.get(), limit.get()).await?;
         cx.output.warn_if_stale(all.stale);
         cx.output.show(&all, |all| {
@@ -284,7 +284,7 @@ async fn show(cx: &Context, id: ItemId) -> Result<()> {
             ("holder", list(holder)),
             ("commit", list(&item.commit)),
             (
-                "in review as",
+                "needs review",
                 list(
                     shown
                         .detail

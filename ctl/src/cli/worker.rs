@@ -30,12 +30,13 @@ const REDRAW_EVERY: Duration = Duration::from_millis(250);
 /// input. Exit 0 hands its work in, and the item is done when that has passed the checks and landed. Exit 75
 /// means "not now". One interrupt lets running attempts finish, and a second stops them and saves their work.
 #[derive(Args)]
-#[command(after_help = examples!("harnessctl worker --host claude --jobs 4 --until 07:00", "harnessctl worker --host codex --model gpt-5.5 --budget-usd 20", "harnessctl worker --label docs --drain -- ./write-docs.sh", "harnessctl worker --land-only", "harnessctl worker --route --bar 0 --host claude"))]
+#[command(after_help = examples!("harnessctl worker --host claude --jobs 4 --until 07:00", "harnessctl worker --host codex --model gpt-5.5 --budget-usd 20", "harnessctl worker --label docs --drain -- ./write-docs.sh", "harnessctl worker --land-only", "harnessctl worker --route --host claude"))]
 #[command(mut_arg("bar", |bar| bar.requires("route")), mut_arg("cost_weight", |weight| weight.requires("route")))]
+#[command(mut_arg("method", |method| method.requires("route")))]
 pub struct Worker {
     #[command(flatten)]
     settings: Settings,
-    /// Use the router's model, move up after each failure, and record the outcomes
+    /// Use the router's model, move up after each failure, and record the outcomes. The next three flags tune it
     #[arg(long, conflicts_with = "model")]
     route: bool,
     #[command(flatten)]

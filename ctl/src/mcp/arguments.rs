@@ -137,6 +137,14 @@ impl Field for bool {
     }
 }
 
+impl Field for Option<bool> {
+    const KIND: Kind = Kind::Flag;
+
+    fn read(_: &str, value: Option<&Value>) -> Result<Self> {
+        Ok(value.and_then(Value::as_bool))
+    }
+}
+
 impl<T: Field> Field for Result<T> {
     const KIND: Kind = T::KIND;
     const REQUIRED: bool = T::REQUIRED;

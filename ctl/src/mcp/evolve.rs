@@ -107,11 +107,17 @@ mod plan {
             minibatch: defaults::MINIBATCH,
             max_candidates: defaults::MAX_CANDIDATES,
             max_stalls: defaults::MAX_STALLS,
-            host: args.host,
             genome: None,
         });
-        let options = Options { max_cost_usd: args.max_cost, ..default_options(method, args.sandbox)? };
-        let setup = Setup { tasks: args.slice, train_first: args.train_first, model: args.model, ..Setup::default() };
+        let timeout_ms = Span(defaults::timeout_ms(args.host.is_some()));
+        let options = Options { max_cost_usd: args.max_cost, timeout_ms, ..default_options(method, args.sandbox)? };
+        let setup = Setup {
+            tasks: args.slice,
+            train_first: args.train_first,
+            model: args.model,
+            host: args.host,
+            ..Setup::default()
+        };
         advise(session, &root, options, &setup)
     }
 

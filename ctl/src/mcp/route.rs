@@ -21,6 +21,10 @@ tools! {
         cost_weight: Option<f64>,
         /// A name, the same for each attempt
         task: Option<String>,
+        /// A check catches a bad result, and you will retry
+        checked: Option<bool>,
+        /// "rule" goes by keywords
+        method: Option<String>,
         /// Attempts that have failed
         failures: Option<u64>,
     });
@@ -49,6 +53,8 @@ async fn pick(session: &Session, args: PickArgs) -> Result<Value> {
             cost_weight: narrow("costWeight", args.cost_weight)?,
             failures: narrow("failures", args.failures.unwrap_or(0))?,
             task: narrow("task", args.task)?,
+            checked: args.checked,
+            method: narrow("method", args.method)?,
             ..Pick::default()
         };
         session.write(&call).await.map(|picked| {

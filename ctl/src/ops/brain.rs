@@ -5,10 +5,13 @@ use std::time::SystemTime;
 
 use futures_util::{StreamExt, stream};
 use harness_brain::guidance::Request;
-use harness_brain::servers::{Confines, Servers};
-use harness_brain::{Brain, Ecosystem, Fact, History, Node, Sources, Tool};
+use harness_brain::login::{Flow, Logins, SignIn, SignOut, User};
+use harness_brain::servers::{Confines, ServerView, Servers};
+use harness_brain::{Brain, Ecosystem, Fact, History, Node, Problem, Sources, Tool};
+use harness_config::{NodeFlags, Settings};
 use harness_proto::api::{Export, GetStatus, ListPeers, ListReceipts, Status};
 use harness_proto::{Code, Error, MemberState, Result, Span, decode_text};
+use serde::Serialize;
 use serde_json::Value;
 
 use crate::client::Client;
@@ -29,6 +32,13 @@ pub struct OwnTools {
     pub mcp: Vec<Value>,
     /// The name and description of each command.
     pub commands: Vec<(String, String)>,
+}
+
+#[derive(Serialize)]
+pub struct SignedIn {
+    #[serde(flatten)]
+    pub sign_in: SignIn,
+    pub server: Option<ServerView>,
 }
 
 /// The daemon as it was found at the start of a command.
@@ -97,7 +107,7 @@ impl Daemon {
 pub fn build(session: &Session, daemon: &Daemon, own: &OwnTools, saved: Option<&Path>) -> Result<Brain> {
     let root = root(session)?;
     let now = SystemTime::now().into();
-    let servers = Servers::discover(&root, session.client.home.dir());
+    let servers = servers(session, &root);
     let tools = match saved {
         Some(path) => saved_tools(path).map_err(|error| error.context(path.display()))?,
         None => {
@@ -109,6 +119,7 @@ pub fn build(session: &Session, daemon: &Daemon, own: &OwnTools, saved: Option<&
         tools,
         commands: own.commands.iter().map(|(name, about)| daemon.with_health(Tool::new(name, about))).collect(),
         servers: servers.views(now),
+        issuers: servers.logins.issuer_views(now),
         ecosystem: Ecosystem::discover(&root),
         problems: servers.problems,
     }))
@@ -128,13 +139,68 @@ pub async fn guidance(session: &Session, own: &OwnTools, request: &Request) -> R
 
 /// Approves the servers in `approve`, then probes the approved ones in `only`, or all. With `revoke`, it only revokes.
 pub async fn probe(session: &Session, only: &[String], approve: &[String], revoke: &[String]) -> Result<Servers> {
-    let mut servers = Servers::discover(&root(session)?, session.client.home.dir());
+    let mut servers = servers(session, &root(session)?);
     if revoke.is_empty() {
         servers.approve(approve)?;
         probe_approved(session, &mut servers, only).await?;
     }
+    if revoke.is_empty() && only.is_empty() {
+        servers.logins.renew_issuers(session.client.timeout).await.iter().for_each(|error| session.warn(error));
+    }
     revoke.iter().try_for_each(|name| servers.revoke(name))?;
     Ok(servers)
+}
+
+/// Signs in to an issuer of the node's file, or else to an approved server, which is then probed with its token.
+pub async fn login(session: &Session, name: &str, flow: Flow, user: &impl User) -> Result<SignedIn> {
+    // A fault in the node's file may hide the issuer that was meant.
+    Settings::load(&session.client.home, NodeFlags::default())?;
+    let mut servers = servers(session, &root(session)?);
+    let names = [name.to_owned()];
+    let (account, approved) = match servers.logins.issuer(name) {
+        Some(issuer) => (issuer?, None),
+        None => (servers.account(name).map_err(or_issuer)?, servers.approved(&names)?.pop()),
+    };
+    session.client.home.create()?;
+    session.client.home.hide_from_git()?;
+    servers.logins.sign_in(&account, flow, user, session.client.timeout).await.map_err(|error| error.context(name))?;
+    if approved.is_some() {
+        probe_approved(session, &mut servers, &names).await?;
+    }
+    let now = SystemTime::now().into();
+    let server = approved.map(|approved| servers.view(approved, now));
+    if let Some(error) = server.as_ref().and_then(|server| server.error.as_ref()).filter(|it| it.code == Code::Denied) {
+        let hint = "Check that the account may use this server, and the scopes in its entry.";
+        return Err(Code::Denied.error(format!("{name} refused the token of the new sign-in: {error}"), hint));
+    }
+    Ok(SignedIn { sign_in: servers.logins.view(&account, now), server })
+}
+
+pub async fn logout(session: &Session, name: &str) -> Result<SignOut> {
+    let servers = servers(session, &root(session)?);
+    let account = servers.logins.issuer(name).unwrap_or_else(|| servers.account(name).map_err(or_issuer));
+    servers.logins.sign_out(name, account, session.client.timeout).await
+}
+
+fn or_issuer(error: Error) -> Error {
+    match error.code {
+        Code::NotFound => {
+            error.code.error(&error.message, format!("{} An issuer goes in the node's file.", error.hint))
+        }
+        _ => error,
+    }
+}
+
+fn servers(session: &Session, root: &Path) -> Servers {
+    let home = &session.client.home;
+    let issuers = Settings::load(home, NodeFlags::default()).ok().map(|settings| settings.issuers);
+    let problem = issuers.is_none().then(|| Problem {
+        file: home.config_file().display().to_string(),
+        message: "it is not valid, so its issuers are left out".into(),
+    });
+    let mut servers = Servers::discover(root, home.dir(), Logins::new(home.dir(), issuers.unwrap_or_default()));
+    servers.problems.extend(problem);
+    servers
 }
 
 async fn probe_approved(session: &Session, servers: &mut Servers, names: &[String]) -> Result<()> {

@@ -22,7 +22,7 @@ const VERSION_TIMEOUT: Duration = Duration::from_secs(30);
 // The inputs and toolchains that a caller declares besides those of its profile.
 #[derive(Args, Clone, Default)]
 pub struct Declared {
-    /// Record this file's digest, besides the profile's inputs; repeat for several
+    /// Record this file's digest, besides the check's inputs; repeat for several
     #[arg(long = "input", value_name = "FILE")]
     inputs: Vec<String>,
     /// Record what this prints and its program's digest, such as 'rustc --version'; repeat for several

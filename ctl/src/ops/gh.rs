@@ -41,6 +41,7 @@ impl Gh {
             .current_dir(&self.folder)
             .envs(self.repo.iter().map(|repo| ("GH_REPO", repo)))
             .env("GH_PROMPT_DISABLED", "1")
+            .env_remove("HARNESS_TOKEN")
             .env_remove("GH_FORCE_TTY")
             .env_remove("CLICOLOR_FORCE")
             .stdin(Stdio::null())

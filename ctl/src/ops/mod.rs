@@ -10,6 +10,7 @@ pub mod activity;
 pub mod agent_name;
 #[cfg(feature = "audit")]
 pub mod audit;
+pub mod audit_summary;
 pub mod backlog;
 #[cfg(feature = "brain")]
 pub mod brain;

@@ -1,13 +1,12 @@
 //! Finding, reading and verifying receipts.
 
-use std::collections::BTreeSet;
 use std::io::{BufRead, Read};
 use std::path::Path;
 
 use harness_proto::api::{ListReceipts, ListRetirements, Receipts, ShownReceipt};
 use harness_proto::ledger::bundle::{Verified, Verifier};
 use harness_proto::ledger::receipt::{Receipt, ReceiptFilter};
-use harness_proto::{Error, Name, NodeId, Result, Scope, Span};
+use harness_proto::{Error, Name, NodeIdPrefix, Result, Scope, Span};
 
 use crate::client::Client;
 use crate::ops::input;
@@ -61,7 +60,7 @@ pub fn parse(shown: &ShownReceipt) -> Result<Receipt> {
 }
 
 /// Needs no daemon. If one answers, the bundle is also held to the rotations that it knows.
-pub async fn verify_bundle(client: &Client, path: &Path, trusted: &BTreeSet<NodeId>) -> Result<Verified> {
+pub async fn verify_bundle(client: &Client, path: &Path, trusted: &[NodeIdPrefix]) -> Result<Verified> {
     let known = client.within(client.timeout.min(Span::seconds(2))).read(&ListRetirements {}).await.unwrap_or_default();
     let unreadable =
         |cause| Error::invalid(format!("can't read it: {cause}"), "Give a file from `harnessctl receipts export`.");

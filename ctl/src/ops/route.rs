@@ -7,8 +7,8 @@ use std::time::Duration;
 use harness_config::{NodeFlags, Settings};
 use harness_proto::{Error, Result};
 use harness_router::api::{Evaluate, GetRouters, MAX_FILE_BYTES, Predict, Predictions, Routers, Train, Trained};
-use harness_router::eval::{self, Evaluation};
-use harness_router::{Method, Progress, Router, rows};
+use harness_router::eval::{self, Evaluation, NodeSettings};
+use harness_router::{Catalog, Goal, Method, Progress, Router, rows};
 
 use crate::ops::input::read_input;
 use crate::ops::session::{Notice, Session};
@@ -56,21 +56,27 @@ pub async fn predict(session: &Session, file: &Path, challenger: bool) -> Result
 
 pub async fn evaluate(session: &Session, file: &Path, subject: Subject<'_>) -> Result<Evaluation> {
     let report = progress_reporter(session);
-    let examples = |file: &Path| {
-        let catalog = Settings::load(&session.client.home, NodeFlags::default())?.router.prices().collect();
-        rows::examples(&read(file)?, &catalog).map_err(in_file(Some(file)))
+    let node_file = || {
+        let router = Settings::load(&session.client.home, NodeFlags::default())?.router;
+        let goal = Goal::of(router.bar.map(|bar| bar.0), router.cost_weight.map(|weight| weight.0))?;
+        Ok::<_, Error>((router.prices().collect(), goal))
     };
+    let examples = |file: &Path, catalog: &Catalog| rows::examples(&read(file)?, catalog).map_err(in_file(Some(file)));
     match subject {
         Subject::Node { challenger } => {
             let call = Evaluate { jsonl: read(file)?, challenger };
             session.client.call_without_timeout(&call).await.map_err(in_file(Some(file)))
         }
         Subject::TrainedOn(training) => {
-            let scored = examples(file)?;
-            let router = Router::train(examples(training)?, Method::default(), &report)?;
-            eval::on(&router, &scored).map_err(in_file(Some(file)))
+            let (catalog, goal) = node_file()?;
+            let scored = examples(file, &catalog)?;
+            let router = Router::train(examples(training, &catalog)?, Method::default(), &report)?;
+            eval::on(&router, &scored, NodeSettings { catalog: &catalog, goal }).map_err(in_file(Some(file)))
         }
-        Subject::Folds(folds) => eval::across_folds(&examples(file)?, folds, &report),
+        Subject::Folds(folds) => {
+            let (catalog, goal) = node_file()?;
+            eval::across_folds(&examples(file, &catalog)?, folds, NodeSettings { catalog: &catalog, goal }, &report)
+        }
     }
 }
 

@@ -54,8 +54,8 @@ pub struct Details {
     /// Don't offer it before this time: 07:00, a date, a duration from now, or `now`
     #[arg(long, value_name = "WHEN")]
     pub not_before: Option<When>,
-    /// A profile of .harness/project.toml that must pass, as it is defined now, before it is done; repeat for several
-    #[arg(long, value_name = "PROFILE")]
+    /// A check of .harness/project.toml that its work must pass, as the check is defined now; repeat for several
+    #[arg(long, value_name = "CHECK")]
     pub require: Vec<Name>,
     /// The item that it is part of, which is done when all its parts are
     #[arg(long, value_name = "ID")]

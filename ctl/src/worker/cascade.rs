@@ -12,10 +12,10 @@ use harness_router::log::Decision;
 use crate::ops::session::Session;
 use crate::worker::brief::read_item;
 use crate::worker::execute::Plan;
-use crate::worker::task::{Routed, RunResult, Task};
+use crate::worker::task::{Place, Routed, RunResult, Task};
 
 pub struct Cascade {
-    /// A pick with no prompt yet. It holds the bar or the cost weight.
+    /// A pick with no prompt yet. It holds the bar, the cost weight or the method.
     goal: Pick,
 }
 
@@ -29,7 +29,11 @@ struct Attempt {
 impl Cascade {
     /// Fails before any item is claimed, if the node has no router.
     pub async fn open(session: &Session, goal: Pick) -> Result<Self> {
-        session.client.read(&GetRouters {}).await.map(|_| Self { goal })
+        let routers = session.client.read(&GetRouters {}).await?;
+        if let Some(notice) = routers.notice.filter(|_| !goal.is_by_rule()) {
+            session.warn(notice);
+        }
+        Ok(Self { goal })
     }
 
     pub async fn attempt(&self, task: Task<'_>) -> Result<RunResult> {
@@ -49,11 +53,14 @@ impl Cascade {
     async fn begin(&self, task: &Task<'_>, session: &Session) -> Result<Attempt> {
         let held = task.lease().and_then(|lease| Some((lease.item.clone()?, lease.fence)));
         let (id, fence) = held.ok_or_else(|| Error::internal("a worker's lease has no item"))?;
-        let ItemDetail { item, body, .. } = read_item(session, &id).await?;
+        let ItemDetail { item, body, checks, .. } = read_item(session, &id).await?;
+        let is_landing_checked =
+            matches!(task.place, Place::Worktree(target) if !target.repo.project.landing_checks().is_empty());
         let pick = Pick {
             prompt: format!("{}\n\n{}", item.title, body.as_ref().map_or("", |body| body.as_str())),
             // Another space may have an item of the same id.
             task: Some(format!("{id}@{:.8}", Digest::of(item.created_at.to_string()).hex()).parse()?),
+            checked: Some(is_landing_checked || !checks.is_empty()),
             failures: item.failures,
             last: item.failures >= item.max_attempts.get() - 1,
             ..self.goal.clone()

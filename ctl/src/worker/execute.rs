@@ -83,7 +83,7 @@ impl Plan {
     pub fn new(session: &Session, command: Vec<String>, profile: Option<Name>) -> Result<Self> {
         let (command, directory) = match &profile {
             Some(name) if command.is_empty() => {
-                let repo = session.require_repo("a profile")?;
+                let repo = session.require_repo("a check")?;
                 (repo.project.profile(name)?.command.0.clone(), Some(repo.root().into()))
             }
             _ => (command, None),

@@ -9,6 +9,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use harness_config::Project;
+use harness_config::hosts::transcript::Transcript;
 use harness_config::hosts::unattended::{Failure, Launch, Trouble};
 use harness_proto::api::PriceList;
 use harness_proto::board::lease::{AttemptOutcome, Lease, Supervisor, Verdict};
@@ -20,7 +21,6 @@ use super::execute::{Plan, Ran};
 use super::monitor::{Monitor, Stop};
 use super::settings::{Host, TimeLimits};
 use super::silence::SilenceLimit;
-use super::transcript::Transcript;
 use crate::ops::activity::ACTIVITY_VARIABLE;
 use crate::ops::input::read_bytes;
 use crate::ops::landing::{label, note};
@@ -117,7 +117,7 @@ impl Job {
     fn launch(&self, host: &Host, plan: &mut Plan) -> Result<()> {
         let model = plan.model.as_ref().map(Label::as_str);
         let launch =
-            Launch { harnessctl: &host.harnessctl, model, budget: self.allowance, scratch: self.scratch.path() };
+            Launch { harnessctl: Some(&host.harnessctl), model, budget: self.allowance, scratch: self.scratch.path() };
         let invocation = (host.unattended.launch)(&launch).map_err(|cause| {
             Code::InvalidConfig
                 .error(format!("can't set {} up: {cause}", host.name), "Correct that, and start the worker again.")

@@ -18,5 +18,4 @@ pub mod settings;
 mod silence;
 mod spending;
 pub mod task;
-mod transcript;
 mod worktree;

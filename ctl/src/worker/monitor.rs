@@ -6,13 +6,13 @@ use std::fmt;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use harness_config::hosts::transcript::Transcript;
 use harness_proto::api::AppendOutput;
 use harness_proto::secrets::Masker;
 use harness_proto::{Fence, Span};
 use nix::sys::signal::Signal;
 use tokio::time::{Instant, sleep};
 
-use super::transcript::Transcript;
 use crate::client::Client;
 use crate::process::capture::{Tap, masker};
 use crate::process::outlet::Stream;

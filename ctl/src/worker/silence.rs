@@ -5,13 +5,13 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use harness_config::hosts::transcript::Transcript;
 use harness_proto::api::Check;
 use harness_proto::board::lease::Hold;
 use harness_proto::{Fence, Span};
 use tokio::time::{Instant, sleep_until};
 
 use super::monitor::{Monitor, Stop};
-use super::transcript::Transcript;
 use crate::client::Client;
 
 const MAX_FILES: usize = 2_000_000;

@@ -41,6 +41,9 @@ pub fn isolated(program: impl AsRef<OsStr>) -> Command {
     {
         command.env_remove(name);
     }
+    for (name, _) in std::env::vars().filter(|(name, _)| name.to_uppercase().ends_with("_PROXY")) {
+        command.env_remove(name);
+    }
     let built = Path::new(env!("CARGO_BIN_EXE_harnessctl")).parent().unwrap().display();
     command.env("PATH", format!("{built}:{}", std::env::var("PATH").unwrap())).env_remove("CLAUDE_PID");
     for role in ["AUTHOR", "COMMITTER"] {

@@ -20,6 +20,7 @@ pub fn run_host(host: &str, script: &Value) -> String {
     runner.args(["-B", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/outside/run_host.py"), host]);
     runner.arg(outside("HARNESS_TEST_TOOLS", "hosts"));
     runner.arg(Path::new(env!("CARGO_BIN_EXE_harnessctl")).parent().unwrap()).arg(out.path());
+    runner.envs((script["nests"] == true).then_some(("NESTED_SANDBOX", "1")));
     // The runner bounds each of its waits.
     let output = runner.stdin(input).output().unwrap();
     let transcript = String::from_utf8_lossy(&output.stdout).into_owned();

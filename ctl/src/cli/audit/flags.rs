@@ -153,7 +153,7 @@ pub struct OiaManifest {
     pub check: bool,
 }
 
-/// Print an SPDX 2.3 bill of materials: Cargo, npm and Python packages, and MCP servers
+/// Print an SPDX 2.3 bill of materials: Cargo, npm, Python, Go and Composer packages, and MCP servers
 #[derive(Args)]
 #[command(after_help = examples!("harnessctl audit sbom --out sbom.spdx.json"))]
 pub struct Sbom {
@@ -167,7 +167,7 @@ pub struct Sbom {
     /// Also list what is only for development
     #[arg(long)]
     pub include_dev: bool,
-    /// Only check that every lockfile can be read
+    /// Only check the lockfiles, and name those that would be left out
     #[arg(long, conflicts_with = "out")]
     pub validate_only: bool,
 }

@@ -64,8 +64,9 @@ pub fn manifest(flags: &flags::OiaManifest, cx: &Context) -> Result<Answer> {
     common.save(Answer::new(&manifest, report)?)
 }
 
-pub fn sbom(flags: &flags::Sbom) -> Result<Answer> {
+pub fn sbom(flags: &flags::Sbom, cx: &Context) -> Result<Answer> {
     let document = sbom::document(&flags.folder.inspect()?, flags.include_dev)?;
+    document.comment.iter().for_each(|omission| cx.output.warn(omission));
     let text = pretty(&document)?;
     let packages = document.package_count();
     let summary = count(packages, "package");
@@ -73,11 +74,15 @@ pub fn sbom(flags: &flags::Sbom) -> Result<Answer> {
         Some(file) => {
             write(file, &text)?;
             let report = Report::line([good("wrote"), plain(format_args!("{} ({summary})", file.display()))]);
-            Answer::new(&json!({"file": file.to_string_lossy(), "packages": packages}), report)
+            Answer::new(
+                &json!({"file": file.to_string_lossy(), "packages": packages, "leftOut": document.left_out}),
+                report,
+            )
         }
-        None if flags.validate_only => {
-            Answer::new(&json!({"valid": true, "packages": packages}), Report::line([good("read"), plain(summary)]))
-        }
+        None if flags.validate_only => Answer::new(
+            &json!({"valid": true, "packages": packages, "leftOut": document.left_out}),
+            Report::line([good("read"), plain(summary)]),
+        ),
         None => Answer::new(&document, Report::verbatim(&text)),
     }
 }

@@ -88,7 +88,7 @@ impl Commands {
             Self::Audit(Audit::Score(flags)) => inspect::score(flags),
             Self::Audit(Audit::Genome(flags)) => inspect::genome(flags),
             Self::Audit(Audit::OiaManifest(flags)) => inspect::manifest(flags, cx),
-            Self::Audit(Audit::Sbom(flags)) => inspect::sbom(flags),
+            Self::Audit(Audit::Sbom(flags)) => inspect::sbom(flags, cx),
             Self::Audit(Audit::Record(flags)) => history::record(flags, cx).await,
             Self::Audit(Audit::List(flags)) => history::list(flags, cx).await,
             Self::Audit(Audit::Trend(flags)) => history::trend(flags, cx).await,

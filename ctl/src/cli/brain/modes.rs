@@ -2,12 +2,13 @@
 
 use std::time::SystemTime;
 
+use harness_brain::login::SignIn;
 use harness_brain::servers::ServerView;
 use harness_brain::{Problem, Task};
 use harness_proto::{Error, Result};
 use serde::Serialize;
 
-use super::{Brain, Probe, Registry, report};
+use super::{Brain, Probe, Registry, login, report};
 use crate::cli::{Cli, Context};
 use crate::ops::brain::{self, Daemon, OwnTools};
 use crate::output::Report;
@@ -15,6 +16,7 @@ use crate::output::Report;
 #[derive(Serialize)]
 struct Probed<'a> {
     servers: Vec<ServerView>,
+    issuers: Vec<SignIn>,
     problems: &'a [Problem],
 }
 
@@ -59,10 +61,16 @@ pub async fn execute(mode: Brain, cx: &Context) -> Result<()> {
                 brain.recommend(&task, nodes.as_deref().map_err(Error::clone), history.as_ref().map_err(Error::clone));
             show(cx, &advice, advice.problems, || report::recommendation(&advice))
         }
+        Brain::Login(flags) => login::execute(flags, cx).await,
+        Brain::Logout { name } => cx.output.show(&brain::logout(cx, &name).await?, report::signed_out),
         Brain::Probe(Probe { servers, approve, revoke }) => {
             let servers = brain::probe(cx, &servers, &approve, &revoke).await?;
-            let probed = Probed { servers: servers.views(SystemTime::now().into()), problems: &servers.problems };
-            show(cx, &probed, probed.problems, || report::servers(&probed.servers))
+            let now = SystemTime::now().into();
+            let issuers = servers.logins.issuer_views(now);
+            let probed = Probed { servers: servers.views(now), issuers, problems: &servers.problems };
+            show(cx, &probed, probed.problems, || {
+                report::servers(&probed.servers).and(report::issuers(&probed.issuers))
+            })
         }
     }
 }

@@ -1,10 +1,12 @@
 //! Each mode's answer, for people.
 
 use harness_brain::advice::{Placement, Ranked, Recall, Recommendation, Step};
+use harness_brain::login::{Revocation, SignIn, SignOut};
 use harness_brain::servers::{ServerView, Standing};
 use harness_brain::views::{Assignments, Capabilities, Loop, Overview, Surroundings};
 use harness_brain::{Asset, Coverage, Fact, Observation, Risk, ToolView};
 
+use crate::ops::brain::SignedIn;
 use crate::output::{Cell, Report, bad, dim, good, list, plain, relative, short, strong, table_or, warning};
 use crate::text::count;
 
@@ -22,6 +24,7 @@ pub fn overview(overview: &Overview) -> Report {
         .and(titled("Domains", ["DOMAIN", "TOOLS", "ABOUT"], domains))
         .section("MCP servers")
         .and(servers(overview.servers))
+        .and(issuers(overview.issuers))
 }
 
 pub fn capabilities(Capabilities { capabilities, .. }: &Capabilities) -> Report {
@@ -91,7 +94,7 @@ pub fn recommendation(advice: &Recommendation) -> Report {
         let caution = step.separate_authorization.then_some("needs a person's separate authorization");
         [plain(step.id), list(&step.preferred_tools), list(&step.commands), warning(caution.unwrap_or_default())]
     };
-    let nothing = advice.tools.is_empty().then_some("no tool matches this task");
+    let nothing = advice.nothing_fits.then_some("no tool here fits this task");
     Report::line([strong(topology.shape), plain(topology.reason)])
         .fields([
             ("best node", list(&topology.node)),
@@ -111,25 +114,57 @@ pub fn servers(servers: &[ServerView]) -> Report {
     let row = |server: &ServerView| {
         [
             strong(&server.name),
-            list(&server.program),
+            if server.remote { dim("remote") } else { list(&server.program) },
             list(server.sources.iter().map(|source| source.file)),
             if server.standing == Standing::Approved { good(server.standing) } else { plain(server.standing) },
             fact(server.facts.reachable),
             fact(server.facts.healthy),
+            fact(server.facts.authorized),
             list((server.facts.registered != Fact::Unknown).then_some(server.tools.len())),
             list(server.probed_at.map(relative)),
         ]
     };
-    let headings = ["SERVER", "PROGRAM", "FROM", "STANDING", "REACHABLE", "HEALTHY", "TOOLS", "PROBED"];
+    let headings = ["SERVER", "PROGRAM", "FROM", "STANDING", "REACHABLE", "HEALTHY", "AUTHORIZED", "TOOLS", "PROBED"];
     let mut report = table_or("No MCP server is configured here.", headings, servers.iter().map(row));
     for (name, error) in servers.iter().filter_map(|server| Some((&server.name, server.error.as_ref()?))) {
         report = report.then([bad(format_args!("{name}:")), plain(format_args!("{error}.")), dim(&error.hint)]);
     }
     if servers.iter().any(|server| server.standing == Standing::NotApproved) {
         report =
-            report.then([dim("Read a server's entry, then start it with `harnessctl brain probe --approve NAME`.")]);
+            report.then([dim("Read a server's entry, then probe it with `harnessctl brain probe --approve NAME`.")]);
     }
     report
+}
+
+pub fn issuers(issuers: &[SignIn]) -> Report {
+    let row =
+        |one: &SignIn| [strong(&one.name), fact(one.authorized), list(one.grant.iter().flat_map(|it| &it.scopes))];
+    titled("Issuers", ["ISSUER", "AUTHORIZED", "SCOPES"], issuers.iter().map(row))
+}
+
+pub fn signed_in(SignedIn { sign_in, server }: &SignedIn) -> Report {
+    let mut report = Report::line([good("Signed in to"), strong(&sign_in.name)]);
+    if let Some(grant) = &sign_in.grant {
+        report = report.fields([
+            ("issuer", plain(&grant.issuer)),
+            ("scopes", list(&grant.scopes)),
+            ("token ends", list(grant.expires_at.map(relative))),
+            ("refresh", plain(grant.refresh)),
+            ("device polling", plain(grant.device_polling)),
+            ("revocation", plain(grant.revocation)),
+        ]);
+    }
+    server.iter().fold(report, |report, server| report.then([]).and(servers(std::slice::from_ref(server))))
+}
+
+pub fn signed_out(SignOut { name, revocation, error, .. }: &SignOut) -> Report {
+    let at_provider = match revocation {
+        None => return Report::line([plain("There was no sign-in to"), strong(name)]),
+        Some(Revocation::Revoked) => good("The provider revoked the tokens."),
+        Some(Revocation::Unavailable) => warning("Revocation is unavailable at this provider."),
+        Some(Revocation::Failed) => warning("The provider did not revoke the tokens:"),
+    };
+    Report::line([good("Signed out of"), strong(name)]).then([at_provider, list(error)])
 }
 
 fn counted(coverage: &Coverage) -> Report {

@@ -34,7 +34,7 @@ pub struct Evolve {
     /// score, quality-diversity, behavioral-diversity, niche-steering, pareto or clade
     #[arg(long, default_value = defaults::SELECTION, value_name = "MODE")]
     pub selection: String,
-    /// deterministic, or llm (also ruvllm) for a model behind --endpoint
+    /// deterministic, or llm (also ruvllm) for a model behind --endpoint or --host
     #[arg(long, default_value = defaults::MUTATOR, value_name = "KIND")]
     pub mutator: String,
     /// Which of two equal variants ranks first: insertion or faster
@@ -58,10 +58,11 @@ pub struct Evolve {
 #[command(after_help = examples!(
     "harnessctl learn                                            price it, and call no model",
     "harnessctl learn --endpoint http://127.0.0.1:8080/v1 --run",
+    "harnessctl learn --host claude --run                        a real agent does the tasks and the rewriting",
     "harnessctl learn --render                                   print the promoted policy"
 ))]
 pub struct Learn {
-    /// Run it, within --max-cost, which here is $12 unless given [default: only price it]
+    /// Run it [default: only price it]
     #[arg(long, alias = "confirm")]
     pub run: bool,
     /// A number, or a genome file to try beside the unchanged files
@@ -79,9 +80,6 @@ pub struct Learn {
     /// Stop after this many turns in a row with no gain, up to 20
     #[arg(long, default_value_t = defaults::MAX_STALLS, value_name = "N")]
     pub max_stalls: usize,
-    /// The agent's host, as a label in the report
-    #[arg(long, value_name = "NAME")]
-    pub host: Option<Name>,
     /// Print the policy that the last run left standing
     #[arg(long, conflicts_with = "run")]
     pub render: bool,
@@ -102,22 +100,22 @@ pub struct Search {
     pub repo: Option<PathBuf>,
     #[command(flatten)]
     pub sandboxing: SandboxFlags,
-    /// The limit on each run of the evaluator or the agent
-    #[arg(long, default_value_t = defaults::TIMEOUT_MS, value_name = "MS")]
-    pub timeout_ms: u64,
+    /// The limit on each run of the evaluator or the agent [default: 120000, or 600000 with --host]
+    #[arg(long, value_name = "MS")]
+    pub timeout_ms: Option<u64>,
     /// An OpenAI-compatible server. Its key is read from HARNESS_MODEL_KEY
     #[arg(long, alias = "ruvllm-url", value_name = "URL")]
     pub endpoint: Option<String>,
-    /// The model's name there
+    /// The model's name there, or with no endpoint the host's
     #[arg(long, alias = "ruvllm-model", value_name = "NAME")]
     pub model: Option<String>,
     /// Stop searching in time to keep the whole run within this many evaluations
     #[arg(long, alias = "max-metric-calls", value_name = "N")]
     pub max_evaluations: Option<usize>,
-    /// The same for dollars
+    /// The same for dollars [default: 12]
     #[arg(long, value_name = "USD")]
     pub max_cost: Option<f64>,
-    /// Allow less than a 0.01 chance of a false claim
+    /// The largest chance of claiming a gain that is only noise, up to the default of 0.01
     #[arg(long, alias = "risk-budget", value_name = "P")]
     pub fdr: Option<f64>,
     /// Classify the losers' failures
@@ -143,12 +141,24 @@ pub struct SandboxFlags {
     /// real runs the evaluator, agent runs [agent] first, and mock only simulates
     #[arg(long, default_value = defaults::SANDBOX, value_name = "KIND")]
     pub sandbox: String,
+    /// Run this agent host on each task before the evaluator: claude, codex, gemini or opencode. It gets the network
+    #[arg(long, value_name = "NAME")]
+    pub host: Option<Name>,
+    /// The model that the host uses [default: the host's own]
+    #[arg(long, requires = "host", value_name = "NAME")]
+    pub host_model: Option<String>,
     /// Take the tasks from this file
     #[arg(long, aliases = ["slice", "bench"], value_name = "FILE")]
     pub tasks: Option<PathBuf>,
     /// How many evaluations run here at once, up to 8
     #[arg(long, default_value_t = defaults::CONCURRENCY, value_parser = clap::value_parser!(u8).range(1..=8), value_name = "N")]
     pub concurrency: u8,
+    /// The memory that a command and all that it starts may use
+    #[arg(long, default_value_t = defaults::MEMORY_MB, value_parser = clap::value_parser!(u32).range(16..), value_name = "MB")]
+    pub max_memory_mb: u32,
+    /// How many processes it may have at once
+    #[arg(long, default_value_t = defaults::PROCESSES, value_parser = clap::value_parser!(u32).range(8..), value_name = "N")]
+    pub max_processes: u32,
     /// Let the evaluator and the agent use TCP and UDP
     #[arg(long)]
     pub allow_network: bool,

@@ -32,6 +32,7 @@ pub fn plan(plan: &Plan) -> Report {
         (SandboxKind::Mock, ..) => "a simulation",
         (_, false, _) => "NOT confined",
         (_, _, true) => "confined, with the network",
+        _ if plan.host.is_some() => "confined, with the network for the host alone",
         _ => "confined, with no network",
     };
     let calls = format!("up to {} calls and about {} tokens", plan.model_calls, plan.model_tokens);
@@ -39,14 +40,17 @@ pub fn plan(plan: &Plan) -> Report {
     let cost = match (plan.priced, plan.cost_usd > 0.0) {
         (true, true) => format!("up to about ${:.2}", plan.cost_usd),
         (true, false) => "none".into(),
-        (false, true) => format!("up to about ${:.2}, not counting what has no price", plan.cost_usd),
-        (false, false) => "unknown".into(),
+        (false, true) => format!("up to about ${:.2}, though not every price is known", plan.cost_usd),
+        (false, false) => "what the evaluator reports".into(),
     };
+    let host = plan.host.iter().chain(&plan.host_model).cloned();
+    let limits = plan.limits.map(|limits| format!("{} MiB, {} processes", limits.memory_mb, limits.processes));
     let report = Report::line([strong(format_args!("plan to {}", options.command())), plain(&plan.repo)]).fields([
         ("surfaces", list(plan.surfaces.iter().map(|(surface, path)| format!("{surface} = {path}")))),
-        ("agent", list(plan.agent.iter().map(shell_words::join))),
+        ("agent", list(plan.agent.iter().map(shell_words::join).chain(host))),
         ("evaluator", plain(shell_words::join(&plan.evaluator))),
-        ("sandbox", plain(format_args!("{}: {confinement}, {} for each command", options.sandbox, options.timeout_ms))),
+        ("sandbox", plain(format_args!("{}: {confinement}", options.sandbox))),
+        ("each command", list([options.timeout_ms.to_string()].into_iter().chain(limits))),
         ("also sees", list(plan.read.iter().cloned().chain(plan.env.iter().map(|name| format!("${name}"))))),
         (
             "tasks",
@@ -56,6 +60,7 @@ pub fn plan(plan: &Plan) -> Report {
         ("evaluations", plain(format_args!("up to {}", plan.evaluations))),
         ("model", list(model)),
         ("cost", plain(cost)),
+        ("budget", plain(format_args!("${:.2}", options.budget_usd()))),
     ]);
     let report = plan.warnings.iter().fold(report, |report, text| report.then([warning("warning:"), plain(text)]));
     report.then([dim(format_args!("Nothing was run. Add {go} to start."))])
@@ -83,6 +88,7 @@ pub fn report(found: &harness_evolve::Report) -> Report {
     let calls = (spent.model_calls > 0)
         .then(|| format!("{} ({} unusable)", count(spent.model_calls, "model call"), spent.unusable_replies));
     let bill = [count(spent.evaluations, "evaluation")].into_iter().chain(calls);
+    let assumed = spent.assumed_usd.map(|usd| format!(" (${usd:.4} at assumed prices)")).unwrap_or_default();
     let seconds = format!("{:.1}s", found.duration_ms.duration().as_secs_f64());
     let mut report = diff(&found.diff)
         .table(headings, [row("champion", &holdout.champion, None)].into_iter().chain(others))
@@ -96,7 +102,7 @@ pub fn report(found: &harness_evolve::Report) -> Report {
             ("regressions", list(&holdout.parent.regressions)),
             ("vanilla", list(holdout.vanilla_unavailable.as_ref().map(|fault| format!("unavailable: {fault}")))),
             ("stopped", list(&found.stopped)),
-            ("spent", list(bill.chain([format!("${:.4}", spent.cost_usd), seconds]))),
+            ("spent", list(bill.chain([format!("${:.4}{assumed}", spent.cost_usd), seconds]))),
             ("lineage", plain(format_args!("{}/.metaharness/lineage.svg", found.plan.repo))),
             ("receipt", list(found.receipt.map(short))),
         ]);

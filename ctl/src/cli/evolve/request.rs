@@ -9,7 +9,7 @@ use harness_proto::{Result, Span};
 use super::Commands;
 use super::flags::{Evolve, Learn, SandboxFlags, Search};
 use crate::cli::Context;
-use crate::ops::evolve::defaults::{CONCURRENCY, SANDBOX};
+use crate::ops::evolve::defaults::{self, CONCURRENCY, MEMORY_MB, PROCESSES, SANDBOX};
 use crate::ops::evolve::search::{Request, Setup};
 
 impl Commands {
@@ -30,7 +30,7 @@ impl Commands {
             seed,
             sandbox: search.sandboxing.kind()?,
             concurrency: search.sandboxing.concurrency.into(),
-            timeout_ms: Span(search.timeout_ms),
+            timeout_ms: Span(search.timeout_ms.unwrap_or(defaults::timeout_ms(search.sandboxing.host.is_some()))),
             max_evaluations: search.max_evaluations,
             max_cost_usd: search.max_cost,
             risk: search.fdr,
@@ -80,15 +80,25 @@ impl Learn {
     fn method(&self) -> Result<Method> {
         let &Self { minibatch, max_candidates, max_stalls, .. } = self;
         let genome = self.seed.parse::<u64>().is_err().then(|| Genome::load(self.seed.as_ref())).transpose()?;
-        let host = self.host.as_ref().map(ToString::to_string);
-        Ok(Method::Learn(Learning { minibatch, max_candidates, max_stalls, host, genome }))
+        Ok(Method::Learn(Learning { minibatch, max_candidates, max_stalls, genome }))
     }
 }
 
 impl SandboxFlags {
     pub(super) fn are_given(&self) -> bool {
-        let Self { sandbox, tasks, concurrency, allow_network, unconfined } = self;
-        sandbox != SANDBOX || tasks.is_some() || *concurrency != CONCURRENCY || *allow_network || *unconfined
+        let Self {
+            sandbox,
+            tasks,
+            concurrency,
+            allow_network,
+            unconfined,
+            host,
+            host_model: _,
+            max_memory_mb,
+            max_processes,
+        } = self;
+        let has_limits = (*concurrency, *max_memory_mb, *max_processes) != (CONCURRENCY, MEMORY_MB, PROCESSES);
+        sandbox != SANDBOX || tasks.is_some() || host.is_some() || has_limits || *allow_network || *unconfined
     }
 
     pub(super) fn kind(&self) -> Result<SandboxKind> {
@@ -101,6 +111,10 @@ impl SandboxFlags {
             tasks: self.tasks.clone(),
             allow_network: self.allow_network,
             unconfined: self.unconfined,
+            memory_mb: Some(self.max_memory_mb),
+            processes: Some(self.max_processes),
+            host: self.host.as_ref().map(ToString::to_string),
+            host_model: self.host_model.clone(),
             ..Setup::default()
         }
     }

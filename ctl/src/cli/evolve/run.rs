@@ -76,8 +76,9 @@ async fn plan_or_run(command: &Commands, cx: &Context, root: &Path, confirmed: b
     }
     let found = request.run(cx, root, &plan, command.search().start()).await?;
     let status = match (found.disqualified.is_empty(), found.improved) {
+        (_, true) => 0,
         (false, _) => DISQUALIFIED,
-        (_, false) if command.search().alert_on_no_improvement => NO_IMPROVEMENT,
+        _ if command.search().alert_on_no_improvement => NO_IMPROVEMENT,
         _ => 0,
     };
     output.show(&Answer { success: status == 0, data: found }, |answer| report::report(&answer.data)).map(|()| status)

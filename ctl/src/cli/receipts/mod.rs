@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use clap::{Args, Subcommand};
 use harness_proto::api::{EXPORT_PATH, ExportFormat, ExportReceipts, ShowLogs, ShowReceipt, VerifyLedger};
 use harness_proto::ledger::receipt::ReceiptFilter;
-use harness_proto::{ItemId, Name, NodeId, Recipient, Result, Span};
+use harness_proto::{ItemId, Name, NodeIdPrefix, Recipient, Result, Span};
 
 use crate::cli::{Context, download, examples};
 use crate::ops::{ago, receipts};
@@ -76,9 +76,9 @@ pub struct Verify {
     /// A bundle from `receipts export`, or - for standard input
     #[arg(requires = "trust")]
     file: Option<PathBuf>,
-    /// The whole id of a node to trust, or its present key, which also rules out its retired ones. The exporter and every receipt's signer must be among them
+    /// A node to trust, by its id in `peer list`. Name the exporter and every node that signed a receipt. Give a node's present key to rule out its retired ones
     #[arg(long, requires = "file", num_args = 1.., value_delimiter = ',', value_name = "NODE_ID")]
-    trust: Vec<NodeId>,
+    trust: Vec<NodeIdPrefix>,
 }
 
 #[derive(Args)]
@@ -124,10 +124,10 @@ impl Receipts {
                 cx.output.show(&cx.client.call_without_timeout(&VerifyLedger {}).await?, report::ledger)
             }
             Self::Verify(Verify { file: Some(file), trust }) => {
-                let verified = receipts::verify_bundle(&cx.client, &file, &trust.into_iter().collect()).await;
+                let verified = receipts::verify_bundle(&cx.client, &file, &trust).await;
                 cx.output.show(&verified.map_err(|error| error.context(file.display()))?, |bundle| {
                     let signers = bundle.signers.iter().map(|(id, name)| (name.as_str(), plain(id)));
-                    let caution = bundle.incomplete.then(|| ("caution", plain("its exporter may have lacked some")));
+                    let caution = bundle.incomplete.then(|| ("caution", plain("some may be missing: the node that exported them was catching up or could not reach a member")));
                     Report::line([good("verified"), strong(count(bundle.receipts, "receipt")), plain("signed by")])
                         .fields(signers.chain(caution))
                 })

@@ -52,7 +52,10 @@ pub fn receipt(shown: &ShownReceipt, receipt: &Receipt) -> Report {
         None => "signed, and not yet under a checkpoint here".into(),
     };
     let common = [
-        ("by", receipt.agent.as_ref().map_or_else(|| plain(&receipt.node), plain)),
+        (
+            receipt.change.as_ref().map_or("by", |change| change.event.preposition()),
+            receipt.agent.as_ref().map_or_else(|| plain(&receipt.node), plain),
+        ),
         ("when", plain(format_args!("{} ({})", receipt.at, relative(receipt.at)))),
         ("item", output::list(&receipt.item)),
         ("fence", output::list(receipt.fence)),
@@ -96,7 +99,7 @@ fn run(run: &Run) -> Vec<Field> {
     let source = run.source.as_ref();
     let stopped = [run.lease_lost.then_some("because its lease was lost"), run.interrupted.then_some("by a signal")];
     let mut fields = vec![
-        ("profile", output::list(&run.profile)),
+        ("check", output::list(&run.profile)),
         ("command", plain(shell_words::join(&run.command))),
         ("in", output::list(run.directory.iter().filter(|directory| *directory != "."))),
         ("exit", exit(Some(run.exit_code))),

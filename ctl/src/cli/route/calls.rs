@@ -40,7 +40,7 @@ pub async fn execute(route: Route, cx: &Context) -> Result<u8> {
         Route::Promote { rule: RuleFlag { rule } } => {
             output.show(&cx.write(&Promote { rule: rule.parse()? }).await?, report::swapped)
         }
-        Route::Rollback { to_rule } => output.show(&cx.write(&Rollback { to_rule }).await?, report::swapped),
+        Route::Rollback { to_untrained } => output.show(&cx.write(&Rollback { to_untrained }).await?, report::swapped),
     };
     done.map(|()| 0)
 }
@@ -50,7 +50,11 @@ impl GoalFlags {
     pub fn call(self) -> Result<api::Pick> {
         let bar = optional("--bar", self.bar)?;
         let cost_weight = optional("--cost-weight", self.cost_weight)?;
-        Ok(api::Pick { bar, cost_weight, ..api::Pick::default() })
+        let method = self.method.as_deref().map(str::parse).transpose()?;
+        let pick = api::Pick { bar, cost_weight, method, ..api::Pick::default() };
+        // A worker must fail before it claims an item.
+        pick.goal()?;
+        Ok(pick)
     }
 }
 
@@ -61,7 +65,14 @@ impl Pick {
             prompt => prompt.unwrap_or_default(),
         };
         let embedding = self.embedding.as_deref().map(read_embedding).transpose()?;
-        Ok(api::Pick { prompt, embedding, task: self.task, failures: self.failures, ..self.goal.call()? })
+        Ok(api::Pick {
+            prompt,
+            embedding,
+            checked: self.checked,
+            task: self.task,
+            failures: self.failures,
+            ..self.goal.call()?
+        })
     }
 }
 

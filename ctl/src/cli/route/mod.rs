@@ -77,9 +77,9 @@ pub enum Route {
     /// Bring back the router from before the last promotion. This needs the same grant
     #[command(after_help = examples!("harnessctl route rollback --agent lead"))]
     Rollback {
-        /// Discard every router instead. The rule answers, and the next to be trained serves at once
-        #[arg(long)]
-        to_rule: bool,
+        /// Discard every router instead. The next to be trained then needs no trial
+        #[arg(long, alias = "to-rule")]
+        to_untrained: bool,
     },
 }
 
@@ -101,20 +101,26 @@ pub struct Pick {
     /// Any name for the task, so that its attempts climb one escalation order
     #[arg(long, value_name = "KEY")]
     task: Option<Label>,
+    /// A check catches a bad result and you will try again, so start cheap [default: with --task, while untrained]
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, value_name = "BOOL")]
+    checked: Option<bool>,
     /// How many attempts at it have failed
     #[arg(long, default_value_t = 0, value_name = "N")]
     failures: u32,
 }
 
 // What a pick aims for. A doc comment would replace the help of the commands that have these flags.
-#[derive(Args, Clone, Copy)]
+#[derive(Args, Clone)]
 pub struct GoalFlags {
-    /// The predicted quality to reach, from 0 to 1 [default: the node's, 0.7 unless set]
+    /// The predicted quality to reach, from 0 to 1 [default: the node's setting, or what keeps 95% of the best model's quality]
     #[arg(long, alias = "quality-bar", allow_negative_numbers = true, value_name = "Q")]
     bar: Option<f64>,
     /// In place of a bar: how much quality to give up to save the best model's mean cost
     #[arg(long, conflicts_with = "bar", allow_negative_numbers = true, value_name = "W")]
     cost_weight: Option<f64>,
+    /// rule: go by the prompt's length and keywords, and not by the node's router [default: auto]
+    #[arg(long, value_parser = ["auto", "rule"], ignore_case = true)]
+    method: Option<String>,
 }
 
 /// Record what came of a pick
@@ -134,7 +140,7 @@ pub struct Outcome {
     latency_ms: Option<f64>,
 }
 
-/// Train a router. A node's first serves at once, and a later one is the challenger
+/// Train a router. It serves if it beats random mixing on held-out folds, or challenges one that does
 #[derive(Args)]
 #[command(after_help = examples!("harnessctl route train rows.jsonl", "harnessctl route train --shared"))]
 pub struct Train {

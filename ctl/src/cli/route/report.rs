@@ -1,9 +1,10 @@
 //! The router's answers, for people.
 
-use harness_router::api::{Decisions, Gated, Logged, Routers, Swapped, Version};
+use harness_router::api::{Decisions, Gated, Logged, Routers, Standing, Swapped, Version};
 use harness_router::gate::{Criterion, Measure, Reading, Verdict};
 use harness_router::log::Decision;
 use harness_router::report::{Spending, Totals};
+use harness_router::{Kept, Strategy};
 
 use crate::output::{Cell, Report, bad, dim, good, list, plain, relative, short, strong, warning};
 use crate::text::count;
@@ -15,7 +16,11 @@ pub fn picked(Decision { decision, choice, .. }: &Decision) -> Report {
         predictions.into_iter().map(|(model, found)| [plain(model), quality(found.quality), dollars(found.cost_usd)]);
     let short = if choice.met_bar == Some(false) { "- not predicted to meet the bar" } else { "" };
     Report::line([strong(&choice.model), dim(format_args!("by {}", choice.routed_by)), warning(short)])
-        .fields([("decision", plain(format_args!("{decision:.12}"))), ("if it fails", list(&choice.escalation))])
+        .fields([
+            ("decision", plain(format_args!("{decision:.12}"))),
+            ("if it fails", list(&choice.escalation)),
+            ("note", list(&choice.notice)),
+        ])
         .then([])
         .table(["MODEL", "QUALITY", "COST"], rows)
 }
@@ -30,13 +35,16 @@ pub fn recorded(Decision { decision, choice, .. }: &Decision) -> Report {
 }
 
 pub fn routers(routers: &Routers) -> Report {
-    let mut report = Report::line([good("serving:"), strong(name(routers.incumbent.as_ref().map(|one| one.version)))]);
+    let serving = routers.incumbent.as_ref().map(|one| one.version.version);
+    let notice = routers.notice.iter().filter(|_| serving.is_none());
+    let mut report = Report::line([good("serving:"), strong(name(serving))])
+        .fields([("note", list(notice)), ("damaged", list(routers.damaged.iter().map(|one| name(Some(*one)))))]);
     report = routers.incumbent.iter().map(fit).fold(report, Report::and);
     if let Some(challenger) = &routers.challenger {
         let share = plain(format_args!("with {}% of picks", (routers.share * 1e4).round() / 100.0));
         report = report
             .then([])
-            .then([warning("challenger:"), strong(name(Some(challenger.version))), share])
+            .then([warning("challenger:"), strong(name(Some(challenger.version.version))), share])
             .and(fit(challenger));
     }
     routers
@@ -45,7 +53,7 @@ pub fn routers(routers: &Routers) -> Report {
         .fold(report, |report, done| report.then([dim(format_args!("training: {}% {}", done.percent, done.stage))]))
 }
 
-pub fn fit(Version { trained_at, fit, .. }: &Version) -> Report {
+pub fn fit(Standing { version: Version { trained_at, fit, .. }, picks, notice }: &Standing) -> Report {
     let rows = format!("{} on {}, {} of them outcomes", relative(*trained_at), count(fit.rows, "row"), fit.logged_rows);
     let [of_quality, of_cost] = [&fit.blend.quality, &fit.blend.cost]
         .map(|mix| list(mix.iter().map(|(method, share)| format!("{share} {method}"))));
@@ -54,10 +62,31 @@ pub fn fit(Version { trained_at, fit, .. }: &Version) -> Report {
     let models = fit.models.iter().map(|(model, found)| {
         [plain(model), plain(found.rows), quality(Some(found.mean_quality)), dollars(found.mean_cost_usd)]
     });
+    let picking = [
+        ("picks by", plain(strategy(&picks.strategy))),
+        ("on held-out folds", list(picks.held_out.map(kept))),
+        ("not configured", list(&picks.unconfigured)),
+        ("note", list(notice)),
+    ];
     Report::default()
-        .fields([("trained", plain(rows)), ("method", plain(fit.method))].into_iter().chain(blend))
+        .fields([("trained", plain(rows)), ("method", plain(fit.method))].into_iter().chain(blend).chain(picking))
         .then([])
         .table(["MODEL", "ROWS", "QUALITY", "COST"], models)
+}
+
+pub fn strategy(strategy: &Strategy) -> String {
+    match strategy {
+        Strategy::Untrained => "price alone".into(),
+        Strategy::Mixing { shares } => {
+            let shares: Vec<_> = shares.iter().map(|(model, share)| format!("{:.0}% {model}", share * 100.0)).collect();
+            format!("random mixing of {}", shares.join(" and "))
+        }
+        Strategy::Predictions { cost_weight } => format!("its predictions, at a cost weight of {}", cost_weight.get()),
+    }
+}
+
+pub fn kept(Kept { quality, cost }: Kept) -> String {
+    format!("{:.1}% of the best model's quality at {cost:.3} of its cost", quality * 100.0)
 }
 
 pub fn decisions(Decisions { decisions, next }: &Decisions) -> Report {
@@ -167,7 +196,7 @@ fn amount(usd: f64) -> String {
 }
 
 fn name(version: Option<u64>) -> String {
-    version.map_or("the three-tier rule".into(), |version| format!("router {version}"))
+    version.map_or("the untrained router".into(), |version| format!("router {version}"))
 }
 
 fn verdict(verdict: Verdict) -> Cell {

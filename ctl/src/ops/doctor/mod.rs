@@ -8,6 +8,7 @@ mod repo;
 use harness_proto::Error;
 use serde::Serialize;
 
+use crate::ops::audit_summary::{DETAILS, Summary};
 use crate::ops::session::Session;
 
 #[derive(Serialize)]
@@ -54,5 +55,11 @@ pub async fn diagnose(session: &Session) -> Diagnosis {
     let (mut checks, can_lease) = node::examine(&session.client).await;
     checks.extend(repo::examine(session, can_lease).await);
     checks.extend(landing::examine(session).await);
+    checks.extend(session.repo.as_ref().and_then(|repo| Summary::of(repo.root())).map(|audit| {
+        match audit.needs_attention() {
+            true => Finding::warning("audit", audit.message, DETAILS),
+            false => Finding::ok("audit", audit.message),
+        }
+    }));
     Diagnosis { ok: checks.iter().all(|finding| finding.status != Health::Failed), checks }
 }

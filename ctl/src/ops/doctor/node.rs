@@ -68,9 +68,11 @@ fn space(space: &SpaceStatus, is_roaming: bool) -> Finding {
             let message = format!("{name} tolerates {} without {voters}", count(space.tolerates, "more failure"));
             Finding::warning("space", message, "Start harnessd there, or see what `harnessctl doctor` says there.")
         }
-        _ if space.tolerates == 0 && space.members > 1 => {
-            Finding::warning("space", format!("{name} tolerates no failure"), "Keep three peers up that don't roam.")
-        }
+        _ if space.tolerates == 0 && space.members > 1 => Finding::warning(
+            "space",
+            format!("work in {name} stops if one voter does"),
+            "Three peers that stay on, without --roaming, survive the loss of one.",
+        ),
         _ => Finding::ok("space", format!("{name} has a quorum")),
     }
 }
@@ -84,7 +86,7 @@ fn peers(Peers { peers }: Peers) -> Finding {
     if away.is_empty() {
         return Finding::ok(
             "peers",
-            format!("{}, none out of reach but those that roam", count(peers.len(), "member")),
+            format!("{}, all reachable, not counting those that roam", count(peers.len(), "member")),
         );
     }
     let fix = "Start harnessd there, and let UDP through to the address that `harnessctl peer list` shows.";

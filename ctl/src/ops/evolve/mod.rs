@@ -22,5 +22,11 @@ pub mod defaults {
     pub const SANDBOX: &str = "real";
     pub const CONCURRENCY: u8 = 4;
     pub const TIMEOUT_MS: u64 = 120_000;
-    pub const LEARN_BUDGET_USD: f64 = 12.0;
+    pub const HOST_TIMEOUT_MS: u64 = 600_000;
+    pub const MEMORY_MB: u32 = 2048;
+    pub const PROCESSES: u32 = 512;
+
+    pub fn timeout_ms(has_host: bool) -> u64 {
+        if has_host { HOST_TIMEOUT_MS } else { TIMEOUT_MS }
+    }
 }

@@ -2,19 +2,23 @@
 
 use std::path::{Path, PathBuf};
 
-use harness_evolve::api::{ListRuns, RecordRun};
+use harness_evolve::api::{ListRuns, RecordRun, SandboxKind};
 use harness_evolve::{
-    CONFIG_PATH, Change, Grants, Method, Model, Options, Plan, Project, Report, Sandbox, Start, Store, TaskSource,
-    Variant, search,
+    Author, CONFIG_PATH, Change, Grants, Host, Limits, Model, Options, Plan, Project, Report, Sandbox, Start, Store,
+    TaskSource, Variant, search,
 };
+use harness_proto::api::GetPrices;
 use harness_proto::{Code, Name, Result};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::board::BoardRunner;
-use super::defaults::LEARN_BUDGET_USD;
+use super::defaults::{MEMORY_MB, PROCESSES};
 use crate::ops::session::{Notice, Session};
 use crate::process::Signals;
+
+/// One run of a host may cost this share of the budget. A verdict takes far more runs than that would pay for.
+const HOST_RUN_SHARE: f64 = 0.1;
 
 /// Where a search gets its tasks and its model, and what its sandbox allows.
 #[derive(Default)]
@@ -25,6 +29,10 @@ pub struct Setup {
     pub model: Option<String>,
     pub allow_network: bool,
     pub unconfined: bool,
+    pub memory_mb: Option<u32>,
+    pub processes: Option<u32>,
+    pub host: Option<String>,
+    pub host_model: Option<String>,
 }
 
 /// A search that has been checked and has not started.
@@ -58,21 +66,33 @@ impl Setup {
         let home = &session.client.home;
         let files = [home.socket()?, home.config_file(), home.pid_file()];
         let private = files.iter().filter_map(|file| Some(file.parent()?.into())).collect();
-        Ok(Grants { network: self.allow_network, unconfined: self.unconfined, private })
+        let limits =
+            Limits { memory_mb: self.memory_mb.unwrap_or(MEMORY_MB), processes: self.processes.unwrap_or(PROCESSES) };
+        let host = self.host.as_ref().map(|name| Host::new(name, self.host_model.clone())).transpose()?;
+        Ok(Grants { network: self.allow_network, unconfined: self.unconfined, private, limits, host })
+    }
+
+    /// A host is an agent.
+    pub(super) fn kind(&self, asked: SandboxKind) -> SandboxKind {
+        if self.host.is_some() && asked == SandboxKind::Real { SandboxKind::Agent } else { asked }
     }
 }
 
 impl Request {
     /// Runs nothing and writes nothing.
     pub fn new(session: &Session, root: &Path, mut options: Options, setup: &Setup) -> Result<Self> {
-        if matches!(options.method, Method::Learn(_)) {
-            options.max_cost_usd.get_or_insert(LEARN_BUDGET_USD);
-        }
+        options.sandbox = setup.kind(options.sandbox);
         options.check()?;
         let project = setup.project(root)?;
         let model =
             options.needs_model().then(|| Model::new(&project, setup.endpoint.as_deref(), setup.model.as_deref()));
-        Ok(Self { model: model.transpose()?.flatten(), grants: setup.grants(session)?, options, project })
+        let model = model.transpose()?.flatten();
+        let mut grants = setup.grants(session)?;
+        if let Some(host) = &mut grants.host {
+            host.model = host.model.take().or(setup.model.clone().filter(|_| model.is_none()));
+            host.allowance = Some((options.budget_usd() * HOST_RUN_SHARE).try_into()?);
+        }
+        Ok(Self { model, grants, options, project })
     }
 
     pub fn plan(&self) -> Result<Plan> {
@@ -81,9 +101,10 @@ impl Request {
 
     /// Runs the search, has the node sign its result, and saves the report.
     pub async fn run(&self, session: &Session, root: &Path, plan: &Plan, start: Start) -> Result<Report> {
-        if plan.options.needs_model() && self.model.is_none() {
+        if plan.options.needs_model() && plan.model.is_none() {
             return Err(Model::missing());
         }
+        plan.check_budget()?;
         plan.warnings.iter().for_each(|warning| session.warn(warning));
         let store = Store::lock(root)?;
         let mut report = self.search(session, plan, &store, start).await?;
@@ -104,18 +125,20 @@ impl Request {
         }
         // From an unconfined copy inside the repository, git and agents would look upwards and find the real files.
         let scratch = if grants.unconfined { std::env::temp_dir() } else { store.scratch()? };
-        let sandbox = Sandbox::open(project, options.sandbox, grants, options.concurrency, &scratch).await?;
+        let grants = with_prices(session, grants.clone()).await;
+        let sandbox = Sandbox::open(project, options.sandbox, &grants, options.concurrency, &scratch).await?;
+        let author = model.as_ref().map(Author::Endpoint).or(grants.host.as_ref().map(|_| Author::Host(&sandbox)));
         let journal = store.begin(plan, sandbox.inputs(), start, &tell)?;
         let signals = Signals::catch(false)?;
         let board =
             options.distribute.then(|| BoardRunner::new(session, project, &sandbox, journal.run)).transpose()?;
         let searching = async {
             let Some(board) = &board else {
-                return search(project, plan, &sandbox, model.as_ref(), (store, journal), &tell).await;
+                return search(project, plan, &sandbox, author, (store, journal), &tell).await;
             };
             tell(&format!("posting evaluations as {}", board.evaluator.label));
             tokio::select! {
-                report = search(project, plan, board, model.as_ref(), (store, journal), &tell) => report,
+                report = search(project, plan, board, author, (store, journal), &tell) => report,
                 error = board.evaluator.work(options.concurrency, None, &|_| ()) => Err(error),
             }
         };
@@ -128,6 +151,14 @@ impl Request {
         }
         report
     }
+}
+
+/// Gives the host the node's prices. With no daemon there are none, and high ones are assumed.
+pub(super) async fn with_prices(session: &Session, mut grants: Grants) -> Grants {
+    if let Some(host) = &mut grants.host {
+        host.prices = session.client.read(&GetPrices {}).await.unwrap_or_default();
+    }
+    grants
 }
 
 /// The folder that was given; else the nearest with a configuration; else the git worktree; else the current one.

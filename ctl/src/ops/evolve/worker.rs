@@ -14,7 +14,7 @@ use harness_proto::{Code, Digest, Error, EventKind, ItemId, Label, RepoId, Resul
 use serde::Serialize;
 use tokio::time::{sleep, timeout};
 
-use super::search::Setup;
+use super::search::{Setup, with_prices};
 use crate::client::{Client, is_transient, new_request_id};
 use crate::ops::events;
 use crate::ops::leases::Granted;
@@ -64,7 +64,8 @@ pub async fn serve(
     if let Some(finding) = project.self_judging().first() {
         return Err(Code::InvalidConfig.error(finding.to_string(), "Take it out of [surfaces]."));
     }
-    let sandbox = Sandbox::open(&project, kind, &setup.grants(session)?, slots, &std::env::temp_dir()).await?;
+    let grants = with_prices(session, setup.grants(session)?).await;
+    let sandbox = Sandbox::open(&project, setup.kind(kind), &grants, slots, &std::env::temp_dir()).await?;
     let evaluator = Evaluator::new(session, &project, &sandbox)?;
     let signals = Signals::catch(false)?;
     session.notify(Notice::Progress(&format_args!("waiting for evaluations posted as {}", evaluator.label)));

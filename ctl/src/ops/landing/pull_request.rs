@@ -52,8 +52,10 @@ pub async fn update(session: &Session, target: &Target, tip: &Tip) -> Result<()>
     if marks.is_empty() {
         return Ok(());
     }
-    let report =
-        session.client.read(&GetReport { repo: Some(target.queue.repo.clone()), since: ago(Span::days(90)) }).await?;
+    let report = session
+        .client
+        .read(&GetReport { repo: Some(target.queue.repo.clone()), since: ago(Span::days(90)), window: None })
+        .await?;
     let known: BTreeMap<_, _> =
         report.landed.iter().map(|landed| ((landed.item.clone(), landed.fence), landed)).collect();
     let mut body = String::from(

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use harness_proto::api::{Gate, GetReport, ItemCost, ShowItem, Stuck, StuckItem};
+use harness_proto::api::{Branch, Gate, GetReport, ItemCost, ShowItem, Stuck, StuckItem};
 use harness_proto::board::landing::{LandedItem, QueueState, TroubleKind};
 use harness_proto::board::work::ItemState;
 use harness_proto::board::worker::{Pause, Worker, WorkerState};
-use harness_proto::{Code, CommitId, Dollars, ItemId, Label, Result, Timestamp};
+use harness_proto::{Code, Dollars, ItemId, Label, Result, Timestamp};
 use serde::Serialize;
 
 use super::pull_request;
@@ -36,15 +36,6 @@ pub struct NightReport {
     pub costs: Vec<ItemCost>,
     pub truncated: bool,
     pub stale: bool,
-}
-
-#[derive(Serialize)]
-pub struct Branch {
-    pub name: String,
-    /// Null if the branch doesn't exist, or can't be read.
-    pub commit: Option<CommitId>,
-    /// Null if its checks have not been run on that commit, or there are none.
-    pub green: Option<bool>,
 }
 
 #[derive(Serialize)]
@@ -89,7 +80,7 @@ impl Serialize for NeedKind {
 }
 
 pub async fn build(session: &Session, since: Timestamp) -> Result<NightReport> {
-    let board = session.client.read(&GetReport { repo: session.repo_id()?, since }).await?;
+    let board = session.client.read(&GetReport { repo: session.repo_id()?, since, window: None }).await?;
     let troubles = board.queues.iter().flat_map(|state| &state.troubles).map(|(kind, trouble)| Need {
         kind: NeedKind::Queue(*kind),
         item: None,

@@ -5,11 +5,10 @@ use std::os::unix::ffi::OsStrExt;
 
 use harness_config::Project;
 use harness_config::hosts::AgentHost;
-use harness_proto::api::ShowItem;
+use harness_proto::api::{Diff, ShowItem};
 use harness_proto::board::landing::{Change, MAX_FILES};
 use harness_proto::ledger::evidence::Checks;
-use harness_proto::{Code, CommitId, Digest, Hasher, ItemId, Label, RepoPath, Result};
-use serde::Serialize;
+use harness_proto::{Code, Digest, Hasher, ItemId, Label, RepoPath, Result};
 
 use super::change::Range;
 use super::target::{Target, work_reference};
@@ -38,18 +37,6 @@ const CI_SETTINGS: [&str; 17] = [
 ];
 const MAX_DIFF_BYTES: usize = 64 << 20;
 
-#[derive(Serialize)]
-pub struct Diff {
-    pub item: ItemId,
-    pub base: CommitId,
-    pub commit: CommitId,
-    pub files: Vec<RepoPath>,
-    /// Why it waits for a person, if it does.
-    pub review: Vec<Label>,
-    pub diff: String,
-    pub truncated: bool,
-}
-
 /// The rules of `project`, which is the tip's, that the change falls under.
 pub async fn reasons(repo: &Repo, range: Range<'_>, project: &Project, required: &Checks) -> Result<Vec<Label>> {
     let anywhere = |paths: Vec<&str>| {
@@ -57,7 +44,8 @@ pub async fn reasons(repo: &Repo, range: Range<'_>, project: &Project, required:
     };
     let descriptions = || AgentHost::ALL.iter().map(|host| host.description());
     let hosts = descriptions().flat_map(|host| {
-        let files = host.mcp.iter().map(|mcp| mcp.file).chain(host.hooks.iter().map(|hooks| hooks.file));
+        let servers = host.mcp.iter().flat_map(|mcp| mcp.files());
+        let files = servers.chain(host.hooks.iter().map(|hooks| hooks.file));
         files.chain(host.layout.own_folders.iter().copied()).chain(host.layout.tool_policy_file)
     });
     let listed: Vec<_> = project.land.iter().flat_map(|land| &land.review).map(RepoPath::as_str).collect();

@@ -13,6 +13,8 @@ use super::pull_request::{self, PullRequest};
 use crate::git::{Git, Identity, Repo, complaint};
 use crate::ops::session::Session;
 
+/// Git starts ssh and credential helpers, which have no need of the caller's token.
+const NO_TOKEN: [(&str, &str); 1] = [("HARNESS_TOKEN", "")];
 pub const OUR_REFS: &str = "refs/harness/";
 
 pub struct Target {
@@ -175,7 +177,15 @@ impl Target {
         if fetched.status.success() {
             return self.repo.resolve(&copy).await;
         }
-        match self.repo.git(["ls-remote", "--exit-code", remote, reference]).output().await?.status.code() {
+        match self
+            .repo
+            .git(["ls-remote", "--exit-code", remote, reference])
+            .envs(NO_TOKEN)
+            .output()
+            .await?
+            .status
+            .code()
+        {
             Some(2) => Ok(None),
             _ => Err(unreachable(remote, &fetched)),
         }
@@ -200,15 +210,17 @@ impl Target {
     }
 
     fn fetch(&self, remote: &str) -> Git {
-        self.repo.git([
-            "fetch",
-            "--quiet",
-            "--no-tags",
-            "--no-prune",
-            "--no-write-fetch-head",
-            "--no-recurse-submodules",
-            remote,
-        ])
+        self.repo
+            .git([
+                "fetch",
+                "--quiet",
+                "--no-tags",
+                "--no-prune",
+                "--no-write-fetch-head",
+                "--no-recurse-submodules",
+                remote,
+            ])
+            .envs(NO_TOKEN)
     }
 
     pub async fn keep_here(&self, reference: &str, commit: &CommitId) -> Result<()> {

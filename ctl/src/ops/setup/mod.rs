@@ -22,6 +22,7 @@ use serde::Serialize;
 pub use target::Target;
 
 use crate::git::{self, Identity, Repo};
+use crate::ops::audit_summary::Summary;
 use crate::ops::session::Session;
 
 /// The name of our entry among a host's MCP servers.
@@ -36,7 +37,7 @@ pub enum Action {
 // What to put in the project file.
 #[derive(Args)]
 pub struct Settings {
-    /// The command that work must pass, as the profile `test`
+    /// The command that work must pass, as the check named `test`
     #[arg(long, value_name = "COMMAND", conflicts_with = "remove")]
     check: Option<String>,
     /// Land finished work on this branch, of `origin` if there is a remote
@@ -53,6 +54,8 @@ pub struct Outcome {
     pub next: Vec<String>,
     /// For a project that has no check yet.
     pub proposal: Option<checks::Proposal>,
+    /// Of the repository as it is after an install.
+    pub audit: Option<Summary>,
 }
 
 /// With no `named` hosts, installs for git and the hosts that are found, or removes from all.
@@ -86,14 +89,24 @@ pub fn run(session: &Session, named: &[Target], settings: Settings, action: Acti
         let (plan, hosts) = in_checkout(repo, named, &wanted, action)?;
         let described = hosts.iter().filter_map(|host| host.description());
         let mut next: Vec<_> = described.map(|host| format!("{}: {}", host.title, host.after_setup)).collect();
-        next.push("Commit and push what `git status` shows of these, and run `harnessctl doctor`.".into());
+        next.extend(
+            wanted
+                .land
+                .iter()
+                .map(|(remote, branch)| format!("Work lands on {branch} of {remote}, once its checks pass.")),
+        );
+        next.push(
+            "If `git status` shows any of these files, commit and push them. Then run `harnessctl doctor`.".into(),
+        );
         (plan, hosts, next)
     };
     if !dry_run {
         plan.apply()?;
     }
     next.retain(|_| action == Action::Install && !dry_run && !plan.is_empty());
-    Ok(Outcome { hosts, changes: plan.changes(), dry_run, next, proposal })
+    let installed_in = session.repo.as_ref().filter(|_| action == Action::Install && !dry_run);
+    let audit = installed_in.and_then(|repo| Summary::of(repo.root()));
+    Ok(Outcome { hosts, changes: plan.changes(), dry_run, next, proposal, audit })
 }
 
 /// Puts back the local part of the set-up, which a new clone lacks and a sparse checkout deletes, for a host that has

@@ -189,7 +189,7 @@ impl Pool<'_> {
             return Ok(());
         }
         if !self.is_landing.get() {
-            self.begin_stop(Stop::new(StopReason::Drained, "nothing is left that it can do without a person"));
+            self.begin_stop(Stop::new(StopReason::Drained, "no item is left for it to take"));
         }
         Ok(())
     }
