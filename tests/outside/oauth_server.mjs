@@ -106,7 +106,7 @@ function newSession(enableJsonResponse) {
   const transport = new StreamableHTTPServerTransport({
     enableJsonResponse,
     sessionIdGenerator: () => crypto.randomUUID(),
-    onsessioninitialized: (/** @type {string} */ id) => sessions.set(id, transport),
+    onsessioninitialized: (/** @type {string} */ id) => void sessions.set(id, transport),
   });
   return connect(transport);
 }

@@ -44,7 +44,12 @@ fn doctor_proves_that_each_guard_blocks_and_notices_one_that_does_not() {
     call_hook(json!({}));
     assert_eq!(
         doctor(&node),
-        (1, ["claude guard: failed", "codex guard: failed", "git guard: failed"].map(String::from).into())
+        (
+            1,
+            ["claude guard: failed", "codex guard: failed", "git guard: failed", "audit: warning"]
+                .map(String::from)
+                .into()
+        )
     );
 
     repo.write(".mcp.json", "{}");

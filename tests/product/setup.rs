@@ -166,7 +166,7 @@ fn setup_shows_a_line_for_each_file_and_what_each_host_must_still_be_told() {
     let (node, repo) = (Node::new("no-daemon"), Repo::new());
     let files = length(&ctl!(node, "setup --host claude --host codex --dry-run").at(&repo).ok()["changes"]);
     let shown = ctl!(node, "setup --host claude --host codex").at(&repo).for_people().finish().printed();
-    assert_eq!(shown.lines().count(), files + 4, "{shown}");
+    assert_eq!(shown.lines().count(), files + 5, "{shown}");
     assert!(shown.contains("create .codex/hooks.json") && shown.contains("trust the new hooks in /hooks"), "{shown}");
 }
 

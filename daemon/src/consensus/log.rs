@@ -5,7 +5,7 @@ use std::io;
 use std::ops::{Bound, RangeBounds};
 
 use harness_store::Wal;
-use harness_store::disk::JournalState;
+use harness_store::journal::JournalState;
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
 use openraft::{LogIdOptionExt, LogState, RaftLogReader};

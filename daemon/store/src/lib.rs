@@ -5,6 +5,7 @@
 pub mod archive;
 pub mod disk;
 pub mod files;
+pub mod journal;
 pub mod migration;
 pub mod schema;
 pub mod threads;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use harness_proto::wire::raft::{EntryId, LogEntry, Payload, Vote};
 use tokio::sync::oneshot;
 
-use crate::disk::{Journal, JournalState, OnSynced, Record};
+use crate::journal::{Journal, JournalState, OnSynced, Record};
 
 #[derive(Clone)]
 pub struct Wal(Arc<dyn Journal>);

@@ -15,8 +15,8 @@ use raft_log::codeq::{Decode, Encode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::disk::{Journal, JournalState, OnSynced, Record};
 use crate::files;
+use crate::journal::{Journal, JournalState, OnSynced, Record};
 use crate::wal::bytes_of;
 use crate::watermark::Watermark;
 
@@ -168,12 +168,12 @@ impl raft_log::Callback for Callback {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::disk::{Disk, FileSystem};
+    use crate::wal::Wal;
 
     #[tokio::test]
     async fn a_log_that_has_lost_its_last_vote_is_refused() {
         let dir = tempfile::tempdir().unwrap();
-        let wal = FileSystem.open_wal(dir.path()).unwrap();
+        let wal = Wal::new(Arc::new(WalFiles::open(dir.path()).unwrap()));
         wal.save_vote(Vote { term: 3, leader: 1, won: false }).await.unwrap();
         let mut files = dir.path().join("log").read_dir().unwrap().map(|entry| entry.unwrap().path());
         let file = files.find(|file| file.extension().is_some_and(|kind| kind == "wal")).unwrap();
@@ -181,7 +181,7 @@ mod tests {
         wal.save_vote(Vote { term: 3, leader: 2, won: false }).await.unwrap();
         drop(wal);
         std::fs::write(file, before).unwrap();
-        let error = FileSystem.open_wal(dir.path()).err().unwrap();
+        let error = WalFiles::open(dir.path()).err().unwrap();
         assert!(error.message.contains("is damaged"), "{error}");
     }
 }

@@ -11,7 +11,8 @@ use super::{Node, wait_for};
 
 /// UDP relays on loopback that nodes advertise in place of their own ports, so that tests can spoil links.
 pub struct Network {
-    runtime: Runtime,
+    /// Taken only when it is dropped.
+    runtime: Option<Runtime>,
     pub state: Arc<Mutex<State>>,
 }
 
@@ -35,7 +36,7 @@ impl Network {
     pub fn new() -> Self {
         let (addresses, cut, weather) = Default::default();
         Self {
-            runtime: tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap(),
+            runtime: Some(tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap()),
             state: Arc::new(Mutex::new(State { addresses, cut, weather, dice: fastrand::Rng::with_seed(1) })),
         }
     }
@@ -49,7 +50,7 @@ impl Network {
     /// Starts a node behind its relay, or starts it again.
     pub fn start(&self, node: &mut Node) {
         let is_new = !self.state.lock().unwrap().addresses.contains_key(&node.name);
-        let front = is_new.then(|| self.runtime.block_on(UdpSocket::bind("127.0.0.1:0")).unwrap());
+        let front = is_new.then(|| std::net::UdpSocket::bind("127.0.0.1:0").unwrap());
         node.flags.extend(front.iter().map(|front| format!("--advertise={}", front.local_addr().unwrap())));
         node.start();
         // Its status would wait for a quorum, which it can't have until the relay knows where it is.
@@ -57,7 +58,7 @@ impl Network {
         let real = wait_for("the daemon says where it listens", || listen(node.process().stderr()));
         self.state.lock().unwrap().addresses.insert(node.name.clone(), real);
         if let Some(front) = front {
-            self.runtime.spawn(relay(Arc::new(front), node.name.clone(), self.state.clone()));
+            self.runtime.as_ref().unwrap().spawn(relay(front, node.name.clone(), self.state.clone()));
         }
     }
 
@@ -77,6 +78,13 @@ impl Network {
         let outside = state.addresses.keys().filter(|name| !names.contains(&name.as_str()));
         let pairs = outside.flat_map(|other| names.iter().flat_map(move |one| [[*one, other], [other, *one]]));
         state.cut = pairs.map(|pair| pair.map(String::from)).collect();
+    }
+}
+
+impl Drop for Network {
+    /// A plain drop waits for the relays, which tokio forbids in an asynchronous test.
+    fn drop(&mut self) {
+        self.runtime.take().unwrap().shutdown_background();
     }
 }
 
@@ -101,7 +109,9 @@ impl State {
     }
 }
 
-async fn relay(front: Arc<UdpSocket>, name: String, state: Arc<Mutex<State>>) {
+async fn relay(front: std::net::UdpSocket, name: String, state: Arc<Mutex<State>>) {
+    front.set_nonblocking(true).unwrap();
+    let front = Arc::new(UdpSocket::from_std(front).unwrap());
     let (mut backs, mut packet) = (HashMap::new(), [0; 2048]);
     while let Ok((length, caller)) = front.recv_from(&mut packet).await {
         let back = match backs.entry(caller) {

@@ -8,7 +8,7 @@ use harness_proto::{Code, Error, RepoPath, Result, line_at};
 use serde::Deserialize;
 
 use crate::cost::{ASSUMED_PRICE, Tariff};
-use crate::model::{tokens_in, tokens_to_rewrite};
+use crate::tokens::{tokens_in, tokens_to_rewrite};
 use crate::{Surface, files};
 
 pub const CONFIG_PATH: &str = ".harness/evolve.toml";

@@ -29,6 +29,7 @@ mod sandbox;
 mod stats;
 mod store;
 mod tasks;
+mod tokens;
 
 pub use config::CONFIG_PATH;
 pub use engine::{Author, search};

@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 use crate::api::SandboxKind;
 use crate::config::wrong;
 use crate::cost::{ASSUMED_EVALUATION_USD, ASSUMED_PRICE};
-use crate::model::{BYTES_PER_TOKEN, tokens_to_rewrite};
 use crate::mutate::{edits, reflect};
 use crate::options::{FINALISTS, MAX_EVALUATIONS, MERGE_TASKS};
 use crate::outline::Format;
+use crate::tokens::{BYTES_PER_TOKEN, tokens_to_rewrite};
 use crate::{Grants, Limits, Method, Model, Options, Project, Surface, stats};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

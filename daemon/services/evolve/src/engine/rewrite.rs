@@ -6,9 +6,10 @@ use harness_proto::{Code, RepoPath, Result};
 
 use super::{Engine, Proposal, Runner};
 use crate::harness::digest_of;
-use crate::model::{NoText, Reply, tokens_in, tokens_to_rewrite};
+use crate::model::{NoText, Reply};
 use crate::mutate::reflect;
 use crate::outline::Format;
+use crate::tokens::{tokens_in, tokens_to_rewrite};
 use crate::{Model, Sandbox, Surface, TaskId};
 
 /// After this many calls in a row with no whole reply, a surface is left alone.

@@ -14,10 +14,11 @@ use hyper::header::{AUTHORIZATION, CONTENT_TYPE, DATE, HeaderValue, RETRY_AFTER}
 use hyper::{Method, Request, Response, StatusCode, Uri};
 use serde_json::json;
 
-pub use self::reply::{BYTES_PER_TOKEN, NoText, Reply, tokens_in, tokens_to_rewrite};
+pub use self::reply::{NoText, Reply};
 use self::transport::{Fault, Transport, is_loopback, is_tls, is_tls_failure, root_cause};
 use crate::Project;
 use crate::cost::Tariff;
+use crate::tokens::tokens_in;
 
 /// The only variable that is read, so that a repository's file can't choose which secret to send.
 const KEY_VARIABLE: &str = "HARNESS_MODEL_KEY";

@@ -156,3 +156,21 @@ impl Mean {
         self.value - standard_errors * self.error
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Method;
+    use crate::learn::tests::examples;
+
+    #[test]
+    fn an_artifact_with_no_held_out_predictions_picks_as_a_new_one_does() {
+        let router = Router::train(examples(80, 4), Method::Blend, &|_| {}).unwrap();
+        let mut stored: serde_json::Value = serde_json::from_slice(&router.to_bytes().unwrap()).unwrap();
+        stored.as_object_mut().unwrap().remove("held_out").unwrap();
+        let earlier = Router::from_bytes(stored.to_string().as_bytes()).unwrap();
+        let [new, old] =
+            [router, earlier].map(|router| Calibration::new(&router, &Catalog::default()).unwrap().strategy);
+        assert!(matches!(new, Strategy::Predictions { .. }) && old == new, "{old:?} {new:?}");
+    }
+}

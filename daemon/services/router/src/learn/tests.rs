@@ -2,7 +2,6 @@ use fastrand::Rng;
 
 pub use super::bandit::normal;
 use super::*;
-use crate::{Calibration, Strategy};
 
 const EASY: &str = "rename the typo in";
 const HARD: &str = "debug the concurrency deadlock in";
@@ -104,16 +103,6 @@ fn a_stored_router_predicts_the_same_and_a_newer_format_is_refused() {
     }
     let newer = Router::from_bytes(br#"{"format": 2, "layers": []}"#).err().unwrap();
     assert_eq!(newer.code, harness_proto::Code::UnsupportedFormat);
-}
-
-#[test]
-fn an_artifact_with_no_held_out_predictions_picks_as_a_new_one_does() {
-    let router = train(examples(80, 4));
-    let mut stored: serde_json::Value = serde_json::from_slice(&router.to_bytes().unwrap()).unwrap();
-    stored.as_object_mut().unwrap().remove("held_out").unwrap();
-    let earlier = Router::from_bytes(stored.to_string().as_bytes()).unwrap();
-    let [new, old] = [router, earlier].map(|router| Calibration::new(&router, &Catalog::default()).unwrap().strategy);
-    assert!(matches!(new, Strategy::Predictions { .. }) && old == new, "{old:?} {new:?}");
 }
 
 #[test]
