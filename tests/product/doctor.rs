@@ -54,7 +54,10 @@ fn doctor_proves_that_each_guard_blocks_and_notices_one_that_does_not() {
 
     repo.write(".mcp.json", "{}");
     node.stop();
-    assert_eq!(doctor(&node), (1, ["daemon: failed", "claude: failed", "guards: failed"].map(String::from).into()));
+    assert_eq!(
+        doctor(&node),
+        (1, ["daemon: failed", "claude: failed", "guards: failed", "audit: warning"].map(String::from).into())
+    );
 }
 
 #[test]

@@ -28,7 +28,9 @@ use std::time::{Duration, Instant};
 
 pub use api::Api;
 pub use clocks::Clocks;
-pub use command::{Ctl, Finished, Process, is_running, isolated};
+pub use command::{Ctl, Process, is_running};
+#[cfg(feature = "brain")]
+pub use command::{Finished, isolated};
 pub use git::Repo;
 pub use mcp::Mcp;
 pub use node::{Cluster, Node};

@@ -64,7 +64,7 @@ impl Plan {
         let tasks = &project.tasks;
         let sizes =
             Sizes { train: tasks.train.len(), validation: tasks.validation.len(), holdout: tasks.holdout.len() };
-        let agent = project.agent(options.sandbox, grants)?.map(Vec::from);
+        let agent = grants.agent(project, options.sandbox)?.map(Vec::from);
         let is_mock = options.sandbox == SandboxKind::Mock;
         let host = grants.host.as_ref().filter(|_| !is_mock);
         let writing_host = host.filter(|_| options.needs_model() && model.is_none());
@@ -93,7 +93,7 @@ impl Plan {
         let evaluations = budget.min(least + rest);
 
         let declared = config.evaluator.cost_usd.filter(|_| !is_mock).map(|usd| usd.0);
-        let each = project.usual_cost(grants).filter(|_| !is_mock).unwrap_or_default();
+        let each = grants.usual_cost(project).filter(|_| !is_mock).unwrap_or_default();
         let model_calls = if options.needs_model() { variants } else { 0 };
         let longest = project.baseline.texts().map(|(_, text)| text).max_by_key(|text| text.len()).unwrap_or_default();
         let examples = if let Method::Learn(how) = &options.method { how.minibatch } else { reflect::WORST };

@@ -6,12 +6,10 @@ use std::sync::Arc;
 
 use harness_proto::{RepoPath, Result};
 
-use crate::api::SandboxKind;
 use crate::config::{CONFIG_PATH, Config, Inside, STORE_FOLDER, wrong};
-use crate::cost::{ASSUMED_EVALUATION_USD, Cost};
 use crate::outline::{Format, Outline};
 use crate::tasks::{TaskSource, Tasks};
-use crate::{Grants, Harness, Surface, files};
+use crate::{Harness, Surface, files};
 
 pub struct Project {
     pub(crate) root: PathBuf,
@@ -59,19 +57,6 @@ impl Project {
         let task_files = [configured, used].map(|file| file.canonicalize().unwrap_or(file));
         let protected = protected(root, &config, &paths)?;
         Ok(Self { root: root.into(), config, paths, baseline, vanilla, tasks, task_files, protected })
-    }
-
-    /// The agent's command, if this kind of sandbox runs one and no host takes its place.
-    pub(crate) fn agent(&self, kind: SandboxKind, grants: &Grants) -> Result<Option<&[String]>> {
-        let command = self.config.agent.command.as_ref().map(|command| &command.0[..]);
-        let needed = || command.ok_or_else(|| wrong("--sandbox agent needs --host, or a command under [agent]"));
-        (kind == SandboxKind::Agent && grants.host.is_none()).then(needed).transpose()
-    }
-
-    /// The cost of an evaluation that reports none. One that can't reach the network has nothing to pay for.
-    pub(crate) fn usual_cost(&self, grants: &Grants) -> Option<Cost> {
-        let assumed = (grants.network || grants.unconfined).then(|| Cost::assumed(ASSUMED_EVALUATION_USD));
-        self.config.evaluator.cost_usd.map(|usd| Cost::known(usd.0)).or(assumed)
     }
 
     pub(crate) fn file(&self, path: &RepoPath) -> PathBuf {

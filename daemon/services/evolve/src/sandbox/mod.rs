@@ -27,7 +27,8 @@ use self::limits::Excess;
 pub use self::limits::Limits;
 use self::process::{Ending, Exit, MAX_OUTPUT_BYTES};
 use crate::api::SandboxKind;
-use crate::cost::Cost;
+use crate::config::wrong;
+use crate::cost::{ASSUMED_EVALUATION_USD, Cost};
 use crate::harness::digest_of;
 use crate::model::{NoText, Reply};
 use crate::{Failure, Model, Outcome, Project, Runner, Trial, files};
@@ -45,6 +46,21 @@ pub struct Grants {
     pub limits: Limits,
     /// It takes the place of `[agent] command`.
     pub host: Option<Host>,
+}
+
+impl Grants {
+    /// The agent's command, if this kind of sandbox runs one and no host takes its place.
+    pub(crate) fn agent<'a>(&self, project: &'a Project, kind: SandboxKind) -> Result<Option<&'a [String]>> {
+        let command = project.config.agent.command.as_ref().map(|command| &command.0[..]);
+        let needed = || command.ok_or_else(|| wrong("--sandbox agent needs --host, or a command under [agent]"));
+        (kind == SandboxKind::Agent && self.host.is_none()).then(needed).transpose()
+    }
+
+    /// The cost of an evaluation that reports none. One that can't reach the network has nothing to pay for.
+    pub(crate) fn usual_cost(&self, project: &Project) -> Option<Cost> {
+        let assumed = (self.network || self.unconfined).then(|| Cost::assumed(ASSUMED_EVALUATION_USD));
+        project.config.evaluator.cost_usd.map(|usd| Cost::known(usd.0)).or(assumed)
+    }
 }
 
 pub struct Sandbox<'a> {
@@ -73,7 +89,7 @@ impl<'a> Sandbox<'a> {
         concurrency: usize,
         scratch: &Path,
     ) -> Result<Self> {
-        let agent = project.agent(kind, grants)?;
+        let agent = grants.agent(project, kind)?;
         let mut stage = None;
         if kind != SandboxKind::Mock {
             let folder =
@@ -94,7 +110,7 @@ impl<'a> Sandbox<'a> {
         let files = stage.as_ref().map(|stage| stage.snapshot.digest);
         let parts = [terms, project.baseline.digest(), project.vanilla.digest(), project.tasks.digest()];
         let inputs = digest_of(parts.into_iter().chain(files).map(|part| part.0));
-        Ok(Self { project, agent, stage, inputs, concurrency, usual_cost: project.usual_cost(grants) })
+        Ok(Self { project, agent, stage, inputs, concurrency, usual_cost: grants.usual_cost(project) })
     }
 
     /// Two sandboxes with the same digest give an evaluator the same files, on the same terms.
