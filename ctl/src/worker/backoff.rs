@@ -185,12 +185,23 @@ impl Backoff {
 
     /// Whether an attempt may start beside those that began at the times `running`.
     pub fn may_start(&mut self, now: Timestamp, running: impl Iterator<Item = Timestamp>) -> bool {
-        let Some(hold) = self.hold.as_ref() else { return true };
+        let Some(hold) = self.hold.as_ref() else { return !self.awaits_verdict(now, running) };
         match running.filter(|started| *started >= hold.renewed).min() {
             _ if now < hold.until => false,
             Some(probe) => self.hold.take_if(|hold| now >= probe + hold.slowest + hold.slowest + PROBATION).is_some(),
             None => true,
         }
+    }
+
+    /// Whether one more failure would show the worker to be at fault, and an attempt that is running may soon be that one.
+    fn awaits_verdict(&self, now: Timestamp, running: impl Iterator<Item = Timestamp>) -> bool {
+        let attempts = || self.streak.iter().map(|blank| &blank.attempt);
+        let items: BTreeSet<_> = attempts().map(|attempt| &attempt.item).collect();
+        let slowest = attempts().map(|attempt| attempt.ended.since(attempt.started)).max().unwrap_or(Span(0));
+        let Some(first) = attempts().next().filter(|_| items.len() + 1 >= SEVERAL) else { return false };
+        // One that outlasts the failures shows that the command works.
+        let oldest = running.filter(|started| *started >= first.ended).min();
+        oldest.is_some_and(|started| now < started + slowest + slowest)
     }
 
     /// What each of a series of claims passes over: first all that has failed lately, and then ever less, from the least recently tried.
@@ -290,6 +301,17 @@ mod tests {
     fn a_short_outage_among_the_last_few_items_leaves_them_no_failures() {
         let mut night = Night::new(5);
         assert!(night.run(|_, time| works_if(!(3..40).contains(&time))).is_empty());
+    }
+
+    #[test]
+    fn after_two_failures_the_attempt_that_would_be_the_third_runs_alone_until_it_outlasts_them() {
+        let (mut backoff, at) = (Backoff::default(), Timestamp::from_millis);
+        let mut may_start_after = |item: &str, now| {
+            let (item, agent) = (item.parse().unwrap(), "a".parse().unwrap());
+            backoff.record(Try { item, fence: Fence(0), agent, started: at(0), ended: at(1000) }, works_if(false));
+            [now, now + 2000].map(|now| backoff.may_start(at(now), [at(0), at(1001)].into_iter()))
+        };
+        assert_eq!([may_start_after("one", 1002), may_start_after("two", 1002)], [[true, true], [false, true]]);
     }
 
     #[test]
