@@ -13,6 +13,8 @@ use crate::support::{Api, Cluster, Node, Process, column, text};
 const ITEMS: usize = 300;
 const SETTINGS: &str =
     "[work]\nsilence_limit = '4s'\n[profiles.test]\ncommand = ['sh', '-c', '! ls broken-* 2>/dev/null']";
+/// Adds the item's id to a file of ids, and drops any conflict markers.
+const KEEP_BOTH_SIDES: &str = "echo $ID >> shared; awk '/^i/ && !seen[$0]++' shared > both; mv both shared";
 const RATE_LIMIT: Duration = Duration::from_secs(20);
 const SLEEP: Duration = Duration::from_secs(15);
 const TTL: &str = "10s";
@@ -27,7 +29,7 @@ fn behaviour(number: usize) -> (&'static str, &'static str, Option<usize>) {
         15 | 40 => {
             ("breaks the check once", r#"if [ -e broken-$ID ]; then rm broken-$ID; else touch broken-$ID; fi"#, Some(2))
         }
-        19..=21 => ("conflicts", "git show HEAD:shared > shared; echo $ID >> shared", None),
+        19..=21 => ("conflicts", KEEP_BOTH_SIDES, None),
         45 => ("is hopeless", "exit 1", Some(3)),
         _ => ("works", "", Some(1)),
     }

@@ -210,12 +210,6 @@ impl<'a> Attempt<'a> {
                 worktree.check_out(self.target, start, Some(&merged.tree)).await?;
                 situation
                     .push("The last attempt's work is here already, as uncommitted changes. Go on from it.".into());
-                situation.extend((!merged.conflicts.is_empty()).then(|| {
-                    format!(
-                        "Resolve its conflicts with the tip, which are marked in: {}",
-                        name_files(&merged.conflicts)
-                    )
-                }));
             }
             None => {
                 worktree.check_out(self.target, start, None).await?;
@@ -226,6 +220,13 @@ impl<'a> Attempt<'a> {
                         situation.push(format!("You start clean. An earlier attempt's work is kept as {reference}."));
                     }
                 }
+            }
+        }
+        if let Some(resumed) = &resumed {
+            let marked = self.marked_files(resumed).await?;
+            if !marked.is_empty() {
+                situation
+                    .push(format!("Resolve its conflicts with the tip, which are marked in: {}", name_files(&marked)));
             }
         }
         let unprepared = self.checker.prepare(worktree, &self.project).await?;
@@ -277,6 +278,18 @@ impl<'a> Attempt<'a> {
                 .map(|merged| Some(Applied::Conflict(merged)));
         }
         change::apply(repo, work.into(), &self.record.start, self.detail.item.title.as_str(), None).await.map(Some)
+    }
+
+    /// The new conflicts, and those that an attempt which was cut short left in the saved work.
+    async fn marked_files(&self, resumed: &Applied) -> Result<Vec<Vec<u8>>> {
+        let mut marked = BTreeSet::new();
+        if let Some(Change { work, .. }) = &self.detail.change {
+            marked.extend(review::with_added_line(&self.target.repo, work.into(), OUR_MARKERS).await?);
+        }
+        if let Applied::Conflict(merged) = resumed {
+            marked.extend(merged.conflicts.iter().map(|file| file.as_bytes().to_vec()));
+        }
+        Ok(marked.into_iter().collect())
     }
 
     /// The command, in the worktree's counterpart of the worker's folder.

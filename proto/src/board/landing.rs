@@ -154,6 +154,9 @@ pub enum LandStep {
         item: ItemId,
         fence: Fence,
         note: Text,
+        /// Those of its files that conflict. They become paths of the item.
+        #[serde(default)]
+        conflicts: BTreeSet<Scope>,
     },
     Review {
         item: ItemId,

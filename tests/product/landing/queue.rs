@@ -88,9 +88,31 @@ fn a_conflict_goes_back_marked_and_counts_only_the_third_time() {
     assert!(team.read("seen").contains("<<<<<<<") && team.read("brief").contains("marked in: README.md"));
     team.script("task", "true");
     assert!(text(&team.attempt(&node, "task").refused(121, "evidence-missing")["message"]).contains("still marked"));
-    team.script("task", "echo both > README.md");
+    team.script("task", r#"grep "marked in: README.md" "$HARNESS_PROMPT_FILE"; echo both > README.md"#);
     team.worker(&node, "--drain").finish().printed();
     assert_eq!(team.server("show main:README.md"), "both");
+}
+
+#[test]
+fn an_item_that_conflicted_holds_the_file_until_it_lands_so_that_no_rival_overtakes_it() {
+    let (node, team) = team();
+    team.add(&node, "loser", "", "echo loser > README.md; echo 1 > other");
+    team.attempt(&node, "loser").ok();
+    team.push("README.md", "theirs\n");
+    team.lander(&node).finish().printed();
+    assert_eq!(node.item("loser")["paths"], json!(["README.md"]));
+
+    team.script("loser", r#"echo mended > README.md; touch "$OUT/began"; until [ -e "$OUT/go" ]; do sleep 0.05; done"#);
+    let retry = team.attempt(&node, "loser").spawn();
+    wait_until("the second attempt has begun", || team.out.join("began").exists());
+    team.add(&node, "rival", "", "echo rival > README.md");
+    team.attempt(&node, "rival").ok();
+    assert_eq!(state(&node, "rival"), is("waiting", 0));
+    team.touch("go");
+    retry.finish().printed();
+    team.lander(&node).finish().printed();
+    assert_eq!(team.server("show main:README.md"), "mended");
+    assert_eq!([state(&node, "loser"), state(&node, "rival")], [is("done", 0), is("ready", 0)]);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use harness_proto::board::landing::{
     Candidate, CandidateItem, Land, LandStep, MAX_BATCH_CHECKS, QueueState, Trouble, TroubleKind,
 };
 use harness_proto::ledger::evidence::NamedCheck;
-use harness_proto::{Code, CommitId, Error, Result};
+use harness_proto::{Code, CommitId, Error, Result, Scope};
 
 use crate::ops::landing::change::{self, Applied, Range};
 use crate::ops::landing::target::{Target, Tip, work_reference};
@@ -183,7 +183,7 @@ impl<'a> Turn<'a> {
                         name_files(&merged.conflicts),
                         self.between(range, &start).await?
                     );
-                    self.send_back(&queued, &why).await?;
+                    self.send_back_conflicting(&queued, &why, &merged.conflicts).await?;
                     continue;
                 }
             };
@@ -334,8 +334,16 @@ impl<'a> Turn<'a> {
         })
     }
 
-    async fn send_back(&self, QueuedItem { item, change, .. }: &QueuedItem, why: &str) -> Result<()> {
-        self.step(LandStep::SendBack { item: item.id.clone(), fence: change.fence, note: note(why)? }).await?;
+    async fn send_back(&self, queued: &QueuedItem, why: &str) -> Result<()> {
+        self.send_back_conflicting(queued, why, &[]).await
+    }
+
+    async fn send_back_conflicting(&self, queued: &QueuedItem, why: &str, files: &[String]) -> Result<()> {
+        let QueuedItem { item, change, .. } = queued;
+        let is_named = |scope: &&Scope| files.iter().any(|file| file == scope.path().as_str());
+        let conflicts = change.work.files.iter().filter(is_named).cloned().collect();
+        self.step(LandStep::SendBack { item: item.id.clone(), fence: change.fence, note: note(why)?, conflicts })
+            .await?;
         self.say(format_args!("{} goes back: {}", item.id, why.lines().next().unwrap_or_default()));
         Ok(())
     }

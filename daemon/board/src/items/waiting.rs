@@ -17,6 +17,17 @@ impl ItemRecord {
     pub fn deferred_until(&self) -> Option<Timestamp> {
         self.not_before.filter(|_| self.is_deferred)
     }
+
+    /// Takes on the paths of `holds` in its repository, or else in the first's, unless that would be too many.
+    pub fn add_paths(&mut self, holds: &[&Hold]) {
+        let repo = self.repo.clone().or_else(|| holds.first()?.repo.clone());
+        let more = holds.iter().filter(|hold| hold.repo == repo).flat_map(|hold| &hold.paths);
+        let paths = self.paths.iter().chain(more).cloned().collect::<std::collections::BTreeSet<_>>();
+        if paths != self.paths && check_paths(repo.as_ref(), paths.iter()).and_then(|()| check_globs(&paths)).is_ok() {
+            self.repo = repo;
+            self.paths = paths;
+        }
+    }
 }
 
 impl<T: Tables> Board<T> {
@@ -41,13 +52,7 @@ impl<T: Tables> Board<T> {
 
     /// Gives the item the paths that its attempt had and those that it was refused, so that the next gets them all at once.
     pub(crate) fn await_refused(&self, item: &mut ItemRecord, had: &Hold, Refused { hold, behind }: Refused) {
-        let repo = item.repo.clone().or(hold.repo.clone());
-        let more = [had, &hold].into_iter().filter(|hold| hold.repo == repo).flat_map(|hold| &hold.paths);
-        let paths = item.paths.iter().chain(more).cloned().collect::<std::collections::BTreeSet<_>>();
-        if paths != item.paths && check_paths(repo.as_ref(), paths.iter()).and_then(|()| check_globs(&paths)).is_ok() {
-            item.repo = repo;
-            item.paths = paths;
-        }
+        item.add_paths(&[&hold, had]);
         item.behind = self.leases.get(behind).map(|lease| lease.fence).or_else(|| self.holder_in_the_way(&item.hold()));
     }
 

@@ -7,10 +7,10 @@ use harness_proto::board::landing::{
     Candidate, CandidateItem, Land, LandStep, LandedItem, MAX_BATCH_CHECKS, MAX_BATCH_ITEMS, QueueState, Trouble,
     TroubleKind, check_reasons,
 };
-use harness_proto::board::lease::LeaseRef;
+use harness_proto::board::lease::{Hold, LeaseRef};
 use harness_proto::ledger::evidence::{Files, Landed, NamedCheck, command_digest};
 use harness_proto::ledger::receipt::SignedReceipt;
-use harness_proto::{Agent, Code, CommitId, Error, EventKind, Fence, ItemId, Label, Result, Text};
+use harness_proto::{Agent, Code, CommitId, Error, EventKind, Fence, ItemId, Label, Result, Scope, Text};
 
 use super::{landed, queues};
 use crate::Board;
@@ -33,7 +33,7 @@ impl<T: Tables> Board<T> {
             LandStep::Propose(candidate) => self.propose(state, candidate),
             LandStep::Confirm { commit } => self.confirm(agent, state, &commit),
             LandStep::Withdraw { commit } => self.take_candidate(state, &commit).map(drop),
-            LandStep::SendBack { item, fence, note } => self.send_back(&item, fence, note),
+            LandStep::SendBack { item, fence, note, conflicts } => self.send_back(&item, fence, note, &conflicts),
             LandStep::Review { item, fence, reasons } => self.hold_for_review(&item, fence, reasons),
             LandStep::Report { kind, trouble } => self.report_trouble(state, kind, trouble),
         }
@@ -137,7 +137,7 @@ impl<T: Tables> Board<T> {
         Ok(candidate)
     }
 
-    fn send_back(&mut self, id: &ItemId, fence: Fence, note: Text) -> Result<()> {
+    fn send_back(&mut self, id: &ItemId, fence: Fence, note: Text, conflicts: &BTreeSet<Scope>) -> Result<()> {
         let mut item = self.queued_item(id, fence)?;
         self.free_files(&item)?;
         let mut counts = false;
@@ -145,6 +145,10 @@ impl<T: Tables> Board<T> {
             change.returns = change.returns.saturating_add(1);
             change.work.resume = true;
             counts = change.returns > FREE_RETURNS;
+            // Held from the next claim to the landing, they can't be changed under it again by other items.
+            let paths = &change.work.files & conflicts;
+            let contested = Hold { repo: Some(change.work.queue.repo.clone()), paths, ..Hold::default() };
+            item.add_paths(&[&contested]);
         }
         item.failures = item.failures.saturating_add(counts.into());
         let is_parked = counts && item.failures >= item.max_attempts.get();
