@@ -152,7 +152,8 @@ impl Backoff {
         let hold = self.hold.get_or_insert_with(fresh);
         // Attempts that were running together fail together, and that is one failure.
         if is_held && attempt.started >= hold.renewed {
-            hold.doublings = doublings.unwrap_or(hold.doublings + 1);
+            // Each probe is a run that may cost money, so the pause grows faster than an item's.
+            hold.doublings = doublings.unwrap_or(hold.doublings + 2);
         }
         hold.renewed = now;
         hold.until = hold.until.max(now + pause(hold.doublings));
