@@ -31,6 +31,7 @@ fn main() {
     let wanted: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     let benchmarks: [(&str, fn()); _] = [
         ("etcd", versus::against_etcd),
+        ("steady", versus::under_a_long_load),
         ("formats", formats::against_ruflo),
         ("idle", idle::cost_of_leading),
         ("busy", idle::beside_a_compiler),

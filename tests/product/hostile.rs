@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use harness_proto::crypto::merkle::TreeHead;
 use harness_proto::ledger::checkpoint::Checkpoint;
+use harness_proto::wire::raft::{AppendReply, Vote};
 use harness_proto::{Digest, SecretKey};
 use serde_json::{Value, json};
 
@@ -48,8 +49,8 @@ fn a_guest_cannot_depose_the_leader_by_answering_with_a_higher_vote() {
     for (role, is_believed) in [("guest", false), ("observer", false), ("peer", true)] {
         let node = Node::started("a");
         let (mut member, _) = Peer::member(&node, 1, role);
-        let lie = json!({"higherVote": {"term": 1000, "leader": 2, "won": false}});
-        let mut terms = (0..8).map(|_| member.serve("raft.append", &lie)["request"]["vote"]["term"].as_u64().unwrap());
+        let lie = AppendReply::HigherVote(Vote { term: 1000, leader: 2, won: false });
+        let mut terms = (0..8).map(|_| member.serve_append(&lie).vote.term);
         assert_eq!(terms.any(|term| term >= 1000), is_believed, "{role}");
         node.add(&["after"]);
     }
@@ -59,9 +60,9 @@ fn a_guest_cannot_depose_the_leader_by_answering_with_a_higher_vote() {
 fn a_learner_that_denies_entries_it_has_confirmed_stops_nobody() {
     let node = Node::started("a");
     let (mut member, _) = Peer::member(&node, 1, "observer");
-    for reply in ["success", "conflict"] {
-        (0..6).for_each(|_| drop(member.serve("raft.append", &json!(reply))));
-        node.add(&[reply]);
+    for (item, reply) in [("success", AppendReply::Success), ("conflict", AppendReply::Conflict)] {
+        (0..6).for_each(|_| drop(member.serve_append(&reply)));
+        node.add(&[item]);
     }
     assert_eq!(node.status()["space"]["problem"], Value::Null);
 }

@@ -300,7 +300,7 @@ fn every_type_of_message_asks_the_policy() {
         "space.incarnation": {"side": {"incarnation": roster["incarnation"], "stays": true}},
         "board.propose": {"to": to, "batch": peer.batch(&roster, "x")},
         "board.barrier": {"to": to},
-        "raft.append": {"to": to, "request": {"vote": vote, "entries": []}},
+        "raft.append": {"to": to, "leader": 2},
         "raft.prevote": ballot, "raft.vote": ballot,
         "raft.transfer": {"to": to, "request": {"vote": vote, "successor": 1}},
         "raft.snapshot": {"to": to, "request": {"vote": vote, "position": position, "archive": {"bytes": 0, "digest": digest}}},

@@ -2,6 +2,7 @@
 
 use harness_proto::ledger::receipt::SignedReceipt;
 use harness_proto::wire::envelope::{Metadata, seal};
+use harness_proto::wire::raft::AppendReply;
 use harness_proto::{Domain, SecretKey, canonical};
 use serde_json::{Value, json};
 
@@ -120,14 +121,34 @@ fn only_a_peer_speaks_in_raft_and_only_as_itself() {
     let node = Node::started("a");
     for (seed, role, speaks_as) in [(1, "guest", 2), (2, "peer", 1)] {
         let (mut peer, roster) = Peer::member(&node, seed, role);
-        let request = json!({"vote": {"term": 99, "leader": speaks_as, "won": true}, "entries": []});
-        assert_eq!(
-            peer.ask(
-                &json!({"raft.append": {"to": {"incarnation": roster["incarnation"], "raftId": 1}, "request": request}})
-            ),
-            refusal("denied")
-        );
+        assert_eq!(peer.open_appends(&roster, speaks_as).err().unwrap(), "denied");
     }
+    assert_eq!(node.status()["space"]["leader"], "a");
+}
+
+#[test]
+fn each_frame_of_a_stream_of_appends_is_checked() {
+    let node = Node::started("a");
+    let (mut peer, roster) = Peer::member(&node, 1, "peer");
+    let heartbeat =
+        |term: u64, leader: u64| json!({"vote": {"term": term, "leader": leader, "won": true}, "entries": []});
+    let mut open = || {
+        let mut stream = peer.open_appends(&roster, 2).unwrap();
+        // It is from an old term, so it changes nothing.
+        (0..2).for_each(|_| assert!(matches!(stream.append(heartbeat(0, 2)), Some(AppendReply::HigherVote(_)))));
+        stream
+    };
+    for request in [heartbeat(99, 1), heartbeat(u64::MAX, 2)] {
+        assert_eq!(open().append(request), None);
+    }
+    for bytes in [&[0, 0, 0, 2, 255, 255][..], &[255; 4]] {
+        let mut stream = open();
+        stream.send(bytes);
+        assert_eq!(stream.receive(), None);
+    }
+    let mut stream = open();
+    node.adopt_policy("forbid (principal is Node, action, resource);");
+    assert_eq!(stream.append(heartbeat(99, 2)), None);
     assert_eq!(node.status()["space"]["leader"], "a");
 }
 

@@ -63,14 +63,32 @@ pub fn against_etcd() {
     }
 }
 
+/// Receipts are filed after the replies, so this shows that a long load leaves no more to do than a short one.
+pub fn under_a_long_load() {
+    const SPELLS: usize = 20;
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+        let cluster = ours::Ours::start(3).await;
+        let leader = cluster.leader().await;
+        for spell in 1..=SPELLS {
+            let rate = load(&cluster, cluster.connect(leader, 0..CROWD).await).await.writes_a_second;
+            let (seconds, unfiled) = ((WARM_UP + SPELL).as_secs_f64() * spell as f64, cluster.most_unfiled());
+            let memory = largest_mb(&cluster);
+            println!("  after {seconds:4.1} s: {rate:.0} writes a second; {unfiled} receipts unfiled; {memory:.0} MB");
+        }
+    });
+}
+
+fn largest_mb(cluster: &impl Contender) -> f64 {
+    cluster.pids().into_iter().map(|pid| memory_mb(pid, "VmRSS")).fold(0.0, f64::max)
+}
+
 async fn measure<C: Contender>() -> Vec<(String, f64)> {
     let mut figures = Vec::new();
     for nodes in [1, 3] {
         let mut cluster = C::start(nodes).await;
         let mut note = |name: &str, value: f64| figures.push((format!("{nodes} node(s), {name}"), value));
-        let largest = |cluster: &C| cluster.pids().into_iter().map(|pid| memory_mb(pid, "VmRSS")).fold(0.0, f64::max);
         sleep(Duration::from_secs(1)).await;
-        note("memory when idle, MB", largest(&cluster));
+        note("memory when idle, MB", largest_mb(&cluster));
 
         let leader = cluster.leader().await;
         let mut alone = load(&cluster, cluster.connect(leader, 0..1).await).await;
@@ -84,7 +102,7 @@ async fn measure<C: Contender>() -> Vec<(String, f64)> {
             let spread = join_all(spread).await.into_iter().flatten().collect();
             note("64 clients on all nodes, writes a second", load(&cluster, spread).await.writes_a_second);
         }
-        note("memory after load, MB", largest(&cluster));
+        note("memory after load, MB", largest_mb(&cluster));
 
         let mut commands = Samples::default();
         for mut command in (0..100).map(|key| cluster.command(leader, key)) {

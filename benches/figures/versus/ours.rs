@@ -10,7 +10,7 @@ use serde_json::json;
 use tokio::net::UnixStream;
 
 use super::{Client, Contender, KEYS};
-use crate::support::{Cluster, Node};
+use crate::support::{Cluster, Node, http};
 
 pub struct Ours(Vec<Node>);
 
@@ -63,6 +63,17 @@ impl Contender for Ours {
 
     fn command(&self, node: usize, key: usize) -> Command {
         ctl!(self.0[node], "claim i{key}").into_command()
+    }
+}
+
+impl Ours {
+    pub fn most_unfiled(&self) -> u64 {
+        let unfiled = |node| {
+            let metrics = http::get_on_socket(node, "/metrics").body;
+            let line = metrics.lines().find(|line| line.starts_with("harnessd_receipts_unfiled")).unwrap();
+            line.rsplit_once(' ').unwrap().1.parse().unwrap()
+        };
+        self.0.iter().map(unfiled).max().unwrap()
     }
 }
 

@@ -15,6 +15,7 @@ use crate::output::{Cell, Report, bad, dim, good, list, plain, relative, strong,
 use crate::text::count;
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Token {
     /// Print a new token for the agent given with --agent, in this space
     #[command(after_help = examples!("harnessctl token create --agent ci --can read --can claim --ttl 8h"))]
@@ -35,6 +36,7 @@ pub enum Token {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Policy {
     /// Check a file of rules against the schema. Needs no daemon
     #[command(after_help = examples!("harnessctl policy check", "harnessctl policy check draft.cedar"))]
@@ -69,6 +71,7 @@ pub enum Policy {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Key {
     /// Replace the node's key. It keeps its id, its name, its leases and its receipts
     #[command(after_help = examples!("harnessctl key rotate && harnessctl backup alpha.backup"))]

@@ -30,6 +30,7 @@ pub struct Import {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Tracker {
     /// The issues that have a label, through the `gh` program and its sign-in
     #[command(after_help = examples!("harnessctl work sync github --label agent", "harnessctl work sync github --label agent --every 5m"))]

@@ -16,6 +16,7 @@ use crate::ops::input::read_document;
 use crate::output::{Output, Report, good, list, plain, strong};
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Envelope {
     Verify(Verify),
 }

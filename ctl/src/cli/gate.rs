@@ -25,6 +25,7 @@ pub struct Gate {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Grant {
     /// Allow an agent an action, for a time
     #[command(after_help = examples!("harnessctl grant add publish --to releaser@alpha --ttl 2h"))]

@@ -14,6 +14,7 @@ use crate::ops::setup::{guard_new_worktree, make_way_for_lfs};
 use crate::output::Report;
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Guard {
     /// For pre-commit, pre-merge-commit and pre-applypatch: refuse staged changes to files that another agent holds, and those of a lost lease
     #[command(after_help = examples!("harnessctl guard commit"))]

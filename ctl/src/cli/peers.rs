@@ -9,6 +9,7 @@ use crate::cli::{Context, examples};
 use crate::output::{Cell, Report, bad, dim, good, list, plain, strong, warning};
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Peer {
     /// List the members, this node included, and the nodes that are pending or barred
     #[command(after_help = examples!("harnessctl peer list"))]

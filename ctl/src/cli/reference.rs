@@ -12,6 +12,7 @@ use crate::cli::{Cli, examples};
 use crate::output::{Output, Report, plain};
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Commands {
     /// Print a shell's completions
     #[command(after_help = examples!("harnessctl completions bash > ~/.local/share/bash-completion/completions/harnessctl"))]

@@ -16,6 +16,7 @@ use crate::ops::input::read_document;
 use crate::output::{Cell, Report, bad, dim, good, list, plain, relative, short, strong};
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Ruflo {
     /// Print this node's signed manifest, for a Ruflo node's federation_join
     #[command(after_help = examples!("harnessctl ruflo manifest > ours.json"))]

@@ -35,6 +35,7 @@ pub struct Join {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Space {
     /// List this node's spaces
     #[command(after_help = examples!("harnessctl space list"))]

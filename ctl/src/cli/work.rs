@@ -24,6 +24,7 @@ use crate::output::{
 };
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Work {
     /// Put an item on the board
     #[command(after_help = examples!("harnessctl work add 'Fix the login' --path src/auth --priority 1", "harnessctl work add 'Release' --id release --after w-1 --after w-2"))]

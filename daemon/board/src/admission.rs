@@ -35,13 +35,13 @@ pub fn bulk_records(command: &Command) -> usize {
     }
 }
 
-/// Refuses a request that no batch may hold. Returns its size in bytes.
-pub fn check_request(request: &Request) -> Result<usize> {
+/// Refuses a request that no batch may hold. Returns its canonical text.
+pub fn check_request(request: &Request) -> Result<String> {
     let text =
         canonical::to_string(request).map_err(|cause| Error::invalid(cause.to_string(), "Use a smaller number."))?;
     Error::at_most(MAX_COMMAND_BYTES, text.len(), "bytes in one request")?;
     Error::at_most(MAX_BATCH_RECORDS, bulk_records(&request.command), "records in one request")?;
-    Ok(text.len())
+    Ok(text)
 }
 
 /// Refuses a batch that would halt the replicas, or hold them up. The leader calls this before it appends any batch.

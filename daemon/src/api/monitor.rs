@@ -35,11 +35,12 @@ struct Sample {
     tally: Tally,
     leads: bool,
     connected: usize,
+    unfiled: u64,
 }
 
 type Reader = fn(&Sample) -> usize;
 
-const GAUGES: [(&str, &str, Reader); 10] = [
+const GAUGES: [(&str, &str, Reader); 11] = [
     ("quorum", "Whether a leader confirmed its majority just now.", |space| space.status.quorum.into()),
     ("leader", "Whether this node leads.", |space| space.leads.into()),
     ("voters", "The members that vote.", |space| space.status.voters.len()),
@@ -50,6 +51,7 @@ const GAUGES: [(&str, &str, Reader); 10] = [
     ("applied_index", "The last Raft entry applied here.", |space| space.status.applied.unwrap_or(0) as usize),
     ("forks", "Nodes that are proved to have rewritten their receipts.", |space| space.status.forks.len()),
     ("leases", "Live leases.", |space| space.tally.leases),
+    ("receipts_unfiled", "The board's receipts that queries can't find yet.", |space| space.unfiled as usize),
 ];
 
 impl Metrics {
@@ -112,6 +114,7 @@ async fn sample(space: &Space) -> Sample {
         leads: space.me().is_ok_and(|me| status.leader == Some(me.name)),
         connected: space.roster().present().filter(|member| space.net.reaches(member.id)).count(),
         tally: space.replica.read(|board| board.tally()),
+        unfiled: space.ledger.unfiled(),
         status,
     }
 }

@@ -159,7 +159,7 @@ async fn read_body(request: Request, limit_bytes: usize) -> Result<Bytes> {
 async fn admit<C: Guarded + DeserializeOwned>(context: &Context, body: Bytes, lane: &SlowLane<Name>) -> Result<C> {
     let is_light = body.len() <= LIGHT_BODY_BYTES;
     if is_light {
-        lane.note_light_work();
+        lane.note_light_work_of(context.caller.agent.clone());
     }
     // An import could keep the lane for seconds, so it only moves to a thread of its own.
     let _turn = if is_light || body.len() > MAX_BODY_BYTES {

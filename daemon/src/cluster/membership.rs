@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use harness_board::table::{Key, Lookup, Tables};
 use harness_proto::board::member::{Incarnation, Roster};
 use harness_proto::{Name, RaftId, Result, SpaceId};
-use harness_store::{Changes, DataDir, Store};
+use harness_store::{Batch, DataDir, Store};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -49,10 +49,10 @@ impl LocalMembership {
     }
 
     /// The changes that store this membership.
-    pub fn saving(&self, store: &Store) -> Result<Changes> {
+    pub fn saving(&self, store: &Store) -> Result<Batch> {
         let mut changes = store.stage();
         changes.put(Self::key(self.space), self)?;
-        Ok(changes.into_changes())
+        Ok(changes.into_batch())
     }
 
     /// Holds the Raft log of each membership that this node has had in the space.

@@ -8,7 +8,7 @@ use harness_board::Board;
 use harness_proto::board::member::{Role, Roster};
 use harness_proto::wire::message::{GetRoster, Rejoin};
 use harness_proto::{Code, MemberState, RaftId, Result};
-use harness_store::{Changes, Staged, files};
+use harness_store::{Batch, Staged, files};
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, info, warn};
 
@@ -66,7 +66,7 @@ impl Space {
     }
 
     /// The log's directory comes first, so that a stored membership without one always means a lost log.
-    fn prepare_membership(&self, membership: &LocalMembership) -> Result<Changes> {
+    fn prepare_membership(&self, membership: &LocalMembership) -> Result<Batch> {
         for dir in [Some(membership.raft_root(&self.dir)), membership.raft_dir(&self.dir)].into_iter().flatten() {
             files::create_dir(&dir)?;
         }

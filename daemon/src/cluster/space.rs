@@ -204,8 +204,9 @@ impl Space {
         let disk = self.disk.clone();
         let wal = blocking(move || disk.open_wal(&dir)).await?;
         let incarnation = membership.roster.incarnation;
-        let transport = Transport { members: self.members.clone(), incarnation, transfers: Default::default() };
-        let group = RaftGroup::start(self.raft_config.clone(), self.replica.clone(), transport, raft_id, wal).await?;
+        let transport =
+            Transport { members: self.members.clone(), incarnation, raft_id, transfers: Default::default() };
+        let group = RaftGroup::start(self.raft_config.clone(), self.replica.clone(), transport, wal).await?;
         self.board.replace_group(Some(group));
         Ok(())
     }

@@ -13,7 +13,7 @@ use openraft::{LogIdOptionExt, LogState, RaftLogReader};
 use super::Types;
 use super::convert::{Convert, from};
 
-/// With one more entry of the largest size, and escaping, this still fits a frame.
+/// With one more entry of the largest size, this still fits a frame.
 const MESSAGE_BYTES: u64 = 1 << 20;
 
 #[derive(Clone)]

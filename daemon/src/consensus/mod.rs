@@ -2,6 +2,7 @@
 
 mod convert;
 mod log;
+mod pipeline;
 mod snapshot;
 mod transport;
 
@@ -14,6 +15,7 @@ use harness_proto::wire::message::Applied;
 use harness_proto::{Error, Result, Span};
 pub use log::Log;
 use openraft::{EmptyNode, SnapshotPolicy};
+pub use pipeline::MAX_APPENDS_IN_FLIGHT;
 pub use snapshot::{Pinned, ReplicaRecord, SnapshotData};
 pub use transport::{Transfers, Transport};
 
@@ -34,6 +36,7 @@ pub fn config(Span(heartbeat_ms): Span, log_entries: u64) -> Result<openraft::Co
         // A follower first waits out the leader's lease, which is as long as the longer of these.
         election_timeout_min: heartbeat_ms * 5 / 3,
         election_timeout_max: heartbeat_ms * 7 / 3,
+        broadcast_submitted_on_append: Some(true),
         enable_pre_vote: Some(true),
         // A leader's space clock belongs to one term and one process.
         enable_leader_restore: Some(false),

@@ -1,16 +1,16 @@
-//! Raft's calls, as signed requests on the link to each member.
+//! Raft's calls, on the link to each member: appends on a standing stream, and the rest as signed requests.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use futures_util::stream::{self, BoxStream, Stream, StreamExt};
+use futures_util::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
 use harness_proto::board::member::{Incarnation, Role};
 use harness_proto::wire::message::{Addressee, Append, PreVote, Request, Snapshot, Transfer, Vote};
-use harness_proto::wire::raft::{AppendReply, SnapshotRequest};
+use harness_proto::wire::raft::{self, AppendReply, SnapshotRequest};
 use harness_proto::{Error, RaftId, Result};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
-use openraft::network::{RPCOption, stream_append_sequential};
+use openraft::network::RPCOption;
 use openraft::raft::{
     AppendEntriesRequest, AppendError, AppendResult, SnapshotResponse, TransferLeaderRequest, TransferLeaderResponse,
     VoteRequest, VoteResponse,
@@ -21,14 +21,13 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::convert::{Convert, from};
+use super::pipeline::{CALL_TIMEOUT, Pipeline, Sent};
 use super::snapshot::reader_of;
 use super::{SnapshotData, Types};
 use crate::net::{Link, Members, Priority, unreachable};
 
-/// openraft suggests one heartbeat, which a large append or a slow disk would never meet.
-const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(30 * 60);
-/// How long an append that only announces a commit waits for the next entry, which would otherwise queue behind it.
+/// How long an append that only announces a commit waits for the next entry, which announces it too.
 const HOLD_EMPTY: Duration = Duration::from_millis(1);
 
 /// Finds the link to the member that has a Raft id.
@@ -36,6 +35,7 @@ const HOLD_EMPTY: Duration = Duration::from_millis(1);
 pub struct Transport {
     pub members: Members,
     pub incarnation: Incarnation,
+    pub raft_id: RaftId,
     pub transfers: Transfers,
 }
 
@@ -43,9 +43,11 @@ pub struct Transport {
 #[derive(Clone, Default)]
 pub struct Transfers(watch::Sender<()>);
 
+/// openraft has one for a follower's entries and one for its heartbeats, which so never queue behind a large append.
 pub struct Client {
     transport: Transport,
     target: RaftId,
+    pipeline: Option<Pipeline>,
 }
 
 impl Transfers {
@@ -68,28 +70,61 @@ impl Transport {
         let request = request(self.addressee(raft_id));
         self.link(raft_id)?.ask(self.members.space, &request, Priority::High, CALL_TIMEOUT).await
     }
+
+    /// Raft adopts any vote that a replica answers with. Only a peer is trusted that far, or a guest could depose leaders.
+    fn trusted(&self, replica: RaftId, vote: raft::Vote) -> Result<VoteOf<Types>> {
+        let role = self.members.roster.borrow().with_raft_id(replica).map(|member| member.role);
+        let is_trusted = role == Some(Role::Peer) && vote.is_in_range();
+        if is_trusted { Ok(vote.into_raft()) } else { Err(unreachable("it names a vote that can't be trusted")) }
+    }
 }
 
 impl RaftNetworkFactory<Types> for Transport {
     type Network = Client;
 
     async fn new_client(&mut self, target: RaftId, _: &EmptyNode) -> Client {
-        Client { transport: self.clone(), target }
+        Client { transport: self.clone(), target, pipeline: None }
     }
 }
 
 type Rpc<T> = Result<T, RPCError<Types>>;
 type Appended<'s> = BoxStream<'s, Rpc<AppendResult<Types>>>;
 
+fn failed_call(error: Error) -> RPCError<Types> {
+    Unreachable::new(&error).into()
+}
+
 impl Client {
     async fn call<R: Request>(&self, request: impl FnOnce(Addressee) -> R) -> Rpc<R::Reply> {
-        self.transport.ask(self.target, request).await.map_err(|error| Unreachable::new(&error).into())
+        self.transport.ask(self.target, request).await.map_err(failed_call)
     }
 
-    /// Raft adopts any vote that a replica answers with. Only a peer is trusted that far, or a guest could depose leaders.
-    fn trusted(&self, vote: VoteOf<Types>) -> Result<VoteOf<Types>> {
-        let role = self.transport.members.roster.borrow().with_raft_id(self.target).map(|member| member.role);
-        if role == Some(Role::Peer) { Ok(vote) } else { Err(unreachable("it is no peer, and names another vote")) }
+    async fn append(
+        &mut self,
+        requests: impl Stream<Item = AppendEntriesRequest<Types>> + Send + 'static,
+    ) -> Result<Appended<'_>> {
+        let Self { transport, target, pipeline } = self;
+        let (transport, target, link) = (&*transport, *target, transport.link(*target)?);
+        let ready = match pipeline.take().filter(|pipeline| pipeline.is_ready_on(&link)) {
+            Some(ready) => ready,
+            None => {
+                let opening = Append { to: transport.addressee(target), leader: transport.raft_id };
+                Pipeline::open(link, transport.members.space, opening).await?
+            }
+        };
+        let requests = requests.map(from).boxed().fuse();
+        let replies = stream::try_unfold((pipeline.insert(ready), requests), |(pipeline, mut requests)| async move {
+            Ok(pipeline.next_reply(&mut requests).await?.map(|reply| (reply, (pipeline, requests))))
+        });
+        let result_of = move |answered: Result<_>| match answered? {
+            (Sent { last, .. }, AppendReply::Success) => Ok(Ok(last.into_raft())),
+            (_, AppendReply::HigherVote(vote)) => Ok(Err(AppendError::HigherVote(transport.trusted(target, vote)?))),
+            (Sent { previous: Some(previous), .. }, AppendReply::Conflict) => {
+                Ok(Err(AppendError::Conflict { log_id: previous.into_raft(), hint: None }))
+            }
+            (_, AppendReply::Conflict) => Err(unreachable("a conflict with no entry")),
+        };
+        Ok(replies.map(result_of).map_err(failed_call).boxed())
     }
 
     async fn send_snapshot(
@@ -103,8 +138,9 @@ impl Client {
         let request = SnapshotRequest { vote: from(vote), position: from(snapshot.meta), archive };
         let message = Snapshot { to: self.transport.addressee(self.target), request };
         let sent = link.exchange(Some(self.transport.members.space), &message, Priority::Bulk, reader_of(file));
-        let theirs = timeout(SNAPSHOT_TIMEOUT, sent).await.map_err(unreachable)??.into_raft();
-        Ok(SnapshotResponse::new(if theirs == vote { vote } else { self.trusted(theirs)? }))
+        let theirs = timeout(SNAPSHOT_TIMEOUT, sent).await.map_err(unreachable)??;
+        let is_ours = theirs.into_raft() == vote;
+        Ok(SnapshotResponse::new(if is_ours { vote } else { self.transport.trusted(self.target, theirs)? }))
     }
 }
 
@@ -112,20 +148,11 @@ impl RaftNetworkV2<Types> for Client {
     type SnapshotData = SnapshotData;
 
     async fn append_entries(&mut self, request: AppendEntriesRequest<Types>, _: RPCOption) -> Rpc<AppendResult<Types>> {
-        let previous = request.prev_log_id;
-        let last = request.entries.last().map(|entry| entry.log_id).or(previous);
-        match (self.call(|to| Append { to, request: from(request) }).await?, previous) {
-            (AppendReply::Success, _) => Ok(Ok(last)),
-            (AppendReply::HigherVote(vote), _) => {
-                let vote = self.trusted(vote.into_raft()).map_err(|error| Unreachable::new(&error))?;
-                Ok(Err(AppendError::HigherVote(vote)))
-            }
-            (AppendReply::Conflict, Some(log_id)) => Ok(Err(AppendError::Conflict { log_id, hint: None })),
-            (AppendReply::Conflict, None) => Err(Unreachable::new(&unreachable("a conflict with no entry")).into()),
-        }
+        let mut replies = self.append(stream::iter([request])).await.map_err(failed_call)?;
+        replies.next().await.unwrap_or_else(|| Err(failed_call(unreachable("an append was not answered"))))
     }
 
-    fn stream_append<'s, S>(&'s mut self, input: S, option: RPCOption) -> BoxFuture<'s, Rpc<Appended<'s>>>
+    fn stream_append<'s, S>(&'s mut self, input: S, _: RPCOption) -> BoxFuture<'s, Rpc<Appended<'s>>>
     where
         S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
     {
@@ -140,7 +167,7 @@ impl RaftNetworkV2<Types> for Client {
             }
             Some((request, input))
         });
-        stream_append_sequential(self, Box::pin(worth_sending), option)
+        Box::pin(async { self.append(worth_sending).await.map_err(failed_call) })
     }
 
     async fn vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> Rpc<VoteResponse<Types>> {

@@ -77,6 +77,11 @@ impl Ledger {
         Ok(leaves)
     }
 
+    /// How far filing is behind the replica.
+    pub fn unfiled(&self) -> u64 {
+        self.unindexed().iter().map(|(log, head)| head.size.saturating_sub(self.record_of(*log).size)).sum()
+    }
+
     fn unindexed(&self) -> Vec<(LogId, TreeHead)> {
         let mut heads: Vec<_> = self.replica.read(|board| board.log_heads().collect());
         heads.retain(|(log, head)| self.record_of(*log).size < head.size);
@@ -121,7 +126,7 @@ impl Ledger {
                 return Ok(());
             }
             let parse =
-                |leaf: Leaf| Ok(Checked { receipt: serde_json::from_str(&leaf.text).map_err(Error::storage)?, leaf });
+                |leaf: Leaf| Ok(Checked { facets: serde_json::from_str(&leaf.text).map_err(Error::storage)?, leaf });
             let derived: Vec<_> =
                 blocking(move || ledger.read_leaves(log, from, head.size)?.into_iter().map(parse).collect()).await?;
             if !derived.is_empty() {
@@ -167,7 +172,7 @@ impl Ledger {
             }
             let next = CarriedCursor { next, ..cursor };
             let checked = |signed: harness_proto::ledger::receipt::SignedReceipt| {
-                Some(Checked { receipt: signed.verify(self.space).ok()?, leaf: signed.into() })
+                Some(Checked { facets: signed.verify(self.space).ok()?.into(), leaf: signed.into() })
             };
             match self.write(Work::Carried(found.into_iter().filter_map(checked).collect(), next)).await {
                 Ok(()) => cursor = next,

@@ -33,6 +33,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc, watch};
 
 use self::denials::DenialBudget;
+use self::index::Facets;
 use self::tables::{Forked, LogRecord};
 use self::writer::{Job, Work};
 use crate::net::Members;
@@ -62,12 +63,12 @@ pub struct Ledger {
 /// A receipt that is fit for its log.
 struct Checked {
     leaf: Leaf,
-    receipt: Receipt,
+    facets: Facets,
 }
 
 impl Checked {
     fn new(leaf: Leaf, space: SpaceId, writer: Option<NodeId>) -> Result<Self> {
-        Ok(Self { receipt: leaf.verify(space, writer)?, leaf })
+        Ok(Self { facets: leaf.verify(space, writer)?.into(), leaf })
     }
 }
 
@@ -120,7 +121,8 @@ impl Ledger {
     /// Signs a receipt of this node's and appends it to its log, with any output. A repeat adds nothing.
     pub async fn record(&self, receipt: Receipt, output: Option<Logs>) -> Result<SignedReceipt> {
         let signed = receipt.sign(&self.members.net.key())?;
-        self.write(Work::Own(Box::new(Checked { leaf: signed.clone().into(), receipt }), output)).await?;
+        self.write(Work::Own(Box::new(Checked { leaf: signed.clone().into(), facets: receipt.into() }), output))
+            .await?;
         Ok(signed)
     }
 

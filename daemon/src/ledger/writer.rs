@@ -55,6 +55,7 @@ struct Draft<'a> {
     counters: Counters,
     touched: BTreeMap<LogId, (LogRecord, Frontier)>,
     index: Additions,
+    ids: Vec<(Digest, Stamp)>,
 }
 
 /// A commit, and what is to be published once it is durable.
@@ -119,8 +120,8 @@ impl Ledger {
 
     fn draft(&self, works: Vec<Work>) -> Result<Prepared> {
         let counters = self.tables.get(&tables::counters())?.unwrap_or_default();
-        let (touched, index) = Default::default();
-        let mut draft = Draft { ledger: self, tables: self.tables.stage(), counters, touched, index };
+        let (touched, index, ids) = Default::default();
+        let mut draft = Draft { ledger: self, tables: self.tables.stage(), counters, touched, index, ids };
         let (mut results, mut forks) = (Vec::new(), Vec::new());
         for work in works {
             let mut result = Ok(());
@@ -142,7 +143,8 @@ impl Ledger {
             results.push(result);
         }
 
-        let Draft { mut tables, counters, touched, index, .. } = draft;
+        let Draft { mut tables, counters, touched, index, ids, .. } = draft;
+        ids::add(&mut tables, &ids)?;
         index.write(&mut tables)?;
         let mut logs = Vec::new();
         for (log, (mut record, frontier)) in touched {
@@ -173,7 +175,7 @@ impl Draft<'_> {
 
     fn append_own(&mut self, checked: Checked, logs: Option<Logs>) -> Result<()> {
         let id = checked.leaf.id();
-        if self.tables.get(&ids::signed(checked.receipt.at, id))?.is_some() {
+        if self.tables.get(&ids::signed(checked.facets.at, id))?.is_some() {
             return Ok(());
         }
         self.append(self.ledger.own, vec![checked], true)?;
@@ -236,16 +238,16 @@ impl Draft<'_> {
     }
 
     /// Indexes a receipt once, and notes its place in its log when that is known.
-    fn file(&mut self, Checked { leaf, receipt }: Checked, position: Option<Position>) -> Result<()> {
+    fn file(&mut self, Checked { leaf, facets }: Checked, position: Option<Position>) -> Result<()> {
         let id = leaf.id();
         // No receipt of the board's comes twice, so those are spared the look.
-        let signed = leaf.signature.is_some().then(|| ids::signed(receipt.at, id));
+        let signed = leaf.signature.is_some().then(|| ids::signed(facets.at, id));
         let known = signed.as_ref().map_or(Ok(None), |key| self.tables.get(key))?;
-        let stamp = known.unwrap_or(Stamp(receipt.at.millis(), self.counters.filed + 1));
+        let stamp = known.unwrap_or(Stamp(facets.at.millis(), self.counters.filed + 1));
         if known.is_none() {
             self.counters.filed += 1;
-            self.index.add(stamp, &receipt);
-            ids::add(&mut self.tables, id, stamp)?;
+            self.index.add(stamp, facets);
+            self.ids.push((id, stamp));
             signed.map_or(Ok(()), |key| self.tables.put(key, &stamp))?;
         }
         let carried = || leaf.signed().filter(|_| known.is_none()).map(Place::Carried);

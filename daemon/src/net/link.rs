@@ -27,7 +27,7 @@ pub const MAX_STRANGER_FRAME_BYTES: usize = 16 << 10;
 const LARGE_FRAME_BYTES: usize = 64 << 10;
 /// What one unit of a sender's allowance buys, besides the one that each request costs.
 const BYTES_PER_UNIT: usize = 2 << 10;
-const FRAME_TIMEOUT: Duration = Duration::from_secs(30);
+pub(super) const FRAME_TIMEOUT: Duration = Duration::from_secs(30);
 const EXPORTER_LABEL: &[u8] = b"EXPORTER-harnessd-channel";
 
 pub struct Link {
@@ -39,7 +39,7 @@ pub struct Link {
     /// Which run of the peer's process this is.
     pub(super) boot: Uuid,
     /// The node at the far end, which is unknown until its `hello`.
-    pub(super) signer: Option<Signer>,
+    pub signer: Option<Signer>,
 }
 
 /// Bulk data waits for everything else on the connection.
@@ -125,7 +125,7 @@ impl Link {
             Err(refusal) => (Err(refusal.clone()), Err(refusal)),
         };
         let is_refused = reply.is_err();
-        let mut stream = self.answer(request, reply).await;
+        let (mut stream, _) = self.answer(request, reply).await;
         if is_refused {
             // The connection is about to close, and the peer should first learn why.
             let _ = stream.finish();
@@ -194,8 +194,21 @@ impl Link {
         let stream = self.connection.open_bi().await.map_err(unreachable)?;
         let frame = self.frame(id, space, &Tagged(request))?;
         let frame = round_trip(stream, &frame, priority, &mut body, limit_bytes).await?;
-        let answer =
-            Inbound::<Answer<R::Reply>, _>::parse(&frame, MAX_FRAME_BYTES)?.verify()?.live_on(&self.channel)?;
+        self.read_answer::<R>(id, &frame)
+    }
+
+    /// Sends a request, and keeps its stream open if the peer agrees. The caller bounds the time.
+    pub async fn open_stream<R: Request>(&self, space: SpaceId, request: &R) -> Result<(SendStream, RecvStream)> {
+        let id = Uuid::now_v7();
+        let (mut send, mut receive) = self.connection.open_bi().await.map_err(unreachable)?;
+        let _ = send.set_priority(Priority::High as i32);
+        send.write_all(&self.frame(id, Some(space), &Tagged(request))?).await.map_err(unreachable)?;
+        let length = read_length(&mut receive, MAX_FRAME_BYTES).await?;
+        self.read_answer::<R>(id, &read_bytes(&mut receive, length).await?).map(|_| (send, receive))
+    }
+
+    fn read_answer<R: Request>(&self, id: Uuid, frame: &[u8]) -> Result<R::Reply> {
+        let answer = Inbound::<Answer<R::Reply>, _>::parse(frame, MAX_FRAME_BYTES)?.verify()?.live_on(&self.channel)?;
         let is_ours = answer.id() == id;
         let answer = answer.admit(|_, _| Ok(()))?.authorize(|(), answer| match answer {
             Answer::Reply(_) if !is_ours => Err(unreachable("the peer answered another request")),
@@ -236,16 +249,16 @@ impl Link {
         if frame.len() > LARGE_FRAME_BYTES { block_in_place(ingress) } else { ingress() }
     }
 
-    pub async fn answer(&self, request: Incoming, result: Result<impl Serialize>) -> SendStream {
+    /// Returns the stream, for a request that keeps it open.
+    pub async fn answer(&self, request: Incoming, result: Result<impl Serialize>) -> (SendStream, RecvStream) {
         let Incoming { mut answer, id, body, .. } = request;
-        drop(body);
         let framed = result.and_then(|reply| self.frame(id, None, &Answer::Reply(reply)));
         if let Ok(frame) = framed.or_else(|error| self.frame(id, None, &Answer::<()>::Error(error))) {
             let _ = answer.set_priority(Priority::High as i32);
             // If the asker has gone there is nobody to tell.
             let _ = timeout(FRAME_TIMEOUT, answer.write_all(&frame)).await;
         }
-        answer
+        (answer, body)
     }
 
     fn frame(&self, id: Uuid, space: Option<SpaceId>, message: &impl Serialize) -> Result<Vec<u8>> {

@@ -1,6 +1,7 @@
 //! The QUIC endpoint, and the links that are up. It knows keys and addresses, and nothing of spaces.
 
 mod certificate;
+mod frames;
 mod link;
 mod members;
 pub mod tls;
@@ -11,6 +12,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use frames::{FrameReader, FrameWriter, frames};
 use futures_util::future::select_ok;
 use harness_proto::board::member::Presence;
 use harness_proto::wire::manifest::Manifest;

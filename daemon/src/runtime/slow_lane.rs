@@ -16,7 +16,8 @@ pub struct SlowLane<Caller> {
     /// Each caller has only one place in the line, so that one with many requests doesn't keep the others waiting.
     callers: Mutex<BTreeMap<Caller, Weak<Turnstile<()>>>>,
     rested_at: Turnstile<Instant>,
-    last_light: Mutex<Option<Instant>>,
+    /// When there was light work, and whose if that matters: the latest, and the latest that was another's.
+    last_light: Mutex<[Option<(Instant, Option<Caller>)>; 2]>,
 }
 
 /// The lane is taken until this is dropped.
@@ -26,15 +27,30 @@ pub struct Turn<'a> {
     _place: OwnedMutexGuard<()>,
 }
 
-impl<Caller: Ord> SlowLane<Caller> {
+impl<Caller: Ord + Clone> SlowLane<Caller> {
     pub fn note_light_work(&self) {
-        *self.last_light.lock() = Some(Instant::now());
+        self.note(None);
+    }
+
+    /// The caller's own heavy work doesn't rest for this. An import would otherwise rest for each of its lookups.
+    pub fn note_light_work_of(&self, caller: Caller) {
+        self.note(Some(caller));
+    }
+
+    fn note(&self, caller: Option<Caller>) {
+        let [latest, other] = &mut *self.last_light.lock();
+        if let Some(earlier) = latest.take().filter(|(_, whose)| *whose != caller) {
+            *other = Some(earlier);
+        }
+        *latest = Some((Instant::now(), caller));
     }
 
     pub async fn enter(&self, caller: Caller) -> Turn<'_> {
-        let place = self.line_of(caller).lock_owned().await;
+        let place = self.line_of(caller.clone()).lock_owned().await;
         let rested_at = self.rested_at.lock().await;
-        if self.last_light.lock().is_some_and(|seen| seen.elapsed() < MAX_REST) {
+        let matters =
+            |(seen, whose): &(Instant, Option<_>)| seen.elapsed() < MAX_REST && whose.as_ref() != Some(&caller);
+        if self.last_light.lock().iter().flatten().any(matters) {
             sleep_until(*rested_at).await;
         }
         Turn { rested_at, began: Instant::now(), _place: place }
@@ -65,5 +81,21 @@ impl Turn<'_> {
 impl Drop for Turn<'_> {
     fn drop(&mut self) {
         *self.rested_at = Instant::now() + (self.began.elapsed() * REST_FOR_EACH_UNIT_OF_WORK).min(MAX_REST);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn heavy_work_rests_only_for_the_light_work_of_others() {
+        for (light, rests) in [(["importer", "importer"], false), (["other", "importer"], true)] {
+            let lane = SlowLane { rested_at: Turnstile::new(Instant::now() + 1000 * MAX_REST), ..SlowLane::default() };
+            light.into_iter().for_each(|caller| lane.note_light_work_of(caller));
+            assert_eq!(lane.enter("importer").now_or_never().is_none(), rests);
+        }
     }
 }

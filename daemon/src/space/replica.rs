@@ -11,7 +11,7 @@ use harness_board::{Board, LeaseJournal, Reader, Shared, Topic};
 use harness_proto::wire::message::Applied;
 use harness_proto::wire::raft::{EntryId, LogEntry, LogPosition, Membership, Payload};
 use harness_proto::{Code, Error, Name, RaftId, Result, SpaceId};
-use harness_store::{Changes, Staged, Store, View, archive, schema};
+use harness_store::{Batch, Staged, Store, View, archive, schema};
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
@@ -162,7 +162,7 @@ impl Replica {
 
     /// Holds entries back when the store has fallen far behind them.
     pub async fn apply_backpressure(&self) -> Result<()> {
-        match self.read(|board| board.tables().pending_bytes()) {
+        match self.read(|board| board.tables().pending_bytes() + board.unwritten_bytes()) {
             MAX_PENDING_BYTES.. => self.flush().await?,
             FLUSH_BYTES.. => self.full.notify_one(),
             _ => {}
@@ -227,7 +227,7 @@ impl Replica {
 
     /// Makes all that has been applied durable in the store.
     pub async fn flush(&self) -> Result<()> {
-        self.commit(|_| Ok(Changes::new())).await
+        self.commit(|_| Ok(Batch::default())).await
     }
 
     pub async fn pin(&self) -> (LogPosition, Pinned) {
@@ -248,7 +248,7 @@ impl Replica {
         board.log_heads().try_for_each(|(log, head)| leaves::end_gap(&mut gaps, log, head))?;
         self.commit(|state| {
             *state = State { board, record: ReplicaRecord { generation, position } };
-            Ok(gaps.into_changes())
+            Ok(gaps.into_batch())
         })
         .await?;
         self.topics.wake_all();
@@ -259,7 +259,7 @@ impl Replica {
 
     /// Starts a log whose first entry is the board as `prepare` leaves it, with the voter it returns.
     /// No log holds that entry, so every other member begins from a snapshot.
-    pub async fn begin_log(&self, prepare: impl FnOnce(&mut Board<Staged>) -> Result<(RaftId, Changes)>) -> Result<()> {
+    pub async fn begin_log(&self, prepare: impl FnOnce(&mut Board<Staged>) -> Result<(RaftId, Batch)>) -> Result<()> {
         self.commit(|state| {
             let (voter, with) = prepare(&mut state.board)?;
             let first = Some(EntryId { term: 0, leader: voter, index: 1 });
@@ -273,7 +273,7 @@ impl Replica {
     }
 
     /// Detaches the board from its Raft log. The board stays readable until a snapshot replaces it.
-    pub async fn leave_log(&self, with: Changes) -> Result<()> {
+    pub async fn leave_log(&self, with: Batch) -> Result<()> {
         self.commit(|state| {
             state.record.position = LogPosition::default();
             Ok(with)
@@ -283,7 +283,7 @@ impl Replica {
     }
 
     /// Runs `change`, then commits the state and whatever else it returns, as one.
-    async fn commit(&self, change: impl FnOnce(&mut State) -> Result<Changes>) -> Result<()> {
+    async fn commit(&self, change: impl FnOnce(&mut State) -> Result<Batch>) -> Result<()> {
         // Never queue for the lock: a waiting writer would make `pin` wait too, and entries behind it.
         let mut stored = loop {
             match self.stored.try_write() {
@@ -291,28 +291,25 @@ impl Replica {
                 Err(_) => sleep(Duration::from_millis(5)).await,
             }
         };
-        let (mut changes, staged, view, record) = {
+        let (batch, record) = {
             let mut state = self.state.write();
             // A halted board may hold half an entry.
             self.health()?;
             // `change` may replace the board, so its receipts are taken first.
             self.deposit(&mut state)?;
             // A change that fails may leave the board half changed too.
-            let mut with = change(&mut state).map_err(|error| self.halt(error))?;
+            let with = change(&mut state).map_err(|error| self.halt(error))?;
             self.deposit(&mut state)?;
-            let mut derived = self.derived.lock();
-            let leaves = derived.begin_commit();
-            with.append(&mut derived.base().qualify(&leaves));
-            (with, state.board.tables_mut().begin_commit(), state.board.tables().base().clone(), state.record.clone())
+            state.board.write_back().map_err(|error| self.halt(error))?;
+            let leaves = self.derived.lock().begin_commit();
+            (with.and(state.board.tables_mut().begin_commit()).and(leaves), state.record.clone())
         };
-        if changes.is_empty() && staged.is_empty() && record == *stored {
+        if batch.is_empty() && record == *stored {
             return Ok(());
         }
         let mut pointer = self.store.stage();
         pointer.put(record_key(self.space), &record)?;
-        changes.append(&mut view.qualify(&staged));
-        changes.extend(pointer.into_changes());
-        self.store.commit(changes).await?;
+        self.store.commit(batch.and(pointer.into_batch())).await?;
 
         let mut state = self.state.write();
         state.board.tables_mut().committed();

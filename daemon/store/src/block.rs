@@ -1,18 +1,23 @@
-//! Neighbouring pairs, compressed into one value.
-//!
-//! sled's time and memory go by the key, and its start reads every byte written since the last one.
+//! Neighbouring pairs, compressed into one value, since sled's time and memory go by the key.
 
 use harness_board::table::Bytes;
 
-const MAX_PAIRS: usize = 32;
+use crate::Change;
+
+const MAX_PAIRS: usize = 64;
 const MAX_BYTES: usize = 16 << 10;
 /// The limit for a block with a value that was overwritten. Such values tend to change again, which rewrites the block.
-const MAX_HOT_BYTES: usize = 1 << 10;
+const MAX_HOT_BYTES: usize = 2 << 10;
 
-/// Keys and values in turn, in order, each after its length.
 #[derive(Default)]
-pub struct Block(Bytes);
+pub struct Block {
+    /// Keys and values in turn, in order, each after its length.
+    plain: Bytes,
+    /// Where each pair starts there.
+    starts: Vec<usize>,
+}
 
+#[derive(Default)]
 pub struct Pair<'a> {
     pub key: &'a [u8],
     pub value: &'a [u8],
@@ -20,47 +25,65 @@ pub struct Pair<'a> {
 }
 
 impl Block {
-    /// The last key goes first and uncompressed, so that looking up a key past the end needs no decompression.
     pub fn pack(pairs: &[Pair]) -> Bytes {
         let mut plain = Vec::with_capacity(pairs.iter().map(Pair::bytes).sum());
-        let mut packed = Vec::new();
         pairs.iter().flat_map(|pair| [pair.key, pair.value]).for_each(|field| push_field(&mut plain, field));
-        push_field(&mut packed, pairs.last().map_or(&[], |pair| pair.key));
-        packed.extend(lz4_flex::compress_prepend_size(&plain));
-        packed
+        lz4_flex::compress_prepend_size(&plain)
     }
 
-    pub fn unpack(mut packed: &[u8]) -> Option<Self> {
-        take_field(&mut packed)?;
-        lz4_flex::decompress_size_prepended(packed).ok().map(Self)
+    pub fn unpack(packed: &[u8]) -> Option<Self> {
+        let plain = lz4_flex::decompress_size_prepended(packed).ok()?;
+        let mut starts = Vec::with_capacity(MAX_PAIRS);
+        let mut rest = &plain[..];
+        while !rest.is_empty() {
+            starts.push(plain.len() - rest.len());
+            Pair::take(&mut rest)?;
+        }
+        Some(Self { plain, starts })
     }
 
-    pub fn ends_before(mut packed: &[u8], key: &[u8]) -> bool {
-        take_field(&mut packed).is_some_and(|last| last < key)
+    pub fn bytes(&self) -> usize {
+        self.plain.len()
     }
 
-    pub fn pairs(&self) -> impl Iterator<Item = Pair<'_>> {
-        let mut rest = &self.0[..];
-        std::iter::from_fn(move || {
-            Some(Pair { key: take_field(&mut rest)?, value: take_field(&mut rest)?, replaced: false })
-        })
+    pub fn get(&self, key: &[u8]) -> Option<&[u8]> {
+        let index = self.starts.binary_search_by_key(&key, |start| self.pair_at(*start).key).ok()?;
+        Some(self.pair_at(self.starts[index]).value)
+    }
+
+    pub fn pairs(&self) -> impl DoubleEndedIterator<Item = Pair<'_>> {
+        self.starts.iter().map(|start| self.pair_at(*start))
+    }
+
+    /// Whether `key` and those after it had better start a block of their own than have this one written again.
+    pub fn is_full_before(&self, key: &[u8]) -> bool {
+        (2 * self.starts.len() >= MAX_PAIRS || 2 * self.bytes() >= MAX_BYTES)
+            && self.pairs().next_back().is_some_and(|last| last.key < key)
     }
 
     /// The block's pairs once `changes`, which are in order, are made.
-    pub fn with<'a>(&'a self, changes: &[(&'a Bytes, &'a Option<Bytes>)]) -> Vec<Pair<'a>> {
+    pub fn with<'a>(&'a self, changes: &[Change<'a>]) -> Vec<Pair<'a>> {
         let mut old = self.pairs().peekable();
-        let mut merged = Vec::new();
-        for (key, value) in changes {
-            merged.extend(std::iter::from_fn(|| old.next_if(|pair| pair.key < key.as_slice())));
-            let replaced = old.next_if(|pair| pair.key == key.as_slice()).is_some();
-            merged.extend(value.as_ref().map(|value| Pair { key, value, replaced }));
+        let mut merged = Vec::with_capacity(self.starts.len() + changes.len());
+        for &(key, value) in changes {
+            merged.extend(std::iter::from_fn(|| old.next_if(|pair| pair.key < key)));
+            let replaced = old.next_if(|pair| pair.key == key).is_some();
+            merged.extend(value.map(|value| Pair { key, value, replaced }));
         }
         merged.extend(old);
         merged
     }
+
+    fn pair_at(&self, start: usize) -> Pair<'_> {
+        Pair::take(&mut &self.plain[start..]).unwrap_or_default()
+    }
 }
 
-impl Pair<'_> {
+impl<'a> Pair<'a> {
+    fn take(bytes: &mut &'a [u8]) -> Option<Self> {
+        Some(Self { key: take_field(bytes)?, value: take_field(bytes)?, replaced: false })
+    }
+
     fn bytes(&self) -> usize {
         8 + self.key.len() + self.value.len()
     }
@@ -83,12 +106,12 @@ pub fn runs<'a>(mut pairs: &'a [Pair<'a>]) -> impl Iterator<Item = &'a [Pair<'a>
     })
 }
 
-fn push_field(out: &mut Bytes, field: &[u8]) {
+pub fn push_field(out: &mut Bytes, field: &[u8]) {
     out.extend((field.len() as u32).to_be_bytes());
     out.extend(field);
 }
 
-fn take_field<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
+pub fn take_field<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
     let length = u32::from_be_bytes(*bytes.split_off(..4)?.as_array()?);
     bytes.split_off(..length as usize)
 }

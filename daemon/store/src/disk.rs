@@ -9,7 +9,7 @@ use harness_board::table::{Bytes, Direction, Range};
 use harness_proto::Result;
 
 use crate::wal_files::WalFiles;
-use crate::{Changes, Store, Wal};
+use crate::{Change, Store, Wal};
 
 pub trait Disk: Send + Sync {
     fn open_store(&self, dir: &Path) -> Result<Store>;
@@ -20,8 +20,8 @@ pub trait Disk: Send + Sync {
 pub trait Engine: Send + Sync {
     fn get(&self, key: &[u8]) -> io::Result<Option<Bytes>>;
     fn scan(&self, range: Range, direction: Direction, limit: usize) -> io::Result<Vec<(Bytes, Bytes)>>;
-    /// Applies all of `changes` or none. They can be read at once, and may be lost until the next sync.
-    fn write(&self, changes: &Changes) -> io::Result<()>;
+    /// Applies all of `changes`, which are in order, or none. They can be read at once, and may be lost until the next sync.
+    fn write(&self, changes: &[Change]) -> io::Result<()>;
     fn sync(&self) -> BoxFuture<'_, io::Result<()>>;
 }
 

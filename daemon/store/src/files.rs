@@ -41,6 +41,10 @@ pub fn failure(path: &Path, cause: &io::Error, remedy: &str) -> Error {
     }
 }
 
+pub(crate) fn damaged(fault: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> io::Error {
+    io::Error::new(ErrorKind::InvalidData, fault)
+}
+
 /// Syncs a file, or a directory's list of names.
 pub fn sync(path: &Path) -> Result<()> {
     File::open(path)

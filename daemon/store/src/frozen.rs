@@ -9,7 +9,7 @@ use harness_proto::{Code, Result};
 use parking_lot::Mutex;
 
 use crate::staged::scan_through;
-use crate::{Changes, Store};
+use crate::{Change, Changes, Store};
 
 /// Past this the reader fails, since the writer must neither wait nor run out of memory.
 const MAX_SAVED_BYTES: usize = 256 << 20;
@@ -39,15 +39,15 @@ impl Readers {
     }
 
     /// Call this before `changes` are applied. `present` reads a value as it is now.
-    pub fn save(&mut self, changes: &Changes, present: impl Fn(&[u8]) -> Result<Option<Bytes>>) -> Result<()> {
+    pub fn save(&mut self, changes: &[Change], present: impl Fn(&[u8]) -> Result<Option<Bytes>>) -> Result<()> {
         self.0.retain(|reader| reader.strong_count() > 0);
         for reader in self.0.iter().filter_map(Weak::upgrade) {
             let mut saved = reader.lock();
-            for key in changes.keys() {
+            for &(key, _) in changes {
                 if saved.bytes <= MAX_SAVED_BYTES && !saved.undo.contains_key(key) {
                     let value = present(key)?;
                     saved.bytes += key.len() + value.as_ref().map_or(0, Vec::len);
-                    saved.undo.insert(key.clone(), value);
+                    saved.undo.insert(key.into(), value);
                 }
             }
         }
@@ -91,7 +91,7 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let store = Store::open(dir.path()).unwrap();
         let key = |name: &str| format!("router\0id\0{name}").into_bytes();
-        let set = |name, value: Option<u8>| store.commit([(key(name), value.map(|value| vec![value]))].into());
+        let set = |name, value: Option<u8>| store.commit(Changes::from([(key(name), value.map(|value| vec![value]))]));
         let all = |frozen: &Frozen| frozen.scan_bytes(prefixed(Vec::new()), Direction::Ascending, 9).unwrap();
         for name in ["changed", "deleted"] {
             set(name, Some(1)).await.unwrap();

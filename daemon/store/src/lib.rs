@@ -10,20 +10,23 @@ pub mod migration;
 pub mod schema;
 pub mod threads;
 
+mod batch;
 mod block;
+mod block_cache;
 mod data_dir;
 mod frozen;
+mod segments;
 mod sled_engine;
 mod staged;
 mod wal;
 mod wal_files;
 mod watermark;
 
-use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+pub use batch::{Batch, Change, Changes};
 pub use data_dir::{DataDir, FORMAT};
 pub use frozen::Frozen;
 use harness_board::table::{Bytes, Direction, Key, Lookup, Range};
@@ -40,9 +43,6 @@ use self::sled_engine::SledEngine;
 
 const MAX_QUEUED_COMMITS: usize = 256;
 
-/// What one commit writes. `None` deletes.
-pub type Changes = BTreeMap<Bytes, Option<Bytes>>;
-
 #[derive(Clone)]
 pub struct Store {
     shared: Arc<Shared>,
@@ -58,7 +58,7 @@ struct Shared {
 }
 
 struct Commit {
-    changes: Changes,
+    batch: Batch,
     done: oneshot::Sender<Result<()>>,
 }
 
@@ -78,13 +78,12 @@ impl Store {
         (Self { shared: shared.clone(), commits }, shared.write_all(queue))
     }
 
-    /// Applies all of `changes` or none, and returns once they would survive a power cut.
-    pub async fn commit(&self, changes: Changes) -> Result<()> {
-        let is_unlisted = |key: &&Bytes| schema::path_of(schema::NODE, key).is_none();
-        let mut written = changes.iter().filter(|(_, value)| value.is_some()).map(|(key, _)| key);
-        debug_assert_eq!(written.find(is_unlisted).map(|key| key.escape_ascii().to_string()), None, "not in schema.rs");
+    /// Applies all of `batch` or none, and returns once it would survive a power cut.
+    pub async fn commit(&self, batch: impl Into<Batch>) -> Result<()> {
+        let batch = batch.into();
+        debug_assert_eq!(batch.sorted(first_unlisted), None, "not in schema.rs");
         let (done, result) = oneshot::channel();
-        self.commits.send(Commit { changes, done }).await.map_err(Error::storage)?;
+        self.commits.send(Commit { batch, done }).await.map_err(Error::storage)?;
         result.await.map_err(Error::storage)?
     }
 
@@ -129,9 +128,9 @@ impl Shared {
     async fn write_all(self: Arc<Self>, mut queue: mpsc::Receiver<Commit>) {
         let mut group = Vec::new();
         while queue.recv_many(&mut group, MAX_QUEUED_COMMITS).await > 0 {
-            let mut changes = Changes::new();
-            group.iter_mut().for_each(|commit| changes.append(&mut commit.changes));
-            let result = match self.write(&changes) {
+            let batches = group.iter_mut().map(|commit| std::mem::take(&mut commit.batch));
+            let written = batches.fold(Batch::default(), Batch::and).sorted(|changes| self.write(changes));
+            let result = match written {
                 Ok(()) => self.checked(self.engine.sync().await),
                 failed => failed,
             };
@@ -141,7 +140,7 @@ impl Shared {
         }
     }
 
-    fn write(&self, changes: &Changes) -> Result<()> {
+    fn write(&self, changes: &[Change]) -> Result<()> {
         let mut readers = self.readers.lock();
         readers.save(changes, |key| self.checked(self.engine.get(key)))?;
         self.health()?;
@@ -161,6 +160,11 @@ impl Shared {
             failure.clone()
         })
     }
+}
+
+fn first_unlisted(changes: &[Change]) -> Option<String> {
+    let unlisted = changes.iter().find(|(key, value)| value.is_some() && schema::path_of(schema::NODE, key).is_none());
+    unlisted.map(|(key, _)| key.escape_ascii().to_string())
 }
 
 fn failure(dir: &Path, cause: &io::Error) -> Error {

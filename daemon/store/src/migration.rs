@@ -1,4 +1,4 @@
-//! Turns a home or a backup of format 1 into format 2. No other module knows format 1.
+//! Turns a home or a backup of format 1 into format 2. The store's blocks are read as they are.
 //!
 //! Format 1 held the Raft library's own structs, in the Raft logs and in each replica's position, and its backups were
 //! the store's raw keys and values. A home is migrated in three steps, and a kill at any point repeats one safely:
@@ -18,12 +18,14 @@ use harness_proto::board::command::Entry;
 use harness_proto::wire::raft::{EntryId, LogPosition, Membership, Payload, Vote};
 use harness_proto::{Error, RaftId, Result};
 use raft_log::api::raft_log_writer::RaftLogWriter;
+use raft_log::codeq::{Decode, Encode};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::archive::{self, MAX_RECORD_BYTES};
 use crate::data_dir::{DataDir, Format};
-use crate::wal_files::{self, Callback, Json, Records};
+use crate::wal_files::{self, Callback, Packed, Records};
 use crate::{Changes, Store, files};
 
 const OLD_POSITIONS: &[u8] = b"position\0";
@@ -105,10 +107,10 @@ async fn copy_log(replica: &Path) -> io::Result<()> {
     let old = wal_files::open_files::<OldRecords>(&replica.join("log"))?;
     let mut new = wal_files::open_files::<Records>(&replica.join("log.new"))?;
     if let Some(Json(OldVote { leader_id, committed })) = old.log_state().vote() {
-        new.save_vote(Json(Vote { term: leader_id.term, leader: leader_id.node_id, won: *committed }))?;
+        new.save_vote(Packed(Vote { term: leader_id.term, leader: leader_id.node_id, won: *committed }))?;
     }
     if let Some(Json(purged)) = old.log_state().purged() {
-        new.purge(Json((*purged).into()))?;
+        new.purge(Packed((*purged).into()))?;
     }
     for record in old.read(0, u64::MAX) {
         let (Json(id), Json(payload)) = record?;
@@ -117,7 +119,7 @@ async fn copy_log(replica: &Path) -> io::Result<()> {
             OldPayload::Normal(entry) => Payload::Board(entry),
             OldPayload::Membership(membership) => Payload::Membership(membership.into()),
         };
-        new.append([(Json(id.into()), Json(payload))])?;
+        new.append([(Packed(id.into()), Packed(payload))])?;
     }
     let (waiter, synced) = tokio::sync::oneshot::channel();
     new.flush(true, Some(Callback(Box::new(|result| drop(waiter.send(result))))))?;
@@ -126,6 +128,9 @@ async fn copy_log(replica: &Path) -> io::Result<()> {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 struct OldRecords;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Json<T>(T);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 struct OldLeader {
@@ -185,6 +190,18 @@ impl raft_log::Types for OldRecords {
     /// Each entry is read once, so every one is counted as large enough to leave the cache.
     fn payload_size(_: &Self::LogPayload) -> u64 {
         1 << 20
+    }
+}
+
+impl<T: Serialize> Encode for Json<T> {
+    fn encode<W: io::Write>(&self, out: W) -> io::Result<usize> {
+        serde_json::to_vec(&self.0)?.encode(out)
+    }
+}
+
+impl<T: DeserializeOwned> Decode for Json<T> {
+    fn decode<R: io::Read>(input: R) -> io::Result<Self> {
+        serde_json::from_slice(&Vec::<u8>::decode(input)?).map(Self).map_err(files::damaged)
     }
 }
 

@@ -98,6 +98,7 @@ const LEDGER: &[Table] = &[
     json("log", &[Hash, Uuid]),
     json("output", &[Hash]),
     json("place", &[Number, Number]),
+    Table { name: "recent-ids", key: &[Number], content: Content::Binary },
     json("signed", &[Number, Hash]),
     json("witness", &[Hash, Uuid, Hash]),
 ];

@@ -4,10 +4,10 @@ use std::ops::Bound;
 use std::sync::Arc;
 
 use harness_board::table::{Bytes, Direction, Key, Lookup, Range, Tables, in_range, prefixed};
-use harness_proto::Result;
+use harness_proto::{Error, Result};
 use serde::Serialize;
 
-use super::{Changes, Store};
+use super::{Batch, Changes, Store};
 
 /// The committed keys under one prefix.
 #[derive(Clone)]
@@ -26,6 +26,8 @@ pub struct Staged {
     /// Changes to keys with these prefixes are also kept in `tapped`.
     taps: &'static [&'static [u8]],
     tapped: Changes,
+    /// Records are encoded here, so that each is then allocated once and at its size.
+    scratch: Bytes,
 }
 
 impl View {
@@ -41,12 +43,8 @@ impl View {
             pending_bytes: 0,
             taps: &[],
             tapped: Changes::new(),
+            scratch: Bytes::new(),
         }
-    }
-
-    /// `changes` under their full keys, ready for [`Store::commit`].
-    pub fn qualify(&self, changes: &Changes) -> Changes {
-        changes.iter().map(|(key, value)| (self.full_key(key), value.clone())).collect()
     }
 
     /// Deletes the keys in `range`, in commits of bounded size.
@@ -55,7 +53,7 @@ impl View {
             let page = self.scan_bytes(range.clone(), Direction::Ascending, 2048)?;
             let Some((last, _)) = page.last() else { return Ok(()) };
             range.0 = Bound::Excluded(last.clone());
-            self.store.commit(page.iter().map(|(key, _)| (self.full_key(key), None)).collect()).await?;
+            self.store.commit(page.iter().map(|(key, _)| (self.full_key(key), None)).collect::<Changes>()).await?;
         }
     }
 
@@ -129,27 +127,25 @@ impl Staged {
     }
 
     /// Takes the changes for a commit. They stay visible here until [`Self::committed`].
-    pub fn begin_commit(&mut self) -> Arc<Changes> {
+    pub fn begin_commit(&mut self) -> Batch {
         // Left over if the last commit was abandoned.
         let mut changes = Arc::unwrap_or_clone(std::mem::take(&mut self.committing));
         changes.append(&mut self.pending);
         self.committing = Arc::new(changes);
         self.pending_bytes = 0;
-        self.committing.clone()
+        Batch::under(self.base.prefix.clone(), self.committing.clone())
     }
 
     pub fn committed(&mut self) {
         self.committing = Arc::default();
     }
 
-    pub fn into_changes(mut self) -> Changes {
-        let mut changes = Arc::unwrap_or_clone(self.committing);
-        changes.append(&mut self.pending);
-        changes.into_iter().map(|(key, value)| (self.base.full_key(&key), value)).collect()
+    pub fn into_batch(mut self) -> Batch {
+        self.begin_commit()
     }
 
     pub async fn commit(self) -> Result<()> {
-        self.base.store.clone().commit(self.into_changes()).await
+        self.base.store.clone().commit(self.into_batch()).await
     }
 }
 
@@ -177,6 +173,13 @@ impl Tables for Staged {
         }
         self.pending_bytes += key.len() + value.as_ref().map_or(0, Vec::len);
         self.pending.insert(key, value);
+    }
+
+    fn put<V: Serialize>(&mut self, key: Key<V>, value: &V) -> Result<()> {
+        self.scratch.clear();
+        serde_json::to_writer(&mut self.scratch, value).map_err(Error::storage)?;
+        self.set_bytes(key.into_bytes(), Some(self.scratch.clone()));
+        Ok(())
     }
 }
 
@@ -239,7 +242,7 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let store = Store::open(dir.path()).unwrap();
         let neighbours = ["router\0format\0", "router\0lineup\0"];
-        store.commit(neighbours.map(|key| (key.into(), Some(vec![0]))).into()).await.unwrap();
+        store.commit(Changes::from(neighbours.map(|key| (key.into(), Some(vec![0]))))).await.unwrap();
         let mut staged = store.view(b"router\0id\0".into()).stage();
         let mut model = BTreeMap::new();
         for step in 0..2000_u32 {
@@ -247,8 +250,7 @@ mod tests {
             match action {
                 0 => drop(staged.begin_commit()),
                 1 => {
-                    let changes = staged.begin_commit();
-                    store.commit(staged.base().qualify(&changes)).await.unwrap();
+                    store.commit(staged.begin_commit()).await.unwrap();
                     staged.committed();
                 }
                 2..20 => drop((staged.set_bytes(vec![key], None), model.remove(&vec![key]))),

@@ -35,8 +35,9 @@ pub struct WalFiles {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Records;
 
+/// In postcard's format, which copies a batch's bytes as they are.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Json<T>(pub T);
+pub(crate) struct Packed<T>(pub T);
 
 pub(crate) struct Callback(pub OnSynced);
 
@@ -59,7 +60,7 @@ impl WalFiles {
 impl Journal for WalFiles {
     fn read(&self, from: u64, to: u64, visit: &mut dyn FnMut(LogEntry) -> bool) -> io::Result<()> {
         for record in self.log.read().read(from, to) {
-            let (Json(id), Json(payload)) = record?;
+            let (Packed(id), Packed(payload)) = record?;
             if !visit(LogEntry { id, payload }) {
                 break;
             }
@@ -76,13 +77,13 @@ impl Journal for WalFiles {
         match record {
             Record::Vote(vote) => {
                 self.has_new_vote.store(true, Ordering::Relaxed);
-                log.save_vote(Json(vote)).map(drop)
+                log.save_vote(Packed(vote)).map(drop)
             }
             Record::Append(entries) => {
-                log.append(entries.into_iter().map(|entry| (Json(entry.id), Json(entry.payload)))).map(drop)
+                log.append(entries.into_iter().map(|entry| (Packed(entry.id), Packed(entry.payload)))).map(drop)
             }
             Record::Truncate(from) => self.end.lower(from).and_then(|()| log.truncate(from).map(drop)),
-            Record::Purge(up_to) => log.purge(Json(up_to)).map(drop),
+            Record::Purge(up_to) => log.purge(Packed(up_to)).map(drop),
         }
     }
 
@@ -130,9 +131,9 @@ fn rank(vote: Vote) -> u64 {
 }
 
 impl raft_log::Types for Records {
-    type LogId = Json<EntryId>;
-    type LogPayload = Json<Payload>;
-    type Vote = Json<Vote>;
+    type LogId = Packed<EntryId>;
+    type LogPayload = Packed<Payload>;
+    type Vote = Packed<Vote>;
     type Callback = Callback;
     type UserData = ();
 
@@ -145,17 +146,15 @@ impl raft_log::Types for Records {
     }
 }
 
-impl<T: Serialize> Encode for Json<T> {
+impl<T: Serialize> Encode for Packed<T> {
     fn encode<W: io::Write>(&self, out: W) -> io::Result<usize> {
-        serde_json::to_vec(&self.0)?.encode(out)
+        postcard::to_allocvec(&self.0).map_err(io::Error::other)?.encode(out)
     }
 }
 
-impl<T: DeserializeOwned> Decode for Json<T> {
+impl<T: DeserializeOwned> Decode for Packed<T> {
     fn decode<R: io::Read>(input: R) -> io::Result<Self> {
-        serde_json::from_slice(&Vec::<u8>::decode(input)?)
-            .map(Self)
-            .map_err(|cause| io::Error::new(io::ErrorKind::InvalidData, cause))
+        postcard::from_bytes(&Vec::<u8>::decode(input)?).map(Self).map_err(|cause| files::damaged(cause.to_string()))
     }
 }
 

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use uuid::Uuid;
 
+use crate::board::member::Incarnation;
 use crate::{Digest, Domain, Error, NodeId, Result, SecretKey, SpaceId, SpaceTime, canonical};
 
 /// The layout of an envelope. It doesn't follow the protocol's version, since signed envelopes are stored for good.
@@ -54,12 +55,23 @@ pub(crate) struct Header<Body> {
 
 /// Signs `message` and returns the envelope's canonical text.
 pub fn seal(key: &SecretKey, metadata: Metadata, message: &impl Serialize) -> Result<String> {
-    let Metadata { id, audience, space, freshness } = metadata;
     let tagged = canonical::to_string(message)?;
     let members: BTreeMap<String, &RawValue> = serde_json::from_str(&tagged).map_err(Error::internal)?;
     let Ok([(kind, body)]) = <[_; 1]>::try_from(Vec::from_iter(members)) else {
         return Err(Error::internal("a message must have one type and one body"));
     };
+    seal_canonical(key, metadata, kind, body.get())
+}
+
+/// Signs a [`Signed::Batch`](crate::board::command::Signed) of requests that are canonical text already.
+pub fn seal_batch(key: &SecretKey, metadata: Metadata, incarnation: Incarnation, requests: &[&str]) -> Result<String> {
+    let incarnation = canonical::to_string(&incarnation)?;
+    let body = format!(r#"{{"incarnation":{incarnation},"requests":[{}]}}"#, requests.join(","));
+    seal_canonical(key, metadata, "board.batch".into(), &body)
+}
+
+fn seal_canonical(key: &SecretKey, metadata: Metadata, kind: String, body: &str) -> Result<String> {
+    let Metadata { id, audience, space, freshness } = metadata;
     let header = Header {
         version: VERSION,
         suite: SUITE.into(),
@@ -71,8 +83,10 @@ pub fn seal(key: &SecretKey, metadata: Metadata, message: &impl Serialize) -> Re
         kind,
         body: (),
     };
-    // The body is canonical already, and only the audience comes before it.
-    let payload = canonical::to_string(&header)?.replacen(r#""body":null"#, &format!(r#""body":{body}"#), 1);
-    let signature = key.sign(Domain::Envelope, payload.as_bytes());
-    Ok(format!(r#"{{"payload":{payload},"signature":"{signature}"}}"#))
+    let header = canonical::to_string(&header)?;
+    // Only the audience comes before the body.
+    let (before, after) = header.split_once(r#""body":null"#).ok_or_else(|| Error::internal("a header has no body"))?;
+    let payload = [before, r#""body":"#, body, after].concat();
+    let signature = key.sign(Domain::Envelope, payload.as_bytes()).to_string();
+    Ok([r#"{"payload":"#, &payload, r#","signature":""#, &signature, r#""}"#].concat())
 }

@@ -90,7 +90,8 @@ requests! {
     "board.propose" Propose needs Propose { to: Addressee, batch: String } => Proposed;
     "board.barrier" GetBarrier needs Sync { to: Addressee } => Barrier;
 
-    "raft.append" Append needs Raft { to: Addressee, request: raft::AppendRequest } => raft::AppendReply;
+    /// Opens a standing stream. After the reply it carries [`raft::AppendRequest`]s, and their replies in order.
+    "raft.append" Append needs Raft { to: Addressee, leader: RaftId } => Noted;
     "raft.prevote" PreVote needs Raft { to: Addressee, request: raft::VoteRequest } => raft::VoteReply;
     "raft.vote" Vote needs Raft { to: Addressee, request: raft::VoteRequest } => raft::VoteReply;
     "raft.transfer" Transfer needs Raft { to: Addressee, request: raft::TransferRequest } => Noted;

@@ -1,6 +1,7 @@
 //! Raft's messages and log entries, as they go over the wire and onto the disk.
 //!
-//! They are our own types, so that a new release of the Raft library changes neither.
+//! They are our own types, so that a new release of the Raft library changes neither. Appends and entries are packed
+//! by position, so the order of their fields and variants is part of the format.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -8,6 +9,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::board::command::Entry;
+use crate::canonical::MAX_SAFE_INTEGER;
 use crate::{Digest, RaftId};
 
 /// A node's bid to lead a term. The fields are in the order by which Raft compares votes.
@@ -68,8 +70,7 @@ pub struct AppendRequest {
 }
 
 /// It names no entry, so a follower can't claim to hold one that it wasn't sent.
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub enum AppendReply {
     Success,
     /// The follower lacks the entry `previous`.
@@ -114,6 +115,27 @@ pub struct SnapshotRequest {
 pub struct Checksum {
     pub bytes: u64,
     pub digest: Digest,
+}
+
+impl Vote {
+    /// Whether an envelope could carry it, as one must at the next election.
+    pub fn is_in_range(&self) -> bool {
+        self.term.max(self.leader) <= MAX_SAFE_INTEGER
+    }
+}
+
+impl AppendRequest {
+    /// A packed frame can hold numbers that an envelope can't, and that would overflow when Raft adds to them.
+    pub fn is_in_range(&self) -> bool {
+        let mut ids = self.entries.iter().map(|entry| &entry.id).chain(&self.previous).chain(&self.committed);
+        let is_timely = |entry: &LogEntry| match &entry.payload {
+            Payload::Board(entry) => entry.time.0 <= MAX_SAFE_INTEGER,
+            Payload::Blank | Payload::Membership(_) => true,
+        };
+        self.vote.is_in_range()
+            && ids.all(|id| id.term.max(id.leader).max(id.index) <= MAX_SAFE_INTEGER)
+            && self.entries.iter().all(is_timely)
+    }
 }
 
 impl LogPosition {

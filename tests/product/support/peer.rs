@@ -8,14 +8,18 @@ use harness_proto::crypto::merkle::Frontier;
 use harness_proto::ledger::checkpoint::{Checkpoint, LogId};
 use harness_proto::ledger::receipt::{Receipt, SignedReceipt};
 use harness_proto::wire::envelope::{Freshness, Metadata, seal};
+use harness_proto::wire::frame;
+use harness_proto::wire::raft::{AppendReply, AppendRequest};
 use harness_proto::wire::ticket::Ticket;
 use harness_proto::{Digest, Domain, NodeId, SecretKey, SpaceId, SpaceTime, canonical};
+use quinn::{RecvStream, SendStream};
 use serde_json::{Value, json};
-use tokio::runtime::Runtime;
+use tokio::io::AsyncReadExt;
+use tokio::runtime::{Handle, Runtime};
 use uuid::Uuid;
 
 use super::ruflo::now;
-use super::{Node, text, wait_until};
+use super::{Node, PATIENCE, text, wait_until};
 
 pub struct Peer {
     pub key: SecretKey,
@@ -25,6 +29,12 @@ pub struct Peer {
     channel: Digest,
     counter: u64,
     runtime: Runtime,
+}
+
+/// A stream that stays open after its envelopes.
+pub struct Frames {
+    stream: (SendStream, RecvStream),
+    runtime: Handle,
 }
 
 impl Peer {
@@ -131,25 +141,44 @@ impl Peer {
         Some(payload)
     }
 
-    /// Waits for the node's next request of this type, gives it `reply`, and returns its body.
-    pub fn serve(&mut self, kind: &str, reply: &Value) -> Value {
+    /// Takes the node's next stream of appends, answers its first, and returns that.
+    pub fn serve_append(&mut self, reply: &AppendReply) -> AppendRequest {
+        loop {
+            let mut stream = self.accept_appends();
+            if let Some(request) = stream.receive() {
+                stream.send(&frame::pack(reply, usize::MAX).unwrap());
+                return frame::unpack(&request).unwrap();
+            }
+        }
+    }
+
+    /// Opens a stream of appends to the node that founded the space, as the replica `leader`.
+    pub fn open_appends(&mut self, roster: &Value, leader: u64) -> Result<Frames, String> {
+        let to = json!({"incarnation": roster["incarnation"], "raftId": 1});
+        let opening = self.seal(&json!({"raft.append": {"to": to, "leader": leader}}));
+        let stream = self.runtime.block_on(self.connection.open_bi()).unwrap();
+        let mut stream = Frames { stream, runtime: self.runtime.handle().clone() };
+        stream.send(&frame::wrap(&opening, usize::MAX).unwrap());
+        let answer = &serde_json::from_slice::<Value>(&stream.receive().unwrap()).unwrap()["payload"];
+        if answer["type"] == "reply" { Ok(stream) } else { Err(text(&answer["body"]["code"])) }
+    }
+
+    fn accept_appends(&mut self) -> Frames {
         let metadata = self.metadata();
         let served = async {
             loop {
                 let (mut send, mut receive) = self.connection.accept_bi().await.unwrap();
-                let Ok(frame) = receive.read_to_end(1 << 20).await else { continue };
-                // A snapshot's archive follows its envelope.
-                let envelope = serde_json::Deserializer::from_slice(&frame[4..]).into_iter::<Value>().next();
-                let mut request = envelope.unwrap().unwrap()["payload"].take();
-                if request["type"] == kind {
+                let Some(frame) = read_frame(&mut receive).await else { continue };
+                let request = serde_json::from_slice::<Value>(&frame).unwrap()["payload"].take();
+                if request["type"] == "raft.append" {
                     let metadata = Metadata { id: text(&request["id"]).parse().unwrap(), ..metadata };
-                    let answer = seal(&self.key, metadata, &json!({"reply": reply})).unwrap();
+                    let answer = seal(&self.key, metadata, &json!({"reply": {}})).unwrap();
                     let _ = send.write_all(&[&(answer.len() as u32).to_be_bytes(), answer.as_bytes()].concat()).await;
-                    return request["body"].take();
+                    return Frames { stream: (send, receive), runtime: self.runtime.handle().clone() };
                 }
             }
         };
-        self.runtime.block_on(async { tokio::time::timeout(Duration::from_secs(30), served).await }).expect(kind)
+        self.runtime.block_on(async { tokio::time::timeout(Duration::from_secs(30), served).await }).unwrap()
     }
 
     /// A signed batch that adds an item.
@@ -185,16 +214,17 @@ impl Peer {
         wait_until("it has led for those entries", || {
             term += 100;
             let vote = json!({"term": term, "leader": 2, "won": true});
-            let mut ask = |kind: &str, request| self.ask(&json!({kind: {"to": to, "request": request}})).unwrap();
-            ask("raft.append", json!({"vote": vote, "entries": []}));
-            let last = ask("raft.prevote", json!({"vote": vote}))["last"].take();
+            let mut appends = self.open_appends(roster, 2).unwrap();
+            appends.append(json!({"vote": vote, "entries": []})).unwrap();
+            let last =
+                self.ask(&json!({"raft.prevote": {"to": to, "request": {"vote": vote}}})).unwrap()["last"].take();
             let entry = |(index, (rules, batch)): (u64, &(u32, String))| {
                 let entry = json!({"rules": rules, "time": 0, "wall": now(), "batch": batch});
                 json!({"id": {"term": term, "leader": 2, "index": index}, "payload": {"board": entry}})
             };
             let entries: Vec<_> = (last["index"].as_u64().unwrap() + 1..).zip(batches).map(entry).collect();
             // The only voter elects itself again at once, and commits them.
-            ask("raft.append", json!({"vote": vote, "previous": last, "entries": entries})) == "success"
+            appends.append(json!({"vote": vote, "previous": last, "entries": entries})) == Some(AppendReply::Success)
         });
     }
 
@@ -214,6 +244,29 @@ impl Peer {
         let checkpoint = Checkpoint::unsigned(self.space, self.log(), tree.head()).signed_by(&self.key).note();
         json!({"ledger.page": {"from": from, "receipts": receipts[from..], "checkpoint": checkpoint, "proof": []}})
     }
+}
+
+impl Frames {
+    /// `None` if the node ends the stream instead.
+    pub fn append(&mut self, request: Value) -> Option<AppendReply> {
+        let request: AppendRequest = serde_json::from_value(request).unwrap();
+        self.send(&frame::pack(&request, usize::MAX).unwrap());
+        self.receive().map(|reply| frame::unpack(&reply).unwrap())
+    }
+
+    pub fn send(&mut self, bytes: &[u8]) {
+        let _ = self.runtime.block_on(self.stream.0.write_all(bytes));
+    }
+
+    pub fn receive(&mut self) -> Option<Vec<u8>> {
+        let frame = async { tokio::time::timeout(PATIENCE, read_frame(&mut self.stream.1)).await };
+        self.runtime.block_on(frame).expect("a frame, or the stream's end")
+    }
+}
+
+async fn read_frame(stream: &mut RecvStream) -> Option<Vec<u8>> {
+    let mut frame = vec![0; stream.read_u32().await.ok()? as usize];
+    stream.read_exact(&mut frame).await.ok().map(|()| frame)
 }
 
 fn channel_of(connection: &quinn::Connection) -> Digest {

@@ -251,6 +251,7 @@ pub struct Fleet {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Witness {
     /// Hash the harness's files, and sign the list into .harness/witness.json
     #[command(after_help = examples!("harnessctl witness sign", "harnessctl witness sign --key release.pem"))]

@@ -16,6 +16,7 @@ use crate::cli::{Context, examples};
 use crate::ops::degraded::with_feature;
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Brain {
     /// Sum up the tools, servers, agents and skills that are here
     #[command(after_help = examples!("harnessctl brain overview"))]

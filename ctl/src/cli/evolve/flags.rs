@@ -168,6 +168,7 @@ pub struct SandboxFlags {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Action {
     /// Write a starting .harness/evolve.toml
     #[command(after_help = examples!("harnessctl evolve init"))]

@@ -16,6 +16,7 @@ use crate::output::{Report, good, logs, plain, strong};
 use crate::text::count;
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Receipts {
     List(List),
     /// Show one receipt

@@ -18,6 +18,7 @@ use crate::ops::degraded::with_feature;
 const METHODS: [&str; 5] = ["blend", "ridge", "knn", "fastgrnn", "bandit"];
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Route {
     Pick(Pick),
     Outcome(Outcome),

@@ -126,6 +126,8 @@ pub(crate) struct Items {
     news: family::News,
     /// The key of each title, with the serial and the priority of its item.
     titles: BTreeSet<(u64, u64, Priority)>,
+    /// The open items that differ from their records in the tables.
+    unwritten: BTreeSet<ItemId>,
 }
 
 fn open_items() -> Key<ItemRecord> {
@@ -226,6 +228,11 @@ impl ItemRecord {
     fn terms(&self) -> impl PartialEq {
         let state = if self.state() == ItemState::Claimed { ItemState::Ready } else { self.state() };
         (state, &self.repo, &self.paths, &self.needs)
+    }
+
+    /// All that decides where it is in the indexes that don't go by its state.
+    fn place(&self) -> impl PartialEq {
+        (self.rank(), &self.title, &self.parent, &self.after, &self.inherited)
     }
 
     pub fn hold(&self) -> Hold {
@@ -342,12 +349,28 @@ impl Items {
         self.set_aside.extend(behind.map(|behind| (id.clone(), behind)));
     }
 
+    /// Adds or replaces an open item. Most changes are only of state, and leave the other indexes alone.
     fn insert(&mut self, item: ItemRecord) {
-        if item.state() == ItemState::Ready {
-            self.ready.insert(&item, None);
+        let old = self.open.remove(&item.id);
+        old.iter().for_each(|old| self.remove_state(old));
+        if old.as_ref().is_none_or(|old| old.place() != item.place()) {
+            old.iter().for_each(|old| self.remove_place(old));
+            self.insert_place(&item);
         }
-        for earlier in item.predecessors() {
-            self.dependents.entry(earlier.clone()).or_default().insert(item.id.clone());
+        self.insert_state(&item);
+        self.open.insert(item.id.clone(), Box::new(item));
+    }
+
+    fn remove(&mut self, id: &ItemId) {
+        let Some(item) = self.open.remove(id) else { return };
+        self.remove_state(&item);
+        self.remove_place(&item);
+        self.unwritten.remove(id);
+    }
+
+    fn insert_state(&mut self, item: &ItemRecord) {
+        if item.state() == ItemState::Ready {
+            self.ready.insert(item, None);
         }
         if !matches!(item.status, Status::Open | Status::Claimed(_))
             || item.clones.len() > 1
@@ -359,29 +382,14 @@ impl Items {
         if let Some(fence) = item.awaited_lease() {
             self.waiting.entry(fence).or_default().insert(item.rank());
         }
-        if let Some(parent) = &item.parent {
-            self.children.entry(parent.clone()).or_default().insert(item.id.clone());
-        }
-        self.titles.insert((title_key(&item.title), item.serial, item.priority));
         *self.counts.entry(item.state()).or_default() += 1;
-        self.ranked.insert(item.rank(), item.id.clone());
-        self.open.insert(item.id.clone(), Box::new(item));
     }
 
-    fn remove(&mut self, id: &ItemId) -> bool {
-        let Some(item) = self.open.remove(id) else { return false };
+    fn remove_state(&mut self, item: &ItemRecord) {
         if item.state() == ItemState::Ready {
-            self.ready.remove(&item, self.set_aside.remove(id).as_ref());
+            self.ready.remove(item, self.set_aside.remove(&item.id).as_ref());
         }
-        self.counts.entry(item.state()).and_modify(|count| *count -= 1);
-        self.ranked.remove(&item.rank());
         self.notable.remove(&item.rank());
-        self.titles.remove(&(title_key(&item.title), item.serial, item.priority));
-        if let Some(parent) = &item.parent
-            && self.children.get_mut(parent).is_some_and(|children| children.remove(id) && children.is_empty())
-        {
-            self.children.remove(parent);
-        }
         if let Some(time) = item.deferred_until() {
             self.deferred.remove(&(time, item.rank()));
         }
@@ -390,12 +398,33 @@ impl Items {
         {
             self.waiting.remove(&fence);
         }
+        self.counts.entry(item.state()).and_modify(|count| *count -= 1);
+    }
+
+    fn insert_place(&mut self, item: &ItemRecord) {
         for earlier in item.predecessors() {
-            if self.dependents.get_mut(earlier).is_some_and(|later| later.remove(id) && later.is_empty()) {
+            self.dependents.entry(earlier.clone()).or_default().insert(item.id.clone());
+        }
+        if let Some(parent) = &item.parent {
+            self.children.entry(parent.clone()).or_default().insert(item.id.clone());
+        }
+        self.titles.insert((title_key(&item.title), item.serial, item.priority));
+        self.ranked.insert(item.rank(), item.id.clone());
+    }
+
+    fn remove_place(&mut self, item: &ItemRecord) {
+        for earlier in item.predecessors() {
+            if self.dependents.get_mut(earlier).is_some_and(|later| later.remove(&item.id) && later.is_empty()) {
                 self.dependents.remove(earlier);
             }
         }
-        true
+        if let Some(parent) = &item.parent
+            && self.children.get_mut(parent).is_some_and(|children| children.remove(&item.id) && children.is_empty())
+        {
+            self.children.remove(parent);
+        }
+        self.titles.remove(&(title_key(&item.title), item.serial, item.priority));
+        self.ranked.remove(&item.rank());
     }
 }
 
@@ -416,32 +445,46 @@ impl<T: Tables> Board<T> {
     }
 
     pub(crate) fn save_item(&mut self, item: &ItemRecord) -> Result<()> {
-        let open_key = open_items().text(item.id.as_str());
-        let closed_key = closed_item(&item.id);
         if self.items.set_aside.contains_key(&item.id) {
             self.tables.delete(set_aside_items().text(item.id.as_str()));
         }
-        if self.items.open(&item.id).is_none_or(|old| old.terms() != item.terms()) {
+        let old = self.items.open(&item.id);
+        let was_open = old.is_some();
+        if old.is_none_or(|old| old.terms() != item.terms()) {
             self.queue.wake_for_item(&item.id);
         }
         let standing = |item: &ItemRecord| (item.is_blocked(), item.priority);
-        if item.status.is_queued() && self.items.open(&item.id).is_some_and(|old| standing(old) != standing(item)) {
+        if item.status.is_queued() && old.is_some_and(|old| standing(old) != standing(item)) {
             self.items.unsettled.insert(item.rank());
         }
         self.note_for_parents(item)?;
         self.search.note_change(&item.id, false);
-        let was_open = self.items.remove(&item.id);
         self.queue.mark_changed();
         self.announce_work();
         if item.is_closed() {
-            self.tables.delete(open_key);
-            return self.tables.put(closed_key, item);
+            self.items.remove(&item.id);
+            self.tables.delete(open_items().text(item.id.as_str()));
+            return self.tables.put(closed_item(&item.id), item);
         }
         if !was_open && item.serial <= self.meta.item_serial {
-            self.tables.delete(closed_key);
+            self.tables.delete(closed_item(&item.id));
         }
         self.items.insert(item.clone());
-        self.tables.put(open_key, item)
+        self.items.unwritten.insert(item.id.clone());
+        Ok(())
+    }
+
+    /// Encodes the open items that have changed, each once. The tables are not whole until this is called.
+    pub fn write_back(&mut self) -> Result<()> {
+        let unwritten = std::mem::take(&mut self.items.unwritten);
+        let mut items = unwritten.iter().filter_map(|id| self.items.open(id));
+        items.try_for_each(|item| self.tables.put(open_items().text(item.id.as_str()), item))
+    }
+
+    /// Roughly how much [`Self::write_back`] would write.
+    pub fn unwritten_bytes(&self) -> usize {
+        const USUAL_RECORD_BYTES: usize = 400;
+        self.items.unwritten.len() * USUAL_RECORD_BYTES
     }
 
     pub(crate) fn set_aside(&mut self, item: &ItemRecord, behind: Part) -> Result<()> {

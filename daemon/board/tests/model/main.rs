@@ -343,7 +343,13 @@ fn entry(key: &SecretKey, seen: u64, time: u64, request: &Value) -> Entry {
 }
 
 fn outcome(board: &mut Board<Memory>, entry: &Entry) -> Outcome {
-    board.apply(entry).unwrap().unwrap().remove(0)
+    outcomes(board, entry).remove(0)
+}
+
+fn outcomes(board: &mut Board<Memory>, entry: &Entry) -> Vec<Outcome> {
+    let outcomes = board.apply(entry).unwrap().unwrap();
+    board.write_back().unwrap();
+    outcomes
 }
 
 proptest! {

@@ -20,9 +20,9 @@ impl Replicas {
     }
 
     fn apply(&mut self, entry: &Entry) -> Vec<Outcome> {
-        let outcomes = self.replayed.apply(entry).unwrap().unwrap();
+        let outcomes = super::outcomes(&mut self.replayed, entry);
         self.restored = Board::load(SpaceId::default(), self.restored.tables().clone()).unwrap();
-        assert_eq!(self.restored.apply(entry).unwrap().unwrap(), outcomes);
+        assert_eq!(super::outcomes(&mut self.restored, entry), outcomes);
         assert!(self.restored.tables() == self.replayed.tables(), "a snapshot differs from a replay");
         outcomes
     }

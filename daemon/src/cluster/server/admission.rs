@@ -54,7 +54,7 @@ pub fn authorize(
         .now()?;
 
     let speaks_for = match message {
-        Message::Append(Append { request, .. }) => request.vote.leader,
+        Message::Append(Append { leader, .. }) => *leader,
         Message::Vote(Vote { request, .. }) | Message::PreVote(PreVote { request, .. }) => request.vote.leader,
         Message::Transfer(Transfer { request, .. }) => request.vote.leader,
         Message::Snapshot(Snapshot { request, .. }) => request.vote.leader,

@@ -10,10 +10,9 @@ use harness_proto::wire::message::{
     Addressee, Append, Apply, ApplyReply, Deliver, GetBarrier, GetOutput, Join, Message, PreVote, Propose, Reply,
     Snapshot, Transfer, Vote, Welcome,
 };
-use harness_proto::wire::raft::{AppendReply, SnapshotRequest};
+use harness_proto::wire::raft::SnapshotRequest;
 use harness_proto::wire::ticket::Ticket;
 use harness_proto::{Code, Error, NodeId, Result};
-use openraft::raft::AppendError;
 use tokio::time::timeout;
 use uuid::Uuid;
 
@@ -63,20 +62,7 @@ pub async fn handle(
             Reply::GetBarrier(barrier.map_err(|_| no_quorum())??)
         }
 
-        Message::Append(Append { to, request }) => {
-            let group = group(&space, to)?;
-            let committed = request.committed.map_or(0, |entry| entry.index);
-            let newest = request.entries.last().map_or(committed, |entry| entry.id.index.max(committed));
-            let reply = match group.raft.append_entries(request.into_raft()).await.map_err(unreachable)? {
-                Ok(_) => AppendReply::Success,
-                Err(AppendError::Conflict { .. }) => AppendReply::Conflict,
-                Err(AppendError::HigherVote(vote)) => AppendReply::HigherVote(Convert::from_raft(vote)),
-            };
-            if !matches!(reply, AppendReply::HigherVote(_)) {
-                group.heard_from_leader(newest);
-            }
-            Reply::Append(reply)
-        }
+        Message::Append(Append { to, .. }) => group(&space, to).map(|_| Reply::Append(Noted {}))?,
         Message::PreVote(PreVote { to, request }) => {
             Reply::PreVote(reply_of(group(&space, to)?.raft.pre_vote(request.into_raft()).await)?)
         }
@@ -127,7 +113,7 @@ fn require_member(space: &Space, node: NodeId) -> Result<NodeId> {
 }
 
 /// The running group, if it is the replica that the sender means and it can still be trusted.
-fn group(space: &Space, to: Addressee) -> Result<Arc<RaftGroup>> {
+pub fn group(space: &Space, to: Addressee) -> Result<Arc<RaftGroup>> {
     let group = space.board.group()?;
     if group.transport.addressee(group.raft_id) != to {
         return Err(Code::WrongAudience.error("this node is no longer that replica", "Fetch the roster again."));

@@ -1,6 +1,7 @@
 //! Serves other nodes, each within an allowance of its own, so that one that floods holds up only itself.
 
 mod admission;
+mod appends;
 mod handlers;
 
 use std::collections::BTreeMap;
@@ -10,15 +11,16 @@ use std::time::Duration;
 use harness_proto::NodeId;
 use harness_proto::board::member::Role;
 use harness_proto::policy::Action;
-use harness_proto::wire::message::Message;
+use harness_proto::wire::message::{Append, Message};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::{Instant, sleep};
 use tracing::debug;
 
+use self::appends::Appends;
 use crate::access::Policy;
 use crate::cluster::Spaces;
-use crate::net::{Incoming, Link, MAX_FRAME_BYTES, MAX_STRANGER_FRAME_BYTES};
+use crate::net::{Incoming, Link, MAX_FRAME_BYTES, MAX_STRANGER_FRAME_BYTES, frames};
 use crate::runtime::{RateLimiter, Tasks};
 
 const MAX_STRANGERS: usize = 64;
@@ -110,10 +112,16 @@ impl Server {
         let spaces = &self.spaces;
         let admit = |sender: &_, space| admission::admit(spaces, sender, space);
         let authorize = |standing: &_, message: &Message| admission::authorize(&self.policy, standing, message);
+        let mut appends = None;
         let result = match link.read(&mut request, (limit_bytes, &limiter), admit, authorize).await {
             Ok(accepted) => {
                 if accepted.message.action() == Action::Raft {
                     limiter.refund(1 + request.cost);
+                }
+                if let Message::Append(Append { to, leader }) = accepted.message
+                    && let Some((space, sender)) = accepted.standing.space.as_ref().zip(link.signer.as_ref())
+                {
+                    appends = Some(Appends { spaces, policy: &self.policy, sender, space: space.id, to, leader });
                 }
                 handlers::handle(&self.policy, link.peer(), accepted, &mut request).await
             }
@@ -122,6 +130,12 @@ impl Server {
                 Err(refusal)
             }
         };
-        link.answer(request, result).await;
+        let appends = appends.filter(|_| result.is_ok());
+        let stream = link.answer(request, result).await;
+        if let Some(appends) = appends
+            && let Err(cause) = appends.serve(frames(stream)).await
+        {
+            debug!(peer = %link.peer().short(), %cause, "a stream of appends has ended");
+        }
     }
 }

@@ -55,9 +55,9 @@ impl RaftGroup {
         config: Arc<openraft::Config>,
         replica: Arc<Replica>,
         transport: Transport,
-        raft_id: RaftId,
         wal: Wal,
     ) -> Result<Arc<Self>> {
+        let raft_id = transport.raft_id;
         let machine = StateMachine { replica: replica.clone(), transfers: transport.transfers.clone() };
         let raft =
             Raft::new(raft_id, config, transport.clone(), Log(wal.clone()), machine).await.map_err(Error::storage)?;

@@ -5,13 +5,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use harness_board::{Load, MAX_BATCH_RECORDS, bulk_records, check_named_globs, check_request};
-use harness_proto::board::command::{
-    MAX_BATCH_REQUESTS, MAX_COMMAND_BYTES, Outcome, REQUEST_MEMORY, Reply, Request, Signed,
-};
+use harness_proto::board::command::{MAX_BATCH_REQUESTS, MAX_COMMAND_BYTES, Outcome, REQUEST_MEMORY, Reply, Request};
 use harness_proto::board::lease::Acquired;
-use harness_proto::wire::envelope::{Freshness, Metadata, seal};
+use harness_proto::wire::envelope::{Freshness, Metadata, seal_batch};
 use harness_proto::wire::message::{Applied, Propose, Proposed};
-use harness_proto::{Agent, Code, Error, Result, SpaceTime, Span};
+use harness_proto::{Agent, Code, Error, RequestId, Result, SpaceTime, Span};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use uuid::Uuid;
@@ -22,13 +20,23 @@ use crate::runtime::{block_in_place, fail_early, wall_clock};
 pub const MAX_QUEUED: usize = 4096;
 /// While these are out, requests gather into the next batch.
 const MAX_BATCHES_IN_FLIGHT: usize = 2;
+/// After a batch of this many requests, the next waits a little for it to end. Each entry has a large fixed cost, so a
+/// crowd of callers is served sooner in a few large batches than in many small ones.
+const CROWD: usize = 8;
+const CROWD_WAIT: Duration = Duration::from_millis(20);
 
 /// How long a grant waits for this node's replica to catch up with the leader.
 const APPLY_WAIT: Duration = Duration::from_millis(250);
 
+/// A request as it goes into a batch, and from there to the log and the peers.
+struct Encoded {
+    id: RequestId,
+    text: String,
+    records: usize,
+}
+
 pub struct Proposal {
-    request: Request,
-    bytes: usize,
+    request: Arc<Encoded>,
     goes_alone: bool,
     status: oneshot::Sender<Status>,
 }
@@ -51,13 +59,15 @@ impl RaftGroup {
         deadline: Instant,
         barred: impl Future<Output = Error>,
     ) -> Result<Outcome> {
-        let bytes = check_request(&request)?;
+        let text = check_request(&request)?;
+        let bytes = text.len();
+        let encoded = Arc::new(Encoded { id: request.id.clone(), text, records: bulk_records(&request.command) });
         let mut load = self.replica.read(|board| board.load_of(self.transport.members.net.id(), &request, bytes));
         let mut in_doubt = false;
         let tries = async {
             if load == Load::Light {
                 self.own_lane.note_light_work();
-                if let Some(outcome) = self.send(&request, bytes, &mut in_doubt).await? {
+                if let Some(outcome) = self.send(&encoded, &mut in_doubt).await? {
                     return Ok(outcome);
                 }
                 load = Load::Heavy;
@@ -65,7 +75,7 @@ impl RaftGroup {
             loop {
                 let turn = self.own_lane.enter(request.agent.clone()).await;
                 block_in_place(|| self.check_heavy(&request))?;
-                match self.send(&request, bytes, &mut in_doubt).await? {
+                match self.send(&encoded, &mut in_doubt).await? {
                     Some(outcome) => return Ok(outcome),
                     None => turn.end_without_rest(),
                 }
@@ -98,7 +108,7 @@ impl RaftGroup {
     }
 
     /// Sends a request until the board answers it. `None` if the board has put it off, to be sent again.
-    async fn send(&self, request: &Request, bytes: usize, in_doubt: &mut bool) -> Result<Option<Outcome>> {
+    async fn send(&self, request: &Arc<Encoded>, in_doubt: &mut bool) -> Result<Option<Outcome>> {
         let started = wall_clock();
         let mut goes_alone = false;
         // After a long suspend the space may have forgotten the first try, and would run a second.
@@ -110,9 +120,7 @@ impl RaftGroup {
                     Code::Overloaded
                         .error(format!("{MAX_QUEUED} requests are already queued on this node"), "Try again shortly.")
                 };
-                self.proposals
-                    .try_send(Proposal { request: request.clone(), bytes, goes_alone, status })
-                    .map_err(busy)?;
+                self.proposals.try_send(Proposal { request: request.clone(), goes_alone, status }).map_err(busy)?;
                 let was_in_doubt = std::mem::replace(in_doubt, true);
                 let status = told.await.unwrap_or(Status::Unknown);
                 *in_doubt = was_in_doubt || matches!(status, Status::Unknown);
@@ -138,12 +146,17 @@ impl RaftGroup {
         // The leader's answers may run ahead of this replica.
         let told_time = Arc::new(AtomicU64::new(0));
         let mut left_over = None;
+        let mut recent_sizes = [0; 2];
         while let Ok(slot) = slots.clone().acquire_owned().await {
             let Some(first) = (if left_over.is_some() { left_over.take() } else { queue.recv().await }) else { break };
+            if recent_sizes.iter().any(|size| *size >= CROWD) {
+                drop(timeout(CROWD_WAIT, slots.acquire_many(MAX_BATCHES_IN_FLIGHT as u32 - 1)).await);
+            }
             let mut batch;
             (batch, left_over) = fill_batch(first, &mut queue);
             // Drops requests whose callers have given up, since a late effect would surprise them.
             batch.retain(|proposal| !proposal.status.is_closed());
+            recent_sizes = [recent_sizes[1], batch.len()];
             if batch.is_empty() {
                 continue;
             }
@@ -151,7 +164,7 @@ impl RaftGroup {
             self.tasks.spawn(async move {
                 let (requests, waiters): (Vec<_>, Vec<_>) =
                     batch.into_iter().map(|proposal| (proposal.request, proposal.status)).unzip();
-                let statuses = group.send_batch(requests, &told_time).await;
+                let statuses = group.send_batch(&requests, &told_time).await;
                 drop(slot);
                 for (waiter, status) in waiters.into_iter().zip(statuses) {
                     let _ = waiter.send(status);
@@ -160,8 +173,8 @@ impl RaftGroup {
         }
     }
 
-    async fn send_batch(&self, requests: Vec<Request>, told_time: &AtomicU64) -> Vec<Status> {
-        let (count, ids) = (requests.len(), requests.iter().map(|request| request.id.clone()).collect::<Vec<_>>());
+    async fn send_batch(&self, requests: &[Arc<Encoded>], told_time: &AtomicU64) -> Vec<Status> {
+        let count = requests.len();
         let refused = |refusal| if count == 1 { Status::Refused(refusal) } else { Status::Spoilt };
         let seen = self.replica.read(|board| {
             if board.roster().incarnation == self.transport.incarnation { board.now() } else { SpaceTime(0) }
@@ -169,11 +182,9 @@ impl RaftGroup {
         let freshness = Freshness::Stored { seen: seen.max(SpaceTime(told_time.load(Ordering::Relaxed))) };
         let metadata =
             Metadata { id: Uuid::now_v7(), audience: None, space: Some(self.transport.members.space), freshness };
-        let proposed = match seal(
-            &self.transport.members.net.key(),
-            metadata,
-            &Signed::Batch { incarnation: self.transport.incarnation, requests },
-        ) {
+        let texts: Vec<_> = requests.iter().map(|request| request.text.as_str()).collect();
+        let proposed = match seal_batch(&self.transport.members.net.key(), metadata, self.transport.incarnation, &texts)
+        {
             Ok(batch) => self.hand_to_leader(batch).await,
             Err(error) => return vec![refused(error); count],
         };
@@ -182,9 +193,13 @@ impl RaftGroup {
             // The leader's policy refused the one request that it names, or else all of them.
             Err(denial) => {
                 let is_meant = |id| denial.details.request_id.as_ref().is_none_or(|denied| denied == id);
-                return ids
+                return requests
                     .iter()
-                    .map(|id| if is_meant(id) { Status::Refused(denial.clone()) } else { Status::Declined })
+                    .map(
+                        |request| {
+                            if is_meant(&request.id) { Status::Refused(denial.clone()) } else { Status::Declined }
+                        },
+                    )
                     .collect();
             }
         };
@@ -231,15 +246,15 @@ impl RaftGroup {
 
 /// Takes whatever is waiting and fits. Returns the batch, and the first request that didn't fit.
 fn fill_batch(first: Proposal, queue: &mut mpsc::Receiver<Proposal>) -> (Vec<Proposal>, Option<Proposal>) {
-    let mut bytes = first.bytes;
-    let mut records = bulk_records(&first.request.command);
+    let mut bytes = first.request.text.len();
+    let mut records = first.request.records;
     let mut batch = vec![first];
     while batch.len() < MAX_BATCH_REQUESTS
         && !batch[0].goes_alone
         && let Ok(next) = queue.try_recv()
     {
-        bytes += next.bytes;
-        records += bulk_records(&next.request.command);
+        bytes += next.request.text.len();
+        records += next.request.records;
         if next.goes_alone || bytes > MAX_COMMAND_BYTES || records > MAX_BATCH_RECORDS {
             return (batch, Some(next));
         }

@@ -17,7 +17,7 @@ use harness_proto::Result;
 use harness_proto::wire::raft::LogEntry;
 use harness_store::disk::{self, Engine};
 use harness_store::journal::{Journal, JournalState, OnSynced, Record};
-use harness_store::{Changes, Store, Wal};
+use harness_store::{Change, Changes, Store, Wal};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::time::sleep;
@@ -191,8 +191,8 @@ impl Engine for File<Pairs> {
         Ok(in_range(pairs, &range, direction).take(limit).map(|(key, value)| (key.clone(), value.clone())).collect())
     }
 
-    fn write(&self, changes: &Changes) -> io::Result<()> {
-        self.push(changes.clone());
+    fn write(&self, changes: &[Change]) -> io::Result<()> {
+        self.push(changes.iter().map(|(key, value)| (key.to_vec(), value.map(Into::into))).collect());
         Ok(())
     }
 
