@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{self, BoxFuture, TryFutureExt};
 use futures_util::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
 use harness_proto::board::member::{Incarnation, Role};
 use harness_proto::wire::message::{Addressee, Append, PreVote, Request, Snapshot, Transfer, Vote};
@@ -167,7 +167,13 @@ impl RaftNetworkV2<Types> for Client {
             }
             Some((request, input))
         });
-        Box::pin(async { self.append(worth_sending).await.map_err(failed_call) })
+        let replies = async {
+            // A follower that lacks nothing needs no stream yet, and may well be asleep.
+            let (first, rest) = worth_sending.boxed().into_future().await;
+            let Some(first) = first else { return Ok(stream::empty().boxed()) };
+            self.append(stream::iter([first]).chain(rest)).await.map_err(failed_call)
+        };
+        Box::pin(future::ok(replies.try_flatten_stream().boxed()))
     }
 
     async fn vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> Rpc<VoteResponse<Types>> {

@@ -90,7 +90,7 @@ mod tests {
 
     use super::*;
 
-    #[tokio::test]
+    #[tokio::test(start_paused = true)]
     async fn heavy_work_rests_only_for_the_light_work_of_others() {
         for (light, rests) in [(["importer", "importer"], false), (["other", "importer"], true)] {
             let lane = SlowLane { rested_at: Turnstile::new(Instant::now() + 1000 * MAX_REST), ..SlowLane::default() };
