@@ -4,7 +4,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
-use clap::{CommandFactory, Parser};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use harness_proto::secrets::Masker;
 use harness_proto::{Error, Result};
 
@@ -25,18 +25,27 @@ struct HookOnly {
 }
 
 impl Cli {
-    /// Help and usage errors describe other commands, so they come from a second parse with all of them built.
+    /// Help and usage errors describe other commands, so they come from a later parse with all of them built.
     pub fn read() -> Result<Self, clap::Error> {
         if std::env::args_os().any(|word| word == "hook")
             && let Ok(HookOnly { globals, .. }) = HookOnly::try_parse()
         {
             return Ok(Self { globals, command: Command::Hook });
         }
-        Self::try_parse().map_err(|error| {
+        Self::parse_named().or_else(|_| Self::try_parse()).map_err(|error| {
             let mut program = Self::command().override_help(overview::text());
             program.build();
             program.try_get_matches().err().unwrap_or(error)
         })
+    }
+
+    /// Parses with only the commands that some word names, since clap copies the global flags into each that it has.
+    fn parse_named() -> Result<Self, clap::Error> {
+        let words: Vec<_> = std::env::args_os().collect();
+        let all = Command::augment_subcommands(clap::Command::default());
+        let named = all.get_subcommands().filter(|command| words.iter().any(|word| word == command.get_name()));
+        let program = Globals::augment_args(clap::Command::new("harnessctl")).subcommands(named.cloned());
+        Self::from_arg_matches_mut(&mut program.try_get_matches_from(&words)?)
     }
 
     /// The parser with every command built, and no `help` among them.

@@ -62,19 +62,19 @@ impl LeaseJournal {
     }
 
     /// The line for what one entry changed, unless that means nothing to a guard.
-    pub fn line_of(index: u64, changes: &BTreeMap<Bytes, Option<Bytes>>) -> Option<Bytes> {
-        let matters = changes.keys().any(|key| key != META);
+    pub fn line_of<B: AsRef<[u8]>>(index: u64, changes: &BTreeMap<B, Option<B>>) -> Option<Bytes> {
+        let matters = changes.keys().any(|key| key.as_ref() != META);
         matters.then(|| line(index, changes.iter().map(|(key, value)| (key, value.as_ref()))))
     }
 }
 
-fn line<'a>(index: u64, changes: impl Iterator<Item = (&'a Bytes, Option<&'a Bytes>)>) -> Bytes {
+fn line<B: AsRef<[u8]>>(index: u64, changes: impl Iterator<Item = (B, Option<B>)>) -> Bytes {
     let mut line = index.to_string().into_bytes();
     for (key, value) in changes {
         line.push(b'\t');
-        line.extend(HEXLOWER.encode(key).as_bytes());
+        line.extend(HEXLOWER.encode(key.as_ref()).as_bytes());
         line.push(b' ');
-        line.extend(value.map_or(&[][..], Vec::as_slice));
+        line.extend(value.as_ref().map_or(&[][..], B::as_ref));
     }
     line.push(b'\n');
     line

@@ -45,16 +45,23 @@ pub(crate) struct Found {
 struct Index {
     entries: Vec<Entry>,
     live: HashMap<ItemId, u32>,
-    /// Every distinct word, each followed by a space, so that one pass finds those that hold a query's word.
-    vocabulary: String,
-    /// Where each word ends there, and the entries that have it.
-    ends: Vec<usize>,
+    /// Each entry's id. They are all different, so as words they would each cost a list and a place in `numbers`.
+    ids: Words,
+    /// Every distinct word, and the entries that have each.
+    vocabulary: Words,
     holders: Vec<Vec<u32>>,
     numbers: HashMap<Box<str>, u32>,
     labelled: HashMap<Label, Vec<u32>>,
     children: HashMap<ItemId, Vec<u32>>,
     /// A search has used it since the board became very large.
     was_asked_for: bool,
+}
+
+/// Numbered words, each followed by a space, so that one pass finds those that hold a query's word.
+#[derive(Default)]
+struct Words {
+    text: String,
+    ends: Vec<usize>,
 }
 
 struct Entry {
@@ -123,12 +130,12 @@ impl<S: Shared> Reader<S> {
 
         let mut sieve = Sieve { passed: vec![0; index.entries.len()], rounds: 0, survivors: index.entries.len() };
         words.iter().for_each(|word| sieve.keep(index.holders_of(word)));
-        query.label.iter().for_each(|label| sieve.keep(index.labelled.get(label).into_iter().flatten()));
-        query.parent.iter().for_each(|parent| sieve.keep(index.children.get(parent).into_iter().flatten()));
+        query.label.iter().for_each(|label| sieve.keep(index.labelled.get(label).into_iter().flatten().copied()));
+        query.parent.iter().for_each(|parent| sieve.keep(index.children.get(parent).into_iter().flatten().copied()));
         if query.mine {
             let held: Vec<_> =
                 self.tables.with_board(|board| board.leases.of(agent).filter_map(|lease| lease.item.clone()).collect());
-            sieve.keep(held.iter().filter_map(|id| index.live.get(id)));
+            sieve.keep(held.iter().filter_map(|id| index.live.get(id).copied()));
         }
         let mut total = 0;
         let mut hits = Vec::new();
@@ -178,7 +185,7 @@ impl<S: Shared> Reader<S> {
             index.labelled.entry(label.clone()).or_default().push(number);
             index.add_words(label.as_str(), number);
         }
-        index.add_words(id.as_str(), number);
+        index.ids.push(&fold(id.as_str()));
         index.add_words(item.title.as_str(), number);
         self.body(&item)?.iter().for_each(|body| index.add_words(body.as_str(), number));
         if item.notes > 0 {
@@ -193,9 +200,8 @@ impl Index {
     fn add_words(&mut self, text: &str, entry: u32) {
         for word in fold(text).split_whitespace() {
             let Some(number) = self.numbers.get(word) else {
-                self.numbers.insert(word.into(), self.ends.len() as u32);
-                self.vocabulary.extend([word, " "]);
-                self.ends.push(self.vocabulary.len());
+                self.numbers.insert(word.into(), self.holders.len() as u32);
+                self.vocabulary.push(word);
                 self.holders.push(vec![entry]);
                 continue;
             };
@@ -207,16 +213,27 @@ impl Index {
     }
 
     /// The entries that have a word of which `part` is a part.
-    fn holders_of<'a>(&'a self, part: &'a str) -> impl Iterator<Item = &'a u32> {
+    fn holders_of<'a>(&'a self, part: &'a str) -> impl Iterator<Item = u32> {
+        let by_word = self.vocabulary.holding(part).flat_map(|word| &self.holders[word]).copied();
+        by_word.chain(self.ids.holding(part).map(|entry| entry as u32))
+    }
+}
+
+impl Words {
+    fn push(&mut self, word: &str) {
+        self.text.extend([word, " "]);
+        self.ends.push(self.text.len());
+    }
+
+    fn holding<'a>(&'a self, part: &'a str) -> impl Iterator<Item = usize> {
         let mut next = 0;
-        let words = memmem::find_iter(self.vocabulary.as_bytes(), part).filter_map(move |start| {
+        memmem::find_iter(self.text.as_bytes(), part).filter_map(move |start| {
             let is_new = next == 0 || start >= self.ends[next - 1];
             is_new.then(|| {
                 next += self.ends[next..].iter().take_while(|end| **end <= start).count() + 1;
-                &self.holders[next - 1]
+                next - 1
             })
-        });
-        words.flatten()
+        })
     }
 }
 
@@ -228,11 +245,11 @@ struct Sieve {
 }
 
 impl Sieve {
-    fn keep<'a>(&mut self, mut entries: impl Iterator<Item = &'a u32>) {
+    fn keep(&mut self, mut entries: impl Iterator<Item = u32>) {
         let candidates = std::mem::take(&mut self.survivors);
         // A letter or two is part of most words, and every entry has passed long before the last of them.
         _ = entries.try_for_each(|entry| {
-            let passed = &mut self.passed[*entry as usize];
+            let passed = &mut self.passed[entry as usize];
             let passes = *passed == self.rounds;
             *passed += u8::from(passes);
             self.survivors += usize::from(passes);

@@ -1,5 +1,6 @@
 //! Typed records in an ordered byte store that the caller provides.
 
+use std::borrow::Borrow;
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
 use std::ops::{Bound, ControlFlow};
@@ -168,19 +169,20 @@ pub trait Tables: Lookup {
 }
 
 /// The pairs of `map` in `range`, which may be empty or inside out.
-pub fn in_range<'a, V>(
-    map: &'a BTreeMap<Bytes, V>,
-    range: &Range,
+pub fn in_range<'a, K: Borrow<[u8]> + Ord, V>(
+    map: &'a BTreeMap<K, V>,
+    (start, end): &Range,
     direction: Direction,
-) -> Box<dyn Iterator<Item = (&'a Bytes, &'a V)> + 'a> {
+) -> Box<dyn Iterator<Item = (&'a K, &'a V)> + 'a> {
+    let range = (start.as_ref().map(Vec::as_slice), end.as_ref().map(Vec::as_slice));
     use Bound::{Excluded, Included};
     match (range, direction) {
         ((Included(start), Included(end)), _) if start > end => Box::new(std::iter::empty()),
         ((Included(start) | Excluded(start), Excluded(end)) | (Excluded(start), Included(end)), _) if start >= end => {
             Box::new(std::iter::empty())
         }
-        (_, Direction::Ascending) => Box::new(map.range(range.clone())),
-        (_, Direction::Descending) => Box::new(map.range(range.clone()).rev()),
+        (_, Direction::Ascending) => Box::new(map.range::<[u8], _>(range)),
+        (_, Direction::Descending) => Box::new(map.range::<[u8], _>(range).rev()),
     }
 }
 

@@ -142,6 +142,7 @@ impl Replica {
         let mut state = self.state.write();
         let rules = state.board.rules();
         let applied = state.apply(entry).map_err(|error| self.halt(error))?;
+        self.deposit(&mut state).map_err(|error| self.halt(error))?;
         if state.board.rules() > rules {
             tracing::info!(space = %self.name, rules = state.board.rules(), "raised the version of the board's rules");
         }
@@ -295,8 +296,6 @@ impl Replica {
             let mut state = self.state.write();
             // A halted board may hold half an entry.
             self.health()?;
-            // `change` may replace the board, so its receipts are taken first.
-            self.deposit(&mut state)?;
             // A change that fails may leave the board half changed too.
             let with = change(&mut state).map_err(|error| self.halt(error))?;
             self.deposit(&mut state)?;

@@ -101,7 +101,7 @@ pub(crate) async fn load_records(
             while bytes < COMMIT_BYTES && !reader.fill_buf().map_err(Error::storage)?.is_empty() {
                 let (key, value) = read(&mut reader)?;
                 bytes += key.len() + value.len();
-                changes.insert(target.full_key(&key), Some(value));
+                changes.insert(target.full_key(&key).into(), Some(value.into()));
             }
             Ok::<_, Error>((reader, changes))
         };

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use bytes::Bytes as Shared;
 use harness_board::table::Bytes;
 
 /// `None` deletes.
-pub type Changes = BTreeMap<Bytes, Option<Bytes>>;
+pub type Changes = BTreeMap<Shared, Option<Shared>>;
 
 /// A full key, and its new value.
 pub type Change<'a> = (&'a [u8], Option<&'a [u8]>);
@@ -62,7 +63,7 @@ mod tests {
 
     #[test]
     fn the_last_change_to_a_key_wins_under_whichever_prefix() {
-        let one = |key: &str, value: Option<&str>| Changes::from([(key.into(), value.map(Into::into))]);
+        let one = |key: &'static str, value: Option<&'static str>| Changes::from([(key.into(), value.map(Into::into))]);
         let batch = Batch::from(one("ab", Some("old"))).and(one("b", None)).and(one("aa", Some("kept")));
         let batch = batch.and(Batch::under("a".into(), one("b", Some("new")).into()));
         let expected: [Change; 3] = [(b"aa", Some(b"kept")), (b"ab", Some(b"new")), (b"b", None)];

@@ -47,7 +47,7 @@ impl Readers {
                 if saved.bytes <= MAX_SAVED_BYTES && !saved.undo.contains_key(key) {
                     let value = present(key)?;
                     saved.bytes += key.len() + value.as_ref().map_or(0, Vec::len);
-                    saved.undo.insert(key.into(), value);
+                    saved.undo.insert(key.to_vec().into(), value.map(Into::into));
                 }
             }
         }
@@ -71,7 +71,10 @@ impl Frozen {
 
 impl Lookup for Frozen {
     fn get_bytes(&self, key: &[u8]) -> Result<Option<Bytes>> {
-        self.read(|undo| undo.get(key).cloned().map_or_else(|| self.store.get_bytes(key), Ok))
+        self.read(|undo| match undo.get(key) {
+            Some(saved) => Ok(saved.as_deref().map(Into::into)),
+            None => self.store.get_bytes(key),
+        })
     }
 
     fn scan_bytes(&self, range: Range, direction: Direction, limit: usize) -> Result<Vec<(Bytes, Bytes)>> {
@@ -91,7 +94,9 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let store = Store::open(dir.path()).unwrap();
         let key = |name: &str| format!("router\0id\0{name}").into_bytes();
-        let set = |name, value: Option<u8>| store.commit(Changes::from([(key(name), value.map(|value| vec![value]))]));
+        let set = |name, value: Option<u8>| {
+            store.commit(Changes::from([(key(name).into(), value.map(|value| vec![value].into()))]))
+        };
         let all = |frozen: &Frozen| frozen.scan_bytes(prefixed(Vec::new()), Direction::Ascending, 9).unwrap();
         for name in ["changed", "deleted"] {
             set(name, Some(1)).await.unwrap();

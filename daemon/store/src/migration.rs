@@ -64,7 +64,7 @@ pub async fn migrate(dir: &DataDir, store: &Store) -> Result<()> {
     let mut changes = Changes::new();
     for (old_key, old_value) in old_positions {
         let (key, value) = convert_record(old_key.clone(), old_value)?;
-        changes.extend([(old_key, None), (key, Some(value))]);
+        changes.extend([(old_key.into(), None), (key.into(), Some(value.into()))]);
     }
     store.commit(changes).await?;
     dir.set_format(Format::Current)?;

@@ -304,14 +304,13 @@ mod tests {
     use harness_proto::Digest;
 
     use super::*;
-    use crate::{Batch, Changes};
 
     fn noise(length: usize) -> Bytes {
         (0_u32..).flat_map(|n| Digest::of(n.to_be_bytes()).0).take(length).collect()
     }
 
-    fn write(engine: &SledEngine, changes: Changes) {
-        Batch::from(changes).sorted(|changes| engine.write(changes)).unwrap();
+    fn write(engine: &SledEngine, changes: BTreeMap<Bytes, Option<Bytes>>) {
+        engine.write(&Vec::from_iter(changes.iter().map(|(key, value)| (&key[..], value.as_deref())))).unwrap();
     }
 
     fn all(engine: &SledEngine) -> Vec<(Bytes, Bytes)> {
@@ -407,7 +406,7 @@ mod tests {
             let key = |n: usize| (n % 700).to_string().into_bytes();
             let value = (action % 3 > 0).then(|| noise[..if size < 4 { 70_000 } else { size }].to_vec());
             let keys = (0..count / if size < 4 { 100 } else { 2 }).map(|n| key(first * 3 + n * (1 + stride % 3)));
-            let changes: Changes = keys.map(|key| (key, value.clone())).collect();
+            let changes: BTreeMap<_, _> = keys.map(|key| (key, value.clone())).collect();
             write(&engine, changes.clone());
             for (key, value) in changes {
                 model.remove(&key);

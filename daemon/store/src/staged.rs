@@ -1,13 +1,18 @@
 //! Parts of the store, and changes to them that are visible before they are committed.
 
+use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::Arc;
 
+use bytes::{Bytes as Shared, BytesMut};
 use harness_board::table::{Bytes, Direction, Key, Lookup, Range, Tables, in_range, prefixed};
 use harness_proto::{Error, Result};
 use serde::Serialize;
 
 use super::{Batch, Changes, Store};
+
+const MIN_ARENA_BYTES: usize = 512;
+const MAX_ARENA_BYTES: usize = 32 << 10;
 
 /// The committed keys under one prefix.
 #[derive(Clone)]
@@ -26,7 +31,9 @@ pub struct Staged {
     /// Changes to keys with these prefixes are also kept in `tapped`.
     taps: &'static [&'static [u8]],
     tapped: Changes,
-    /// Records are encoded here, so that each is then allocated once and at its size.
+    /// Keys and values are cut from this. Thousands of small allocations that are freed together would cost far more.
+    arena: BytesMut,
+    /// Where a record is encoded, to learn its size.
     scratch: Bytes,
 }
 
@@ -43,6 +50,7 @@ impl View {
             pending_bytes: 0,
             taps: &[],
             tapped: Changes::new(),
+            arena: BytesMut::new(),
             scratch: Bytes::new(),
         }
     }
@@ -53,7 +61,9 @@ impl View {
             let page = self.scan_bytes(range.clone(), Direction::Ascending, 2048)?;
             let Some((last, _)) = page.last() else { return Ok(()) };
             range.0 = Bound::Excluded(last.clone());
-            self.store.commit(page.iter().map(|(key, _)| (self.full_key(key), None)).collect::<Changes>()).await?;
+            self.store
+                .commit(page.iter().map(|(key, _)| (self.full_key(key).into(), None)).collect::<Changes>())
+                .await?;
         }
     }
 
@@ -147,12 +157,30 @@ impl Staged {
     pub async fn commit(self) -> Result<()> {
         self.base.store.clone().commit(self.into_batch()).await
     }
+
+    fn set(&mut self, key: &[u8], value: Option<&[u8]>) {
+        let (key, value) = (self.keep(key), value.map(|value| self.keep(value)));
+        if self.taps.iter().any(|prefix| key.starts_with(prefix)) {
+            self.tapped.insert(key.clone(), value.clone());
+        }
+        self.pending.insert(key, value);
+    }
+
+    fn keep(&mut self, bytes: &[u8]) -> Shared {
+        self.pending_bytes += bytes.len();
+        if self.arena.capacity() < bytes.len() {
+            let size = self.pending_bytes.clamp(MIN_ARENA_BYTES, MAX_ARENA_BYTES);
+            self.arena = BytesMut::with_capacity(size.max(bytes.len()));
+        }
+        self.arena.extend_from_slice(bytes);
+        self.arena.split().freeze()
+    }
 }
 
 impl Lookup for Staged {
     fn get_bytes(&self, key: &[u8]) -> Result<Option<Bytes>> {
         match self.pending.get(key).or_else(|| self.committing.get(key)) {
-            Some(change) => Ok(change.clone()),
+            Some(change) => Ok(change.as_deref().map(Into::into)),
             None => self.base.get_bytes(key),
         }
     }
@@ -168,17 +196,15 @@ impl Lookup for Staged {
 
 impl Tables for Staged {
     fn set_bytes(&mut self, key: Bytes, value: Option<Bytes>) {
-        if self.taps.iter().any(|prefix| key.starts_with(prefix)) {
-            self.tapped.insert(key.clone(), value.clone());
-        }
-        self.pending_bytes += key.len() + value.as_ref().map_or(0, Vec::len);
-        self.pending.insert(key, value);
+        self.set(&key, value.as_deref());
     }
 
     fn put<V: Serialize>(&mut self, key: Key<V>, value: &V) -> Result<()> {
-        self.scratch.clear();
-        serde_json::to_writer(&mut self.scratch, value).map_err(Error::storage)?;
-        self.set_bytes(key.into_bytes(), Some(self.scratch.clone()));
+        let mut encoded = std::mem::take(&mut self.scratch);
+        encoded.clear();
+        serde_json::to_writer(&mut encoded, value).map_err(Error::storage)?;
+        self.set(&key.into_bytes(), Some(&encoded));
+        self.scratch = encoded;
         Ok(())
     }
 }
@@ -208,10 +234,10 @@ pub(crate) fn scan_through(
             (None, _) => {}
         }
 
-        let mut merged: Changes = page.into_iter().map(|(key, value)| (key, Some(value))).collect();
+        let mut merged: BTreeMap<_, _> = page.into_iter().map(|(key, value)| (key, Some(value))).collect();
         let mut written = 0;
         for (key, change) in in_range(changes, &window, direction) {
-            merged.insert(key.clone(), change.clone());
+            merged.insert(key.to_vec(), change.as_deref().map(Into::into));
             written += usize::from(change.is_some());
             if written == wanted {
                 break;
@@ -231,8 +257,6 @@ pub(crate) fn scan_through(
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeMap;
-
     use harness_proto::Digest;
 
     use super::*;
@@ -242,7 +266,7 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let store = Store::open(dir.path()).unwrap();
         let neighbours = ["router\0format\0", "router\0lineup\0"];
-        store.commit(Changes::from(neighbours.map(|key| (key.into(), Some(vec![0]))))).await.unwrap();
+        store.commit(Changes::from(neighbours.map(|key| (key.into(), Some("0".into()))))).await.unwrap();
         let mut staged = store.view(b"router\0id\0".into()).stage();
         let mut model = BTreeMap::new();
         for step in 0..2000_u32 {

@@ -20,7 +20,7 @@ CREATE TABLE g.dolt_status (table_name TEXT, staged BOOL, status TEXT);
 CREATE DEFINER = root@localhost PROCEDURE g.dolt_add(a TEXT) DO 0;
 CREATE DEFINER = root@localhost PROCEDURE g.dolt_commit(a TEXT, b TEXT) DO 0;
 ";
-const FAMILIES: usize = 40;
+const FAMILIES: usize = 150;
 const FAMILY: usize = 8;
 
 #[test]
@@ -54,7 +54,14 @@ fn what_is_offered_is_what_the_real_bd_calls_ready_less_parents() {
     assert!(ready.len() > FAMILIES);
 
     ctl!(node, "work import -").input(&export).ok();
-    assert_eq!(ids(listed(&node, "--state ready --limit 1000")), ready);
+    let differing = &ids(listed(&node, "--state ready --limit 1000")) ^ &ready;
+    let families = issues.chunks(FAMILY).filter(|all| all.iter().any(|issue| differing.contains(&text(&issue["id"]))));
+    assert!(
+        differing.is_empty(),
+        "{differing:?} of which bd has {:?}, in {}",
+        &differing & &ready,
+        json!(Vec::from_iter(families))
+    );
 }
 
 /// Leaves out what the docs give another meaning: `conditional-blocks`, a closed message, and a date that has passed.

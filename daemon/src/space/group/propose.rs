@@ -66,7 +66,7 @@ impl RaftGroup {
         let mut in_doubt = false;
         let tries = async {
             if load == Load::Light {
-                self.own_lane.note_light_work();
+                self.own_lane.note_light_work_of(request.agent.clone());
                 if let Some(outcome) = self.send(&encoded, &mut in_doubt).await? {
                     return Ok(outcome);
                 }

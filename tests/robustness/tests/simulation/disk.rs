@@ -17,7 +17,7 @@ use harness_proto::Result;
 use harness_proto::wire::raft::LogEntry;
 use harness_store::disk::{self, Engine};
 use harness_store::journal::{Journal, JournalState, OnSynced, Record};
-use harness_store::{Change, Changes, Store, Wal};
+use harness_store::{Change, Store, Wal};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::time::sleep;
@@ -142,9 +142,9 @@ impl<C: Content> Versions<C> {
 }
 
 impl Content for Pairs {
-    type Write = Changes;
+    type Write = Vec<(Bytes, Option<Bytes>)>;
 
-    fn apply(&mut self, changes: &Changes) {
+    fn apply(&mut self, changes: &Self::Write) {
         for (key, value) in changes {
             match value {
                 Some(value) => self.0.insert(key.clone(), value.clone()),
