@@ -1,9 +1,11 @@
 //! What we offer, against what the real `bd ready` lists.
 //!
 //! Beads keeps its issues in Dolt, which no registry of ours has. MySQL speaks the same SQL, but for Dolt's history.
+//! `FAULT_SEED` draws other issues.
 
 use std::collections::BTreeSet;
 use std::io::copy;
+use std::iter::successors;
 use std::net::{Shutdown, TcpListener};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
@@ -20,7 +22,7 @@ CREATE TABLE g.dolt_status (table_name TEXT, staged BOOL, status TEXT);
 CREATE DEFINER = root@localhost PROCEDURE g.dolt_add(a TEXT) DO 0;
 CREATE DEFINER = root@localhost PROCEDURE g.dolt_commit(a TEXT, b TEXT) DO 0;
 ";
-const FAMILIES: usize = 150;
+const FAMILIES: usize = 250;
 const FAMILY: usize = 8;
 
 #[test]
@@ -48,13 +50,26 @@ fn what_is_offered_is_what_the_real_bd_calls_ready_less_parents() {
 
     let ids = |ids: Value| ids.as_array().unwrap().iter().map(text).collect::<BTreeSet<_>>();
     let links = issues.iter().flat_map(|issue| issue["dependencies"].as_array().unwrap());
-    let parents =
-        ids(links.filter(|link| link["type"] == "parent-child").map(|link| link["depends_on_id"].clone()).collect());
+    let parents = ids(links
+        .clone()
+        .filter(|link| link["type"] == "parent-child")
+        .map(|link| link["depends_on_id"].clone())
+        .collect());
     let ready = &ids(column(&bd("ready --json --limit 0").ok(), "id")) - &parents;
     assert!(ready.len() > FAMILIES);
 
     ctl!(node, "work import -").input(&export).ok();
-    let differing = &ids(listed(&node, "--state ready --limit 1000")) ^ &ready;
+    let offered = ids(listed(&node, "--state ready --limit 1000"));
+    let mut differing = &offered ^ &ready;
+    // Beads passes a block down one level, and we pass it all the way.
+    let blocked = ids(column(&bd("blocked --json").ok(), "id"));
+    let parent_of = |id: &String| {
+        let link = links.clone().find(|link| link["issue_id"] == *id && link["type"] == "parent-child")?;
+        Some(text(&link["depends_on_id"]))
+    };
+    let is_below_a_block =
+        |id: &String| successors(parent_of(id), parent_of).skip(1).any(|above| blocked.contains(&above));
+    differing.retain(|id| offered.contains(id) || !is_below_a_block(id));
     let families = issues.chunks(FAMILY).filter(|all| all.iter().any(|issue| differing.contains(&text(&issue["id"]))));
     assert!(
         differing.is_empty(),
@@ -66,7 +81,7 @@ fn what_is_offered_is_what_the_real_bd_calls_ready_less_parents() {
 
 /// Leaves out what the docs give another meaning: `conditional-blocks`, a closed message, and a date that has passed.
 fn random_issues() -> Vec<Value> {
-    let mut dice = fastrand::Rng::with_seed(1);
+    let mut dice = fastrand::Rng::with_seed(std::env::var("FAULT_SEED").map_or(1, |seed| seed.parse().unwrap()));
     let mut issues = Vec::new();
     for number in 0..FAMILIES * FAMILY {
         let id = format!("g-{number}");

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
+use std::num::NonZeroU64;
 
 use harness_proto::{Result, Timestamp};
 use serde_json::Value;
@@ -54,12 +55,14 @@ struct Facts {
     status: Status,
     /// How many records have this id. A merge can leave several, and beads goes by the last.
     records: u16,
-    has_parent: bool,
+    parent: Option<NonZeroU64>,
     has_open_child: bool,
     has_closed_child: bool,
     /// Some child names it only as a further parent.
     is_further_parent: bool,
     blocks_open_issue: bool,
+    /// An open issue waits for its children.
+    is_awaited: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -162,8 +165,8 @@ fn convert(id: String, mut issue: Record, others: &Others) -> Result<Draft> {
         draft.park("it is blocked in beads, by something that no dependency records");
     }
     let facts = others.of(&id);
-    // Its children would close it here, and free what beads still holds back.
-    if facts.blocks_open_issue && facts.has_closed_child && !facts.has_open_child {
+    // Its children would close it here, and so perhaps its ancestors, and free what beads still holds back.
+    if facts.has_closed_child && !facts.has_open_child && others.wait_for(facts) {
         draft.park("its children are closed, but beads still has it open, and others wait for it");
     }
     if facts.is_further_parent {
@@ -196,7 +199,7 @@ fn links(issue: &mut Record) -> Vec<Link> {
 impl Facts {
     /// A parent passes on what it waits for, and is held back by its children.
     fn can_hold_back(self) -> bool {
-        self.status == Status::Open && (self.blocks_open_issue || self.has_parent || self.has_open_child)
+        self.status == Status::Open && (self.blocks_open_issue || self.parent.is_some() || self.has_open_child)
     }
 }
 
@@ -216,15 +219,20 @@ impl Others {
         };
         let links = links(&mut issue);
         if let Some(id) = issue.peek("id") {
+            let parent = links.iter().find(|link| link.kind == "parent_child").map(|link| self.key(&link.target));
             let facts = self.entry(&id);
             facts.status = status;
-            facts.has_parent = links.iter().any(|link| link.kind == "parent_child");
+            facts.parent = parent.and_then(NonZeroU64::new);
             facts.records = facts.records.saturating_add(1);
             self.deferred.remove(&self.key(&id));
             self.deferred.extend(issue.time("defer_until").map(|until| (self.key(&id), until)));
         }
-        for link in links.iter().filter(|link| link.kind == "blocks" && status == Status::Open) {
-            self.entry(&link.target).blocks_open_issue = true;
+        for link in links.iter().filter(|_| status == Status::Open) {
+            match link.kind.as_str() {
+                "blocks" => self.entry(&link.target).blocks_open_issue = true,
+                "waits_for" => self.entry(&link.target).is_awaited = true,
+                _ => {}
+            }
         }
         for (nth, link) in links.iter().filter(|link| link.kind == "parent_child").enumerate() {
             let parent = self.entry(&link.target);
@@ -242,8 +250,11 @@ impl Others {
             draft.not_before = draft.not_before.max(self.deferred.get(&self.key(&target)).copied());
         }
         match (kind.as_str(), facts.status) {
-            (_, Status::Inert) => return false,
+            // What waits for an issue's children does so whatever has become of the issue.
+            (_, Status::Inert) if kind != "waits_for" => return false,
             ("parent_child", _) => return *draft.parent.get_or_insert(target.clone()) == target,
+            // It holds nothing back, and its open children might make a cycle with it here.
+            ("blocks", Status::Closed | Status::Failed) if facts.has_open_child => return false,
             ("blocks", _) | ("conditional_blocks", Status::Failed | Status::NotInFile) => {}
             ("conditional_blocks", _) => draft.park(format!("it is to run only if {target} fails")),
             ("waits_for", Status::NotInFile) => {}
@@ -263,6 +274,15 @@ impl Others {
         }
         draft.after.push(target);
         kind == "blocks"
+    }
+
+    /// Whether an open issue waits for this one, or for one of its ancestors.
+    fn wait_for(&self, facts: Facts) -> bool {
+        // The file may have a ring of parents.
+        const MAX_ANCESTORS: usize = 64;
+        let ancestors = std::iter::successors(Some(&facts), |child| self.facts.get(&child.parent?.get())).skip(1);
+        facts.blocks_open_issue
+            || ancestors.take(MAX_ANCESTORS).any(|above| above.blocks_open_issue || above.is_awaited)
     }
 
     /// Call this once for each record, in order.
