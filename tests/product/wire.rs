@@ -138,7 +138,12 @@ fn each_frame_of_a_stream_of_appends_is_checked() {
         (0..2).for_each(|_| assert!(matches!(stream.append(heartbeat(0, 2)), Some(AppendReply::HigherVote(_)))));
         stream
     };
-    for request in [heartbeat(99, 1), heartbeat(u64::MAX, 2)] {
+    let append = |count: u64, payload: Value| {
+        let entry = |index| json!({"id": {"term": 99, "leader": 2, "index": index}, "payload": payload});
+        json!({"vote": heartbeat(99, 2)["vote"], "entries": Vec::from_iter((0..count).map(entry))})
+    };
+    let huge_id = json!({"membership": {"voters": [], "replicas": [u64::MAX]}});
+    for request in [heartbeat(99, 1), heartbeat(u64::MAX, 2), append(301, json!("blank")), append(1, huge_id)] {
         assert_eq!(open().append(request), None);
     }
     for bytes in [&[0, 0, 0, 2, 255, 255][..], &[255; 4]] {

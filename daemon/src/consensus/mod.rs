@@ -12,6 +12,7 @@ use std::sync::Arc;
 pub use convert::Convert;
 use harness_proto::board::command::Entry;
 use harness_proto::wire::message::Applied;
+use harness_proto::wire::raft::MAX_APPEND_ENTRIES;
 use harness_proto::{Error, Result, Span};
 pub use log::Log;
 use openraft::{EmptyNode, SnapshotPolicy};
@@ -37,6 +38,7 @@ pub fn config(Span(heartbeat_ms): Span, log_entries: u64) -> Result<openraft::Co
         election_timeout_min: heartbeat_ms * 5 / 3,
         election_timeout_max: heartbeat_ms * 7 / 3,
         broadcast_submitted_on_append: Some(true),
+        max_payload_entries: MAX_APPEND_ENTRIES as u64,
         enable_pre_vote: Some(true),
         // A leader's space clock belongs to one term and one process.
         enable_leader_restore: Some(false),

@@ -65,7 +65,7 @@ impl Pipeline {
                     }
                     let last = request.entries.last().map(|entry| entry.id).or(request.previous);
                     self.unanswered.push_back(Sent { previous: request.previous, last });
-                    self.writer.send(&request).await?;
+                    timeout(CALL_TIMEOUT, self.writer.send(&request)).await.map_err(unreachable)??;
                 }
                 else => return Ok(None),
             }

@@ -12,6 +12,8 @@ use crate::board::command::Entry;
 use crate::canonical::MAX_SAFE_INTEGER;
 use crate::{Digest, RaftId};
 
+pub const MAX_APPEND_ENTRIES: usize = 300;
+
 /// A node's bid to lead a term. The fields are in the order by which Raft compares votes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Serialize, Deserialize)]
 pub struct Vote {
@@ -125,16 +127,21 @@ impl Vote {
 }
 
 impl AppendRequest {
-    /// A packed frame can hold numbers that an envelope can't, and that would overflow when Raft adds to them.
+    /// A packed frame can hold numbers that an envelope can't, and that would overflow when Raft adds to them. It can also
+    /// hold millions of entries.
     pub fn is_in_range(&self) -> bool {
         let mut ids = self.entries.iter().map(|entry| &entry.id).chain(&self.previous).chain(&self.committed);
-        let is_timely = |entry: &LogEntry| match &entry.payload {
+        let has_safe_numbers = |entry: &LogEntry| match &entry.payload {
             Payload::Board(entry) => entry.time.0 <= MAX_SAFE_INTEGER,
-            Payload::Blank | Payload::Membership(_) => true,
+            Payload::Membership(all) => {
+                all.voters.iter().flatten().chain(&all.replicas).all(|id| *id <= MAX_SAFE_INTEGER)
+            }
+            Payload::Blank => true,
         };
-        self.vote.is_in_range()
+        self.entries.len() <= MAX_APPEND_ENTRIES
+            && self.vote.is_in_range()
             && ids.all(|id| id.term.max(id.leader).max(id.index) <= MAX_SAFE_INTEGER)
-            && self.entries.iter().all(is_timely)
+            && self.entries.iter().all(has_safe_numbers)
     }
 }
 

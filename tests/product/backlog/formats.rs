@@ -27,6 +27,28 @@ fn bead(id: &str, links: &str, mut more: Value) -> String {
 }
 
 #[test]
+fn a_bead_is_not_freed_by_a_pinned_or_closed_parent_or_by_closed_grandchildren() {
+    let node = Node::started("a");
+    let (open, closed) = (json!({}), json!({"status": "closed"}));
+    let file = [
+        bead("pinned", "", json!({"status": "pinned"})),
+        bead("under-pinned", "parent-child:pinned", open.clone()),
+        bead("fan-in", "waits-for:pinned", open.clone()),
+        bead("top", "", open.clone()),
+        bead("middle", "parent-child:top", open.clone()),
+        bead("bottom", "parent-child:middle", closed.clone()),
+        bead("after-top", "blocks:top", open.clone()),
+        bead("shut", "", closed),
+        bead("after-shut", "blocks:shut", open.clone()),
+        bead("under-shut", "parent-child:shut blocks:after-shut", open.clone()),
+        bead("leaf", "parent-child:under-shut", open),
+    ];
+    import(&node, file.concat());
+    assert_eq!(states(&node, "under-pinned after-shut"), "ready ready");
+    assert_eq!(states(&node, "fan-in after-top leaf"), "parked blocked blocked");
+}
+
+#[test]
 fn only_what_beads_calls_ready_is_offered_and_nothing_is_dropped_unsaid() {
     let node = Node::started("a");
     let kept = json!({"assignee": "ann", "issue_type": "bug", "external_ref": "gh-9", "due_at": "2031-01-01T00:00:00Z", "new_field": "x"});

@@ -38,10 +38,7 @@ impl Appends<'_> {
 
     async fn append(&self, request: AppendRequest) -> Result<AppendReply> {
         if request.vote.leader != self.leader || !request.is_in_range() {
-            return Err(Error::invalid(
-                "an append has another's vote, or too large a number",
-                "Send it as Raft made it.",
-            ));
+            return Err(Error::invalid("an append has another's vote, or is past a limit", "Send it as Raft made it."));
         }
         // The roster and the policy may have changed since the stream was opened.
         let standing = admission::admit(self.spaces, self.sender, Some(self.space))?;

@@ -282,7 +282,10 @@ impl Others {
         const MAX_ANCESTORS: usize = 64;
         let ancestors = std::iter::successors(Some(&facts), |child| self.facts.get(&child.parent?.get())).skip(1);
         facts.blocks_open_issue
-            || ancestors.take(MAX_ANCESTORS).any(|above| above.blocks_open_issue || above.is_awaited)
+            || ancestors
+                .take(MAX_ANCESTORS)
+                .take_while(|above| above.status == Status::Open)
+                .any(|above| above.blocks_open_issue || above.is_awaited)
     }
 
     /// Call this once for each record, in order.
