@@ -16,8 +16,13 @@ pub struct SlowLane<Caller> {
     /// Each caller has only one place in the line, so that one with many requests doesn't keep the others waiting.
     callers: Mutex<BTreeMap<Caller, Weak<Turnstile<()>>>>,
     rested_at: Turnstile<Instant>,
-    /// When there was light work, and whose if that matters: the latest, and the latest that was another's.
-    last_light: Mutex<[Option<(Instant, Option<Caller>)>; 2]>,
+    /// The latest, and the latest that was another's.
+    last_light: Mutex<[Option<LightWork<Caller>>; 2]>,
+}
+
+struct LightWork<Caller> {
+    at: Instant,
+    by: Option<Caller>,
 }
 
 /// The lane is taken until this is dropped.
@@ -39,17 +44,16 @@ impl<Caller: Ord + Clone> SlowLane<Caller> {
 
     fn note(&self, caller: Option<Caller>) {
         let [latest, other] = &mut *self.last_light.lock();
-        if let Some(earlier) = latest.take().filter(|(_, whose)| *whose != caller) {
+        if let Some(earlier) = latest.take().filter(|work| work.by != caller) {
             *other = Some(earlier);
         }
-        *latest = Some((Instant::now(), caller));
+        *latest = Some(LightWork { at: Instant::now(), by: caller });
     }
 
     pub async fn enter(&self, caller: Caller) -> Turn<'_> {
         let place = self.line_of(caller.clone()).lock_owned().await;
         let rested_at = self.rested_at.lock().await;
-        let matters =
-            |(seen, whose): &(Instant, Option<_>)| seen.elapsed() < MAX_REST && whose.as_ref() != Some(&caller);
+        let matters = |work: &LightWork<_>| work.at.elapsed() < MAX_REST && work.by.as_ref() != Some(&caller);
         if self.last_light.lock().iter().flatten().any(matters) {
             sleep_until(*rested_at).await;
         }
