@@ -24,11 +24,11 @@ use crate::items::{ItemRecord, Status, body_of, notes_of, serials};
 use crate::leases::Ending;
 use crate::table::Tables;
 
-pub(crate) const MAX_OPEN_ITEMS: usize = 2_000_000;
+pub const MAX_OPEN_ITEMS: usize = 2_000_000;
 const DEFAULT_MAX_ATTEMPTS: NonZeroU32 = NonZeroU32::new(3).unwrap();
 
 /// Refuses an item that breaks a limit, whatever board it is for.
-pub(crate) fn check_portable(item: &PortableItem) -> Result<()> {
+pub fn check_portable(item: &PortableItem) -> Result<()> {
     check_shape(item)?;
     check_globs(&item.paths)
 }

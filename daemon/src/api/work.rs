@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use harness_board::{Outline, Steps};
+use harness_import::{Order, Outline, Steps};
 use harness_proto::ItemId;
 use harness_proto::api::{Added, Blocked, FindItems, FoundItems, ListBlocked};
 use harness_proto::api::{
@@ -103,12 +103,12 @@ fn plan_import(
         let bytes = serde_json::to_vec(item).map_err(Error::internal)?.len();
         outline.add(*line, item, bytes).map_err(|error| error.at_line(*line))?;
     }
-    let mut order = outline.into_order();
-    order.refuse_cycles(|position| Ok(items[position].1.id.clone()))?;
-    let mut items: BTreeMap<_, _> = items.into_iter().map(|(_, item)| item).enumerate().collect();
+    let mut order = Order::of(outline)?;
+    order.refuse_cycles(|position| Ok(items[position as usize].1.id.clone()))?;
+    let mut items: BTreeMap<_, _> = (0..).zip(items.into_iter().map(|(_, item)| item)).collect();
     let mut steps = Steps::default();
     let mut known = Imported::default();
-    while let Some((position, mut item)) = order.next().and_then(|position| items.remove_entry(&position)) {
+    while let Some((position, mut item)) = order.take()?.and_then(|position| items.remove_entry(&position)) {
         let family = order.place(position, &mut item, &on_board)?.family;
         if on_board(&item.id)? {
             known.skipped += 1;

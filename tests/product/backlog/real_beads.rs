@@ -55,21 +55,21 @@ fn what_is_offered_is_what_the_real_bd_calls_ready_less_parents() {
         .filter(|link| link["type"] == "parent-child")
         .map(|link| link["depends_on_id"].clone())
         .collect());
-    let ready = &ids(column(&bd("ready --json --limit 0").ok(), "id")) - &parents;
+    let listed_by_bd = &ids(column(&bd("ready --json --limit 0").ok(), "id")) - &parents;
+
+    // This release passes a block down one level. Later ones pass it on until it meets a closed or pinned issue.
+    let blocked = ids(column(&bd("blocked --json").ok(), "id"));
+    let open_parent_of = |id: &String| {
+        let link = links.clone().find(|link| link["issue_id"] == *id && link["type"] == "parent-child")?;
+        let parent = issues.iter().find(|issue| issue["id"] == link["depends_on_id"])?;
+        (parent["status"] != "closed" && parent["status"] != "pinned").then(|| text(&parent["id"]))
+    };
+    let is_free = |id: &String| successors(open_parent_of(id), open_parent_of).all(|above| !blocked.contains(&above));
+    let ready: BTreeSet<_> = listed_by_bd.into_iter().filter(is_free).collect();
     assert!(ready.len() > FAMILIES);
 
     ctl!(node, "work import -").input(&export).ok();
-    let offered = ids(listed(&node, "--state ready --limit 1000"));
-    let mut differing = &offered ^ &ready;
-    // Beads passes a block down one level, and we pass it all the way.
-    let blocked = ids(column(&bd("blocked --json").ok(), "id"));
-    let parent_of = |id: &String| {
-        let link = links.clone().find(|link| link["issue_id"] == *id && link["type"] == "parent-child")?;
-        Some(text(&link["depends_on_id"]))
-    };
-    let is_below_a_block =
-        |id: &String| successors(parent_of(id), parent_of).skip(1).any(|above| blocked.contains(&above));
-    differing.retain(|id| offered.contains(id) || !is_below_a_block(id));
+    let differing = &ids(listed(&node, "--state ready --limit 1000")) ^ &ready;
     let families = issues.chunks(FAMILY).filter(|all| all.iter().any(|issue| differing.contains(&text(&issue["id"]))));
     assert!(
         differing.is_empty(),

@@ -3,10 +3,11 @@
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 
+use harness_import::spill::no_room;
 use harness_proto::{Error, Result};
 use serde::Deserialize;
 
-use super::source::{MAX_RECORD_BYTES, Source, no_room};
+use super::source::{MAX_RECORD_BYTES, Source};
 
 pub struct Cursor<'a> {
     reader: BufReader<&'a File>,

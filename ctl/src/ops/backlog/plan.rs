@@ -1,12 +1,10 @@
-//! An import on its way to the board. The items wait in a temporary file, and memory holds only their outline.
+//! An import on its way to the board. The items wait in a temporary file until all have been read.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
-use std::io::{BufWriter, Write};
-use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 
-use harness_board::{Order, Outline, Steps};
+use harness_import::spill::Spool;
+use harness_import::{Order, Outline, Steps};
 use harness_proto::api::{FindItems, FoundItem, MAX_PAGE};
 use harness_proto::board::work::{ImportItems, Imported, PortableItem};
 use harness_proto::secrets::refuse_in;
@@ -14,7 +12,6 @@ use harness_proto::{Digest, Error, ItemId, RepoId, Result};
 
 use super::draft::{Draft, item_id, short_hash};
 use super::formats::Format;
-use super::source::no_room;
 use super::summary::Summary;
 use crate::client::Client;
 use crate::ops::session::{Notice, Session};
@@ -27,9 +24,7 @@ const PROGRESS_EVERY: Duration = Duration::from_secs(1);
 pub struct Plan<'a> {
     session: &'a Session,
     repo: Option<RepoId>,
-    spool: BufWriter<File>,
-    /// Where each item starts in the spool, and where the last ends.
-    offsets: Vec<u64>,
+    items: Spool<PortableItem>,
     outline: Outline,
     /// Parents that are to get children by other means, after the import.
     unfinished: BTreeSet<ItemId>,
@@ -42,8 +37,7 @@ impl<'a> Plan<'a> {
         Ok(Self {
             session,
             repo,
-            spool: BufWriter::new(tempfile::tempfile().map_err(no_room)?),
-            offsets: vec![0],
+            items: Spool::new()?,
             outline: Outline::default(),
             unfinished: BTreeSet::new(),
             summary: Summary::new(format),
@@ -61,9 +55,9 @@ impl<'a> Plan<'a> {
     pub fn add_draft(&mut self, line: usize, draft: Draft) -> Result<()> {
         let (mut item, left_out) = draft.fit()?;
         let first = item.id.clone();
-        if self.outline.contains(&first) {
+        if self.outline.contains(&first)? {
             item.id = item_id(&format!("{first}-{}", short_hash(&format!("{}{:?}", item.title, item.body))))?;
-            if self.outline.contains(&item.id) {
+            if self.outline.contains(&item.id)? {
                 self.leave_out(first, "a repeat of an earlier record");
                 return Ok(());
             }
@@ -84,35 +78,32 @@ impl<'a> Plan<'a> {
 
     fn keep(&mut self, line: usize, mut item: PortableItem) -> Result<()> {
         item.repo = item.repo.or_else(|| self.repo.clone());
-        let bytes = serde_json::to_vec(&item).map_err(Error::internal)?;
-        self.outline.add(line, &item, bytes.len())?;
-        self.spool.write_all(&bytes).map_err(no_room)?;
-        let count = self.offsets.len();
-        self.offsets.push(self.offsets[count - 1] + bytes.len() as u64);
+        let bytes = self.items.push(&item)?;
+        self.outline.add(line, &item, bytes)?;
+        let count = self.items.count();
         self.show_progress(format_args!("read {count} items"));
         Ok(())
     }
 
     pub async fn carry_out(mut self, dry_run: bool) -> Result<Summary> {
-        self.spool.flush().map_err(no_room)?;
-        let mut order = std::mem::take(&mut self.outline).into_order();
+        let mut order = Order::of(std::mem::take(&mut self.outline))?;
         if self.summary.format == Format::Own {
-            order.refuse_cycles(|index| Ok(self.read(index)?.0.id))?;
+            order.refuse_cycles(|index| Ok(self.items.get(index)?.0.id))?;
         }
         if dry_run {
             self.summary.begin_preview();
         }
         let mut steps = Steps::new(std::mem::take(&mut self.unfinished));
-        let total = self.offsets.len() - 1;
+        let total = self.items.count() as usize;
         let mut done = 0;
         while done < total {
             let mut batch = Vec::new();
             let mut bytes = 0;
             while batch.len() < BATCH_ITEMS
                 && bytes < BATCH_BYTES
-                && let Some(index) = order.next()
+                && let Some(index) = order.take()?
             {
-                let (item, size) = self.read(index)?;
+                let (item, size) = self.items.get(index)?;
                 batch.push((index, item));
                 bytes += size;
             }
@@ -127,7 +118,7 @@ impl<'a> Plan<'a> {
         Ok(self.summary)
     }
 
-    async fn place(&mut self, batch: Vec<(usize, PortableItem)>, order: &mut Order, steps: &mut Steps) -> Result<()> {
+    async fn place(&mut self, batch: Vec<(u32, PortableItem)>, order: &mut Order, steps: &mut Steps) -> Result<()> {
         let named = batch.iter().flat_map(|(_, item)| item.after.iter().chain(&item.parent).chain([&item.id]));
         let mut board = find(&self.session.client, named.cloned().collect()).await?;
         let renamed = self.rename_foreign(&board)?;
@@ -177,12 +168,6 @@ impl<'a> Plan<'a> {
 
     fn stopped(&self, error: Error) -> Error {
         Imported::stopped(self.summary.added, error)
-    }
-
-    fn read(&self, index: usize) -> Result<(PortableItem, usize)> {
-        let mut bytes = vec![0; (self.offsets[index + 1] - self.offsets[index]) as usize];
-        self.spool.get_ref().read_exact_at(&mut bytes, self.offsets[index]).map_err(no_room)?;
-        Ok((serde_json::from_slice(&bytes).map_err(no_room)?, bytes.len()))
     }
 
     fn show_progress(&mut self, message: impl std::fmt::Display) {

@@ -5,6 +5,7 @@ use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::path::Path;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use harness_import::spill::no_room;
 use harness_proto::{Error, Result, without_bom};
 
 use crate::ops::input;
@@ -48,8 +49,4 @@ impl Source {
         }
         Ok(())
     }
-}
-
-pub fn no_room(cause: impl std::fmt::Display) -> Error {
-    Error::invalid(format!("can't use a temporary file: {cause}"), "Check TMPDIR, and the room on its disk.")
 }

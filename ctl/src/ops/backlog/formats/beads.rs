@@ -1,10 +1,8 @@
 //! What `bd export` and `bd list --json` print. The items that are offered are those of `bd ready`, less parents.
 
-use std::collections::HashMap;
-use std::hash::{BuildHasher, RandomState};
-use std::num::NonZeroU64;
-
+use harness_import::spill::{Key, Map};
 use harness_proto::{Result, Timestamp};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{ContentIds, refuse_own_fields};
@@ -42,20 +40,18 @@ const SECTIONS: [(&str, &str); 5] = [
     ("close_reason", "Closed because"),
 ];
 
-/// What an issue's readiness can depend on in the others. They are known by a hash of their ids, to save memory.
+/// What an issue's readiness can depend on in the others.
 #[derive(Default)]
-struct Others {
-    hasher: RandomState,
-    facts: HashMap<u64, Facts>,
-    deferred: HashMap<u64, Timestamp>,
-}
+struct Others(Map<Facts>);
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Facts {
     status: Status,
     /// How many records have this id. A merge can leave several, and beads goes by the last.
     records: u16,
-    parent: Option<NonZeroU64>,
+    parent: Option<Key>,
+    /// In milliseconds, since a time is stored as text.
+    deferred_until: Option<u64>,
     has_open_child: bool,
     has_closed_child: bool,
     /// Some child names it only as a further parent.
@@ -65,7 +61,7 @@ struct Facts {
     is_awaited: bool,
 }
 
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 enum Status {
     #[default]
     NotInFile,
@@ -89,9 +85,11 @@ pub fn read(source: &Source, plan: &mut Plan) -> Result<()> {
     for_each_record(source, |raw| {
         let mut issue: Record = raw.parse()?;
         let id = issue.text("id");
-        let is_superseded = id.as_deref().filter(|_| is_issue(&issue)).is_some_and(|id| others.is_superseded(id));
-        let holds_back = id.as_deref().is_some_and(|id| others.of(id).can_hold_back());
-        match why_no_work(&issue, holds_back).or(is_superseded.then(|| "an earlier version of a later record".into())) {
+        let facts = id.as_deref().filter(|_| is_issue(&issue)).map_or(Ok(Facts::default()), |id| others.pass(id))?;
+        let is_superseded = facts.records > 0;
+        match why_no_work(&issue, facts.can_hold_back())
+            .or(is_superseded.then(|| "an earlier version of a later record".into()))
+        {
             Some(why) => plan.leave_out(id.unwrap_or_else(|| format!("line {}", raw.line)), why),
             None => {
                 let id = id.map_or_else(|| ids.of_record(&issue), Ok)?;
@@ -154,19 +152,21 @@ fn convert(id: String, mut issue: Record, others: &Others) -> Result<Draft> {
     }
 
     let mut kept = Vec::new();
+    let mut is_held = false;
     for link in links(&mut issue) {
         let said = format!("{} {}", link.kind.replace('_', "-"), link.target);
-        if !others.apply(link, &mut draft) {
+        let (facts, awaited) = (others.of(&link.target)?, draft.after.len());
+        if !link.apply(facts, &mut draft) {
             kept.push(Value::from(said));
         }
+        is_held |= draft.after.len() > awaited && matches!(facts.status, Status::Open | Status::NotInFile);
     }
-    let is_held = |id: &String| matches!(others.of(id).status, Status::Open | Status::NotInFile);
-    if status == "blocked" && !draft.after.iter().any(is_held) {
+    if status == "blocked" && !is_held {
         draft.park("it is blocked in beads, by something that no dependency records");
     }
-    let facts = others.of(&id);
+    let facts = others.of(&id)?;
     // Its children would close it here, and so perhaps its ancestors, and free what beads still holds back.
-    if facts.has_closed_child && !facts.has_open_child && others.wait_for(facts) {
+    if facts.has_closed_child && !facts.has_open_child && others.wait_for(facts)? {
         draft.park("its children are closed, but beads still has it open, and others wait for it");
     }
     if facts.is_further_parent {
@@ -196,58 +196,13 @@ fn links(issue: &mut Record) -> Vec<Link> {
     links
 }
 
-impl Facts {
-    /// A parent passes on what it waits for, and is held back by its children.
-    fn can_hold_back(self) -> bool {
-        self.status == Status::Open && (self.blocks_open_issue || self.parent.is_some() || self.has_open_child)
-    }
-}
-
-impl Others {
-    fn learn(&mut self, mut issue: Record) -> Result<()> {
-        refuse_own_fields(&issue, &["body", "state"], "beads")?;
-        if !is_issue(&issue) {
-            return Ok(());
-        }
-        let reason = issue.peek("close_reason").unwrap_or_default().to_lowercase();
-        let status = match issue.keyword("status").as_deref() {
-            Some("tombstone" | "pinned") => Status::Inert,
-            Some("closed") if why_no_work(&issue, false).is_some() => Status::Inert,
-            Some("closed") if FAILURES.iter().any(|word| reason.contains(word)) => Status::Failed,
-            Some("closed") => Status::Closed,
-            _ => Status::Open,
-        };
-        let links = links(&mut issue);
-        if let Some(id) = issue.peek("id") {
-            let parent = links.iter().find(|link| link.kind == "parent_child").map(|link| self.key(&link.target));
-            let facts = self.entry(&id);
-            facts.status = status;
-            facts.parent = parent.and_then(NonZeroU64::new);
-            facts.records = facts.records.saturating_add(1);
-            self.deferred.remove(&self.key(&id));
-            self.deferred.extend(issue.time("defer_until").map(|until| (self.key(&id), until)));
-        }
-        for link in links.iter().filter(|_| status == Status::Open) {
-            match link.kind.as_str() {
-                "blocks" => self.entry(&link.target).blocks_open_issue = true,
-                "waits_for" => self.entry(&link.target).is_awaited = true,
-                _ => {}
-            }
-        }
-        for (nth, link) in links.iter().filter(|link| link.kind == "parent_child").enumerate() {
-            let parent = self.entry(&link.target);
-            parent.has_open_child |= status == Status::Open;
-            parent.has_closed_child |= matches!(status, Status::Closed | Status::Failed);
-            parent.is_further_parent |= nth > 0 && status == Status::Open;
-        }
-        Ok(())
-    }
-
-    /// Gives `draft` what the link means. Returns whether `after` or `parent` now says all of that.
-    fn apply(&self, Link { kind, target, metadata }: Link, draft: &mut Draft) -> bool {
-        let facts = self.of(&target);
+impl Link {
+    /// Gives `draft` what the link means, by its target's `facts`.
+    /// Returns whether `after` or `parent` now says all of that.
+    fn apply(self, facts: Facts, draft: &mut Draft) -> bool {
+        let Self { kind, target, metadata } = self;
         if kind == "parent_child" {
-            draft.not_before = draft.not_before.max(self.deferred.get(&self.key(&target)).copied());
+            draft.not_before = draft.not_before.max(facts.deferred_until.map(Timestamp::from_millis));
         }
         match (kind.as_str(), facts.status) {
             // What waits for an issue's children does so whatever has become of the issue.
@@ -275,35 +230,82 @@ impl Others {
         draft.after.push(target);
         kind == "blocks"
     }
+}
+
+impl Facts {
+    /// A parent passes on what it waits for, and is held back by its children.
+    fn can_hold_back(self) -> bool {
+        self.status == Status::Open && (self.blocks_open_issue || self.parent.is_some() || self.has_open_child)
+    }
+}
+
+impl Others {
+    fn learn(&mut self, mut issue: Record) -> Result<()> {
+        refuse_own_fields(&issue, &["body", "state"], "beads")?;
+        if !is_issue(&issue) {
+            return Ok(());
+        }
+        let reason = issue.peek("close_reason").unwrap_or_default().to_lowercase();
+        let status = match issue.keyword("status").as_deref() {
+            Some("tombstone" | "pinned") => Status::Inert,
+            Some("closed") if why_no_work(&issue, false).is_some() => Status::Inert,
+            Some("closed") if FAILURES.iter().any(|word| reason.contains(word)) => Status::Failed,
+            Some("closed") => Status::Closed,
+            _ => Status::Open,
+        };
+        let links = links(&mut issue);
+        if let Some(id) = issue.peek("id") {
+            self.0.update(key(&id), |facts| {
+                facts.status = status;
+                facts.parent = links.iter().find(|link| link.kind == "parent_child").map(|link| key(&link.target));
+                facts.deferred_until = issue.time("defer_until").map(Timestamp::millis);
+                facts.records = facts.records.saturating_add(1);
+            })?;
+        }
+        for link in links.iter().filter(|_| status == Status::Open) {
+            match link.kind.as_str() {
+                "blocks" => self.0.update(key(&link.target), |facts| facts.blocks_open_issue = true)?,
+                "waits_for" => self.0.update(key(&link.target), |facts| facts.is_awaited = true)?,
+                _ => {}
+            }
+        }
+        for (nth, link) in links.iter().filter(|link| link.kind == "parent_child").enumerate() {
+            self.0.update(key(&link.target), |parent| {
+                parent.has_open_child |= status == Status::Open;
+                parent.has_closed_child |= matches!(status, Status::Closed | Status::Failed);
+                parent.is_further_parent |= nth > 0 && status == Status::Open;
+            })?;
+        }
+        Ok(())
+    }
 
     /// Whether an open issue waits for this one, or for one of its ancestors.
-    fn wait_for(&self, facts: Facts) -> bool {
+    fn wait_for(&self, mut facts: Facts) -> Result<bool> {
         // The file may have a ring of parents.
         const MAX_ANCESTORS: usize = 64;
-        let ancestors = std::iter::successors(Some(&facts), |child| self.facts.get(&child.parent?.get())).skip(1);
-        facts.blocks_open_issue
-            || ancestors
-                .take(MAX_ANCESTORS)
-                .take_while(|above| above.status == Status::Open)
-                .any(|above| above.blocks_open_issue || above.is_awaited)
+        let mut is_awaited = facts.blocks_open_issue;
+        for _ in 0..MAX_ANCESTORS {
+            let parent = facts.parent.map_or(Ok(None), |parent| self.0.get(parent))?;
+            let Some(parent) = parent.filter(|parent| parent.status == Status::Open) else { break };
+            is_awaited |= parent.blocks_open_issue || parent.is_awaited;
+            facts = parent;
+        }
+        Ok(is_awaited)
     }
 
-    /// Call this once for each record, in order.
-    fn is_superseded(&mut self, id: &str) -> bool {
-        let facts = self.entry(id);
-        facts.records = facts.records.saturating_sub(1);
-        facts.records > 0
+    /// Call this once for each record, in order. `records` then counts the later ones.
+    fn pass(&mut self, id: &str) -> Result<Facts> {
+        self.0.update(key(id), |facts| {
+            facts.records = facts.records.saturating_sub(1);
+            *facts
+        })
     }
 
-    fn of(&self, id: &str) -> Facts {
-        self.facts.get(&self.key(id)).copied().unwrap_or_default()
+    fn of(&self, id: &str) -> Result<Facts> {
+        Ok(self.0.get(key(id))?.unwrap_or_default())
     }
+}
 
-    fn entry(&mut self, id: &str) -> &mut Facts {
-        self.facts.entry(self.key(id)).or_default()
-    }
-
-    fn key(&self, id: &str) -> u64 {
-        self.hasher.hash_one(id.trim())
-    }
+fn key(id: &str) -> Key {
+    Key::of(id.trim())
 }

@@ -1,6 +1,8 @@
 //! The array that `gh issue list --json` prints, with any fields that include the title.
 
+use harness_import::spill::{Key, Map, Spool};
 use harness_proto::Result;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{ContentIds, field_among, refuse_own_fields};
@@ -52,22 +54,32 @@ pub fn recognizes(issue: &Record) -> bool {
         || field("comments")[0]["body"].is_string()
 }
 
+/// A link that only its other side names, since `gh` may have been asked for no more.
+#[derive(Serialize, Deserialize)]
+struct Mention {
+    by: String,
+    /// Otherwise that issue blocks this one.
+    is_by_parent: bool,
+    /// Of the same issue.
+    previous: Option<u32>,
+}
+
 pub fn read(source: &Source, plan: &mut Plan) -> Result<()> {
-    // Of a pair that is linked, `gh` may have been asked to name only the other side.
-    let mut later = Vec::new();
+    let (mut mentions, mut last_mentions) = (Spool::new()?, Map::<Option<u32>>::default());
     for_each_record(source, |raw| {
         let mut issue: Record = raw.parse()?;
         refuse_own_fields(&issue, &[], "GitHub")?;
-        if let Some(own) = Place::of(&issue) {
-            for (field, other_side) in [("subIssues", "parent"), ("blocking", "blockedBy")] {
-                if !issue.0.contains_key(other_side) && (field == "subIssues" || standing(&issue) == Standing::Open) {
-                    later.extend(issue.records(field).filter_map(|other| Some((own.id_of(&other)?, field, own.id()))));
+        let Some(own) = Place::of(&issue) else { return Ok(true) };
+        for (field, other_side, is_by_parent) in [("subIssues", "parent", true), ("blocking", "blockedBy", false)] {
+            if !issue.0.contains_key(other_side) && (is_by_parent || standing(&issue) == Standing::Open) {
+                for id in issue.records(field).filter_map(|other| own.id_of(&other)) {
+                    let previous = last_mentions.update(Key::of(&id), |last| last.replace(mentions.count()))?;
+                    mentions.push(&Mention { by: own.id(), is_by_parent, previous })?;
                 }
             }
         }
         Ok(true)
     })?;
-    later.sort();
 
     let mut ids = ContentIds::default();
     for_each_record(source, |raw| {
@@ -81,9 +93,15 @@ pub fn read(source: &Source, plan: &mut Plan) -> Result<()> {
             return Ok(true);
         }
         let mut draft = convert(id, issue, plan)?;
-        let first = later.partition_point(|(id, ..)| *id < draft.id);
-        for (_, field, other) in later[first..].iter().take_while(|(id, ..)| *id == draft.id) {
-            if *field == "blocking" { draft.after.push(other.clone()) } else { draft.parent = Some(other.clone()) }
+        let mut next = last_mentions.get(Key::of(&draft.id))?.flatten();
+        while let Some(index) = next {
+            let (Mention { by, is_by_parent, previous }, _) = mentions.get(index)?;
+            if is_by_parent {
+                draft.parent = Some(by)
+            } else {
+                draft.after.push(by)
+            }
+            next = previous;
         }
         plan.add_draft(raw.line, draft).map(|()| true)
     })

@@ -99,13 +99,13 @@ impl List {
         }
         match task.filter(|_| self.open.len() < MAX_DEPTH) {
             Some((_, "")) => plan.leave_out(format_args!("line {number}"), "a task with no text"),
-            Some((standing, title)) => self.open_task(number, indent, standing, title),
+            Some((standing, title)) => self.open_task(number, indent, standing, title)?,
             None => self.add_text(indent, text),
         }
         Ok(())
     }
 
-    fn open_task(&mut self, line: usize, indent: usize, standing: Standing, title: &str) {
+    fn open_task(&mut self, line: usize, indent: usize, standing: Standing, title: &str) -> Result<()> {
         self.has_tasks = true;
         let parent = self.open.last().map(|task| &task.draft);
         let mut draft =
@@ -119,7 +119,7 @@ impl List {
         let is_parallel = match numbered {
             Some((number, rest)) => self.read_numbered(number, rest, &mut draft),
             None => {
-                draft.id = self.ids.next(&format!("{:?}", (&self.name, &draft.parent, title)));
+                draft.id = self.ids.next(&format!("{:?}", (&self.name, &draft.parent, title)))?;
                 false
             }
         };
@@ -133,6 +133,7 @@ impl List {
         draft.rest.0.insert("section".into(), self.section.clone().into());
         let source = numbered.map(|(number, _)| self.source_of(number)).unwrap_or_default();
         self.open.push(Task { line, indent, outline: outline_number(title).map(String::from), source, draft });
+        Ok(())
     }
 
     /// `T014 [P] [US1] Title (depends on T012, T013)`. Returns whether it has the `[P]`.

@@ -7,10 +7,10 @@ mod markdown;
 mod own;
 mod task_master;
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use harness_import::spill::{Key, Map};
 use harness_proto::{Error, Result};
 use serde::Serialize;
 
@@ -138,19 +138,20 @@ fn refuse_own_fields(record: &Record, more: &[&str], tracker: &str) -> Result<()
 
 /// Ids for tasks that have none, from their text, so that importing them again finds them on the board.
 #[derive(Default)]
-struct ContentIds(BTreeMap<[u8; 10], u32>);
+struct ContentIds(Map<u32>);
 
 impl ContentIds {
-    fn next(&mut self, content: &str) -> String {
+    fn next(&mut self, content: &str) -> Result<String> {
         let hash = super::draft::short_hash(content);
-        let repeat = self.0.entry(hash.as_bytes().try_into().unwrap_or_default()).or_default();
-        *repeat += 1;
-        if *repeat == 1 { format!("i-{hash}") } else { format!("i-{hash}-{repeat}") }
+        self.0.update(Key::of(&hash), |repeat| {
+            *repeat += 1;
+            if *repeat == 1 { format!("i-{hash}") } else { format!("i-{hash}-{repeat}") }
+        })
     }
 
     fn of_record(&mut self, record: &Record) -> Result<String> {
         let field = |name| record.0.get(name).filter(|value| !value.is_null());
         let content = (field("title"), field("body").or(field("description")));
-        Ok(self.next(&harness_proto::canonical::to_string(&content)?))
+        self.next(&harness_proto::canonical::to_string(&content)?)
     }
 }
