@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::classify::{Class, Classification, Coverage, Domain, classify};
 use crate::facts::Facts;
-use crate::search::{Document, Index};
+use crate::search::{Document, ToolIndex};
 use crate::tool::Tool;
 
 pub(crate) struct Catalog {
@@ -15,7 +15,7 @@ pub(crate) struct Catalog {
     pub coverage: Coverage,
     classes: Vec<Class>,
     /// Built on first use, since only `recommend` searches.
-    index: OnceCell<Index>,
+    index: OnceCell<ToolIndex>,
 }
 
 #[derive(Serialize)]
@@ -48,10 +48,10 @@ impl Catalog {
     }
 
     /// A tool that is switched off, denied or listed a second time keeps its position and matches nothing.
-    pub fn index(&self) -> &Index {
+    pub fn index(&self) -> &ToolIndex {
         self.index.get_or_init(|| {
             let mut seen = FxHashSet::default();
-            Index::new(self.tools.iter().map(|tool| {
+            ToolIndex::new(self.tools.iter().map(|tool| {
                 let offered = !tool.facts.rule_out_use() && seen.insert((&tool.server, &tool.name));
                 if offered { tool.document() } else { Document::default() }
             }))

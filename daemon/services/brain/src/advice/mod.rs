@@ -16,7 +16,7 @@ use crate::classify::{Authority, Domain, Risk};
 use crate::ecosystem::Asset;
 use crate::facts::{Facts, Observation};
 use crate::files::Problem;
-use crate::search::{Hit, Index, Query};
+use crate::search::{Hit, Index, Meaning, OPERATIONS, Query};
 pub use crate::steps::{Mutation, Step};
 
 const MAX_TOOLS: usize = 5;
@@ -32,6 +32,7 @@ const GUARDRAILS: [&str; 2] = [
 pub struct Task {
     text: Text,
     query: Query,
+    meanings: Vec<Meaning>,
 }
 
 #[derive(Serialize)]
@@ -83,7 +84,7 @@ impl FromStr for Task {
         if text.trim().is_empty() {
             return Err(Error::invalid("the task is empty", "Say in a sentence what you want done."));
         }
-        Ok(Self { text: text.parse()?, query: Query::new(text) })
+        Ok(Self { text: text.parse()?, query: Query::new(text), meanings: OPERATIONS.meant_by(text) })
     }
 }
 
@@ -95,11 +96,10 @@ impl Brain {
         nodes: Result<&[Node]>,
         history: Result<&History>,
     ) -> Recommendation<'a> {
-        let ranked = |catalog: &'a Catalog, limit| {
-            let hits = catalog.index().suggest(&task.query, limit).into_iter();
-            hits.map(|hit| Ranked::new(catalog.view(hit.document), hit)).collect::<Vec<_>>()
+        let ranked = |catalog: &'a Catalog, hits: Vec<Hit>| {
+            hits.into_iter().map(|hit| Ranked::new(catalog.view(hit.document), hit)).collect::<Vec<_>>()
         };
-        let tools = ranked(&self.tools, MAX_TOOLS);
+        let tools = ranked(&self.tools, self.tools.index().suggest(&task.query, &task.meanings, MAX_TOOLS));
         let federation = Observation::from(nodes.map(|nodes| Placement::of(nodes, &task.query)));
         let [agents, skills] = self.asset_indexes();
         Recommendation {
@@ -107,7 +107,7 @@ impl Brain {
             domains: domains(&tools),
             nothing_fits: tools.is_empty(),
             tools,
-            commands: ranked(&self.commands, MAX_OTHERS),
+            commands: ranked(&self.commands, self.commands.index().words.suggest(&task.query, MAX_OTHERS)),
             agents: best_assets(&self.ecosystem.agents, agents, task),
             skills: best_assets(&self.ecosystem.skills, skills, task),
             topology: Topology::smallest_for(&task.query, federation.observed()),

@@ -39,11 +39,11 @@ impl Index {
     /// Like [`Self::search`], but gives nothing if none of the best documents fits the task.
     pub fn suggest(&self, query: &Query, limit: usize) -> Vec<Hit> {
         let hits = self.search(query, limit);
-        if hits.iter().take(CANDIDATES).any(|hit| self.share_met(query, hit.document) >= MIN_SHARE) {
-            hits
-        } else {
-            Vec::new()
-        }
+        if self.best_share_met(query, &hits) >= MIN_SHARE { hits } else { Vec::new() }
+    }
+
+    pub(super) fn best_share_met(&self, query: &Query, hits: &[Hit]) -> f32 {
+        hits.iter().take(CANDIDATES).map(|hit| self.share_met(query, hit.document)).fold(0.0, f32::max)
     }
 
     fn share_met(&self, query: &Query, document: usize) -> f32 {
@@ -73,11 +73,7 @@ impl Index {
 
     /// From 0 to 1.
     fn strength(&self, term: &str, query: &Query, document: usize) -> f32 {
-        let in_document = |reading: Reading| {
-            let hits = &self.postings[reading.term].hits;
-            let place = hits.binary_search_by_key(&document, |hit| hit.document).ok()?;
-            Some(hits[place].strength() * reading.closeness)
-        };
+        let in_document = |reading: Reading| Some(self.hit(reading.term, document)?.strength() * reading.closeness);
         self.readings(term, query).filter_map(in_document).fold(0.0, f32::max)
     }
 }

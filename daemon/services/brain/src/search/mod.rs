@@ -1,15 +1,19 @@
-//! Ranking by BM25F, over stems and their synonyms.
+//! Ranking by BM25F, over stems and their synonyms. For tools, [`ToolIndex`] adds what a task means.
 
 mod fit;
+mod operations;
 mod query;
 mod thesaurus;
+mod tools;
 pub mod words;
 
 use std::borrow::Cow;
 
+pub use operations::{Meaning, OPERATIONS};
 pub use query::Query;
 use rustc_hash::FxHashMap;
 use thesaurus::THESAURUS;
+pub use tools::ToolIndex;
 use words::{is_stop_word, opening, stem, words};
 
 /// BM25's usual constants: how soon repeats stop counting, and how much a long field is marked down.
@@ -39,6 +43,7 @@ pub struct Index {
     postings: Vec<Postings>,
     /// The terms of each document's name.
     names: Vec<Vec<usize>>,
+    openings: Vec<Vec<usize>>,
     /// The verb that each document begins with, if it changes something.
     changes: Vec<Option<usize>>,
 }
@@ -92,12 +97,8 @@ impl Index {
             opening.first().copied().filter(|verb| THESAURUS.changes(&vocabulary.stems[*verb]))
         };
         let changes = documents.iter().map(changes).collect();
-        Self {
-            terms: vocabulary.terms,
-            postings,
-            changes,
-            names: documents.into_iter().map(|[name, ..]| name).collect(),
-        }
+        let (names, openings) = documents.into_iter().map(|[name, opening, ..]| (name, opening)).unzip();
+        Self { terms: vocabulary.terms, postings, names, openings, changes }
     }
 
     /// The best documents first, and among equals the earliest. One that matches nothing is never returned.
@@ -126,14 +127,12 @@ impl Index {
             };
             Hit { document, score: tally.total * tally.terms_met.sqrt() * (1.0 + name_met) * mood }
         };
-        let mut hits: Vec<_> = tallies.iter().enumerate().filter(|(_, tally)| tally.total > 0.0).map(score).collect();
-        let order = |a: &Hit, b: &Hit| b.score.total_cmp(&a.score).then(a.document.cmp(&b.document));
-        if hits.len() > limit {
-            hits.select_nth_unstable_by(limit, order);
-            hits.truncate(limit);
-        }
-        hits.sort_unstable_by(order);
-        hits
+        best_first(tallies.iter().enumerate().filter(|(_, tally)| tally.total > 0.0).map(score).collect(), limit)
+    }
+
+    fn hit(&self, term: usize, document: usize) -> Option<Hit> {
+        let hits = &self.postings[term].hits;
+        hits.binary_search_by_key(&document, |hit| hit.document).ok().map(|place| hits[place])
     }
 
     /// The indexed terms that a term of the query may mean.
@@ -149,6 +148,16 @@ impl Index {
             .map(move |(term, rarity)| Reading { term, rarity: rarity.min(most), closeness: SYNONYM_WEIGHT })
             .chain(own)
     }
+}
+
+fn best_first(mut hits: Vec<Hit>, limit: usize) -> Vec<Hit> {
+    let order = |a: &Hit, b: &Hit| b.score.total_cmp(&a.score).then(a.document.cmp(&b.document));
+    if hits.len() > limit {
+        hits.select_nth_unstable_by(limit, order);
+        hits.truncate(limit);
+    }
+    hits.sort_unstable_by(order);
+    hits
 }
 
 impl Postings {

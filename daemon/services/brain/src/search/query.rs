@@ -23,9 +23,7 @@ impl Query {
         let mut previous = String::new();
         let pieces = text.split(['"', '`', '“', '”']).enumerate().flat_map(|(part, text)| {
             let is_quoted = part % 2 == 1;
-            text.split_whitespace().map(move |piece| {
-                (piece.trim_start_matches(['(', '\'']).trim_end_matches(|c| ",.;:!?)'".contains(c)), is_quoted)
-            })
+            text.split_whitespace().map(move |piece| (trim_piece(piece), is_quoted))
         });
         for (place, (piece, is_quoted)) in pieces.take(MAX_FIELD_WORDS).enumerate() {
             let kind = kind_of(piece);
@@ -73,8 +71,13 @@ impl Query {
     }
 }
 
+/// Takes off the punctuation of the sentence, and leaves that of a path or a name.
+pub(super) fn trim_piece(piece: &str) -> &str {
+    piece.trim_start_matches(['(', '\'', '"', '`']).trim_end_matches(|c| ",.;:!?)'\"`".contains(c))
+}
+
 /// What an address, a path or a hash stands for.
-fn kind_of(piece: &str) -> Option<&'static str> {
+pub(super) fn kind_of(piece: &str) -> Option<&'static str> {
     let ending = piece.split('/').next()?.rsplit_once('.').map(|(_, ending)| ending);
     if piece.contains('@') {
         Some("address")
