@@ -1,9 +1,34 @@
-//! What `recommend` says beside its ranking: the loop, earlier work and the nodes.
+//! What `recommend` says: the tools, the loop, earlier work and the nodes.
 
 use serde_json::{Value, json};
 
 use super::saved;
 use crate::support::{Node, column, text, wait_for};
+
+#[test]
+fn a_task_finds_its_tool_by_what_it_asks_for_and_none_if_no_tool_offers_that() {
+    let node = Node::new("a");
+    let tools = saved(&[
+        ("list_branches", "Lists the branches of a repository."),
+        ("create_directory", "Makes a folder."),
+        ("get_pull_request", "Gets one pull request."),
+        ("merge_pull_request", "Merges a pull request."),
+        ("move_file", "Moves a file."),
+        ("page_hover", "Hovers over an element."),
+    ]);
+    let advise = |task: &str| ctl!(node, "brain recommend '{task}' --tools -").input(&tools).ok();
+    for (task, tool) in [
+        ("which branch is PR 240 targeting?", "get_pull_request"),
+        ("notes.txt should be called todo.txt", "move_file"),
+        ("rest the pointer on the badge until its hint shows", "page_hover"),
+    ] {
+        assert_eq!(advise(task)["tools"][0]["name"], tool, "{task}");
+    }
+    for task in ["rebase this onto main and squash the fixups", "stash what I have for now", "book a flight to Oslo"] {
+        let advice = advise(task);
+        assert_eq!((&advice["tools"], &advice["nothingFits"]), (&json!([]), &json!(true)), "{task}");
+    }
+}
 
 #[test]
 fn the_loop_names_only_what_exists_and_publishes_last() {

@@ -64,6 +64,8 @@ pub struct Nemesis<M> {
     roaming: Option<usize>,
     suspended: Option<usize>,
     visitor: Option<Port>,
+    /// The log of the first run of a node that had an error. It fails the trial at the end, after the other checks.
+    failed_run: Option<String>,
 }
 
 impl Fault {
@@ -110,8 +112,8 @@ impl<M: Machines> Nemesis<M> {
         }
         let dice = Rng::with_seed(plan.seed);
         let trial = Trial::begin(ports.clone(), plan).await;
-        let (dead, paused, roaming, suspended, visitor) = Default::default();
-        Self { machines, trial, ports, dice, dead, paused, roaming, suspended, visitor }
+        let (dead, paused, roaming, suspended, visitor, failed_run) = Default::default();
+        Self { machines, trial, ports, dice, dead, paused, roaming, suspended, visitor, failed_run }
     }
 
     /// Heals everything, and gives the verdict.
@@ -119,8 +121,9 @@ impl<M: Machines> Nemesis<M> {
         self.heal().await;
         let mut report = self.trial.end().await;
         for node in 0..self.ports.len() {
-            report.tally.read_log(&self.machines.kill(&name(node)).await);
+            report.tally.read_log(self.machines.kill(&name(node)).await, &mut self.failed_run);
         }
+        assert!(self.failed_run.is_none(), "{}", self.failed_run.unwrap_or_default());
         report
     }
 
@@ -232,7 +235,7 @@ impl<M: Machines> Nemesis<M> {
 
     async fn set_roaming(&mut self, node: usize, roams: bool) {
         self.roaming = roams.then_some(node);
-        self.trial.tally.read_log(&self.machines.stop(&name(node)).await);
+        self.trial.tally.read_log(self.machines.stop(&name(node)).await, &mut self.failed_run);
         self.machines.start(&name(node), roams).await;
     }
 
@@ -248,17 +251,20 @@ impl<M: Machines> Nemesis<M> {
     pub async fn kill(&mut self, node: usize) {
         if self.dead.insert(node) {
             self.paused.remove(&node);
-            self.trial.tally.read_log(&self.machines.kill(&name(node)).await);
+            self.trial.tally.read_log(self.machines.kill(&name(node)).await, &mut self.failed_run);
         }
     }
 }
 
 impl Tally {
-    /// Counts what one run of a node has logged, which must hold no error.
-    fn read_log(&mut self, log: &str) {
-        assert!(!log.contains("panicked") && !log.contains("ERROR"), "{log}");
+    /// Counts what one run of a node has logged.
+    fn read_log(&mut self, log: String, failed_run: &mut Option<String>) {
         let installed = log.matches("installed a snapshot").count();
         self.add(SNAPSHOTS, installed.saturating_sub(log.matches(" joined ").count()));
         self.add("leaders elected", log.matches(" leading ").count());
+        if let Some(error) = log.lines().find(|line| line.contains("panicked") || line.contains("ERROR")) {
+            println!("a node failed: {error}");
+            failed_run.get_or_insert(log);
+        }
     }
 }

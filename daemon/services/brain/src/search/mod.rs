@@ -160,11 +160,15 @@ fn best_first(mut hits: Vec<Hit>, limit: usize) -> Vec<Hit> {
     hits
 }
 
+/// BM25's inverse document frequency.
+fn rarity(holders: usize, documents: usize) -> f32 {
+    ((documents as f32 + 1.0) / (holders as f32 + 0.5)).ln()
+}
+
 impl Postings {
     fn new(mut hits: Vec<Hit>, documents: usize) -> Self {
-        let holders = hits.len() as f32;
         hits.iter_mut().for_each(|hit| hit.score *= (SATURATION + 1.0) / (hit.score + SATURATION));
-        Self { rarity: (1.0 + (documents as f32 - holders + 0.5) / (holders + 0.5)).ln(), hits }
+        Self { rarity: rarity(hits.len(), documents), hits }
     }
 }
 

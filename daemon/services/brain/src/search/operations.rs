@@ -13,12 +13,13 @@ use super::query::{kind_of, trim_piece};
 use super::words::{stem, words};
 use super::{Hit, MAX_FIELD_WORDS, best_first};
 
-const EXAMPLES: [&str; 14] = [
+const EXAMPLES: [&str; 15] = [
     include_str!("examples/agents.txt"),
     include_str!("examples/browsers.txt"),
     include_str!("examples/clusters.txt"),
     include_str!("examples/code.txt"),
     include_str!("examples/databases.txt"),
+    include_str!("examples/devices.txt"),
     include_str!("examples/everyday.txt"),
     include_str!("examples/files.txt"),
     include_str!("examples/git.txt"),

@@ -4,14 +4,14 @@ use std::cell::OnceCell;
 
 use super::operations::{Meaning, OPERATIONS};
 use super::thesaurus::THESAURUS;
-use super::{Document, Hit, Index, Query, Reading, best_first};
+use super::{Document, Hit, Index, Query, Reading, best_first, rarity};
 
 /// How many tools are taken from a search by words.
 const CANDIDATES: usize = 20;
 /// What a perfect match of words is worth, on the scale of [`Meaning::likeness`].
 const WORDS_WEIGHT: f32 = 0.22;
-/// The score by words that counts as half of a perfect match.
-const HALF_SCORE: f32 = 3.0;
+/// The score by words that counts as half of a perfect match, as a share of the rarity of a word that only one tool has.
+const HALF_SCORE: f32 = 0.75;
 /// Nothing fits if the best tool scores less than this, or less than this share of an operation that no tool offers.
 const MIN_SCORE: f32 = 0.06;
 const MIN_SHARE_OF_UNOFFERED: f32 = 0.5;
@@ -49,8 +49,9 @@ impl ToolIndex {
         }
         let by_words = self.words.search(query, CANDIDATES);
         let trust = (1.0 + 2.0 * self.words.best_share_met(query, &by_words).min(1.0)) / 3.0;
+        let half = HALF_SCORE * rarity(1, scores.len());
         for Hit { document, score } in &by_words {
-            scores[*document] += WORDS_WEIGHT * trust * score / (by_words[0].score + HALF_SCORE);
+            scores[*document] += WORDS_WEIGHT * trust * score / (by_words[0].score + half);
         }
 
         if scores.iter().all(|score| *score < MIN_SCORE.max(MIN_SHARE_OF_UNOFFERED * unoffered)) {
