@@ -7,8 +7,12 @@ use serde::{Deserialize, Serialize};
 use crate::outline::{Link, Outline};
 use crate::spill::List;
 
+/// The most items of a cycle that are named.
+const MAX_NAMED: usize = 100;
+
 pub(crate) struct Sorted {
     pub sequence: List<u32>,
+    /// It ends where it begins, unless it is too long.
     pub first_cycle: Vec<u32>,
 }
 
@@ -32,6 +36,8 @@ struct Vertex {
     parent: Option<u32>,
     first_child: Option<u32>,
     next_sibling: Option<u32>,
+    /// The first item whose ancestors were found to include it, or itself.
+    reached_from: Option<u32>,
     /// Of its start, and of its end.
     marks: [Mark; 2],
 }
@@ -90,18 +96,30 @@ impl<'a> Graph<'a> {
 
     fn cut_parent_cycles(&mut self) -> Result<()> {
         for position in 0..self.vertices.len() {
-            let ancestors = self.ancestors(position)?;
-            if let Some(last) = ancestors.iter().position(|ancestor| *ancestor == position) {
-                if self.first_cycle.is_empty() {
-                    self.first_cycle = [&[position], &ancestors[..=last]].concat();
+            let mut next = Some(position);
+            while let Some(at) = next {
+                let before = self.vertices.get(at)?;
+                self.vertices.update(at, |vertex| _ = vertex.reached_from.get_or_insert(position))?;
+                if before.reached_from == Some(position) {
+                    self.note_parent_cycle(at)?;
+                    self.cut_parent(at)?;
                 }
-                self.cut_parent(position)?;
+                next = before.parent.filter(|_| before.reached_from.is_none());
             }
         }
         for position in 0..self.vertices.len() {
             if self.ancestors(position)?.len() > MAX_DEPTH {
                 self.cut_parent(position)?;
             }
+        }
+        Ok(())
+    }
+
+    fn note_parent_cycle(&mut self, position: u32) -> Result<()> {
+        if self.first_cycle.is_empty() {
+            let ancestors = self.ancestors(position)?;
+            let end = ancestors.iter().position(|ancestor| *ancestor == position).map_or(ancestors.len(), |at| at + 1);
+            self.first_cycle = [&[position], &ancestors[..end]].concat();
         }
         Ok(())
     }
@@ -213,12 +231,11 @@ fn cycle_on(path: &List<Frame>, again: Moment) -> Result<Vec<u32>> {
     let mut cycle = vec![again.position];
     for index in (0..path.len()).rev() {
         let moment = path.get(index)?.moment;
-        cycle.push(moment.position);
-        if moment == again {
+        cycle.extend((cycle.last() != Some(&moment.position)).then_some(moment.position));
+        if moment == again || cycle.len() == MAX_NAMED {
             break;
         }
     }
-    cycle.dedup();
     cycle.reverse();
     Ok(cycle)
 }

@@ -49,8 +49,9 @@ impl Order {
     /// Without this call, a cycle holds back one of its items and no more.
     pub fn refuse_cycles(&self, id_at: impl FnMut(u32) -> Result<ItemId>) -> Result<()> {
         let Some(first) = self.first_cycle.first() else { return Ok(()) };
-        let cycle = self.first_cycle.iter().copied().map(id_at).collect::<Result<_>>()?;
-        Err(cycle_error(cycle).at_line(self.outline.nodes.get(*first)?.line as usize))
+        let error = cycle_error(self.first_cycle.iter().copied().map(id_at).collect::<Result<_>>()?);
+        let error = if self.first_cycle.last() == Some(first) { error } else { error.context("in part") };
+        Err(error.at_line(self.outline.nodes.get(*first)?.line as usize))
     }
 
     /// Takes off `item` the links that the board would refuse. One that had to wait for such a link is parked.
@@ -62,7 +63,7 @@ impl Order {
     ) -> Result<Placed> {
         let node = self.outline.nodes.get(position)?;
         let is_missing = |id: &ItemId| Ok::<_, Error>(!on_board(id)? && !self.outline.contains(id)?);
-        let mut left_out = Vec::new();
+        let (mut left_out, mut is_held) = (Vec::new(), false);
         for (link, earlier) in (node.first_link..).zip(item.after.clone()) {
             let Link { target, was_in_cycle } = self.outline.links.get(link)?;
             let why = match was_in_cycle {
@@ -73,10 +74,13 @@ impl Order {
                 item.after.remove(&earlier);
             }
             match why {
-                Some(why) if item.is_closed() || self.outline.is_closed(&earlier)? => {
+                Some(why) if item.is_closed() || self.outline.node_of(&earlier)?.is_closed => {
                     left_out.push(format!("its dependency on {earlier}, {why}"))
                 }
-                Some(why) => item.park(&format!("it comes after {earlier}, {why}")),
+                Some(why) => {
+                    item.park(&format!("it comes after {earlier}, {why}"));
+                    is_held |= was_in_cycle;
+                }
                 None => {}
             }
         }
@@ -90,14 +94,19 @@ impl Order {
             (Some(parent), _) if is_missing(&parent)? => {
                 left_out.push(format!("its parent {parent}, which is neither in the file nor on the board"));
             }
-            (parent, Some(key)) => {
+            (Some(parent), Some(key)) => {
+                if !item.is_closed() && self.outline.node_of(&parent)?.holds_descendants {
+                    item.park(&format!("its parent, {parent}, is held back"));
+                    is_held = true;
+                }
                 family.is_last_child = self.children_left.update(key, |left| {
                     *left -= 1;
                     *left == 0
                 })?;
-                item.parent = parent;
+                item.parent = Some(parent);
             }
         }
+        self.outline.nodes.update(position, |node| node.holds_descendants |= is_held)?;
         Ok(Placed { family, left_out })
     }
 }

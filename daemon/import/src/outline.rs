@@ -24,6 +24,8 @@ pub(crate) struct Node {
     pub first_link: u32,
     pub links_end: u32,
     pub is_closed: bool,
+    /// It is parked for something that it waits for, and so must its descendants be.
+    pub holds_descendants: bool,
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -59,7 +61,14 @@ impl Outline {
             first_link,
             links_end: self.links.len(),
             is_closed: item.is_closed(),
+            holds_descendants: false,
         })
+    }
+
+    /// For an item that waits for something that `after` can't say, and that its descendants so won't inherit.
+    pub fn park_descendants_of(&mut self, id: &ItemId) -> Result<()> {
+        let position = self.position_of(Some(Key::of(id.as_str())))?;
+        position.map_or(Ok(()), |position| self.nodes.update(position, |node| node.holds_descendants = true))
     }
 
     /// None for what isn't in the file.
@@ -67,8 +76,8 @@ impl Outline {
         key.map_or(Ok(None), |key| Ok(self.positions.get(key)?.flatten()))
     }
 
-    pub(crate) fn is_closed(&self, id: &ItemId) -> Result<bool> {
-        let position = self.position_of(Some(Key::of(id.as_str())))?;
-        position.map_or(Ok(false), |position| Ok(self.nodes.get(position)?.is_closed))
+    /// The default for what isn't in the file.
+    pub(crate) fn node_of(&self, id: &ItemId) -> Result<Node> {
+        self.position_of(Some(Key::of(id.as_str())))?.map_or(Ok(Node::default()), |position| self.nodes.get(position))
     }
 }

@@ -14,4 +14,4 @@ mod trial;
 
 pub use api::{Api, Port, Stream, wait_for};
 pub use nemesis::{CONFIG, Fault, Machines, Nemesis, SNAPSHOTS, torment};
-pub use trial::{Plan, Report, Tally, Trial, rounds};
+pub use trial::{Plan, Report, Tally, Trial, join, rounds};

@@ -213,7 +213,7 @@ impl<M: Machines> Nemesis<M> {
         wait_for("the resumed node has a quorum", has_quorum).await;
     }
 
-    pub async fn see_visitor_off(&mut self) {
+    async fn see_visitor_off(&mut self) {
         let Some(visitor) = self.visitor.take() else { return };
         Api::new(visitor.clone(), "operator").insist("spaces/leave", &json!({})).await;
         self.machines.kill(&visitor.node).await;

@@ -20,6 +20,8 @@ pub struct Draft {
     pub labels: Vec<String>,
     pub after: Vec<String>,
     pub parent: Option<String>,
+    /// It is parked in place of a dependency, which its descendants would have inherited.
+    pub parks_descendants: bool,
     pub not_before: Option<Timestamp>,
     pub comments: Vec<Comment>,
     /// Who wrote its text, if a person must approve that.
@@ -50,6 +52,12 @@ impl Draft {
         if self.standing == Standing::Open {
             self.standing = Standing::Parked(why.into());
         }
+    }
+
+    /// Parks it and its descendants, for a dependency that the board can't express.
+    pub fn hold_back(&mut self, why: impl Into<String>) {
+        self.parks_descendants |= !matches!(self.standing, Standing::Done | Standing::Cancelled);
+        self.park(why);
     }
 
     /// The item, and what had to be left out of it.

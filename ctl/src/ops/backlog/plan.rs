@@ -53,6 +53,7 @@ impl<'a> Plan<'a> {
 
     /// Another tracker's. Its program may not mind an id that comes twice, so the second gets another.
     pub fn add_draft(&mut self, line: usize, draft: Draft) -> Result<()> {
+        let parks_descendants = draft.parks_descendants;
         let (mut item, left_out) = draft.fit()?;
         let first = item.id.clone();
         if self.outline.contains(&first)? {
@@ -64,7 +65,9 @@ impl<'a> Plan<'a> {
             self.leave_out(&item.id, format_args!("its id, {first}, which an earlier record has"));
         }
         left_out.iter().for_each(|what| self.leave_out(&item.id, what));
-        self.keep(line, item)
+        let id = item.id.clone();
+        self.keep(line, item)?;
+        if parks_descendants { self.outline.park_descendants_of(&id) } else { Ok(()) }
     }
 
     pub fn leave_out(&mut self, item: impl ToString, what: impl ToString) {

@@ -1,7 +1,7 @@
 //! A backlog's text in UTF-8, which can be read more than once without being held in memory.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Seek};
+use std::io::{BufRead, BufReader, Read, Seek, Write};
 use std::path::Path;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -20,9 +20,15 @@ impl Source {
     pub fn open(path: &Path) -> Result<Self> {
         let mut copy = tempfile::tempfile().map_err(no_room)?;
         let decoded = |bytes| DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
-        input::open(path).and_then(|bytes| io::copy(&mut decoded(bytes), &mut copy)).map_err(|cause| {
+        let unreadable = |cause| {
             Error::invalid(format!("can't read {}: {cause}", path.display()), "Give a readable file or folder.")
-        })?;
+        };
+        let mut text = BufReader::with_capacity(64 << 10, decoded(input::open(path).map_err(unreadable)?));
+        while let piece @ [_, ..] = text.fill_buf().map_err(unreadable)? {
+            copy.write_all(piece).map_err(no_room)?;
+            let length = piece.len();
+            text.consume(length);
+        }
         Ok(Self(copy))
     }
 

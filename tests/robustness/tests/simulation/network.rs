@@ -20,7 +20,6 @@ use turmoil::net::UdpSocket;
 pub const PORT: u16 = 7420;
 /// A socket's buffer. More packets are dropped, as for a node that is frozen.
 pub const QUEUED_PACKETS: usize = 1024;
-const FAR: Duration = Duration::from_millis(300);
 
 /// A packet, and where it is from or for.
 type Packet = (SocketAddr, Vec<u8>);
@@ -31,8 +30,8 @@ pub struct Weather {
     pub duplication: f64,
     /// The longest. Each packet has its own, so they overtake each other.
     pub delay: Duration,
-    /// A node to which every packet takes [`FAR`] longer.
-    pub far: Option<IpAddr>,
+    /// A node to which every packet takes this much longer.
+    pub far: Option<(IpAddr, Duration)>,
 }
 
 pub struct Card {
@@ -80,7 +79,7 @@ async fn send_all(
 ) {
     while let Some((to, bytes)) = sent.recv().await {
         let Weather { loss, duplication, delay, far } = weather.get();
-        let distance = if far == Some(to.ip()) { FAR } else { Duration::ZERO };
+        let distance = far.filter(|(node, _)| *node == to.ip()).map_or(Duration::ZERO, |(_, distance)| distance);
         let copies = if dice.f64() < loss { 0 } else { 1 + usize::from(dice.f64() < duplication) };
         for _ in 0..copies {
             let (socket, bytes, delay) = (socket.clone(), bytes.clone(), distance + delay.mul_f64(dice.f64()));

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use harness_robustness::{Fault, Machines, Nemesis, Plan, Report, wait_for};
+use harness_robustness::{Api, Machines, Nemesis, Plan, Report, join, wait_for};
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
@@ -18,12 +18,12 @@ pub async fn slow_member(world: World, plan: Plan) -> Report {
     let mut nemesis = Nemesis::begin(world.clone(), 3, plan).await;
     nemesis.kill(2).await;
     nemesis.trial.await_grants(MANY_GRANTS).await;
-    world.move_far_away("n2");
+    world.move_far_away("n2", 60);
     nemesis.revive(2).await;
     await_snapshot(&world, "n2").await;
-    sleep(Duration::from_secs(15)).await;
+    sleep(Duration::from_secs(10)).await;
     let count = world.count_logged("n2", INSTALLED);
-    assert!(count <= 2, "stall: a slow member was sent {count} snapshots");
+    assert!(count == 1, "stall: a slow member was sent {count} snapshots");
     nemesis.end().await
 }
 
@@ -49,8 +49,13 @@ pub async fn different_gaps(mut world: World, plan: Plan) -> Report {
     let whole = wait_for("n0 has its log", async || board_log_size(&nemesis, 0).await).await;
     nemesis.kill(0).await;
     nemesis.kill(1).await;
+    // Each fails to fetch for so long that, once they meet, they apply the rest of the Raft log before they try again.
+    [("n1", "n2"), ("n2", "n1")].into_iter().for_each(|(from, to)| world.cut_one_way(from, to));
     nemesis.revive(1).await;
     nemesis.revive(2).await;
+    sleep(Duration::from_secs(9)).await;
+    world.heal();
+    nemesis.trial.await_grants(1).await;
     for node in [1, 2] {
         let is_whole = async || board_log_size(&nemesis, node).await.filter(|size| *size >= whole);
         wait_for("the two have filled each other's gaps", is_whole).await;
@@ -59,14 +64,26 @@ pub async fn different_gaps(mut world: World, plan: Plan) -> Report {
 }
 
 /// The others drop a node as soon as it has left, so the answer that says so may never reach it.
-pub async fn unanswered_leave(world: World, plan: Plan) -> Report {
-    let mut nemesis = Nemesis::begin(world.clone(), 3, plan).await;
-    for _ in 0..6 {
-        nemesis.inject(Fault::Visit).await;
-        nemesis.machines.spoil(Fault::Loss, 0.3);
-        nemesis.see_visitor_off().await;
-        nemesis.heal().await;
-    }
+pub async fn unanswered_leave(mut world: World, plan: Plan) -> Report {
+    const CHANGED: &str = "the Raft membership changed";
+    let nemesis = Nemesis::begin(world.clone(), 3, plan).await;
+    let visitor = world.start("v", false).await;
+    join(&visitor, &nemesis.ports[0]).await;
+    nemesis.trial.await_grants(20).await;
+
+    world.move_far_away("v", 100);
+    let earlier = world.count_logged("n0", CHANGED);
+    let leaving = tokio::spawn(async move {
+        Api::new(visitor, "operator").post("spaces/leave", &json!({}), None, Duration::from_secs(15)).await
+    });
+    wait_for("the others drop it", async || (world.count_logged("n0", CHANGED) > earlier).then_some(())).await;
+    // Until its connections have ended, and the answer with them.
+    ["n0", "n1", "n2"].into_iter().for_each(|other| world.cut_one_way(other, "v"));
+    sleep(Duration::from_secs(5)).await;
+    world.heal();
+    let left = leaving.await.unwrap();
+    assert!(left.is_ok(), "stall: a node that the others have dropped can't leave: {left:?}");
+    world.kill("v").await;
     nemesis.end().await
 }
 

@@ -131,8 +131,9 @@ impl World {
     }
 
     /// Until the next healing.
-    pub fn move_far_away(&self, node: &str) {
-        self.0.borrow().weather.update(|weather| Weather { far: Some(turmoil::lookup(node)), ..weather });
+    pub fn move_far_away(&self, node: &str, distance_ms: u64) {
+        let far = Some((turmoil::lookup(node), Duration::from_millis(distance_ms)));
+        self.0.borrow().weather.update(|weather| Weather { far, ..weather });
     }
 
     async fn order<R: 'static>(&self, node: &str, order: impl FnOnce(&mut Sim, &mut Room, &str) -> R + 'static) -> R {

@@ -42,7 +42,10 @@ const SECTIONS: [(&str, &str); 5] = [
 
 /// What an issue's readiness can depend on in the others.
 #[derive(Default)]
-struct Others(Map<Facts>);
+struct Others {
+    facts: Map<Facts>,
+    has_further_parents: bool,
+}
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Facts {
@@ -59,6 +62,8 @@ struct Facts {
     blocks_open_issue: bool,
     /// An open issue waits for its children.
     is_awaited: bool,
+    /// By a link of its own. This is known only in a file where an issue has several parents.
+    is_blocked: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -81,6 +86,9 @@ struct Link {
 pub fn read(source: &Source, plan: &mut Plan) -> Result<()> {
     let mut others = Others::default();
     for_each_record(source, |raw| others.learn(raw.parse()?).map(|()| true))?;
+    if others.has_further_parents {
+        for_each_record(source, |raw| others.learn_blocks(raw.parse()?).map(|()| true))?;
+    }
     let mut ids = ContentIds::default();
     for_each_record(source, |raw| {
         let mut issue: Record = raw.parse()?;
@@ -151,17 +159,8 @@ fn convert(id: String, mut issue: Record, others: &Others) -> Result<Draft> {
         draft.park(format!("it is deferred until {until:?}, which is not a time"));
     }
 
-    let mut kept = Vec::new();
-    let mut is_held = false;
-    for link in links(&mut issue) {
-        let said = format!("{} {}", link.kind.replace('_', "-"), link.target);
-        let (facts, awaited) = (others.of(&link.target)?, draft.after.len());
-        if !link.apply(facts, &mut draft) {
-            kept.push(Value::from(said));
-        }
-        is_held |= draft.after.len() > awaited && matches!(facts.status, Status::Open | Status::NotInFile);
-    }
-    if status == "blocked" && !is_held {
+    let kept = others.apply(links(&mut issue), &mut draft)?;
+    if status == "blocked" && !others.hold_back(&draft)? {
         draft.park("it is blocked in beads, by something that no dependency records");
     }
     let facts = others.of(&id)?;
@@ -211,7 +210,7 @@ impl Link {
             // It holds nothing back, and its open children might make a cycle with it here.
             ("blocks", Status::Closed | Status::Failed) if facts.has_open_child => return false,
             ("blocks", _) | ("conditional_blocks", Status::Failed | Status::NotInFile) => {}
-            ("conditional_blocks", _) => draft.park(format!("it is to run only if {target} fails")),
+            ("conditional_blocks", _) => draft.hold_back(format!("it is to run only if {target} fails")),
             ("waits_for", Status::NotInFile) => {}
             ("waits_for", Status::Open) if metadata.is_set("also_blocks") => {}
             ("waits_for", status) => {
@@ -221,7 +220,10 @@ impl Link {
                 }
                 // Otherwise it can wait for the target itself, which is done when its children are.
                 if needs_one || status != Status::Open {
-                    draft.park(format!("it waits for {} children of {target}", if needs_one { "any" } else { "all" }));
+                    draft.hold_back(format!(
+                        "it waits for {} children of {target}",
+                        if needs_one { "any" } else { "all" }
+                    ));
                     return false;
                 }
             }
@@ -255,7 +257,7 @@ impl Others {
         };
         let links = links(&mut issue);
         if let Some(id) = issue.peek("id") {
-            self.0.update(key(&id), |facts| {
+            self.facts.update(key(&id), |facts| {
                 facts.status = status;
                 facts.parent = links.iter().find(|link| link.kind == "parent_child").map(|link| key(&link.target));
                 facts.deferred_until = issue.time("defer_until").map(Timestamp::millis);
@@ -264,13 +266,14 @@ impl Others {
         }
         for link in links.iter().filter(|_| status == Status::Open) {
             match link.kind.as_str() {
-                "blocks" => self.0.update(key(&link.target), |facts| facts.blocks_open_issue = true)?,
-                "waits_for" => self.0.update(key(&link.target), |facts| facts.is_awaited = true)?,
+                "blocks" => self.facts.update(key(&link.target), |facts| facts.blocks_open_issue = true)?,
+                "waits_for" => self.facts.update(key(&link.target), |facts| facts.is_awaited = true)?,
                 _ => {}
             }
         }
         for (nth, link) in links.iter().filter(|link| link.kind == "parent_child").enumerate() {
-            self.0.update(key(&link.target), |parent| {
+            self.has_further_parents |= nth > 0;
+            self.facts.update(key(&link.target), |parent| {
                 parent.has_open_child |= status == Status::Open;
                 parent.has_closed_child |= matches!(status, Status::Closed | Status::Failed);
                 parent.is_further_parent |= nth > 0 && status == Status::Open;
@@ -279,30 +282,67 @@ impl Others {
         Ok(())
     }
 
+    fn learn_blocks(&mut self, mut issue: Record) -> Result<()> {
+        let Some(id) = issue.peek("id").filter(|_| is_issue(&issue)) else { return Ok(()) };
+        let (mut draft, mut links) = (Draft::default(), links(&mut issue));
+        links.retain(|link| link.kind != "parent_child");
+        self.apply(links, &mut draft)?;
+        let is_blocked = self.hold_back(&draft)?;
+        self.facts.update(key(&id), |facts| facts.is_blocked = is_blocked)
+    }
+
+    /// Gives `draft` what its links mean. Returns those that `after` and `parent` don't say all of.
+    fn apply(&self, links: Vec<Link>, draft: &mut Draft) -> Result<Vec<Value>> {
+        let mut kept = Vec::new();
+        for link in links {
+            let facts = self.of(&link.target)?;
+            let is_further =
+                link.kind == "parent_child" && draft.parent.as_ref().is_some_and(|own| *own != link.target);
+            if is_further && self.open_line(Some(key(&link.target)))?.iter().any(|above| above.is_blocked) {
+                draft.hold_back(format!("its second parent, {}, is blocked in beads", link.target));
+            }
+            let said = format!("{} {}", link.kind.replace('_', "-"), link.target);
+            kept.extend((!link.apply(facts, draft)).then(|| said.into()));
+        }
+        Ok(kept)
+    }
+
+    /// Whether any of the links that were applied to `draft` keeps it waiting.
+    fn hold_back(&self, draft: &Draft) -> Result<bool> {
+        let is_open = |id: &str| Result::<_>::Ok(matches!(self.of(id)?.status, Status::Open | Status::NotInFile));
+        draft.after.iter().try_fold(draft.parks_descendants, |is_held, id| Ok(is_held || is_open(id)?))
+    }
+
     /// Whether an open issue waits for this one, or for one of its ancestors.
-    fn wait_for(&self, mut facts: Facts) -> Result<bool> {
+    fn wait_for(&self, facts: Facts) -> Result<bool> {
+        let is_awaited = |above: &Facts| above.blocks_open_issue || above.is_awaited;
+        Ok(facts.blocks_open_issue || self.open_line(facts.parent)?.iter().any(is_awaited))
+    }
+
+    /// An issue and its ancestors, as far as they are open.
+    fn open_line(&self, mut next: Option<Key>) -> Result<Vec<Facts>> {
         // The file may have a ring of parents.
         const MAX_ANCESTORS: usize = 64;
-        let mut is_awaited = facts.blocks_open_issue;
-        for _ in 0..MAX_ANCESTORS {
-            let parent = facts.parent.map_or(Ok(None), |parent| self.0.get(parent))?;
-            let Some(parent) = parent.filter(|parent| parent.status == Status::Open) else { break };
-            is_awaited |= parent.blocks_open_issue || parent.is_awaited;
-            facts = parent;
+        let mut line = Vec::new();
+        while let Some(key) = next.filter(|_| line.len() < MAX_ANCESTORS)
+            && let Some(facts) = self.facts.get(key)?.filter(|facts| facts.status == Status::Open)
+        {
+            line.push(facts);
+            next = facts.parent;
         }
-        Ok(is_awaited)
+        Ok(line)
     }
 
     /// Call this once for each record, in order. `records` then counts the later ones.
     fn pass(&mut self, id: &str) -> Result<Facts> {
-        self.0.update(key(id), |facts| {
+        self.facts.update(key(id), |facts| {
             facts.records = facts.records.saturating_sub(1);
             *facts
         })
     }
 
     fn of(&self, id: &str) -> Result<Facts> {
-        Ok(self.0.get(key(id))?.unwrap_or_default())
+        Ok(self.facts.get(key(id))?.unwrap_or_default())
     }
 }
 
