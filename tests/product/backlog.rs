@@ -114,6 +114,21 @@ fn one_bad_line_stops_the_whole_file_and_is_named() {
 }
 
 #[test]
+fn a_cycle_of_any_length_is_refused_in_a_short_message() {
+    let node = Node::started("a");
+    for field in ["parent", "after"] {
+        let line = |n: u32| {
+            let next = format!("n{}", (n + 1) % 2000);
+            let link = if field == "after" { json!([next]) } else { json!(next) };
+            format!("{}\n", json!({"id": format!("n{n}"), "title": "t", field: link}))
+        };
+        let file: String = (0..2000).map(line).collect();
+        let message = text(&ctl!(node, "work import -").input(&file).refused(2, "dependency-cycle")["message"]);
+        assert!(message.contains("in part") && message.len() < 1500, "{message}");
+    }
+}
+
+#[test]
 fn a_long_chain_written_backwards_is_put_in_order() {
     let node = Node::started("a");
     let link = |n: u32| {

@@ -49,6 +49,32 @@ fn a_bead_is_not_freed_by_a_pinned_or_closed_parent_or_by_closed_grandchildren()
 }
 
 #[test]
+fn a_bead_that_is_parked_for_a_dependency_holds_back_its_descendants() {
+    let node = Node::started("a");
+    let open = |(id, links)| bead(id, links, json!({}));
+    let file = [
+        ("straggler", "parent-child:shut"),
+        ("fan-in", "waits-for:shut"),
+        ("a", "parent-child:fan-in"),
+        ("b", "parent-child:a"),
+        ("fallback", "conditional-blocks:straggler"),
+        ("c", "parent-child:fallback"),
+        ("hen", "blocks:egg"),
+        ("egg", "blocks:hen"),
+        ("d", "parent-child:egg"),
+        ("free", ""),
+        ("held", "blocks:straggler"),
+        ("e", "parent-child:free parent-child:held"),
+        ("dangling", "blocks:elsewhere"),
+        ("f", "parent-child:dangling"),
+    ];
+    import(&node, bead("shut", "", json!({"status": "closed"})) + &file.map(open).concat());
+    assert_eq!(ready_titles(&node), json!(["straggler", "f"]));
+    finish(&node, "straggler");
+    assert_eq!(states(&node, "b c d e"), "parked parked parked parked");
+}
+
+#[test]
 fn only_what_beads_calls_ready_is_offered_and_nothing_is_dropped_unsaid() {
     let node = Node::started("a");
     let kept = json!({"assignee": "ann", "issue_type": "bug", "external_ref": "gh-9", "due_at": "2031-01-01T00:00:00Z", "new_field": "x"});

@@ -31,6 +31,20 @@ fn a_task_finds_its_tool_by_what_it_asks_for_and_none_if_no_tool_offers_that() {
 }
 
 #[test]
+fn our_own_tools_are_found_for_their_usual_tasks_and_not_for_others() {
+    let node = Node::new("a");
+    for (task, tool) in [
+        ("file an issue for the flaky test", json!("work_add")),
+        ("give me the next task", json!("work_claim")),
+        ("run the tests", json!("check_run")),
+        ("create a directory called build", Value::Null),
+        ("///", Value::Null),
+    ] {
+        assert_eq!(ctl!(node, "brain recommend '{task}'").ok()["tools"][0]["name"], tool, "{task}");
+    }
+}
+
+#[test]
 fn the_loop_names_only_what_exists_and_publishes_last() {
     let node = Node::new("a");
     let names =

@@ -79,7 +79,9 @@ pub(super) fn trim_piece(piece: &str) -> &str {
 /// What an address, a path or a hash stands for.
 pub(super) fn kind_of(piece: &str) -> Option<&'static str> {
     let ending = piece.split('/').next()?.rsplit_once('.').map(|(_, ending)| ending);
-    if piece.contains('@') {
+    if !piece.contains(char::is_alphanumeric) {
+        None
+    } else if piece.contains('@') {
         Some("address")
     } else if piece.contains("://")
         || piece.starts_with("localhost")

@@ -9,7 +9,9 @@ use super::{Document, Hit, Index, Query, Reading, best_first, rarity};
 /// How many tools are taken from a search by words.
 const CANDIDATES: usize = 20;
 /// What a perfect match of words is worth, on the scale of [`Meaning::likeness`].
-const WORDS_WEIGHT: f32 = 0.22;
+const WORDS_WEIGHT: f32 = 0.3;
+/// Words count for less where the examples know the tool, and would have found it.
+const FAMILIAR_DISCOUNT: f32 = 0.55;
 /// The score by words that counts as half of a perfect match, as a share of the rarity of a word that only one tool has.
 const HALF_SCORE: f32 = 0.75;
 /// Nothing fits if the best tool scores less than this, or less than this share of an operation that no tool offers.
@@ -22,24 +24,32 @@ const IN_PASSING: f32 = 0.2;
 /// Tools differ in their verbs, such as "get" and "read", and some have none.
 const OTHER_VERB: f32 = 0.5;
 const NO_VERB: f32 = 0.3;
+const MIN_COVER: f32 = 0.2;
 
 pub struct ToolIndex {
     pub words: Index,
-    /// For each operation, the tools that offer it, each with a score from 0 to 1.
-    offers: Vec<OnceCell<Vec<Hit>>>,
+    offers: OnceCell<Offers>,
+}
+
+/// Which tool offers which operation, each with a score from 0 to 1.
+struct Offers {
+    by_operation: Vec<Vec<Hit>>,
+    /// Each tool's best score, which says how well the examples know it.
+    familiarity: Vec<f32>,
 }
 
 impl ToolIndex {
     pub fn new<'a>(tools: impl IntoIterator<Item = Document<'a>>) -> Self {
-        Self { words: Index::new(tools), offers: vec![OnceCell::new(); OPERATIONS.count()] }
+        Self { words: Index::new(tools), offers: OnceCell::new() }
     }
 
     /// The best first, with scores in hundredths. Gives nothing if no tool fits the task.
     pub fn suggest(&self, query: &Query, meanings: &[Meaning], limit: usize) -> Vec<Hit> {
+        let Offers { by_operation, familiarity } = self.offers.get_or_init(|| self.find_offers());
         let mut scores = vec![0.0_f32; self.words.names.len()];
         let mut unoffered = 0.0_f32;
         for Meaning { operation, likeness } in meanings {
-            let offers = self.offers[*operation].get_or_init(|| self.offers_of(*operation));
+            let offers = &by_operation[*operation];
             let best = offers.iter().map(|offer| offer.score).fold(0.0, f32::max);
             unoffered = unoffered.max(likeness * (1.0 - best.sqrt()));
             let weight = likeness * (likeness / meanings[0].likeness).powi(2);
@@ -51,7 +61,8 @@ impl ToolIndex {
         let trust = (1.0 + 2.0 * self.words.best_share_met(query, &by_words).min(1.0)) / 3.0;
         let half = HALF_SCORE * rarity(1, scores.len());
         for Hit { document, score } in &by_words {
-            scores[*document] += WORDS_WEIGHT * trust * score / (by_words[0].score + half);
+            let weight = WORDS_WEIGHT * (1.0 - FAMILIAR_DISCOUNT * familiarity[*document].powi(2));
+            scores[*document] += weight * trust * score / (by_words[0].score + half);
         }
 
         if scores.iter().all(|score| *score < MIN_SCORE.max(MIN_SHARE_OF_UNOFFERED * unoffered)) {
@@ -61,15 +72,28 @@ impl ToolIndex {
         best_first(related.map(|(document, score)| Hit { document, score: 100.0 * score }).collect(), limit)
     }
 
+    fn find_offers(&self) -> Offers {
+        let by_operation = Vec::from_iter((0..OPERATIONS.count()).map(|operation| self.offers_of(operation)));
+        let mut familiarity = vec![0.0_f32; self.words.names.len()];
+        for Hit { document, score } in by_operation.iter().flatten() {
+            familiarity[*document] = familiarity[*document].max(*score);
+        }
+        Offers { by_operation, familiarity }
+    }
+
     /// A tool comes once for each name of the operation that it meets.
     fn offers_of(&self, operation: usize) -> Vec<Hit> {
         let mut offers = Vec::new();
         for name in OPERATIONS.names(operation).map(Query::new) {
-            let candidates = self.words.search(&name, CANDIDATES).into_iter().map(|Hit { document, .. }| {
-                let cover = self.cover(&name, document);
-                (document, cover, cover * (1.0 + self.focus(&name, document)))
-            });
-            let candidates: Vec<_> = candidates.filter(|(_, cover, _)| *cover > 0.0).collect();
+            let subjects = name.terms().iter().filter(|term| !THESAURUS.is_generic(term));
+            let holders = subjects
+                .map(|term| self.words.terms.get(term).map_or(&[][..], |term| &self.words.postings[*term].hits));
+            let candidates =
+                holders.min_by_key(|hits| hits.len()).unwrap_or_default().iter().map(|&Hit { document, .. }| {
+                    let cover = self.cover(&name, document);
+                    (document, cover, cover * (1.0 + self.focus(&name, document)))
+                });
+            let candidates: Vec<_> = candidates.filter(|(_, cover, _)| *cover > MIN_COVER).collect();
             let best = candidates.iter().map(|(.., fit)| *fit).fold(0.0, f32::max);
             let offer = |(document, cover, fit)| Hit { document, score: cover * fit / best };
             offers.extend(candidates.into_iter().map(offer));
@@ -85,8 +109,10 @@ impl ToolIndex {
             Some(_) if self.words.openings[document].contains(&term) => IN_OPENING,
             Some(_) => IN_PASSING,
         };
+        let has_own_verb =
+            self.words.openings[document].first().is_some_and(|verb| self.words.names[document].contains(verb));
         let met = name.terms().iter().map(|term| {
-            let least = if THESAURUS.is_generic(term) { NO_VERB } else { 0.0 };
+            let least = if THESAURUS.is_generic(term) && !has_own_verb { NO_VERB } else { 0.0 };
             self.readings(term, name).map(|(term, closeness)| closeness * place_weight(term)).fold(least, f32::max)
         });
         met.product::<f32>().powf((name.terms().len() as f32).sqrt().recip())
