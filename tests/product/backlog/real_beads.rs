@@ -91,8 +91,8 @@ fn random_issues() -> Vec<Value> {
             let kind = match dice.u8(..40) {
                 0..4 if !std::mem::replace(&mut has_parent, true) => "parent-child",
                 4..8 => "blocks",
-                8 => "waits-for",
-                9 => "related",
+                8..10 => "waits-for",
+                10 => "related",
                 _ => continue,
             };
             links.push(json!({"issue_id": id, "depends_on_id": format!("g-{earlier}"), "type": kind}));

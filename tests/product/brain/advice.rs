@@ -24,7 +24,7 @@ fn a_task_finds_its_tool_by_what_it_asks_for_and_none_if_no_tool_offers_that() {
     ] {
         assert_eq!(advise(task)["tools"][0]["name"], tool, "{task}");
     }
-    for task in ["rebase this onto main and squash the fixups", "stash what I have for now", "book a flight to Oslo"] {
+    for task in ["rebase this onto main", "stash what I have for now", "book a flight to Oslo"] {
         let advice = advise(task);
         assert_eq!((&advice["tools"], &advice["nothingFits"]), (&json!([]), &json!(true)), "{task}");
     }

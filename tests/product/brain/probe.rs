@@ -84,8 +84,8 @@ fn nothing_starts_until_the_user_approves_that_very_entry() {
 fn later_modes_use_a_probe_and_keep_the_five_facts_apart() {
     let project = Project::with(json!({"files": entry("modern")}));
     let facts = |name| named(&tools_of(&project.brain("capabilities").ok()), name)["facts"].clone();
-    let offered = || {
-        let ranked = project.brain("recommend 'erase a document'").ok()["tools"].clone();
+    let offered = |verb: &str| {
+        let ranked = project.brain(&format!("recommend '{verb} a document'")).ok()["tools"].clone();
         ranked.as_array().unwrap().iter().filter(|tool| tool["server"] == "files").cloned().collect::<Value>()
     };
     project.probe("--approve files");
@@ -93,17 +93,17 @@ fn later_modes_use_a_probe_and_keep_the_five_facts_apart() {
     let mut expected =
         json!({"registered": true, "configured": true, "reachable": true, "healthy": true, "authorized": "unknown"});
     assert_eq!(facts("read_file"), expected);
-    assert_eq!(column(&offered(), "name"), json!(["delete_file", "read_file"]));
+    assert_eq!(column(&offered("erase"), "name"), json!(["delete_file", "read_file"]));
 
     let rules = json!({"permissions": {"allow": ["mcp__files"], "deny": ["mcp__files__delete_*"]}});
     project.repo.write(".claude/settings.json", &rules.to_string());
     expected["authorized"] = json!(false);
     assert_eq!((facts("delete_file"), &facts("read_file")["authorized"]), (expected, &json!(true)));
-    assert_eq!(column(&offered(), "name"), json!(["read_file"]));
+    assert_eq!((offered("erase"), column(&offered("read"), "name")), (json!([]), json!(["read_file"])));
 
     project.repo.write(".claude/settings.local.json", r#"{"disabledMcpjsonServers": ["files"]}"#);
     assert_eq!([&facts("read_file")["configured"], &facts("read_file")["reachable"]], [false, true]);
-    assert_eq!((offered(), project.probe("")[0]["standing"].clone()), (json!([]), json!("disabled")));
+    assert_eq!((offered("read"), project.probe("")[0]["standing"].clone()), (json!([]), json!("disabled")));
     assert_eq!(project.pids(), started);
 }
 
