@@ -14,6 +14,10 @@ pub fn against_ruflo() {
     assert_eq!(ruflo.results["brainBuild"]["tools"], tools.len());
     let text = ruflo.inputs["brain"]["task"].as_str().unwrap();
 
+    let start = std::time::Instant::now();
+    drop(black_box(text.parse::<Task>()));
+    println!("  {:22}{:.1?}, once in a process", "read the examples", start.elapsed());
+
     // Each timed call also frees what it made, and starts from the task's text.
     let history = History::default();
     let recommend = |brain: &Brain| {
