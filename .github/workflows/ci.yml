@@ -26,6 +26,18 @@ jobs:
       # The outside test sets are not ours to publish. Without them, .ci/run leaves out their tests only if told to.
       - run: .ci/run --no-outside-data
 
+  other-builds:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    container: rust:1.95-bookworm
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: mamba-org/setup-micromamba@v2
+      - run: rustup component add clippy
+      - run: .ci/check-other-builds
+
   advisories:
     runs-on: ubuntu-latest
     steps:
