@@ -49,10 +49,6 @@ impl<T: Plain> List<T> {
         self.length
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.length == 0
-    }
-
     pub fn get(&self, index: u32) -> Result<T> {
         Ok(self.pages.borrow_mut().load(index / PAGE_VALUES)?.values[(index % PAGE_VALUES) as usize])
     }

@@ -5,7 +5,7 @@ mod map;
 mod spool;
 
 use harness_proto::Error;
-pub use list::{List, Plain};
+pub(crate) use list::{List, Plain};
 pub use map::{Key, Map};
 pub use spool::Spool;
 
