@@ -119,6 +119,19 @@ fn a_voter_with_a_damaged_log_rejoins_without_it() {
 }
 
 #[test]
+fn a_log_whose_files_are_deleted_is_not_taken_for_a_new_one() {
+    let mut node = Node::started("a");
+    let fence = fill(&node);
+    node.stop();
+    files_in(&node.home.join("raft")).into_iter().for_each(|file| fs::remove_file(file).unwrap());
+    node.start();
+    assert!(node.process().stderr().contains("the Raft log is gone"));
+    ctl!(node, "lock --resource r --timeout 200ms").refused(5, "no-quorum");
+    ctl!(node, "space recover --yes").ok();
+    assert!(ctl!(node, "claim held").fence() > fence);
+}
+
+#[test]
 fn a_sole_voter_with_a_damaged_log_recovers_from_its_store() {
     let mut node = Node::started("a");
     let fence = fill(&node);

@@ -188,7 +188,7 @@ impl<T: Tables> Board<T> {
     }
 
     pub(crate) fn check_capabilities(&self, agent: &Agent, id: &ItemId) -> Result<()> {
-        let Some(item) = self.items.open(id) else { return Ok(()) };
+        let Some(item) = self.items.open(id).filter(|item| !item.needs.is_empty()) else { return Ok(()) };
         let Some(need) = self.presence_of(agent).lacks(&item.needs) else { return Ok(()) };
         let message = format!("{id} needs {need}, which node {} doesn't have", self.roster.name_of(agent.node));
         let hint = "`harnessctl peer list` shows what each node has. `capabilities` in config.toml adds to it.";

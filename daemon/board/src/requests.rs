@@ -3,6 +3,7 @@
 //! Outcomes are filed by period of space time. Lookups read only the last two periods, so when the
 //! older ones are swept makes no difference to any outcome.
 
+use std::borrow::Cow;
 use std::ops::Bound;
 
 use harness_proto::board::command::{MAX_BATCH_REQUESTS, Outcome, REQUEST_MEMORY, Reply};
@@ -19,9 +20,9 @@ pub(crate) struct RequestKey {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Remembered {
+struct Remembered<'a> {
     content: Digest,
-    result: Result<Reply>,
+    result: Cow<'a, Result<Reply>>,
 }
 
 /// How far the deletion of old outcomes has come, so that it doesn't scan the same range again.
@@ -35,11 +36,11 @@ fn period_of(time: SpaceTime) -> u64 {
     time.0 / REQUEST_MEMORY.0
 }
 
-fn period_key(period: u64) -> Key<Remembered> {
+fn period_key<'a>(period: u64) -> Key<Remembered<'a>> {
     Key::table("request").number(period)
 }
 
-fn request_key(period: u64, agent: &Agent, id: &RequestId) -> Key<Remembered> {
+fn request_key<'a>(period: u64, agent: &Agent, id: &RequestId) -> Key<Remembered<'a>> {
     // The id leads because generated ids rise, which keeps the writes together.
     period_key(period).text(id.as_str()).text(agent.name.as_str()).raw(&agent.node.0)
 }
@@ -49,7 +50,7 @@ fn remembered(
     (agent, id): (&Agent, &RequestId),
     before: SpaceTime,
     now: SpaceTime,
-) -> Result<Option<Remembered>> {
+) -> Result<Option<Remembered<'static>>> {
     let mut periods = vec![period_of(now), period_of(before), period_of(before - REQUEST_MEMORY)];
     periods.dedup();
     periods.into_iter().find_map(|period| tables.get(&request_key(period, agent, id)).transpose()).transpose()
@@ -73,7 +74,7 @@ impl<T: Tables> Board<T> {
     ) -> Result<Option<Outcome>> {
         let Some(first) = remembered(&self.tables, (agent, &key.id), before, self.meta.now)? else { return Ok(None) };
         if first.content == key.content {
-            return Ok(Some(Outcome { result: first.result, replayed: true }));
+            return Ok(Some(Outcome { result: first.result.into_owned(), replayed: true }));
         }
         let reused = Code::RequestIdReused.error(
             format!("request id {} was already used for a different request", key.id),
@@ -83,7 +84,7 @@ impl<T: Tables> Board<T> {
     }
 
     pub(crate) fn remember(&mut self, agent: &Agent, key: &RequestKey, result: &Result<Reply>) -> Result<()> {
-        let remembered = Remembered { content: key.content, result: result.clone() };
+        let remembered = Remembered { content: key.content, result: Cow::Borrowed(result) };
         self.tables.put(request_key(period_of(self.meta.now), agent, &key.id), &remembered)
     }
 

@@ -27,7 +27,7 @@ pub struct Key<V> {
 impl<V> Key<V> {
     /// The prefix of every key.
     pub fn root() -> Self {
-        Self { bytes: Vec::with_capacity(64), value: PhantomData }
+        Self { bytes: Vec::with_capacity(128), value: PhantomData }
     }
 
     pub fn table(name: &str) -> Self {

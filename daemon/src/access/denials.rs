@@ -26,7 +26,7 @@ impl Policy {
             observed: verdict.allowed,
             suppressed: 0,
         };
-        let result = if denial.observed { Ok(()) } else { Err(refusal(&denial, &principal.role())) };
+        let result = if denial.observed { Ok(()) } else { Err(refusal(&denial, principal.role())) };
         // A stranger's denial gets no receipt, or anybody could fill the disk.
         (result, Some(denial).filter(|_| !matches!(principal, Principal::Stranger)))
     }

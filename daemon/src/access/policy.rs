@@ -20,7 +20,7 @@ pub struct Policy {
     guards: LeaseFiles,
     rules: RwLock<Arc<Rules>>,
     /// The built-in rules look at nothing else, so Cedar is asked each of these once.
-    by_role: Mutex<BTreeMap<(String, Via, bool, Action), Verdict>>,
+    by_role: Mutex<BTreeMap<(&'static str, Via, bool, Action), Verdict>>,
 }
 
 #[derive(Clone)]
@@ -111,11 +111,11 @@ impl Principal {
         Self::Member { node: member.name.clone(), role: member.role, agent: agent.cloned() }
     }
 
-    pub fn role(&self) -> String {
+    pub fn role(&self) -> &'static str {
         match self {
-            Self::Member { role, .. } => role.to_string(),
-            Self::Stranger => "stranger".into(),
-            Self::Outsider(_) => "outsider".into(),
+            Self::Member { role, .. } => role.as_str(),
+            Self::Stranger => "stranger",
+            Self::Outsider(_) => "outsider",
         }
     }
 
@@ -131,10 +131,10 @@ impl Principal {
     /// The principal as a Cedar entity, followed by the entities that it is `in`.
     fn entities(&self) -> Result<Vec<Entity>> {
         let entity = |kind, id: &str, name: &str, parent: Option<EntityUid>| {
-            let attributes = HashMap::from([("name".into(), text(name)), ("role".into(), text(&self.role()))]);
+            let attributes = HashMap::from([("name".into(), text(name)), ("role".into(), text(self.role()))]);
             Entity::new(uid(kind, id)?, attributes, HashSet::from_iter(parent)).map_err(Error::internal)
         };
-        let node = |name: &str| entity("Node", name, name, Some(uid("Role", &self.role())?));
+        let node = |name: &str| entity("Node", name, name, Some(uid("Role", self.role())?));
         Ok(match self {
             Self::Member { node: name, agent: Some(agent), .. } => {
                 let node = node(name.as_str())?;
@@ -165,7 +165,7 @@ fn evaluate(
     let mut verdict = Verdict { allowed: false, rules: Vec::new(), about: None };
     for (named, (path, only_for), resource) in paths.chain(resources).chain(nothing) {
         let context = [
-            ("via", text(&via.to_string())),
+            ("via", text(via.as_str())),
             ("inScope", RestrictedExpression::new_bool(*in_scope)),
             ("item", text(need.item.as_deref().unwrap_or_default())),
             ("path", text(&path)),

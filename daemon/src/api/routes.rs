@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use axum::Router;
 use axum::body::{Body, Bytes, HttpBody};
 use axum::extract::{Request, State};
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use futures_util::StreamExt;
@@ -27,6 +27,7 @@ use crate::runtime::{SlowLane, block_in_place};
 
 const MAX_BODY_BYTES: usize = 1 << 20;
 const LIGHT_BODY_BYTES: usize = 16 << 10;
+const USUAL_REPLY_BYTES: usize = 512;
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 
 type Handler = dyn Fn(Context, Bytes) -> BoxFuture<'static, Result<Response>> + Send + Sync;
@@ -204,8 +205,12 @@ pub(super) fn failure(error: Error) -> Response {
 }
 
 fn json(status: StatusCode, value: &impl Serialize) -> Response {
-    match serde_json::to_vec(value) {
-        Ok(body) => (status, [(header::CONTENT_TYPE, "application/json")], body).into_response(),
+    let mut body = Vec::with_capacity(USUAL_REPLY_BYTES);
+    match serde_json::to_writer(&mut body, value) {
+        Ok(()) => {
+            let kind = [(header::CONTENT_TYPE, HeaderValue::from_static("application/json"))];
+            (status, kind, Body::from(body)).into_response()
+        }
         Err(cause) => (StatusCode::INTERNAL_SERVER_ERROR, cause.to_string()).into_response(),
     }
 }

@@ -151,7 +151,7 @@ pub async fn explain(context: Context, Explain { principal, via, need }: Explain
     }
     let request = AccessRequest { principal: asker, via: via.unwrap_or(usual), in_scope: true, need };
     let Decision { verdict, observed } = context.api.policy.decide(space.as_ref().map(|space| &space.name), &request);
-    Ok(Explained { principal: request.principal.name(), role: request.principal.role(), verdict, observed })
+    Ok(Explained { principal: request.principal.name(), role: request.principal.role().into(), verdict, observed })
 }
 
 pub async fn rights(context: Context, _: ListRights) -> Result<Rights> {

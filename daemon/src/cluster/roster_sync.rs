@@ -8,7 +8,7 @@ use harness_board::Board;
 use harness_proto::board::member::{Role, Roster};
 use harness_proto::wire::message::{GetRoster, Rejoin};
 use harness_proto::{Code, MemberState, RaftId, Result};
-use harness_store::{Batch, Staged, files};
+use harness_store::{Batch, Staged, create_wal, files};
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, info, warn};
 
@@ -65,11 +65,10 @@ impl Space {
         Ok(())
     }
 
-    /// The log's directory comes first, so that a stored membership without one always means a lost log.
+    /// The log is made first, so that a stored membership without one always means a lost log.
     fn prepare_membership(&self, membership: &LocalMembership) -> Result<Batch> {
-        for dir in [Some(membership.raft_root(&self.dir)), membership.raft_dir(&self.dir)].into_iter().flatten() {
-            files::create_dir(&dir)?;
-        }
+        files::create_dir(&membership.raft_root(&self.dir))?;
+        membership.raft_dir(&self.dir).map_or(Ok(()), |dir| create_wal(&dir))?;
         membership.saving(&self.store)
     }
 

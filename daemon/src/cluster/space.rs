@@ -7,7 +7,7 @@ use harness_proto::board::member::{Incarnation, Member, Role, Roster};
 use harness_proto::ledger::checkpoint::LogId;
 use harness_proto::{Error, MemberState, Name, Result, SpaceId};
 use harness_store::disk::Disk;
-use harness_store::{DataDir, Store, files};
+use harness_store::{DataDir, Store, files, is_wal_lost};
 use tokio::sync::{Mutex, watch};
 use uuid::Uuid;
 
@@ -112,7 +112,7 @@ impl Space {
 
     pub async fn start(self: &Arc<Self>) -> Result<()> {
         let mut membership = self.membership.lock().await;
-        if membership.raft_dir(&self.dir).is_some_and(|dir| !dir.exists()) {
+        if membership.raft_dir(&self.dir).is_some_and(|dir| is_wal_lost(&dir)) {
             tracing::warn!(space = %self.name, "the Raft log is gone; this node will rejoin as a learner");
             let roster = membership.roster.clone();
             self.reset_membership(&mut membership, roster, None).await?;

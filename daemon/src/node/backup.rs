@@ -14,7 +14,7 @@ use harness_proto::api::Restored;
 use harness_proto::board::member::Incarnation;
 use harness_proto::wire::raft::Checksum;
 use harness_proto::{Code, Error, Result, SecretKey};
-use harness_store::{DataDir, FORMAT, Store, archive, files, migration, schema};
+use harness_store::{DataDir, FORMAT, Store, archive, create_wal, files, migration, schema};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -137,7 +137,7 @@ pub async fn restore(home: &Home, path: &Path, sole_voter: SoleVoter, replace: b
         }
     }
     for raft_dir in memberships.iter().filter_map(|membership| membership.raft_dir(dir)) {
-        files::create_dir(&raft_dir)?;
+        create_wal(&raft_dir)?;
         files::sync(&dir.raft())?;
     }
     dir.write_key(&key)?;

@@ -28,6 +28,7 @@ const FLUSH_AFTER: Duration = Duration::from_millis(500);
 const FLUSH_BYTES: usize = 1 << 20;
 const MAX_PENDING_BYTES: usize = 32 << 20;
 const INDEX_AFTER: Duration = Duration::from_millis(50);
+const REST: Duration = Duration::from_millis(4);
 
 pub struct Replica {
     space: SpaceId,
@@ -40,6 +41,8 @@ pub struct Replica {
     /// The record that the store holds. A read lock on it keeps the stored tables from changing.
     stored: Arc<tokio::sync::RwLock<ReplicaRecord>>,
     applied: watch::Sender<u64>,
+    /// The highest entry that a caller on this node has needed.
+    wanted: watch::Sender<u64>,
     topics: Topics,
     full: Notify,
     halted: OnceLock<Error>,
@@ -78,6 +81,7 @@ impl Replica {
             store,
             scratch,
             applied: watch::Sender::new(record.position.index()),
+            wanted: watch::Sender::new(0),
             stored: Arc::new(record.clone().into()),
             state: RwLock::new(State { board, record }),
             topics: Topics::default(),
@@ -131,6 +135,23 @@ impl Replica {
     /// The index of the last applied entry, or 0.
     pub fn watch_applied(&self) -> watch::Receiver<u64> {
         self.applied.subscribe()
+    }
+
+    /// Has the entries up to `index` applied as soon as they are committed.
+    pub fn hurry_to(&self, index: u64) {
+        self.wanted.send_modify(|wanted| *wanted = index.max(*wanted));
+    }
+
+    /// Waits until entry `index` is applied.
+    pub async fn reach(&self, index: u64) {
+        self.hurry_to(index);
+        drop(self.watch_applied().wait_for(|applied| *applied >= index).await);
+    }
+
+    /// Lets entries gather for a moment, unless a caller needs one of them.
+    pub async fn rest(&self) {
+        let applied = *self.applied.borrow();
+        drop(timeout(REST, self.wanted.subscribe().wait_for(|wanted| *wanted > applied)).await.map(drop));
     }
 
     pub fn health(&self) -> Result<()> {

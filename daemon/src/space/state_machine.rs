@@ -42,12 +42,19 @@ impl RaftStateMachine<Types> for StateMachine {
     where
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
     {
+        let mut is_leading = false;
         while let Some((entry, responder)) = entries.try_next().await? {
             let applied = self.replica.apply(&LogEntry::from_raft(entry)).map_err(io::Error::other)?;
             if let Some(responder) = responder {
                 responder.send(applied);
+                is_leading = true;
             }
             self.replica.apply_backpressure().await.map_err(io::Error::other)?;
+        }
+        // Each append commits the entry before it. A follower that applied that at once would be busy just when its
+        // leader waits for it, and entries cost less together than apart.
+        if !is_leading {
+            self.replica.rest().await;
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use harness_board::table::Bytes;
 
 use crate::Change;
 
-const MAX_PAIRS: usize = 64;
+const MAX_PAIRS: usize = 128;
 const MAX_BYTES: usize = 16 << 10;
 /// The limit for a block with a value that was overwritten. Such values tend to change again, which rewrites the block.
 const MAX_HOT_BYTES: usize = 2 << 10;

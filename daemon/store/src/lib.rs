@@ -36,6 +36,7 @@ use serde::Serialize;
 pub use staged::{Staged, View};
 use tokio::sync::{mpsc, oneshot};
 pub use wal::Wal;
+pub use wal_files::{create_wal, is_wal_lost};
 
 use self::disk::Engine;
 use self::frozen::Readers;

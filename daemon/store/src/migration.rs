@@ -59,6 +59,10 @@ pub async fn migrate(dir: &DataDir, store: &Store) -> Result<()> {
             files::remove_dir(&replica.join("log"))?;
             fs::rename(replica.join("log.new"), replica.join("log")).map_err(Error::storage)?;
         }
+        // Format 1 left the folder of a new log empty until the node had started it.
+        if replica.read_dir().map_err(Error::storage)?.next().is_none() {
+            wal_files::create_wal(replica)?;
+        }
         files::sync(replica)?;
     }
     let mut changes = Changes::new();

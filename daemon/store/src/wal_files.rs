@@ -1,13 +1,13 @@
 //! A Raft log's records, in `raft-log`'s write-ahead files.
 
+use std::fs::DirEntry;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use harness_proto::Result;
 use harness_proto::wire::raft::{EntryId, LogEntry, Payload, Vote};
+use harness_proto::{RaftId, Result};
 use parking_lot::RwLock;
 use raft_log::RaftLog;
 use raft_log::api::raft_log_writer::RaftLogWriter;
@@ -22,14 +22,21 @@ use crate::watermark::Watermark;
 
 const FILE_BYTES: usize = 4 << 20;
 const CACHE_BYTES: usize = 2 << 20;
+const END_MARK: &str = "synced";
 
 pub struct WalFiles {
     log: RwLock<RaftLog<Records>>,
-    /// The index after the last synced entry.
-    end: Arc<Watermark>,
-    /// The rank of the last synced vote.
-    voted: Arc<Watermark>,
-    has_new_vote: AtomicBool,
+    marks: Arc<Marks>,
+}
+
+/// What the log is known to have synced.
+struct Marks {
+    /// The index after the last entry.
+    end: Watermark,
+    /// The rank of the vote.
+    voted: Watermark,
+    /// The rank of the last entry's leader. A log that has lost a truncation may be long enough, with the wrong entries.
+    led: Watermark,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -41,19 +48,50 @@ pub(crate) struct Packed<T>(pub T);
 
 pub(crate) struct Callback(pub OnSynced);
 
+/// Makes the folder of a new, empty log. It gets a mark at once, to tell it from one whose files were deleted.
+pub fn create_wal(dir: &Path) -> Result<()> {
+    files::create_dir(dir)?;
+    if is_wal_lost(dir) {
+        Watermark::open(&dir.join(END_MARK), 0).map_err(|cause| failure(dir, &cause))?;
+    }
+    files::sync(dir)
+}
+
+/// Whether nothing is left of a log. Its node has forgotten its votes and entries, and must not vote again as that replica.
+pub fn is_wal_lost(dir: &Path) -> bool {
+    let is_records =
+        |entry: io::Result<DirEntry>| entry.is_ok_and(|entry| entry.path().extension() == Some("wal".as_ref()));
+    !dir.join(END_MARK).exists() && !dir.join("log").read_dir().is_ok_and(|mut entries| entries.any(is_records))
+}
+
 impl WalFiles {
     pub fn open(dir: &Path) -> Result<Self> {
         files::create_dir(&dir.join("log"))?;
         let opened = open_files::<Records>(&dir.join("log")).and_then(|log| {
-            let state = state_of(&log);
-            Ok(Self {
-                end: Arc::new(Watermark::open(&dir.join("synced"), state.end())?),
-                voted: Arc::new(Watermark::open(&dir.join("voted"), state.vote.map_or(0, rank))?),
-                log: RwLock::new(log),
-                has_new_vote: AtomicBool::new(false),
-            })
+            let marks = Marks::open(dir, state_of(&log))?;
+            Ok(Self { log: RwLock::new(log), marks: Arc::new(marks) })
         });
         opened.map_err(|cause| failure(dir, &cause))
+    }
+}
+
+impl Marks {
+    fn open(dir: &Path, found: JournalState) -> io::Result<Self> {
+        Ok(Self {
+            end: Watermark::open(&dir.join(END_MARK), found.end())?,
+            voted: Watermark::open(&dir.join("voted"), voted_rank(found))?,
+            led: Watermark::open(&dir.join("led"), led_rank(found))?,
+        })
+    }
+
+    fn raise(&self, synced: JournalState) -> io::Result<()> {
+        self.voted.raise(voted_rank(synced))?;
+        self.led.raise(led_rank(synced))?;
+        self.end.raise(synced.end())
+    }
+
+    fn lower(&self, end: u64) -> io::Result<()> {
+        self.end.lower(end).and_then(|()| self.led.lower(0))
     }
 }
 
@@ -75,14 +113,11 @@ impl Journal for WalFiles {
     fn write(&self, record: Record) -> io::Result<()> {
         let mut log = self.log.write();
         match record {
-            Record::Vote(vote) => {
-                self.has_new_vote.store(true, Ordering::Relaxed);
-                log.save_vote(Packed(vote)).map(drop)
-            }
+            Record::Vote(vote) => log.save_vote(Packed(vote)).map(drop),
             Record::Append(entries) => {
                 log.append(entries.into_iter().map(|entry| (Packed(entry.id), Packed(entry.payload)))).map(drop)
             }
-            Record::Truncate(from) => self.end.lower(from).and_then(|()| log.truncate(from).map(drop)),
+            Record::Truncate(from) => self.marks.lower(from).and_then(|()| log.truncate(from).map(drop)),
             Record::Purge(up_to) => log.purge(Packed(up_to)).map(drop),
         }
     }
@@ -90,13 +125,8 @@ impl Journal for WalFiles {
     fn sync(&self, on_synced: OnSynced) -> io::Result<()> {
         let mut log = self.log.write();
         let state = state_of(&log);
-        let new_vote = state.vote.filter(|_| self.has_new_vote.swap(false, Ordering::Relaxed));
-        let end = self.end.clone();
-        let voted = self.voted.clone();
-        let raise_marks = move |()| {
-            new_vote.into_iter().try_for_each(|vote| voted.raise(rank(vote)))?;
-            end.raise(state.end())
-        };
+        let marks = self.marks.clone();
+        let raise_marks = move |()| marks.raise(state);
         log.flush(true, Some(Callback(Box::new(move |result| on_synced(result.and_then(raise_marks))))))
     }
 }
@@ -125,9 +155,17 @@ fn state_of(log: &RaftLog<Records>) -> JournalState {
     }
 }
 
-/// Votes are ordered by term, and within one by Raft id, which is a small number.
-fn rank(vote: Vote) -> u64 {
-    vote.term.saturating_mul(1 << 24).saturating_add(vote.leader)
+fn voted_rank(state: JournalState) -> u64 {
+    state.vote.map_or(0, |vote| rank(vote.term, vote.leader))
+}
+
+fn led_rank(state: JournalState) -> u64 {
+    state.last.map_or(0, |id| rank(id.term, id.leader))
+}
+
+/// Leaders are ordered by term, and within one by Raft id, which is a small number.
+fn rank(term: u64, leader: RaftId) -> u64 {
+    term.saturating_mul(1 << 24).saturating_add(leader)
 }
 
 impl raft_log::Types for Records {
@@ -169,18 +207,43 @@ mod tests {
     use super::*;
     use crate::wal::Wal;
 
-    #[tokio::test]
-    async fn a_log_that_has_lost_its_last_vote_is_refused() {
+    /// Opens a log that has lost what `last` wrote after `first`.
+    async fn refusal_without(first: impl AsyncFnOnce(&Wal), last: impl AsyncFnOnce(&Wal)) -> String {
         let dir = tempfile::tempdir().unwrap();
         let wal = Wal::new(Arc::new(WalFiles::open(dir.path()).unwrap()));
-        wal.save_vote(Vote { term: 3, leader: 1, won: false }).await.unwrap();
+        first(&wal).await;
         let mut files = dir.path().join("log").read_dir().unwrap().map(|entry| entry.unwrap().path());
         let file = files.find(|file| file.extension().is_some_and(|kind| kind == "wal")).unwrap();
         let before = std::fs::read(&file).unwrap();
-        wal.save_vote(Vote { term: 3, leader: 2, won: false }).await.unwrap();
+        last(&wal).await;
         drop(wal);
         std::fs::write(file, before).unwrap();
-        let error = WalFiles::open(dir.path()).err().unwrap();
-        assert!(error.message.contains("is damaged"), "{error}");
+        WalFiles::open(dir.path()).err().unwrap().message.clone()
+    }
+
+    async fn append(wal: &Wal, term: u64, index: u64) {
+        let (waiter, synced) = tokio::sync::oneshot::channel();
+        let entry = LogEntry { id: EntryId { term, leader: 1, index }, payload: Payload::Blank };
+        wal.append(vec![entry], Box::new(|result| drop(waiter.send(result)))).unwrap();
+        synced.await.unwrap().unwrap();
+    }
+
+    #[tokio::test]
+    async fn a_log_that_has_lost_its_last_vote_is_refused() {
+        let vote = |leader| async move |wal: &Wal| wal.save_vote(Vote { term: 3, leader, won: false }).await.unwrap();
+        assert!(refusal_without(vote(1), vote(2)).await.contains("is damaged"));
+    }
+
+    #[tokio::test]
+    async fn a_log_that_has_an_entry_back_in_place_of_its_replacement_is_refused() {
+        let first = async |wal: &Wal| {
+            append(wal, 1, 0).await;
+            append(wal, 1, 1).await;
+        };
+        let replace = async |wal: &Wal| {
+            wal.truncate(1).await.unwrap();
+            append(wal, 2, 1).await;
+        };
+        assert!(refusal_without(first, replace).await.contains("is damaged"));
     }
 }

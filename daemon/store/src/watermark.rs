@@ -8,7 +8,13 @@ use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-pub struct Watermark(File);
+use parking_lot::Mutex;
+
+pub struct Watermark {
+    file: File,
+    /// What was last written, if anything has been since the file was opened.
+    written: Mutex<Option<u64>>,
+}
 
 impl Watermark {
     /// Refuses a log that now ends at `found`, if it once went further.
@@ -27,7 +33,7 @@ impl Watermark {
         if let Some(fault) = fault {
             return Err(io::Error::new(io::ErrorKind::InvalidData, fault));
         }
-        let mark = Self(file);
+        let mark = Self { file, written: Mutex::default() };
         if bytes.is_empty() {
             mark.lower(0)?;
         }
@@ -35,11 +41,16 @@ impl Watermark {
     }
 
     pub fn raise(&self, to: u64) -> io::Result<()> {
-        self.0.write_all_at([to.to_be_bytes(), (!to).to_be_bytes()].as_flattened(), 0)
+        let mut written = self.written.lock();
+        if *written != Some(to) {
+            self.file.write_all_at([to.to_be_bytes(), (!to).to_be_bytes()].as_flattened(), 0)?;
+            *written = Some(to);
+        }
+        Ok(())
     }
 
     /// Call this before the log is truncated.
     pub fn lower(&self, to: u64) -> io::Result<()> {
-        self.raise(to).and_then(|()| self.0.sync_data())
+        self.raise(to).and_then(|()| self.file.sync_data())
     }
 }

@@ -1,3 +1,28 @@
+use std::fmt;
+use std::marker::PhantomData;
+use std::str::FromStr;
+
+/// Deserializes a string into a `T`, without a copy of it on the way.
+pub struct ParsedText<T>(PhantomData<T>);
+
+impl<T> Default for ParsedText<T> {
+    fn default() -> Self {
+        Self(PhantomData)
+    }
+}
+
+impl<T: FromStr<Err: fmt::Display>> serde::de::Visitor<'_> for ParsedText<T> {
+    type Value = T;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a string")
+    }
+
+    fn visit_str<E: serde::de::Error>(self, text: &str) -> Result<T, E> {
+        text.parse().map_err(E::custom)
+    }
+}
+
 /// Serializes a type through its `Display` and `FromStr`, and debugs it the same way.
 #[macro_export]
 macro_rules! serde_as_text {
@@ -28,7 +53,7 @@ macro_rules! serde_as_text {
 
         impl<'de> serde::Deserialize<'de> for $type {
             fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> std::result::Result<Self, D::Error> {
-                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+                deserializer.deserialize_str($crate::ParsedText::default())
             }
         }
 
@@ -100,6 +125,12 @@ macro_rules! keywords {
 
         impl $type {
             pub const ALL: &[Self] = &[$(Self::$variant),+];
+
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $word,)+
+                }
+            }
         }
 
         impl std::str::FromStr for $type {
@@ -116,14 +147,12 @@ macro_rules! keywords {
 
         impl std::fmt::Display for $type {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.pad(match self {
-                    $(Self::$variant => $word,)+
-                })
+                f.pad(self.as_str())
             }
         }
 
         $crate::serde_as_text!(
-            $type $(as $name)?, |word, serializer| serializer.collect_str(word), "enum": (&[$($word),+][..])
+            $type $(as $name)?, |word, serializer| serializer.serialize_str(word.as_str()), "enum": (&[$($word),+][..])
         );
     };
 }

@@ -22,6 +22,8 @@ pub use digest::{Digest, Hasher};
 pub use dollars::Dollars;
 pub use error::{Class, Code, Error, Result};
 pub use ids::{Fence, MAX_MEMBERS, RaftId, Recipient, SpaceId, WaiterId};
+#[doc(hidden)]
+pub use macros::ParsedText;
 pub use scope::{RepoPath, Scope};
 pub use states::{EventKind, MemberState};
 pub use text::{

@@ -66,24 +66,21 @@ pub fn check_size(bytes: usize, limit_bytes: usize) -> Result<()> {
 
 impl<'a, M: DeserializeOwned> Inbound<M, Parsed<'a>> {
     pub fn parse(bytes: &'a [u8], limit_bytes: usize) -> Result<Self> {
-        #[derive(Deserialize)]
-        #[serde(deny_unknown_fields)]
-        struct Sealed<'a> {
-            #[serde(borrow)]
-            payload: &'a RawValue,
-            signature: Signature,
-        }
-
         check_size(bytes.len(), limit_bytes)?;
         let text = str::from_utf8(bytes).map_err(malformed)?;
         canonical::check(text)?;
-        let Sealed { payload, signature } = read_object(text)?;
+        // Canonical text has its members in order. If it has any others, one of these two parts is not JSON.
+        let members = text.strip_prefix(r#"{"payload":"#).and_then(|members| members.strip_suffix('}'));
+        let (payload, signature) = members
+            .and_then(|members| members.rsplit_once(r#","signature":"#))
+            .ok_or_else(|| malformed("it is not a payload and a signature"))?;
+        let signature = serde_json::from_str(signature).map_err(malformed)?;
         let Header::<&RawValue> { version, suite, id, sender, audience, space, freshness, kind, body } =
-            read_object(payload.get())?;
+            read_object(payload)?;
         let tagged = MapAccessDeserializer::new(MapDeserializer::new(std::iter::once((kind.as_str(), body))));
         let message = M::deserialize(tagged).map_err(malformed)?;
         let header = Header { version, suite, id, sender, audience, space, freshness, kind, body: () };
-        Ok(Self { header, message, step: Parsed { payload: payload.get(), signature } })
+        Ok(Self { header, message, step: Parsed { payload, signature } })
     }
 
     /// The message, for the limits on its size. Nobody is known to have sent it.
@@ -250,6 +247,18 @@ mod tests {
         assert_eq!(receive(text.as_bytes(), &channel, false, &mut window).unwrap_err().code, Code::Denied);
         assert_eq!(receive(text.as_bytes(), &channel, true, &mut window).unwrap()["note"]["deep"][0], 1);
         assert_eq!(receive(text.as_bytes(), &channel, true, &mut window).unwrap_err().code, Code::Replayed);
+    }
+
+    #[test]
+    fn an_envelope_with_another_member_is_malformed() {
+        let (text, _) = sealed();
+        for key in ["a", "r", "z"] {
+            let mut envelope: Value = serde_json::from_str(&text).unwrap();
+            envelope[key] = json!({"a": 0, "signature": envelope["signature"]});
+            let changed = canonical::to_string(&envelope).unwrap();
+            let refusal = Inbound::<Value, _>::parse(changed.as_bytes(), 4096).err().unwrap();
+            assert_eq!(refusal.code, Code::MalformedEnvelope, "{key}");
+        }
     }
 
     #[test]

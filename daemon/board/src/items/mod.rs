@@ -4,12 +4,14 @@ mod family;
 mod ready;
 mod waiting;
 
-use harness_proto::board::backlog::{Fields, Unapproved};
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::num::NonZeroU32;
 use std::ops::Bound;
+use std::sync::Arc;
 
+use harness_proto::board::backlog::{Fields, Unapproved};
 use harness_proto::board::landing::{Change, QueueId};
 use harness_proto::board::lease::Hold;
 use harness_proto::board::work::{Attempt, Item, ItemState, Note, Priority};
@@ -107,7 +109,7 @@ pub(crate) enum Status {
 
 #[derive(Default)]
 pub(crate) struct Items {
-    open: BTreeMap<ItemId, Box<ItemRecord>>,
+    open: BTreeMap<ItemId, Arc<ItemRecord>>,
     ranked: BTreeMap<Rank, ItemId>,
     pub ready: ReadyIndex,
     counts: BTreeMap<ItemState, usize>,
@@ -265,7 +267,7 @@ impl Items {
     }
 
     pub fn open(&self, id: &ItemId) -> Option<&ItemRecord> {
-        self.open.get(id).map(Box::as_ref)
+        self.open.get(id).map(Arc::as_ref)
     }
 
     pub fn ranked_after(&self, rank: Option<Rank>) -> impl Iterator<Item = &ItemRecord> {
@@ -351,14 +353,14 @@ impl Items {
 
     /// Adds or replaces an open item. Most changes are only of state, and leave the other indexes alone.
     fn insert(&mut self, item: ItemRecord) {
-        let old = self.open.remove(&item.id);
+        let item = Arc::new(item);
+        let old = self.open.insert(item.id.clone(), item.clone());
         old.iter().for_each(|old| self.remove_state(old));
         if old.as_ref().is_none_or(|old| old.place() != item.place()) {
             old.iter().for_each(|old| self.remove_place(old));
             self.insert_place(&item);
         }
         self.insert_state(&item);
-        self.open.insert(item.id.clone(), Box::new(item));
     }
 
     fn remove(&mut self, id: &ItemId) {
@@ -430,7 +432,7 @@ impl Items {
 
 impl<T: Tables> Board<T> {
     pub(crate) fn has_item(&self, id: &ItemId) -> Result<bool> {
-        Ok(self.find_item(id)?.is_some())
+        Ok(self.items.open(id).is_some() || self.tables.get(&closed_item(id))?.is_some())
     }
 
     pub(crate) fn find_item(&self, id: &ItemId) -> Result<Option<ItemRecord>> {
@@ -438,6 +440,11 @@ impl<T: Tables> Board<T> {
             Some(item) => Ok(Some(item.clone())),
             None => self.tables.get(&closed_item(id)),
         }
+    }
+
+    /// Like [`Self::item`], without a copy of an open one.
+    pub(crate) fn borrow_item(&self, id: &ItemId) -> Result<Cow<'_, ItemRecord>> {
+        self.items.open(id).map_or_else(|| self.item(id).map(Cow::Owned), |item| Ok(Cow::Borrowed(item)))
     }
 
     pub(crate) fn item(&self, id: &ItemId) -> Result<ItemRecord> {

@@ -55,7 +55,7 @@ impl<T: Tables> Board<T> {
         let lease = self.own_lease_in_memory(agent, &finish.lease)?;
         let is_exempt =
             finish.work.is_some() || lease.has_worktree() || (finish.grounds.is_some() && lease.verdict.is_some());
-        lease.item.filter(|_| !is_exempt).map_or(Ok(Checks::new()), |id| Ok(self.item(&id)?.checks))
+        lease.item.as_ref().filter(|_| !is_exempt).map_or(Ok(Checks::new()), |id| Ok(self.item(id)?.checks))
     }
 
     /// How long ago the holder of a live lease gave a verdict that is still pending.

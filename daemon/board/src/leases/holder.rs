@@ -22,11 +22,15 @@ fn unheld(id: &ItemId) -> Error {
 }
 
 impl<T: Tables> Board<T> {
-    /// The lease, if it is current and `agent` holds it.
+    /// The lease, if it is current and `agent` holds it, marked as heard from.
     pub(crate) fn own_lease(&self, agent: &Agent, which: &LeaseRef) -> Result<LeaseRecord> {
+        Ok(LeaseRecord { heard: self.meta.now, ..self.held_by(agent, which)?.clone() })
+    }
+
+    fn held_by(&self, agent: &Agent, which: &LeaseRef) -> Result<&LeaseRecord> {
         let fence = match which {
             LeaseRef::Fence(fence) => *fence,
-            LeaseRef::Item(id) => self.item(id)?.fence().ok_or_else(|| unheld(id))?,
+            LeaseRef::Item(id) => self.borrow_item(id)?.fence().ok_or_else(|| unheld(id))?,
         };
         let lease = self.lease(fence)?;
         if lease.holder != *agent {
@@ -40,14 +44,14 @@ impl<T: Tables> Board<T> {
                 Code::NotHolder.error(message, "Check --agent, or ask the holder to hand it off."),
             ));
         }
-        Ok(LeaseRecord { heard: self.meta.now, ..lease.clone() })
+        Ok(lease)
     }
 
     /// Like [`Self::own_lease`], but it never reads the tables to tell a closed item from none.
-    pub(crate) fn own_lease_in_memory(&self, agent: &Agent, which: &LeaseRef) -> Result<LeaseRecord> {
+    pub(crate) fn own_lease_in_memory(&self, agent: &Agent, which: &LeaseRef) -> Result<&LeaseRecord> {
         match which {
             LeaseRef::Item(id) if self.items.open(id).is_none() => Err(unheld(id)),
-            which => self.own_lease(agent, which),
+            which => self.held_by(agent, which),
         }
     }
 

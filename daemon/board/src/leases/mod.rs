@@ -92,7 +92,7 @@ pub(crate) struct Ending {
 
 #[derive(Default)]
 pub(crate) struct Leases {
-    live: BTreeMap<Fence, LeaseRecord>,
+    live: BTreeMap<Fence, Box<LeaseRecord>>,
     deadlines: BTreeSet<(SpaceTime, Fence)>,
     /// The leases that may change files, by node and worktree.
     writers: BTreeMap<(NodeId, Digest), BTreeSet<(Name, Fence)>>,
@@ -172,7 +172,7 @@ impl Leases {
     }
 
     pub fn get(&self, fence: Fence) -> Option<&LeaseRecord> {
-        self.live.get(&fence)
+        self.live.get(&fence).map(Box::as_ref)
     }
 
     pub fn count(&self) -> usize {
@@ -180,11 +180,11 @@ impl Leases {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &LeaseRecord> {
-        self.live.values()
+        self.live.values().map(Box::as_ref)
     }
 
     pub fn after(&self, fence: Fence) -> impl Iterator<Item = &LeaseRecord> {
-        self.live.range((Bound::Excluded(fence), Bound::Unbounded)).map(|(_, lease)| lease)
+        self.live.range((Bound::Excluded(fence), Bound::Unbounded)).map(|(_, lease)| &**lease)
     }
 
     pub fn of(&self, agent: &Agent) -> impl Iterator<Item = &LeaseRecord> + use<'_> {
@@ -232,10 +232,10 @@ impl Leases {
             self.with_process.insert(lease.fence);
         }
         self.by_holder.insert((lease.holder.clone(), lease.fence));
-        self.live.insert(lease.fence, lease);
+        self.live.insert(lease.fence, Box::new(lease));
     }
 
-    fn remove(&mut self, fence: Fence) -> Option<LeaseRecord> {
+    fn remove(&mut self, fence: Fence) -> Option<Box<LeaseRecord>> {
         let lease = self.live.remove(&fence)?;
         self.deadlines.remove(&(lease.deadline, fence));
         self.with_process.remove(&fence);

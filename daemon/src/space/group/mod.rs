@@ -130,11 +130,7 @@ impl RaftGroup {
                     None => sleep(RETRY).await,
                 }
             };
-            self.replica
-                .watch_applied()
-                .wait_for(|applied| *applied >= barrier.index)
-                .await
-                .map_err(Error::internal)?;
+            self.replica.reach(barrier.index).await;
             Ok(barrier)
         };
         timeout_at(deadline, caught_up).await.unwrap_or_else(|_| Err(no_quorum()))

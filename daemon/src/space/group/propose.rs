@@ -20,10 +20,12 @@ use crate::runtime::{block_in_place, fail_early, wall_clock};
 pub const MAX_QUEUED: usize = 4096;
 /// While these are out, requests gather into the next batch.
 const MAX_BATCHES_IN_FLIGHT: usize = 2;
-/// After a batch of this many requests, the next waits a little for it to end. Each entry has a large fixed cost, so a
-/// crowd of callers is served sooner in a few large batches than in many small ones.
+/// Each entry has a large fixed cost, so a crowd of callers is served sooner in a few large batches than in many small
+/// ones. With this many, a batch waits for the one before it to end, and then for that one's callers to come back.
 const CROWD: usize = 8;
 const CROWD_WAIT: Duration = Duration::from_millis(20);
+/// They may have other things to do, so they get no longer than their batch took, and at most this.
+const RETURN_WAIT: Duration = Duration::from_millis(8);
 
 /// How long a grant waits for this node's replica to catch up with the leader.
 const APPLY_WAIT: Duration = Duration::from_millis(250);
@@ -39,6 +41,13 @@ pub struct Proposal {
     request: Arc<Encoded>,
     goes_alone: bool,
     status: oneshot::Sender<Status>,
+}
+
+/// The callers that the next batch expects.
+#[derive(Clone, Copy)]
+struct Crowd {
+    size: usize,
+    until: Instant,
 }
 
 #[derive(Clone)]
@@ -146,17 +155,21 @@ impl RaftGroup {
         // The leader's answers may run ahead of this replica.
         let told_time = Arc::new(AtomicU64::new(0));
         let mut left_over = None;
-        let mut recent_sizes = [0; 2];
+        let mut last_size = 0;
         while let Ok(slot) = slots.clone().acquire_owned().await {
-            let Some(first) = (if left_over.is_some() { left_over.take() } else { queue.recv().await }) else { break };
-            if recent_sizes.iter().any(|size| *size >= CROWD) {
+            let mut crowd = None;
+            if last_size + queue.len() >= CROWD {
+                let sent = Instant::now();
                 drop(timeout(CROWD_WAIT, slots.acquire_many(MAX_BATCHES_IN_FLIGHT as u32 - 1)).await);
+                let until = Instant::now() + sent.elapsed().min(RETURN_WAIT);
+                crowd = Some(Crowd { size: last_size + queue.len(), until });
             }
+            let Some(first) = (if left_over.is_some() { left_over.take() } else { queue.recv().await }) else { break };
             let mut batch;
-            (batch, left_over) = fill_batch(first, &mut queue);
+            (batch, left_over) = fill_batch(first, &mut queue, crowd).await;
             // Drops requests whose callers have given up, since a late effect would surprise them.
             batch.retain(|proposal| !proposal.status.is_closed());
-            recent_sizes = [recent_sizes[1], batch.len()];
+            last_size = batch.len();
             if batch.is_empty() {
                 continue;
             }
@@ -206,10 +219,10 @@ impl RaftGroup {
         let status = match proposed {
             Proposed::Applied(Applied { index, time, verdicts }) => {
                 told_time.store(time.0, Ordering::Relaxed);
+                self.replica.hurry_to(index);
                 if verdicts.iter().flatten().any(holds_paths) {
                     // The guards go by this node's own copy if it dies, so that must have the lease before its holder does.
-                    let _ =
-                        timeout(APPLY_WAIT, self.replica.watch_applied().wait_for(|at| *at >= index)).await.map(drop);
+                    let _ = timeout(APPLY_WAIT, self.replica.reach(index)).await;
                 }
                 match verdicts {
                     Ok(outcomes) => return outcomes.into_iter().map(Status::Decided).collect(),
@@ -244,14 +257,18 @@ impl RaftGroup {
     }
 }
 
-/// Takes whatever is waiting and fits. Returns the batch, and the first request that didn't fit.
-fn fill_batch(first: Proposal, queue: &mut mpsc::Receiver<Proposal>) -> (Vec<Proposal>, Option<Proposal>) {
+/// Takes whatever is waiting or expected, and fits. Returns the batch, and the first request that didn't fit.
+async fn fill_batch(
+    first: Proposal,
+    queue: &mut mpsc::Receiver<Proposal>,
+    crowd: Option<Crowd>,
+) -> (Vec<Proposal>, Option<Proposal>) {
     let mut bytes = first.request.text.len();
     let mut records = first.request.records;
     let mut batch = vec![first];
     while batch.len() < MAX_BATCH_REQUESTS
         && !batch[0].goes_alone
-        && let Ok(next) = queue.try_recv()
+        && let Some(next) = next_proposal(queue, crowd.filter(|crowd| batch.len() < crowd.size)).await
     {
         bytes += next.request.text.len();
         records += next.request.records;
@@ -261,6 +278,13 @@ fn fill_batch(first: Proposal, queue: &mut mpsc::Receiver<Proposal>) -> (Vec<Pro
         batch.push(next);
     }
     (batch, None)
+}
+
+async fn next_proposal(queue: &mut mpsc::Receiver<Proposal>, awaited: Option<Crowd>) -> Option<Proposal> {
+    match (queue.try_recv(), awaited) {
+        (Err(_), Some(Crowd { until, .. })) if Instant::now() < until => timeout_at(until, queue.recv()).await.ok()?,
+        (waiting, _) => waiting.ok(),
+    }
 }
 
 pub(super) fn holds_paths(outcome: &Outcome) -> bool {

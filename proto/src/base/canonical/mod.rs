@@ -3,6 +3,8 @@
 //! `serde_json` writes the text, and each object's members are put in order as it closes. `serde_jcs` is the
 //! reference: it writes the fractions here, and a property test holds the rest to it.
 
+mod scan;
+
 use std::cell::RefCell;
 use std::io::{self, Write};
 use std::ops::Range;
@@ -11,6 +13,7 @@ use serde::Serialize;
 use serde_json::Value;
 use serde_json::ser::{CompactFormatter, Formatter, Serializer};
 
+pub use self::scan::check;
 use crate::{Code, Error, Result};
 
 /// Above this, neighbouring integers share one double, and so would share one signature.
@@ -23,24 +26,14 @@ pub fn to_string(value: &impl Serialize) -> Result<String> {
     String::from_utf8(text.into_inner()).map_err(Error::internal)
 }
 
-/// Requires text to be canonical, which also rules out duplicate keys.
-pub fn check(text: &str) -> Result<()> {
-    // `serde_json` reads such an object as the JSON in its value, so `parse` would refuse the text later.
-    if text.contains(r#"{"$serde_json::private::RawValue":"#) {
-        return Err(refuse("an object starts with a reserved key"));
-    }
-    let mut reader = serde_json::Deserializer::from_str(text);
-    require_same(&to_string(&serde_transcode::Transcoder::new(&mut reader))?, text)
-}
-
 /// Parses text that must already be canonical.
 pub fn parse(text: &str) -> Result<Value> {
     let value: Value = serde_json::from_str(text).map_err(|cause| refuse(format!("not JSON: {cause}")))?;
-    require_same(&to_string(&value)?, text).map(|()| value)
+    if to_string(&value)? == text { Ok(value) } else { Err(not_canonical()) }
 }
 
-fn require_same(canonical: &str, text: &str) -> Result<()> {
-    if canonical == text { Ok(()) } else { Err(refuse("the JSON is not in canonical form")) }
+fn not_canonical() -> Error {
+    refuse("the JSON is not in canonical form")
 }
 
 fn refuse(fault: impl ToString) -> Error {
@@ -150,15 +143,13 @@ fn require_exact(number: f64, looks_whole: bool) -> io::Result<()> {
 fn sort(members: &mut [Member], text: &mut Vec<u8>, spare: &mut Vec<u8>) -> io::Result<()> {
     let [Member { key: Range { start, .. }, .. }, _, ..] = *members else { return Ok(()) };
     let key = |member: &Member| &text[member.key.start + 1..member.key.end - 1];
-    // Bytes sort the same way, except in escapes and from U+E000 on.
-    if members.iter().flat_map(key).fold(true, |plain, byte| plain & (*byte != b'\\') & (*byte < 0xee)) {
+    if members.iter().map(key).all(sorts_as_bytes) {
         if members.is_sorted_by(|a, b| key(a).iter().lt(key(b))) {
             return Ok(());
         }
         members.sort_unstable_by(|a, b| key(a).iter().cmp(key(b)));
     } else {
-        let decoded = |member: &Member| serde_json::from_slice::<String>(&text[member.key.clone()]).unwrap_or_default();
-        members.sort_by_cached_key(|member| Vec::from_iter(decoded(member).encode_utf16()));
+        members.sort_by_cached_key(|member| utf16_units(&text[member.key.clone()]));
     }
     if members.array_windows().any(|[a, b]| key(a) == key(b)) {
         return Err(io::Error::other("a key is given twice"));
@@ -172,6 +163,15 @@ fn sort(members: &mut [Member], text: &mut Vec<u8>, spare: &mut Vec<u8>) -> io::
     }
     text.pop();
     Ok(())
+}
+
+/// Bytes sort as UTF-16 units do, except in escapes and from U+E000 on.
+fn sorts_as_bytes(key: &[u8]) -> bool {
+    key.iter().fold(true, |plain, byte| plain & (*byte != b'\\') & (*byte < 0xee))
+}
+
+fn utf16_units(quoted: &[u8]) -> Vec<u16> {
+    serde_json::from_slice::<String>(quoted).unwrap_or_default().encode_utf16().collect()
 }
 
 #[cfg(test)]
@@ -215,11 +215,25 @@ mod tests {
             let plain = value.to_string();
             prop_assert_eq!(check(&plain).is_ok(), plain == text);
         }
+
+        #[test]
+        fn the_scan_and_the_parser_agree_on_changed_text(value in json(), at: prop::sample::Index) {
+            let text = to_string(&value).unwrap();
+            let (before, after) = text.split_at(text.floor_char_boundary(at.index(text.len())));
+            let pieces = r#"" \ \/ \u000a \u001f \u001F \u007f \u0041 , : { } [ ] - + . 0 9 e E null"#;
+            for piece in pieces.split(' ').chain(["", " ", "\n", "\u{7f}", "\u{e000}", "\u{10000}"]) {
+                for after in [after, &after[after.ceil_char_boundary(1)..], ""] {
+                    let changed = [before, piece, after].concat();
+                    prop_assert_eq!(check(&changed).is_ok(), parse(&changed).is_ok(), "{}", changed);
+                }
+            }
+        }
     }
 
     #[test]
     fn ambiguous_text_is_refused() {
-        let deep = "[".repeat(1000);
+        let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
+        let deep = nested(128);
         let texts =
             [r#"{"a":1,"a":1}"#, r#"{"b":1,"a":1}"#, r#""\ud800""#, "-0", "9007199254740992", "-9007199254740993"];
         let reserved = r#"[{"$serde_json::private::RawValue":"1"}]"#;
@@ -229,6 +243,8 @@ mod tests {
             let codes = [parse(text).map(drop), check(text)].map(|result| result.unwrap_err().code);
             assert_eq!(codes, [Code::MalformedEnvelope; 2], "{text}");
         }
-        assert!(parse("9007199254740991").is_ok());
+        for text in ["9007199254740991", &nested(127)] {
+            assert!(parse(text).is_ok() && check(text).is_ok(), "{text}");
+        }
     }
 }
