@@ -120,10 +120,19 @@ fn a_voter_with_a_damaged_log_rejoins_without_it() {
 
 #[test]
 fn a_log_whose_files_are_deleted_is_not_taken_for_a_new_one() {
+    assert_log_is_lost_after(|file| fs::remove_file(file).unwrap());
+}
+
+#[test]
+fn a_log_whose_files_are_emptied_is_not_taken_for_a_new_one() {
+    assert_log_is_lost_after(|file| fs::write(file, "").unwrap());
+}
+
+fn assert_log_is_lost_after(damage: fn(PathBuf)) {
     let mut node = Node::started("a");
     let fence = fill(&node);
     node.stop();
-    files_in(&node.home.join("raft")).into_iter().for_each(|file| fs::remove_file(file).unwrap());
+    files_in(&node.home.join("raft")).into_iter().for_each(damage);
     node.start();
     assert!(node.process().stderr().contains("the Raft log is gone"));
     ctl!(node, "lock --resource r --timeout 200ms").refused(5, "no-quorum");

@@ -112,7 +112,9 @@ impl Space {
 
     pub async fn start(self: &Arc<Self>) -> Result<()> {
         let mut membership = self.membership.lock().await;
-        if membership.raft_dir(&self.dir).is_some_and(|dir| is_wal_lost(&dir)) {
+        if let Some(dir) = membership.raft_dir(&self.dir)
+            && is_wal_lost(&dir)?
+        {
             tracing::warn!(space = %self.name, "the Raft log is gone; this node will rejoin as a learner");
             let roster = membership.roster.clone();
             self.reset_membership(&mut membership, roster, None).await?;

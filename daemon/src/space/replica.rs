@@ -287,6 +287,7 @@ impl Replica {
             let first = Some(EntryId { term: 0, leader: voter, index: 1 });
             let membership = Membership { voters: vec![[voter].into()], replicas: [voter].into() };
             state.record.position = LogPosition { applied: first, membership, membership_entry: first };
+            self.wanted.send_replace(0);
             self.topics.wake_all();
             Ok(with)
         })
@@ -298,6 +299,7 @@ impl Replica {
     pub async fn leave_log(&self, with: Batch) -> Result<()> {
         self.commit(|state| {
             state.record.position = LogPosition::default();
+            self.wanted.send_replace(0);
             Ok(with)
         })
         .await

@@ -8,6 +8,7 @@ use harness_proto::wire::raft::{LogEntry, LogPosition};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
 use openraft::{RaftSnapshotBuilder, Snapshot};
+use parking_lot::Mutex;
 
 use crate::consensus::{Convert, SnapshotData, Transfers, Types};
 use crate::space::Replica;
@@ -16,6 +17,8 @@ use crate::space::Replica;
 pub struct StateMachine {
     pub replica: Arc<Replica>,
     pub transfers: Transfers,
+    /// openraft goes on with the entries that it had queued after it has shut down, when the replica may have another log.
+    pub is_stopped: Arc<Mutex<bool>>,
 }
 
 impl StateMachine {
@@ -42,18 +45,25 @@ impl RaftStateMachine<Types> for StateMachine {
     where
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
     {
-        let mut is_leading = false;
+        let mut is_following = false;
         while let Some((entry, responder)) = entries.try_next().await? {
-            let applied = self.replica.apply(&LogEntry::from_raft(entry)).map_err(io::Error::other)?;
+            let applied = {
+                let is_stopped = self.is_stopped.lock();
+                if *is_stopped {
+                    continue;
+                }
+                self.replica.apply(&LogEntry::from_raft(entry)).map_err(io::Error::other)?
+            };
+            // A new leader's blank entry has no responder either.
+            is_following = applied.is_some() && responder.is_none();
             if let Some(responder) = responder {
                 responder.send(applied);
-                is_leading = true;
             }
             self.replica.apply_backpressure().await.map_err(io::Error::other)?;
         }
         // Each append commits the entry before it. A follower that applied that at once would be busy just when its
         // leader waits for it, and entries cost less together than apart.
-        if !is_leading {
+        if is_following {
             self.replica.rest().await;
         }
         Ok(())
@@ -106,7 +116,7 @@ mod tests {
                 Replica::open(SpaceId::default(), "a".parse().unwrap(), store, dir.path().into()).await.unwrap();
             harness_store::files::create_dir(&dir.path().join("wal")).unwrap();
             let wal = FileSystem.open_wal(&dir.path().join("wal")).unwrap();
-            Ok((dir, Log(wal), StateMachine { replica, transfers: Default::default() }))
+            Ok((dir, Log(wal), StateMachine { replica, transfers: Default::default(), is_stopped: Arc::default() }))
         }
     }
 

@@ -22,6 +22,7 @@ use raft_log::codeq::{Decode, Encode};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use uuid::Uuid;
 
 use crate::archive::{self, MAX_RECORD_BYTES};
 use crate::data_dir::{DataDir, Format};
@@ -46,7 +47,7 @@ pub async fn migrate(dir: &DataDir, store: &Store) -> Result<()> {
     if format == Format::Earlier {
         for replica in &replicas {
             files::remove_dir(&replica.join("log.new"))?;
-            if replica.join("log").exists() {
+            if replica.join("log").exists() && !wal_files::is_wal_lost(replica)? {
                 files::create_dir(&replica.join("log.new"))?;
                 copy_log(replica).await.map_err(|cause| wal_files::failure(replica, &cause))?;
                 files::sync(&replica.join("log.new"))?;
@@ -59,14 +60,11 @@ pub async fn migrate(dir: &DataDir, store: &Store) -> Result<()> {
             files::remove_dir(&replica.join("log"))?;
             fs::rename(replica.join("log.new"), replica.join("log")).map_err(Error::storage)?;
         }
-        // Format 1 left the folder of a new log empty until the node had started it.
-        if replica.read_dir().map_err(Error::storage)?.next().is_none() {
-            wal_files::create_wal(replica)?;
-        }
         files::sync(replica)?;
     }
     let mut changes = Changes::new();
     for (old_key, old_value) in old_positions {
+        mark_unstarted_log(dir, &old_key, &old_value)?;
         let (key, value) = convert_record(old_key.clone(), old_value)?;
         changes.extend([(old_key.into(), None), (key.into(), Some(value.into()))]);
     }
@@ -88,6 +86,20 @@ pub async fn load_backup(file: File, store: &Store) -> Result<()> {
     };
     let read_record = move |reader: &mut _| convert_record(read_field(reader)?, read_field(reader)?);
     archive::load_records(BufReader::new(file), &store.view(Vec::new()), read_record).await
+}
+
+/// Format 1 left the folder of a new log empty until the node had started it. Any other empty one is a lost log.
+fn mark_unstarted_log(dir: &DataDir, key: &[u8], position: &[u8]) -> Result<()> {
+    let OldPosition { applied, .. } = serde_json::from_slice(position).map_err(Error::storage)?;
+    let space = Uuid::from_slice(&key[OLD_POSITIONS.len()..]).map_err(Error::storage)?;
+    let root = dir.raft().join(space.to_string());
+    if applied.is_some_and(|id| id.leader_id.term > 0) || !root.exists() {
+        return Ok(());
+    }
+    folders_in(&root)?
+        .iter()
+        .filter(|replica| !replica.join("log").exists())
+        .try_for_each(|replica| wal_files::create_wal(replica))
 }
 
 fn folders_in(dir: &Path) -> Result<Vec<PathBuf>> {
@@ -218,5 +230,34 @@ impl From<OldId> for EntryId {
 impl From<OldMembership> for Membership {
     fn from(OldMembership { configs, nodes }: OldMembership) -> Self {
         Self { voters: configs, replicas: nodes.into_keys().collect() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use harness_config::Home;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn an_empty_log_is_new_only_if_its_replica_has_never_had_a_leader() {
+        for (term, folder, is_lost) in [(0, "", false), (1, "", true), (1, "log", true)] {
+            let home = tempfile::tempdir().unwrap();
+            let dir = DataDir::open(&Home::locate(Some(home.path())).unwrap()).unwrap();
+            dir.set_format(Format::Earlier).unwrap();
+            let replica = dir.raft().join(Uuid::nil().to_string()).join("replica");
+            fs::create_dir_all(replica.join(folder)).unwrap();
+            let position = json!({
+                "generation": Uuid::nil(),
+                "applied": {"leader_id": {"term": term, "node_id": 1}, "index": 1},
+                "membership": {"membership": {"configs": [], "nodes": {}}},
+            });
+            let key = [OLD_POSITIONS, Uuid::nil().as_bytes()].concat();
+            let store = Store::open(&dir.store()).unwrap();
+            store.shared.engine.write(&[(&key, Some(position.to_string().as_bytes()))]).unwrap();
+
+            migrate(&dir, &store).await.unwrap();
+            assert_eq!(wal_files::is_wal_lost(&replica).unwrap(), is_lost, "term {term}, with {folder:?}");
+        }
     }
 }

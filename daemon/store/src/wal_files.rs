@@ -1,6 +1,5 @@
 //! A Raft log's records, in `raft-log`'s write-ahead files.
 
-use std::fs::DirEntry;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
@@ -51,17 +50,29 @@ pub(crate) struct Callback(pub OnSynced);
 /// Makes the folder of a new, empty log. It gets a mark at once, to tell it from one whose files were deleted.
 pub fn create_wal(dir: &Path) -> Result<()> {
     files::create_dir(dir)?;
-    if is_wal_lost(dir) {
+    if is_wal_lost(dir)? {
         Watermark::open(&dir.join(END_MARK), 0).map_err(|cause| failure(dir, &cause))?;
     }
     files::sync(dir)
 }
 
 /// Whether nothing is left of a log. Its node has forgotten its votes and entries, and must not vote again as that replica.
-pub fn is_wal_lost(dir: &Path) -> bool {
-    let is_records =
-        |entry: io::Result<DirEntry>| entry.is_ok_and(|entry| entry.path().extension() == Some("wal".as_ref()));
-    !dir.join(END_MARK).exists() && !dir.join("log").read_dir().is_ok_and(|mut entries| entries.any(is_records))
+pub fn is_wal_lost(dir: &Path) -> Result<bool> {
+    let has_content = || {
+        let mut paths = vec![dir.join(END_MARK)];
+        for entry in unless_missing(dir.join("log").read_dir())?.into_iter().flatten() {
+            paths.extend(Some(entry?.path()).filter(|path| path.extension() == Some("wal".as_ref())));
+        }
+        paths.iter().try_fold(false, |found, path| {
+            Ok(found || unless_missing(path.metadata())?.is_some_and(|file| file.len() > 0))
+        })
+    };
+    has_content().map(|found| !found).map_err(|cause| failure(dir, &cause))
+}
+
+/// A file that can't be read may still be whole.
+fn unless_missing<T>(read: io::Result<T>) -> io::Result<Option<T>> {
+    read.map(Some).or_else(|cause| if cause.kind() == io::ErrorKind::NotFound { Ok(None) } else { Err(cause) })
 }
 
 impl WalFiles {

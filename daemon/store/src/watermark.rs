@@ -26,7 +26,7 @@ impl Watermark {
             ([], []) => None,
             ([mark, check], []) if u64::from_be_bytes(*mark) == !u64::from_be_bytes(*check) => {
                 let mark = u64::from_be_bytes(*mark);
-                (mark > found).then(|| format!("it ends at record {found}, and was synced up to {mark}"))
+                (mark > found).then(|| format!("it has lost writes that {} says were synced", path.display()))
             }
             _ => Some(format!("{} can't be read", path.display())),
         };

@@ -119,3 +119,14 @@ fn adding_an_item_with_the_title_of_an_open_one_names_that_one() {
     ["first", "second"].iter().for_each(|id| finish(&node, id));
     assert_eq!(ctl!(node, "work add 'Fix the login'").ok()["duplicateOf"], json!(null));
 }
+
+#[test]
+fn a_follower_names_the_open_item_with_that_title_too() {
+    let leader = Node::started("a");
+    let follower = Node::new("b").with_flags("--roaming").running().join(&leader, "");
+    let mut api = Api::connect(&follower);
+    api.ok("x", "work/add", &json!({"id": "first", "title": "Fix the login"}));
+    for _ in 0..20 {
+        assert_eq!(api.ok("x", "work/add", &json!({"title": "Fix the login"}))["duplicateOf"], "first");
+    }
+}

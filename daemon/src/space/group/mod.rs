@@ -40,6 +40,7 @@ pub struct RaftGroup {
     own_lane: SlowLane<Name>,
     members_lane: SlowLane<NodeId>,
     leader_heard: Mutex<Option<local_reads::Heard>>,
+    is_stopped: Arc<Mutex<bool>>,
     tasks: Tasks,
 }
 
@@ -58,7 +59,12 @@ impl RaftGroup {
         wal: Wal,
     ) -> Result<Arc<Self>> {
         let raft_id = transport.raft_id;
-        let machine = StateMachine { replica: replica.clone(), transfers: transport.transfers.clone() };
+        let is_stopped = Arc::<Mutex<bool>>::default();
+        let machine = StateMachine {
+            replica: replica.clone(),
+            transfers: transport.transfers.clone(),
+            is_stopped: is_stopped.clone(),
+        };
         let raft =
             Raft::new(raft_id, config, transport.clone(), Log(wal.clone()), machine).await.map_err(Error::storage)?;
         let (proposals, queue) = mpsc::channel(propose::MAX_QUEUED);
@@ -73,6 +79,7 @@ impl RaftGroup {
             own_lane: SlowLane::default(),
             members_lane: SlowLane::default(),
             leader_heard: Mutex::default(),
+            is_stopped,
             tasks: Tasks::default(),
         });
         group.tasks.supervise("leading", &group, Self::lead_when_elected);
@@ -83,6 +90,7 @@ impl RaftGroup {
     pub async fn stop(&self) {
         self.tasks.stop().await;
         let _ = self.raft.shutdown().await;
+        *self.is_stopped.lock() = true;
     }
 
     pub fn metrics(&self) -> RaftMetrics<Types> {

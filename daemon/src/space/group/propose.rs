@@ -24,10 +24,10 @@ const MAX_BATCHES_IN_FLIGHT: usize = 2;
 /// ones. With this many, a batch waits for the one before it to end, and then for that one's callers to come back.
 const CROWD: usize = 8;
 const CROWD_WAIT: Duration = Duration::from_millis(20);
-/// They may have other things to do, so they get no longer than their batch took, and at most this.
+/// A crowd may have other things to do, so it gets no longer than its batch took, and at most this.
 const RETURN_WAIT: Duration = Duration::from_millis(8);
 
-/// How long a grant waits for this node's replica to catch up with the leader.
+/// How long an answer waits for this node's replica to catch up with the leader.
 const APPLY_WAIT: Duration = Duration::from_millis(250);
 
 /// A request as it goes into a batch, and from there to the log and the peers.
@@ -160,9 +160,10 @@ impl RaftGroup {
             let mut crowd = None;
             if last_size + queue.len() >= CROWD {
                 let sent = Instant::now();
-                drop(timeout(CROWD_WAIT, slots.acquire_many(MAX_BATCHES_IN_FLIGHT as u32 - 1)).await);
-                let until = Instant::now() + sent.elapsed().min(RETURN_WAIT);
-                crowd = Some(Crowd { size: last_size + queue.len(), until });
+                if timeout(CROWD_WAIT, slots.acquire_many(MAX_BATCHES_IN_FLIGHT as u32 - 1)).await.is_ok() {
+                    let until = Instant::now() + sent.elapsed().min(RETURN_WAIT);
+                    crowd = Some(Crowd { size: last_size + queue.len(), until });
+                }
             }
             let Some(first) = (if left_over.is_some() { left_over.take() } else { queue.recv().await }) else { break };
             let mut batch;
@@ -220,8 +221,7 @@ impl RaftGroup {
             Proposed::Applied(Applied { index, time, verdicts }) => {
                 told_time.store(time.0, Ordering::Relaxed);
                 self.replica.hurry_to(index);
-                if verdicts.iter().flatten().any(holds_paths) {
-                    // The guards go by this node's own copy if it dies, so that must have the lease before its holder does.
+                if verdicts.iter().flatten().any(is_needed_here) {
                     let _ = timeout(APPLY_WAIT, self.replica.reach(index)).await;
                 }
                 match verdicts {
@@ -284,6 +284,15 @@ async fn next_proposal(queue: &mut mpsc::Receiver<Proposal>, awaited: Option<Cro
     match (queue.try_recv(), awaited) {
         (Err(_), Some(Crowd { until, .. })) if Instant::now() < until => timeout_at(until, queue.recv()).await.ok()?,
         (waiting, _) => waiting.ok(),
+    }
+}
+
+/// Whether this node's replica must have an outcome before the caller does. The guards go by that copy if the node dies,
+/// and the API adds to an item, or to the refusal of a stale fence, from it.
+fn is_needed_here(outcome: &Outcome) -> bool {
+    match &outcome.result {
+        Ok(reply) => holds_paths(outcome) || matches!(reply, Reply::Item(_)),
+        Err(refusal) => refusal.code == Code::StaleFence,
     }
 }
 
