@@ -93,7 +93,10 @@ impl Space {
         loop {
             let roster = rosters.borrow_and_update().clone();
             let linked = self.net.links_to(roster.contacts().map(|member| member.id));
-            let wanted = linked.into_iter().map(|link| ((roster.incarnation, link.binding()), (self.clone(), link)));
+            // TLS makes a binding of randomness that no seed fixes, so a simulation can't have tasks start in that order.
+            let wanted = linked
+                .into_iter()
+                .map(|link| ((roster.incarnation, link.peer(), link.binding()), (self.clone(), link)));
             tasks.reconcile(wanted, |(space, link)| space.keep_comparing(link));
             tokio::select! {
                 _ = links.changed() => {}
