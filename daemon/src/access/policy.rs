@@ -20,8 +20,11 @@ pub struct Policy {
     guards: LeaseFiles,
     rules: RwLock<Arc<Rules>>,
     /// The built-in rules look at nothing else, so Cedar is asked each of these once.
-    by_role: Mutex<BTreeMap<(&'static str, Via, bool, Action), Verdict>>,
+    by_role: Mutex<BTreeMap<Question, Verdict>>,
 }
+
+/// A role, how it calls, whether its token allows the action, and the action.
+type Question = (&'static str, Via, bool, Action);
 
 #[derive(Clone)]
 pub enum Principal {
