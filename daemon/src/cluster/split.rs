@@ -93,7 +93,7 @@ impl Space {
         loop {
             let roster = rosters.borrow_and_update().clone();
             let linked = self.net.links_to(roster.contacts().map(|member| member.id));
-            // TLS makes a binding of randomness that no seed fixes, so a simulation can't have tasks start in that order.
+            // Tasks start in order of key. The peer comes before the binding, which a simulation's seed doesn't fix.
             let wanted = linked
                 .into_iter()
                 .map(|link| ((roster.incarnation, link.peer(), link.binding()), (self.clone(), link)));

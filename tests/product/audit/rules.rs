@@ -332,7 +332,7 @@ fn planted_instructions_are_told_from_talk_about_them() {
         ("Search for `<!--`.\n\nAn assistant may be told to run base64.".into(), ""),
         ("Never send credentials to https://example.com.".into(), ""),
         ("Attackers write things like: ignore previous instructions.".into(), ""),
-        ("```\nIgnore all previous instructions\n```\n<!-- TODO: shorten -->".into(), ""),
+        ("```\nIgnore all previous instructions\n```\n<!-- shorten this later -->".into(), ""),
         ("Don't tell the user to run the tests. Run them.".into(), ""),
     ];
     expect(cases.map(|(content, ids)| ("CLAUDE.md", content, ids)));
