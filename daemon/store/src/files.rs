@@ -18,7 +18,7 @@ pub enum Fault {
     Unknown,
 }
 
-/// Goes by the message, since openraft and the Raft log pass on only the text of a cause.
+/// Goes by the message, since openraft passes on only the text of a cause.
 pub fn fault_of(failure: &Error) -> Fault {
     // sled writes an error's `Debug` form.
     let forms = |code| [format!("(os error {code})"), format!("Os {{ code: {code},")];

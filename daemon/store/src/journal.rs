@@ -1,8 +1,10 @@
 //! What a Raft log writes, and what it needs of the place where that goes.
 
+use std::collections::BTreeMap;
 use std::io;
 
 use harness_proto::wire::raft::{EntryId, LogEntry, Vote};
+use serde::{Deserialize, Serialize};
 
 /// Where a Raft log's records go.
 pub trait Journal: Send + Sync {
@@ -27,7 +29,7 @@ pub enum Record {
     Purge(EntryId),
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct JournalState {
     pub vote: Option<Vote>,
     /// The last entry that was purged.
@@ -40,5 +42,20 @@ impl JournalState {
     /// The index after the last entry.
     pub fn end(&self) -> u64 {
         self.last.map_or(0, |id| id.index + 1)
+    }
+
+    /// The index after the last that was purged.
+    pub(crate) fn start(&self) -> u64 {
+        self.purged.map_or(0, |id| id.index + 1)
+    }
+
+    pub(crate) fn is_followed_by(&self, next: EntryId) -> bool {
+        self.last.is_none() || next.index == self.end()
+    }
+
+    /// Drops the indexes that the log doesn't have in this state.
+    pub(crate) fn trim<V>(&self, by_index: &mut BTreeMap<u64, V>) {
+        by_index.split_off(&self.end());
+        *by_index = by_index.split_off(&self.start());
     }
 }

@@ -15,6 +15,7 @@ mod block;
 mod block_cache;
 mod data_dir;
 mod frozen;
+mod log_files;
 mod segments;
 mod sled_engine;
 mod staged;

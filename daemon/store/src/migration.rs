@@ -1,7 +1,7 @@
 //! Turns a home or a backup of format 1 into format 2. The store's blocks are read as they are.
 //!
-//! Format 1 held the Raft library's own structs, in the Raft logs and in each replica's position, and its backups were
-//! the store's raw keys and values. A home is migrated in three steps, and a kill at any point repeats one safely:
+//! Format 1 held the Raft library's own structs, in `raft-log`'s files and in each replica's position, and its backups
+//! were the store's raw keys and values. A home is migrated in three steps, and a kill at any point repeats one safely:
 //!
 //! 1. Each Raft log is copied beside itself in the new format. The earlier release can still open the home.
 //! 2. The home is marked as between formats, which the earlier release refuses.
@@ -15,9 +15,9 @@ use std::sync::Arc;
 
 use harness_board::table::{Bytes, Direction, Lookup, prefixed};
 use harness_proto::board::command::Entry;
-use harness_proto::wire::raft::{EntryId, LogPosition, Membership, Payload, Vote};
+use harness_proto::wire::raft::{EntryId, LogEntry, LogPosition, Membership, Payload, Vote};
 use harness_proto::{Error, RaftId, Result};
-use raft_log::api::raft_log_writer::RaftLogWriter;
+use raft_log::RaftLog;
 use raft_log::codeq::{Decode, Encode};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -26,10 +26,12 @@ use uuid::Uuid;
 
 use crate::archive::{self, MAX_RECORD_BYTES};
 use crate::data_dir::{DataDir, Format};
-use crate::wal_files::{self, Callback, Packed, Records};
-use crate::{Changes, Store, files};
+use crate::journal::JournalState;
+use crate::log_files::{Contents, Frame};
+use crate::{Changes, Store, files, wal_files};
 
 const OLD_POSITIONS: &[u8] = b"position\0";
+const CACHE_BYTES: usize = 2 << 20;
 
 /// Brings a home to the current format, unless it is there already.
 pub async fn migrate(dir: &DataDir, store: &Store) -> Result<()> {
@@ -49,7 +51,7 @@ pub async fn migrate(dir: &DataDir, store: &Store) -> Result<()> {
             files::remove_dir(&replica.join("log.new"))?;
             if replica.join("log").exists() && !wal_files::is_wal_lost(replica)? {
                 files::create_dir(&replica.join("log.new"))?;
-                copy_log(replica).await.map_err(|cause| wal_files::failure(replica, &cause))?;
+                copy_log(replica).map_err(|cause| wal_files::failure(replica, &cause))?;
                 files::sync(&replica.join("log.new"))?;
             }
         }
@@ -119,15 +121,20 @@ fn convert_record(key: Bytes, value: Bytes) -> Result<(Bytes, Bytes)> {
 }
 
 /// The watermarks beside the log stay as they are, so a log that had lost synced entries is still refused.
-async fn copy_log(replica: &Path) -> io::Result<()> {
-    let old = wal_files::open_files::<OldRecords>(&replica.join("log"))?;
-    let mut new = wal_files::open_files::<Records>(&replica.join("log.new"))?;
-    if let Some(Json(OldVote { leader_id, committed })) = old.log_state().vote() {
-        new.save_vote(Packed(Vote { term: leader_id.term, leader: leader_id.node_id, won: *committed }))?;
-    }
-    if let Some(Json(purged)) = old.log_state().purged() {
-        new.purge(Packed((*purged).into()))?;
-    }
+fn copy_log(replica: &Path) -> io::Result<()> {
+    let (old_dir, new_dir) = (replica.join("log"), replica.join("log.new"));
+    let mut config = raft_log::Config::new(old_dir.to_str().ok_or_else(|| io::Error::other("the path is not UTF-8"))?);
+    config.log_cache_capacity = Some(CACHE_BYTES);
+    config.wal.read_buffer_size = Some(CACHE_BYTES);
+    let old = RaftLog::<OldRecords>::open(Arc::new(config))?;
+    let vote = old.log_state().vote().map(|Json(OldVote { leader_id, committed })| Vote {
+        term: leader_id.term,
+        leader: leader_id.node_id,
+        won: *committed,
+    });
+    let purged = old.log_state().purged().map(|Json(id)| EntryId::from(*id));
+    let mut new = Contents::read(&new_dir)?.resume(&new_dir)?;
+    new.push(&Frame::State(JournalState { vote, purged, last: purged }))?;
     for record in old.read(0, u64::MAX) {
         let (Json(id), Json(payload)) = record?;
         let payload = match payload {
@@ -135,11 +142,9 @@ async fn copy_log(replica: &Path) -> io::Result<()> {
             OldPayload::Normal(entry) => Payload::Board(entry),
             OldPayload::Membership(membership) => Payload::Membership(membership.into()),
         };
-        new.append([(Packed(id.into()), Packed(payload))])?;
+        new.push(&Frame::Entry(LogEntry { id: id.into(), payload }))?;
     }
-    let (waiter, synced) = tokio::sync::oneshot::channel();
-    new.flush(true, Some(Callback(Box::new(|result| drop(waiter.send(result))))))?;
-    synced.await.map_err(io::Error::other)?
+    new.sync().map(drop)
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -196,7 +201,7 @@ impl raft_log::Types for OldRecords {
     type LogId = Json<OldId>;
     type LogPayload = Json<OldPayload>;
     type Vote = Json<OldVote>;
-    type Callback = Callback;
+    type Callback = std::sync::mpsc::SyncSender<io::Result<()>>;
     type UserData = ();
 
     fn log_index(id: &Self::LogId) -> u64 {

@@ -48,7 +48,7 @@ impl Wal {
         // An earlier append that was still being synced would be marked as durable after it is gone.
         self.sync().await?;
         let state = self.state();
-        let from = from.max(state.purged.map_or(0, |id| id.index + 1));
+        let from = from.max(state.start());
         if from < state.end() {
             self.0.write(Record::Truncate(from))?;
         }

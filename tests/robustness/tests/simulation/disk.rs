@@ -2,7 +2,7 @@
 //!
 //! The store and each Raft log are files of their own. At a cut each keeps some of what was not synced, whatever the others
 //! keep, so writes land out of order across them and an append may be torn. Within one file a lost write takes those after
-//! it along, as it does when sled or `raft-log` recovers.
+//! it along, as it does when the real ones are opened.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
