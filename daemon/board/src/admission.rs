@@ -2,7 +2,7 @@
 
 use harness_proto::board::command::{Command, MAX_BATCH_BYTES, MAX_BATCH_REQUESTS, MAX_COMMAND_BYTES, Request, Signed};
 use harness_proto::board::lease::{Acquire, Extend, Hold, KeepAlive, Target};
-use harness_proto::wire::ingress::Inbound;
+use harness_proto::wire::ingress::{self, Inbound, Parsed};
 use harness_proto::{Agent, Code, Error, NodeId, Result, Scope, canonical};
 
 use crate::Board;
@@ -26,6 +26,21 @@ pub enum Load {
     Heavy,
 }
 
+/// A batch that is fit for the log.
+pub struct CheckedBatch<'a> {
+    pub load: Load,
+    parsed: Inbound<Signed, Parsed<'a>>,
+}
+
+/// A batch whose signature is good. Who signed it, and when, is for the board to judge as of its entry.
+pub struct VerifiedBatch(pub(crate) Inbound<Signed, ingress::Signed>);
+
+impl CheckedBatch<'_> {
+    pub fn verify(self) -> Result<VerifiedBatch> {
+        self.parsed.verify().map(VerifiedBatch)
+    }
+}
+
 /// How many records a command adds or renews in bulk. Adding an item costs as much as renewing four.
 pub fn bulk_records(command: &Command) -> usize {
     match command {
@@ -44,9 +59,15 @@ pub fn check_request(request: &Request) -> Result<String> {
     Ok(text)
 }
 
+/// The parser of every command is large, and each crate that named it would get a copy.
+#[inline(never)]
+pub fn parse_batch(envelope: &str) -> Result<Inbound<Signed, Parsed<'_>>> {
+    Inbound::parse(envelope.as_bytes(), MAX_BATCH_BYTES)
+}
+
 /// Refuses a batch that would halt the replicas, or hold them up. The leader calls this before it appends any batch.
-pub fn check_batch(envelope: &str) -> Result<Load> {
-    let parsed = Inbound::<Signed, _>::parse(envelope.as_bytes(), MAX_BATCH_BYTES)?;
+pub fn check_batch(envelope: &str) -> Result<CheckedBatch<'_>> {
+    let parsed = parse_batch(envelope)?;
     let Signed::Batch { requests, .. } = parsed.unverified();
     let records = requests.iter().map(|request| bulk_records(&request.command)).sum();
     Error::at_most(MAX_BATCH_REQUESTS, requests.len(), "requests in a batch")?;
@@ -54,7 +75,8 @@ pub fn check_batch(envelope: &str) -> Result<Load> {
     if envelope.len() > MAX_COMMAND_BYTES {
         requests.iter().try_for_each(|request| check_request(request).map(drop))?;
     }
-    Ok(if envelope.len() > LIGHT_BATCH_BYTES || records > 4 * LIGHT_RECORDS { Load::Heavy } else { Load::Light })
+    let is_heavy = envelope.len() > LIGHT_BATCH_BYTES || records > 4 * LIGHT_RECORDS;
+    Ok(CheckedBatch { load: if is_heavy { Load::Heavy } else { Load::Light }, parsed })
 }
 
 /// Refuses a command that names globs which are too costly for any board.

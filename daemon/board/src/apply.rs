@@ -6,14 +6,14 @@ use harness_proto::board::command::{
 use harness_proto::board::lease::{Acquire, Finish, TakeOver};
 use harness_proto::board::member::{Member, Role};
 use harness_proto::board::work::CancelItem;
-use harness_proto::wire::ingress::{Accepted, Inbound};
+use harness_proto::wire::ingress::{self, Accepted, Inbound};
 use harness_proto::{Agent, Code, Digest, Error, NodeId, Result, SpaceTime, canonical};
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::IgnoredAny;
 
 use crate::budget::Budget;
 use crate::requests::RequestKey;
 use crate::table::Tables;
-use crate::{Board, check_named_globs, rules};
+use crate::{Board, VerifiedBatch, check_named_globs, parse_batch, rules};
 
 /// What one entry may do for its requests, and apart from that for the waiters.
 struct Budgets {
@@ -25,6 +25,11 @@ impl<T: Tables> Board<T> {
     /// Returns an outcome for each request of the batch, or why the batch applied as nothing.
     /// The outer error means that this replica can't apply the entry. It must halt, and never skip the entry.
     pub fn apply(&mut self, entry: &Entry) -> Result<Result<Vec<Outcome>>> {
+        self.apply_verified(entry, None)
+    }
+
+    /// Like [`Self::apply`], for a replica that may have verified this entry's batch already.
+    pub fn apply_verified(&mut self, entry: &Entry, batch: Option<VerifiedBatch>) -> Result<Result<Vec<Outcome>>> {
         rules::check_supported(entry.rules)?;
         let before = self.meta.now;
         self.raise_rules(entry.rules)?;
@@ -42,7 +47,7 @@ impl<T: Tables> Board<T> {
         self.serve_waiters(&mut budgets.waiters)?;
 
         let verdicts = match &entry.batch {
-            Some(envelope) => self.apply_batch(envelope, before, &mut budgets)?,
+            Some(envelope) => self.apply_batch(envelope, batch, before, &mut budgets)?,
             None => Ok(Vec::new()),
         };
         self.forget_old_requests()?;
@@ -58,6 +63,7 @@ impl<T: Tables> Board<T> {
     fn apply_batch(
         &mut self,
         envelope: &str,
+        verified: Option<VerifiedBatch>,
         before: SpaceTime,
         budgets: &mut Budgets,
     ) -> Result<Result<Vec<Outcome>>> {
@@ -69,7 +75,10 @@ impl<T: Tables> Board<T> {
             }
             Error::at_most(MAX_BATCH_REQUESTS, requests.len(), "requests in a batch")
         };
-        match self.authenticate(envelope, before, check_batch) {
+        // Every replica checks the signature itself, so a leader can't act in another node's name.
+        let signed = verified.map_or_else(|| parse_batch(envelope)?.verify(), |VerifiedBatch(signed)| Ok(signed));
+        let unread = || Inbound::<IgnoredAny, _>::parse(envelope.as_bytes(), MAX_BATCH_BYTES)?.verify();
+        match self.authenticate(signed, before, check_batch) {
             Ok(Accepted { standing: (node, role), message: Signed::Batch { requests, .. } }) => requests
                 .into_iter()
                 .map(|request| self.apply_request((node, role), request, before, budgets))
@@ -79,7 +88,7 @@ impl<T: Tables> Board<T> {
             Err(cause)
                 if cause.code == Code::MalformedEnvelope
                     && self.meta.rules >= 2
-                    && self.authenticate(envelope, before, |_: &IgnoredAny| Ok(())).is_ok() =>
+                    && self.authenticate(unread(), before, |_| Ok(())).is_ok() =>
             {
                 Err(rules::unknown_command(&cause))
             }
@@ -87,18 +96,16 @@ impl<T: Tables> Board<T> {
         }
     }
 
-    /// Every replica checks the signature itself, so a leader can't act in another node's name.
-    fn authenticate<M: DeserializeOwned>(
+    fn authenticate<M>(
         &self,
-        envelope: &str,
+        signed: Result<Inbound<M, ingress::Signed>>,
         before: SpaceTime,
         check: impl FnOnce(&M) -> Result<()>,
     ) -> Result<Accepted<M, (NodeId, Role)>> {
         let stranger = || {
             Code::Denied.error("this node is not a member of the space", "Ask a peer for a new ticket, and join again.")
         };
-        let inbound = Inbound::parse(envelope.as_bytes(), MAX_BATCH_BYTES)?
-            .verify()?
+        let inbound = signed?
             .stored_in(self.space, before - REQUEST_MEMORY..=before)?
             .admit(|sender, _| {
                 self.check_not_banned(sender.id)?;

@@ -7,7 +7,7 @@ use harness_proto::ledger::receipt::SignedReceipt;
 use harness_proto::{Code, EventKind, Fence, Result, Timestamp};
 
 use crate::table::{Key, Tables};
-use crate::{Board, Reader, Shared};
+use crate::{Board, Reader, Shared, Topic};
 
 const EVENTS_KEPT: u64 = 100_000;
 /// Each member's ledger files a carried receipt within moments, and keeps it for good.
@@ -89,6 +89,7 @@ impl<T: Tables> Board<T> {
     pub(crate) fn carry(&mut self, receipt: &SignedReceipt) -> Result<()> {
         self.tables.put(carried().number(self.meta.carried), receipt)?;
         self.meta.carried += 1;
+        self.topics.insert(Topic::Chores);
         Ok(())
     }
 

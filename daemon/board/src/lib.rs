@@ -47,7 +47,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub use admission::{
-    LIGHT_RECORDS, Load, MAX_BATCH_RECORDS, bulk_records, check_batch, check_named_globs, check_request,
+    CheckedBatch, LIGHT_RECORDS, Load, MAX_BATCH_RECORDS, VerifiedBatch, bulk_records, check_batch, check_named_globs,
+    check_request, parse_batch,
 };
 pub use guard::Inspector;
 use harness_proto::board::member::{Incarnation, Member, Roster};
@@ -102,6 +103,8 @@ pub enum Topic {
     Holder(Agent),
     /// An item, a landing queue or the pause has changed, or an item's paths have come free.
     Work,
+    /// The roster has changed, a receipt was carried, or a lease that is tied to a process has begun or changed.
+    Chores,
 }
 
 /// The clocks, and the last number of each kind that was handed out.

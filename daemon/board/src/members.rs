@@ -12,7 +12,7 @@ use harness_proto::{
 use serde::{Deserialize, Serialize};
 
 use crate::table::{Key, Tables};
-use crate::{Board, Reader, Shared};
+use crate::{Board, Reader, Shared, Topic};
 
 const MAX_TICKETS: usize = 1024;
 /// An expired ticket is kept this long, so that its bearer is told why it is refused.
@@ -251,6 +251,7 @@ impl<T: Tables> Board<T> {
         // The node may now have other capabilities.
         self.queue.wake_on_node(node);
         self.roster.version += 1;
+        self.topics.insert(Topic::Chores);
         self.tables.put(roster_key(), &self.roster)
     }
 }

@@ -7,6 +7,7 @@ use harness_proto::crypto::merkle::{Frontier, TreeHead};
 use harness_proto::ledger::ReceiptKind;
 use harness_proto::ledger::checkpoint::LogId;
 use harness_proto::ledger::receipt::{Change, Receipt};
+use harness_proto::ledger::summary::Summary;
 use harness_proto::{Agent, EventKind, Name, NodeId, Result, canonical};
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +20,7 @@ pub struct DerivedReceipt {
     pub log: LogId,
     pub index: u64,
     pub text: String,
+    pub summary: Summary,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -77,7 +79,7 @@ impl<T: Tables> Board<T> {
         let (Some(kind), Actor(node_id, agent)) = (ReceiptKind::of_event(event), actor.into()) else { return Ok(()) };
         let Subject { item, fence, holder, repo, paths, resources, reason, evidence, landed, .. } = subject;
         let node = self.roster.name_of(node_id);
-        let text = canonical::to_string(&Receipt {
+        let receipt = Receipt {
             agent: agent.map(|agent| format!("{agent}@{node}")),
             item,
             fence,
@@ -93,14 +95,16 @@ impl<T: Tables> Board<T> {
                 landed,
             }),
             ..Receipt::new(kind, self.space, (node_id, node.parse()?), self.meta.wall)
-        })?;
+        };
+        let text = canonical::to_string(&receipt)?;
+        let summary = Summary::new(&text, receipt.into());
 
         let log = LogId::Board(self.roster.incarnation.id);
         let (_, mut edge) = self.logs.edges.pop_if(|(last, _)| *last == log).unwrap_or((log, Frontier::default()));
         let index = edge.size();
-        edge.push(text.as_bytes());
+        edge.push_hash(summary.leaf_hash);
         self.logs.edges.push((log, edge));
-        self.logs.derived.push(DerivedReceipt { log, index, text });
+        self.logs.derived.push(DerivedReceipt { log, index, text, summary });
         self.logs.is_changed = true;
         Ok(())
     }

@@ -24,7 +24,7 @@ pub async fn finish(context: Context, mut finish: Finish) -> Result<Finished> {
     let fence = if let LeaseRef::Fence(fence) = finish.lease { Some(fence) } else { held.ok().map(|(fence, _)| fence) };
     finish.refused = fence.and_then(|fence| space.refusals.of(fence));
     if finish.verdict != Verdict::Done {
-        let (agent, caller) = (context.agent(), context.caller.next_request());
+        let (agent, caller) = (context.agent(), context.caller.clone());
         let finished = leases::as_holder(context, finish).await;
         // Giving up a lease that is already lost shows that its holder has stopped.
         if let Some(lost) = finished.as_ref().err().filter(|error| error.code == Code::StaleFence) {
@@ -34,7 +34,7 @@ pub async fn finish(context: Context, mut finish: Finish) -> Result<Finished> {
                 None => loss.item == lost.details.item,
             };
             if let Some(loss) = losses.iter().find(is_meant) {
-                let _ = space.board.submit(&caller, AcknowledgeLoss { fence: Some(loss.fence) }).await;
+                let _ = space.board.submit(&caller.next_request(), AcknowledgeLoss { fence: Some(loss.fence) }).await;
             }
         }
         return finished;

@@ -73,7 +73,7 @@ impl Space {
     }
 
     pub(super) async fn publish_roster(self: Arc<Self>) {
-        let mut applied = self.replica.watch_applied();
+        let mut chores = self.replica.watch_chores();
         loop {
             let known = self.roster();
             if let Some(newer) =
@@ -82,7 +82,7 @@ impl Space {
                 // A failure is the store's, which reports it itself.
                 let _ = self.learn(newer).await;
             }
-            if applied.changed().await.is_err() {
+            if chores.changed().await.is_err() {
                 return;
             }
         }

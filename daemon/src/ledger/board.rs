@@ -11,6 +11,7 @@ use harness_board::table::Lookup;
 use harness_proto::crypto::merkle::{TreeHead, consistency_proof};
 use harness_proto::ledger::checkpoint::LogId;
 use harness_proto::ledger::receipt::Leaf;
+use harness_proto::ledger::summary::Summary;
 use harness_proto::wire::message::{GetLeaves, Leaves};
 use harness_proto::{Code, Error, Result};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
@@ -22,9 +23,11 @@ use super::writer::{Extension, Work};
 use super::{Checked, Ledger};
 use crate::net::{Link, Priority, unreachable};
 use crate::runtime::{Backoff, blocking};
+use crate::space::Run;
 
 /// Receipts gather for this long unless a query wants them, which keeps filing off a claim's path.
-const GATHER: Duration = Duration::from_millis(500);
+/// It is less than the replica waits to flush, so that one commit serves both.
+const GATHER: Duration = Duration::from_millis(450);
 const RETRY: Duration = Duration::from_millis(100);
 const MAX_PAUSE: Duration = Duration::from_secs(5);
 /// How long a query waits for the board's receipts to be filed.
@@ -37,7 +40,7 @@ impl Ledger {
         if heads.is_empty() {
             return true;
         }
-        self.index_now.notify_one();
+        self.replica.unfiled.hurry();
         let mut logs = self.logs.subscribe();
         let filed = logs.wait_for(|logs| {
             heads.iter().all(|(log, head)| logs.get(log).is_some_and(|record| record.size >= head.size))
@@ -48,7 +51,7 @@ impl Ledger {
     /// Answers another member's [`GetLeaves`].
     pub fn leaves(&self, GetLeaves { log, from, size }: GetLeaves) -> Result<Leaves> {
         if from >= size || size > self.record_of(log).size {
-            self.index_now.notify_one();
+            self.replica.unfiled.hurry();
             return Err(Code::NotFound.error("this node doesn't have those leaves yet", "Ask another member."));
         }
         self.read_towards(log, from, size)
@@ -98,38 +101,43 @@ impl Ledger {
                 let _ = timeout(MAX_PAUSE, applied.changed()).await;
                 continue;
             }
-            let _ = timeout(GATHER, self.index_now.notified()).await;
+            let _ = timeout(GATHER, self.replica.unfiled.wanted()).await;
             let heads = self.unindexed();
+            let mut fresh = self.replica.unfiled.take();
             // The flush stores every leaf that the replica has derived, so any leaf still missing must be fetched.
             if self.replica.flush().await.is_err() {
                 return;
             }
             let mut stuck = true;
             for (log, head) in heads {
-                let filed = self.index_board_log(log, head).await;
+                let filed = self.index_board_log(log, head, &mut fresh).await;
                 stuck &= filed.inspect_err(|error| debug!(%log, %error, "can't file the board's log yet")).is_err();
             }
             if stuck {
-                let _ = timeout(backoff.next_pause(), self.index_now.notified()).await;
+                let _ = timeout(backoff.next_pause(), self.replica.unfiled.wanted()).await;
                 sleep(RETRY).await;
-                self.index_now.notify_one();
+                self.replica.unfiled.hurry();
             } else {
                 backoff.reset();
             }
         }
     }
 
-    async fn index_board_log(self: &Arc<Self>, log: LogId, head: TreeHead) -> Result<()> {
+    async fn index_board_log(self: &Arc<Self>, log: LogId, head: TreeHead, fresh: &mut Option<Run>) -> Result<()> {
         loop {
             let (ledger, from) = (self.clone(), self.record_of(log).size);
             if from >= head.size {
                 return Ok(());
             }
-            let parse =
-                |leaf: Leaf| Ok(Checked { facets: serde_json::from_str(&leaf.text).map_err(Error::storage)?, leaf });
-            let derived: Vec<_> =
-                blocking(move || ledger.read_leaves(log, from, head.size)?.into_iter().map(parse).collect()).await?;
+            let summarize =
+                |leaf: Leaf| Ok(Summary::new(&leaf.text, serde_json::from_str(&leaf.text).map_err(Error::storage)?));
+            let read = move || ledger.read_leaves(log, from, head.size)?.into_iter().map(summarize).collect();
+            let derived = match fresh.take_if(|run| run.has(log, from)) {
+                Some(run) => run.starting_at(from),
+                None => blocking(read).await?,
+            };
             if !derived.is_empty() {
+                let _filing = self.replica.unfiled.begin_filing().await;
                 self.write(Work::Derived(log, derived)).await?;
                 continue;
             }
@@ -158,7 +166,7 @@ impl Ledger {
 
     /// Files the receipts that came through the Raft log, in case their node never spreads them.
     pub(super) async fn collect_carried(self: Arc<Self>) {
-        let mut applied = self.replica.watch_applied();
+        let mut chores = self.replica.watch_chores();
         let mut cursor = self.tables.get(&tables::counters()).ok().flatten().unwrap_or_default().carried;
         loop {
             let incarnation = self.replica.read(|board| board.roster().incarnation);
@@ -167,12 +175,13 @@ impl Ledger {
             }
             let Ok((found, next)) = self.replica.query(|board| board.carried_from(cursor.next, 256)) else { return };
             if found.is_empty() {
-                let _ = applied.changed().await;
+                let _ = chores.changed().await;
                 continue;
             }
             let next = CarriedCursor { next, ..cursor };
             let checked = |signed: harness_proto::ledger::receipt::SignedReceipt| {
-                Some(Checked { facets: signed.verify(self.space).ok()?.into(), leaf: signed.into() })
+                let receipt = signed.verify(self.space).ok()?;
+                Some(Checked::of(signed.into(), receipt))
             };
             match self.write(Work::Carried(found.into_iter().filter_map(checked).collect(), next)).await {
                 Ok(()) => cursor = next,

@@ -9,9 +9,8 @@ use std::str::FromStr;
 
 use harness_board::Pattern;
 use harness_board::table::{Bytes, Direction, Key, Lookup, Range, Tables, prefixed};
-use harness_proto::ledger::ReceiptKind;
-use harness_proto::ledger::receipt::Receipt;
-use harness_proto::{Digest, Error, ItemId, NodeId, RepoPath, Result, Scope, Timestamp, TreeId};
+use harness_proto::ledger::summary::Facets;
+use harness_proto::{Digest, Error, ItemId, NodeId, Result, Scope, Timestamp, TreeId};
 use serde::{Deserialize, Serialize};
 
 use super::tables;
@@ -32,25 +31,6 @@ pub enum Facet<'a> {
     /// Leases with a scope whose fixed part is this folded folder, and those with one further down.
     At(&'a str),
     Below(&'a str),
-}
-
-/// What the indexes need of a receipt. It deserializes from one of the board's, at a fraction of a [`Receipt`]'s cost.
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Facets {
-    pub at: Timestamp,
-    kind: ReceiptKind,
-    node_id: NodeId,
-    agent: Option<String>,
-    item: Option<ItemId>,
-    paths: Vec<RepoPath>,
-    #[serde(rename = "landed")]
-    tested: Option<Tested>,
-}
-
-#[derive(Deserialize)]
-struct Tested {
-    tree: TreeId,
 }
 
 /// A receipt's time, and its number in the order of filing here. It is the same in every facet's index.
@@ -114,7 +94,7 @@ pub fn folders(scope: &Scope) -> Vec<String> {
 
 impl Additions {
     pub fn add(&mut self, stamp: Stamp, facets: Facets) {
-        for prefix in facets.prefixes() {
+        for prefix in prefixes_of(facets) {
             let stamps = self.0.entry(prefix).or_default();
             // Two of a receipt's paths may be in one folder.
             if stamps.last() != Some(&stamp) {
@@ -128,31 +108,21 @@ impl Additions {
     }
 }
 
-impl From<Receipt> for Facets {
-    fn from(receipt: Receipt) -> Self {
-        let tested = receipt.tree().map(|tree| Tested { tree: tree.clone() });
-        let Receipt { at, kind, node_id, agent, item, change, .. } = receipt;
-        Self { at, kind, node_id, agent, item, paths: change.map(|change| change.paths).unwrap_or_default(), tested }
+fn prefixes_of(facets: Facets) -> Vec<Bytes> {
+    let single = [
+        Some(Facet::Kind(facets.kind.as_str())),
+        Some(Facet::Node(facets.node_id)),
+        facets.agent.as_ref().and_then(|agent| agent.split('@').next()).map(Facet::Agent),
+        facets.item.as_ref().map(Facet::Item),
+        facets.tree().map(Facet::Tree),
+    ];
+    let mut prefixes: Vec<_> = single.iter().flatten().map(Facet::prefix).collect();
+    for path in facets.paths {
+        let mut folders = folders(&Scope::Pattern(path));
+        prefixes.extend(folders.pop().map(|folder| Facet::At(&folder).prefix()));
+        prefixes.extend(folders.iter().map(|folder| Facet::Below(folder).prefix()));
     }
-}
-
-impl Facets {
-    fn prefixes(self) -> Vec<Bytes> {
-        let facets = [
-            Some(Facet::Kind(self.kind.as_str())),
-            Some(Facet::Node(self.node_id)),
-            self.agent.as_ref().and_then(|agent| agent.split('@').next()).map(Facet::Agent),
-            self.item.as_ref().map(Facet::Item),
-            self.tested.as_ref().map(|tested| Facet::Tree(&tested.tree)),
-        ];
-        let mut prefixes: Vec<_> = facets.iter().flatten().map(Facet::prefix).collect();
-        for path in self.paths {
-            let mut folders = folders(&Scope::Pattern(path));
-            prefixes.extend(folders.pop().map(|folder| Facet::At(&folder).prefix()));
-            prefixes.extend(folders.iter().map(|folder| Facet::Below(folder).prefix()));
-        }
-        prefixes
-    }
+    prefixes
 }
 
 fn post(tables: &mut impl Tables, prefix: &[u8], mut stamps: Vec<Stamp>) -> Result<()> {

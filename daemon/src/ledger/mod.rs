@@ -27,13 +27,13 @@ use harness_proto::board::member::Roster;
 use harness_proto::ledger::checkpoint::LogId;
 use harness_proto::ledger::evidence::Logs;
 use harness_proto::ledger::receipt::{Leaf, Receipt, SignedReceipt};
+use harness_proto::ledger::summary::Summary;
 use harness_proto::{NodeId, Result, SpaceId};
 use harness_store::{Store, View};
 use parking_lot::Mutex;
-use tokio::sync::{Notify, mpsc, watch};
+use tokio::sync::{mpsc, watch};
 
 use self::denials::DenialBudget;
-use self::index::Facets;
 use self::tables::{Forked, LogRecord};
 use self::writer::{Job, Work};
 use crate::net::Members;
@@ -54,8 +54,6 @@ pub struct Ledger {
     forks: watch::Sender<BTreeMap<NodeId, Forked>>,
     /// How much of our own log each member has confirmed that it holds.
     delivered: watch::Sender<BTreeMap<NodeId, u64>>,
-    /// A query is waiting for the board's latest receipts.
-    index_now: Notify,
     jobs: mpsc::Sender<Job>,
     queue: Mutex<Option<mpsc::Receiver<Job>>>,
 }
@@ -63,12 +61,17 @@ pub struct Ledger {
 /// A receipt that is fit for its log.
 struct Checked {
     leaf: Leaf,
-    facets: Facets,
+    summary: Summary,
 }
 
 impl Checked {
     fn new(leaf: Leaf, space: SpaceId, writer: Option<NodeId>) -> Result<Self> {
-        Ok(Self { facets: leaf.verify(space, writer)?.into(), leaf })
+        let receipt = leaf.verify(space, writer)?;
+        Ok(Self::of(leaf, receipt))
+    }
+
+    fn of(leaf: Leaf, receipt: Receipt) -> Self {
+        Self { summary: Summary::new(&leaf.text, receipt.into()), leaf }
     }
 }
 
@@ -91,7 +94,6 @@ impl Ledger {
             logs: watch::Sender::new(logs.collect()),
             forks: watch::Sender::new(forks.collect()),
             delivered: watch::Sender::default(),
-            index_now: Notify::new(),
             queue: Mutex::new(Some(queue)),
             denials: DenialBudget::default(),
             members,
@@ -121,8 +123,7 @@ impl Ledger {
     /// Signs a receipt of this node's and appends it to its log, with any output. A repeat adds nothing.
     pub async fn record(&self, receipt: Receipt, output: Option<Logs>) -> Result<SignedReceipt> {
         let signed = receipt.sign(&self.members.net.key())?;
-        self.write(Work::Own(Box::new(Checked { leaf: signed.clone().into(), facets: receipt.into() }), output))
-            .await?;
+        self.write(Work::Own(Box::new(Checked::of(signed.clone().into(), receipt)), output)).await?;
         Ok(signed)
     }
 

@@ -9,6 +9,7 @@ use harness_proto::ledger::checkpoint::{Checkpoint, LogId};
 use harness_proto::ledger::evidence::Logs;
 use harness_proto::ledger::receipt::{Leaf, Position};
 use harness_proto::ledger::retirement::MAX_LOGS_PER_NODE;
+use harness_proto::ledger::summary::Summary;
 use harness_proto::{Code, Digest, Error, Result, SpaceId};
 use harness_store::Staged;
 use tokio::sync::{mpsc, oneshot};
@@ -28,7 +29,7 @@ pub struct Job {
 pub(super) enum Work {
     Own(Box<Checked>, Option<Logs>),
     /// The next leaves of a board's log, which the replica has deposited.
-    Derived(LogId, Vec<Checked>),
+    Derived(LogId, Vec<Summary>),
     Copy(Box<Extension>),
     Carried(Vec<Checked>, CarriedCursor),
     Witnessed(Vec<(LogId, Witness)>),
@@ -127,10 +128,12 @@ impl Ledger {
             let mut result = Ok(());
             match work {
                 Work::Own(checked, logs) => draft.append_own(*checked, logs)?,
-                Work::Derived(log, receipts) => draft.append(log, receipts, false)?,
+                Work::Derived(log, all) => draft.append(log, all.into_iter().map(|summary| (summary, None)))?,
                 Work::Copy(extension) => result = draft.extend(*extension)?,
                 Work::Carried(receipts, cursor) => {
-                    receipts.into_iter().try_for_each(|checked| draft.file(checked, None))?;
+                    receipts
+                        .into_iter()
+                        .try_for_each(|Checked { leaf, summary }| draft.file(summary, Some(leaf), None))?;
                     draft.counters.carried = cursor;
                 }
                 Work::Witnessed(all) => all.into_iter().try_for_each(|(log, witness)| draft.witness(log, witness))?,
@@ -174,11 +177,11 @@ impl Draft<'_> {
     }
 
     fn append_own(&mut self, checked: Checked, logs: Option<Logs>) -> Result<()> {
-        let id = checked.leaf.id();
-        if self.tables.get(&ids::signed(checked.facets.at, id))?.is_some() {
+        let id = checked.summary.id;
+        if self.tables.get(&ids::signed(checked.summary.facets.at, id))?.is_some() {
             return Ok(());
         }
-        self.append(self.ledger.own, vec![checked], true)?;
+        self.append(self.ledger.own, [(checked.summary, Some(checked.leaf))])?;
         logs.map_or(Ok(()), |logs| output::keep(&mut self.tables, &mut self.counters, id, &logs))
     }
 
@@ -192,7 +195,7 @@ impl Draft<'_> {
         if let Some(writer) = log.writer() {
             let others = self.tables.list(tables::logs().raw(&writer.0).all(), MAX_LOGS_PER_NODE)?;
             let stored = others.iter().filter(|other| other.log != log).chain([&record]).map(|record| record.bytes);
-            let bytes = stored.chain(receipts.iter().map(|checked| checked.leaf.text.len() as u64)).sum::<u64>();
+            let bytes = stored.chain(receipts.iter().map(|checked| checked.summary.bytes)).sum::<u64>();
             let most = self.ledger.max_peer_bytes;
             let within = Error::at_most(MAX_LOGS_PER_NODE, others.len() + usize::from(from == 0), "logs of one node")
                 .and_then(|()| Error::at_most(most as usize, bytes as usize, "bytes of one node's receipts"));
@@ -201,7 +204,7 @@ impl Draft<'_> {
             }
         }
         for checked in &receipts {
-            trial.push(checked.leaf.text.as_bytes());
+            trial.push_hash(checked.summary.leaf_hash);
         }
         if !head.extends(&trial.head(), &proof) {
             let message = format!("the checkpoint of log {log} does not extend the leaves held here and sent with it");
@@ -209,7 +212,7 @@ impl Draft<'_> {
                 Err(Code::VerificationFailed.error(message, "Either the sender or the log's node is at fault.")),
             );
         }
-        self.append(log, receipts, true)?;
+        self.append(log, receipts.into_iter().map(|Checked { leaf, summary }| (summary, Some(leaf))))?;
         if let Some(((record, _), checkpoint)) = self.touched.get_mut(&log).zip(checkpoint)
             && record.size == head.size
         {
@@ -218,19 +221,19 @@ impl Draft<'_> {
         Ok(Ok(()))
     }
 
-    /// `are_new` unless the leaves themselves are in the store already.
-    fn append(&mut self, log: LogId, receipts: Vec<Checked>, are_new: bool) -> Result<()> {
+    /// A receipt comes with its leaf unless that is in the store already.
+    fn append(&mut self, log: LogId, receipts: impl IntoIterator<Item = (Summary, Option<Leaf>)>) -> Result<()> {
         let (mut record, mut frontier) = self.state_of(log)?;
-        for checked in receipts {
-            let completed = frontier.push(checked.leaf.text.as_bytes());
+        for (summary, leaf) in receipts {
+            let completed = frontier.push_hash(summary.leaf_hash);
             for (subtree, hash) in completed.into_iter().filter(|(subtree, _)| subtree.level >= LOWEST_STORED_LEVEL) {
                 self.tables.put(tables::hash(log, subtree), &hash)?;
             }
-            if are_new {
-                self.tables.put(tables::leaves(log).number(record.size), &checked.leaf)?;
+            if let Some(leaf) = &leaf {
+                self.tables.put(tables::leaves(log).number(record.size), leaf)?;
             }
-            record.bytes += checked.leaf.text.len() as u64;
-            self.file(checked, Some(Position { log, index: record.size }))?;
+            record.bytes += summary.bytes;
+            self.file(summary, leaf, Some(Position { log, index: record.size }))?;
             record.size += 1;
         }
         self.touched.insert(log, (record, frontier));
@@ -238,10 +241,15 @@ impl Draft<'_> {
     }
 
     /// Indexes a receipt once, and notes its place in its log when that is known.
-    fn file(&mut self, Checked { leaf, facets }: Checked, position: Option<Position>) -> Result<()> {
-        let id = leaf.id();
+    fn file(
+        &mut self,
+        Summary { id, facets, .. }: Summary,
+        leaf: Option<Leaf>,
+        position: Option<Position>,
+    ) -> Result<()> {
+        let receipt = leaf.and_then(Leaf::signed);
         // No receipt of the board's comes twice, so those are spared the look.
-        let signed = leaf.signature.is_some().then(|| ids::signed(facets.at, id));
+        let signed = receipt.is_some().then(|| ids::signed(facets.at, id));
         let known = signed.as_ref().map_or(Ok(None), |key| self.tables.get(key))?;
         let stamp = known.unwrap_or(Stamp(facets.at.millis(), self.counters.filed + 1));
         if known.is_none() {
@@ -250,7 +258,7 @@ impl Draft<'_> {
             self.ids.push((id, stamp));
             signed.map_or(Ok(()), |key| self.tables.put(key, &stamp))?;
         }
-        let carried = || leaf.signed().filter(|_| known.is_none()).map(Place::Carried);
+        let carried = || receipt.filter(|_| known.is_none()).map(Place::Carried);
         position
             .map(Place::Logged)
             .or_else(carried)

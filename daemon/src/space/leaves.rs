@@ -1,7 +1,6 @@
 //! The tables that the replica shares with the ledger: it stores the board's receipts there in the same commit as
 //! the board, and the ledger indexes them later.
 
-use harness_board::DerivedReceipt;
 use harness_board::table::{Key, Lookup, Tables};
 use harness_proto::crypto::merkle::TreeHead;
 use harness_proto::ledger::checkpoint::LogId;
@@ -14,7 +13,7 @@ pub fn view(space: SpaceId, store: &Store) -> View {
 }
 
 /// Puts a receipt of the board's where the ledger will find it and file it.
-pub fn deposit(tables: &mut impl Tables, DerivedReceipt { log, index, text }: DerivedReceipt) -> Result<()> {
+pub fn deposit(tables: &mut impl Tables, log: LogId, index: u64, text: String) -> Result<()> {
     tables.put(leaves(log).number(index), &Leaf { text, signature: None })
 }
 

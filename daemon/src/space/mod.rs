@@ -12,6 +12,8 @@ mod renewer;
 mod replica;
 mod state_machine;
 mod topics;
+mod unfiled;
+mod verified;
 
 pub use client::{BoardClient, Caller};
 pub use edits::Edits;
@@ -20,3 +22,4 @@ pub use live_output::LiveOutputs;
 pub use refusals::Refusals;
 pub use renewer::LeaseRenewer;
 pub use replica::Replica;
+pub use unfiled::Run;

@@ -150,10 +150,10 @@ impl LeaseRenewer {
     }
 
     pub async fn run(self: Arc<Self>) {
-        let mut applied = self.replica.watch_applied();
+        let mut chores = self.replica.watch_chores();
         let mut renewed_at = BTreeMap::<Fence, Instant>::new();
         loop {
-            applied.mark_unchanged();
+            chores.mark_unchanged();
             let tended = self.replica.read(|board| board.process_leases(self.node));
             let states = probe(tended.iter().map(|lease| lease.process));
             let in_state =
@@ -169,7 +169,7 @@ impl LeaseRenewer {
                 tokio::select! {
                     () = sleep_until(next_look.unwrap_or(now)), if next_look.is_some() => {}
                     () = self.wake.notified() => {}
-                    _ = applied.changed(), if tended.is_empty() => {}
+                    _ = chores.changed(), if tended.is_empty() => {}
                 }
                 continue;
             }

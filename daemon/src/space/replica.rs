@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use harness_board::table::{Bytes, Direction, Key, Lookup, Range, Tables, prefixed};
-use harness_board::{Board, LeaseJournal, Reader, Shared, Topic};
+use harness_board::{Board, DerivedReceipt, LeaseJournal, Reader, Shared, Topic};
 use harness_proto::wire::message::Applied;
 use harness_proto::wire::raft::{EntryId, LogEntry, LogPosition, Membership, Payload};
 use harness_proto::{Code, Error, Name, RaftId, Result, SpaceId};
@@ -20,6 +20,8 @@ use uuid::Uuid;
 use super::lease_file::LeaseFile;
 use super::leaves;
 use super::topics::Topics;
+use super::unfiled::Unfiled;
+use super::verified::VerifiedAhead;
 use crate::consensus::{Pinned, ReplicaRecord};
 use crate::runtime::blocking;
 
@@ -27,7 +29,7 @@ use crate::runtime::blocking;
 const FLUSH_AFTER: Duration = Duration::from_millis(500);
 const FLUSH_BYTES: usize = 1 << 20;
 const MAX_PENDING_BYTES: usize = 32 << 20;
-const INDEX_AFTER: Duration = Duration::from_millis(50);
+const INDEX_AFTER: Duration = Duration::from_millis(200);
 const REST: Duration = Duration::from_millis(4);
 
 pub struct Replica {
@@ -38,13 +40,17 @@ pub struct Replica {
     state: RwLock<State>,
     /// The board's receipts, on their way into the ledger's tables in the same commit as the board.
     derived: Mutex<Staged>,
+    pub unfiled: Unfiled,
+    pub verified: VerifiedAhead,
     /// The record that the store holds. A read lock on it keeps the stored tables from changing.
     stored: Arc<tokio::sync::RwLock<ReplicaRecord>>,
     applied: watch::Sender<u64>,
+    chores: watch::Sender<()>,
     /// The highest entry that a caller on this node has needed.
     wanted: watch::Sender<u64>,
     topics: Topics,
     full: Notify,
+    committed: Notify,
     halted: OnceLock<Error>,
     lease_file: OnceLock<LeaseFile>,
 }
@@ -78,14 +84,18 @@ impl Replica {
             space,
             name,
             derived: Mutex::new(leaves::view(space, &store).stage()),
+            unfiled: Unfiled::default(),
+            verified: VerifiedAhead::default(),
             store,
             scratch,
             applied: watch::Sender::new(record.position.index()),
+            chores: watch::Sender::new(()),
             wanted: watch::Sender::new(0),
             stored: Arc::new(record.clone().into()),
             state: RwLock::new(State { board, record }),
             topics: Topics::default(),
             full: Notify::new(),
+            committed: Notify::new(),
             halted: OnceLock::new(),
             lease_file: OnceLock::new(),
         });
@@ -137,6 +147,12 @@ impl Replica {
         self.applied.subscribe()
     }
 
+    /// For the node's standing tasks, which would slow a claim if every entry woke them. It changes with
+    /// [`Topic::Chores`], and at each commit to the store.
+    pub fn watch_chores(&self) -> watch::Receiver<()> {
+        self.chores.subscribe()
+    }
+
     /// Has the entries up to `index` applied as soon as they are committed.
     pub fn hurry_to(&self, index: u64) {
         self.wanted.send_modify(|wanted| *wanted = index.max(*wanted));
@@ -162,7 +178,7 @@ impl Replica {
         self.health()?;
         let mut state = self.state.write();
         let rules = state.board.rules();
-        let applied = state.apply(entry).map_err(|error| self.halt(error))?;
+        let applied = state.apply(entry, &self.verified).map_err(|error| self.halt(error))?;
         self.deposit(&mut state).map_err(|error| self.halt(error))?;
         if state.board.rules() > rules {
             tracing::info!(space = %self.name, rules = state.board.rules(), "raised the version of the board's rules");
@@ -170,6 +186,9 @@ impl Replica {
         let changed = state.board.take_topics();
         self.lease_file.get().inspect(|file| file.append(state.board.tables_mut(), entry.id.index));
         drop(state);
+        if changed.contains(&Topic::Chores) {
+            self.chores.send_replace(());
+        }
         self.topics.wake(changed);
         self.applied.send_modify(|applied| *applied = entry.id.index);
         Ok(applied)
@@ -182,8 +201,9 @@ impl Replica {
         self.halted.get_or_init(|| error).clone()
     }
 
-    /// Holds entries back when the store has fallen far behind them.
+    /// Holds entries back when the store or the ledger has fallen far behind them.
     pub async fn apply_backpressure(&self) -> Result<()> {
+        self.unfiled.apply_backpressure().await;
         match self.read(|board| board.tables().pending_bytes() + board.unwritten_bytes()) {
             MAX_PENDING_BYTES.. => self.flush().await?,
             FLUSH_BYTES.. => self.full.notify_one(),
@@ -195,8 +215,14 @@ impl Replica {
     pub async fn flush_as_needed(self: Arc<Self>) {
         let mut applied = self.watch_applied();
         while applied.changed().await.is_ok() {
-            let _ = timeout(FLUSH_AFTER, self.full.notified()).await;
-            applied.mark_unchanged();
+            tokio::select! {
+                _ = timeout(FLUSH_AFTER, self.full.notified()) => applied.mark_unchanged(),
+                // The ledger has had most of it stored, so the wait starts again.
+                () = self.committed.notified() => {
+                    applied.mark_changed();
+                    continue;
+                }
+            }
             if self.flush().await.is_err() {
                 return;
             }
@@ -338,12 +364,18 @@ impl Replica {
         self.derived.lock().committed();
         self.applied.send_if_modified(|applied| std::mem::replace(applied, state.record.position.index()) != *applied);
         *stored = record;
+        self.committed.notify_waiters();
+        self.chores.send_replace(());
         Ok(())
     }
 
     fn deposit(&self, state: &mut State) -> Result<()> {
         let mut staged = self.derived.lock();
-        state.board.take_derived().into_iter().try_for_each(|derived| leaves::deposit(&mut *staged, derived))
+        for DerivedReceipt { log, index, text, summary } in state.board.take_derived() {
+            leaves::deposit(&mut *staged, log, index, text)?;
+            self.unfiled.push(log, index, summary);
+        }
+        Ok(())
     }
 
     async fn drop_other_generations(&self) -> Result<()> {
@@ -381,13 +413,14 @@ impl Shared for Unlocked<'_> {
 }
 
 impl State {
-    fn apply(&mut self, entry: &LogEntry) -> Result<Option<Applied>> {
+    fn apply(&mut self, entry: &LogEntry, verified: &VerifiedAhead) -> Result<Option<Applied>> {
         let index = entry.id.index;
         let mut applied = None;
         match &entry.payload {
             Payload::Blank => {}
             Payload::Board(entry) => {
-                applied = Some(Applied { index, verdicts: self.board.apply(entry)?, time: self.board.now() })
+                let verdicts = self.board.apply_verified(entry, verified.take(entry))?;
+                applied = Some(Applied { index, verdicts, time: self.board.now() });
             }
             Payload::Membership(membership) => {
                 self.board.set_voters(membership.voter_ids())?;

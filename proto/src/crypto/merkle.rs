@@ -33,8 +33,12 @@ impl Frontier {
 
     /// Appends a leaf, and returns the subtrees that it completes.
     pub fn push(&mut self, leaf: &[u8]) -> Vec<(Subtree, Digest)> {
+        self.push_hash(leaf_hash(leaf))
+    }
+
+    /// Like [`Self::push`], for a leaf whose hash is known.
+    pub fn push_hash(&mut self, mut hash: Digest) -> Vec<(Subtree, Digest)> {
         let mut subtree = Subtree { level: 0, index: self.size };
-        let mut hash = leaf_hash(leaf);
         let mut completed = vec![(subtree, hash)];
         while subtree.index % 2 == 1
             && let Some(left) = self.peaks.pop()
@@ -157,7 +161,7 @@ fn fold(peaks: &[Digest]) -> Digest {
     peaks.iter().copied().rev().reduce(|right, left| parent(left, right)).unwrap_or_else(|| Digest::of([]))
 }
 
-fn leaf_hash(leaf: &[u8]) -> Digest {
+pub(crate) fn leaf_hash(leaf: &[u8]) -> Digest {
     Digest::of_parts([&[0][..], leaf])
 }
 

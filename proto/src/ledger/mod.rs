@@ -5,6 +5,7 @@ pub mod checkpoint;
 pub mod evidence;
 pub mod receipt;
 pub mod retirement;
+pub mod summary;
 
 mod kind;
 

@@ -313,6 +313,7 @@ impl<T: Tables> Board<T> {
         if old.is_none_or(|old| (old.ttl, old.confirmed) != (lease.ttl, lease.confirmed)) {
             self.announce(&lease);
         }
+        self.topics.extend(lease.process.map(|_| Topic::Chores));
         self.leases.insert(lease);
         Ok(())
     }

@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use harness_proto::board::command::{MAX_BATCH_BYTES, Signed};
+use harness_proto::board::command::Signed;
 use harness_proto::board::member::Member;
 use harness_proto::policy::{Action, Guarded, Need, Via};
-use harness_proto::wire::ingress::Inbound;
 use harness_proto::wire::message::{Append, Message, PreVote, Propose, Snapshot, Transfer, Vote};
 use harness_proto::{Code, Error, Name, Result, Signer, SpaceId, SpaceTime};
 
@@ -83,9 +82,7 @@ fn authorize_output(policy: &Policy, space: Option<&Space>, member: &Member) -> 
 
 /// The refusal names the request, so that its node can send the rest again without it.
 fn authorize_batch(policy: &Policy, space: &Space, batch: &str) -> Result<()> {
-    let fresh = Inbound::parse(batch.as_bytes(), MAX_BATCH_BYTES)?
-        .verify()?
-        .stored_in(space.id, SpaceTime(0)..=SpaceTime(u64::MAX))?;
+    let fresh = harness_board::parse_batch(batch)?.verify()?.stored_in(space.id, SpaceTime(0)..=SpaceTime(u64::MAX))?;
     let admitted = fresh.admit(|signer, _| space.roster().member(signer.id).cloned().ok_or_else(stranger))?;
     let each = |member: &Member, Signed::Batch { requests, .. }: &Signed| {
         let mut needs =

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use harness_board::Load;
+use harness_board::{CheckedBatch, Load};
 use harness_proto::board::command::Entry;
 use harness_proto::wire::message::{Applied, Barrier, Proposed};
 use harness_proto::{NodeId, Result, SpaceTime, Span};
@@ -43,26 +43,27 @@ impl RaftGroup {
     /// Appends the batch that `member` hands in, and waits for it to be applied here.
     pub async fn propose(&self, member: NodeId, batch: String) -> Proposed {
         let check = || harness_board::check_batch(&batch);
-        let turn = match if batch.len() > LARGE_BATCH_BYTES { block_in_place(check) } else { check() } {
-            Ok(Load::Heavy) if member != self.transport.members.net.id() => Some(self.members_lane.enter(member).await),
+        let checked = match if batch.len() > LARGE_BATCH_BYTES { block_in_place(check) } else { check() } {
+            Ok(checked) => checked,
+            Err(refusal) => {
+                let time = self.replica.read(|board| board.now());
+                return Proposed::Applied(Applied { index: 0, time, verdicts: Err(refusal) });
+            }
+        };
+        let is_own = member == self.transport.members.net.id();
+        let turn = match checked.load {
             // This node's own heavy requests have had their turn in its own lane.
-            Ok(Load::Heavy) => None,
-            Ok(Load::Light) => {
+            Load::Heavy if is_own => None,
+            Load::Heavy => Some(self.members_lane.enter(member).await),
+            Load::Light => {
                 self.members_lane.note_light_work();
-                if member != self.transport.members.net.id() {
+                if !is_own {
                     self.own_lane.note_light_work();
                 }
                 None
             }
-            Err(refusal) => {
-                return Proposed::Applied(Applied {
-                    index: 0,
-                    time: self.replica.read(|board| board.now()),
-                    verdicts: Err(refusal),
-                });
-            }
         };
-        let proposed = self.append(self.replica.read(|board| board.rules()), Some(batch)).await;
+        let proposed = self.append(self.replica.read(|board| board.rules()), Some((&batch, checked))).await;
         drop(turn);
         if let Proposed::Applied(Applied { index, verdicts: Ok(outcomes), .. }) = &proposed
             && outcomes.iter().any(holds_paths)
@@ -84,14 +85,20 @@ impl RaftGroup {
         }
     }
 
-    async fn append(&self, rules: u32, batch: Option<String>) -> Proposed {
+    async fn append(&self, rules: u32, batch: Option<(&str, CheckedBatch<'_>)>) -> Proposed {
         let Some(clock) = (*self.clock.borrow()).filter(|_| self.leads_a_majority()) else { return Proposed::Declined };
-        let entry = Entry { rules, time: clock.now(), wall: wall_clock(), batch };
+        let (text, checked) = batch.unzip();
+        let entry = Arc::new(Entry { rules, time: clock.now(), wall: wall_clock(), batch: text.map(Into::into) });
         let (responder, response) = ProgressResponder::complete_only();
         // A stamp means nothing in another term, whose clock may have started lower.
-        if self.raft.write(BoardEntry(Arc::new(entry))).with_leader(clock.term).responder(responder).await.is_err() {
+        if self.raft.write(BoardEntry(entry.clone())).with_leader(clock.term).responder(responder).await.is_err() {
             return Proposed::Unknown;
         }
+        // Raft goes first, so that the signature is checked while the disks are busy.
+        tokio::task::yield_now().await;
+        let is_small = text.is_some_and(|text| text.len() <= LARGE_BATCH_BYTES);
+        let verified = checked.filter(|_| is_small).and_then(|checked| checked.verify().ok());
+        let _offer = verified.map(|batch| self.replica.verified.offer(entry, batch));
         response.await.ok().and_then(|written| written.ok()?.data).map_or(Proposed::Unknown, Proposed::Applied)
     }
 
