@@ -67,7 +67,7 @@ impl RaftLogStorage<Types> for Log {
     where
         I: IntoIterator<Item = EntryOf<Types>> + Send,
     {
-        self.0.append(entries.into_iter().map(from).collect(), Box::new(|result| callback.io_completed(result)))
+        self.0.append(entries.into_iter().map(from).collect(), Box::new(|result| callback.io_completed(result))).await
     }
 
     async fn truncate_after(&mut self, last: Option<LogIdOf<Types>>) -> io::Result<()> {

@@ -7,10 +7,11 @@ use harness_proto::ledger::summary::Summary;
 use parking_lot::Mutex;
 use tokio::sync::{MutexGuard, Notify};
 
-/// With this many waiting, the ledger files them at once, and entries wait for any commit of its that is under way.
-const FULL: usize = 4096;
-/// The ledger takes none while it fetches history. Past this many they are dropped, and it reads their texts later.
-const MAX_KEPT: usize = 4 * FULL;
+/// Once the texts of those that wait add up to this, the ledger files them at once. If it is busy with the run before,
+/// entries wait for it.
+const FULL_BYTES: u64 = 2 << 20;
+/// The ledger takes none while it fetches history. Past this they are dropped, and it reads their texts later.
+const MAX_KEPT_BYTES: u64 = 4 * FULL_BYTES;
 
 #[derive(Default)]
 pub struct Unfiled {
@@ -24,18 +25,21 @@ pub struct Run {
     log: LogId,
     first: u64,
     summaries: Vec<Summary>,
+    bytes: u64,
 }
 
 impl Unfiled {
     pub(super) fn push(&self, log: LogId, index: u64, summary: Summary) {
         let mut slot = self.run.lock();
-        slot.take_if(|run| (run.log, run.end()) != (log, index) || run.summaries.len() >= MAX_KEPT);
-        slot.get_or_insert(Run { log, first: index, summaries: Vec::new() }).summaries.push(summary);
+        slot.take_if(|run| (run.log, run.end()) != (log, index) || run.bytes >= MAX_KEPT_BYTES);
+        let run = slot.get_or_insert(Run { log, first: index, summaries: Vec::new(), bytes: 0 });
+        run.bytes += summary.bytes;
+        run.summaries.push(summary);
     }
 
     /// Holds entries back while the ledger is busy with one full run and the next is full too.
     pub(super) async fn apply_backpressure(&self) {
-        if self.run.lock().as_ref().is_some_and(|run| run.summaries.len() >= FULL) {
+        if self.run.lock().as_ref().is_some_and(|run| run.bytes >= FULL_BYTES) {
             self.hurry();
             drop(self.filing.lock().await);
         }
@@ -86,11 +90,15 @@ mod tests {
     use super::*;
 
     const LOG: LogId = LogId::Board(uuid::Uuid::nil());
+    /// Limits in receipts.
+    const FULL: usize = 8;
+    const MAX_KEPT: usize = FULL * (MAX_KEPT_BYTES / FULL_BYTES) as usize;
 
     fn push(unfiled: &Unfiled, indexes: std::ops::Range<usize>) {
         let node = (NodeId([1; 32]), "a".parse().unwrap());
         let receipt = Receipt::new(ReceiptKind::Run, Default::default(), node, Default::default());
-        indexes.for_each(|index| unfiled.push(LOG, index as u64, Summary::new("", receipt.clone().into())));
+        let summary = || Summary { bytes: FULL_BYTES / FULL as u64, ..Summary::new("", receipt.clone().into()) };
+        indexes.for_each(|index| unfiled.push(LOG, index as u64, summary()));
     }
 
     #[tokio::test]

@@ -44,8 +44,8 @@ pub struct Contents {
     pub state: JournalState,
     pub places: BTreeMap<u64, Place>,
     files: VecDeque<Extent>,
-    /// How much of the last file is whole frames.
-    length: u64,
+    /// The whole frames of the last file.
+    tail: Vec<u8>,
     /// Files from before a gap in the numbers, whose deletion a power cut has undone.
     leftovers: Vec<u64>,
 }
@@ -80,7 +80,7 @@ impl Contents {
         // The entries below this index were in files that are gone.
         let mut deleted_end = if first == 0 { 0 } else { u64::MAX };
         for &number in numbers.range(first..) {
-            let bytes = fs::read(path_of(dir, number))?;
+            let mut bytes = fs::read(path_of(dir, number))?;
             let (mut extent, mut offset) = (Extent { number, end: 0 }, 0);
             while let Some((frame, length)) = decode(&bytes[offset..])? {
                 match frame {
@@ -99,7 +99,8 @@ impl Contents {
                 offset += length;
             }
             found.files.push_back(extent);
-            found.length = offset as u64;
+            bytes.truncate(offset);
+            found.tail = bytes;
         }
         if deleted_end > found.state.start() {
             return Err(damaged(format!("entries from before file {first} are missing")));
@@ -114,9 +115,11 @@ impl Contents {
         let last = earlier.pop_back().unwrap_or_default();
         let file = open_to_write(dir, last.number)?;
         // Whole frames may lie beyond a torn one, and must not come back once that is overwritten.
-        file.set_len(self.length)?;
+        let (state, length) = (self.state, self.tail.len() as u64);
+        file.set_len(length)?;
+        // After a sync has failed, Linux may keep frames in its cache as if they were on the disk.
+        file.write_all_at(&self.tail, 0)?;
         file.sync_all()?;
-        let Self { state, length, .. } = *self;
         let mut appender =
             Appender { dir: dir.into(), state, earlier, last, file, buffer: Vec::new(), length, allocated: length };
         if length == 0 {
@@ -127,6 +130,10 @@ impl Contents {
 }
 
 impl Appender {
+    pub fn state(&self) -> JournalState {
+        self.state
+    }
+
     /// Returns an entry's place, where it can be read after the next [`Self::sync`].
     pub fn push(&mut self, frame: &Frame) -> io::Result<Option<Place>> {
         if self.next_offset() >= FILE_BYTES {
@@ -192,7 +199,7 @@ impl Appender {
 }
 
 impl Place {
-    /// The file is opened each time, since only a member that has fallen behind needs an old entry.
+    /// The file is opened each time, since old entries are needed only at a start and for a member that is behind.
     pub fn read(&self, dir: &Path) -> io::Result<LogEntry> {
         let mut bytes = vec![0; self.length];
         File::open(path_of(dir, self.file))?.read_exact_at(&mut bytes, self.offset)?;

@@ -22,7 +22,7 @@ const END_MARK: &str = "synced";
 
 pub struct WalFiles {
     shared: Arc<Shared>,
-    /// Raft bounds the queue, since it has only so many appends in flight. `None` once the log is being closed.
+    /// [`crate::Wal`] bounds the queue. `None` once the log is being closed.
     writer: Option<(mpsc::Sender<Job>, JoinHandle<()>)>,
 }
 
@@ -138,8 +138,13 @@ impl Marks {
         self.end.raise(synced.end())
     }
 
-    fn lower(&self, end: u64) -> io::Result<()> {
-        self.end.lower(end).and_then(|()| self.led.lower(0))
+    /// Call this before `next` is written. A truncation takes the log back, and a snapshot may bring an older term.
+    fn make_way(&self, synced: JournalState, next: JournalState) -> io::Result<()> {
+        if next.end() < synced.end() || led_rank(next) < led_rank(synced) {
+            self.end.lower(0)?;
+            self.led.lower(0)?;
+        }
+        Ok(())
     }
 }
 
@@ -162,9 +167,6 @@ impl Journal for WalFiles {
     }
 
     fn write(&self, record: Record) -> io::Result<()> {
-        if let Record::Truncate(from) = record {
-            self.shared.marks.lower(from)?;
-        }
         let log = &mut *self.shared.log.write();
         let state = log.state;
         match record {
@@ -202,8 +204,11 @@ impl Shared {
     }
 
     fn write_group(&self, appender: &mut Appender, group: &[Job]) -> io::Result<()> {
-        let mut places = Vec::new();
+        let (synced, mut places) = (appender.state(), Vec::new());
         for frame in group.iter().flat_map(|job| &job.frames) {
+            if let Frame::State(next) = frame {
+                self.marks.make_way(synced, *next)?;
+            }
             places.extend(appender.push(frame)?);
         }
         self.marks.raise(appender.sync()?)?;
@@ -299,7 +304,7 @@ mod tests {
 
     async fn append(wal: &Wal, term: u64, index: u64) {
         let (waiter, synced) = tokio::sync::oneshot::channel();
-        wal.append(vec![entry(term, index, 0)], Box::new(|result| drop(waiter.send(result)))).unwrap();
+        wal.append(vec![entry(term, index, 0)], Box::new(|result| drop(waiter.send(result)))).await.unwrap();
         synced.await.unwrap().unwrap();
     }
 
@@ -339,7 +344,7 @@ mod tests {
                 _ => {
                     let entry = entry(term, end, (size * size * 8) as usize);
                     model.push(summary(&entry));
-                    wal.append(vec![entry], Box::new(Result::unwrap)).unwrap();
+                    wal.append(vec![entry], Box::new(Result::unwrap)).await.unwrap();
                 }
             }
             let range = end.saturating_sub(back / 4)..end + 2 - size.min(end) % 4;
@@ -349,6 +354,19 @@ mod tests {
             assert_eq!((wal.state().purged, wal.state().last), (purged, model.last().map(|(id, _)| *id).or(purged)));
         }
         assert!(!dir.path().join("log/00000000.wal").exists(), "no file was ever deleted");
+    }
+
+    #[test]
+    fn a_kill_before_the_marks_follow_a_step_back_is_no_damage() {
+        let at = |term, index| JournalState { last: Some(EntryId { term, leader: 1, index }), ..Default::default() };
+        for next in [at(5, 9), at(4, 20)] {
+            let dir = tempfile::tempdir().unwrap();
+            let marks = Marks::open(dir.path(), at(5, 10)).unwrap();
+            marks.raise(at(5, 10)).unwrap();
+            assert!(Marks::open(dir.path(), next).is_err());
+            marks.make_way(at(5, 10), next).unwrap();
+            assert!(Marks::open(dir.path(), next).is_ok());
+        }
     }
 
     #[tokio::test]

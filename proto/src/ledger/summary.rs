@@ -1,4 +1,4 @@
-//! What a ledger needs of a receipt to file it, which is far smaller than its text.
+//! What a ledger needs of a receipt to file it, without its text.
 
 use serde::Deserialize;
 
