@@ -6,7 +6,19 @@
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_uint, c_void};
+use std::mem::transmute;
+use std::sync::LazyLock;
 use std::time::Duration;
+
+type ReadClock = unsafe extern "C" fn(libc::clockid_t, *mut libc::timespec) -> c_int;
+
+/// libc's own, which needs no system call. tokio reads it so often that those took a tenth of a run.
+static SYSTEM_CLOCK: LazyLock<ReadClock> = LazyLock::new(|| {
+    // SAFETY: the name is a C string, and that of a function of this type. Null becomes `None`.
+    let found =
+        unsafe { transmute::<*mut c_void, Option<ReadClock>>(libc::dlsym(libc::RTLD_NEXT, c"clock_gettime".as_ptr())) };
+    found.expect("libc is linked dynamically")
+});
 
 thread_local! {
     static SINCE_EPOCH: Cell<Option<Duration>> = const { Cell::new(None) };
@@ -27,8 +39,8 @@ pub fn seed_randomness(seed: u64) {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn clock_gettime(clock: libc::clockid_t, time: *mut libc::timespec) -> c_int {
     let Some(now) = SINCE_EPOCH.get().filter(|_| clock == libc::CLOCK_REALTIME) else {
-        // SAFETY: the caller's promise is all that the system call needs.
-        return unsafe { libc::syscall(libc::SYS_clock_gettime, clock, time) as c_int };
+        // SAFETY: the caller's promise.
+        return unsafe { SYSTEM_CLOCK(clock, time) };
     };
     // SAFETY: the caller's promise.
     unsafe { time.write(libc::timespec { tv_sec: now.as_secs() as _, tv_nsec: now.subsec_nanos().into() }) };

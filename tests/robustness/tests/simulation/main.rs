@@ -10,11 +10,13 @@ mod node;
 mod stalls;
 mod world;
 
+use std::panic::catch_unwind;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs, thread};
+use std::{env, fs, iter, thread};
 
 use harness_robustness::{Fault, Plan, Report, SNAPSHOTS, Tally, rounds, torment};
+use parking_lot::Mutex;
 use world::{Outcome, World, simulate};
 
 const LOST_WRITES: &str = "unsynced writes lost";
@@ -56,8 +58,18 @@ fn a_resumed_node_is_not_held_back_by_a_peer_that_has_not_heard() {
 #[test]
 #[ignore = "takes minutes"]
 fn many_seeds_break_no_promise() {
-    let round = |(seed, count)| Round::run(&format!("faults {seed} {count}")).tally;
-    let tally = rounds(1000).map(round).sum::<Tally>();
+    let left = Mutex::new(Vec::from_iter(rounds(1000)).into_iter());
+    let next = || left.lock().next();
+    let round = |(seed, count)| {
+        let ran = catch_unwind(|| Round::run(&format!("faults {seed} {count}")).tally);
+        // A failure ends the other cores' work too.
+        ran.inspect_err(|_| *left.lock() = Default::default()).expect("a round failed")
+    };
+    let tally = thread::scope(|scope| {
+        let cores = thread::available_parallelism().unwrap().get();
+        let shares = Vec::from_iter((0..cores).map(|_| scope.spawn(|| iter::from_fn(next).map(round).sum::<Tally>())));
+        shares.into_iter().map(|share| share.join().unwrap()).sum::<Tally>()
+    });
     println!("{tally}");
     assert!(tally.count(SNAPSHOTS) > 0, "no node fell far enough behind");
     assert!(tally.count(LOST_WRITES) > 0, "no power cut came before a sync");
