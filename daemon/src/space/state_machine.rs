@@ -97,6 +97,7 @@ impl RaftSnapshotBuilder<Types> for StateMachine {
 #[cfg(test)]
 mod tests {
     use harness_proto::SpaceId;
+    use harness_proto::wire::raft::{EntryId, Payload};
     use harness_store::Store;
     use harness_store::disk::{Disk, FileSystem};
     use openraft::StorageError;
@@ -123,5 +124,16 @@ mod tests {
     #[tokio::test(flavor = "multi_thread")]
     async fn the_log_and_the_state_machine_pass_openrafts_storage_suite() {
         Suite::test_all(OnDisk).await.unwrap();
+    }
+
+    #[tokio::test]
+    async fn entries_that_were_queued_at_a_stop_are_not_applied() {
+        let (_dir, _, mut machine) = OnDisk.build().await.unwrap();
+        for (index, is_stopped) in [(1, false), (2, true)] {
+            *machine.is_stopped.lock() = is_stopped;
+            let entry = LogEntry { id: EntryId { term: 1, leader: 1, index }, payload: Payload::Blank };
+            machine.apply(futures_util::stream::iter([Ok((entry.into_raft(), None))])).await.unwrap();
+            assert_eq!(machine.replica.position().index(), 1);
+        }
     }
 }
