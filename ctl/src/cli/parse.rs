@@ -8,7 +8,7 @@ use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use harness_proto::secrets::Masker;
 use harness_proto::{Error, Result};
 
-use super::{Cli, Command, overview};
+use super::{Cli, Command, leases, overview};
 use crate::flags::Globals;
 use crate::output::Output;
 
@@ -42,7 +42,10 @@ impl Cli {
     /// Parses with only the commands that some word names, since clap copies the global flags into each that it has.
     fn parse_named() -> Result<Self, clap::Error> {
         let words: Vec<_> = std::env::args_os().collect();
-        let all = Command::augment_subcommands(clap::Command::default());
+        // Agents run these most, and even listing the other commands takes a twentieth of their time.
+        let is_for_leases = words.get(1).and_then(|word| word.to_str()).is_some_and(leases::Commands::has_subcommand);
+        let list = if is_for_leases { leases::Commands::augment_subcommands } else { Command::augment_subcommands };
+        let all = list(clap::Command::default());
         let named = all.get_subcommands().filter(|command| words.iter().any(|word| word == command.get_name()));
         let program = Globals::augment_args(clap::Command::new("harnessctl")).subcommands(named.cloned());
         Self::from_arg_matches_mut(&mut program.try_get_matches_from(&words)?)

@@ -18,7 +18,7 @@ const MAX_WORDS: usize = 32;
 /// Past this many, the index is out of use, and is built afresh if it is wanted again.
 const MAX_CHANGES: usize = 250_000;
 /// Up to this many items, the index is built ahead of a search, or only for a count.
-const MAX_ITEMS_UNASKED: u64 = 200_000;
+const MAX_ITEMS_UNASKED: u64 = 110_000;
 
 #[derive(Default)]
 pub(crate) struct Search {

@@ -9,7 +9,7 @@ use tokio::sync::{MutexGuard, Notify};
 
 /// Once the texts of those that wait add up to this, the ledger files them at once. If it is busy with the run before,
 /// entries wait for it.
-const FULL_BYTES: u64 = 2 << 20;
+const FULL_BYTES: u64 = 1 << 20;
 /// The ledger takes none while it fetches history. Past this they are dropped, and it reads their texts later.
 const MAX_KEPT_BYTES: u64 = 4 * FULL_BYTES;
 

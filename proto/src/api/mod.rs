@@ -462,7 +462,7 @@ shapes! {
         #[derive(Default)]
         pub struct Items {
             pub items: Vec<Item>,
-            /// Of all pages. Among more than 200,000 items it can be null, for a label or a closed state with no search.
+            /// Of all pages. Among more than 110,000 items it can be null, for a label or a closed state with no search.
             pub total: Option<usize>,
             pub stale: bool,
             pub next: Option<String>,
