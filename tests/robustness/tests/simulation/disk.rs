@@ -71,6 +71,10 @@ impl Disk {
         self.store.0.lock().hangs = true;
     }
 
+    pub fn hang_logs(&self) {
+        self.logs.lock().values().for_each(|log| log.0.lock().hangs = true);
+    }
+
     /// Returns how many writes were lost.
     pub fn cut_power(&self) -> usize {
         self.store.cut_power() + self.logs.lock().values().map(File::cut_power).sum::<usize>()

@@ -36,6 +36,11 @@ fn a_few_seeds_break_no_promise() {
 }
 
 #[test]
+fn nothing_is_acknowledged_while_the_disks_hang() {
+    assert!(Round::run("hung-disks 0").tally.count(LOST_WRITES) > 0);
+}
+
+#[test]
 fn a_slow_member_catches_up_from_one_snapshot() {
     Round::run("slow-member 0");
 }
@@ -130,6 +135,7 @@ async fn play(world: World, plan: Plan, words: &[String]) -> Report {
             torment(world, if plan.seed.is_multiple_of(2) { 3 } else { 5 }, plan, faults).await
         }
         "slow-member" => stalls::slow_member(world, plan).await,
+        "hung-disks" => stalls::hung_disks(world, plan).await,
         "different-gaps" => stalls::different_gaps(world, plan).await,
         "unanswered-leave" => stalls::unanswered_leave(world, plan).await,
         "stale-suspension" => stalls::stale_suspension(world, plan).await,

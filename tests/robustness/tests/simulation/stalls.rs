@@ -1,8 +1,8 @@
-//! Coincidences that can stall a space, staged because random faults seldom bring them about.
+//! Coincidences that can stall a space or lose its writes, staged because random faults seldom bring them about.
 
 use std::time::Duration;
 
-use harness_robustness::{Api, Machines, Nemesis, Plan, Report, join, wait_for};
+use harness_robustness::{Api, Fault, Machines, Nemesis, Plan, Report, join, wait_for};
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
@@ -24,6 +24,18 @@ pub async fn slow_member(world: World, plan: Plan) -> Report {
     sleep(Duration::from_secs(10)).await;
     let count = world.count_logged("n2", INSTALLED);
     assert!(count == 1, "stall: a slow member was sent {count} snapshots");
+    nemesis.end().await
+}
+
+/// No disk finishes a sync for a while, and then the power goes. Whatever was acknowledged meanwhile is lost.
+pub async fn hung_disks(world: World, plan: Plan) -> Report {
+    let mut nemesis = Nemesis::begin(world.clone(), 3, plan).await;
+    for node in ["n0", "n1", "n2"] {
+        world.hang_store(node);
+        world.hang_logs(node);
+    }
+    sleep(Duration::from_millis(500)).await;
+    nemesis.inject(Fault::KillAll).await;
     nemesis.end().await
 }
 

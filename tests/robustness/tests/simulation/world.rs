@@ -130,6 +130,10 @@ impl World {
         self.0.borrow_mut().host(node).disk.hang_store();
     }
 
+    pub fn hang_logs(&self, node: &str) {
+        self.0.borrow_mut().host(node).disk.hang_logs();
+    }
+
     /// Until the next healing.
     pub fn move_far_away(&self, node: &str, distance_ms: u64) {
         let far = Some((turmoil::lookup(node), Duration::from_millis(distance_ms)));
