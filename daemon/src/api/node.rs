@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -5,7 +6,7 @@ use harness_proto::api::{ClockOffset, Examine, Examined, GetStatus, NodeStatus, 
 use harness_proto::board::command::Noted;
 use harness_proto::board::member::Member;
 use harness_proto::wire::message::GetClock;
-use harness_proto::{Code, Result};
+use harness_proto::{Code, RaftId, Result};
 use tokio::time::Instant;
 
 use super::Context;
@@ -50,10 +51,20 @@ pub async fn space_status(space: &Space, deadline: Instant) -> SpaceStatus {
     replicas.insert(space.net.id(), space.progress());
     let quorum = !reading.stale;
     let (roster, group) = (space.roster(), space.board.group());
-    let voter_ids = group.as_ref().map(|group| group.voters()).unwrap_or_default();
+    let sets = group.as_ref().map(|group| group.voter_sets()).unwrap_or_default();
+    // A change of voters shows once it is done. Without a quorum, all that it may be waiting for show.
+    let voter_ids = match sets.first().filter(|_| quorum) {
+        Some(settled) => settled.iter().copied().collect(),
+        None => group.as_ref().map(|group| group.voters()).unwrap_or_default(),
+    };
     let voters: Vec<_> = voter_ids.iter().filter_map(|id| roster.with_raft_id(*id)).collect();
     let takes_part = |voter: &&Member| replicas.get(&voter.id).is_some_and(|its| its.replica == Some(voter.raft_id));
-    let (available, unavailable): (Vec<_>, Vec<_>) = voters.iter().copied().partition(takes_part);
+    let unavailable = voters.iter().filter(|voter| !takes_part(voter)).map(|voter| voter.name.clone()).collect();
+    let spare = |set: &BTreeSet<RaftId>| {
+        let available = set.iter().filter_map(|id| roster.with_raft_id(*id)).filter(takes_part);
+        available.count().saturating_sub(set.len() / 2 + 1)
+    };
+    let tolerates = sets.iter().map(spare).min().filter(|_| quorum).unwrap_or(0);
     let split = space.split(replicas.into_values().flat_map(|progress| progress.apart));
     let (split, split_problem) = split.map(|split| (split.nodes, split.problem)).unzip();
     let own_problem = space.me().and(group.clone()).and_then(|group| group.health()).err();
@@ -67,8 +78,8 @@ pub async fn space_status(space: &Space, deadline: Instant) -> SpaceStatus {
         leader: leader.map(|leader| leader.name.clone()),
         voters: voters.iter().map(|voter| voter.name.clone()).collect(),
         quorum,
-        tolerates: if quorum { available.len().saturating_sub(voter_ids.len() / 2 + 1) } else { 0 },
-        unavailable: unavailable.iter().map(|voter| voter.name.clone()).collect(),
+        tolerates,
+        unavailable,
         split: split.unwrap_or_default(),
         members: roster.present().count(),
         incarnation: roster.incarnation.number,

@@ -5,6 +5,7 @@ mod local_reads;
 mod propose;
 mod voters;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -103,6 +104,13 @@ impl RaftGroup {
 
     pub fn voters(&self) -> Vec<RaftId> {
         self.raft.voter_ids().collect()
+    }
+
+    /// The sets of voters whose majorities may be needed, oldest first. There are several until a change is committed in full.
+    pub fn voter_sets(&self) -> Vec<BTreeSet<RaftId>> {
+        let server = self.raft.server_metrics().borrow_watched().clone();
+        let both = [server.committed_membership_config, server.membership_config];
+        both.iter().flat_map(|stored| stored.membership().get_joint_config().clone()).collect()
     }
 
     pub fn health(&self) -> Result<()> {

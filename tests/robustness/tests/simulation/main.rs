@@ -61,6 +61,11 @@ fn a_resumed_node_is_not_held_back_by_a_peer_that_has_not_heard() {
 }
 
 #[test]
+fn a_voter_can_fail_as_soon_as_the_status_says_so() {
+    Round::run("early-death 4");
+}
+
+#[test]
 #[ignore = "takes minutes"]
 fn many_seeds_break_no_promise() {
     let left = Mutex::new(Vec::from_iter(rounds(1000)).into_iter());
@@ -139,6 +144,7 @@ async fn play(world: World, plan: Plan, words: &[String]) -> Report {
         "different-gaps" => stalls::different_gaps(world, plan).await,
         "unanswered-leave" => stalls::unanswered_leave(world, plan).await,
         "stale-suspension" => stalls::stale_suspension(world, plan).await,
+        "early-death" => stalls::early_death(world, plan).await,
         other => panic!("no scenario is called {other}"),
     }
 }

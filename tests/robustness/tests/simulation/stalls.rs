@@ -124,6 +124,25 @@ pub async fn stale_suspension(mut world: World, plan: Plan) -> Report {
     nemesis.end().await
 }
 
+/// A sole voter gains two others, and dies as soon as it says that one voter can fail.
+pub async fn early_death(world: World, plan: Plan) -> Report {
+    let mut nemesis = Nemesis::begin(world, 3, plan).await;
+    for _ in 0..5 {
+        let sole = wait_for("there is a leader", async || nemesis.leader().await).await;
+        let mut api = nemesis.api(sole);
+        let mut space = async || api.insist("node/status", &json!({})).await["space"].take();
+        nemesis.govern(sole, "suspend", (sole + 1) % 3).await;
+        wait_for("one voter is left", async || (space().await["voters"][1].is_null()).then_some(())).await;
+        nemesis.govern(sole, "resume", (sole + 1) % 3).await;
+        let promise = async { while space().await["tolerates"] == 0 {} };
+        timeout(Duration::from_secs(45), promise).await.expect("there are three voters again");
+        nemesis.kill(sole).await;
+        wait_for("the other two elect a leader", async || nemesis.leader().await.filter(|node| *node != sole)).await;
+        nemesis.heal().await;
+    }
+    nemesis.end().await
+}
+
 /// Returns within a tick, before the node can have fetched anything more.
 async fn await_snapshot(world: &World, node: &str) {
     let installed = async {
