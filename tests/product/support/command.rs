@@ -44,6 +44,8 @@ pub fn isolated(program: impl AsRef<OsStr>) -> Command {
     for (name, _) in std::env::vars().filter(|(name, _)| name.to_uppercase().ends_with("_PROXY")) {
         command.env_remove(name);
     }
+    // Cargo adds its own folders, which would cost each start over a hundred failed lookups.
+    command.env_remove("LD_LIBRARY_PATH");
     let built = Path::new(env!("CARGO_BIN_EXE_harnessctl")).parent().unwrap().display();
     command.env("PATH", format!("{built}:{}", std::env::var("PATH").unwrap())).env_remove("CLAUDE_PID");
     for role in ["AUTHOR", "COMMITTER"] {
