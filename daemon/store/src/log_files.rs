@@ -306,6 +306,17 @@ mod tests {
         assert_eq!(indexes(dir.path()).unwrap(), [0, 1]);
     }
 
+    /// As after a failed sync, when only the kernel's cache had the frames.
+    #[test]
+    fn frames_that_were_read_but_are_not_on_the_disk_are_written_again() {
+        let dir = tempfile::tempdir().unwrap();
+        let places = append(&mut open(dir.path()), 0..3, 100);
+        let found = Contents::read(dir.path()).unwrap();
+        zero(dir.path(), places[1]);
+        found.resume(dir.path()).unwrap();
+        assert_eq!(indexes(dir.path()).unwrap(), [0, 1, 2]);
+    }
+
     #[test]
     fn a_file_that_was_begun_and_never_written_is_used() {
         let (dir, _) = three_files();
